@@ -1,0 +1,1 @@
+"""One adapter per framework. Each translates that framework's calls for the gate."""

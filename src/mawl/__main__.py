@@ -1,0 +1,3 @@
+from mawl.cli import main
+
+main()

@@ -1,0 +1,13 @@
+"""The errors that mawl raises on purpose."""
+
+
+class MawlError(Exception):
+    """Something the user can put right. The command line prints the message and exits with 2."""
+
+
+class PolicyError(MawlError):
+    """A policy does not load."""
+
+
+class InstrumentationError(MawlError):
+    """A policy is being enforced, and a framework in use cannot be hooked."""

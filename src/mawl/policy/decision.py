@@ -1,0 +1,71 @@
+"""What the engine answers, and the exception that carries a refusal."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal
+
+Verdict = Literal["allow", "deny", "approve"]
+
+
+class Check(StrEnum):
+    """The engine's built-in checks. They stand where a rule's id would, so no rule may take their names."""
+
+    GRANT = "grant"  # the agent's own list has it
+    DEFAULT = "default"  # `default: allow`, or a call that needs no grant
+    NO_GRANT = "no-grant"
+    SERVER = "mcp-server"
+    CEILING = "ceiling"
+    AFTER = "after"
+    LOOP = "loop"
+    CONTEXT = "context"
+    SECRET = "secret"
+    DEPTH = "limit.depth"
+    FAN_OUT = "limit.fan_out"
+    TASKS = "limit.tasks"
+    REPEATS = "limit.repeats"
+    RETRIES = "limit.retries"
+    OUTPUT_SIZE = "limit.output_bytes"
+    TOOL_CALLS = "budget.tool_calls"
+    MODEL_CALLS = "budget.model_calls"
+    TOKENS = "budget.tokens"
+    COST = "budget.cost_usd"
+    SECONDS = "budget.seconds"
+    INPUT_SCHEMA = "manifest.input_schema"
+    OUTPUT_SCHEMA = "manifest.output_schema"
+    TIMEOUT = "manifest.timeout"
+    BREAKER = "manifest.breaker"
+    PIN = "manifest.pin"
+    ISOLATION = "manifest.isolation"
+    MONITOR = "monitor"
+    ENGINE_ERROR = "engine-error"
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """A verdict and where it came from. No field ever holds an argument's value."""
+
+    verdict: Verdict
+    rule: str | None = None
+    reason: str | None = None
+    policy: str | None = None
+    digest: str | None = None
+    enforced: bool = False
+
+    @property
+    def blocks(self) -> bool:
+        return self.enforced and self.verdict == "deny"
+
+
+class PolicyDenied(Exception):
+    """A policy refused a call. Its message is written for the model to read."""
+
+    def __init__(self, decision: Decision, subject: str = "The call") -> None:
+        super().__init__(decision, subject)
+        self.decision = decision
+        self.subject = subject
+
+    def __str__(self) -> str:
+        because = f": {self.decision.reason}" if self.decision.reason else "."
+        return f"{self.subject} was denied by policy ({self.decision.rule}){because}"

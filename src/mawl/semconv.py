@@ -1,0 +1,153 @@
+"""Every span attribute that mawl writes, named once. `docs/spans.md` says what each one means.
+
+The `gen_ai.*` and `mcp.*` names follow the GenAI conventions v0.1.0, which the OpenTelemetry
+Python packages do not ship yet.
+"""
+
+SCOPE = "mawl"
+SCHEMA_URL = "https://opentelemetry.io/schemas/semconv-genai-dev/0.1.0-dev"
+
+# Operations
+OPERATION = "gen_ai.operation.name"
+INVOKE_AGENT = "invoke_agent"
+INVOKE_WORKFLOW = "invoke_workflow"
+EXECUTE_TOOL = "execute_tool"
+CHAT = "chat"
+
+# Failures. A blocked call has status ERROR and `error.type` POLICY_DENIED.
+ERROR_TYPE = "error.type"
+POLICY_DENIED = "policy_denied"
+TOOL_ERROR = "tool_error"
+EXCEPTION_EVENT = "exception"
+EXCEPTION_TYPE = "exception.type"
+EXCEPTION_MESSAGE = "exception.message"
+EXCEPTION_STACKTRACE = "exception.stacktrace"
+# Why a call that did not fail has no result: INTERRUPTED (it waits, and is entered again) or CANCELLED.
+STOPPED = "mawl.stopped"
+INTERRUPTED = "interrupted"
+CANCELLED = "cancelled"
+
+# Agents. On a tool, model or MCP span, AGENT_NAME is the caller; it is absent outside any agent.
+AGENT_NAME = "gen_ai.agent.name"
+AGENT_DESCRIPTION = "gen_ai.agent.description"
+AGENT_CAPABILITIES = "mawl.agent.capabilities"  # list, as the policy declares them
+CONVERSATION_ID = "gen_ai.conversation.id"
+USER_ID = "user.id"
+TENANT_ID = "mawl.tenant.id"
+WORKFLOW_ID = "mawl.workflow.id"  # shared by all agent spans of one run
+TASK_ID = "mawl.task.id"  # one agent run
+TASK_NEEDS = "mawl.task.needs"  # list of capabilities that the task calls for
+SCOPE_SPAN = "mawl.scope"  # true on the span that `mawl.scope` opens; a wrapper, not an agent
+
+# Delegations. The tool span names its target; the delegate's agent span says where it came from.
+TRANSFER_MODE = "gen_ai.transfer.mode"
+TRANSFER_TARGET = "gen_ai.transfer.target.name"
+RETURN_TO_CALLER = "return_to_caller"
+PASS_CONTROL = "pass_control"
+DELEGATION_FROM = "mawl.delegation.from"
+DELEGATION_FROM_TASK = "mawl.delegation.from_task"
+DELEGATION_VIA = "mawl.delegation.via"  # hex id of the tool span that asked for it, if one did
+DELEGATION_DEPTH = "mawl.delegation.depth"  # a root agent's delegate has depth 1
+DELEGATION_MODE = "mawl.delegation.mode"
+DELEGATION_CHAIN = "mawl.delegation.chain"  # list of agent names, root first, this one last
+DELEGATION_REASON = "mawl.delegation.reason"  # content
+TOOLS_GRANTED = "mawl.delegation.tools.granted"  # these six are lists of names or globs
+TOOLS_WITHHELD = "mawl.delegation.tools.withheld"
+SERVERS_GRANTED = "mawl.delegation.servers.granted"
+SERVERS_WITHHELD = "mawl.delegation.servers.withheld"
+CONTEXT_GRANTED = "mawl.delegation.context.granted"
+CONTEXT_WITHHELD = "mawl.delegation.context.withheld"
+BUDGET_LEFT = "mawl.delegation.budget"  # JSON object: what the tightest budget of each kind has left
+CALLER_VERIFIED = "mawl.caller.verified"  # on a call from another process: was its chain signed?
+
+# Tools
+TOOL_NAME = "gen_ai.tool.name"
+TOOL_TYPE = "gen_ai.tool.type"
+TOOL_CALL_ID = "gen_ai.tool.call.id"
+TOOL_ARGUMENTS = "gen_ai.tool.call.arguments"  # content
+TOOL_RESULT = "gen_ai.tool.call.result"  # content
+TOOL_EFFECTS = "mawl.tool.effects"  # list; absent when nobody declared any
+TOOL_RISK = "mawl.tool.risk"
+TOOL_DEFINITION = "mawl.tool.definition"  # the digest that a policy's `pin` is held against
+
+# Models
+PROVIDER_NAME = "gen_ai.provider.name"
+REQUEST_MODEL = "gen_ai.request.model"
+REQUEST_STREAM = "gen_ai.request.stream"
+RESPONSE_MODEL = "gen_ai.response.model"
+RESPONSE_ID = "gen_ai.response.id"
+FINISH_REASONS = "gen_ai.response.finish_reasons"
+INPUT_TOKENS = "gen_ai.usage.input_tokens"
+OUTPUT_TOKENS = "gen_ai.usage.output_tokens"
+CACHE_READ_TOKENS = "gen_ai.usage.cache_read.input_tokens"
+REASONING_TOKENS = "gen_ai.usage.reasoning.output_tokens"
+COST_USD = "mawl.usage.cost_usd"
+TOOLS_OFFERED = "mawl.tools.offered"  # list of the tool names that the model could choose from
+INPUT_MESSAGES = "gen_ai.input.messages"  # content; on an agent span too, as its task
+OUTPUT_MESSAGES = "gen_ai.output.messages"  # content; on an agent span too, as its answer
+PROMPT_NAME = "gen_ai.prompt.name"
+
+# MCP
+MCP_METHOD = "mcp.method.name"
+MCP_PROTOCOL_VERSION = "mcp.protocol.version"
+MCP_SESSION_ID = "mcp.session.id"
+MCP_RESOURCE_URI = "mcp.resource.uri"  # content
+MCP_SERVER = "mawl.mcp.server"  # the name that the policy gives it, if it has one
+MCP_ADDRESS = "mawl.mcp.address"  # its command or URL, without credentials
+MCP_TRUSTED = "mawl.mcp.trusted"
+REQUEST_ID = "jsonrpc.request.id"
+RPC_STATUS_CODE = "rpc.status_code"
+NETWORK_TRANSPORT = "network.transport"
+SERVER_ADDRESS = "server.address"
+SERVER_PORT = "server.port"
+
+# Decisions. A delegation is decided once: on its tool span if the target was known by then,
+# else on the delegate's agent span.
+POLICY_DECISION = "mawl.policy.decision"
+POLICY_ENFORCED = "mawl.policy.enforced"
+POLICY_RULE = "mawl.policy.rule"  # a rule's id, or one of `mawl.policy.decision.Check`
+POLICY_REASON = "mawl.policy.reason"
+POLICY_NAME = "mawl.policy.name"
+POLICY_DIGEST = "mawl.policy.digest"
+POLICY_DEPTH_LIMIT = "mawl.policy.depth_limit"  # on agent spans, when the policy states one
+APPROVAL_OUTCOME = "mawl.approval.outcome"  # approved, refused, timeout, error or no_approver
+APPROVAL_APPROVER = "mawl.approval.approver"
+
+# What can be said of content without showing it
+CAPTURE = "mawl.capture"  # "content" or "replay"; absent when capture is off
+INPUT_DIGEST = "mawl.input.digest"
+INPUT_SIZE = "mawl.input.size"  # bytes; on agent and model spans
+OUTPUT_DIGEST = "mawl.output.digest"
+OUTPUT_SIZE = "mawl.output.size"
+INPUT_RESULTS = "mawl.input.results"  # list of the task ids whose results this call was given
+OUTPUT_RESULTS = "mawl.output.results"  # list of the task ids whose results are in this agent's answer
+RESULT_TRACKED = "mawl.result.tracked"  # true if the two above would show this delegate's result
+CONTEXT_LEAKED = "mawl.context.leaked"  # list of the protected items that this call would pass on
+TAINTED = "mawl.tainted"  # true if the caller had read untrusted data
+OUTPUT_UNTRUSTED = "mawl.output.untrusted"
+INJECTION_SIGNALS = "mawl.injection.signals"  # list of signal names, never the text
+
+# Monitors, as span events
+MONITOR_EVENT = "mawl.monitor"
+MONITOR_NAME = "mawl.monitor.name"
+MONITOR_VALUE = "mawl.monitor.value"
+MONITOR_THRESHOLD = "mawl.monitor.threshold"
+MONITOR_STOPPED = "mawl.monitor.stopped"
+
+# Replay
+REPLAY_RESULT = "mawl.replay.result"  # content: the result in its framework's own shape
+
+# Attributes that hold what was said. They are written only when capture is on.
+CONTENT = frozenset(
+    {
+        DELEGATION_REASON,
+        EXCEPTION_MESSAGE,
+        EXCEPTION_STACKTRACE,
+        INPUT_MESSAGES,
+        MCP_RESOURCE_URI,
+        OUTPUT_MESSAGES,
+        REPLAY_RESULT,
+        TOOL_ARGUMENTS,
+        TOOL_RESULT,
+    }
+)

@@ -1,0 +1,50 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from mawl import diagnostics
+
+# Before any framework is imported: none of them may phone home, and none of the developer's
+# own settings may reach a test.
+for name in list(os.environ):
+    if name.startswith(("MAWL_", "OTEL_", "OPENAI_", "ANTHROPIC_")):
+        del os.environ[name]
+os.environ.update(
+    DO_NOT_TRACK="1",
+    FASTMCP_CHECK_FOR_UPDATES="off",
+    FASTMCP_SHOW_SERVER_BANNER="false",
+    LANGCHAIN_TRACING_V2="false",
+    LANGSMITH_TRACING="false",
+    NO_PROXY="127.0.0.1",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+    PYDANTIC_AI_NO_BANNER="1",
+    PYDANTIC_AI_NO_VERSION_CHECK="1",
+)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def internal_errors(monkeypatch):
+    """Fail on the errors that production only logs. A test that expects some clears the list."""
+    errors = []
+    monkeypatch.setattr(diagnostics, "listeners", [errors.append])
+    monkeypatch.setattr(diagnostics, "_said", set())
+    yield errors
+    if errors:
+        raise errors[0]
+
+
+def pytest_sessionfinish(session):
+    """A skipped test proves nothing, so in CI it is a failure."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("CI") and reporter and reporter.stats.get("skipped"):
+        reporter.write_line("\nTests were skipped, which CI does not allow.", red=True)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
