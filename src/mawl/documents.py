@@ -1,0 +1,243 @@
+"""Read a YAML or JSON file that a person wrote into a pydantic model, or say on one line what is wrong.
+
+    policy = documents.load("policy.yaml", Policy, error=PolicyError)
+
+A model's validators raise `Invalid` to point at a place inside the value that they check.
+"""
+
+from __future__ import annotations
+
+import difflib
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from mawl.errors import MawlError
+from mawl.syntax import Ambiguous, Location, Malformed, Tree, parse
+
+MAX_BYTES = 1_000_000
+
+Model = TypeVar("Model", bound=BaseModel)
+
+_EMPTY = {"dict_type": dict, "model_type": dict, "list_type": list}
+_EXPECTED = {
+    "bool_parsing": "true or false",
+    "bool_type": "true or false",
+    "dict_type": "a mapping of keys to values",
+    "float_type": "a number",
+    "int_type": "a whole number",
+    "list_type": "a list",
+    "model_type": "a mapping of keys to values",
+    "string_type": "text",
+}
+
+
+class Invalid(ValueError):
+    """A validator's complaint, and the keys that lead from the value it checked to the culprit."""
+
+    def __init__(self, message: str, *at: str | int) -> None:
+        super().__init__(message)
+        self.at = at
+
+
+@dataclass(frozen=True)
+class Document(Generic[Model]):
+    value: Model
+    path: str
+    lines: Mapping[Location, int]
+
+    def line(self, at: Location) -> int:
+        """The line of a key, or of the nearest enclosing one that is written."""
+        return _line(self.lines, at)
+
+
+def load(path: str | os.PathLike[str], model: type[Model], *, error: type[MawlError] = MawlError) -> Model:
+    return read(path, model, error=error).value
+
+
+def read(
+    path: str | os.PathLike[str], model: type[Model], *, error: type[MawlError] = MawlError
+) -> Document[Model]:
+    """As `load`, and keeps each key's line for later messages."""
+    name = os.fspath(path)
+    try:
+        with Path(name).expanduser().open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as cause:
+        raise error(f"{name}: {cause.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise error(f"{name}: the file is over the limit of {MAX_BYTES:,} bytes")
+    try:
+        tree = parse(_decode(data))
+        return Document(_validate(tree, model), name, tree.lines)
+    except Malformed as problem:
+        raise error(f"{name}:{problem.line}: {problem}") from None
+
+
+def suggest(name: object, known: Iterable[str]) -> str:
+    """The end of a message about a wrong name: the nearest right one, or else all of them."""
+    names = list(known)
+    if near := nearest(str(name), names):
+        return f"did you mean {near!r}?"
+    return f"expected one of {', '.join(names)}"
+
+
+def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    close = difflib.get_close_matches(name[:200].casefold(), by_folded, n=1, cutoff=cutoff)
+    return by_folded[close[0]] if close else None
+
+
+def _decode(data: bytes) -> str:
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as cause:
+        line = data.count(b"\n", 0, cause.start) + 1
+        raise Malformed("the text is not UTF-8; save the file as UTF-8", line) from None
+
+
+def _validate(tree: Tree, model: type[Model]) -> Model:
+    try:
+        value = model.model_validate(tree.value)
+    except ValidationError as failure:
+        problems = [(_locate(tree.value, details), details) for details in failure.errors()]
+        if _fill_blanks(tree, problems):
+            return _validate(tree, model)
+        raise _explain(tree, model, problems) from None
+    # Where the model takes null, a blank could mean "none" or "any"; where it takes anything, so could `no`.
+    for at in tree.blanks:
+        raise Malformed(_blank(at), _line(tree.lines, at))
+    for word in _ambiguous_words(value):
+        raise Malformed(word.advice, word.line)
+    return value
+
+
+def _fill_blanks(tree: Tree, problems: list[tuple[Location, ErrorDetails]]) -> bool:
+    """Read `researcher:` as `researcher: {}` where nothing else can be meant."""
+    fills = {at: _EMPTY[d["type"]] for at, d in problems if at in tree.blanks and d["type"] in _EMPTY}
+    for at, empty in fills.items():
+        parent = tree.value
+        for key in at[:-1]:
+            parent = parent[key]
+        parent[at[-1]] = empty()
+        del tree.blanks[at]
+    return bool(fills)
+
+
+def _ambiguous_words(value: object) -> Iterator[Ambiguous]:
+    """Those that no field's type has settled: pydantic makes a plain `str` or `bool` of the others."""
+    if isinstance(value, Ambiguous):
+        yield value
+    elif isinstance(value, BaseModel):
+        yield from _ambiguous_words(vars(value))
+    elif isinstance(value, (dict, list, tuple)):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _ambiguous_words(item)
+
+
+def _locate(value: Any, details: ErrorDetails) -> Location:
+    """The error's place in the file. pydantic's own also names the members of unions."""
+    at: list[str | int] = []
+    for key in (*details["loc"], *getattr(details.get("ctx", {}).get("error"), "at", ())):
+        if (isinstance(value, dict) and key in value) or (
+            isinstance(value, list) and key in range(len(value))
+        ):
+            value = value[key]  # type: ignore[index]
+            at.append(key)
+    return tuple(at)
+
+
+def _explain(tree: Tree, model: type[BaseModel], problems: list[tuple[Location, ErrorDetails]]) -> Malformed:
+    # A misspelt key is also a missing one, and a union fails once for each member: report the most telling.
+    outer = {at[:length] for at, _ in problems for length in range(len(at))}
+    at, details = min(
+        problems,
+        key=lambda p: (
+            p[0] in outer,
+            p[1]["type"] == "missing",
+            _line(tree.lines, p[0]),
+            p[1]["type"] in _EXPECTED,
+        ),
+    )
+    kind, given = details["type"], details["input"]
+    if kind == "extra_forbidden":
+        message = _unknown_key(at, _fields_at(model, at[:-1]))
+    elif kind == "missing":
+        message = f"{_dotted(at)} needs the key {details['loc'][-1]!r}"
+    elif kind in ("value_error", "assertion_error"):
+        message = f"{_dotted(at)}: {details['ctx']['error']}" if at else str(details["ctx"]["error"])
+    elif at in tree.blanks:
+        message = _blank(at)
+    elif isinstance(given, Ambiguous) and kind in ("int_type", "float_type") and given[-1].isdigit():
+        message = f"{_dotted(at)}: {given.advice}"
+    else:
+        message = _mismatch(at, [d for place, d in problems if place == at])
+    return Malformed(message, _line(tree.lines, at))
+
+
+def _unknown_key(at: Location, known: list[str]) -> str:
+    key = str(at[-1])
+    advice = "put a space after the colon" if key.partition(":")[0] in known else suggest(key, known)
+    return f"unknown key {_shown(key)}{f' in {_dotted(at[:-1])}' if at[:-1] else ''}; {advice}"
+
+
+def _mismatch(at: Location, failures: list[ErrorDetails]) -> str:
+    given = failures[0]["input"]
+    kinds = [details["type"] for details in failures]
+    if "[key]" in failures[0]["loc"]:
+        at = at[:-1]
+    wanted = [
+        _EXPECTED.get(details["type"]) or details["msg"].partition("Input should be ")[2]
+        for details in failures
+    ]
+    if not all(wanted):
+        return f"{_dotted(at)}: {failures[0]['msg']}"
+    expected = " or ".join(dict.fromkeys(wanted))
+    message = f"{_dotted(at)} should be {expected}, not {_shown(given)}"
+    if isinstance(given, str):
+        if near := nearest(given, re.findall(r"'([^']+)'", expected)):
+            return f"{message}; did you mean {near!r}?"
+        if "list_type" in kinds:
+            return f"{message}; put it in [brackets]"
+    elif "string_type" in kinds and isinstance(given, (int, float)):
+        return f"{message}; put it in quotes"
+    return message
+
+
+def _fields_at(annotation: Any, at: Location) -> list[str]:
+    """The keys that a model allows at a place."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        fields = {field.alias or name: field.annotation for name, field in annotation.model_fields.items()}
+        return _fields_at(fields.get(str(at[0])), at[1:]) if at else list(fields)
+    if get_origin(annotation) in (dict, list):
+        return _fields_at(get_args(annotation)[-1], at[1:]) if at else []
+    return [name for member in get_args(annotation) for name in _fields_at(member, at)]
+
+
+def _blank(at: Location) -> str:
+    return f"{_dotted(at)} has no value; give it one ([] is an empty list) or remove it"
+
+
+def _line(lines: Mapping[Location, int], at: Location) -> int:
+    return next((lines[at[:length]] for length in range(len(at), -1, -1) if at[:length] in lines), 1)
+
+
+def _dotted(at: Location) -> str:
+    parts = (
+        f"[{key}]" if isinstance(key, int) else f".{key if key.isprintable() else ascii(key)}" for key in at
+    )
+    return "".join(parts).removeprefix(".") or "the file"
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, (dict, list)):
+        return "a mapping" if isinstance(value, dict) else "a list"
+    text = repr(value) if isinstance(value, str) else json.dumps(value, default=str)
+    return text if len(text) <= 60 else f"{text[:57]}..."

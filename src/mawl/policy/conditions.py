@@ -1,0 +1,261 @@
+"""A rule's `when`, compiled.
+
+A test has three answers. None means that it cannot be decided, which the engine counts as met for
+`deny` and `approve` and as not met for `allow`. So whatever is odd about a value, it opens nothing.
+"""
+
+from __future__ import annotations
+
+import datetime
+import enum
+import math
+import numbers
+import operator
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, Literal
+
+from mawl.policy import globs
+from mawl.policy.places import MAX_LENGTH, TextTest, consensus, host_test, under_test
+
+Source = Literal["args", "context", "sum"]
+Number = int | float | Decimal
+Test = Callable[[Any], bool | None]
+
+
+class _Missing(enum.Enum):
+    MISSING = enum.auto()
+
+
+MISSING: object = _Missing.MISSING
+
+_PREFIXES: dict[str, Source] = {"args.": "args", "context.": "context", "sum.args.": "sum"}
+_COLLECTIONS = (list, tuple, set, frozenset)
+# Classes that stand for a string, and that a trace shows as one. Named, so that none need be imported.
+_TEXT_CLASSES = frozenset({"PurePath", "UUID", "Url", "AnyUrl", "URL", "IPv4Address", "IPv6Address"})
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    """One operator on one path."""
+
+    path: str
+    source: Source
+    keys: tuple[str, ...]
+    operator: str
+    operand: object
+    test: Test = field(repr=False, compare=False)
+
+
+def compile_conditions(when: Mapping[str, Mapping[str, object]]) -> tuple[Condition, ...]:
+    """Raises ValueError for a bad path, operator or operand."""
+    return tuple(
+        Condition(path, *parse_path(path), name, operand, compile_test(name, operand))
+        for path, tests in when.items()
+        for name, operand in tests.items()
+    )
+
+
+def parse_path(path: str) -> tuple[Source, tuple[str, ...]]:
+    for prefix, source in _PREFIXES.items():
+        if path.startswith(prefix):
+            keys = tuple(path.removeprefix(prefix).split("."))
+            if not all(keys) or any(globs.is_glob(key) or key != key.strip() for key in keys):
+                raise ValueError("must be plain names joined by dots, such as args.items.0.price")
+            return source, keys
+    raise ValueError("must start with args., context. or sum.args.")
+
+
+def compile_test(name: str, operand: object) -> Test:
+    if name not in OPERATORS:
+        raise ValueError(f"{name!r} is not an operator")
+    return OPERATORS[name](operand)
+
+
+def dig(root: object, keys: tuple[str, ...]) -> object:
+    """The value at a path through mappings, lists and the fields of records, or MISSING."""
+    for key in keys:
+        root = root.get(key, MISSING) if type(root) is dict else _member(root, key)
+    return root
+
+
+def _member(value: object, key: str) -> object:
+    if isinstance(value, Mapping):
+        return value.get(key, MISSING)
+    if isinstance(value, (list, tuple)) and key.isdecimal():
+        return value[int(key)] if int(key) < len(value) else MISSING
+    # Declared fields only: a path never reaches a method or runs a property.
+    for declared in ("__dataclass_fields__", "__pydantic_fields__", "__struct_fields__", "_fields"):
+        if key in getattr(type(value), declared, ()):
+            return getattr(value, key, MISSING)
+    return (getattr(value, "__pydantic_extra__", None) or {}).get(key, MISSING)
+
+
+def number(value: object) -> Number | None:
+    """The value, if it is a finite number. `True` and `"500"` are not numbers."""
+    if type(value) is int:
+        return value
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if isinstance(value, Decimal):
+        return value if value.is_finite() else None
+    if isinstance(value, enum.Enum):
+        return number(value.value)
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+        return int(value)
+    return None
+
+
+def _text(value: object) -> str | None:
+    if isinstance(value, enum.Enum):
+        value = value.value
+    if isinstance(value, str):
+        return value
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    return str(value) if any(kind.__name__ in _TEXT_CLASSES for kind in type(value).__mro__) else None
+
+
+def _comparison(holds: Callable[[Any, Any], bool]) -> Callable[[object], Test]:
+    def build(operand: object) -> Test:
+        bound = number(operand)
+        if bound is None:
+            raise ValueError(f"takes a number, not {operand!r}")
+        # Each kind meets the bound as it was written: Decimal("99.90") is not the float 99.9.
+        exact = Decimal(str(bound))
+        rounded = float(bound) if isinstance(bound, Decimal) else bound
+
+        def test(value: object) -> bool | None:
+            amount = value if type(value) is int else number(value)
+            if amount is None:
+                return None
+            return holds(amount, exact if isinstance(amount, Decimal) else rounded)
+
+        return test
+
+    return build
+
+
+def _one_of(options: list[object]) -> Test:
+    """Equality within a type. A value of a type that no option has is undecided."""
+    texts = frozenset(option for option in options if isinstance(option, str))
+    flags = frozenset(option for option in options if isinstance(option, bool))
+    amounts = frozenset(Decimal(str(amount)) for amount in map(number, options) if amount is not None)
+    nullable = None in options
+    for option in options:
+        if not (option is None or isinstance(option, (str, bool)) or number(option) is not None):
+            raise ValueError(f"compares with text, numbers, true, false or null, not {option!r}")
+    only_null = not (texts or flags or amounts)
+
+    def test(value: object) -> bool | None:
+        if type(value) is str and texts:
+            return value in texts
+        if type(value) is bool and flags:
+            return value in flags
+        if value is MISSING:
+            return None
+        if value is None:
+            return nullable or None
+        if amounts and (amount := number(value)) is not None:
+            return (Decimal(repr(amount)) if isinstance(amount, float) else amount) in amounts
+        if texts and (text := _text(value)) is not None:
+            return text in texts
+        return False if only_null else None
+
+    return test
+
+
+def _each(test: Test) -> Test:
+    return lambda value: consensus(map(test, value)) if isinstance(value, _COLLECTIONS) else test(value)
+
+
+def _negated(build: Callable[[object], Test]) -> Callable[[object], Test]:
+    def build_opposite(operand: object) -> Test:
+        test = build(operand)
+        return lambda value: None if (answer := test(value)) is None else not answer
+
+    return build_opposite
+
+
+def _on_text(build: Callable[[list[str]], TextTest]) -> Callable[[object], Test]:
+    def build_for_any_value(operand: object) -> Test:
+        patterns = list(operand) if isinstance(operand, (list, tuple)) else [operand]
+        if not patterns or not all(isinstance(pattern, str) and pattern for pattern in patterns):
+            raise ValueError(f"takes text or a list of texts, not {operand!r}")
+        test = build(patterns)
+
+        def test_one(value: object) -> bool | None:
+            text = value if type(value) is str else _text(value)
+            return None if text is None else test(text)
+
+        return _each(test_one)
+
+    return build_for_any_value
+
+
+def _eq(operand: object) -> Test:
+    if isinstance(operand, _COLLECTIONS):
+        raise ValueError("takes one value; for a list, use in or not_in")
+    return _one_of([operand])
+
+
+def _in(operand: object) -> Test:
+    if not isinstance(operand, _COLLECTIONS) or not operand:
+        raise ValueError(f"takes a list of one or more values, not {operand!r}")
+    return _each(_one_of(list(operand)))
+
+
+def _exists(operand: object) -> Test:
+    if not isinstance(operand, bool):
+        raise ValueError(f"takes true or false, not {operand!r}")
+    return lambda value: (value is not MISSING and value is not None) is operand
+
+
+def _regex_test(patterns: list[str]) -> TextTest:
+    """A match of only part of the text is undecided, unless the pattern says where it belongs.
+
+    So `rm -rf` in a deny rule is found anywhere, and `ord-[0-9]+` in an allow rule must be all there is.
+    """
+    compiled = []
+    for pattern in patterns:
+        if "\b" in pattern:
+            raise ValueError("holds a backspace, which is what \\b means in double quotes; use single quotes")
+        try:
+            compiled.append((re.compile(pattern), _ANCHORED.search(pattern) is not None))
+        except (re.error, OverflowError, RecursionError) as error:
+            raise ValueError(f"takes a regular expression, and {pattern!r} is not one: {error}") from None
+
+    def test(text: str) -> bool | None:
+        if len(text) > MAX_LENGTH:
+            return None
+        answer: bool | None = False
+        for regex, anchored in compiled:
+            if regex.search(text):
+                # `$` also matches before a final newline, which its author seldom means.
+                if (anchored and text[-1:] != "\n") or regex.fullmatch(text):
+                    return True
+                answer = None
+        return answer
+
+    return test
+
+
+_ANCHORED = re.compile(r"^(?:\(\?[aisx]+\))?(?:\^|\\A)|(?<!\\)(?:\$|\\Z)\Z")
+
+OPERATORS: dict[str, Callable[[object], Test]] = {
+    "eq": _eq,
+    "ne": _negated(_eq),
+    "gt": _comparison(operator.gt),
+    "gte": _comparison(operator.ge),
+    "lt": _comparison(operator.lt),
+    "lte": _comparison(operator.le),
+    "in": _in,
+    "not_in": _negated(_in),
+    "glob": _on_text(globs.matcher),
+    "regex": _on_text(_regex_test),
+    "exists": _exists,
+    "host": _on_text(host_test),
+    "under": _on_text(under_test),
+}
