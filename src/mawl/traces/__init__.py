@@ -1,1 +1,22 @@
-"""traces"""
+"""Reading traces: files, to spans, through dialects, to runs. `docs/traces.md` has what is accepted."""
+
+from mawl.traces.files import Problem
+from mawl.traces.lookup import read_store, resolve
+from mawl.traces.model import Delegation, Ruling, Run, Step, Usage
+from mawl.traces.reader import Reader, runs_from_spans
+from mawl.traces.span import Span, TraceError
+
+__all__ = [
+    "Delegation",
+    "Problem",
+    "Reader",
+    "Ruling",
+    "Run",
+    "Span",
+    "Step",
+    "TraceError",
+    "Usage",
+    "read_store",
+    "resolve",
+    "runs_from_spans",
+]

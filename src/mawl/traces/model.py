@@ -90,3 +90,5 @@ class Run(Struct, eq=False, kw_only=True):
     missing_parents: list[str] = []  # ids of the spans whose parent is not in the trace
     service: str | None = None
     dialects: list[str] = []
+    start: int = 0  # of its first span, whether or not that is a step
+    end: int = 0

@@ -1,0 +1,271 @@
+"""From the paths that a user gives to the documents in them: folders, globs, stdin, compression, framing."""
+
+from __future__ import annotations
+
+import glob
+import gzip
+import io
+import json
+import re
+import shutil
+import sys
+import tempfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Generic, TypeVar
+
+from mawl.traces import formats
+from mawl.traces.span import TraceError
+
+T = TypeVar("T")
+
+MAX_DOCUMENT = 1 << 30  # bytes, after decompression
+SUFFIXES = {".json", ".jsonl", ".ndjson", ".otlp", ".pb", ".binpb", ".proto", ".bin", ".gz", ".zst", ".zstd"}
+
+_BUFFER = 1 << 22
+_HEAD = 1 << 16
+_GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+_FRAME = re.compile(rb"[\x00-\x03]...(\n|\{\"|\x28\xb5\x2f\xfd)", re.DOTALL)
+_NEXT_DOCUMENT = re.compile(r"^\ufeff?\{", re.MULTILINE)
+_BETWEEN_DOCUMENTS = re.compile(r"[\s,\ufeff]*")
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str  # as messages show it
+    path: Path
+    size: int
+    named: bool  # by the user, and not merely found in a folder or by a glob
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A part of a file that could not be read."""
+
+    file: str
+    line: int | None
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.file}, line {self.line}: {self.reason}" if self.line else f"{self.file}: {self.reason}"
+
+
+def find(sources: Sequence[str | Path], cleanup: ExitStack) -> list[Source]:
+    """Each file that `sources` stand for, once."""
+    found: dict[Path, Source] = {}
+    for given in map(str, sources):
+        try:
+            for source in _find(given, cleanup):
+                found.setdefault(source.path.resolve(), source)
+        except OSError as error:
+            raise TraceError(f"{given}: {error.strerror or error}") from None
+    return list(found.values())
+
+
+def _find(given: str, cleanup: ExitStack) -> list[Source]:
+    path = Path(given).expanduser() if given.startswith("~/") else Path(given)
+    if given == "-":
+        return [_spool("standard input", sys.stdin.buffer, cleanup)]
+    if path.is_file():
+        return [Source(given, path, path.stat().st_size, named=True)]
+    if path.exists() and not path.is_dir():  # a pipe, such as the shell's <(...)
+        return [_spool(given, cleanup.enter_context(path.open("rb")), cleanup)]
+    matches = [path] if path.is_dir() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    if not matches:
+        raise TraceError(f"{given}: no such file or folder")
+    files = [file for match in matches for file in (_in_folder(match) if match.is_dir() else [match])]
+    if not files:
+        raise TraceError(f"{given}: no trace files in this folder (looked for {' '.join(sorted(SUFFIXES))})")
+    return [Source(str(file), file, file.stat().st_size, named=False) for file in files]
+
+
+def _in_folder(folder: Path) -> list[Path]:
+    return sorted(
+        file
+        for file in folder.rglob("[!.]*")
+        if SUFFIXES.intersection(map(str.lower, file.suffixes)) and file.is_file()
+    )
+
+
+def _spool(name: str, stream: IO[bytes], cleanup: ExitStack) -> Source:
+    """Large inputs are read twice, which a pipe does not allow."""
+    path = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="mawl-"))) / "input"
+    with path.open("wb") as copy:
+        shutil.copyfileobj(stream, copy)
+    return Source(name, path, path.stat().st_size, named=True)
+
+
+class Documents(Generic[T]):
+    """What `read` makes of each document in a file, with the line or message number at which it starts."""
+
+    def __init__(self, source: Source, read: Callable[[bytes], T]) -> None:
+        self.source = source
+        self.problems: list[Problem] = []
+        self.foreign = 0  # how many of the problems are about something other than spans
+        self._read = read
+
+    def __iter__(self) -> Iterator[tuple[int, T]]:
+        try:
+            with self.source.path.open("rb", buffering=_BUFFER) as file:
+                stream = _decompressed(file)
+                head = stream.peek(_HEAD)[:_HEAD]  # type: ignore[attr-defined]
+                if _FRAME.match(head):
+                    yield from self._frames(stream)
+                elif formats.is_protobuf(head):
+                    yield from self._one(_within_limit(stream.read(MAX_DOCUMENT + 1)), None)
+                else:
+                    yield from self._text(_lines(stream, json.detect_encoding(head)))
+        except (OSError, EOFError, ValueError, zlib.error) as error:
+            cause = (
+                "the file is cut short" if isinstance(error, EOFError) else getattr(error, "strerror", None)
+            )
+            self._report(None, cause or str(error))
+
+    def _frames(self, stream: IO[bytes]) -> Iterator[tuple[int, T]]:
+        """The collector's file exporter puts a four-byte length before each message, and compresses each alone."""
+        number = 0
+        while prefix := stream.read(4):
+            number += 1
+            size = int.from_bytes(prefix, "big")
+            message = stream.read(min(size, MAX_DOCUMENT))
+            if len(prefix) < 4 or len(message) < size:
+                raise ValueError(f"message {number} is cut short")
+            try:
+                inner = _decompressed(io.BufferedReader(io.BytesIO(message)))
+                message = (
+                    _within_limit(inner.read(MAX_DOCUMENT + 1)) if message.startswith(_ZSTD) else message
+                )
+                if message:
+                    yield number, self._read(message)
+            except (ValueError, EOFError) as error:
+                self._report(None, f"message {number}: {error or 'not spans'}")
+
+    def _text(self, lines: Iterable[bytes]) -> Iterator[tuple[int, T]]:
+        """A line that is a whole document is read at once. Other lines are gathered and read together."""
+        gathered, first = bytearray(), 1
+        for number, line in enumerate(lines, 1):
+            if line.startswith(b'{"') and not gathered[-80:].rstrip().endswith((b"[", b",", b":")):
+                try:
+                    document = self._read(_within_limit(line))
+                except ValueError:
+                    pass  # `_gathered` says what is wrong, if anything is
+                else:
+                    if gathered:
+                        yield from self._gathered(bytes(gathered), first)
+                        gathered.clear()
+                    yield number, document
+                    first = number + 1
+                    continue
+            gathered += line
+            _within_limit(gathered)
+        yield from self._gathered(bytes(gathered), first)
+
+    def _gathered(self, block: bytes, line: int) -> Iterator[tuple[int, T]]:
+        try:
+            document = self._read(block)
+        except ValueError:
+            yield from self._salvage(block.decode("utf-8", "surrogateescape"), line)
+        else:
+            yield line, document
+
+    def _salvage(self, text: str, line: int) -> Iterator[tuple[int, T]]:
+        """Read documents that follow one another. After damage, go on at the next line that opens one."""
+        counted = end = 0
+        while (start := _BETWEEN_DOCUMENTS.match(text, end).end()) < len(text):  # type: ignore[union-attr]
+            line += text.count("\n", counted, start)
+            counted = start
+            try:
+                document, end = _next_document(text, start)
+            except _Damage as damage:
+                resume = _NEXT_DOCUMENT.search(text, start + 1)
+                end = resume.start() if resume else len(text)
+                last = start + len(text[start:end].rstrip())
+                self._report(line + text.count("\n", start, min(damage.offset, last)), damage.reason)
+                self.foreign += text[start] not in "{["
+            else:
+                yield from self._one(document, line)
+
+    def _one(self, document: bytes, line: int | None) -> Iterator[tuple[int, T]]:
+        try:
+            spans = self._read(document)
+        except formats.Foreign:
+            self.foreign += 1
+            self._report(line, "JSON, but not spans")
+        except ValueError as error:
+            self._report(line, str(error))
+        else:
+            yield line or 1, spans
+
+    def _report(self, line: int | None, reason: str) -> None:
+        self.problems.append(Problem(self.source.name, line, reason))
+
+
+@dataclass
+class _Damage(Exception):
+    offset: int
+    reason: str
+
+
+_scan = json.JSONDecoder(parse_constant=str).scan_once  # type: ignore[attr-defined]
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
+
+def _next_document(text: str, start: int) -> tuple[bytes, int]:
+    """The document at `start` and where it ends. NaN and lone surrogates, which Python writes, are mended."""
+    if text[start] not in "{[":
+        raise _Damage(start, "not JSON")
+    try:
+        value, end = _scan(text, start)
+        if byte := _UNDECODED.search(text, start, end):
+            raise _Damage(byte.start(), "not UTF-8 text; save the file as UTF-8")
+        return json.dumps(value, ensure_ascii=False).encode("utf-8", "replace"), end
+    except StopIteration as stop:
+        raise _Damage(stop.value, "not valid JSON (a value is missing, or the text is cut short)") from None
+    except json.JSONDecodeError as error:
+        raise _Damage(error.pos, "not valid JSON (damaged, or cut short)") from None
+    except (RecursionError, ValueError):
+        raise _Damage(start, "nested too deeply, or holds a number too long to read") from None
+
+
+def _lines(stream: IO[bytes], encoding: str) -> Iterator[bytes]:
+    if encoding == "utf-8":
+        return iter(lambda: stream.readline(MAX_DOCUMENT + 1), b"")
+    text = io.TextIOWrapper(stream, encoding)
+    return map(str.encode, iter(lambda: text.readline(MAX_DOCUMENT + 1), ""))
+
+
+_Bytes = TypeVar("_Bytes", bytes, bytearray)
+
+
+def _within_limit(document: _Bytes) -> _Bytes:
+    if len(document) > MAX_DOCUMENT:
+        raise ValueError(f"holds a document of over {MAX_DOCUMENT >> 20} MiB; write it as JSON Lines")
+    return document
+
+
+def _decompressed(file: io.BufferedReader) -> IO[bytes]:
+    magic = file.peek(4)
+    if magic.startswith(_GZIP):
+        return io.BufferedReader(_Gzip(file), _BUFFER)
+    if magic.startswith(_ZSTD):
+        return io.BufferedReader(_Zstd(file), _BUFFER)
+    return file
+
+
+class _Gzip(io.RawIOBase):
+    """Hands over what has been decompressed so far, so that a file cut short loses only its end."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._stream = gzip.GzipFile(fileobj=file)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        return self._stream.readinto1(buffer)
+
+
+_Zstd = _Gzip

@@ -1,0 +1,79 @@
+"""What a command's RUN argument stands for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from mawl.traces import files, formats
+from mawl.traces.reader import Reader
+from mawl.traces.span import TraceError
+
+_ID = re.compile(r"[0-9a-fA-F]{1,32}")
+
+
+def resolve(run: str | Path, *, progress: Callable[[int], object] | None = None) -> Reader:
+    """A reader of `run`: a trace file, `last`, or the id of a run in the local store, or the start of one."""
+    if isinstance(run, Path) or Path(run).is_file() or not (run == "last" or _ID.fullmatch(run)):
+        return Reader([run], progress=progress)
+    if run != "last" and Path(run).is_dir():
+        return Reader([run], progress=progress)
+    segments = _segments()
+    trace_id = _last(segments) if run == "last" else _starting_with(run.lower(), segments)
+    return Reader(segments, progress=progress, trace_id=trace_id)
+
+
+def read_store(*, progress: Callable[[int], object] | None = None) -> Reader:
+    """A reader of every run in the local store."""
+    return Reader(_segments(), progress=progress)
+
+
+def _segments() -> list[Path]:
+    from mawl.store import Store
+
+    segments = [segment for segment in Store.default().segments() if segment.stat().st_size]
+    if not segments:
+        raise TraceError(
+            "the local store has no runs: record one with `mawl run app.py`, or name a trace file"
+        )
+    return segments
+
+
+def _last(segments: list[Path]) -> str:
+    """The run that ended last. Processes write side by side, so the newest segment may not hold it."""
+    end, trace_id = -1, None
+    for written, segment in sorted(
+        ((segment.stat().st_mtime_ns, segment) for segment in segments), reverse=True
+    ):
+        if written + 2_000_000_000 < end:  # some file systems keep time to two seconds
+            break
+        with suppress(TraceError):  # a segment with no run in it
+            for run in Reader([segment]):
+                if run.end >= end:
+                    end, trace_id = run.end, run.id
+    if trace_id is None:
+        raise TraceError("the local store has spans, but no agent, tool or model span")
+    return trace_id
+
+
+def _starting_with(prefix: str, segments: list[Path]) -> str:
+    with ExitStack() as cleanup:
+        matches = sorted(
+            {
+                trace_id
+                for source in files.find(segments, cleanup)
+                for _, trace_ids in files.Documents(source, formats.trace_ids)
+                for trace_id in trace_ids
+                if trace_id.startswith(prefix)
+            }
+        )
+    if not matches:
+        raise TraceError(
+            f"{prefix}: no such file, and no run with this id in the local store (see `mawl runs`)"
+        )
+    if len(matches) > 1:
+        shown = ", ".join(matches[:3]) + (", ..." if len(matches) > 3 else "")
+        raise TraceError(f"{prefix} is the start of {len(matches)} run ids ({shown}): give more of it")
+    return matches[0]

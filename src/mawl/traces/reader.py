@@ -1,0 +1,185 @@
+"""Spans in any order, from any number of files, gathered into runs with bounded memory."""
+
+from __future__ import annotations
+
+import marshal
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO
+
+import msgspec
+
+from mawl.traces import files, formats
+from mawl.traces.assemble import assemble
+from mawl.traces.files import Documents, Problem, Source
+from mawl.traces.model import Run
+from mawl.traces.span import Span, TraceError
+
+INDEX_ABOVE = 8 << 20  # bytes of input; less is simply held until its end
+HOLD = 30_000  # spans of unfinished traces kept in memory; more wait in a temporary file
+
+_Place = tuple[int, int]  # a file's number, and a line or message in it
+
+
+class Reader:
+    """The runs in trace files, folders, globs or `-` (standard input), read as they are iterated.
+
+    A large input is read twice. The first pass only notes where each trace ends, so that the second can let
+    go of it there. `progress` is called with the number of spans read so far.
+    """
+
+    def __init__(
+        self,
+        sources: Sequence[str | Path],
+        *,
+        progress: Callable[[int], object] | None = None,
+        trace_id: str | None = None,
+    ) -> None:
+        self.sources = [sources] if isinstance(sources, str | Path) else list(sources)
+        self.spans = 0  # without duplicates
+        self.skipped_spans = 0  # in traces with no agent, tool or model span
+        self.problems: list[Problem] = []
+        self._progress = progress
+        self._only = trace_id
+
+    def __iter__(self) -> Iterator[Run]:
+        self.spans = self.skipped_spans = 0
+        self.problems.clear()
+        with ExitStack() as cleanup:
+            for spans in self._traces(files.find(self.sources, cleanup), _Unfinished(cleanup)):
+                self.spans += len(spans)
+                if run := assemble(spans):
+                    yield run
+                else:
+                    self.skipped_spans += len(spans)
+        if self.spans == self.skipped_spans:
+            raise TraceError(self._nothing_to_evaluate())
+
+    def _traces(self, sources: list[Source], unfinished: _Unfinished) -> Iterator[dict[str, Span]]:
+        large = sum(source.size for source in sources) > INDEX_ABOVE
+        endings, last_lines = _index(sources) if large else ([], {})
+        seen = 0
+        for number, source in enumerate(sources):
+            documents = Documents(source, formats.read)
+            readable = False
+            for line, spans in documents:
+                if large and line > last_lines.get(number, 0):
+                    break  # written since the first pass
+                readable = True
+                seen += len(spans)
+                unfinished.add([s for s in spans if s.trace_id == self._only] if self._only else spans)
+                # Several documents can share a line, so a trace is complete only once its last line is past.
+                yield from unfinished.finish(_ended_before(endings, (number, line)))
+                if self._progress:
+                    self._progress(seen)
+            self._note_problems(documents, readable, alone=len(sources) == 1)
+        yield from unfinished.finish(list(unfinished.starts))
+
+    def _note_problems(self, documents: Documents[list[Span]], readable: bool, alone: bool) -> None:
+        source, problems = documents.source, documents.problems
+        if readable:
+            self.problems += problems
+            return
+        if not problems:
+            problem = Problem(source.name, None, "the file is empty")
+        elif documents.foreign == len(problems):
+            problem = Problem(source.name, None, f"not a trace format that mawl reads: {formats.ACCEPTED}")
+        else:
+            problem = problems[0]
+        if alone or (source.named and problems):
+            raise TraceError(str(problem))
+        if problems:
+            self.problems.append(problem)
+
+    def _nothing_to_evaluate(self) -> str:
+        where = str(self.sources[0]) if len(self.sources) == 1 else f"{len(self.sources)} sources"
+        damage = f" ({self.problems[0]})" if self.problems else ""
+        if not self.spans:
+            return f"read 0 spans from {where}{damage}"
+        count = "1 span" if self.spans == 1 else f"{self.spans:,} spans"
+        return f"read {count} from {where}, but no agent, tool or model span: nothing to evaluate{damage}"
+
+
+def runs_from_spans(spans: Iterable[Span]) -> list[Run]:
+    """The runs among spans that are already in memory, oldest first. Other traces are left out."""
+    traces: dict[str, dict[str, Span]] = defaultdict(dict)
+    for span in spans:
+        traces[span.trace_id][span.span_id] = span
+    return sorted(filter(None, map(assemble, traces.values())), key=lambda run: (run.start, run.id))
+
+
+def last_places(sources: list[Source]) -> dict[str, _Place]:
+    """Where each trace appears for the last time."""
+    places: dict[str, _Place] = {}
+    for number, source in enumerate(sources):
+        for line, trace_ids in Documents(source, formats.trace_ids):
+            places.update(dict.fromkeys(trace_ids, (number, line)))
+    return places
+
+
+def _index(sources: list[Source]) -> tuple[list[tuple[_Place, list[str]]], dict[int, int]]:
+    """The traces that end at each place, last place first, and the last line of each file that has any."""
+    endings: dict[_Place, list[str]] = defaultdict(list)
+    last_lines: dict[int, int] = {}
+    places: dict[str, _Place] = {}
+    for number, source in enumerate(sources):
+        for line, trace_ids in Documents(source, formats.trace_ids):
+            places.update(dict.fromkeys(trace_ids, (number, line)))
+            last_lines[number] = line
+    for trace_id, place in places.items():
+        endings[place].append(trace_id)
+    return sorted(endings.items(), reverse=True), last_lines
+
+
+def _ended_before(endings: list[tuple[_Place, list[str]]], place: _Place) -> list[str]:
+    ended: list[str] = []
+    while endings and endings[-1][0] < place:
+        ended += endings.pop()[1]
+    return ended
+
+
+class _Unfinished:
+    """The spans of traces whose end has not been read yet."""
+
+    def __init__(self, cleanup: ExitStack) -> None:
+        self.starts: dict[str, int] = {}  # of the first span read, which is enough to put runs in order
+        self._held: dict[str, list[Span]] = {}
+        self._count = 0
+        self._cleanup = cleanup
+        self._file: IO[bytes] | None = None
+        self._set_aside: dict[str, list[tuple[int, int]]] = defaultdict(list)
+
+    def add(self, spans: list[Span]) -> None:
+        if self._count > HOLD:
+            self._spill()
+        held = self._held
+        for span in spans:
+            try:
+                held[span.trace_id].append(span)
+            except KeyError:
+                held[span.trace_id] = [span]
+                self.starts.setdefault(span.trace_id, span.start)
+        self._count += len(spans)
+
+    def finish(self, trace_ids: list[str]) -> Iterator[dict[str, Span]]:
+        for _, trace_id in sorted((self.starts.pop(one), one) for one in trace_ids if one in self.starts):
+            spans = self._held.pop(trace_id, [])
+            self._count -= len(spans)
+            if self._file:
+                for offset, size in self._set_aside.pop(trace_id, ()):
+                    self._file.seek(offset)
+                    spans += [Span(*fields) for fields in marshal.loads(self._file.read(size))]
+            yield {span.span_id: span for span in spans}
+
+    def _spill(self) -> None:
+        file = self._file = self._file or self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        offset = file.seek(0, 2)
+        for trace_id, spans in self._held.items():
+            size = file.write(marshal.dumps([msgspec.structs.astuple(span) for span in spans]))
+            self._set_aside[trace_id].append((offset, size))
+            offset += size
+        self._held.clear()
+        self._count = 0
