@@ -1,0 +1,87 @@
+"""How much of a value goes on a span."""
+
+from __future__ import annotations
+
+import os
+from typing import Literal, cast, get_args
+
+from mawl import diagnostics
+from mawl.content.cutting import MIN_ROOM, fit_json, fit_text
+from mawl.content.redaction import Redaction
+from mawl.errors import MawlError
+
+Level = Literal["none", "content", "replay"]
+
+_GENAI_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+_GENAI_LEVELS: dict[str, Level] = {
+    "NO_CONTENT": "none",
+    "EVENT_ONLY": "none",  # mawl writes content on spans only
+    "SPAN_ONLY": "content",
+    "SPAN_AND_EVENT": "content",
+    "FALSE": "none",
+}
+_DEFAULT_REDACTION = Redaction()
+
+
+class Capture:
+    """A capture level with its cap and redaction. Ask `on` before recording what `json` or `text` return."""
+
+    __slots__ = ("_room", "level", "max_bytes", "on", "redaction")
+
+    level: Level
+    on: bool
+    max_bytes: int
+    redaction: Redaction
+    _room: int
+
+    def __init__(
+        self, level: Level = "none", *, max_bytes: int = 65536, redaction: Redaction | None = None
+    ) -> None:
+        _check(level, "capture")
+        if not isinstance(max_bytes, int) or max_bytes < MIN_ROOM:
+            raise MawlError(
+                f"The cap on captured values must be {MIN_ROOM} bytes or more, not {max_bytes!r}."
+            )
+        if not isinstance(redaction, Redaction | None):
+            raise MawlError(f"redaction must be a mawl.Redaction, not a {type(redaction).__name__}.")
+        assign = super().__setattr__
+        assign("level", level)
+        assign("on", level != "none")
+        assign("max_bytes", max_bytes)
+        assign("redaction", redaction or _DEFAULT_REDACTION)
+        assign("_room", 2**62 if level == "replay" else max_bytes)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("A Capture cannot be changed; make another.")
+
+    def __repr__(self) -> str:
+        return f"Capture({self.level!r}, max_bytes={self.max_bytes})"
+
+    def json(self, data: bytes) -> str:
+        """The output of `encode` as an attribute's value: redacted, capped, and still valid JSON."""
+        # Redacted whole before it is cut: half of a secret might no longer be recognised.
+        return fit_json(self.redaction._json(data), self._room).decode()
+
+    def text(self, text: str) -> str:
+        """The same for plain text, such as an exception's message. The result is always valid Unicode."""
+        return fit_text(self.redaction._text(text.encode(errors="backslashreplace")), self._room).decode()
+
+
+def level_from_environment() -> Level | None:
+    """The level that MAWL_CAPTURE asks for, else the GenAI conventions' variable, else None."""
+    if own := os.environ.get("MAWL_CAPTURE", "").strip():
+        return _check(own.lower(), "MAWL_CAPTURE")
+    if not (standard := os.environ.get(_GENAI_VARIABLE, "").strip()):
+        return None
+    if standard.upper() not in _GENAI_LEVELS:
+        # As the official instrumentors do, also for the `true` of earlier conventions.
+        diagnostics.warn_once(
+            f"{_GENAI_VARIABLE} is not understood, so content is not captured; try SPAN_ONLY"
+        )
+    return _GENAI_LEVELS.get(standard.upper(), "none")
+
+
+def _check(level: str, source: str) -> Level:
+    if level not in get_args(Level):
+        raise MawlError(f"{source} must be none, content or replay, not {level!r}.")
+    return cast(Level, level)

@@ -1,0 +1,32 @@
+"""Open JSON one level at a time. What is not opened stays as bytes, which is quick and loses no digit."""
+
+import msgspec
+
+_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_elements = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_text = msgspec.json.Decoder(str).decode
+
+
+def members(data: bytes) -> dict[str, bytes]:
+    return {name: bytes(value) for name, value in _members(data).items()}
+
+
+def elements(data: bytes) -> list[bytes]:
+    return list(map(bytes, _elements(data)))
+
+
+def text(data: bytes) -> str:
+    """The text of a JSON string. Any other value has none."""
+    return _text(data) if data.startswith(b'"') else ""
+
+
+def string(text: str) -> bytes:
+    return msgspec.json.encode(text)
+
+
+def object_of(members: dict[str, bytes]) -> bytes:
+    return b"{%s}" % b",".join([b"%s:%s" % (string(name), value) for name, value in members.items()])
+
+
+def array_of(elements: list[bytes]) -> bytes:
+    return b"[%s]" % b",".join(elements)
