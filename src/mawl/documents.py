@@ -76,9 +76,18 @@ def read(
         raise error(f"{name}: the file is over the limit of {MAX_BYTES:,} bytes")
     try:
         tree = parse(_decode(data))
+        if isinstance(tree.value, dict):
+            tree.value.pop("$schema", None)  # for editors
         return Document(_validate(tree, model), name, tree.lines)
     except Malformed as problem:
         raise error(f"{name}:{problem.line}: {problem}") from None
+
+
+def json_schema(model: type[BaseModel]) -> dict[str, Any]:
+    """The JSON Schema that lets an editor complete and check such files."""
+    schema = model.model_json_schema()
+    schema["properties"]["$schema"] = {"type": "string"}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
 
 
 def suggest(name: object, known: Iterable[str]) -> str:

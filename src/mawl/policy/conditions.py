@@ -25,11 +25,7 @@ Number = int | float | Decimal
 Test = Callable[[Any], bool | None]
 
 
-class _Missing(enum.Enum):
-    MISSING = enum.auto()
-
-
-MISSING: object = _Missing.MISSING
+MISSING = object()
 
 _PREFIXES: dict[str, Source] = {"args.": "args", "context.": "context", "sum.args.": "sum"}
 _COLLECTIONS = (list, tuple, set, frozenset)
@@ -181,7 +177,7 @@ def _negated(build: Callable[[object], Test]) -> Callable[[object], Test]:
 
 def _on_text(build: Callable[[list[str]], TextTest]) -> Callable[[object], Test]:
     def build_for_any_value(operand: object) -> Test:
-        patterns = list(operand) if isinstance(operand, (list, tuple)) else [operand]
+        patterns: list[Any] = list(operand) if isinstance(operand, (list, tuple)) else [operand]
         if not patterns or not all(isinstance(pattern, str) and pattern for pattern in patterns):
             raise ValueError(f"takes text or a list of texts, not {operand!r}")
         test = build(patterns)

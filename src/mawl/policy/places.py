@@ -19,7 +19,7 @@ MAX_LENGTH = 10_000
 
 _DOMAIN = r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*\.?"
 # No backslash, space or control character: browsers, curl and urllib disagree about them.
-_HOST_AND_REST = rf"({_DOMAIN}|\[[0-9a-f:.]+\])(?::[0-9]*)?(?:[/?#][^\x00-\x20\x7f\\]*)?"
+_HOST_AND_REST = rf"({_DOMAIN}|\[[0-9a-f:.]+\])(?::[0-9]{{1,5}})?(?:[/?#][^\x00-\x20\x7f\\]*)?"
 _FLAGS = re.ASCII | re.IGNORECASE
 # Other schemes may ignore their host (`file:`) or let the query replace it (`postgresql:`).
 _URL = re.compile(

@@ -2,9 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
+
+from mawl.documents import Invalid
+from mawl.policy import validation
 
 Effect = Literal["read", "write", "execute", "network", "external"]
 Risk = Literal["low", "medium", "high", "critical"]
@@ -20,6 +31,14 @@ MonitorName = Literal[
 ]
 Count = Annotated[int, Field(ge=0, strict=True)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
+Name = Annotated[str, AfterValidator(validation.name)]
+Names = Annotated[Name | list[Name], AfterValidator(validation.names)]
+JsonSchema = Annotated[dict[str, Any], AfterValidator(validation.json_schema)]
+When = Annotated[
+    dict[str, dict[str, Any]], AfterValidator(validation.when), WithJsonSchema(validation.WHEN_SCHEMA)
+]
+
+SUBJECTS = ("tool", "delegate", "model", "mcp")
 
 
 class Section(BaseModel):
@@ -39,27 +58,27 @@ class Budget(Section):
 class AgentSpec(Section):
     """One agent's authority. A list that is not written leaves the matter to `default`."""
 
-    tools: list[str] | None = None
+    tools: list[Name] | None = None
     """Tools that it may call."""
-    delegates_to: list[str] | None = None
+    delegates_to: list[Name] | None = None
     """Agents that it may delegate or hand off to."""
-    mcp_servers: list[str] | None = None
+    mcp_servers: list[Name] | None = None
     """The only MCP servers that it may use."""
-    passes: list[str] | Literal["own"] | None = None
+    passes: list[Name] | Literal["own"] | None = None
     """The ceiling on tools for all agents below it; `own` is its own `tools`."""
     budget: Budget | None = None
-    context: list[str] = []
+    context: list[Name] = []
     """Protected items and secrets that it may be given."""
-    capabilities: list[str] = []
+    capabilities: list[Name] = []
     """What it is good for. Read by the evaluator; it grants nothing."""
 
 
 class ServerSpec(Section):
     """An MCP server, known by how this process reaches it and never by the name it gives itself."""
 
-    command: str | None = None
+    command: Name | None = None
     """A glob over the command line that starts it."""
-    url: str | None = None
+    url: Name | None = None
     """A glob over its URL."""
     trusted: bool = False
     """Whether its results are free of taint, and its tool annotations believed."""
@@ -75,26 +94,26 @@ class Breaker(Section):
 class ToolSpec(Section):
     """A tool's manifest."""
 
-    delegates_to: str | None = None
+    delegates_to: Name | None = None
     """The agent that this tool starts. The call is then decided as that delegation."""
-    needs: list[str] = []
+    needs: list[Name] = []
     """Capabilities that the delegated task calls for."""
     effects: list[Effect] | None = None
     """What it does. With none declared, it counts as side-effecting."""
     risk: Risk | None = None
-    after: list[str] = []
+    after: list[Name] = []
     """Tools that must have succeeded earlier in the run."""
     output: Literal["trusted", "untrusted", "protected"] | None = None
     """`untrusted` results taint; `protected` ones stay with the agent that fetched them."""
-    input_schema: dict[str, Any] | None = None
-    output_schema: dict[str, Any] | None = None
+    input_schema: JsonSchema | None = None
+    output_schema: JsonSchema | None = None
     timeout: Amount | None = None
     """Seconds."""
     max_output_bytes: Count | None = None
     breaker: Breaker | None = None
     pin: str | None = None
     """The digest of an MCP tool's definition. The tool is refused if its definition has another."""
-    secrets: list[str] = []
+    secrets: list[Name] = []
     """Secrets that `secret://NAME` in its arguments may resolve to."""
     isolation: Literal["required"] | None = None
     """Refuse it unless it runs in an isolating sandbox."""
@@ -103,19 +122,28 @@ class ToolSpec(Section):
 class Rule(Section):
     """Allow, deny or ask approval for the calls that match. It names one of tool, delegate, model or mcp."""
 
-    id: str
+    id: Annotated[Name, AfterValidator(validation.rule_id)]
     effect: Literal["allow", "deny", "approve"]
-    tool: str | list[str] | None = None
-    delegate: str | list[str] | None = None
-    model: str | list[str] | None = None
-    mcp: str | list[str] | None = None
+    tool: Names | None = None
+    delegate: Names | None = None
+    model: Names | None = None
+    mcp: Names | None = None
     """Servers, by their names in `mcp_servers`."""
-    agent: str | list[str] | None = None
+    agent: Names | None = None
     """The callers that it applies to; all of them if left out."""
-    when: dict[str, dict[str, Any]] = {}
+    when: When = {}
     """Conditions, all required, such as `{args.amount: {gt: 100}}`."""
     reason: str | None = None
     """What the model is told."""
+
+    @model_validator(mode="after")
+    def _has_one_subject(self) -> Self:
+        named = [subject for subject in SUBJECTS if getattr(self, subject) is not None]
+        if not named:
+            raise Invalid('a rule needs one of tool, delegate, model or mcp; `tool: "*"` is every tool')
+        if len(named) > 1:
+            raise Invalid(f"a rule has one subject, and this has {' and '.join(named)}; split it", named[1])
+        return self
 
 
 class Limits(Section):
@@ -154,13 +182,32 @@ class Policy(Section):
     name: str | None = None
     mode: Literal["enforce", "audit"] = "enforce"
     default: Literal["allow", "deny"] = "deny"
-    agents: dict[str, AgentSpec] = {}
-    mcp_servers: dict[str, ServerSpec] = {}
-    tools: dict[str, ToolSpec] = {}
+    agents: dict[Name, AgentSpec] = {}
+    mcp_servers: dict[Name, ServerSpec] = {}
+    tools: dict[Name, ToolSpec] = {}
     rules: list[Rule] = []
     limits: Limits = Limits()
     monitors: dict[MonitorName, Monitor] = {}
-    prices: dict[str, Price] = {}
+    prices: dict[Name, Price] = {}
     """Prices by model, for `cost_usd` budgets. They come before the built-in table."""
     approval_timeout: Amount = 300.0
     """Seconds to wait for an approver."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_this_version(cls, data: Any) -> Any:
+        """First, since another version's keys would otherwise be reported as typos."""
+        version = data.get("version", 1) if isinstance(data, dict) else 1
+        if isinstance(version, (int, float)) and (version != 1 or version is True):
+            raise Invalid(f"this release of mawl reads policies of version 1, not {version}", "version")
+        return data
+
+    @field_validator("rules")
+    @classmethod
+    def _have_distinct_ids(cls, rules: list[Rule]) -> list[Rule]:
+        seen: set[str] = set()
+        for index, rule in enumerate(rules):
+            if rule.id in seen:
+                raise Invalid(f"an earlier rule has the id {rule.id!r} too", index, "id")
+            seen.add(rule.id)
+        return rules

@@ -1,0 +1,28 @@
+import pytest
+
+from mawl.policy.prices import cost_usd
+from mawl.policy.schema import Price
+
+TABLE = {"gpt-*": Price(input=1, output=2), "gpt-4o": Price(input=10, output=20)}
+
+
+def test_the_table_comes_first_and_an_exact_name_before_a_glob():
+    assert cost_usd("gpt-4o", "openai", 1_000_000, 500_000, 0, TABLE) == 20
+    assert cost_usd("gpt-4o-mini", "openai", 1_000_000, 500_000, 400_000, TABLE) == 2
+
+
+def test_the_built_in_prices_discount_cached_tokens():
+    full = cost_usd("gpt-4o-2024-08-06", "openai", 1000, 100, None, {})
+    assert full == pytest.approx(0.0035)
+    assert 0 < cost_usd("gpt-4o-2024-08-06", "openai", 1000, 100, 900, {}) < full
+
+
+@pytest.mark.parametrize("provider", ["gcp.gemini", "openai", "my-gateway", None])
+def test_a_known_model_is_priced_whatever_client_reached_it(provider):
+    assert cost_usd("gemini-2.5-flash", provider, 1000, 100, 0, {}) > 0
+
+
+@pytest.mark.parametrize("call", [("home-made", 1, 1), (None, 1, 1), ("gpt-4o", None, 1), ("gpt-4o", -5, 1)])
+def test_an_unknown_cost_is_none_and_never_zero(call):
+    model, tokens_in, tokens_out = call
+    assert cost_usd(model, "openai", tokens_in, tokens_out, 0, TABLE) is None
