@@ -1,0 +1,51 @@
+"""A call as the engine sees it, whether it is about to happen or is read from a trace."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from mawl.policy.state import Actor
+
+Kind = Literal["tool", "delegate", "model", "mcp"]
+
+# Server addresses that are no address.
+SERVER_PENDING = "(pending)"  # a framework's MCP tool; the MCP client names the server and asks again
+SERVER_UNKNOWN = "(unknown)"
+SERVER_SELF = "(self)"  # a request that this process is serving; rules call it `self`
+
+
+@dataclass(slots=True)
+class Request:
+    kind: Kind
+    name: str  # of the tool, delegate or model; the method of an MCP request
+    actor: Actor
+    arguments: Mapping[str, object] | None = None  # None if a trace does not have them
+    key: str | None = None  # equal for equal arguments
+    at: float = 0.0  # seconds, on any one clock
+    context: Mapping[str, object] | None = None  # what `mawl.scope` was given
+    server: str | None = None  # an MCP server's command line or URL
+    via: str | None = None  # the tool that asks for this delegation, or a tool's name on its server
+    marked: bool = False  # a delegation only because a policy marks `via` as one
+    handed_off: bool | None = False  # None: too early to tell
+    carries: tuple[str, ...] = ()  # protected items in its input that the receiver does not own
+    secrets: tuple[str, ...] = ()  # those that its arguments refer to
+    effects: tuple[str, ...] | None = None  # as the app's code declares them
+    risk: str | None = None
+    hinted_effects: tuple[str, ...] | None = None  # as an MCP server's annotations claim them
+    definition: str | None = None  # the digest of an MCP tool's definition
+    isolated: bool = False
+    size: int = 0  # of the input, in bytes
+
+    @property
+    def tool(self) -> str | None:
+        return self.name if self.kind == "tool" else self.via
+
+    @property
+    def starts_root(self) -> bool:
+        return self.kind == "delegate" and len(self.actor.authority.chain) == 1
+
+    @property
+    def hands_back(self) -> bool:
+        return self.handed_off is not False and self.actor.handed_over_by(self.name) is not None
