@@ -1,8 +1,10 @@
+import itertools
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mawl.policy.globs import escape, is_glob, matcher
+from mawl.policy.globs import covers, escape, is_glob, matcher, overlaps
 
 
 @pytest.mark.parametrize(
@@ -39,3 +41,14 @@ def test_an_escaped_name_matches_only_itself(name, other):
     matches = matcher(escape(name))
     assert matches(name)
     assert matches(other) == (other == name)
+
+
+PATTERNS = st.lists(st.sampled_from(["a", "b", "*", "?", "[ab]"]), min_size=1, max_size=3).map("".join)
+NAMES = ["".join(letters) for length in range(5) for letters in itertools.product("abc", repeat=length)]
+
+
+@given(PATTERNS, PATTERNS)
+def test_covers_is_never_a_false_yes_and_overlaps_never_a_false_no(one, other):
+    ours, theirs = set(filter(matcher(one), NAMES)), set(filter(matcher(other), NAMES))
+    assert not covers(one, other) or theirs <= ours
+    assert overlaps(one, other) or not ours & theirs

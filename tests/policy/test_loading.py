@@ -202,7 +202,8 @@ def test_a_schema_may_refer_to_itself():
 
 
 def test_the_package_imports_no_parser_until_it_loads_a_file():
-    code = "import sys, mawl.policy.conditions, mawl.policy.prices; print({'pydantic', 'yaml'} & set(sys.modules))"
+    code = "import sys, mawl.policy.conditions, mawl.policy.prices\n"
+    code += "print({'pydantic', 'yaml'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 

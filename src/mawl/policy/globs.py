@@ -28,3 +28,27 @@ def matcher(patterns: str | Iterable[str]) -> Callable[[str], bool]:
         return literal.__contains__
     match = re.compile(wild).match
     return lambda name: name in literal or match(name) is not None
+
+
+def covers(patterns: str | Iterable[str], other: str) -> bool:
+    """Whether one of the patterns surely matches every name that the pattern `other` does."""
+    patterns = [patterns] if isinstance(patterns, str) else list(patterns)
+    if not is_glob(other):
+        return matcher(patterns)(other)
+    stand_in = re.sub(r"\[.*\]|[*?]", "\0", other)  # a character that only a star can match
+    return other in patterns or matcher(p for p in patterns if "?" not in p and "[" not in p)(stand_in)
+
+
+def overlaps(patterns: str | Iterable[str], other: str) -> bool:
+    """Whether some name may match both `other` and one of the patterns. It errs toward yes."""
+    return any(
+        _overlap(pattern, other) for pattern in ([patterns] if isinstance(patterns, str) else patterns)
+    )
+
+
+def _overlap(one: str, other: str) -> bool:
+    if not is_glob(one) or not is_glob(other):
+        return one == other or fnmatch.fnmatchcase(one, other) or fnmatch.fnmatchcase(other, one)
+    ours, theirs = re.split(r"[][*?]", one), re.split(r"[][*?]", other)
+    heads, tails = sorted((ours[0], theirs[0]), key=len), sorted((ours[-1], theirs[-1]), key=len)
+    return heads[1].startswith(heads[0]) and tails[1].endswith(tails[0])

@@ -11,10 +11,17 @@ from mawl.policy.conditions import OPERATORS, compile_test, number, parse_path
 from mawl.policy.decision import Check
 
 _CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb"
+# What other languages call each operator.
 _SPELLINGS = {
-    **{"==": "eq", "=": "eq", "equals": "eq", "is": "eq", "!=": "ne", "not": "ne", "nin": "not_in"},
-    **{">": "gt", ">=": "gte", "ge": "gte", "min": "gte", "<": "lt", "<=": "lte", "le": "lte", "max": "lte"},
-    **{"contains": "regex", "matches": "regex", "like": "glob", "startswith": "glob", "domain": "host"},
+    "eq": ("==", "=", "equals", "is"),
+    "ne": ("!=", "not"),
+    "gt": (">",),
+    "gte": (">=", "ge", "min"),
+    "lt": ("<",),
+    "lte": ("<=", "le", "max"),
+    "glob": ("like", "startswith"),
+    "regex": ("contains", "matches"),
+    "host": ("domain",),
 }
 
 _SCALAR = {"type": ["string", "number", "boolean", "null"]}
@@ -116,8 +123,9 @@ def _references(node: object, at: tuple[str | int, ...]) -> Iterator[tuple[tuple
 
 
 def _operator_advice(written: str) -> str:
-    if written in _SPELLINGS:
-        return f"did you mean {_SPELLINGS[written]!r}?"
+    for operator, spellings in _SPELLINGS.items():
+        if written in spellings:
+            return f"did you mean {operator!r}?"
     if written.partition(":")[0] in OPERATORS:
         return "put a space after the colon"
     if re.fullmatch(r"[0-9.]+", written):

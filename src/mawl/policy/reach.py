@@ -1,0 +1,132 @@
+"""What an agent can get done under a policy, by itself and through delegates, worked out with no run."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from mawl.policy.directory import Directory
+from mawl.policy.globs import covers, is_glob, overlaps
+from mawl.policy.schema import Policy, Rule
+
+Chain = tuple[str, ...]
+Subject = Literal["tool", "delegate"]
+
+
+@dataclass(frozen=True)
+class Grant:
+    """Leave to call the tools, or delegate to the agents, that one pattern matches."""
+
+    name: str
+    source: str  # "tools", "delegates_to", "default" or "rule ID"
+    server: str | None = None  # if it holds only for this MCP server's tools
+    rules: tuple[Rule, ...] = ()  # those that may still refuse or hold a call, and a conditional grant
+    chain: Chain = ()  # from the agent asked about to the one that holds it
+    within: tuple[str, ...] = ()  # the agents whose ceilings let only some of the pattern through
+
+
+def listed(names: str | list[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else names or []
+
+
+class Reach:
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.directory = Directory(policy)
+        mentioned = [
+            *policy.agents,
+            *(name for spec in policy.agents.values() for name in spec.delegates_to or ()),
+            *(spec.delegates_to for spec in policy.tools.values() if spec.delegates_to),
+            *(name for rule in policy.rules for name in listed(rule.agent) + listed(rule.delegate)),
+        ]
+        # A pattern stands for the agents that match it and have no entry of their own.
+        self.agents = list(dict.fromkeys([*mentioned, *(["*"] if policy.default == "allow" else [])]))
+        self.grants = functools.cache(self._grants)
+        self.delegates = functools.cache(self._delegates)
+
+    def tools(self, agent: str) -> list[Grant]:
+        """Its own grants, then those below it that the ceilings on the way let through."""
+        found = [replace(grant, chain=(agent,)) for grant in self.grants(agent, "tool")]
+        routes = functools.cache(lambda tool, fits: self.chains(agent, lambda passes: fits(passes, tool)))
+        for holder in self.chains(agent):
+            for grant in self.grants(holder, "tool"):
+                chain = routes(grant.name, covers).get(holder) or routes(grant.name, overlaps).get(holder)
+                if chain:
+                    within = [name for name in chain[:-1] if not self._passes(name, grant.name)]
+                    found.append(replace(grant, chain=chain, within=tuple(within)))
+        return found
+
+    def chains(self, agent: str, passable: Callable[[Chain], bool] = lambda _: True) -> dict[str, Chain]:
+        """The shortest chain to each agent below this one, through ceilings that are `passable`."""
+        found: dict[str, Chain] = {}
+        queue: list[Chain] = [(agent,)]
+        depth = self.policy.limits.depth
+        for chain in queue:
+            ceiling = self.directory.passes(chain[-1])
+            if (depth is not None and len(chain) > depth) or (ceiling is not None and not passable(ceiling)):
+                continue
+            for delegate in self.delegates(chain[-1]):
+                if delegate not in found and delegate != agent:
+                    found[delegate] = (*chain, delegate)
+                    queue.append(found[delegate])
+        return found
+
+    def withheld(self, agent: str) -> dict[str, list[str]]:
+        """By each agent above this one, the tools of its own that their ceiling keeps from it."""
+        cuts = {
+            above: [grant.name for grant in self.grants(agent, "tool") if not overlaps(ceiling, grant.name)]
+            for above in self.agents
+            if (ceiling := self.directory.passes(above)) is not None and agent in self.chains(above)
+        }
+        return {above: tools for above, tools in cuts.items() if tools}
+
+    def _passes(self, agent: str, tool: str) -> bool:
+        ceiling = self.directory.passes(agent)
+        return ceiling is None or covers(ceiling, tool)
+
+    def _delegates(self, agent: str) -> list[str]:
+        granted = [grant.name for grant in self.grants(agent, "delegate")]
+        return [
+            name
+            for name in self.agents
+            if (overlaps if is_glob(name) else covers)(granted, name)
+            and not self._barred(agent, "delegate", name)
+        ]
+
+    def _grants(self, agent: str, subject: Subject) -> list[Grant]:
+        return [
+            replace(grant, rules=(*grant.rules, *self._restrictions(agent, subject, grant.name)))
+            for grant in self._offers(agent, subject)
+            if not self._barred(agent, subject, grant.name)
+        ]
+
+    def _offers(self, agent: str, subject: Subject) -> Iterator[Grant]:
+        spec = self.directory.agent(agent)
+        key, own = ("tools", spec.tools) if subject == "tool" else ("delegates_to", spec.delegates_to)
+        if own is None and self.policy.default == "allow":
+            yield Grant("*", "default")
+        yield from (Grant(name, key) for name in own or ())
+        for rule in self.policy.rules:
+            if rule.effect == "allow" and overlaps(rule.agent or "*", agent):
+                source, conditional = f"rule {rule.id}", (rule,) if rule.when else ()
+                yield from (Grant(name, source, None, conditional) for name in listed(getattr(rule, subject)))
+                for server in listed(rule.mcp) if subject == "tool" else ():
+                    if spec.mcp_servers is None or overlaps([*spec.mcp_servers, "self"], server):
+                        yield Grant("*", source, server, conditional)
+
+    def _restrictions(self, agent: str, subject: Subject, name: str) -> Iterator[Rule]:
+        for rule in self.policy.rules:
+            about = overlaps(listed(getattr(rule, subject)), name)
+            if about and rule.effect != "allow" and overlaps(rule.agent or "*", agent):
+                yield rule
+
+    def _barred(self, agent: str, subject: Subject, name: str) -> bool:
+        return any(
+            rule.effect == "deny"
+            and not rule.when
+            and covers(getattr(rule, subject), name)
+            and covers(rule.agent or "*", agent)
+            for rule in self._restrictions(agent, subject, name)
+        )
