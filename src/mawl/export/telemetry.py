@@ -1,0 +1,260 @@
+"""Which provider makes mawl's spans, and where they go."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import ClassVar, Protocol
+
+from opentelemetry.sdk import trace as sdk
+from opentelemetry.trace import NoOpTracer, NoOpTracerProvider, ProxyTracerProvider, Tracer, TracerProvider
+
+from mawl import diagnostics, semconv
+from mawl.content import Capture
+from mawl.diagnostics import contained
+from mawl.errors import MawlError
+from mawl.export import address, encode, filtering, limits
+from mawl.export.address import Address
+from mawl.export.files import FileSink, StoreSink
+from mawl.export.providers import StandIn, global_provider
+from mawl.store import Store
+
+CLOSING_SECONDS = 2.0
+
+
+class Sink(Protocol):
+    def write(self, line: bytes) -> None: ...
+
+    def flush(self, timeout: float) -> bool:
+        """Whether everything written since the last flush has arrived."""
+
+    def finish(self, timeout: float) -> None:
+        """The process may end now: flush, and say what was lost. More spans may yet come."""
+
+    def close(self) -> None: ...
+
+    def after_fork(self) -> None: ...
+
+
+class Tap(sdk.SpanProcessor):
+    """Hands a provider's spans to mawl's sinks. A processor cannot be removed, so it is emptied."""
+
+    def __init__(self) -> None:
+        self.sinks: Sequence[Sink] = ()
+        self.capture = Capture()
+        self.limits: limits.Limits | None = None
+
+    def on_end(self, span: sdk.ReadableSpan) -> None:
+        if not (sinks := self.sinks) or not span.context.trace_flags.sampled:
+            return
+        try:
+            attributes = filtering.attributes_of(span)
+            if self.limits or not filtering.is_clean(span, attributes, self.capture):
+                span = filtering.held(span, self.capture)
+                span = self.limits.apply(span) if self.limits else span
+                attributes = filtering.attributes_of(span)
+            line = encode.line(span, attributes)
+            for sink in sinks:
+                sink.write(line)
+        except Exception as error:
+            diagnostics.report("exporting a span", error)
+
+    def force_flush(self, timeout_millis: int = 30000) -> bool:
+        return _flush([sink.flush for sink in self.sinks], timeout_millis / 1000)
+
+
+class Telemetry:
+    """The tracer for mawl's spans, and the exporters behind it."""
+
+    capture: ClassVar[Capture] = Capture()  # the level in force, for `filtered`
+
+    def __init__(self) -> None:
+        self.tracer: Tracer = NoOpTracer()
+        self._lock = threading.RLock()
+        self._given: TracerProvider | None = None
+        self._own: sdk.TracerProvider | None = None
+        self._own_tap = Tap()
+        self._taps: weakref.WeakKeyDictionary[TracerProvider, Tap] = weakref.WeakKeyDictionary()
+        self._stand_in: StandIn | None = None
+        self._sinks: dict[object, Sink] = {}
+        self._shared: Sequence[Sink] = ()  # those that get the spans of the app's provider too
+        self._level = Capture()
+        _instances.add(self)
+
+    def configure(
+        self,
+        *,
+        out: str | os.PathLike[str] | None,
+        endpoint: str | None,
+        tracer_provider: TracerProvider | None,
+        capture: Capture,
+    ) -> None:
+        """Put these settings in force. A destination that has not changed is left running."""
+        asked: dict[object, Callable[[], Sink]] = {}
+        if out:
+            path = Path(out).expanduser().absolute()
+            if path.is_dir():
+                raise MawlError(f"out must name a file, and {out} is a folder")
+            # Known by the name given, so that it stays the same file if the app has changed folder.
+            asked[Path(out)] = lambda: FileSink(path)
+        if endpoint:
+            asked |= _endpoint(Address.parse(endpoint))
+        with self._lock:
+            self._given = None if isinstance(tracer_provider, ProxyTracerProvider) else tracer_provider
+            wanted, shared = self._destinations(asked, has_endpoint=bool(endpoint))
+            before = self._sinks
+            self._sinks = {key: before.get(key) or make() for key, make in wanted.items()}
+            self._shared = [self._sinks[key] for key in shared]
+            Telemetry.capture = self._level = capture
+            if self._stand_in is None:
+                self._stand_in = StandIn(on_set=self._route)
+                atexit.register(self._finish)
+            self._route()
+            _close([sink for key, sink in before.items() if key not in self._sinks])
+
+    def flush(self, timeout: float = 5.0) -> bool:
+        """Whether every ended span has reached its destination, the app's own exporters included."""
+        flushes = [sink.flush for sink in self._sinks.values()]
+        if self._stand_in and (force := getattr(self._app_provider(), "force_flush", None)):
+            flushes.append(lambda seconds: force(max(1, int(seconds * 1000))) is not False)
+        return _flush(flushes, timeout)
+
+    def close(self) -> None:
+        with self._lock:
+            if self._stand_in is None:
+                return
+            self._stand_in.remove()
+            atexit.unregister(self._finish)
+            for tap in self._own_tap, *self._taps.values():
+                tap.sinks = ()
+            sinks = list(self._sinks.values())
+            self._sinks, self._shared, self._stand_in, self._own, self._given = {}, (), None, None, None
+            self.tracer, Telemetry.capture = NoOpTracer(), Capture()
+            _close(sinks)
+
+    def _destinations(
+        self, asked: dict[object, Callable[[], Sink]], *, has_endpoint: bool
+    ) -> tuple[dict[object, Callable[[], Sink]], list[object]]:
+        """All the destinations, and those of them that the app's provider is to feed too."""
+        if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
+            return {}, []
+        exporters = address.exporters()
+        if "none" in exporters:
+            return asked, list(asked)
+        wanted = dict(asked)
+        # An app with a provider has exporters of its own, which read the same variables.
+        if not has_endpoint and (self._own or not self._app_provider()):
+            wanted |= _endpoint_in_environment(exporters)
+        if wanted:
+            return wanted, list(asked)
+        store = Store.default()
+        key = "store", os.environ.get("MAWL_STORE")
+        # Whoever types `mawl run` has asked for a record.
+        return {key: lambda: StoreSink(store)}, [key] if Store.command else []
+
+    def _app_provider(self) -> TracerProvider | None:
+        return self._given or global_provider()
+
+    def _route(self) -> None:
+        with self._lock:
+            if self._stand_in is None:
+                return
+            provider = self._app_provider()
+            if provider is None or (isinstance(provider, NoOpTracerProvider) and self._shared):
+                provider = self._own = self._own or self._new_provider()
+            # Spans that began on mawl's provider end there, even if the app has since set its own.
+            self._own_tap.capture, self._own_tap.sinks = self._level, list(self._sinks.values())
+            tapped = self._tap(provider) if self._shared and provider is not self._own else []
+            for known, tap in self._taps.items():
+                tap.capture, tap.sinks = self._level, self._shared if known in tapped else ()
+            self._stand_in.divert_to(None if self._app_provider() else provider)
+            self.tracer = provider.get_tracer(semconv.SCOPE, schema_url=semconv.SCHEMA_URL)
+
+    def _new_provider(self) -> sdk.TracerProvider:
+        provider = sdk.TracerProvider(shutdown_on_exit=False, span_limits=limits.for_the_sdk())
+        self._own_tap.limits = limits.Limits.from_environment()
+        provider.add_span_processor(self._own_tap)
+        return provider
+
+    def _tap(self, provider: TracerProvider) -> list[TracerProvider]:
+        if not hasattr(provider, "add_span_processor"):
+            diagnostics.warn_once(
+                "the app's tracer provider takes no span processors, so only it gets mawl's spans",
+                provider=type(provider).__name__,
+            )
+            return []
+        tapped = [provider]
+        # Spans on the global provider can be the parents of those on a given one. Either could be a
+        # wrapper of the other unless both are the SDK's, and then each span would be seen twice.
+        other = global_provider()
+        if isinstance(provider, sdk.TracerProvider) and isinstance(other, sdk.TracerProvider):
+            tapped.append(other)
+        for each in tapped:
+            if each not in self._taps:
+                self._taps[each] = Tap()
+                each.add_span_processor(self._taps[each])  # type: ignore[attr-defined]
+        return tapped
+
+    def _finish(self) -> None:
+        for sink in self._sinks.values():
+            with contained("flushing spans"):
+                sink.finish(CLOSING_SECONDS)
+
+    def _after_fork(self) -> None:
+        self._lock = threading.RLock()
+        for sink in self._sinks.values():
+            with contained("restarting export after a fork"):
+                sink.after_fork()
+
+
+def _endpoint(where: Address) -> dict[object, Callable[[], Sink]]:
+    def make() -> Sink:
+        from mawl.export.endpoint import EndpointSink
+
+        return EndpointSink(where, Store.default())
+
+    return {where: make}
+
+
+def _endpoint_in_environment(exporters: set[str]) -> dict[object, Callable[[], Sink]]:
+    """The variables may be meant for another program, so a fault in them does not stop the app."""
+    if exporters - {"otlp"}:
+        diagnostics.warn_once("of the values of OTEL_TRACES_EXPORTER, mawl follows only otlp and none")
+    try:
+        where = Address.from_environment() if "otlp" in exporters or not exporters else None
+    except MawlError as error:
+        diagnostics.warn_once("mawl ignores the OTLP endpoint in the environment", cause=str(error))
+        return {}
+    return _endpoint(where) if where else {}
+
+
+def _flush(flushes: Sequence[Callable[[float], bool]], timeout: float) -> bool:
+    deadline, done = time.monotonic() + timeout, 0
+    for flush in flushes:
+        with contained("flushing spans"):
+            done += flush(max(0.0, deadline - time.monotonic()))
+    return done == len(flushes)
+
+
+def _close(sinks: Sequence[Sink]) -> None:
+    for sink in sinks:
+        with contained("closing an exporter"):
+            sink.finish(CLOSING_SECONDS)
+            sink.close()
+
+
+_instances: weakref.WeakSet[Telemetry] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for telemetry in _instances:
+        telemetry._after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,157 @@
+"""The local store: a folder of OTLP JSON Lines files, each written by one process.
+
+.mawl/version                      the format version
+.mawl/traces/NAME.jsonl            a segment
+.mawl/traces/NAME.unsent.jsonl     a segment that an endpoint has yet to receive
+.mawl/traces/NAME.command.json     the command that `mawl run` ran to make the segment
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+from mawl import diagnostics
+from mawl.errors import MawlError
+
+FORMAT_VERSION = 1
+MAX_AGE_DAYS = 30
+MAX_BYTES = 512 * 2**20
+SEGMENT_BYTES = 32 * 2**20
+
+_SEGMENT = ".jsonl"
+_UNSENT = ".unsent.jsonl"
+_COMMAND = ".command.json"
+
+
+class Command(NamedTuple):
+    argv: tuple[str, ...]
+    cwd: str
+
+
+class Store:
+    """Nothing is created on disk until there is a span to keep."""
+
+    command: ClassVar[Command | None] = None  # what this process was launched to run
+
+    def __init__(self, root: str | os.PathLike[str]) -> None:
+        self.root = Path(root).expanduser().absolute()  # the app may change folder later
+        self._traces = self.root / "traces"
+
+    @classmethod
+    def default(cls) -> Store:
+        return cls(os.environ.get("MAWL_STORE") or ".mawl")
+
+    def segments(self) -> list[Path]:
+        """Every file of spans, oldest first."""
+        self._check_version()
+        try:
+            return sorted(path for path in self._traces.iterdir() if path.suffix == _SEGMENT)
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            raise MawlError(f"cannot read the store {self.root}: {error.strerror}") from error
+
+    def unsent(self) -> list[Path]:
+        return [path for path in self.segments() if path.name.endswith(_UNSENT)]
+
+    def mark_sent(self, segment: Path) -> None:
+        with suppress(FileNotFoundError):  # pruned meanwhile, or sent by another process
+            segment.replace(_sibling(segment, _SEGMENT))
+
+    @classmethod
+    def note_command(cls, argv: Sequence[str], cwd: str | os.PathLike[str] | None = None) -> None:
+        """Keep this command beside every segment that this process goes on to write."""
+        cls.command = Command(tuple(argv), os.fspath(Path.cwd() if cwd is None else cwd))
+
+    def command_of(self, segment: Path) -> Command | None:
+        """The command that made a segment, if `mawl run` made it."""
+        path = _sibling(segment, _COMMAND)
+        try:
+            noted = json.loads(path.read_bytes())
+            return Command(tuple(noted["argv"]), noted["cwd"])
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise MawlError(f"{path} does not hold a recorded command") from error
+
+    def new_segment(self) -> Path:
+        """Make room for a segment, and name it. The caller creates the file."""
+        self._create()
+        self.prune(room=SEGMENT_BYTES)
+        seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+        moment = time.strftime("%Y%m%dT%H%M%S", time.gmtime(seconds))
+        segment = self._traces / f"{moment}-{nanoseconds:09}-{os.urandom(4).hex()}{_SEGMENT}"
+        if self.command:
+            _write(_sibling(segment, _COMMAND), json.dumps(self.command._asdict()).encode())
+        return segment
+
+    def keep_unsent(self, lines: bytes) -> None:
+        """Keep spans for `mawl export`, which never sees the file until it is whole."""
+        _write(_sibling(self.new_segment(), _UNSENT), lines)
+
+    def prune(self, room: int = 0) -> None:
+        """Delete the segments written longest ago, until the rest are within both limits."""
+        found = []
+        for segment in self.segments():
+            with suppress(FileNotFoundError):  # another process is pruning too
+                found.append((segment.stat(), segment))
+        oldest_kept = time.time() - MAX_AGE_DAYS * 86400
+        total = room
+        for stat, segment in sorted(found, key=lambda pair: pair[0].st_mtime, reverse=True):
+            total += stat.st_size
+            if total > MAX_BYTES or stat.st_mtime < oldest_kept:
+                self._delete(segment)
+
+    def _delete(self, segment: Path) -> None:
+        with suppress(FileNotFoundError):
+            unsent = segment.read_bytes().count(b"\n") if segment.name.endswith(_UNSENT) else 0
+            segment.unlink()
+            if unsent:
+                diagnostics.logger().warning(
+                    "mawl's store is at its limit, and dropped spans that were never delivered", spans=unsent
+                )
+            _sibling(segment, _COMMAND).unlink()
+
+    def _create(self) -> None:
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._check_version()
+        self._traces.mkdir(mode=0o700, exist_ok=True)
+        # MAWL_STORE may name a folder that holds other things, so only mawl's own are ignored.
+        ignored = b"/.gitignore\n/traces/\n/version\n"
+        for name, content in (".gitignore", ignored), ("version", b"%d\n" % FORMAT_VERSION):
+            if not (self.root / name).exists():
+                _write(self.root / name, content)
+
+    def _check_version(self) -> None:
+        try:
+            version = (self.root / "version").read_text("utf-8-sig", "replace").strip()
+        except FileNotFoundError:
+            return
+        except OSError as error:
+            raise MawlError(f"cannot read the store {self.root}: {error.strerror}") from error
+        if version != str(FORMAT_VERSION):
+            raise MawlError(
+                f"the store {self.root} has format {version[:20]!r}, and this mawl knows format "
+                f"{FORMAT_VERSION}: upgrade mawl, or point MAWL_STORE at another folder"
+            )
+
+
+def _sibling(segment: Path, suffix: str) -> Path:
+    return segment.with_name(segment.name.partition(".")[0] + suffix)
+
+
+def _write(path: Path, content: bytes) -> None:
+    """Write a file that only its owner can read, and that appears whole or not at all."""
+    draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}.tmp")
+    try:
+        draft.touch(mode=0o600)
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
