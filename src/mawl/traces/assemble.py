@@ -1,113 +1,186 @@
-"""One trace's spans, made into a run."""
+"""One trace's spans, made into a run: a tree of steps, with one step for each real call."""
 
 from __future__ import annotations
 
-import json
-from typing import Any
+from operator import attrgetter
 
 from mawl import semconv as sc
-from mawl.traces.model import Delegation, Ruling, Run, Step, Usage
+from mawl.traces import delegations, dialects
+from mawl.traces.dialects import mawl
+from mawl.traces.merging import Merger
+from mawl.traces.model import Run, Status, Step
 from mawl.traces.span import Span
+from mawl.traces.trace import Trace
 
-_KINDS: dict[Any, Any] = {
-    "invoke_agent": "agent",
-    "invoke_workflow": "workflow",
-    "execute_tool": "tool",
-    "chat": "model",
-}
-
-
-def _parsed(value: Any) -> Any:
-    try:
-        return json.loads(value)
-    except (TypeError, ValueError):
-        return value
-
-
-def _step(span: Span) -> Step | None:
-    get = span.attributes.get
-    kind = _KINDS.get(get(sc.OPERATION))
-    if not kind:
-        return None
-    name = get({"tool": sc.TOOL_NAME, "model": sc.REQUEST_MODEL}.get(kind, sc.AGENT_NAME)) or span.name
-    step = Step(kind=kind, name=name, span_id=span.span_id, start=span.start, end=span.end)
-    step.attributes, step.events, step.error = span.attributes, list(span.events), get(sc.ERROR_TYPE)
-    step.outcome = (
-        "denied" if step.error == sc.POLICY_DENIED else "failed" if span.failed else get(sc.STOPPED, "ok")
-    )
-    given, got = (
-        get(sc.TOOL_ARGUMENTS) or get(sc.INPUT_MESSAGES),
-        get(sc.TOOL_RESULT) or get(sc.OUTPUT_MESSAGES),
-    )
-    step.input, step.input_key = _parsed(given), get(sc.INPUT_DIGEST) or given
-    step.output, step.output_key = _parsed(got), get(sc.OUTPUT_DIGEST) or got
-    step.input_size, step.output_size, step.call_id = (
-        get(sc.INPUT_SIZE),
-        get(sc.OUTPUT_SIZE),
-        get(sc.TOOL_CALL_ID),
-    )
-    if kind == "model":
-        step.usage = Usage(
-            get(sc.INPUT_TOKENS), get(sc.OUTPUT_TOKENS), get(sc.CACHE_READ_TOKENS), get(sc.COST_USD)
-        )
-        step.offered = tuple(offered) if (offered := get(sc.TOOLS_OFFERED)) is not None else None
-    if verdict := get(sc.POLICY_DECISION):
-        step.ruling = Ruling(
-            verdict, bool(get(sc.POLICY_ENFORCED)), get(sc.POLICY_RULE), get(sc.POLICY_REASON)
-        )
-    return step
+_START, _END, _SCOPE = attrgetter("start"), attrgetter("end"), attrgetter("scope")
+_STATUS: dict[str, Status] = {"ok": "completed", "failed": "failed", "denied": "blocked"}
 
 
 def assemble(spans: dict[str, Span]) -> Run | None:
-    ordered = sorted(spans.values(), key=lambda span: (span.start, -span.end))
-    steps = {span.span_id: step for span in ordered if (step := _step(span))}
-    if not steps:
+    """`None` if the trace holds no agent, tool or model call."""
+    trace = Trace(spans)
+    tree = _Tree(trace)
+    steps = tree.grow()
+    if not any(map(_is_activity, steps)):
         return None
-    delegations = []
-    for step in steps.values():
-        get = step.attributes.get
-        if parent := steps.get(spans[step.span_id].parent_id):
-            step.parent, step.agent = parent, parent if parent.kind == "agent" else parent.agent
-            parent.children.append(step)
-        via = steps.get(get(sc.DELEGATION_VIA, ""))
-        if target := get(sc.TRANSFER_TARGET):
-            step.delegation = Delegation(
-                source=get(sc.AGENT_NAME, "app"),
-                target=target,
-                mode=get(sc.TRANSFER_MODE, "return_to_caller"),
-                span_id=step.span_id,
-                caller=step.agent,
-                via=step,
-            )
-        elif via and via.delegation:
-            step.delegation, via.delegation.child = via.delegation, step
-            via.delegation.depth = get(sc.DELEGATION_DEPTH, 1)
-            continue
-        elif step.kind == "agent" and (source := get(sc.DELEGATION_FROM) or (step.agent and step.agent.name)):
-            step.delegation = Delegation(
-                source=source,
-                target=step.name,
-                mode=get(sc.DELEGATION_MODE, "return_to_caller"),
-                span_id=step.span_id,
-                caller=step.agent,
-                via=via,
-                child=step,
-                depth=get(sc.DELEGATION_DEPTH, 1),
-            )
-            if via:
-                via.delegation = step.delegation
-        if step.delegation:
-            step.delegation.refused = step.outcome == "denied"
-            delegations.append(step.delegation)
-    first = next(iter(steps.values()))
-    status: Any = {"denied": "blocked", "failed": "failed"}.get(first.outcome, "completed")
+    found = delegations.find(steps, trace)
+    if tree.interrupted:
+        steps = _without_reentered(steps)
+    in_time = sorted(steps, key=_START)
+    if in_time != steps:  # clocks disagreed, or a parent started with its child
+        for step in steps:
+            step.children.sort(key=_START)
+    first = trace.ordered[0]
     return Run(
-        id=ordered[0].trace_id,
-        status=status,
-        steps=list(steps.values()),
-        delegations=delegations,
+        id=first.trace_id,
+        status=_status(tree.roots, trace),
+        steps=in_time,
+        delegations=found,
         span_count=len(spans),
-        service=ordered[0].service,
-        start=ordered[0].start,
-        end=max(span.end for span in ordered),
+        missing_parents=[span.span_id for span in trace.orphans],
+        service=spans[steps[0].span_id].service if steps[0].span_id in spans else first.service,
+        dialects=sorted(trace.dialects),
+        start=min(first.start, in_time[0].start) or in_time[0].start,
+        end=max(map(_END, trace.ordered)),
     )
+
+
+def _is_activity(step: Step) -> bool:
+    if step.kind == "mcp":  # a handshake or a listing alone is no run, but what the gate decided on is
+        return step.ruling is not None and (not step.plumbing or step.outcome == "denied")
+    return step.kind != "workflow"
+
+
+class _Tree:
+    def __init__(self, trace: Trace) -> None:
+        self.roots: list[Step] = []
+        self.interrupted = False
+        self._trace = trace
+        self._steps: list[Step] = []
+        self._inferred: dict[Step | str, Step] = {}  # the latest within each step, or under each missing span
+
+    def grow(self) -> list[Step]:
+        """Every step, each after its parent."""
+        trace, read = self._trace, dialects.read
+        merger = Merger(trace)
+        several_scopes = len(set(map(_SCOPE, trace.ordered))) > 1
+        homes: dict[str, Step | None] = {}  # for each span, the step that holds whatever is under it
+        for span in trace.ordered:
+            step = read(span, trace)
+            parent = homes.get(span.parent_id)
+            if step is None:
+                homes[span.span_id] = parent
+            elif parent is not None and parent.kind == step.kind and merger.inside(step, parent):
+                homes[span.span_id] = parent
+            elif several_scopes and (twin := merger.twin(step)):
+                homes[span.span_id] = twin
+            else:
+                if parent is None or parent.kind != "agent" or trace.callers:
+                    parent = self._true_parent(step, span, parent)
+                self._attach(step, parent)
+                homes[span.span_id] = parent if span.span_id in trace.leaves else step
+        merger.finish()
+        return self._steps
+
+    def _attach(self, step: Step, parent: Step | None) -> None:
+        self._steps.append(step)
+        if step.outcome == "interrupted":
+            self.interrupted = True
+        if parent is None:
+            self.roots.append(step)
+            return
+        step.parent = parent
+        step.agent = agent = parent if parent.kind == "agent" else parent.agent
+        parent.children.append(step)
+        if agent is not None and agent.offered and step.offered is None and step.kind == "model":
+            step.offered = agent.offered
+
+    def _true_parent(self, step: Step, span: Span, parent: Step | None) -> Step | None:
+        """Nothing happens inside a model call, and some agents have no span."""
+        if parent is not None and parent.kind == "model":  # its span stayed open while the tools ran
+            parent.end = (
+                max(parent.start, min(parent.end, step.start)) if step.kind != "model" else parent.end
+            )
+            parent = parent.parent
+        if step.kind in ("agent", "workflow"):
+            return parent
+        if parent is None:
+            return self._lost_agent(step, span)
+        name = self._trace.callers.get(span.span_id)
+        if name is None and parent.delegation and step.kind != "mcp" and not mawl.wrote(step):
+            name = parent.delegation.target or None
+        if name is None or parent.kind == "agent":
+            return parent
+        agent = self._inferred.get(parent)
+        if name and (agent is None or agent.name != name):
+            agent = self._infer(name, parent.span_id, step, parent)
+        if agent is None:
+            return parent
+        agent.end = max(agent.end, step.end)
+        return agent
+
+    def _lost_agent(self, step: Step, span: Span) -> Step | None:
+        """The agent of a call whose parent span is missing, if the call names it."""
+        name = step.attributes.get(sc.AGENT_NAME)
+        if not span.parent_id or span.parent_id in self._trace.spans or not isinstance(name, str) or not name:
+            return None
+        agent = self._inferred.get(span.parent_id)
+        if agent is None:
+            alive = [
+                s for s in self._steps[-1000:] if s.kind == "agent" and s.name == name and s.end >= step.end
+            ]
+            agent = alive[0] if len(alive) == 1 else self._infer(name, span.parent_id, step, None)
+            self._inferred[span.parent_id] = agent
+        agent.end = max(agent.end, step.end)
+        return agent
+
+    def _infer(self, name: str, span_id: str, first: Step, parent: Step | None) -> Step:
+        agent = Step(
+            kind="agent", name=name, span_id=span_id, start=first.start, end=first.end, inferred=True
+        )
+        if parent is not None:
+            if earlier := self._inferred.get(parent):  # it handed over, so the ending was not its own
+                earlier.outcome, earlier.error = "ok", None
+            agent.outcome, agent.error = parent.outcome, parent.error
+            self._inferred[parent] = agent
+        self._attach(agent, parent)
+        return agent
+
+
+def _without_reentered(steps: list[Step]) -> list[Step]:
+    """A tool that waited for a person is entered again on resuming. That is one call."""
+    waiting: dict[tuple[str, str | None], Step] = {}
+    dropped = set()
+    for step in steps:
+        if step.kind != "tool":
+            continue
+        call = (step.name, step.call_id or step.input_key)
+        if earlier := waiting.pop(call, None):
+            if earlier.children or earlier.delegation or earlier.parent is None:
+                earlier.plumbing = True
+            else:
+                earlier.parent.children.remove(earlier)
+                dropped.add(earlier)
+                step.other_spans += (earlier.span_id, *earlier.other_spans)
+        if step.outcome == "interrupted":
+            waiting[call] = step
+    return [step for step in steps if step not in dropped]
+
+
+def _status(roots: list[Step], trace: Trace) -> Status:
+    """A run ends as its last outermost step did."""
+    leading = [step for step in roots if step.kind in ("agent", "workflow")]
+    last = max(leading or [step for step in roots if _is_activity(step)] or roots, key=_END)
+    while last.kind == "workflow" and last.outcome == "ok":  # a wrapper may not record what passed through it
+        inner = [step for step in last.children if step.kind in ("agent", "workflow")]
+        if not inner or (mawl.wrote(last) and not last.plumbing):
+            break
+        last = max(inner, key=_END)
+    if last.delegation and last.delegation.refused and last.parent:  # its caller went on, and ended before it
+        return "completed"
+    status = _STATUS.get(last.outcome, "incomplete")
+    if status != "completed" or not trace.orphans:
+        return status
+    # A run that another service started lacks just the parent of its first span, and is whole.
+    whole = trace.orphans == trace.ordered[:1] and len(leading) == len(roots) and not last.inferred
+    return "completed" if whole else "incomplete"

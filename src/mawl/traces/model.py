@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -62,7 +62,9 @@ class Step(Struct, eq=False, kw_only=True):
     offered: tuple[str, ...] | None = None  # the tools that a model call could choose from
     ruling: Ruling | None = None
     attributes: Mapping[str, Any] = {}  # of its main span; the `mawl.*` ones are read from here
-    events: list[tuple[str, Mapping[str, Any]]] = []
+    events: Sequence[tuple[str, Mapping[str, Any]]] = ()
+    other_spans: tuple[str, ...] = ()  # ids of the other spans that describe this call
+    inferred: bool = False  # an agent run with no span of its own; `span_id` is that of the span around it
 
 
 class Delegation(Struct, eq=False, kw_only=True):

@@ -1,0 +1,193 @@
+"""The OpenTelemetry GenAI conventions, old and new. Most other dialects are these with a difference."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from mawl import semconv as sc
+from mawl.traces.dialects.steps import delegate, fail, new_step
+from mawl.traces.dialects.values import (
+    first,
+    mapping,
+    message,
+    numbered,
+    parsed,
+    set_input,
+    set_output,
+    text,
+    tool_names,
+    usage,
+)
+from mawl.traces.model import Step, Usage
+from mawl.traces.span import CLIENT, Span
+from mawl.traces.trace import Trace
+
+_DEFINITIONS = "gen_ai.tool.definitions"
+_OLD_INPUT_TOKENS, _OLD_OUTPUT_TOKENS = "gen_ai.usage.prompt_tokens", "gen_ai.usage.completion_tokens"
+_CACHE_READ = (
+    sc.CACHE_READ_TOKENS,
+    "gen_ai.usage.cache_read_input_tokens",
+    "gen_ai.usage.details.cache_read_tokens",
+)
+_CACHE_WRITE = (
+    "gen_ai.usage.cache_write.input_tokens",
+    "gen_ai.usage.cache_creation.input_tokens",
+    "gen_ai.usage.cache_creation_input_tokens",
+    "gen_ai.usage.cache_write_input_tokens",
+)
+_COST = (
+    sc.COST_USD,
+    "gen_ai.usage.cost",
+    "gen_ai.usage.total_cost",
+    "gen_ai.cost.total_cost",
+    "operation.cost",
+)
+_RARER_USAGE = frozenset({_OLD_INPUT_TOKENS, _OLD_OUTPUT_TOKENS, *_CACHE_READ, *_CACHE_WRITE, *_COST})
+_ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
+
+
+def read(span: Span, trace: Trace) -> Step | None:
+    operation = span.attributes.get(sc.OPERATION)
+    if type(operation) is not str:
+        operation = _implied_operation(span)
+    if reader := _OPERATIONS.get(operation):
+        return reader(span)
+    return workflow(span) if operation.startswith("invoke_") else None
+
+
+def workflow(span: Span) -> Step:
+    return new_step(
+        "workflow", first(span.attributes, "gen_ai.workflow.name", sc.AGENT_NAME) or _subject(span), span
+    )
+
+
+def agent(span: Span) -> Step:
+    attributes = span.attributes
+    step = new_step("agent", attributes.get(sc.AGENT_NAME) or _subject(span), span)
+    _read_messages(step, span)
+    if offered := attributes.get(_DEFINITIONS) or attributes.get("gen_ai.agent.tools"):
+        step.offered = tool_names(offered)
+    return step
+
+
+def tool(span: Span) -> Step:
+    get = span.attributes.get
+    step = new_step("tool", get(sc.TOOL_NAME) or _subject(span), span)
+    step.call_id = text(get(sc.TOOL_CALL_ID))
+    if (arguments := get(sc.TOOL_ARGUMENTS)) is not None:
+        set_input(step, arguments)
+    if (result := get(sc.TOOL_RESULT)) is not None:
+        set_result(step, result)
+    if target := get(sc.TRANSFER_TARGET):
+        delegate(
+            step,
+            str(target),
+            "pass_control" if get(sc.TRANSFER_MODE) == sc.PASS_CONTROL else "return_to_caller",
+        )
+    return step
+
+
+def set_result(step: Step, result: Any) -> None:
+    set_output(step, result)
+    if type(output := step.output) is dict and (
+        output.get("isError") is True or output.get("is_error") is True
+    ):
+        fail(step)
+
+
+def model(span: Span) -> Step:
+    attributes = span.attributes
+    get = attributes.get
+    step = new_step("model", get(sc.REQUEST_MODEL) or get(sc.RESPONSE_MODEL), span)
+    step.provider = text(get(sc.PROVIDER_NAME) or get("gen_ai.system"))
+    if _RARER_USAGE.isdisjoint(attributes):
+        step.usage = usage(get(sc.INPUT_TOKENS), get(sc.OUTPUT_TOKENS))
+    else:
+        step.usage = _usage(attributes)
+    _read_messages(step, span)
+    if _DEFINITIONS in attributes:
+        step.offered = tool_names(attributes[_DEFINITIONS])
+    return step
+
+
+_OPERATIONS: dict[str, Callable[[Span], Step]] = {
+    sc.INVOKE_AGENT: agent,
+    sc.EXECUTE_TOOL: tool,
+    sc.CHAT: model,
+    "generate_content": model,
+    "text_completion": model,
+}
+
+
+def _implied_operation(span: Span) -> str:
+    """Spans from before `gen_ai.operation.name` was required."""
+    attributes = span.attributes
+    if (word := span.name.partition(" ")[0]) in (sc.INVOKE_AGENT, sc.INVOKE_WORKFLOW, sc.EXECUTE_TOOL):
+        return word
+    if sc.TOOL_NAME in attributes:
+        return sc.EXECUTE_TOOL
+    if sc.REQUEST_MODEL in attributes and "embed" not in span.name.lower():
+        answered = first(attributes, sc.INPUT_TOKENS, _OLD_INPUT_TOKENS, sc.RESPONSE_MODEL) is not None
+        return sc.CHAT if answered or span.kind == CLIENT or span.failed else ""
+    return ""
+
+
+def _subject(span: Span) -> str:
+    """The second half of a name such as `invoke_agent billing`."""
+    operation, _, subject = span.name.partition(" ")
+    return subject if subject and operation.startswith(("invoke_", "execute_")) else span.name
+
+
+def _usage(attributes: dict[str, Any]) -> Usage | None:
+    return usage(
+        first(attributes, sc.INPUT_TOKENS, _OLD_INPUT_TOKENS),
+        first(attributes, sc.OUTPUT_TOKENS, _OLD_OUTPUT_TOKENS),
+        first(attributes, *_CACHE_READ),
+        first(attributes, *_CACHE_WRITE),
+        first(attributes, *_COST),
+    )
+
+
+def _read_messages(step: Step, span: Span) -> None:
+    given, produced = span.attributes.get(sc.INPUT_MESSAGES), span.attributes.get(sc.OUTPUT_MESSAGES)
+    if given is None and produced is None and span.scope != sc.SCOPE:
+        given, produced = messages_in_events(span)
+        given, produced = (
+            given or _flattened(span, "gen_ai.prompt"),
+            produced or _flattened(span, "gen_ai.completion"),
+        )
+    set_input(step, given)
+    set_output(step, produced)
+
+
+def messages_in_events(span: Span) -> tuple[Any, Any]:
+    """Input and output, from the span events of any generation of the conventions."""
+    given: list[Any] = []
+    produced: list[Any] = []
+    whole: dict[str, Any] = {}
+    for name, fields in span.events:
+        if name in _ROLES:
+            given.append(message(_ROLES[name], [parsed(first(fields, "content", "gen_ai.event.content"))]))
+        elif name == "gen_ai.choice":
+            content = parsed(first(fields, "message", "content", "gen_ai.event.content"))
+            produced.append(message("assistant", [mapping(content).get("content", content)]))
+        elif name.startswith("gen_ai."):
+            whole.update(fields)
+    return (
+        first(whole, sc.INPUT_MESSAGES, "gen_ai.prompt") or given or None,
+        first(whole, sc.OUTPUT_MESSAGES, "gen_ai.completion") or produced or None,
+    )
+
+
+def _flattened(span: Span, key: str) -> Any:
+    if f"{key}.0.role" not in span.attributes and f"{key}.0.content" not in span.attributes:
+        return span.attributes.get(key)
+    return [
+        message(
+            one.get("role"),
+            [one.get("content")],
+            [(call.get("name"), call.get("arguments")) for call in numbered(one, "tool_calls.")],
+        )
+        for one in numbered(span.attributes, f"{key}.")
+    ]

@@ -1,0 +1,73 @@
+"""mawl's own attributes. They sit on its spans, or on a framework's span that it has enriched."""
+
+from __future__ import annotations
+
+from mawl import semconv as sc
+from mawl.traces.dialects.steps import new_step
+from mawl.traces.dialects.values import count, items, text, tool_names
+from mawl.traces.model import Ruling, Step
+from mawl.traces.span import Span
+
+MARKERS = frozenset(
+    {sc.POLICY_DECISION, sc.TASK_ID, sc.WORKFLOW_ID, sc.INPUT_DIGEST, sc.SCOPE_SPAN, sc.DELEGATION_FROM}
+)
+
+# Some backends store a list as its JSON text.
+_LISTS = frozenset(
+    {
+        sc.AGENT_CAPABILITIES,
+        sc.CONTEXT_GRANTED,
+        sc.CONTEXT_LEAKED,
+        sc.CONTEXT_WITHHELD,
+        sc.DELEGATION_CHAIN,
+        sc.INJECTION_SIGNALS,
+        sc.INPUT_RESULTS,
+        sc.OUTPUT_RESULTS,
+        sc.SERVERS_GRANTED,
+        sc.SERVERS_WITHHELD,
+        sc.TASK_NEEDS,
+        sc.TOOL_EFFECTS,
+        sc.TOOLS_GRANTED,
+        sc.TOOLS_OFFERED,
+        sc.TOOLS_WITHHELD,
+    }
+)
+
+
+def wrote(step: Step) -> bool:
+    """Whether the gate saw this call. If so its attributes are the truth, and nothing is guessed."""
+    return not MARKERS.isdisjoint(step.attributes)
+
+
+def annotate(step: Step | None, span: Span) -> Step | None:
+    attributes = span.attributes
+    get = attributes.get
+    if get(sc.SCOPE_SPAN):
+        step = new_step("workflow", span.name, span)
+        step.plumbing = True
+    if step is None:
+        return None
+    for key in _LISTS.intersection(attributes):
+        attributes[key] = items(attributes[key])
+    if verdict := get(sc.POLICY_DECISION):
+        step.ruling = Ruling(
+            verdict=str(verdict),
+            enforced=get(sc.POLICY_ENFORCED) in (True, "true"),
+            rule=text(get(sc.POLICY_RULE)),
+            reason=text(get(sc.POLICY_REASON)),
+            policy=text(get(sc.POLICY_NAME)),
+            approval=text(get(sc.APPROVAL_OUTCOME)),
+        )
+        if step.ruling.enforced and verdict == "deny":  # a framework's own span may call this a success
+            step.outcome, step.error = "denied", sc.POLICY_DENIED
+    if (stopped := get(sc.STOPPED)) in (sc.INTERRUPTED, sc.CANCELLED):
+        step.outcome, step.error, step.error_message = stopped, None, None
+    step.input_key = text(get(sc.INPUT_DIGEST)) or step.input_key
+    step.output_key = text(get(sc.OUTPUT_DIGEST)) or step.output_key
+    if sc.INPUT_SIZE in attributes:
+        step.input_size = count(attributes[sc.INPUT_SIZE])
+    if sc.OUTPUT_SIZE in attributes:
+        step.output_size = count(attributes[sc.OUTPUT_SIZE])
+    if sc.TOOLS_OFFERED in attributes:
+        step.offered = tool_names(attributes[sc.TOOLS_OFFERED])
+    return step

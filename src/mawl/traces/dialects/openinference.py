@@ -1,0 +1,165 @@
+"""OpenInference. Each framework bends it in its own way; those ways are in that framework's module."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from mawl.traces.dialects import crewai, genai, langchain, llamaindex, smolagents
+from mawl.traces.dialects.steps import delegate, new_step
+from mawl.traces.dialects.values import (
+    first,
+    mapping,
+    message,
+    numbered,
+    set_input,
+    set_output,
+    text,
+    tool_names,
+    usage,
+)
+from mawl.traces.model import Step
+from mawl.traces.span import Span
+from mawl.traces.trace import Trace
+
+KIND = "openinference.span.kind"
+
+_INPUT, _OUTPUT = "input.value", "output.value"
+_ATTRIBUTE_LIMIT = 128  # the SDK's default; a span that has reached it has lost some of its messages
+
+
+def read(span: Span, trace: Trace) -> Step | None:
+    match str(span.attributes[KIND]).upper():
+        case "LLM":
+            return _model(span, trace)
+        case "TOOL":
+            return _tool(span, trace)
+        case "AGENT":
+            return _graph(span, trace) or _agent(span, trace)
+        case "CHAIN":
+            return _graph(span, trace) or _chain(span, trace)
+    return None
+
+
+def _model(span: Span, trace: Trace) -> Step | None:
+    if llamaindex.is_preparation(span):
+        return None
+    attributes = span.attributes
+    get = attributes.get
+    step = genai.model(span)  # processors that translate a framework's spans keep its attributes
+    step.name = text(get("llm.model_name")) or step.name
+    step.provider = text(first(attributes, "llm.provider", "llm.system")) or step.provider
+    tokens = ("prompt", "completion", "prompt_details.cache_read", "prompt_details.cache_write")
+    given, produced, cache_read, cache_write = (get(f"llm.token_count.{part}") for part in tokens)
+    step.usage = usage(given, produced, cache_read, cache_write, get("llm.cost.total")) or step.usage
+    if step.input is None:
+        whole = len(attributes) < _ATTRIBUTE_LIMIT
+        set_input(step, (whole and _messages(attributes, "llm.input_messages.")) or get(_INPUT))
+        set_output(step, _messages(attributes, "llm.output_messages.") or get(_OUTPUT))
+    if "llm.tools.0.tool.json_schema" in attributes:
+        step.offered = tool_names([one.get("tool.json_schema") for one in numbered(attributes, "llm.tools.")])
+    llamaindex.note_caller(span, trace)
+    return step
+
+
+def _messages(attributes: Mapping[str, Any], prefix: str) -> list[dict[str, Any]]:
+    return [
+        message(
+            one.get("message.role"),
+            [one.get("message.content")]
+            + [part.get("message_content.text") for part in numbered(one, "message.contents.")],
+            [
+                (call.get("tool_call.function.name"), call.get("tool_call.function.arguments"))
+                for call in numbered(one, "message.tool_calls.")
+            ],
+        )
+        for one in numbered(attributes, prefix)
+    ]
+
+
+def _tool(span: Span, trace: Trace) -> Step:
+    attributes = span.attributes
+    step = genai.tool(span)
+    step.name = text(attributes.get("tool.name")) or step.name
+    step.call_id = step.call_id or text(first(attributes, "tool.id", "tool_call.id"))
+    if "tool.name" not in attributes and span.name.startswith("handoff"):  # of the OpenAI Agents SDK
+        delegate(step, span.name.partition("handoff to ")[2], "pass_control")
+        return step
+    if _INPUT in attributes:
+        set_input(step, _arguments(attributes[_INPUT]))
+    if _OUTPUT in attributes:
+        genai.set_result(step, attributes[_OUTPUT])
+    if "metadata" in attributes or "langchain" in span.scope:
+        langchain.read_result(step, step.output, trace)
+    llamaindex.read_result(step, span, trace)
+    smolagents.mark_plumbing(step)
+    crewai.mark_delegation(step)
+    return step
+
+
+def _arguments(recorded: Any) -> Any:
+    """smolagents and LlamaIndex record the Python call, with the tool's own arguments inside it."""
+    call = mapping(recorded)
+    if "kwargs" in call and call.keys() <= {"args", "kwargs", "sanitize_inputs_outputs"}:
+        return {**mapping(call["kwargs"]), "args": call["args"]} if call.get("args") else call["kwargs"]
+    return recorded
+
+
+def _graph(span: Span, trace: Trace) -> Step | None:
+    step = langchain.graph(span, span.name, trace, _metadata)
+    if step and step.kind == "agent":
+        langchain.read_state(step, span.attributes.get(_INPUT), span.attributes.get(_OUTPUT))
+    return step
+
+
+def _metadata(span: Span) -> Mapping[str, Any]:
+    return mapping(span.attributes.get("metadata"))
+
+
+def _agent(span: Span, trace: Trace) -> Step | None:
+    attributes = span.attributes
+    name = first(attributes, "agent.name", "graph.node.id", "gen_ai.agent.name")
+    if name is None and _is_langchain_part(span, trace):
+        return None
+    if (
+        name is None
+        and ("openai_agents" in span.scope or span.name == "Agent workflow")
+        and _INPUT not in attributes
+    ):
+        if _wraps_agents(span, trace):
+            return new_step("workflow", span.name, span)
+    step = genai.agent(span)
+    step.name = (
+        text(name)
+        or span.name.removeprefix("agent_run [").removesuffix("]").removesuffix(".run")
+        or step.name
+    )
+    if step.input is None:
+        given, produced = attributes.get(_INPUT), attributes.get(_OUTPUT)
+        if crewai.is_task(span):
+            given, produced = mapping(produced).get("description"), mapping(produced).get("raw")
+        set_input(step, mapping(given).get("task", given))
+        set_output(step, produced)
+    return step
+
+
+def _wraps_agents(span: Span, trace: Trace) -> bool:
+    """The OpenAI Agents SDK's trace is marked as an agent, and in old releases only its place tells it apart."""
+    below = {child.attributes.get(KIND) == "LLM" for child in trace.children(span)}
+    return True not in below
+
+
+def _is_langchain_part(span: Span, trace: Trace) -> bool:
+    """The LangChain instrumentor marks as an agent whatever has `agent` in its name."""
+    if span.name.endswith("Parser"):
+        return True
+    if langchain.NODE not in _metadata(span):
+        return False
+    holds_graph = any(langchain.graph(child, child.name, trace, _metadata) for child in trace.children(span))
+    return holds_graph or span.name == "agent" or _metadata(span)[langchain.NODE] != span.name
+
+
+def _chain(span: Span, trace: Trace) -> Step | None:
+    if "crew_key" in span.attributes:
+        return new_step("workflow", "crew", span)
+    return llamaindex.workflow(span) or smolagents.code_step(span, trace)

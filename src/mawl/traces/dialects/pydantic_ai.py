@@ -1,0 +1,43 @@
+"""Pydantic AI's native spans, in instrumentation versions 1 to 3 and later."""
+
+from __future__ import annotations
+
+from mawl.traces.dialects import genai
+from mawl.traces.dialects.values import first, items, mapping, set_input, set_output
+from mawl.traces.model import Step
+from mawl.traces.span import Span
+from mawl.traces.trace import Trace
+
+MESSAGES = "pydantic_ai.all_messages"
+
+
+def read(span: Span, trace: Trace) -> Step | None:
+    attributes = span.attributes
+    step = genai.agent(span) if span.name == "agent run" else genai.read(span, trace)
+    if step is None:
+        return None
+    if step.kind == "agent":
+        step.name = str(first(attributes, "gen_ai.agent.name", "agent_name") or step.name)
+        if step.input is None:
+            set_input(step, _task(span))
+            set_output(step, attributes.get("final_result"))
+    elif step.kind == "tool":
+        if step.input is None:
+            set_input(step, attributes.get("tool_arguments"))
+            set_output(step, attributes.get("tool_response"))
+        # An output function ends the run with its result. If it starts an agent, that is a hand-off.
+        step.plumbing = str(attributes.get("logfire.msg")).startswith("running output function")
+    return step
+
+
+def _task(span: Span) -> list[object] | None:
+    """The history that the run was given, and its prompt."""
+    messages = items(span.attributes.get(MESSAGES))
+    start = span.attributes.get("pydantic_ai.new_message_index")
+    for index in range(start if type(start) is int and start > 0 else 0, len(messages)):
+        if mapping(messages[index]).get("role") == "assistant":
+            messages = messages[:index]
+            break
+    # With content switched off the messages are still there, emptied, and all tasks would look alike.
+    parts = [mapping(part) for message in messages for part in items(mapping(message).get("parts"))]
+    return messages if any(part.get("content") for part in parts) else None

@@ -1,0 +1,161 @@
+"""One call is often several spans: a framework's and its client's, an MCP client's and its server's."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from mawl import semconv as sc
+from mawl.traces.dialects import mawl
+from mawl.traces.dialects.values import same_name
+from mawl.traces.model import Step
+from mawl.traces.span import SERVER
+from mawl.traces.trace import Trace
+
+_FILLED = (
+    "input",
+    "output",
+    "input_key",
+    "output_key",
+    "input_size",
+    "output_size",
+    "call_id",
+    "provider",
+    "offered",
+    "ruling",
+    "delegation",
+)
+_TWIN_CANDIDATES = 256  # concurrent calls of one name that are searched for a twin
+
+
+class Merger:
+    """Finds the step that a new one repeats, and at the end folds each repeat into it."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._spans = trace.spans
+        self._repeats: dict[Step, list[Step]] = {}
+        self._retried: set[Step] = set()
+        self._running: dict[tuple[str, str], list[Step]] = defaultdict(list)
+
+    def inside(self, step: Step, outer: Step) -> bool:
+        """Take `step` as a repeat of the step around it, which is of the same kind, if it is one."""
+        repeats = self._repeats.get(outer)
+        if step.kind == "model":
+            if (
+                repeats and step.start >= repeats[0].end > repeats[0].start
+            ):  # a fallback's or a retry's next try
+                self._retried.add(outer)
+                return False
+        elif not self._same_call(step, outer, repeats[-1] if repeats else outer):
+            return False
+        self._repeats.setdefault(outer, []).append(step)
+        return True
+
+    def twin(self, step: Step) -> Step | None:
+        """The step that another instrumentor made of the same call, in a tree of its own."""
+        running = self._running[step.kind, "" if step.kind == "model" else same_name(step.name)]
+        running[:] = [other for other in running[-_TWIN_CANDIDATES:] if other.end > step.start]
+        scope = self._spans[step.span_id].scope
+        for other in running:
+            seen_by = {self._spans[one.span_id].scope for one in (other, *self._repeats.get(other, ()))}
+            if scope not in seen_by and _alike(step, other):
+                self._repeats.setdefault(other, []).append(step)
+                return other
+        running.append(step)
+        return None
+
+    def finish(self) -> None:
+        for step, repeats in self._repeats.items():
+            if step in self._retried:  # it stands for its first try; the others are steps of their own
+                step.usage, step.end, step.output, step.output_key = None, repeats[0].end, None, None
+                _take_outcome(step, repeats[0])
+            _fold(step, repeats)
+
+    def _same_call(self, step: Step, outer: Step, nearest: Step) -> bool:
+        if step.call_id and outer.call_id and sc.MCP_METHOD not in step.attributes:
+            return step.call_id == outer.call_id
+        if step.name != outer.name and not _named_alike(step, outer):
+            return False
+        span, around = self._spans[step.span_id], self._spans[nearest.span_id]
+        if mawl.wrote(step) and mawl.wrote(outer):  # the gate opens one span for a call in each process
+            return span.kind == SERVER
+        if (
+            sc.MCP_METHOD in step.attributes
+            or step.kind == "workflow"
+            or mawl.wrote(step)
+            or mawl.wrote(outer)
+        ):
+            return True
+        # One instrumentor's span inside another of its own with the same name is recursion.
+        return (span.scope, span.kind, span.service) != (around.scope, around.kind, around.service)
+
+
+def _named_alike(step: Step, outer: Step) -> bool:
+    if (
+        sc.MCP_METHOD in step.attributes
+    ):  # a client may put the server's name first; a server may omit the tool's
+        return step.name == "tools/call" or same_name(outer.name).endswith(f"_{same_name(step.name)}")
+    return same_name(step.name) == same_name(outer.name)
+
+
+def _alike(step: Step, other: Step) -> bool:
+    if (step.call_id and other.call_id and step.call_id != other.call_id) or (
+        mawl.wrote(step) and mawl.wrote(other)
+    ):
+        return False
+    if step.usage and other.usage and step.usage.output_tokens != other.usage.output_tokens:
+        return False
+    shared = min(step.end, other.end) - max(step.start, other.start)
+    return shared > 0.8 * min(step.end - step.start, other.end - other.start)
+
+
+def _fold(step: Step, repeats: list[Step]) -> None:
+    everyone = [step, *repeats]
+    main = next((one for one in everyone if mawl.wrote(one)), step)
+    step.other_spans = tuple(one.span_id for one in everyone if one is not main)
+    for field in _FILLED:
+        value = getattr(main, field)
+        for one in everyone:
+            if value is not None:
+                break
+            value = getattr(one, field)
+        setattr(step, field, value)
+    if step.kind == "model":  # the innermost span is nearest to the provider; outer ones may hold totals
+        order = [main, *reversed(everyone)] if mawl.wrote(main) else everyone[::-1]
+        source = next((one for one in order if one.usage), main)
+        step.usage, step.name, step.provider = source.usage, source.name, source.provider or step.provider
+    if main is not step:
+        step.name, step.span_id, step.events, step.plumbing = (
+            main.name,
+            main.span_id,
+            main.events,
+            main.plumbing,
+        )
+        step.attributes = {**step.attributes, **main.attributes}
+        _take_outcome(step, main)
+    _take_hidden_outcome(step, repeats)
+
+
+def _take_hidden_outcome(step: Step, repeats: list[Step]) -> None:
+    """A server's denial or failure often reaches the outer span as an ordinary result."""
+    last_start = max(one.start for one in repeats)
+    for one in repeats:
+        if (
+            one.ruling
+            and one.ruling.verdict != "allow"
+            and (not step.ruling or step.ruling.verdict == "allow")
+        ):
+            step.ruling = one.ruling
+        if one.outcome == "denied":
+            _take_outcome(step, one)
+            step.ruling = one.ruling if one.ruling and one.ruling.verdict != "allow" else step.ruling
+        elif (
+            one.outcome == "failed"
+            and step.outcome == "ok"
+            and one.end >= last_start
+            and not mawl.wrote(step)
+        ):
+            _take_outcome(step, one)
+
+
+def _take_outcome(step: Step, source: Step) -> None:
+    step.outcome, step.error, step.error_message = source.outcome, source.error, source.error_message
