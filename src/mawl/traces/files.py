@@ -109,23 +109,22 @@ class Documents(Generic[T]):
 
     def __iter__(self) -> Iterator[tuple[int, T]]:
         try:
-            with self.source.path.open("rb", buffering=_BUFFER) as file:
+            with io.BufferedReader(io.FileIO(self.source.path), _BUFFER) as file:
                 stream = _decompressed(file)
-                head = stream.peek(_HEAD)[:_HEAD]  # type: ignore[attr-defined]
+                head = stream.peek(_HEAD)[:_HEAD]
                 if _FRAME.match(head):
                     yield from self._frames(stream)
                 elif formats.is_protobuf(head):
                     yield from self._one(_within_limit(stream.read(MAX_DOCUMENT + 1)), None)
                 else:
                     yield from self._text(_lines(stream, json.detect_encoding(head)))
-        except (OSError, EOFError, ValueError, zlib.error) as error:
-            cause = (
-                "the file is cut short" if isinstance(error, EOFError) else getattr(error, "strerror", None)
-            )
-            self._report(None, cause or str(error))
+        except OSError as error:
+            self._report(None, error.strerror or str(error))
+        except ValueError as error:
+            self._report(None, str(error))
 
     def _frames(self, stream: IO[bytes]) -> Iterator[tuple[int, T]]:
-        """The collector's file exporter puts a four-byte length before each message, and compresses each alone."""
+        """The collector's file exporter compresses each message alone, and puts its length before it."""
         number = 0
         while prefix := stream.read(4):
             number += 1
@@ -134,14 +133,13 @@ class Documents(Generic[T]):
             if len(prefix) < 4 or len(message) < size:
                 raise ValueError(f"message {number} is cut short")
             try:
-                inner = _decompressed(io.BufferedReader(io.BytesIO(message)))
-                message = (
-                    _within_limit(inner.read(MAX_DOCUMENT + 1)) if message.startswith(_ZSTD) else message
-                )
+                if message.startswith(_ZSTD):
+                    inner = _decompressed(io.BufferedReader(io.BytesIO(message)))
+                    message = _within_limit(inner.read(MAX_DOCUMENT + 1))
                 if message:
                     yield number, self._read(message)
-            except (ValueError, EOFError) as error:
-                self._report(None, f"message {number}: {error or 'not spans'}")
+            except ValueError as error:
+                self._report(None, f"message {number}: {error}")
 
     def _text(self, lines: Iterable[bytes]) -> Iterator[tuple[int, T]]:
         """A line that is a whole document is read at once. Other lines are gathered and read together."""
@@ -191,10 +189,8 @@ class Documents(Generic[T]):
     def _one(self, document: bytes, line: int | None) -> Iterator[tuple[int, T]]:
         try:
             spans = self._read(document)
-        except formats.Foreign:
-            self.foreign += 1
-            self._report(line, "JSON, but not spans")
         except ValueError as error:
+            self.foreign += isinstance(error, formats.Foreign)
             self._report(line, str(error))
         else:
             yield line or 1, spans
@@ -246,26 +242,33 @@ def _within_limit(document: _Bytes) -> _Bytes:
     return document
 
 
-def _decompressed(file: io.BufferedReader) -> IO[bytes]:
+def _decompressed(file: io.BufferedReader) -> io.BufferedReader:
     magic = file.peek(4)
     if magic.startswith(_GZIP):
-        return io.BufferedReader(_Gzip(file), _BUFFER)
+        return io.BufferedReader(_Inflating(gzip.GzipFile(fileobj=file), zlib.error), _BUFFER)
     if magic.startswith(_ZSTD):
-        return io.BufferedReader(_Zstd(file), _BUFFER)
+        if sys.version_info >= (3, 14):
+            from compression import zstd
+        else:
+            from backports import zstd
+        return io.BufferedReader(_Inflating(zstd.ZstdFile(file), zstd.ZstdError), _BUFFER)
     return file
 
 
-class _Gzip(io.RawIOBase):
-    """Hands over what has been decompressed so far, so that a file cut short loses only its end."""
+class _Inflating(io.RawIOBase):
+    """Hands over what is decompressed as it comes, so that a file cut short loses only its end."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._stream = gzip.GzipFile(fileobj=file)
+    def __init__(self, stream: io.BufferedIOBase, error: type[Exception]) -> None:
+        self._stream = stream
+        self._error = error
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        return self._stream.readinto1(buffer)
-
-
-_Zstd = _Gzip
+        try:
+            return self._stream.readinto1(buffer)
+        except EOFError:
+            raise ValueError("the compressed data is cut short") from None
+        except (gzip.BadGzipFile, self._error):
+            raise ValueError("the compressed data is damaged") from None

@@ -111,15 +111,6 @@ def runs_from_spans(spans: Iterable[Span]) -> list[Run]:
     return sorted(filter(None, map(assemble, traces.values())), key=lambda run: (run.start, run.id))
 
 
-def last_places(sources: list[Source]) -> dict[str, _Place]:
-    """Where each trace appears for the last time."""
-    places: dict[str, _Place] = {}
-    for number, source in enumerate(sources):
-        for line, trace_ids in Documents(source, formats.trace_ids):
-            places.update(dict.fromkeys(trace_ids, (number, line)))
-    return places
-
-
 def _index(sources: list[Source]) -> tuple[list[tuple[_Place, list[str]]], dict[int, int]]:
     """The traces that end at each place, last place first, and the last line of each file that has any."""
     endings: dict[_Place, list[str]] = defaultdict(list)

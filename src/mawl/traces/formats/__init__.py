@@ -21,6 +21,9 @@ ACCEPTED = (
 class Foreign(ValueError):
     """Well-formed, but not spans in any format that mawl reads."""
 
+    def __init__(self) -> None:
+        super().__init__("JSON, but not spans")
+
 
 class _Document(Struct, gc=False, rename="camel"):
     """The top-level keys of every JSON format. Those that are set tell which one this is."""
