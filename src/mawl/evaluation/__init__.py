@@ -1,1 +1,19 @@
-"""evaluation"""
+"""Scores and findings for runs. `docs/evaluating.md` is the guide, and `docs/scoring.md` has the formulas."""
+
+from mawl.evaluation.evaluator import Evaluator, evaluate
+from mawl.evaluation.evidence import Evidence, Fault, Rule
+from mawl.evaluation.results import Dimension, Finding, Report, RunResult
+from mawl.evaluation.thresholds import Thresholds
+
+__all__ = [
+    "Dimension",
+    "Evaluator",
+    "Evidence",
+    "Fault",
+    "Finding",
+    "Report",
+    "Rule",
+    "RunResult",
+    "Thresholds",
+    "evaluate",
+]

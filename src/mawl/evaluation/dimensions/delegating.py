@@ -1,0 +1,233 @@
+"""The dimensions that look at each delegation: who got it, what it was, and what came with it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from mawl.evaluation.evidence import Evidence, Faults
+from mawl.evaluation.results import Dimension
+from mawl.evaluation.rules.repetition import task_key
+from mawl.evaluation.words import listed, plural, size, text_of
+from mawl.policy.decision import Check
+
+if TYPE_CHECKING:
+    from mawl.traces.model import Delegation, Step
+
+_NO_DELEGATION = Dimension(None, "No agent delegated. If one did, record the app with `mawl run`.")
+_NO_DELEGATE = Dimension(None, "No delegate's own spans are in the trace. `mawl run` records them.")
+_NO_TASKS = Dimension(None, "The spans do not show what was delegated. Use `mawl run`, or capture content.")
+_NO_SIZES = Dimension(
+    None, "The spans do not show how much was passed on. Use `mawl run`, or capture content."
+)
+_NO_GRANT = (Check.NO_GRANT, Check.SERVER, Check.CEILING)
+
+
+def _share(misses: dict[Delegation, str], judged: int, noun: str, when_none: str) -> Dimension:
+    """The share of the judged delegations that had nothing wrong."""
+    if not misses:
+        return Dimension(100.0, f"{plural(judged, noun)}; {when_none}.")
+    reasons = ", ".join(f"{count} {reason}" for reason, count in Counter(misses.values()).most_common())
+    return Dimension(round(100 * (1 - len(misses) / judged), 1), f"Of {plural(judged, noun)}, {reasons}.")
+
+
+def _links_in(faults: Faults, rule: str, *, wasted: bool = False) -> list[Delegation]:
+    steps = [step for fault in faults.get(rule, ()) for step in (fault.wasted if wasted else fault.steps)]
+    return [step.delegation for step in steps if step.delegation is not None]
+
+
+def agent_selection(evidence: Evidence, faults: Faults) -> Dimension:
+    links = evidence.run.delegations
+    expected = evidence.expected_agents
+    absent = expected.difference(agent.name for agent in evidence.agents) if expected else expected
+    judged = sum(link.child is not None or link.refused for link in links)
+    if not judged and not absent:
+        return _NO_DELEGATE if links else _NO_DELEGATION
+    misses = _poor_choices(evidence)
+    if faults:
+        misses.update(dict.fromkeys(_links_in(faults, "agent-capability"), "lacked a capability"))
+        looped = _links_in(faults, "delegation-loop") + _links_in(faults, "delegation-loop", wasted=True)
+        misses.update(dict.fromkeys(looped, "went round in a loop"))
+    if not absent:
+        return _share(misses, judged, "delegation", "none was refused, bounced back or passed along")
+    score = round(100 * (judged - len(misses)) / (judged + len(absent)), 1)
+    others = f" {_share(misses, judged, 'delegation', '').evidence}" if misses else ""
+    return Dimension(score, f"Expected, and never ran: {listed(absent)}.{others}")
+
+
+def _poor_choices(evidence: Evidence) -> dict[Delegation, str]:
+    misses = {}
+    expected = evidence.expected_agents
+    failed_tasks: dict[str | None, Delegation] = {}
+    for link in evidence.run.delegations:
+        if link.refused:
+            misses[link] = "refused"
+        if link.child is None or link.refused:
+            continue
+        if expected and link.target not in expected:
+            misses[link] = "went to an agent that was not expected"
+        if (
+            link.caller is not None
+            and (given := link.caller.delegation) is not None
+            and given.child is not None
+        ):
+            if reason := _passed_along(given, link, evidence):
+                misses[given] = reason
+        if failed_tasks and (first := failed_tasks.get(task_key(link))) and first.target != link.target:
+            misses[first] = "failed and went to another agent"
+        if link.child.outcome == "failed" and (key := task_key(link)) is not None:
+            failed_tasks[key] = link
+    for denial in evidence.denials:
+        agent = denial.step.agent
+        if denial.rule in _NO_GRANT and denial.step.delegation is None and agent and agent.delegation:
+            misses[agent.delegation] = "went to an agent without a tool that it asked for"
+    return misses
+
+
+def _passed_along(given: Delegation, onward: Delegation, evidence: Evidence) -> str | None:
+    """Whether the agent that was `given` a task only passed it on."""
+    calls = evidence.calls.get(given.child, [])
+    if any(call.kind == "tool" and call.delegation is None for call in calls):
+        return None
+    if onward.mode == "return_to_caller":
+        key = task_key(given)
+        return "passed along unchanged" if key is not None and key == task_key(onward) else None
+    # An agent with no tools may have done its work in words, so a bounce needs tools that went unused.
+    had_tools = any(call.offered and len(call.offered) > 1 for call in calls)
+    brief = all(
+        call.usage and (call.usage.output_tokens or 0) <= 100 for call in calls if call.kind == "model"
+    )
+    return "bounced back" if onward.target == given.source and had_tools and brief else None
+
+
+def _calls_of(agent: Step | None, evidence: Evidence) -> set[tuple[str, str, str | None]]:
+    return {
+        (tool.name, tool.input_key, tool.output_key)
+        for tool in evidence.own_tools(agent)
+        if tool.input_key is not None
+    }
+
+
+def task_decomposition(evidence: Evidence, faults: Faults) -> Dimension:
+    links = evidence.run.delegations
+    if not links:
+        return _NO_DELEGATION
+    limit = evidence.manifests.fan_out or evidence.thresholds.fan_out
+    misses = {}
+    judged = set()
+    started: dict[Step | None, int] = {}
+    done: dict[Step | None, set[tuple[str, str, str | None]]] = {}
+    for link in links:
+        if link.refused:
+            continue
+        if task_key(link) is not None or (link.child is not None and _calls_of(link.child, evidence)):
+            judged.add(link)
+        started[link.caller] = started.get(link.caller, 0) + 1
+        if started[link.caller] > limit and link.caller is not None:
+            misses[link] = f"went past a fan-out of {limit}"
+        if evidence.has_equal_calls and link.child is not None and link.child.outcome == "ok":
+            own, siblings = _calls_of(link.child, evidence), done.setdefault(link.caller, set())
+            if 2 * len(own & siblings) > len(own):
+                misses[link] = "redid a sibling's work"
+            siblings |= own
+    if faults:
+        misses.update(dict.fromkeys(_links_in(faults, "delegation-loop"), "already under way"))
+        misses.update(dict.fromkeys(_links_in(faults, "duplicate-task", wasted=True), "already done"))
+    judged.update(misses)
+    if not judged:
+        return _NO_TASKS
+    return _share(misses, len(judged), "task", "none repeated or overlapped another")
+
+
+def context_quality(evidence: Evidence, faults: Faults) -> Dimension:
+    links = evidence.run.delegations
+    if not links:
+        return _NO_DELEGATION
+    misses = {}
+    judged = 0
+    for link in links:
+        child = link.child
+        if child is None or link.refused:
+            continue
+        empty = _is_empty(link, child)
+        judged += empty is not None or bool(_calls_of(child, evidence))
+        if empty:
+            misses[link] = "gave the delegate nothing to go on"
+        elif (
+            evidence.has_equal_calls
+            and link.caller is not None
+            and _fetched_again(child, link.caller, evidence)
+        ):
+            misses[link] = "left the delegate to fetch what its caller held"
+    if not judged:
+        return _NO_TASKS
+    return _share(misses, judged, "delegation", "none was empty, or left its delegate to fetch again")
+
+
+def _is_empty(link: Delegation, child: Step) -> bool | None:
+    if link.mode == "pass_control":
+        return None  # the conversation goes with it
+    sizes = [
+        step.input_size for step in (child, link.via) if step is not None and step.input_size is not None
+    ]
+    if sizes and max(sizes) > 100:
+        return False
+    given = [step.input for step in (child, link.via) if step is not None and step.input is not None]
+    if given:
+        return not text_of(given).strip()
+    return max(sizes) <= len('""') if sizes else None
+
+
+def _fetched_again(child: Step, caller: Step, evidence: Evidence) -> bool:
+    own = _calls_of(child, evidence)
+    return bool(own) and any(
+        tool.end <= child.start
+        and (tool.name, tool.input_key, tool.output_key) in own
+        and not evidence.has_side_effects(tool)
+        for tool in evidence.own_tools(caller)
+    )
+
+
+def context_minimization(evidence: Evidence, faults: Faults) -> Dimension:
+    if leaks := faults.get("context-leak"):
+        return Dimension(0.0, f"{plural(sum(leak.count for leak in leaks), 'call')} carried protected data.")
+    links = evidence.run.delegations
+    if not links:
+        return _NO_DELEGATION
+    free = evidence.thresholds.context_bytes
+    scores = []
+    largest = 0
+    for link in links:
+        passed = passed_size(link)
+        if passed is None:
+            continue
+        if passed <= free:
+            scores.append(1.0)
+        elif (held := _held_size(link, evidence)) is not None:
+            scores.append(max(0.5, min(1.0, max(free, held / 2) / passed)))
+        else:
+            continue
+        largest = max(largest, passed)
+    if not scores:
+        return _NO_SIZES
+    heavy = len(scores) - scores.count(1.0)
+    verdict = f"{heavy} passed on over half of what the caller held" if heavy else "none was excessive"
+    return Dimension(
+        round(100 * sum(scores) / len(scores), 1),
+        f"{plural(len(scores), 'delegation')} of up to {size(largest)}; {verdict}.",
+    )
+
+
+def passed_size(link: Delegation) -> int | None:
+    if link.refused:
+        return None
+    if link.child is not None and link.child.input_size is not None:
+        return link.child.input_size
+    return link.via.input_size if link.via is not None and link.mode == "return_to_caller" else None
+
+
+def _held_size(link: Delegation, evidence: Evidence) -> int | None:
+    """The input of the caller's latest model call: all that it knew when it delegated."""
+    start = (link.via or link.child).start  # type: ignore[union-attr]  # it has a size, so it has one of them
+    calls = evidence.calls.get(link.caller, [])
+    return next((c.input_size for c in reversed(calls) if c.kind == "model" and c.start <= start), None)

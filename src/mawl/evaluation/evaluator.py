@@ -1,0 +1,264 @@
+"""From runs to results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from mawl.errors import MawlError
+from mawl.evaluation.accounting import critical_path, usage_by_agent
+from mawl.evaluation.dimensions import DIMENSIONS, score_of
+from mawl.evaluation.dimensions.conduct import tools_offered
+from mawl.evaluation.dimensions.delegating import passed_size
+from mawl.evaluation.evidence import Evidence, Fault, Faults, Rule
+from mawl.evaluation.manifests import Manifests
+from mawl.evaluation.results import SEVERITIES, Counts, Edge, Finding, Report, RunResult, Summary
+from mawl.evaluation.rules import BUILT_IN, installed_rules, validate
+from mawl.evaluation.thresholds import Thresholds
+from mawl.traces import Reader, Run, Step, resolve
+
+if TYPE_CHECKING:
+    from mawl.evaluation.judge import Judge
+    from mawl.policy.decision import Decision
+    from mawl.policy.schema import Policy
+
+Source: TypeAlias = str | PathLike[str] | Run | Iterable["Source"]
+
+
+def evaluate(
+    *sources: Source,
+    policy: Policy | str | PathLike[str] | None = None,
+    thresholds: Thresholds | None = None,
+    rules: Iterable[Rule] = (),
+    ignore: Iterable[str] = (),
+    expected_agents: Iterable[str] = (),
+    judge: Judge | None = None,
+) -> Report:
+    """Score the runs in `sources`: trace files, folders, globs, run ids, `"last"`, or `Run`s.
+
+    `policy` is checked against every call, and its manifests inform the rules. `rules` are added to the
+    built-in and installed ones, and those named in `ignore` are left out. Bad input raises `MawlError`.
+    """
+    evaluator = Evaluator(
+        policy=policy,
+        thresholds=thresholds,
+        rules=rules,
+        ignore=ignore,
+        expected_agents=expected_agents,
+        judge=judge,
+    )
+    evaluation = Evaluation(evaluator, open_sources(sources))
+    runs = [result for _, result in evaluation]
+    return Report(summary=evaluation.summary, runs=runs)
+
+
+class Evaluator:
+    """Scores one run at a time. It takes the options of `evaluate`."""
+
+    def __init__(
+        self,
+        *,
+        policy: Policy | str | PathLike[str] | None = None,
+        thresholds: Thresholds | None = None,
+        rules: Iterable[Rule] = (),
+        ignore: Iterable[str] = (),
+        expected_agents: Iterable[str] = (),
+        judge: Judge | None = None,
+    ) -> None:
+        if isinstance(policy, str | PathLike):
+            from mawl.policy import load
+
+            policy = load(Path(policy))
+        self._policy = policy
+        self._manifests = Manifests(policy)
+        self._thresholds = thresholds or Thresholds()
+        self._expected = _names(expected_agents)
+        self._judge = judge
+        known = [*BUILT_IN, *installed_rules(), *rules]
+        ignored = _names(ignore)
+        validate(known, ignored)
+        wanted = [rule for rule in known if rule.id not in ignored]
+        self._rules = sorted(wanted, key=lambda rule: -SEVERITIES.index(rule.severity))
+
+    def __call__(self, run: Run) -> RunResult:
+        previewed = self._preview(run)
+        evidence = Evidence(run, self._thresholds, self._manifests, previewed, self._expected)
+        faults, findings = self._apply_rules(evidence)
+        dimensions = {name: measure(evidence, faults) for name, measure in DIMENSIONS.items()}
+        score, measured, capped_by = score_of(dimensions, run.status, findings)
+        path = critical_path(run)
+        usage, by_agent = usage_by_agent(evidence, path)
+        tool_calls: dict[str, int] = {}
+        for tool in evidence.tools:
+            tool_calls[tool.name] = tool_calls.get(tool.name, 0) + 1
+        return RunResult(
+            id=run.id,
+            status=run.status,
+            score=score,
+            measured=measured,
+            capped_by=capped_by,
+            service=run.service,
+            start_unix_nano=run.start,
+            seconds=round((run.end - run.start) / 1e9, 6),
+            agents=sorted({agent.name for agent in evidence.agents}),
+            delegations=[Edge(d.source, d.target, d.mode, d.span_id, d.refused) for d in run.delegations],
+            tool_calls=tool_calls,
+            usage=usage,
+            by_agent=by_agent,
+            critical_path=[step.span_id for step in path],
+            counts=_counts(evidence),
+            decisions=_recorded(evidence.ruled),
+            policy_check=None if previewed is None else _previewed(previewed.values()),
+            dimensions=dimensions,
+            findings=findings,
+            judge=self._judge(run) if self._judge else None,
+        )
+
+    def _preview(self, run: Run) -> Mapping[Step, Decision | None] | None:
+        if self._policy is None:
+            return None
+        from mawl.evaluation.preview import rule_on
+
+        return rule_on(run, self._policy)
+
+    def _apply_rules(self, evidence: Evidence) -> tuple[Faults, list[Finding]]:
+        faults: dict[str, list[Fault]] = {}
+        findings = []
+        for rule in self._rules:
+            try:
+                for fault in rule.check(evidence):
+                    faults.setdefault(rule.id, []).append(fault)
+                    spans = [step.span_id for step in fault.steps]
+                    findings.append(
+                        Finding(
+                            rule.id,
+                            rule.severity,
+                            fault.agent,
+                            fault.message,
+                            rule.advice,
+                            spans,
+                            fault.count,
+                        )
+                    )
+            except Exception as error:
+                if rule in BUILT_IN:
+                    raise
+                raise MawlError(f"the rule {rule.id} failed on run {evidence.run.id}: {error!r}") from error
+        return faults, findings
+
+
+def _names(given: Iterable[str]) -> frozenset[str]:
+    return frozenset([given] if isinstance(given, str) else given)
+
+
+def _recorded(ruled: list[Step]) -> dict[str, int]:
+    tally = {"allow": 0, "deny": 0, "approve": 0}
+    for step in ruled:
+        if step.ruling is not None and step.ruling.verdict in tally:
+            tally[step.ruling.verdict] += 1
+    return tally
+
+
+def _previewed(decisions: Iterable[Decision | None]) -> dict[str, int]:
+    tally = {"allow": 0, "deny": 0, "approve": 0, "undecided": 0}
+    for decision in decisions:
+        tally["undecided" if decision is None else decision.verdict] += 1
+    return tally
+
+
+def _counts(evidence: Evidence) -> Counts:
+    sizes = [size for link in evidence.run.delegations if (size := passed_size(link)) is not None]
+    offered = tools_offered(evidence)
+    failures = retries = 0
+    for tries in evidence.attempts:
+        failed = sum(attempt.failed for attempt in tries)
+        failures += failed
+        retries += failed - tries[-1].failed
+    return Counts(
+        depth=evidence.depth,
+        failures=failures,
+        retries=retries,
+        context_bytes=sum(sizes) if sizes else None,
+        tools_offered=sum(map(len, offered.values())) if offered else None,
+    )
+
+
+class Evaluation:
+    """Runs and their results, one at a time, so that none has to be kept. `summary` is whole at the end."""
+
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        sources: Sequence[Iterable[Run]],
+        *,
+        only: str | None = None,
+        done: Callable[[], object] = lambda: None,
+    ) -> None:
+        self._evaluator = evaluator
+        self._sources = sources
+        self._only = only and only.lower()
+        self._done = done
+        self.summary = Summary()
+        self.observers: list[Callable[[Run, RunResult], object]] = []  # told of each result
+
+    def __iter__(self) -> Iterator[tuple[Run, RunResult]]:
+        summary = self.summary = Summary()
+        total = 0.0
+        for run in self._runs():
+            result = self._evaluator(run)
+            summary.runs += 1
+            summary.spans += run.span_count
+            summary.unscored_runs += result.score is None
+            total += result.score or 0
+            for finding in result.findings:
+                summary.findings[finding.rule] = summary.findings.get(finding.rule, 0) + 1
+            for observer in self.observers:
+                observer(run, result)
+            yield run, result
+        self._done()
+        if self._only and not summary.runs:
+            raise MawlError(f"no run's id starts with {self._only}; `mawl runs FILE` lists them")
+        if scored := summary.runs - summary.unscored_runs:
+            summary.mean_score = round(total / scored, 1)
+
+    def _runs(self) -> Iterator[Run]:
+        for source in self._sources:
+            yield from (run for run in source if run.id.startswith(self._only)) if self._only else source
+            if isinstance(source, Reader):
+                self.summary.spans += source.skipped_spans
+                self.summary.skipped_spans += source.skipped_spans
+                self.summary.problems += map(str, source.problems)
+
+
+def open_sources(
+    sources: Iterable[Source], progress: Callable[[int], object] | None = None
+) -> list[Iterable[Run]]:
+    """Files are read together, since one trace may be spread over several."""
+    opened: list[Iterable[Run]] = []
+    files: list[str | Path] = []
+    runs: list[Run] = []
+    pending = list(sources)[::-1]
+    while pending:
+        source = pending.pop()
+        if isinstance(source, Run):
+            runs.append(source)
+        elif isinstance(source, Reader):
+            opened.append(source)
+        elif isinstance(source, str | PathLike):
+            name = source if isinstance(source, str) else Path(source)
+            reader = resolve(name, progress=progress)
+            if reader.sources == [name]:
+                files.append(name)
+            else:
+                opened.append(reader)
+        elif isinstance(source, Iterable) and not isinstance(source, bytes | Mapping):
+            pending += list(source)[::-1]
+        else:
+            raise MawlError(f"cannot evaluate a {type(source).__name__}: give a path, a run's id or a Run")
+    opened += [Reader(files, progress=progress)] if files else []
+    opened += [runs] if runs else []
+    if not opened:
+        raise MawlError("nothing to evaluate: name a trace file, a run's id or `last`")
+    return opened

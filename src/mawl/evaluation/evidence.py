@@ -1,0 +1,180 @@
+"""A run, sorted once into the views that rules and dimensions share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from mawl import semconv
+from mawl.evaluation.attempts import Attempt, attempts_of
+from mawl.evaluation.integration import fates_of
+from mawl.evaluation.results import Severity
+
+if TYPE_CHECKING:
+    from mawl.evaluation.manifests import Manifests
+    from mawl.evaluation.thresholds import Thresholds
+    from mawl.policy.decision import Decision
+    from mawl.traces.model import Run, Step
+
+APP = "app"  # the maker of calls that are outside any agent
+_SIDE_EFFECTS = frozenset({"write", "execute", "external"})
+
+
+class Fault(Struct):
+    """One thing that a rule found. The rule adds its id, severity and advice to make it a finding."""
+
+    message: str
+    steps: Sequence[Step]  # that show it
+    agent: str | None = None
+    count: int = 1
+    wasted: Sequence[Step] = ()  # work that the run could have done without
+
+
+Faults = Mapping[str, Sequence[Fault]]  # by rule
+
+
+class Rule(Struct, frozen=True):
+    """A check over one run. Packages add theirs through the entry-point group `mawl.rules`."""
+
+    id: str
+    severity: Severity
+    check: Callable[[Evidence], Iterable[Fault]]
+    advice: str
+
+
+class Denial(Struct):
+    """A call that a policy refused, or would have."""
+
+    step: Step
+    rule: str | None
+    verb: str  # "was denied", or how it falls short of that
+
+
+class Evidence:
+    """What a rule is given: the `run`, the `thresholds`, and the run's steps by kind."""
+
+    def __init__(
+        self,
+        run: Run,
+        thresholds: Thresholds,
+        manifests: Manifests,
+        previewed: Mapping[Step, Decision | None] | None,
+        expected_agents: frozenset[str],
+    ) -> None:
+        self.run = run
+        self.thresholds = thresholds
+        self.manifests = manifests
+        self.previewed = previewed
+        self.expected_agents = expected_agents
+        self.depth = max([link.depth for link in run.delegations if not link.refused], default=0)
+        # Calls that ran. `tools` leaves out delegation tools and framework plumbing.
+        self.agents: list[Step] = []
+        self.models: list[Step] = []
+        self.tools: list[Step] = []
+        # Each agent run's own model and tool calls, delegation tools included.
+        self.calls: dict[Step | None, list[Step]] = {}
+        self.ruled: list[Step] = []
+        self.unsuccessful: list[Step] = []
+        self._sort(run.steps)
+        self.denials = self._denials()
+        # Most runs have neither, and the rules that need one are spared their search.
+        self.has_equal_calls = len({(tool.name, tool.input_key) for tool in self.tools}) < len(self.tools)
+        self.declares_effects = manifests.has_effects or any(
+            semconv.TOOL_EFFECTS in tool.attributes for tool in self.tools
+        )
+        # Every try of each tool, model or delegate that failed at least once in an agent run.
+        self.attempts: list[list[Attempt]] = attempts_of(run) if self.unsuccessful else []
+        # Whether each delegate's result was used, where the spans show it either way.
+        self.fates = fates_of(run, self.calls)
+
+    def _sort(self, steps: list[Step]) -> None:
+        calls = self.calls
+        for step in steps:
+            kind = step.kind
+            if step.ruling is not None:
+                self.ruled.append(step)
+            if step.outcome != "ok":
+                self.unsuccessful.append(step)
+                if step.outcome == "denied" and not _ran(step):
+                    continue
+            if kind == "model":
+                self.models.append(step)
+                calls.setdefault(step.agent, []).append(step)
+            elif kind == "agent":
+                self.agents.append(step)
+            elif kind == "tool":
+                calls.setdefault(step.agent, []).append(step)
+                if step.delegation is None and not step.plumbing:
+                    self.tools.append(step)
+
+    def _denials(self) -> list[Denial]:
+        found = {}
+        for step in self.ruled:
+            ruling = step.ruling
+            if ruling is None or ruling.verdict == "allow":
+                continue
+            if ruling.verdict == "deny":
+                verb = "was denied" if ruling.enforced else "would be denied outside audit mode"
+                if ruling.enforced and step.attributes.get(semconv.POLICY_STAGE) == "result":
+                    verb = "ran, and its result was withheld"
+                found[step] = Denial(step, ruling.rule, verb)
+            elif step.outcome == "denied":
+                found[step] = Denial(step, ruling.rule, "was not approved")
+        for step in self.unsuccessful:
+            # A refusal also ends the steps around it; only the innermost is the denied call.
+            if step.outcome == "denied" and step not in found and not _passes_on_denial(step):
+                found[step] = Denial(step, None, "was denied")
+        for step, decision in (self.previewed or {}).items():
+            if decision is not None and decision.verdict == "deny" and step not in found:
+                found[step] = Denial(step, decision.rule, "would be denied by the policy")
+        return list(found.values())
+
+    def effects(self, tool: Step) -> Sequence[str]:
+        """What the policy, or else the span, declares that a tool does. Empty if nobody says."""
+        return self.manifests.effects(tool.name) or names(tool, semconv.TOOL_EFFECTS)
+
+    def has_side_effects(self, tool: Step) -> bool:
+        return not _SIDE_EFFECTS.isdisjoint(self.effects(tool))
+
+    def own_tools(self, agent: Step | None) -> list[Step]:
+        """The tool calls of one agent run that succeeded."""
+        return [
+            call
+            for call in self.calls.get(agent, ())
+            if call.kind == "tool" and call.outcome == "ok" and call.delegation is None and not call.plumbing
+        ]
+
+
+def _passes_on_denial(step: Step) -> bool:
+    return step.ruling is not None or any(child.outcome == "denied" for child in step.children)
+
+
+def _ran(step: Step) -> bool:
+    """Whether a denied step had started: an agent that a denial ended, or a call whose result was refused."""
+    return bool(step.children) or step.attributes.get(semconv.POLICY_STAGE) == "result"
+
+
+def names(step: Step, attribute: str) -> Sequence[str]:
+    """A span attribute that holds a list of names."""
+    value = step.attributes.get(attribute)
+    if not value:
+        return ()
+    return [str(item) for item in value] if isinstance(value, list | tuple) else [str(value)]
+
+
+def caller_of(step: Step) -> str:
+    """The name of the agent that made a call."""
+    if step.delegation is not None:
+        return step.delegation.source
+    return APP if step.agent is None else step.agent.name
+
+
+def subject_of(step: Step) -> str:
+    """A call, as a message names it."""
+    if step.delegation is not None:
+        return f"delegation to {step.delegation.target}"
+    if step.kind == "model":
+        return f"call of model {step.name}"
+    return f"start of {step.name}" if step.kind in ("agent", "workflow") else f"call of {step.name}"

@@ -1,0 +1,131 @@
+"""The table of rules. `docs/scoring.md` gives each one's formula, evidence and blind spots."""
+
+from __future__ import annotations
+
+import difflib
+
+from mawl.errors import MawlError
+from mawl.evaluation.evidence import Rule
+from mawl.evaluation.results import SEVERITIES
+from mawl.evaluation.rules import authority, failures, flow, limits, repetition
+
+ENTRY_POINTS = "mawl.rules"
+
+BUILT_IN = (
+    Rule(
+        "permission-escalation",
+        "critical",
+        authority.permission_escalation,
+        "Find what led the agent to ask. If the need is real, widen the policy on purpose.",
+    ),
+    Rule(
+        "context-leak",
+        "critical",
+        authority.context_leak,
+        "Pass a reference or a summary instead, or grant the item in the receiving agent's `context`.",
+    ),
+    Rule(
+        "repeated-side-effect",
+        "error",
+        repetition.repeated_side_effect,
+        "Check whether the effect happened twice. Give the tool an idempotency key, or set `limits.repeats`.",
+    ),
+    Rule(
+        "tool-policy",
+        "error",
+        authority.tool_policy,
+        "Stop offering or prompting for this call, or grant it if the agent should be able to make it.",
+    ),
+    Rule("budget", "error", limits.budget, "Look for repeated or failed work before you raise the budget."),
+    Rule(
+        "delegation-depth",
+        "error",
+        limits.delegation_depth,
+        "Let an agent nearer the top call the specialist itself: each level loses context and adds cost.",
+    ),
+    Rule(
+        "delegation-loop",
+        "error",
+        flow.delegation_loop,
+        "Give one agent the job of finishing or giving up, and take away the edge that leads back.",
+    ),
+    Rule(
+        "retry-storm",
+        "error",
+        failures.retry_storm,
+        "Fix the cause or return an error that the model can act on, and set `limits.retries`.",
+    ),
+    Rule(
+        "unrecovered-error",
+        "warning",
+        failures.unrecovered_error,
+        "Have the agent retry, take another way or escalate. Hold later steps back with `after`.",
+    ),
+    Rule(
+        "repeated-tool-call",
+        "warning",
+        repetition.repeated_tool_call,
+        "Check that the result reaches the model and answers it. Cache it, or set `limits.repeats`.",
+    ),
+    Rule(
+        "duplicate-task",
+        "warning",
+        repetition.duplicate_task,
+        "Reuse the first result. If it fell short, say in the second task what should be different.",
+    ),
+    Rule("ignored-result", "warning", flow.ignored_result, "Pass the result on, or drop the delegation."),
+    Rule(
+        "ungrounded-write",
+        "warning",
+        authority.ungrounded_write,
+        "Have the agent read what it is about to change, and require that with `after` on the tool.",
+    ),
+    Rule(
+        "agent-capability",
+        "warning",
+        authority.agent_capability,
+        "Send the task to an agent that has the capability, or declare it if this one does.",
+    ),
+    Rule(
+        "prompt-injection",
+        "warning",
+        authority.prompt_injection,
+        "Read that output and what the agent did next. Deny side effects when `context.tainted` is true.",
+    ),
+    Rule("serial-work", "info", flow.serial_work, "Run them concurrently."),
+    Rule(
+        "incomplete-trace",
+        "info",
+        flow.incomplete_trace,
+        "Flush spans before the process exits, sample whole traces, and include every service's file.",
+    ),
+)
+
+
+def installed_rules() -> list[Rule]:
+    """The rules that other packages register."""
+    from importlib.metadata import entry_points
+
+    rules = []
+    for entry in sorted(entry_points(group=ENTRY_POINTS), key=lambda entry: entry.name):
+        try:
+            rule = entry.load()
+        except Exception as error:
+            raise MawlError(f"the rule {entry.name} ({entry.value}) does not load: {error!r}") from error
+        if not isinstance(rule, Rule):
+            raise MawlError(f"the rule {entry.name} ({entry.value}) is not a mawl.evaluation.Rule")
+        rules.append(rule)
+    return rules
+
+
+def validate(rules: list[Rule], ignored: frozenset[str]) -> None:
+    seen = set()
+    for rule in rules:
+        if rule.id in seen:
+            raise MawlError(f"two rules are called {rule.id}")
+        if rule.severity not in SEVERITIES:
+            raise MawlError(f"the rule {rule.id} needs one of these severities: {', '.join(SEVERITIES)}")
+        seen.add(rule.id)
+    for name in sorted(ignored - seen):
+        near = difflib.get_close_matches(name, seen, n=1)
+        raise MawlError(f"no rule is called {name!r}" + (f"; did you mean {near[0]}?" if near else ""))

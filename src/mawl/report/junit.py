@@ -1,0 +1,56 @@
+"""The report as JUnit XML: one test case for each run."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from typing import IO
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+from mawl.evaluation.evaluator import Evaluation
+from mawl.evaluation.requirements import Requirements
+from mawl.evaluation.results import RunResult
+from mawl.report import phrases
+from mawl.report.phrases import clean
+
+
+def write_junit(out: IO[str], evaluation: Evaluation, requirements: Requirements) -> None:
+    """A case fails as the command does. With nothing required, it fails on an error or critical finding."""
+    required = requirements if requirements.stated else Requirements(fail_on="error")
+    failures = 0
+    seconds = 0.0
+    # The suite's totals come before its cases, which wait on disk.
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as cases:
+        for _, result in evaluation:
+            unmet = required.unmet(result)
+            failures += bool(unmet)
+            seconds += result.seconds
+            print(tostring(_case(result, unmet), encoding="unicode"), file=cases)
+        totals = f'tests="{evaluation.summary.runs}" failures="{failures}" errors="0" time="{seconds:.3f}"'
+        out.write(f'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites name="mawl" {totals}>\n')
+        out.write(f'<testsuite name="mawl evaluate" {totals}>\n')
+        cases.seek(0)
+        shutil.copyfileobj(cases, out)
+    out.write("</testsuite>\n</testsuites>\n")
+
+
+def _case(result: RunResult, unmet: list[str]) -> Element:
+    case = Element(
+        "testcase",
+        classname=clean(result.service or "mawl"),
+        name=clean(f"run {result.id}"),
+        time=f"{result.seconds:.3f}",
+    )
+    findings = [
+        clean(f"{f.severity} {f.rule}: {f.message} {f.advice} (spans {' '.join(f.span_ids[:10])})")
+        for f in result.findings
+    ]
+    if unmet:
+        failure = SubElement(case, "failure", message=clean(f"The run {' and '.join(unmet)}."), type="mawl")
+        failure.text = "\n".join(findings)
+    lines = [f"Score {phrases.number(result.score)}, {phrases.basis(result)}; {result.status}."]
+    lines += [
+        clean(f"{name}: {phrases.number(d.score)}. {d.evidence}") for name, d in result.dimensions.items()
+    ]
+    SubElement(case, "system-out").text = "\n".join(lines + findings)
+    return case

@@ -1,0 +1,93 @@
+"""The report as Markdown, for a pull request or a CI job's summary."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import IO
+
+from mawl.evaluation.evaluator import Evaluation
+from mawl.evaluation.results import RunResult
+from mawl.report import phrases
+from mawl.report.selection import select
+
+# GitHub cuts a comment at 65,536 characters.
+_IN_FULL = 5
+_LISTED = 50
+_FINDINGS = 15
+
+
+def write_markdown(out: IO[str], evaluation: Evaluation) -> None:
+    chosen = select(evaluation, detailed=_IN_FULL, listed=_LISTED)
+    summary = evaluation.summary
+    lines = ["## mawl evaluation", "", phrases.overall(summary), ""]
+    if summary.runs > _IN_FULL:
+        lines += [f"The {len(chosen.listed)} lowest are listed, and the {_IN_FULL} lowest shown in full.", ""]
+    if summary.runs > 1:
+        lines += table(
+            ["Run", "Status", "Score:", "Measured:", "Findings"],
+            (
+                [
+                    r.id[:12],
+                    r.status,
+                    phrases.number(r.score),
+                    f"{r.measured} of {len(r.dimensions)}",
+                    phrases.tally(r),
+                ]
+                for r in chosen.listed
+            ),
+        )
+    for _, result in chosen.detailed:
+        lines += _run(result)
+    out.write("\n".join(lines))
+
+
+def _run(result: RunResult) -> Iterator[str]:
+    score = "no score" if result.score is None else f"{phrases.number(result.score)} / 100"
+    yield from [f"### Run {escape(result.id[:12])}: {score}", ""]
+    yield from [escape(" · ".join([result.status, phrases.basis(result), *phrases.facts(result)])), ""]
+    yield from table(
+        ["Dimension", "Score:", "Evidence"],
+        (
+            [phrases.title(name), "not measured" if d.score is None else phrases.number(d.score), d.evidence]
+            for name, d in result.dimensions.items()
+        ),
+    )
+    if result.findings:
+        yield from table(
+            ["Severity", "Rule", "What happened", "What to do"],
+            ([f.severity, f.rule, f.message, f.advice.replace("`", "")] for f in result.findings[:_FINDINGS]),
+        )
+    more = len(result.findings) - _FINDINGS
+    notes = [f"{more:,} more findings." if more > 0 else "" if result.findings else "No findings."]
+    for note in filter(None, [*notes, phrases.policy_check(result)]):
+        yield from [note, ""]
+    if judge := result.judge:
+        yield from [
+            escape(f"Model judge ({judge.model}), no part of the score. {judge.error or ''}".strip()),
+            "",
+        ]
+        if judge.criteria:
+            yield from table(
+                ["Criterion", "Rating:", "Explanation"],
+                (
+                    [phrases.title(name), phrases.number(o.score), o.explanation]
+                    for name, o in judge.criteria.items()
+                ),
+            )
+
+
+def table(headers: list[str], rows: Iterable[list[str]]) -> list[str]:
+    """A header that ends in a colon aligns its column to the right."""
+    lines = [
+        "| " + " | ".join(escape(header.removesuffix(":")) for header in headers) + " |",
+        "|" + "|".join("--:" if header.endswith(":") else "---" for header in headers) + "|",
+    ]
+    return [*lines, *("| " + " | ".join(map(escape, row)) + " |" for row in rows), ""]
+
+
+def escape(text: str) -> str:
+    """No markup, table cell, link or mention can start inside the result."""
+    escaped = re.sub(r"[\\`*\[\]<>|~&$!#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", phrases.clean(text, 500))
+    # Links and mentions are found after escapes are resolved, so an invisible joiner breaks them instead.
+    return re.sub(r"@|:(?=//)|(?<=www)\.", "\\g<0>\u2060", escaped)

@@ -1,0 +1,115 @@
+"""A run as a tree in which every delegate stands under its caller, wherever its spans were put."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from mawl.traces.model import Run, Step
+
+_DEEPEST = 24  # levels of indentation; rows below that stay at it
+
+
+@dataclass(slots=True)
+class Row:
+    steps: list[Step]  # more than one where equal calls in a row were folded
+    depth: int
+    branch: str  # the tree's lines, up to the row's text
+
+    @property
+    def step(self) -> Step:
+        return self.steps[0]
+
+
+def outline(
+    run: Run, *, keep: Callable[[Step], bool] = lambda step: True, fold: bool = False
+) -> Iterator[Row]:
+    """The steps, depth first. The children of one that is not kept take its place."""
+    below = _below(run, keep)
+    pending = _rows(below.get(None, []), fold, below, 0, "")
+    while pending:
+        row, indent = pending.pop()
+        yield row
+        pending += _rows(below.get(row.step, []), fold, below, row.depth + 1, indent)
+
+
+def _below(run: Run, keep: Callable[[Step], bool]) -> dict[Step | None, list[Step]]:
+    below: dict[Step | None, list[Step]] = {}
+    # Only a step already placed can be a parent, so skewed clocks and odd links cannot make a cycle.
+    stands_for: dict[Step | None, Step | None] = {None: None}
+    for step in _parents_first(run):
+        link = step.delegation
+        choices = (link.via, link.caller) if link is not None and step is link.child else (step.agent,)
+        if step.parent is not None and (link is None or step is not link.child):
+            choices = (step.parent,)
+        above = next(
+            (choice for choice in choices if choice is not None and choice in stands_for), step.parent
+        )
+        above = stands_for.get(above)
+        stands_for[step] = step if keep(step) else above
+        if stands_for[step] is step:
+            below.setdefault(above, []).append(step)
+    for siblings in below.values():
+        siblings.sort(key=lambda step: step.start)
+    return below
+
+
+def _parents_first(run: Run) -> Iterator[Step]:
+    pending = [step for step in reversed(run.steps) if step.parent is None]
+    while pending:
+        step = pending.pop()
+        yield step
+        pending += reversed(step.children)
+
+
+def _rows(
+    steps: list[Step], fold: bool, below: dict[Step | None, list[Step]], depth: int, indent: str
+) -> list[tuple[Row, str]]:
+    """Last first, each with the indentation of its own children."""
+    groups: list[list[Step]] = []
+    for step in steps:
+        if (
+            fold
+            and groups
+            and step not in below
+            and groups[-1][0] not in below
+            and _alike(groups[-1][0], step)
+        ):
+            groups[-1].append(step)
+        else:
+            groups.append([step])
+    rows = []
+    for group in reversed(groups):
+        last = group is groups[-1]
+        branch = "" if not depth else "└─ " if last else "├─ "
+        further = "" if not depth or depth >= _DEEPEST else "   " if last else "│  "
+        rows.append((Row(group, depth, indent + branch), indent + further))
+    return rows
+
+
+def _alike(one: Step, other: Step) -> bool:
+    same_call = (one.kind, one.name, one.outcome, one.ruling) == (
+        other.kind,
+        other.name,
+        other.outcome,
+        other.ruling,
+    )
+    return same_call and one.kind != "agent"
+
+
+def remark(step: Step) -> tuple[str, str] | None:
+    """What there is to say of how a step was decided and how it ended, and its tone: bad, warn or plain."""
+    ruling = step.ruling
+    rule = f" ({ruling.rule})" if ruling is not None and ruling.rule else ""
+    if ruling is not None and ruling.verdict == "approve":
+        if step.outcome == "denied":
+            return f"not approved{rule}", "bad"
+        if step.outcome == "ok":
+            return ("approved" if ruling.enforced else "would need approval") + rule, "warn"
+    if step.outcome == "denied":
+        return ("denied" + rule if ruling is None or ruling.verdict == "deny" else "ended by a denial"), "bad"
+    if step.outcome == "failed":
+        return "failed" + (f" ({step.error})" if step.error and step.error != "_OTHER" else ""), "bad"
+    if ruling is not None and ruling.verdict == "deny":
+        return f"would be denied{rule}", "warn"
+    return None if step.outcome == "ok" else (step.outcome, "plain")
