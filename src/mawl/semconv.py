@@ -44,6 +44,9 @@ TRANSFER_MODE = "gen_ai.transfer.mode"
 TRANSFER_TARGET = "gen_ai.transfer.target.name"
 RETURN_TO_CALLER = "return_to_caller"
 PASS_CONTROL = "pass_control"
+# On the tool span, who named the target: the "framework" or a "policy" mark, before the tool ran, or
+# "late". A late one was decided as a tool call first, and as a delegation afterwards.
+TARGET_NAMED_BY = "mawl.delegation.named_by"
 DELEGATION_FROM = "mawl.delegation.from"
 DELEGATION_FROM_TASK = "mawl.delegation.from_task"
 DELEGATION_VIA = "mawl.delegation.via"  # hex id of the tool span that asked for it, if one did
@@ -68,6 +71,7 @@ TOOL_ARGUMENTS = "gen_ai.tool.call.arguments"  # content
 TOOL_RESULT = "gen_ai.tool.call.result"  # content
 TOOL_EFFECTS = "mawl.tool.effects"  # list; absent when nobody declared any
 TOOL_RISK = "mawl.tool.risk"
+TOOL_ISOLATED = "mawl.tool.isolated"  # true if it ran in an isolating sandbox
 TOOL_DEFINITION = "mawl.tool.definition"  # the digest that a policy's `pin` is held against
 
 # Models
@@ -107,6 +111,7 @@ POLICY_DECISION = "mawl.policy.decision"
 POLICY_ENFORCED = "mawl.policy.enforced"
 POLICY_RULE = "mawl.policy.rule"  # a rule's id, or one of `mawl.policy.decision.Check`
 POLICY_REASON = "mawl.policy.reason"
+POLICY_STAGE = "mawl.policy.stage"  # "result" if the call ran and only its result was refused
 POLICY_NAME = "mawl.policy.name"
 POLICY_DIGEST = "mawl.policy.digest"
 POLICY_DEPTH_LIMIT = "mawl.policy.depth_limit"  # on agent spans, when the policy states one
@@ -122,7 +127,9 @@ OUTPUT_SIZE = "mawl.output.size"
 INPUT_RESULTS = "mawl.input.results"  # list of the task ids whose results this call was given
 OUTPUT_RESULTS = "mawl.output.results"  # list of the task ids whose results are in this agent's answer
 RESULT_TRACKED = "mawl.result.tracked"  # true if the two above would show this delegate's result
-CONTEXT_LEAKED = "mawl.context.leaked"  # list of the protected items that this call would pass on
+CONTEXT_CARRIED = "mawl.context.carried"  # list of others' protected items in this call's input
+CONTEXT_LEAKED = "mawl.context.leaked"  # list of those among them that the receiver is not granted
+SECRETS_USED = "mawl.secrets"  # list of the secrets that a tool's arguments refer to
 TAINTED = "mawl.tainted"  # true if the caller had read untrusted data
 OUTPUT_UNTRUSTED = "mawl.output.untrusted"
 INJECTION_SIGNALS = "mawl.injection.signals"  # list of signal names, never the text
@@ -151,3 +158,17 @@ CONTENT = frozenset(
         TOOL_RESULT,
     }
 )
+
+# Metrics
+DURATION_METRICS = {
+    INVOKE_AGENT: "gen_ai.invoke_agent.duration",
+    EXECUTE_TOOL: "gen_ai.execute_tool.duration",
+    CHAT: "gen_ai.client.inference.duration",
+}
+TOKEN_METRICS = (
+    "gen_ai.client.inference.usage.input_tokens",
+    "gen_ai.client.inference.usage.output_tokens",
+    "gen_ai.client.inference.usage.cache_read.input_tokens",
+    "gen_ai.client.inference.usage.reasoning.output_tokens",
+)
+DECISION_METRIC = "mawl.policy.decisions"

@@ -4,7 +4,7 @@ import typer
 
 from mawl.cli import evaluate, runs
 
-from mawl.cli import export
+from mawl.cli import export, run
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -14,6 +14,7 @@ def mawl() -> None:
     """Trace, govern and score multi-agent apps."""
 
 
+app.command(context_settings=run.PASS_THROUGH)(run.run)
 app.command()(export.export)
 
 

@@ -1,0 +1,3 @@
+from mawl.adapters import Adapter
+
+ADAPTER = Adapter(())

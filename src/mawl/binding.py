@@ -1,0 +1,65 @@
+"""`mawl.bind`: takes the current agent, and mawl's settings, into another process."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Generic, ParamSpec, TypeVar
+
+from opentelemetry import context
+
+from mawl.gate import conversations, remote, runtime, scopes
+from mawl.instrumentation import Settings, installation
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def bind(function: Callable[P, T]) -> Callable[P, T]:
+    """A picklable callable that runs `function` as the current agent, in this trace, under this policy.
+
+    The other process gets a copy of the run's budgets and taint. What it spends is not counted here.
+    """
+    return _Bound(function)
+
+
+class _Bound(Generic[P, T]):
+    def __init__(self, function: Callable[P, T]) -> None:
+        self.function = function
+        self.settings = _portable(installation.launcher), _portable(installation.app)
+        self.trace = remote.to_headers(context.get_current())
+        self.caller = self.state = self.items = None
+        if action := runtime.current.get():
+            # Whoever can send a pickle can run code, so this needs no signature to be believed.
+            self.caller = remote.describe(action, with_scope=True)
+            self.caller.budget = action.task.actor.run.allowance or {}
+            self.state = conversations.save(action.task.actor.run.ledger, time.monotonic())
+            self.items = tuple(
+                item.without_value() for item in action.task.workflow.memory.items if item.marks
+            )
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
+        if runtime.setup is None:
+            installation.apply(*self.settings)
+        try:
+            with scopes.serving(self.trace), scopes.acting_as(self._task()):
+                return self.function(*args, **kwargs)
+        finally:
+            installation.telemetry.flush()  # pools end their workers without warning
+
+    def _task(self) -> Any:
+        if self.caller is None or self.state is None or self.items is None:
+            return None
+        task = remote.stand_in(self.caller, trusted=True)
+        conversations.restore(task.actor.run.ledger, self.state)
+        task.workflow.memory.items += self.items
+        return task
+
+
+def _portable(settings: Settings | None) -> Settings | None:
+    """Without the app's own objects. With no approver, what needs approval is refused."""
+    if settings is None:
+        return None
+    secrets = None if settings.secrets is None else {}
+    return replace(settings, approver=None, tracer_provider=None, secrets=secrets)

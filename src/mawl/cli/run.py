@@ -1,0 +1,50 @@
+"""`mawl run`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+# Everything after the program's name is the program's own, even if it looks like one of our options.
+PASS_THROUGH = {"allow_interspersed_args": False, "ignore_unknown_options": True}
+
+
+class HandOver(BaseException):
+    """Leaves the command-line library before a program runs, since it would catch the program's exits."""
+
+    def __init__(self, run: Callable[[], None]) -> None:
+        self.run = run
+
+
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="(APP.py | -m MODULE) [ARGS]...")],
+    policy: Annotated[
+        Path | None, typer.Option(envvar="MAWL_POLICY", help="The policy to hold it to.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(envvar="MAWL_OUT", help="Append spans to this file.")] = None,
+    endpoint: Annotated[str | None, typer.Option(help="Send spans to this OTLP base URL.")] = None,
+    record: Annotated[
+        bool, typer.Option("--record", help="Capture all content, redacted, for replay.")
+    ] = False,
+    ask: Annotated[bool, typer.Option("--ask", help="Ask for approvals in the terminal.")] = False,
+    skip: Annotated[list[str] | None, typer.Option(help="An adapter to leave off.")] = None,
+) -> None:
+    """Run an unmodified Python program, instrumented."""
+    from mawl.gate.approval import ask_in_terminal
+    from mawl.instrumentation import Settings, installation, load_policy
+    from mawl.launcher import Program
+    from mawl.store import Store
+
+    program = Program.parse(command)
+    settings = Settings(
+        policy=load_policy(policy),
+        out=out and out.absolute(),
+        endpoint=endpoint,
+        capture="replay" if record else None,
+        approver=ask_in_terminal if ask else None,
+        skip=frozenset(skip or ()),
+    )
+    Store.note_command(program.command)
+    installation.apply(settings, None)
+    raise HandOver(program.run)

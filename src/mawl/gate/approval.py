@@ -1,0 +1,122 @@
+"""Asking a person, or code that stands for one, about a call that an `approve` rule has stopped."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import json
+import threading
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import wait
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from mawl.gate import runtime
+from mawl.gate.waiting import in_background
+
+
+@dataclass(frozen=True)
+class ApprovalRequest:
+    """A call that waits. An approval covers these arguments and no others."""
+
+    agent: str
+    kind: str  # tool, delegate, model or mcp
+    name: str
+    arguments: Mapping[str, Any]  # a copy, as plain data
+    rule: str | None
+    reason: str | None
+    scope: Mapping[str, object]
+    timeout: float
+
+
+@dataclass(frozen=True)
+class Approval:
+    """An answer that also says who gave it. A plain True or False will do as well."""
+
+    approved: bool
+    by: str | None = None
+
+
+Approver = Callable[[ApprovalRequest], "bool | Approval | Awaitable[bool | Approval]"]
+
+
+class Answer(NamedTuple):
+    outcome: Literal["approved", "refused", "timeout", "error", "no_approver"]
+    by: str | None = None
+
+
+def ask(approver: Approver | None, request: ApprovalRequest) -> Answer:
+    if approver is None:
+        return Answer("no_approver")
+
+    def consult() -> object:
+        reply = approver(request)
+        return asyncio.run(_awaited(reply)) if inspect.isawaitable(reply) else reply
+
+    reply = in_background(consult)
+    wait([reply], request.timeout)
+    return _answer(approver, reply.result) if reply.done() else Answer("timeout")
+
+
+async def ask_async(approver: Approver | None, request: ApprovalRequest) -> Answer:
+    if approver is None:
+        return Answer("no_approver")
+
+    async def consult() -> object:
+        # Even an async approver is called on a thread, since nothing tells it from one that blocks.
+        reply = await asyncio.wrap_future(in_background(lambda: approver(request)))
+        return await reply if inspect.isawaitable(reply) else reply
+
+    reply = asyncio.ensure_future(consult())
+    try:
+        await asyncio.wait([reply], timeout=request.timeout)
+        return _answer(approver, reply.result) if reply.done() else Answer("timeout")
+    finally:
+        reply.cancel()
+
+
+async def _awaited(reply: Awaitable[object]) -> object:
+    return await reply
+
+
+def _answer(approver: Approver, result: Callable[[], object]) -> Answer:
+    name = getattr(approver, "__name__", type(approver).__name__)
+    try:
+        reply = result()
+    except Exception as error:
+        if runtime.ending(error) == "interrupted":  # the framework will keep the wait, and call again
+            raise
+        return Answer("timeout" if isinstance(error, TimeoutError) else "error", name)
+    if isinstance(reply, Approval):
+        name = reply.by or name
+        reply = reply.approved
+    # Only True approves: the text "no" is truthy too.
+    return Answer("approved" if reply is True else "refused", name)
+
+
+_terminal = threading.Lock()
+
+
+def ask_in_terminal(request: ApprovalRequest) -> Approval:
+    """An approver that asks on the controlling terminal, which leaves stdin and stdout to the app."""
+    import getpass
+    import select
+    import termios
+
+    deadline = time.monotonic() + request.timeout
+    # JSON escapes control characters, so that a model's arguments cannot redraw the question.
+    call = json.dumps(
+        {"agent": request.agent, request.kind: request.name, "arguments": request.arguments}, indent=2
+    )
+    with _terminal, open("/dev/tty", "r+b", buffering=0) as terminal:  # noqa: PTH123
+        if time.monotonic() >= deadline:
+            raise TimeoutError
+        termios.tcflush(
+            terminal, termios.TCIFLUSH
+        )  # a late "y" to the last question is no answer to this one
+        terminal.write(f"\n{call}\n{request.reason or request.rule}\nApprove? [y/N] ".encode())
+        if not select.select([terminal], [], [], max(deadline - time.monotonic(), 0))[0]:
+            terminal.write(b"\nNo answer in time: refused.\n")
+            raise TimeoutError
+        return Approval(terminal.readline().strip().lower() in (b"y", b"yes"), getpass.getuser())

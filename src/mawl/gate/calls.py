@@ -1,0 +1,139 @@
+"""The framework-neutral calls that adapters and decorators hand to the gate.
+
+An adapter subclasses one to say how its framework hears a refusal and how to read its results.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
+
+from opentelemetry.trace import Span
+from opentelemetry.util.types import AttributeValue
+
+from mawl.gate.secrets import substitute
+from mawl.policy.decision import PolicyDenied
+
+T = TypeVar("T")
+Mode = Literal["return_to_caller", "pass_control"]
+Attributes = dict[str, AttributeValue]
+
+
+class Usage(NamedTuple):
+    """Cached and reasoning tokens are parts of the first two counts, not additions to them."""
+
+    input_tokens: int | None
+    output_tokens: int | None
+    cache_read_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+@dataclass(slots=True)
+class Outcome:
+    """What a framework's result says, with its wrapping taken off."""
+
+    value: object = None  # a tool's result, an agent's answer, or a model's GenAI output messages
+    error: str | None = None  # the type of a failure that the framework reports as a result
+    usage: Usage | None = None
+    attributes: Attributes | None = None  # never content
+    paused: bool = False  # it waits for something, and will be called again
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    name: str
+
+    # Who saw the call. One that several layers see is one span and one decision.
+    layer: ClassVar[str] = "mawl"
+
+    def given(self) -> object:
+        """The input. An error here, as in `read`, costs the span some detail and nothing more."""
+        return None
+
+    def read(self, result: Any) -> Outcome:
+        return Outcome(result)
+
+    def refuse(self, denied: PolicyDenied) -> Any:
+        """Return, or raise, what makes the framework show a refusal to the model and go on."""
+        raise denied
+
+    def dump(self, result: Any) -> object:
+        """A result as plain data from which `load` can rebuild it for a replay."""
+        return result
+
+    def load(self, data: Any) -> Any:
+        return data
+
+    def own_span(self) -> Span | None:
+        """The framework's span for this call, if it makes one. The gate then adds to it and opens none."""
+        return None
+
+
+@dataclass(slots=True, eq=False)
+class WorkflowCall(Call):
+    """Control flow that holds agents together and is no agent itself. Hand-offs happen within one."""
+
+    traced: bool = True  # false if it is only the plumbing of a delegation
+
+
+@dataclass(slots=True, eq=False)
+class AgentCall(Call):
+    """One run of an agent. Inside another agent, it is a delegation."""
+
+    task: object = None  # what it is asked, without ids or timestamps, so that equal tasks look equal
+    description: str | None = None
+    needs: Sequence[str] = ()
+    mode: Mode | None = None
+
+    def given(self) -> object:
+        return self.task
+
+
+@dataclass(slots=True, eq=False)
+class ToolCall(Call):
+    arguments: Mapping[str, object]  # as the tool will get them, defaults included
+    call_id: str | None = None  # only if the model gave one
+    target: str | None = None  # the agent that it starts, if the framework knows
+    mode: Mode | None = None
+    effects: tuple[str, ...] | None = None
+    risk: str | None = None
+    isolated: bool = False
+    server: str | None = None  # an MCP server's address, or `SERVER_PENDING` from a framework
+    hinted_effects: tuple[str, ...] | None = None
+    definition: str | None = None
+    attributes: Attributes | None = None  # never content
+    secrets: Mapping[str, str] | None = None  # set by the gate: each granted reference, and its value
+
+    def given(self) -> object:
+        return self.arguments
+
+    def reveal(self, arguments: T) -> T:
+        """The framework's own arguments with `secret://` references resolved. Call the tool with these."""
+        return substitute(arguments, self.secrets) if self.secrets else arguments
+
+
+@dataclass(slots=True, eq=False)
+class McpCall(Call):
+    """An MCP request that is no tool call. Its `name` is the method."""
+
+    server: str
+    arguments: Mapping[str, object]
+    subject: str | None = None  # a prompt's name
+    attributes: Attributes | None = None  # content only under the names in `semconv.CONTENT`
+
+    def given(self) -> object:
+        return self.arguments
+
+
+@dataclass(slots=True, eq=False)
+class ModelCall(Call):
+    """A request to the model `name`. Override `given` to translate its messages to the GenAI form."""
+
+    provider: str | None = None
+    streamed: bool = False
+    attributes: Attributes | None = None  # never content
+
+    def offered(self) -> Sequence[str] | None:
+        """The names of the tools that the model may choose from."""
+        return None

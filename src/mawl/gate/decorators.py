@@ -1,0 +1,170 @@
+"""`@mawl.agent` and `@mawl.tool`, for code that is built on no framework."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Sequence
+from typing import Any, TypeVar, cast, overload
+
+from mawl.gate import path, runtime, streams
+from mawl.gate.calls import AgentCall, Call, ToolCall
+
+F = TypeVar("F", bound=Callable[..., Any])
+Arguments = dict[str, Any]
+EFFECTS = ("read", "write", "execute", "network", "external")
+RISKS = ("low", "medium", "high", "critical")
+
+
+@overload
+def agent(function: F, /) -> F: ...
+@overload
+def agent(
+    *, name: str | None = None, description: str | None = None, needs: Sequence[str] = ()
+) -> Callable[[F], F]: ...
+def agent(
+    function: F | None = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    needs: Sequence[str] = (),
+) -> F | Callable[[F], F]:
+    """Make each call of a function an agent run. Inside another agent, that is a delegation.
+
+    `needs` names the capabilities that its tasks call for; the evaluator holds them against the policy's.
+    """
+    needs = _names(needs)
+
+    def translate(own_name: str, arguments: Arguments) -> Call:
+        return _DecoratedAgent(name or own_name, arguments, description, needs)
+
+    return _apply(translate, function)
+
+
+@overload
+def tool(function: F, /) -> F: ...
+@overload
+def tool(
+    *, name: str | None = None, effects: Iterable[str] | None = None, risk: str | None = None
+) -> Callable[[F], F]: ...
+def tool(
+    function: F | None = None,
+    /,
+    *,
+    name: str | None = None,
+    effects: Iterable[str] | None = None,
+    risk: str | None = None,
+) -> F | Callable[[F], F]:
+    """Make each call of a function a tool call. If it is refused, the body does not run: see `PolicyDenied`.
+
+    A policy's manifest for the tool overrides `effects` and `risk`.
+    """
+    declared = None if effects is None else _names(effects)
+    for value, allowed in [*((effect, EFFECTS) for effect in declared or ()), (risk or "low", RISKS)]:
+        if value not in allowed:
+            raise ValueError(f"{value!r} is not one of {', '.join(allowed)}")
+
+    def translate(own_name: str, arguments: Arguments) -> Call:
+        return ToolCall(name or own_name, arguments, effects=declared, risk=risk)
+
+    return _apply(translate, function)
+
+
+class _DecoratedAgent(AgentCall):
+    __slots__ = ()
+
+    def given(self) -> object:
+        """A lone argument is the task itself, as it is in the frameworks."""
+        arguments = cast(Arguments, self.task)
+        return next(iter(arguments.values())) if len(arguments) == 1 else arguments
+
+
+def _names(names: Iterable[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _apply(translate: Callable[[str, Arguments], Call], function: F | None) -> F | Callable[[F], F]:
+    def decorate(function: F) -> F:
+        if isinstance(function, staticmethod | classmethod):
+            return cast(F, type(function)(decorate(function.__func__)))
+        if not callable(function):
+            raise TypeError(
+                f"Expected a function, not {function!r}. To give a name, write name={function!r}."
+            )
+        inner = function.func if isinstance(function, functools.partial) else function
+        own_name = getattr(inner, "__name__", type(inner).__name__)
+        bind = _binder(function)
+        return cast(
+            F, functools.wraps(function)(_gated(function, lambda a, k: translate(own_name, bind(a, k))))
+        )
+
+    return decorate if function is None else decorate(function)
+
+
+def _binder(function: Callable[..., Any]) -> Callable[[tuple[Any, ...], Arguments], Arguments]:
+    """Name a call's arguments, defaults included, at a tenth of the cost of `Signature.bind`."""
+    parameters = inspect.signature(function).parameters.values()
+    positional = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)
+    defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+    receiver = positional[0] if positional[:1] in (["self"], ["cls"]) else None
+
+    def bind(args: tuple[Any, ...], kwargs: Arguments) -> Arguments:
+        arguments = defaults | kwargs
+        arguments.update(zip(positional, args, strict=False))
+        if rest:
+            arguments[rest] = args[len(positional) :]
+        if receiver:
+            arguments.pop(receiver, None)
+        return arguments
+
+    return bind
+
+
+def _gated(function: Callable[..., Any], translate: Callable[[Any, Any], Call]) -> Callable[..., Any]:
+    """A wrapper of the function's own kind, since frameworks and `inspect` go by that."""
+
+    def invoke(call: Call, args: tuple[Any, ...], kwargs: Arguments) -> Any:
+        if isinstance(call, ToolCall) and call.secrets:
+            args, kwargs = call.reveal((args, kwargs))
+        return function(*args, **kwargs)
+
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        if runtime.setup is None:
+            return function(*args, **kwargs)
+        call = translate(args, kwargs)
+        return path.run(call, lambda: invoke(call, args, kwargs))
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        call = translate(args, kwargs)
+        return await path.arun(call, lambda: invoke(call, args, kwargs))
+
+    def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        call = translate(args, kwargs)
+        return (yield from streams.stream(call, lambda: invoke(call, args, kwargs)))
+
+    async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        call = translate(args, kwargs)
+        source = streams.astream(call, lambda: invoke(call, args, kwargs))
+        step = streams.first_step(source)
+        while True:  # there is no `yield from` for async generators
+            try:
+                item = await step
+            except StopAsyncIteration:
+                return
+            try:
+                step = source.asend((yield item))
+            except GeneratorExit:
+                await source.aclose()
+                raise
+            except BaseException as thrown:
+                step = source.athrow(thrown)
+
+    kinds: list[tuple[Callable[[object], bool], Callable[..., Any]]] = [
+        (inspect.iscoroutinefunction, coroutine),
+        (inspect.isgeneratorfunction, generator),
+        (inspect.isasyncgenfunction, async_generator),
+    ]
+    call_method = type(function).__call__
+    return next((wrapper for test, wrapper in kinds if test(function) or test(call_method)), plain)

@@ -1,0 +1,63 @@
+"""The GenAI metrics and a count of decisions, for apps that have a MeterProvider."""
+
+from __future__ import annotations
+
+import functools
+import sys
+
+from opentelemetry import metrics
+
+from mawl import semconv
+from mawl.gate.calls import Attributes, Usage
+
+_SECONDS = [0.01 * 2**power for power in range(14)]  # the boundaries that the conventions advise
+_LABELS = (
+    semconv.OPERATION,
+    semconv.AGENT_NAME,
+    semconv.TOOL_NAME,
+    semconv.PROVIDER_NAME,
+    semconv.REQUEST_MODEL,
+    semconv.MCP_METHOD,
+    semconv.ERROR_TYPE,
+)
+_DECISION_LABELS = (
+    semconv.OPERATION,
+    semconv.POLICY_DECISION,
+    semconv.POLICY_ENFORCED,
+    semconv.POLICY_RULE,
+    semconv.POLICY_NAME,
+)
+
+
+def wanted() -> bool:
+    """Without the metrics SDK there is no provider, and this is far cheaper than asking for one."""
+    return "opentelemetry.sdk.metrics" in sys.modules
+
+
+class Instruments:
+    def __init__(self, provider: metrics.MeterProvider) -> None:
+        meter = provider.get_meter(semconv.SCOPE, schema_url=semconv.SCHEMA_URL)
+        self.durations = {
+            operation: meter.create_histogram(name, "s", explicit_bucket_boundaries_advisory=_SECONDS)
+            for operation, name in semconv.DURATION_METRICS.items()
+        }
+        self.tokens = [meter.create_counter(name, "{token}") for name in semconv.TOKEN_METRICS]
+        self.decisions = meter.create_counter(semconv.DECISION_METRIC, "{decision}")
+
+
+_instruments = functools.lru_cache(1)(Instruments)
+
+
+def record(attributes: Attributes, seconds: float, usage: Usage | None) -> None:
+    instruments = _instruments(metrics.get_meter_provider())
+    labels = {key: attributes[key] for key in _LABELS if key in attributes}
+    operation = str(labels.get(semconv.OPERATION))
+    if operation == semconv.INVOKE_WORKFLOW:
+        operation = semconv.INVOKE_AGENT
+    if operation in instruments.durations:
+        instruments.durations[operation].record(seconds, labels)
+    for counter, count in zip(instruments.tokens, usage or (), strict=False):
+        if count is not None:
+            counter.add(count, labels)
+    if semconv.POLICY_DECISION in attributes:
+        instruments.decisions.add(1, {key: attributes[key] for key in _DECISION_LABELS if key in attributes})

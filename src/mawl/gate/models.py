@@ -1,0 +1,100 @@
+"""Model calls."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+from typing import Any
+
+from opentelemetry.trace import SpanKind
+
+from mawl import semconv
+from mawl.content import encode
+from mawl.diagnostics import contained
+from mawl.gate import runtime
+from mawl.gate.action import Action
+from mawl.gate.calls import Call, ModelCall, Usage
+from mawl.policy.request import Request
+
+UNKNOWN = Usage(None, None)
+
+
+class ModelAction(Action[ModelCall]):
+    __slots__ = ()
+    noun = "call to the model"
+
+    def prepare(self) -> Request:
+        actor = self.task.actor
+        request = Request("model", self.call.name, actor, {}, at=time.monotonic(), context=self.task.scope)
+        request.carries = self.note_carried(actor.name, actor.depth)
+        request.size = len(self.data or b"")
+        return request
+
+    def describe(self) -> None:
+        call, attributes = self.call, self.recording.attributes
+        attributes[semconv.OPERATION] = semconv.CHAT
+        attributes[semconv.REQUEST_MODEL] = call.name
+        attributes.update(
+            self.recording.vetted({semconv.PROVIDER_NAME: call.provider, **(call.attributes or {})})
+        )
+        if call.streamed:
+            attributes[semconv.REQUEST_STREAM] = True
+        if self.data is not None:
+            attributes[semconv.INPUT_SIZE] = len(self.data)
+        with contained("listing the tools offered"):
+            if (offered := call.offered()) is not None:
+                attributes[semconv.TOOLS_OFFERED] = tuple(offered)
+        self.describe_input(semconv.INPUT_MESSAGES)
+
+    def span_kind(self) -> SpanKind:
+        return SpanKind.CLIENT
+
+    def joins(self, call: Call) -> bool:
+        return isinstance(call, ModelCall) and self.layers.setdefault(call.layer, call) is call
+
+    def rejoin(self, call: Call) -> None:
+        """The client may know another model than the framework did: a fallback, or one behind an alias."""
+        assert isinstance(call, ModelCall)
+        known = {semconv.PROVIDER_NAME: call.provider, **(call.attributes or {})}
+        self.recording.add(
+            self.recording.vetted({k: v for k, v in known.items() if k not in self.recording.attributes})
+        )
+        referee, admission = self.setup.referee, self.admission
+        if referee and admission and call.name != admission.request.name:
+            with self.task.actor.run.ledger.lock:
+                referee.refund(admission)
+                self.admit(replace(admission.request, name=call.name), again=True)
+            self.announce()
+
+    def conclude(self, result: Any) -> Any:
+        outcome = self.read(result)
+        if outcome.usage or not outcome.error:
+            self._spend(outcome.usage or UNKNOWN)
+        with contained("recording a model's reply"):
+            if outcome.usage:
+                self.recording.tokens(outcome.usage)
+            self.record_output(semconv.OUTPUT_MESSAGES, result, outcome, encode(outcome.value))
+            if self.setup.capture.on:
+                self.task.last_said = _words(outcome.value)
+        self.close_with(outcome)
+        return result
+
+    def fail(self, error: BaseException) -> BaseException:
+        # A request that fails is not billed. One that is abandoned is, and nobody learns for how much.
+        if not self.ended and runtime.ending(error) == "cancelled":
+            self._spend(UNKNOWN)
+        return super().fail(error)
+
+    def _spend(self, usage: Usage) -> None:
+        if self.setup.referee and self.admission and self.admission.charged:
+            with contained("pricing a model call"):  # the referee has by then booked the cost as unknown
+                cost = self.setup.referee.spend(self.admission.request, self.call.provider, *usage[:3])
+                if cost is not None:
+                    self.recording.add({semconv.COST_USD: cost})
+
+
+def _words(messages: Any) -> str | None:
+    if not isinstance(messages, list):
+        return None
+    parts = (part for message in messages if isinstance(message, dict) for part in message.get("parts", ()))
+    return " ".join(str(part["content"]) for part in parts if part.get("type") == "text") or None

@@ -1,0 +1,221 @@
+"""The one path that every call takes, as adapters and decorators enter it."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from types import CoroutineType
+from typing import Any, NoReturn, TypeVar
+
+from mawl.content import encode
+from mawl.diagnostics import report
+from mawl.gate import approval, delegation, interceptors, runtime, timeouts
+from mawl.gate.action import Action, Passage, broken_gate, denial_in
+from mawl.gate.agents import AgentAction, WorkflowAction
+from mawl.gate.calls import AgentCall, Call, McpCall, ModelCall, ToolCall, WorkflowCall
+from mawl.gate.fetching import McpAction
+from mawl.gate.models import ModelAction
+from mawl.gate.tools import ToolAction
+from mawl.policy.decision import PolicyDenied
+
+T = TypeVar("T")
+OFF = Passage()
+_ACTIONS: dict[type[Call], Callable[..., Action[Any]]] = {
+    ToolCall: ToolAction,
+    ModelCall: ModelAction,
+    AgentCall: AgentAction,
+    WorkflowCall: WorkflowAction,
+    McpCall: McpAction,
+}
+
+
+class Joined(Passage):
+    """A call that an outer layer has already brought to the gate. That layer records its end."""
+
+    __slots__ = ("call", "outer")
+
+    def __init__(self, outer: Action[Any], call: Call) -> None:
+        self.outer, self.call = outer, call
+
+    def fail(self, error: BaseException) -> BaseException:
+        if isinstance(self.call, ModelCall):
+            self.outer.layers.pop(self.call.layer, None)  # the framework's retry is still the same call
+        return error
+
+
+def run(call: Call, proceed: Callable[[], T]) -> T:
+    """Take a call through the gate. `proceed` really makes it, and is not called if it is refused."""
+    try:
+        passage = begin(call)
+    except PolicyDenied as denied:
+        return call.refuse(denied)  # type: ignore[no-any-return]
+    try:
+        tokens = passage.activate()
+        try:
+            if interceptors.installed and (found := passage.substitute()):
+                result = found.result
+            else:
+                result = timeouts.in_time(passage, proceed) if passage.timeout else proceed()
+        finally:
+            passage.deactivate(tokens)
+        if type(result) is CoroutineType:  # a plain function that hands back its work undone
+            return _await(call, passage, lambda: result, fresh=False)  # type: ignore[return-value]
+        return passage.finish(result)  # type: ignore[no-any-return]
+    except BaseException as error:
+        raised = passage.fail(error)
+        if raised is error and not _is_refusal(call, error):
+            raise
+    return _refuse(call, raised)  # type: ignore[no-any-return]
+
+
+async def arun(call: Call, proceed: Callable[[], Awaitable[T]]) -> T:
+    try:
+        passage = await abegin(call)
+    except PolicyDenied as denied:
+        return call.refuse(denied)  # type: ignore[no-any-return]
+    return await _await(call, passage, proceed)
+
+
+async def _await(
+    call: Call, passage: Passage, proceed: Callable[[], Awaitable[T]], *, fresh: bool = True
+) -> T:
+    try:
+        tokens = passage.activate()
+        try:
+            if fresh and interceptors.installed and (found := passage.substitute()):
+                result = found.result
+            else:
+                result = await (timeouts.await_in_time(passage, proceed) if passage.timeout else proceed())
+        except GeneratorExit:
+            tokens = None  # the garbage collector is closing an abandoned coroutine, in some other context
+            raise
+        finally:
+            passage.deactivate(tokens)
+        return passage.finish(result)  # type: ignore[no-any-return]
+    except BaseException as error:
+        raised = passage.fail(error)
+        if raised is error and not _is_refusal(call, error):
+            raise
+    return _refuse(call, raised)  # type: ignore[no-any-return]
+
+
+def _is_refusal(call: Call, error: BaseException) -> bool:
+    """A refusal inside a framework's tool, such as a late-named delegate's, becomes that tool's error."""
+    return type(call).refuse is not Call.refuse and denial_in(error) is not None
+
+
+def _refuse(call: Call, error: BaseException) -> Any:
+    if denied := denial_in(error):
+        return call.refuse(denied)
+    raise error
+
+
+def begin(call: Call) -> Passage:
+    """Open and decide a call that ends elsewhere. Raises `PolicyDenied` if it is refused."""
+    passage, action = _arrive(call)
+    if action:
+        try:
+            if action.awaits_approval:
+                _ask(action)
+            _clear(passage, action)
+        except BaseException as error:
+            _turn_away(passage, action, error)
+    return passage
+
+
+async def abegin(call: Call) -> Passage:
+    passage, action = _arrive(call)
+    if action:
+        try:
+            if action.awaits_approval:
+                await _ask_async(action)
+            _clear(passage, action)
+        except BaseException as error:
+            _turn_away(passage, action, error)
+    return passage
+
+
+def hand_off(target: str) -> None:
+    """Say, from inside a tool call or an agent, that control passes to `target`, which starts next.
+
+    Inside a tool call this raises `PolicyDenied` if the hand-off is refused. Outside one there is no
+    call to answer, so it is the target's start that is refused.
+    """
+    if action := _hand_off(target):
+        if action.awaits_approval:
+            _ask(action)
+        Action.clear(action)
+
+
+async def ahand_off(target: str) -> None:
+    if action := _hand_off(target):
+        if action.awaits_approval:
+            await _ask_async(action)
+        Action.clear(action)
+
+
+def _hand_off(target: str) -> ToolAction | None:
+    *_, nearest = None, *delegation.surroundings(runtime.current.get())
+    if isinstance(nearest, ToolAction):
+        nearest.hand_off(target)
+        return nearest
+    if isinstance(nearest, AgentAction):
+        delegation.leave_for_sibling(
+            target, delegation.Ticket(nearest.task, None, True, decided=False), nearest
+        )
+    return None
+
+
+def _arrive(call: Call) -> tuple[Passage, Action[Any] | None]:
+    """The caller's passage, and the action whose decision binds it."""
+    setup = runtime.setup
+    if setup is None:
+        return OFF, None
+    parent = runtime.current.get()
+    try:
+        outer = parent
+        while outer and isinstance(call, AgentCall) and type(outer) is WorkflowAction:
+            outer = outer.parent  # a framework may put its own workflow between the two layers
+        if outer and not outer.ended and outer.joins(call):
+            outer.rejoin(call)
+            return Joined(outer, call), outer
+        action = _action_for(type(call))(setup, call, parent)
+        action.open()
+    except Exception as error:
+        report("deciding a call", error)
+        if setup.referee and setup.referee.enforcing:
+            raise broken_gate(error, call) from error
+        return OFF, None
+    return action, action
+
+
+def _action_for(kind: type[Call]) -> Callable[..., Action[Any]]:
+    if kind not in _ACTIONS:
+        _ACTIONS[kind] = next(_ACTIONS[base] for base in kind.__mro__ if base in _ACTIONS)
+    return _ACTIONS[kind]
+
+
+def _clear(passage: Passage, action: Action[Any]) -> None:
+    try:
+        action.clear() if passage is action else Action.clear(action)
+    except PolicyDenied:
+        raise
+    except Exception as error:  # the app's own source of secrets, say
+        raise broken_gate(error, action.call) from error
+
+
+def _turn_away(passage: Passage, action: Action[Any], error: BaseException) -> NoReturn:
+    if passage is action:
+        action.fail(error)
+    elif isinstance(error, PolicyDenied):
+        action.refusal = error
+    raise error
+
+
+def _ask(action: Action[Any]) -> None:
+    shown = encode(action.admission and action.admission.request.arguments)
+    action.answered(approval.ask(action.setup.approver, action.approval_request()), shown)
+
+
+async def _ask_async(action: Action[Any]) -> None:
+    shown = encode(action.admission and action.admission.request.arguments)
+    action.answered(await approval.ask_async(action.setup.approver, action.approval_request()), shown)

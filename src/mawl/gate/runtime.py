@@ -1,0 +1,46 @@
+"""What `mawl.instrument()` has set up, and where in a run the current code stands."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from mawl.content import Capture
+from mawl.export import Telemetry
+
+if TYPE_CHECKING:
+    from mawl.gate.action import Action
+    from mawl.gate.approval import Approver
+    from mawl.policy.referee import Referee
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """Replaced whole, never changed, so that each call sees one consistent set."""
+
+    telemetry: Telemetry
+    capture: Capture
+    referee: Referee | None
+    approver: Approver | None
+    secrets: Callable[[str], str | None]
+
+    def grants_context(self, agent: str, item: str) -> bool:
+        return self.referee is not None and not any(e.withholds(agent, item) for e in self.referee.engines)
+
+
+setup: Setup | None = None
+
+# Kept apart from OpenTelemetry's context, which apps reset freely: authority must not go with it.
+current: ContextVar[Action[Any] | None] = ContextVar("mawl.current", default=None)
+
+# Exceptions that frameworks raise to steer a run, and how a call that they pass through has ended.
+steering: dict[type[BaseException], Literal["ok", "interrupted"]] = {}
+
+
+def ending(error: BaseException) -> Literal["ok", "failed", "interrupted", "cancelled"]:
+    for kind in type(error).__mro__:
+        if kind in steering:
+            return steering[kind]
+    return "failed" if isinstance(error, Exception) else "cancelled"

@@ -1,0 +1,82 @@
+"""`secret://NAME` references: resolved on the way into a tool, and put back on the way out."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import re
+import traceback
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from mawl.content import encode
+
+T = TypeVar("T")
+PREFIX = "secret://"
+_REFERENCE = re.compile(rb"secret://(\w+)")
+
+
+def referenced(arguments: bytes) -> tuple[str, ...]:
+    if b"secret://" not in arguments:
+        return ()
+    return tuple(dict.fromkeys(name.decode() for name in _REFERENCE.findall(arguments)))
+
+
+def substitute(value: T, replacements: Mapping[str, str]) -> T:
+    """A copy of a value with text replaced throughout. Parts with nothing to replace are not copied."""
+    pattern = re.compile("|".join(map(re.escape, sorted(replacements, key=len, reverse=True))))
+    inside: set[int] = set()
+
+    def walk(node: Any) -> Any:
+        if isinstance(node, str):
+            return pattern.sub(lambda match: replacements[match[0]], node) if pattern.search(node) else node
+        if id(node) in inside:
+            return node
+        inside.add(id(node))
+        changed = {key: new for key, old in _parts(node) if (new := walk(old)) is not old}
+        inside.remove(id(node))
+        return _with(node, changed) if changed else node
+
+    result: T = walk(value)
+    return result
+
+
+def _parts(node: Any) -> list[tuple[Any, Any]]:
+    if isinstance(node, dict):
+        return list(node.items())
+    if isinstance(node, list | tuple):
+        return list(enumerate(node))
+    if dataclasses.is_dataclass(node) and not isinstance(node, type):
+        return [(field.name, getattr(node, field.name, None)) for field in dataclasses.fields(node)]
+    return list(vars(node).items()) if hasattr(type(node), "__pydantic_fields__") else []
+
+
+def _with(node: Any, changed: dict[Any, Any]) -> Any:
+    if isinstance(node, tuple):
+        return getattr(node, "_make", type(node))(changed.get(index, old) for index, old in enumerate(node))
+    duplicate = copy.copy(node)
+    for key, new in changed.items():
+        if isinstance(node, dict | list):
+            duplicate[key] = new
+        else:
+            object.__setattr__(duplicate, key, new)  # it may be frozen
+    return duplicate
+
+
+def conceal(value: T, secrets: Mapping[str, str]) -> T:
+    """Turn secrets back into their references, in the forms that JSON gives them too."""
+    forms = {form: reference for reference, secret in secrets.items() for form in _forms(secret)}
+    return substitute(value, forms)
+
+
+def shows(value: object, secrets: Mapping[str, str]) -> bool:
+    data = encode(value)
+    return any(encode(form)[1:-1] in data for secret in secrets.values() for form in _forms(secret))
+
+
+def _forms(secret: str) -> set[str]:
+    return {secret, encode(secret)[1:-1].decode()}
+
+
+def message(error: BaseException) -> str:
+    return "".join(traceback.format_exception_only(error))  # survives a broken __str__

@@ -1,0 +1,174 @@
+"""Calls whose results come piece by piece.
+
+The call is current only while its generator runs, never between items. So the consumer's spans do not
+become its children, and a stream that is abandoned or closed from another task leaves nothing behind.
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable
+from typing import Any, TypeVar
+
+from opentelemetry import context
+
+from mawl.content import encode
+from mawl.diagnostics import contained
+from mawl.gate import path, runtime, secrets
+from mawl.gate.action import Passage, Tokens
+from mawl.gate.calls import Call, ToolCall
+
+T = TypeVar("T")
+KEPT_BYTES = 8 * 2**20  # of a stream's items; it may never end
+
+
+class Collector:
+    """Builds a stream's result from its items. By default that is their list, as they were when yielded."""
+
+    def __init__(self) -> None:
+        self._items: list[bytes] = []
+        self._size = 0
+
+    def add(self, item: Any) -> None:
+        if self._size <= KEPT_BYTES:
+            self._items.append(encode(item))
+            self._size += len(self._items[-1]) + 1
+
+    def result(self) -> Any:
+        items = [json.loads(item) for item in self._items]
+        if self._size > KEPT_BYTES:
+            return [*items, "[stream cut]"]
+        return items
+
+
+class _Steps:
+    """Swaps the stream's context in for each step, and keeps what the step made of it for the next."""
+
+    def __init__(self, call: Call, passage: Passage, collector: Collector | None) -> None:
+        self._passage = passage
+        self._collector = collector or Collector()
+        self._secrets = call.secrets if isinstance(call, ToolCall) else None
+        self._tokens: Tokens | None = None
+        with passage.active():
+            self._inside = runtime.current.get(), context.get_current()
+
+    def __enter__(self) -> None:
+        self._tokens = runtime.current.set(self._inside[0]), context.attach(self._inside[1])
+
+    def __exit__(self, *_: object) -> None:
+        self._inside = runtime.current.get(), context.get_current()
+        try:
+            assert self._tokens
+            runtime.current.reset(self._tokens[0])
+        except (
+            ValueError
+        ):  # the garbage collector is closing a step that was left waiting, in another context
+            return
+        context.detach(self._tokens[1])
+
+    def passed(self, item: T) -> T:
+        if self._secrets:
+            item = secrets.conceal(item, self._secrets)
+        self._passage.saw(item)
+        with contained("reading a stream"):
+            self._collector.add(item)
+        return item
+
+    def finish(self, returned: object = None) -> None:
+        result = returned
+        if returned is None:
+            with contained("reading a stream"):
+                result = self._collector.result()
+        self._passage.finish(result)
+
+
+def stream(
+    call: Call,
+    proceed: Callable[[], Iterable[T]],
+    collector: Collector | None = None,
+    passage: Passage | None = None,
+) -> Generator[T, Any, Any]:
+    """Take a generator through the gate. It is decided at its first step, unless it has its `passage`."""
+    passage = passage or path.begin(call)
+    steps = _Steps(call, passage, collector)
+    try:
+        with steps:
+            found = passage.substitute()
+            source: Any = iter(found.result if found else proceed())
+        resume, given = getattr(source, "send", lambda _: next(source)), None
+        send = resume
+        while True:
+            try:
+                with steps:
+                    item = resume(given)
+            except StopIteration as stop:
+                steps.finish(stop.value)
+                return stop.value
+            item = steps.passed(item)
+            try:
+                resume, given = send, (yield item)
+            except BaseException as thrown:
+                if not hasattr(source, "throw"):
+                    raise
+                if isinstance(thrown, GeneratorExit):
+                    with steps:
+                        source.close()
+                    raise
+                resume, given = source.throw, thrown
+    except BaseException as error:
+        if (raised := passage.fail(error)) is not error:
+            raise raised from None
+        raise
+
+
+async def astream(
+    call: Call,
+    proceed: Callable[[], AsyncIterable[T]],
+    collector: Collector | None = None,
+    passage: Passage | None = None,
+) -> AsyncGenerator[T, Any]:
+    passage = passage or await path.abegin(call)
+    steps = _Steps(call, passage, collector)
+    try:
+        with steps:
+            found = passage.substitute()
+            source: Any = _replayed(found.result) if found else aiter(proceed())
+        step = first_step(source)
+        while True:
+            try:
+                with steps:
+                    item = await step
+            except StopAsyncIteration:
+                steps.finish()
+                return
+            try:
+                given = yield steps.passed(item)
+                step = anext(source) if given is None else source.asend(given)
+            except BaseException as thrown:
+                if not hasattr(source, "athrow"):
+                    raise
+                if isinstance(thrown, GeneratorExit):
+                    with steps:
+                        await source.aclose()
+                    raise
+                step = source.athrow(thrown)
+    except BaseException as error:
+        if (raised := passage.fail(error)) is not error:
+            raise raised from None
+        raise
+
+
+def first_step(source: Any) -> Any:
+    """Start an async generator that its wrapper will close, hidden from the event loop, which would too."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(None, lambda _: None)
+    try:
+        return anext(source)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
+
+
+async def _replayed(items: Iterable[T]) -> AsyncGenerator[T, None]:
+    for item in items:
+        yield item

@@ -1,0 +1,87 @@
+"""Takes the current agent along into threads, pools and forks. Asyncio's tasks do that by themselves."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from opentelemetry import context, trace
+
+from mawl.gate import runtime
+from mawl.patching import Patcher
+
+
+def along(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Only mawl's and OpenTelemetry's context go along. The app's own variables behave as they did."""
+    action, spans = runtime.current.get(), context.get_current()
+    if action is None:
+        return function
+
+    def resumed(*args: Any, **kwargs: Any) -> Any:
+        ours, theirs = runtime.current.set(action), context.attach(spans)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            context.detach(theirs)
+            runtime.current.reset(ours)
+
+    return resumed
+
+
+def _apart(wrapped: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
+    """A pool's workers outlive the agent that happens to start them, so they must not take after it."""
+    token = runtime.current.set(None)
+    try:
+        return wrapped(*args, **kwargs)
+    finally:
+        runtime.current.reset(token)
+
+
+def _submit(wrapped: Callable[..., Any], pool: Any, args: Any, kwargs: Any) -> Any:
+    if args:
+        args = (along(args[0]), *args[1:])
+    elif "func" in kwargs:
+        kwargs = {**kwargs, "func": along(kwargs["func"])}
+    return _apart(wrapped, pool, args, kwargs)
+
+
+def _start(wrapped: Callable[..., Any], thread: threading.Thread, args: Any, kwargs: Any) -> Any:
+    if runtime.current.get() is not None and thread.ident is None:
+        own = vars(thread).get("run")
+        run = along(thread.run)
+
+        def run_once() -> None:
+            # Put back first, or the thread and this closure would keep each other, and the run, alive.
+            vars(thread).update(run=own) if own else vars(thread).pop("run")
+            run()
+
+        vars(thread)["run"] = run_once
+    return wrapped(*args, **kwargs)
+
+
+def install(patch: Patcher) -> None:
+    patch.wrap("threading:Thread.start", _start)
+    patch.wrap("concurrent.futures.thread:ThreadPoolExecutor.submit", _submit)
+
+
+def install_for_multiprocessing(patch: Patcher) -> None:
+    patch.wrap("multiprocessing.pool:ThreadPool.__init__", _apart)
+    for method in ("apply_async", "_map_async", "imap", "imap_unordered"):
+        patch.wrap(f"multiprocessing.pool:ThreadPool.{method}", _submit)
+
+
+def _after_fork() -> None:
+    """The child keeps its agent. The open spans are the parent's to end, and its locks' holders are gone."""
+    action = runtime.current.get()
+    while action:
+        action.task.actor.run.ledger.lock = threading.RLock()
+        if action.recording.span is not trace.INVALID_SPAN:
+            action.recording.span = trace.NonRecordingSpan(action.recording.span.get_span_context())
+        action = action.parent
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)

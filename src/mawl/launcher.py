@@ -1,0 +1,57 @@
+"""Runs an unmodified program in this process, as `python` would, with mawl already on."""
+
+from __future__ import annotations
+
+import importlib.util
+import runpy
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from types import TracebackType
+
+from mawl.errors import MawlError
+
+
+@dataclass(frozen=True)
+class Program:
+    target: str  # a file, or a module's name
+    arguments: tuple[str, ...]
+    is_module: bool
+
+    @classmethod
+    def parse(cls, command: list[str]) -> Program:
+        """From `app.py ARGS` or `-m module ARGS`, with or without a `python` in front."""
+        if command and Path(command[0]).name.rstrip("0123456789.") == "python":
+            command = command[1:]
+        is_module = command[:1] == ["-m"]
+        if len(command) <= is_module:
+            raise MawlError("Name the program to run: a Python file, or -m and a module.")
+        target, *arguments = command[is_module:]
+        if not is_module and not Path(target).exists():
+            raise MawlError(f"{target}: no such {'option' if target.startswith('-') else 'file'}.")
+        return cls(target, tuple(arguments), is_module)
+
+    @property
+    def command(self) -> list[str]:
+        return [*(["-m"] if self.is_module else []), self.target, *self.arguments]
+
+    def run(self) -> None:
+        sys.argv = [self.target, *self.arguments]
+        sys.path[0:1] = [str(Path.cwd() if self.is_module else Path(self.target).resolve().parent)]
+        if self.is_module and importlib.util.find_spec(self.target.partition(".")[0]) is None:
+            raise MawlError(f"There is no module named {self.target}.")
+        try:
+            if self.is_module:
+                runpy.run_module(self.target, run_name="__main__", alter_sys=True)
+            else:
+                runpy.run_path(self.target, run_name="__main__")
+        except Exception as error:
+            error.__traceback__ = _from_the_app(error.__traceback__)
+            sys.excepthook(type(error), error, error.__traceback__)
+            sys.exit(1)
+
+
+def _from_the_app(traceback: TracebackType | None) -> TracebackType | None:
+    while traceback and traceback.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
+        traceback = traceback.tb_next
+    return traceback
