@@ -64,6 +64,10 @@ class Store:
         with suppress(FileNotFoundError):  # pruned meanwhile, or sent by another process
             segment.replace(_sibling(segment, _SEGMENT))
 
+    def mark_partly_sent(self, segment: Path, sent: bytes, left: bytes) -> None:
+        _write(self.new_segment(), sent)
+        _write(segment, left)
+
     @classmethod
     def note_command(cls, argv: Sequence[str], cwd: str | os.PathLike[str] | None = None) -> None:
         """Keep this command beside every segment that this process goes on to write."""
@@ -91,9 +95,11 @@ class Store:
             _write(_sibling(segment, _COMMAND), json.dumps(self.command._asdict()).encode())
         return segment
 
-    def keep_unsent(self, lines: bytes) -> None:
+    def keep_unsent(self, lines: bytes) -> Path:
         """Keep spans for `mawl export`, which never sees the file until it is whole."""
-        _write(_sibling(self.new_segment(), _UNSENT), lines)
+        segment = _sibling(self.new_segment(), _UNSENT)
+        _write(segment, lines)
+        return segment
 
     def prune(self, room: int = 0) -> None:
         """Delete the segments written longest ago, until the rest are within both limits."""

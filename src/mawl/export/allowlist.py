@@ -7,7 +7,10 @@ and outcomes belong here; free text never does, descriptions and schemas include
 from __future__ import annotations
 
 import functools
+import json
 import re
+from contextlib import suppress
+from typing import Any
 
 from mawl import semconv
 
@@ -35,6 +38,7 @@ _OPENLLMETRY = """
     traceloop.association.properties.langgraph_node traceloop.association.properties.langgraph_step
     traceloop.association.properties.lc_agent_name traceloop.association.properties.lc_tool_call_id
     traceloop.association.properties.ls_model_name traceloop.association.properties.ls_provider
+    traceloop.association.properties.langgraph_checkpoint_ns
     langgraph.command.goto_node langgraph.command.source_node
 """
 _FRAMEWORKS = """
@@ -43,6 +47,7 @@ _FRAMEWORKS = """
     crewai.agent.role crewai.crew.id crewai.crew.name crewai.task.id crewai.event_name crewai.llm.call_id
     crewai.tool.failure.code event_loop.cycle_id event_loop.parent_cycle_id smolagents.tools_names
     sender_agent_type sender_agent_class recipient_agent_type recipient_agent_class
+    crew_key crew_id task_key task_id workflow.name workflow.id gen_ai.event.start_time
     fastmcp.server.name fastmcp.component.type a2a.method.name a2a.task.id a2a.task.state
 """
 _GENERAL = """
@@ -69,12 +74,33 @@ _TOOL_CALLS = (
 # Under these any number is kept, and nothing else.
 _MEASURES = (
     *("gen_ai.usage.", "gen_ai.aggregated_usage.", "gen_ai.request.", "gen_ai.response.", "gen_ai.server."),
-    *("llm.token_count.", "llm.usage.", "llm.cost.", "operation.cost"),
+    *("llm.token_count.", "llm.usage.", "llm.cost.", "gen_ai.cost.", "operation.cost"),
 )
+
+# JSON that mixes names with free text
+_GRAPH_PLACE = ("langgraph_node", "langgraph_checkpoint_ns", "langgraph_step", "lc_agent_name")
+_DEFINITION = re.compile(r"gen_ai\.tool\.definitions|llm\.tools\.\d+\.tool\.json_schema")
 
 
 def allows(key: str, value: object) -> bool:
     return _names_no_content(key) or (isinstance(value, int | float) and key.startswith(_MEASURES))
+
+
+def residue(key: str, value: Any) -> str | None:
+    """The names in an attribute that is not allowed whole: a node's place in a graph, the tools on offer."""
+    if key != "metadata" and not _DEFINITION.fullmatch(key):
+        return None
+    with suppress(ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        parsed = json.loads(value) if isinstance(value, str) else value
+        if key == "metadata":
+            place = {name: parsed[name] for name in _GRAPH_PLACE if isinstance(parsed.get(name), str | int)}
+            return json.dumps(place) if place else None
+        return json.dumps(_named(parsed) if isinstance(parsed, dict) else [_named(tool) for tool in parsed])
+    return None
+
+
+def _named(tool: Any) -> dict[str, str]:
+    return {"type": "function", "name": str(tool.get("function", tool)["name"])}
 
 
 def allows_event(name: str) -> bool:

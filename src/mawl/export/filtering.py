@@ -76,7 +76,7 @@ def held(span: ReadableSpan, capture: Capture) -> ReadableSpan:
     description = status.description
     if description and not (own and description in _labels(attributes)):
         description = capture.text(description) if capture.on else None
-    # The gate has redacted and capped these, and a second cut would spoil the mark of the first.
+    # The gate has already redacted and capped these.
     done = (allowlist.OWN if capture.on else _OWN_WITHOUT_CONTENT) if own else ()
     return Edited(
         span,
@@ -111,6 +111,8 @@ def _held(attributes: Mapping[str, Any] | None, capture: Capture, done: Any = ()
             kept[key] = (
                 REDACTED if not allowed and _is_credential(key, capture) else _redacted(value, capture)
             )
+        elif names := allowlist.residue(key, value):
+            kept[key] = _redacted_text(names, capture)
     return kept
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import os
 import threading
 import time
@@ -20,11 +19,10 @@ from mawl.diagnostics import contained
 from mawl.errors import MawlError
 from mawl.export import address, encode, filtering, limits
 from mawl.export.address import Address
+from mawl.export.exits import EXIT_SECONDS, Exits
 from mawl.export.files import FileSink, StoreSink
 from mawl.export.providers import StandIn, global_provider
 from mawl.store import Store
-
-CLOSING_SECONDS = 2.0
 
 
 class Sink(Protocol):
@@ -39,6 +37,10 @@ class Sink(Protocol):
     def close(self) -> None: ...
 
     def after_fork(self) -> None: ...
+
+
+# How to make each sink, by a key that stays the same as long as the destination does
+Destinations = dict[object, Callable[[Exits], Sink]]
 
 
 class Tap(sdk.SpanProcessor):
@@ -84,6 +86,7 @@ class Telemetry:
         self._sinks: dict[object, Sink] = {}
         self._shared: Sequence[Sink] = ()  # those that get the spans of the app's provider too
         self._level = Capture()
+        self._exits = Exits(self._finish)
         _instances.add(self)
 
     def configure(
@@ -95,31 +98,32 @@ class Telemetry:
         capture: Capture,
     ) -> None:
         """Put these settings in force. A destination that has not changed is left running."""
-        asked: dict[object, Callable[[], Sink]] = {}
+        asked: Destinations = {}
         if out:
             path = Path(out).expanduser().absolute()
             if path.is_dir():
                 raise MawlError(f"out must name a file, and {out} is a folder")
             # Known by the name given, so that it stays the same file if the app has changed folder.
-            asked[Path(out)] = lambda: FileSink(path)
+            asked[Path(out)] = lambda _: FileSink(path)
         if endpoint:
             asked |= _endpoint(Address.parse(endpoint))
         with self._lock:
+            if self._stand_in is None:
+                self._stand_in = StandIn(on_set=self._route)
+                self._exits = Exits(self._finish)
+                self._exits.watch()
             self._given = None if isinstance(tracer_provider, ProxyTracerProvider) else tracer_provider
             wanted, shared = self._destinations(asked, has_endpoint=bool(endpoint))
             before = self._sinks
-            self._sinks = {key: before.get(key) or make() for key, make in wanted.items()}
+            self._sinks = {key: before.get(key) or make(self._exits) for key, make in wanted.items()}
             self._shared = [self._sinks[key] for key in shared]
             Telemetry.capture = self._level = capture
-            if self._stand_in is None:
-                self._stand_in = StandIn(on_set=self._route)
-                atexit.register(self._finish)
             self._route()
             _close([sink for key, sink in before.items() if key not in self._sinks])
 
     def flush(self, timeout: float = 5.0) -> bool:
         """Whether every ended span has reached its destination, the app's own exporters included."""
-        flushes = [sink.flush for sink in self._sinks.values()]
+        flushes: list[Callable[[float], bool]] = [sink.flush for sink in self._sinks.values()]
         if self._stand_in and (force := getattr(self._app_provider(), "force_flush", None)):
             flushes.append(lambda seconds: force(max(1, int(seconds * 1000))) is not False)
         return _flush(flushes, timeout)
@@ -129,7 +133,7 @@ class Telemetry:
             if self._stand_in is None:
                 return
             self._stand_in.remove()
-            atexit.unregister(self._finish)
+            self._exits.remove()
             for tap in self._own_tap, *self._taps.values():
                 tap.sinks = ()
             sinks = list(self._sinks.values())
@@ -137,9 +141,7 @@ class Telemetry:
             self.tracer, Telemetry.capture = NoOpTracer(), Capture()
             _close(sinks)
 
-    def _destinations(
-        self, asked: dict[object, Callable[[], Sink]], *, has_endpoint: bool
-    ) -> tuple[dict[object, Callable[[], Sink]], list[object]]:
+    def _destinations(self, asked: Destinations, *, has_endpoint: bool) -> tuple[Destinations, list[object]]:
         """All the destinations, and those of them that the app's provider is to feed too."""
         if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
             return {}, []
@@ -155,7 +157,7 @@ class Telemetry:
         store = Store.default()
         key = "store", os.environ.get("MAWL_STORE")
         # Whoever types `mawl run` has asked for a record.
-        return {key: lambda: StoreSink(store)}, [key] if Store.command else []
+        return {key: lambda _: StoreSink(store)}, [key] if Store.command else []
 
     def _app_provider(self) -> TracerProvider | None:
         return self._given or global_provider()
@@ -197,13 +199,13 @@ class Telemetry:
         for each in tapped:
             if each not in self._taps:
                 self._taps[each] = Tap()
-                each.add_span_processor(self._taps[each])  # type: ignore[attr-defined]
+                each.add_span_processor(self._taps[each])
         return tapped
 
     def _finish(self) -> None:
         for sink in self._sinks.values():
             with contained("flushing spans"):
-                sink.finish(CLOSING_SECONDS)
+                sink.finish(EXIT_SECONDS)
 
     def _after_fork(self) -> None:
         self._lock = threading.RLock()
@@ -212,16 +214,16 @@ class Telemetry:
                 sink.after_fork()
 
 
-def _endpoint(where: Address) -> dict[object, Callable[[], Sink]]:
-    def make() -> Sink:
+def _endpoint(where: Address) -> Destinations:
+    def make(exits: Exits) -> Sink:
         from mawl.export.endpoint import EndpointSink
 
-        return EndpointSink(where, Store.default())
+        return EndpointSink(where, Store.default(), exits)
 
     return {where: make}
 
 
-def _endpoint_in_environment(exporters: set[str]) -> dict[object, Callable[[], Sink]]:
+def _endpoint_in_environment(exporters: set[str]) -> Destinations:
     """The variables may be meant for another program, so a fault in them does not stop the app."""
     if exporters - {"otlp"}:
         diagnostics.warn_once("of the values of OTEL_TRACES_EXPORTER, mawl follows only otlp and none")
@@ -244,7 +246,7 @@ def _flush(flushes: Sequence[Callable[[float], bool]], timeout: float) -> bool:
 def _close(sinks: Sequence[Sink]) -> None:
     for sink in sinks:
         with contained("closing an exporter"):
-            sink.finish(CLOSING_SECONDS)
+            sink.finish(EXIT_SECONDS)
             sink.close()
 
 

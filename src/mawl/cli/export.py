@@ -1,0 +1,93 @@
+"""`mawl export`"""
+
+from __future__ import annotations
+
+import json
+import sys
+from dataclasses import asdict
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mawl.errors import MawlError
+
+if TYPE_CHECKING:
+    from mawl.export.resend import Totals
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+def export(
+    runs: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[RUN]...", help="A stored run's id, `last`, or an OTLP JSON Lines file."),
+    ] = None,
+    endpoint: Annotated[
+        str | None, typer.Option(help="OTLP base URL. By default, OTEL_EXPORTER_OTLP_ENDPOINT.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Send everything in the local store.")] = False,
+    format: Annotated[Format, typer.Option(help="How to print the totals.")] = Format.TEXT,
+) -> None:
+    """Send stored spans to an OTLP endpoint. With no RUN, send those that were not delivered."""
+    from mawl.export.address import Address
+    from mawl.export.resend import Sender
+    from mawl.store import Store
+
+    if runs and everything:
+        raise MawlError("name runs or give --all, not both")
+    where = Address.parse(endpoint) if endpoint else Address.from_environment()
+    if where is None:
+        raise MawlError("no endpoint: give --endpoint URL, or set OTEL_EXPORTER_OTLP_ENDPOINT")
+    files = dict.fromkeys(Path(run) for run in runs or () if Path(run).is_file())
+    trace_ids = {_trace_id(run) for run in runs or () if Path(run) not in files}
+    store = Store.default()
+
+    with Sender(where, _show_progress) as sender:
+        for file in files:
+            sender.send_named_file(file)
+        if trace_ids:
+            sender.send_runs(store, trace_ids)
+        if not runs:
+            sender.send_store(store, only_unsent=not everything)
+
+    totals = sender.totals
+    if sys.stderr.isatty():
+        print("\r\x1b[K", end="", file=sys.stderr)
+    print(json.dumps({"schema": 1} | asdict(totals)) if format is Format.JSON else _text(totals, str(where)))
+    if totals.failure or totals.rejected:
+        raise typer.Exit(1)
+
+
+def _trace_id(run: str) -> str:
+    from mawl.traces.lookup import resolve
+
+    if Path(run).is_dir():
+        raise MawlError(f"{run} is a folder: name its files, or set MAWL_STORE if it is a store")
+    return next(iter(resolve(run))).id
+
+
+def _show_progress(sent: int) -> None:
+    if sys.stderr.isatty():
+        print(f"\r{sent:,} spans sent", end="", file=sys.stderr, flush=True)
+
+
+def _text(totals: Totals, where: str) -> str:
+    if not (totals.sent or totals.rejected or totals.failure or totals.unreadable_lines):
+        return "No spans are waiting to be sent."
+    lines = [f"Sent {_count(totals.sent, 'span')} to {where}."]
+    if totals.rejected:
+        lines.append(f"It rejected {_count(totals.rejected, 'span')}.")
+    if totals.unreadable_lines:
+        lines.append(f"Skipped {_count(totals.unreadable_lines, 'line')} that did not hold OTLP/JSON.")
+    if totals.failure:
+        lines.append(f"Stopped early: {totals.failure}. Nothing was deleted; run this again.")
+    return "\n".join(lines)
+
+
+def _count(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'' if number == 1 else 's'}"
