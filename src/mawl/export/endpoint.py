@@ -89,7 +89,7 @@ class EndpointSink:
         if kept or dropped:
             advice = {"store": str(self._store.root), "to_send_them": "mawl export"} if kept else {}
             diagnostics.logger().warning(
-                f"mawl did not deliver {kept + dropped} spans to {self._where}",
+                f"mawl did not deliver {kept + dropped} span{'s' * (kept + dropped > 1)} to {self._where}",
                 cause=self._cause,
                 kept=kept,
                 dropped=dropped,
@@ -159,8 +159,10 @@ class EndpointSink:
         return [reply for reply in calls if reply]
 
     def _hold(self, at_least: float) -> None:
-        if not self._closed:
-            time.sleep(max(at_least, min(self._not_before - time.monotonic(), EXIT_SECONDS)))
+        """Sit out a short Retry-After for someone who is waiting. A long one is answered with no."""
+        asked = self._not_before - time.monotonic()
+        if not self._closed and asked < EXIT_SECONDS:
+            time.sleep(max(at_least, asked))
 
     def _send_all(self) -> bool:
         """Send what was waiting when called, then what was set aside. False if the endpoint is away."""

@@ -120,3 +120,5 @@ def _value(message: Any, value: Json) -> None:
     elif "kvlistValue" in value:
         message.kvlist_value.SetInParent()
         _pairs(message.kvlist_value.values, value["kvlistValue"].get("values", ()))
+    else:
+        message.SetInParent()

@@ -84,7 +84,7 @@ class Telemetry:
         self._taps: weakref.WeakKeyDictionary[TracerProvider, Tap] = weakref.WeakKeyDictionary()
         self._stand_in: StandIn | None = None
         self._sinks: dict[object, Sink] = {}
-        self._shared: Sequence[Sink] = ()  # those that get the spans of the app's provider too
+        self._asked: list[object] = []  # the keys of those that were given as arguments
         self._level = Capture()
         self._exits = Exits(self._finish)
         _instances.add(self)
@@ -113,10 +113,9 @@ class Telemetry:
                 self._exits = Exits(self._finish)
                 self._exits.watch()
             self._given = None if isinstance(tracer_provider, ProxyTracerProvider) else tracer_provider
-            wanted, shared = self._destinations(asked, has_endpoint=bool(endpoint))
-            before = self._sinks
+            before, wanted = self._sinks, self._destinations(asked, has_endpoint=bool(endpoint))
             self._sinks = {key: before.get(key) or make(self._exits) for key, make in wanted.items()}
-            self._shared = [self._sinks[key] for key in shared]
+            self._asked = list(asked)
             Telemetry.capture = self._level = capture
             self._route()
             _close([sink for key, sink in before.items() if key not in self._sinks])
@@ -137,27 +136,29 @@ class Telemetry:
             for tap in self._own_tap, *self._taps.values():
                 tap.sinks = ()
             sinks = list(self._sinks.values())
-            self._sinks, self._shared, self._stand_in, self._own, self._given = {}, (), None, None, None
+            self._sinks, self._stand_in, self._own, self._given = {}, None, None, None
             self.tracer, Telemetry.capture = NoOpTracer(), Capture()
             _close(sinks)
 
-    def _destinations(self, asked: Destinations, *, has_endpoint: bool) -> tuple[Destinations, list[object]]:
-        """All the destinations, and those of them that the app's provider is to feed too."""
+    def _destinations(self, asked: Destinations, *, has_endpoint: bool) -> Destinations:
         if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
-            return {}, []
+            return {}
         exporters = address.exporters()
         if "none" in exporters:
-            return asked, list(asked)
-        wanted = dict(asked)
+            return asked
         # An app with a provider has exporters of its own, which read the same variables.
         if not has_endpoint and (self._own or not self._app_provider()):
-            wanted |= _endpoint_in_environment(exporters)
-        if wanted:
-            return wanted, list(asked)
+            asked = asked | _endpoint_in_environment(exporters)
         store = Store.default()
-        key = "store", os.environ.get("MAWL_STORE")
-        # Whoever types `mawl run` has asked for a record.
-        return {key: lambda _: StoreSink(store)}, [key] if Store.command else []
+        return asked or {("store", os.environ.get("MAWL_STORE")): lambda _: StoreSink(store)}
+
+    def _shared(self) -> list[Sink]:
+        """The sinks that the app's provider feeds too. To type `mawl run` is to ask for a record."""
+        return [
+            sink
+            for key, sink in self._sinks.items()
+            if key in self._asked or (Store.command and isinstance(sink, StoreSink))
+        ]
 
     def _app_provider(self) -> TracerProvider | None:
         return self._given or global_provider()
@@ -166,14 +167,14 @@ class Telemetry:
         with self._lock:
             if self._stand_in is None:
                 return
-            provider = self._app_provider()
-            if provider is None or (isinstance(provider, NoOpTracerProvider) and self._shared):
+            provider, shared = self._app_provider(), self._shared()
+            if provider is None or (isinstance(provider, NoOpTracerProvider) and shared):
                 provider = self._own = self._own or self._new_provider()
             # Spans that began on mawl's provider end there, even if the app has since set its own.
             self._own_tap.capture, self._own_tap.sinks = self._level, list(self._sinks.values())
-            tapped = self._tap(provider) if self._shared and provider is not self._own else []
+            tapped = self._tap(provider) if shared and provider is not self._own else []
             for known, tap in self._taps.items():
-                tap.capture, tap.sinks = self._level, self._shared if known in tapped else ()
+                tap.capture, tap.sinks = self._level, shared if known in tapped else ()
             self._stand_in.divert_to(None if self._app_provider() else provider)
             self.tracer = provider.get_tracer(semconv.SCOPE, schema_url=semconv.SCHEMA_URL)
 
