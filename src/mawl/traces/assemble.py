@@ -7,6 +7,7 @@ from operator import attrgetter
 from mawl import semconv as sc
 from mawl.traces import delegations, dialects
 from mawl.traces.dialects import mawl
+from mawl.traces.dialects.steps import inferred_agent
 from mawl.traces.merging import Merger
 from mawl.traces.model import Run, Status, Step
 from mawl.traces.span import Span
@@ -68,9 +69,9 @@ class _Tree:
         for span in trace.ordered:
             step = read(span, trace)
             parent = homes.get(span.parent_id)
-            if step is None:
-                homes[span.span_id] = parent
-            elif parent is not None and parent.kind == step.kind and merger.inside(step, parent):
+            if step is None or (
+                parent is not None and parent.kind == step.kind and merger.inside(step, parent)
+            ):
                 homes[span.span_id] = parent
             elif several_scopes and (twin := merger.twin(step)):
                 homes[span.span_id] = twin
@@ -135,9 +136,7 @@ class _Tree:
         return agent
 
     def _infer(self, name: str, span_id: str, first: Step, parent: Step | None) -> Step:
-        agent = Step(
-            kind="agent", name=name, span_id=span_id, start=first.start, end=first.end, inferred=True
-        )
+        agent = inferred_agent(name, span_id, first)
         if parent is not None:
             if earlier := self._inferred.get(parent):  # it handed over, so the ending was not its own
                 earlier.outcome, earlier.error = "ok", None

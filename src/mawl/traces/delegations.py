@@ -6,6 +6,7 @@ import re
 
 from mawl import semconv as sc
 from mawl.traces.dialects import mawl
+from mawl.traces.dialects.content import fill_input, fill_output
 from mawl.traces.dialects.values import count, items, mapping, same_name
 from mawl.traces.model import Delegation, Mode, Step
 from mawl.traces.trace import Trace
@@ -169,7 +170,7 @@ def _asked_for(before: Step, agent: Step) -> bool:
 
 def _share_content(via: Step, agent: Step) -> None:
     """Many agent spans hold no content. The tool that ran the agent has its task and its answer."""
-    if agent.input is None and agent.input_key is None and via.input != {}:
-        agent.input, agent.input_key, agent.input_size = via.input, via.input_key, via.input_size
-    if agent.output is None and agent.output_key is None and via.outcome == "ok":
-        agent.output, agent.output_key, agent.output_size = via.output, via.output_key, via.output_size
+    if via.input != {}:
+        fill_input(agent, via)
+    if via.outcome == "ok":
+        fill_output(agent, via)

@@ -6,24 +6,12 @@ from collections import defaultdict
 
 from mawl import semconv as sc
 from mawl.traces.dialects import mawl
+from mawl.traces.dialects.content import fill_input, fill_output, set_output
 from mawl.traces.dialects.values import same_name
 from mawl.traces.model import Step
 from mawl.traces.span import SERVER
 from mawl.traces.trace import Trace
 
-_FILLED = (
-    "input",
-    "output",
-    "input_key",
-    "output_key",
-    "input_size",
-    "output_size",
-    "call_id",
-    "provider",
-    "offered",
-    "ruling",
-    "delegation",
-)
 _TWIN_CANDIDATES = 256  # concurrent calls of one name that are searched for a twin
 
 
@@ -66,7 +54,8 @@ class Merger:
     def finish(self) -> None:
         for step, repeats in self._repeats.items():
             if step in self._retried:  # it stands for its first try; the others are steps of their own
-                step.usage, step.end, step.output, step.output_key = None, repeats[0].end, None, None
+                step.usage, step.end = None, repeats[0].end
+                set_output(step, None)
                 _take_outcome(step, repeats[0])
             _fold(step, repeats)
 
@@ -109,20 +98,10 @@ def _alike(step: Step, other: Step) -> bool:
 
 
 def _fold(step: Step, repeats: list[Step]) -> None:
+    """The main span is the gate's, or else the outermost. The others supply what it lacks."""
     everyone = [step, *repeats]
-    main = next((one for one in everyone if mawl.wrote(one)), step)
-    step.other_spans = tuple(one.span_id for one in everyone if one is not main)
-    for field in _FILLED:
-        value = getattr(main, field)
-        for one in everyone:
-            if value is not None:
-                break
-            value = getattr(one, field)
-        setattr(step, field, value)
-    if step.kind == "model":  # the innermost span is nearest to the provider; outer ones may hold totals
-        order = [main, *reversed(everyone)] if mawl.wrote(main) else everyone[::-1]
-        source = next((one for one in order if one.usage), main)
-        step.usage, step.name, step.provider = source.usage, source.name, source.provider or step.provider
+    main = next(filter(mawl.wrote, everyone), step)
+    step.other_spans = tuple([one.span_id for one in everyone if one is not main])
     if main is not step:
         step.name, step.span_id, step.events, step.plumbing = (
             main.name,
@@ -131,13 +110,28 @@ def _fold(step: Step, repeats: list[Step]) -> None:
             main.plumbing,
         )
         step.attributes = {**step.attributes, **main.attributes}
+        step.ruling, step.offered = main.ruling, main.offered or step.offered
+        step.delegation = main.delegation or step.delegation
         _take_outcome(step, main)
+    for one in repeats:
+        fill_input(step, one)
+        fill_output(step, one)
+        step.call_id = step.call_id or one.call_id
+        step.offered = step.offered or one.offered or step.offered
+    if step.kind == "model":  # the innermost span is nearest to the provider; outer ones may hold totals
+        order = [main, *reversed(everyone)] if mawl.wrote(main) else everyone[::-1]
+        source = next((one for one in order if one.usage), main)
+        step.usage, step.name, step.provider = source.usage, source.name, source.provider or step.provider
+    elif not mawl.wrote(main):
+        step.delegation = step.delegation or repeats[0].delegation
+        if step.kind == "agent":  # an agent's own process spells its name best
+            step.name = repeats[-1].name
     _take_hidden_outcome(step, repeats)
 
 
 def _take_hidden_outcome(step: Step, repeats: list[Step]) -> None:
     """A server's denial or failure often reaches the outer span as an ordinary result."""
-    last_start = max(one.start for one in repeats)
+    last_start = repeats[-1].start
     for one in repeats:
         if (
             one.ruling

@@ -36,7 +36,7 @@ class Span(Struct, gc=False):
 
 
 def hex_id(written: str | None, digits: int) -> str:
-    """An id in lower-case hex, from hex of any case or width, or from base64. Empty if it is absent or zero."""
+    """An id in lower-case hex, from hex of any case or width, or from base64. Empty if absent or zero."""
     if not written:
         return ""
     if written[-1] == "=":  # both sizes of id need padding in base64

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from mawl.traces.dialects import genai
+from mawl.traces.dialects.content import set_input, set_output
 from mawl.traces.dialects.steps import delegate, fail, new_step
-from mawl.traces.dialects.values import items, mapping, set_input, set_output, tool_names
+from mawl.traces.dialects.values import items, mapping, tool_names
 from mawl.traces.model import Step
 from mawl.traces.span import Span
 from mawl.traces.trace import Trace
@@ -39,7 +40,7 @@ def _read_model(step: Step, span: Span) -> None:
 
 
 def _read_tool(step: Step, span: Span) -> None:
-    # With content switched off both are `{}`. A real result never is, so it tells whether to trust the arguments.
+    # With content switched off both are `{}`. A real result never is.
     result = span.attributes.get(_RESULT)
     if step.input is None and (mapping(result) or mapping(span.attributes.get(ARGUMENTS))):
         set_input(step, span.attributes.get(ARGUMENTS))

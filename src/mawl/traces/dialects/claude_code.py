@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from mawl.traces.dialects import genai
+from mawl.traces.dialects.content import set_input, set_part_of_input
 from mawl.traces.dialects.steps import delegate, fail, new_step
-from mawl.traces.dialects.values import count, set_input, text, usage
+from mawl.traces.dialects.values import count, text, usage
 from mawl.traces.model import Step
 from mawl.traces.span import Span
 from mawl.traces.trace import Trace
@@ -44,7 +45,7 @@ def _tool(span: Span, trace: Trace) -> Step:
     if command := get("full_command"):
         set_input(step, {"command": command})
     elif path := get("file_path"):
-        step.input = {"file_path": path}  # only one of its arguments, so it gets no key
+        set_part_of_input(step, {"file_path": path})
     for phase in trace.children(span):
         if phase.name == "claude_code.tool.blocked_on_user" and phase.attributes.get("decision") == "reject":
             step.outcome = "denied"

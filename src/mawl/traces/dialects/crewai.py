@@ -43,7 +43,7 @@ def is_task(span: Span) -> bool:
 
 
 def _failure_reports(trace: Trace) -> dict[str, Span]:
-    """By the call that each follows. A tool that returns its failure ends OK, and only the report shows it."""
+    """By the call that each follows. A tool that returns its failure ends OK, and only this shows it."""
     if _FAILURE not in trace.memo:
         reports: dict[str, Span] = {}
         latest: dict[tuple[str, str], str] = {}

@@ -6,19 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from mawl import semconv as sc
+from mawl.traces.dialects.content import set_input, set_output
 from mawl.traces.dialects.steps import delegate, fail, new_step
-from mawl.traces.dialects.values import (
-    first,
-    mapping,
-    message,
-    numbered,
-    parsed,
-    set_input,
-    set_output,
-    text,
-    tool_names,
-    usage,
-)
+from mawl.traces.dialects.values import first, mapping, message, numbered, parsed, text, tool_names, usage
 from mawl.traces.model import Step, Usage
 from mawl.traces.span import CLIENT, Span
 from mawl.traces.trace import Trace
@@ -90,10 +80,10 @@ def tool(span: Span) -> Step:
 
 def set_result(step: Step, result: Any) -> None:
     set_output(step, result)
-    if type(output := step.output) is dict and (
-        output.get("isError") is True or output.get("is_error") is True
-    ):
-        fail(step)
+    if type(result) is not str or 'rror"' in result:  # spares nearly every result from being parsed
+        output = mapping(step.output)
+        if output.get("isError") is True or output.get("is_error") is True:
+            fail(step)
 
 
 def model(span: Span) -> Step:

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from mawl.traces.dialects import genai
+from mawl.traces.dialects.content import set_input, set_output
 from mawl.traces.dialects.steps import fail, new_step
-from mawl.traces.dialects.values import items, mapping, message, parsed, set_input, set_output, text
+from mawl.traces.dialects.values import items, mapping, message, parsed, text
 from mawl.traces.model import Step
 from mawl.traces.span import Span
 from mawl.traces.trace import Trace

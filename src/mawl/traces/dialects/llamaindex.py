@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 
+from mawl.traces.dialects.content import set_output
 from mawl.traces.dialects.steps import new_step
-from mawl.traces.dialects.values import mapping, set_output
+from mawl.traces.dialects.values import mapping
 from mawl.traces.model import Step
 from mawl.traces.span import Span
 from mawl.traces.trace import Trace

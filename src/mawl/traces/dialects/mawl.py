@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from mawl import semconv as sc
+from mawl.traces.dialects.content import set_measures
 from mawl.traces.dialects.steps import new_step
 from mawl.traces.dialects.values import count, items, text, tool_names
 from mawl.traces.model import Ruling, Step
@@ -62,12 +63,11 @@ def annotate(step: Step | None, span: Span) -> Step | None:
             step.outcome, step.error = "denied", sc.POLICY_DENIED
     if (stopped := get(sc.STOPPED)) in (sc.INTERRUPTED, sc.CANCELLED):
         step.outcome, step.error, step.error_message = stopped, None, None
-    step.input_key = text(get(sc.INPUT_DIGEST)) or step.input_key
-    step.output_key = text(get(sc.OUTPUT_DIGEST)) or step.output_key
-    if sc.INPUT_SIZE in attributes:
-        step.input_size = count(attributes[sc.INPUT_SIZE])
-    if sc.OUTPUT_SIZE in attributes:
-        step.output_size = count(attributes[sc.OUTPUT_SIZE])
+    set_measures(
+        step,
+        (text(get(sc.INPUT_DIGEST)), count(get(sc.INPUT_SIZE))),
+        (text(get(sc.OUTPUT_DIGEST)), count(get(sc.OUTPUT_SIZE))),
+    )
     if sc.TOOLS_OFFERED in attributes:
         step.offered = tool_names(attributes[sc.TOOLS_OFFERED])
     return step

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from mawl import semconv as sc
 from mawl.traces.dialects import genai
+from mawl.traces.dialects.content import set_input
 from mawl.traces.dialects.steps import new_step
-from mawl.traces.dialects.values import set_input
 from mawl.traces.model import Step
 from mawl.traces.span import Span
 from mawl.traces.trace import Trace

@@ -6,18 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from mawl.traces.dialects import crewai, genai, langchain, llamaindex, smolagents
+from mawl.traces.dialects.content import set_input, set_output
 from mawl.traces.dialects.steps import delegate, new_step
-from mawl.traces.dialects.values import (
-    first,
-    mapping,
-    message,
-    numbered,
-    set_input,
-    set_output,
-    text,
-    tool_names,
-    usage,
-)
+from mawl.traces.dialects.values import first, mapping, message, numbered, text, tool_names, usage
 from mawl.traces.model import Step
 from mawl.traces.span import Span
 from mawl.traces.trace import Trace
@@ -121,13 +112,8 @@ def _agent(span: Span, trace: Trace) -> Step | None:
     name = first(attributes, "agent.name", "graph.node.id", "gen_ai.agent.name")
     if name is None and _is_langchain_part(span, trace):
         return None
-    if (
-        name is None
-        and ("openai_agents" in span.scope or span.name == "Agent workflow")
-        and _INPUT not in attributes
-    ):
-        if _wraps_agents(span, trace):
-            return new_step("workflow", span.name, span)
+    if name is None and _wraps_agents(span, trace):
+        return new_step("workflow", span.name, span)
     step = genai.agent(span)
     step.name = (
         text(name)
@@ -144,9 +130,10 @@ def _agent(span: Span, trace: Trace) -> Step | None:
 
 
 def _wraps_agents(span: Span, trace: Trace) -> bool:
-    """The OpenAI Agents SDK's trace is marked as an agent, and in old releases only its place tells it apart."""
-    below = {child.attributes.get(KIND) == "LLM" for child in trace.children(span)}
-    return True not in below
+    """The OpenAI Agents SDK's trace is marked as an agent, though it calls no model itself."""
+    if "openai_agents" not in span.scope and span.name != "Agent workflow":
+        return False
+    return all(child.attributes.get(KIND) != "LLM" for child in trace.children(span))
 
 
 def _is_langchain_part(span: Span, trace: Trace) -> bool:

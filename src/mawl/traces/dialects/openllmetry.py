@@ -7,17 +7,9 @@ from typing import Any
 
 from mawl import semconv as sc
 from mawl.traces.dialects import genai, langchain
+from mawl.traces.dialects.content import set_input, set_output
 from mawl.traces.dialects.steps import delegate, new_step
-from mawl.traces.dialects.values import (
-    first,
-    mapping,
-    numbered,
-    same_name,
-    set_input,
-    set_output,
-    text,
-    tool_names,
-)
+from mawl.traces.dialects.values import first, mapping, numbered, same_name, text, tool_names
 from mawl.traces.model import Step
 from mawl.traces.span import Span
 from mawl.traces.trace import Trace

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from mawl.traces.dialects import genai
-from mawl.traces.dialects.values import first, items, mapping, set_input, set_output
+from mawl.traces.dialects.content import set_input, set_output
+from mawl.traces.dialects.values import first, items, mapping
 from mawl.traces.model import Step
 from mawl.traces.span import Span
 from mawl.traces.trace import Trace

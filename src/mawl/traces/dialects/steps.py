@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from mawl import semconv
+from mawl.traces.dialects.content import NOTHING, RecordedStep
 from mawl.traces.dialects.values import text
 from mawl.traces.model import Delegation, Mode, Outcome, Step, StepKind
 from mawl.traces.span import Span
@@ -31,7 +32,7 @@ _LEADING_TYPE = re.compile(r"\(?([A-Z]\w*)[(:]")
 
 
 def new_step(kind: StepKind, name: object, span: Span) -> Step:
-    step = Step(
+    step = RecordedStep(
         kind=kind,
         name=name if type(name) is str and name else str(name or span.name or kind),
         span_id=span.span_id,
@@ -39,10 +40,26 @@ def new_step(kind: StepKind, name: object, span: Span) -> Step:
         end=span.end if span.end > span.start else span.start,
         attributes=span.attributes,
         events=span.events,
+        given=NOTHING,
+        produced=NOTHING,
     )
     if span.failed or span.events or semconv.ERROR_TYPE in span.attributes:
         _read_outcome(step, span)
     return step
+
+
+def inferred_agent(name: str, span_id: str, first: Step) -> Step:
+    """The run of an agent that has no span, starting with its first call."""
+    return RecordedStep(
+        kind="agent",
+        name=name,
+        span_id=span_id,
+        start=first.start,
+        end=first.end,
+        inferred=True,
+        given=NOTHING,
+        produced=NOTHING,
+    )
 
 
 def fail(step: Step, error: str = semconv.TOOL_ERROR, message: object = None) -> None:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from mawl.traces.dialects import genai
+from mawl.traces.dialects.content import set_input, set_output
 from mawl.traces.dialects.steps import delegate, fail
-from mawl.traces.dialects.values import first, items, mapping, set_input, set_output
+from mawl.traces.dialects.values import first, items, mapping
 from mawl.traces.model import Step
 from mawl.traces.span import Span
 from mawl.traces.trace import Trace

@@ -9,17 +9,10 @@ from typing import Any
 
 import msgspec
 
-from mawl.content.markers import is_cut, is_redacted
-from mawl.traces.model import Step, Usage
+from mawl.traces.model import Usage
 
 _decode = msgspec.json.Decoder().decode
-_canonical = msgspec.json.Encoder(order="sorted").encode
 _NOT_JSON = (ValueError, RecursionError)
-# What other instrumentors and backends leave in place of content.
-_PLACEHOLDER = re.compile(
-    r"(__|<|\[)?(redacted|not serializable|not specified|hidden)(__|>|\])?", re.IGNORECASE
-)
-_TEMPO_CUT = 2048
 
 
 def text(value: object) -> str | None:
@@ -28,7 +21,7 @@ def text(value: object) -> str | None:
 
 def count(value: Any) -> int | None:
     try:
-        return number if (number := int(value)) >= 0 else None
+        return None if value is None else number if (number := int(value)) >= 0 else None
     except (TypeError, ValueError, OverflowError):
         return None
 
@@ -61,44 +54,6 @@ def items(value: Any) -> list[Any]:
 def same_name(name: str) -> str:
     """Frameworks respell names on the way: `Fact Checker`, `fact-checker` and `fact_checker` are one."""
     return "_".join(re.findall(r"[^\W_]+", name.lower())) or name
-
-
-def set_input(step: Step, recorded: Any) -> None:
-    step.input, step.input_key, step.input_size = _content(recorded, sort=step.kind == "tool")
-
-
-def set_output(step: Step, recorded: Any) -> None:
-    step.output, step.output_key, step.output_size = _content(recorded, sort=False)
-
-
-def _content(recorded: Any, sort: bool) -> tuple[Any, str | None, int | None]:
-    """A recorded value, its key and its size. Only arguments need sorting: a model picks their order."""
-    if recorded is None:
-        return None, None, None
-    try:
-        if type(recorded) is str:
-            written, value = recorded, parsed(recorded)
-            if value is written and _stands_in(written):
-                return (None, None, None) if _PLACEHOLDER.fullmatch(written) else (value, None, None)
-            if sort and value is not written:
-                written = _canonical(value).decode()
-        else:
-            written, value = _canonical(recorded).decode(), recorded
-    except (TypeError, *_NOT_JSON):
-        return None, None, None
-    if is_cut(written) or "runcated]" in written:
-        return value, None, None
-    hidden = is_redacted(written) or "_REDACTED_" in written or "[Scrubbed " in written
-    return value, None if hidden else written, len(written) if written.isascii() else len(written.encode())
-
-
-def _stands_in(written: str) -> bool:
-    """Whether text that is not JSON is a placeholder, or what is left of a longer value."""
-    return (
-        written.startswith(('{"', '[{"'))
-        or len(written.encode()) == _TEMPO_CUT
-        or _PLACEHOLDER.fullmatch(written) is not None
-    )
 
 
 def usage(

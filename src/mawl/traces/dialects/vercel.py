@@ -3,18 +3,9 @@
 from __future__ import annotations
 
 from mawl.traces.dialects import genai
+from mawl.traces.dialects.content import set_input, set_output
 from mawl.traces.dialects.steps import new_step
-from mawl.traces.dialects.values import (
-    first,
-    items,
-    mapping,
-    message,
-    set_input,
-    set_output,
-    text,
-    tool_names,
-    usage,
-)
+from mawl.traces.dialects.values import first, items, mapping, message, text, tool_names, usage
 from mawl.traces.model import Step
 from mawl.traces.span import Span
 from mawl.traces.trace import Trace
