@@ -4,6 +4,8 @@ import pytest
 from hypothesis import settings
 
 from mawl import diagnostics
+from mawl.instrumentation import installation
+from support.traced import Traced
 
 # Before any framework is imported: none of them may phone home, and none of the developer's
 # own settings may reach a test.
@@ -40,6 +42,18 @@ def internal_errors(monkeypatch):
     yield errors
     if errors:
         raise errors[0]
+
+
+@pytest.fixture(autouse=True)
+def _uninstrumented(internal_errors):
+    yield
+    installation.apply(None, None)
+
+
+@pytest.fixture
+def traced(tmp_path):
+    """Call it as `mawl.instrument`, with a policy's keys as keywords, and read the spans from it."""
+    return Traced(tmp_path / "traces.json")
 
 
 def pytest_sessionfinish(session):

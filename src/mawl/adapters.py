@@ -7,6 +7,7 @@ import re
 import sys
 import threading
 from dataclasses import dataclass
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from types import ModuleType
@@ -88,9 +89,7 @@ class Adapters:
                     self._imported(name, hook, sys.modules[hook.module])
                 elif hook not in self._watched:
                     self._watched.add(hook)
-                    wrapt.register_post_import_hook(
-                        lambda m, n=name, h=hook: self._imported(n, h, m), hook.module
-                    )
+                    wrapt.register_post_import_hook(partial(self._imported, name, hook), hook.module)
         self._strict = strict  # only now, so that one failure does not leave the other frameworks unhooked
         for name, adapter in self.known.items():
             for hook in adapter.hooks:

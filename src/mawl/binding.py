@@ -61,5 +61,5 @@ def _portable(settings: Settings | None) -> Settings | None:
     """Without the app's own objects. With no approver, what needs approval is refused."""
     if settings is None:
         return None
-    secrets = None if settings.secrets is None else {}
+    secrets: dict[str, str] | None = None if settings.secrets is None else {}
     return replace(settings, approver=None, tracer_provider=None, secrets=secrets)

@@ -146,10 +146,12 @@ class Installation:
         if self._threads is None:
             patcher = self._threads = Patcher()
             threads.install(patcher)
-            wrapt.register_post_import_hook(
-                lambda _: self._threads is patcher and threads.install_for_multiprocessing(patcher),
-                "multiprocessing.pool",
-            )
+
+            def on_import(_: object) -> None:
+                if self._threads is patcher:
+                    threads.install_for_multiprocessing(patcher)
+
+            wrapt.register_post_import_hook(on_import, "multiprocessing.pool")
 
     def _stop(self) -> None:
         runtime.setup = None

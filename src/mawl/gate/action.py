@@ -100,9 +100,8 @@ class Action(Passage, Generic[C]):
         self.setup = setup
         self.call = call
         self.parent = parent
-        self.task = (
-            parent.task if parent else Task.outermost()
-        )  # the agent run that code inside it is part of
+        # The agent run that code inside this call is part of.
+        self.task: Task = parent.task if parent else Task.outermost()
         self.recording = Recording(setup, self.task.workflow.memory)
         self.data: bytes | None = None  # the encoded input
         self.admission: Admission | None = None
@@ -234,7 +233,7 @@ class Action(Passage, Generic[C]):
         """Set the attributes that the span starts with."""
 
     def span_name(self) -> str:
-        return f"{self.recording.attributes[semconv.OPERATION]} {self.call.name}"
+        return f"{self.recording.attributes[semconv.OPERATION]!s} {self.call.name}"
 
     def span_kind(self) -> SpanKind:
         return SpanKind.INTERNAL

@@ -87,7 +87,7 @@ def _names(names: Iterable[str]) -> tuple[str, ...]:
 def _apply(translate: Callable[[str, Arguments], Call], function: F | None) -> F | Callable[[F], F]:
     def decorate(function: F) -> F:
         if isinstance(function, staticmethod | classmethod):
-            return cast(F, type(function)(decorate(function.__func__)))
+            return cast(F, type(function)(decorate(cast(F, function.__func__))))
         if not callable(function):
             raise TypeError(
                 f"Expected a function, not {function!r}. To give a name, write name={function!r}."

@@ -30,7 +30,7 @@ class ToolAction(FetchingAction[ToolCall]):
     def prepare(self) -> Request:
         call, task, referee = self.call, self.task, self.setup.referee
         self.manifest: Manifest | None = referee.manifests.of(call.name) if referee else None
-        self.timeout = self.manifest and self.manifest.timeout
+        self.timeout = self.manifest.timeout if self.manifest else None
         key = None if self.data is None else digest(self.data)
         self.request = request = Request(
             "tool", call.name, task.actor, call.arguments, key, time.monotonic(), task.scope, call.server
