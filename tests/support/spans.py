@@ -14,7 +14,7 @@ import itertools
 import json
 from pathlib import Path
 
-from mawl.traces import Reader, formats, runs_from_spans
+from mawl.traces import Reader, parse_spans, runs_from_spans
 
 EPOCH = 1_800_000_000_000_000_000
 TICK = 10_000_000
@@ -106,7 +106,7 @@ class Trace:
 
     def run(self, spans=None):
         """What the evaluator makes of this trace, or of some of its spans."""
-        runs = runs_from_spans(formats.read(json.dumps(self.request(spans)).encode()))
+        runs = runs_from_spans(parse_spans(json.dumps(self.request(spans)).encode()))
         return runs[0] if runs else None
 
 

@@ -3,7 +3,7 @@
 from mawl.traces.files import Problem
 from mawl.traces.lookup import read_store, resolve
 from mawl.traces.model import Delegation, Ruling, Run, Step, Usage
-from mawl.traces.reader import Reader, runs_from_spans
+from mawl.traces.reader import Reader, parse_spans, runs_from_spans
 from mawl.traces.span import Span, TraceError
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "Step",
     "TraceError",
     "Usage",
+    "parse_spans",
     "read_store",
     "resolve",
     "runs_from_spans",

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from mawl.store import Store
 from mawl.traces import files, formats
 from mawl.traces.reader import Reader
 from mawl.traces.span import TraceError
@@ -16,23 +17,23 @@ _ID = re.compile(r"[0-9a-fA-F]{1,32}")
 
 def resolve(run: str | Path, *, progress: Callable[[int], object] | None = None) -> Reader:
     """A reader of `run`: a trace file, `last`, or the id of a run in the local store, or the start of one."""
-    if isinstance(run, Path) or Path(run).is_file() or not (run == "last" or _ID.fullmatch(run)):
+    if run == "last" and not Path(run).is_file():
+        segments = _recorded()
+        trace_id = _last(segments)
+    elif isinstance(run, str) and _ID.fullmatch(run) and not Path(run).exists():
+        segments = Store.default().segments()
+        trace_id = _starting_with(run.lower(), segments)
+    else:
         return Reader([run], progress=progress)
-    if run != "last" and Path(run).is_dir():
-        return Reader([run], progress=progress)
-    segments = _segments()
-    trace_id = _last(segments) if run == "last" else _starting_with(run.lower(), segments)
     return Reader(segments, progress=progress, trace_id=trace_id)
 
 
 def read_store(*, progress: Callable[[int], object] | None = None) -> Reader:
     """A reader of every run in the local store."""
-    return Reader(_segments(), progress=progress)
+    return Reader(_recorded(), progress=progress)
 
 
-def _segments() -> list[Path]:
-    from mawl.store import Store
-
+def _recorded() -> list[Path]:
     segments = [segment for segment in Store.default().segments() if segment.stat().st_size]
     if not segments:
         raise TraceError(

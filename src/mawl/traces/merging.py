@@ -21,17 +21,15 @@ class Merger:
     def __init__(self, trace: Trace) -> None:
         self._spans = trace.spans
         self._repeats: dict[Step, list[Step]] = {}
-        self._retried: set[Step] = set()
+        self._retried: dict[Step, int] = {}  # model calls that hold several tries, and when the second began
         self._running: dict[tuple[str, str], list[Step]] = defaultdict(list)
 
     def inside(self, step: Step, outer: Step) -> bool:
         """Take `step` as a repeat of the step around it, which is of the same kind, if it is one."""
         repeats = self._repeats.get(outer)
         if step.kind == "model":
-            if (
-                repeats and step.start >= repeats[0].end > repeats[0].start
-            ):  # a fallback's or a retry's next try
-                self._retried.add(outer)
+            if repeats and step.start >= repeats[-1].end > repeats[-1].start and not mawl.wrote(outer):
+                self._retried.setdefault(outer, step.start)  # this is a fallback's or a retry's next try
                 return False
         elif not self._same_call(step, outer, repeats[-1] if repeats else outer):
             return False
@@ -54,7 +52,8 @@ class Merger:
     def finish(self) -> None:
         for step, repeats in self._repeats.items():
             if step in self._retried:  # it stands for its first try; the others are steps of their own
-                step.usage, step.end = None, repeats[0].end
+                repeats = [one for one in repeats if one.end <= self._retried[step]]
+                step.name, step.end, step.usage = repeats[0].name, repeats[0].end, None
                 set_output(step, None)
                 _take_outcome(step, repeats[0])
             _fold(step, repeats)
@@ -121,7 +120,8 @@ def _fold(step: Step, repeats: list[Step]) -> None:
     if step.kind == "model":  # the innermost span is nearest to the provider; outer ones may hold totals
         order = [main, *reversed(everyone)] if mawl.wrote(main) else everyone[::-1]
         source = next((one for one in order if one.usage), main)
-        step.usage, step.name, step.provider = source.usage, source.name, source.provider or step.provider
+        step.usage, step.provider = source.usage, source.provider or step.provider
+        step.name = source.name if sc.REQUEST_MODEL in source.attributes else step.name
     elif not mawl.wrote(main):
         step.delegation = step.delegation or repeats[0].delegation
         if step.kind == "agent":  # an agent's own process spells its name best

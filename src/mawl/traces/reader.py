@@ -8,15 +8,19 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import msgspec
 
 from mawl.traces import files, formats
 from mawl.traces.assemble import assemble
 from mawl.traces.files import Documents, Problem, Source
+from mawl.traces.formats import sdk
 from mawl.traces.model import Run
 from mawl.traces.span import Span, TraceError
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace import ReadableSpan
 
 INDEX_ABOVE = 8 << 20  # bytes of input; less is simply held until its end
 HOLD = 30_000  # spans of unfinished traces kept in memory; more wait in a temporary file
@@ -103,12 +107,24 @@ class Reader:
         return f"read {count} from {where}, but no agent, tool or model span: nothing to evaluate{damage}"
 
 
-def runs_from_spans(spans: Iterable[Span]) -> list[Run]:
-    """The runs among spans that are already in memory, oldest first. Other traces are left out."""
+def runs_from_spans(spans: Iterable[Span | ReadableSpan]) -> list[Run]:
+    """The runs among spans in memory, oldest first. Traces with no agent, tool or model span are left out.
+
+    The spans are the OpenTelemetry SDK's, or what `parse_spans` made of a request's body.
+    """
     traces: dict[str, dict[str, Span]] = defaultdict(dict)
-    for span in spans:
+    for given in spans:
+        span = given if isinstance(given, Span) else sdk.read(given)
         traces[span.trace_id][span.span_id] = span
     return sorted(filter(None, map(assemble, traces.values())), key=lambda run: (run.start, run.id))
+
+
+def parse_spans(document: bytes) -> list[Span]:
+    """The spans of one uncompressed document in any accepted format, such as the body of an OTLP request."""
+    try:
+        return formats.read(document) if document else []
+    except ValueError as error:
+        raise TraceError(str(error)) from None
 
 
 def _index(sources: list[Source]) -> tuple[list[tuple[_Place, list[str]]], dict[int, int]]:

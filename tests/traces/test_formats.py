@@ -1,0 +1,264 @@
+"""Every accepted file gives the same run, and every other file one clear line."""
+
+import base64
+import gzip
+import io
+import json
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from google.protobuf import json_format
+from hypothesis import given
+from hypothesis import strategies as st
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+from mawl.traces import Reader, TraceError, files, runs_from_spans
+from support.spans import Trace, outline, read, request
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+
+def sample():
+    trace = Trace(id="00" * 8 + "fb" * 8)
+    with trace.agent("support", "Où est ma commande ?"):
+        trace.model(extra={"flag": False, "ratio": 0.5, "none": 0, "blank": "", "list": ["a", "b"]})
+        raised = ("exception", {"exception.type": "Timeout"})
+        trace.tool("lookup", {"id": 7}, error="too slow", events=[raised], kind=3)
+    return trace
+
+
+TRACE = sample()
+PLAIN = json.dumps(TRACE.request(), ensure_ascii=False)
+PRETTY = json.dumps(TRACE.request(), indent=2)
+LINES = [json.dumps(request([span])) for span in TRACE.spans]
+GROUPS = TRACE.request()["resourceSpans"]
+
+
+def facts(run):
+    steps = [
+        (s.kind, s.name, s.span_id, s.parent and s.parent.span_id, s.start, s.end, s.outcome, s.error_message)
+        for s in run.steps
+    ]
+    return run.id, run.service, steps, [(s.attributes, list(s.events), s.input, s.usage) for s in run.steps]
+
+
+def with_ids(convert):
+    return re.sub(r'(Id": ")([0-9a-f]+)', lambda match: match[1] + convert(match[2]), PLAIN)
+
+
+BASE64 = with_ids(lambda digits: base64.b64encode(bytes.fromhex(digits)).decode())
+MESSAGE = json_format.Parse(BASE64, TracesData())
+PROTOBUF = MESSAGE.SerializeToString()
+
+
+def framed(*messages):
+    return b"".join(len(message).to_bytes(4, "big") + message for message in messages)
+
+
+def jaeger_trace():
+    def tags(fields):
+        return [{"key": key, "value": value} for key, value in fields.items()]
+
+    def one(span):
+        status = {"error": True, "otel.status_description": span.error} if span.error else {}
+        links = [{"refType": "FOLLOWS_FROM", "traceID": "fb" * 8, "spanID": "01"}]
+        return {
+            "traceID": "fb" * 8,
+            "spanID": span.id,
+            "operationName": span.name,
+            "references": links
+            + [{"refType": "CHILD_OF", "traceID": "fb" * 8, "spanID": span.parent}] * bool(span.parent),
+            "startTime": span.start // 1000,
+            "duration": (span.end - span.start) // 1000,
+            "tags": tags({**span.attributes, **status, "span.kind": "client", "otel.scope.name": "app"}),
+            "logs": [{"fields": tags({"event": name, **fields})} for name, fields in span.events],
+            "processID": "p1",
+        }
+
+    return {"spans": [one(span) for span in TRACE.spans], "processes": {"p1": {"serviceName": "desk"}}}
+
+
+FORMS = {
+    "one line": PLAIN,
+    "indented": PRETTY,
+    "not indented": json.dumps(TRACE.request(), indent=0),
+    "lines": "\n".join(LINES),
+    "lines, backwards and twice": "\n".join(LINES[::-1] * 2),
+    "CRLF and blank lines": "\r\n\r\n" + "\r\n  \r\n".join(LINES) + "\r\n",
+    "no line breaks": "".join(LINES),
+    "indented, then lines": f"{json.dumps(request(TRACE.spans[:1]), indent=1)}\n{LINES[1]}\n{LINES[2]}\n",
+    "array": f"[{','.join(LINES)}]",
+    "array, an item a line": "[\n" + ",\n".join(LINES) + "\n]",
+    "array of resources": json.dumps(GROUPS),
+    "beside logs and metrics": f'{{"resourceLogs":[]}}\n{PLAIN}\n{{"resourceMetrics":[]}}\n{{}}',
+    "upper-case ids": with_ids(str.upper),
+    "ids without leading zeros": with_ids(lambda digits: digits.lstrip("0")),
+    "base64 ids": BASE64,
+    "numbers for strings": re.sub(r'"(\d{1,19})"', r"\1", PLAIN),
+    "protobuf's own JSON": json_format.MessageToJson(MESSAGE),
+    "protobuf's field names": json_format.MessageToJson(MESSAGE, preserving_proto_field_name=True),
+    "Jaeger v3": json.dumps({"result": TRACE.request()}),
+    "Jaeger UI": json.dumps({"data": [jaeger_trace()], "errors": None}),
+    "Jaeger, one trace": json.dumps(jaeger_trace()),
+    "Tempo v1": BASE64.replace("resourceSpans", "batches").replace(
+        "scopeSpans", "instrumentationLibrarySpans"
+    ),
+    "Tempo v2": f'{{"trace": {BASE64}, "metrics": {{}}}}',
+    "byte-order mark": PLAIN.encode("utf-8-sig"),
+    "byte-order marks of joined files": b"".join(f"{line}\n".encode("utf-8-sig") for line in LINES),
+    "UTF-16": PLAIN.encode("utf-16"),
+    "gzip": gzip.compress(PRETTY.encode()),
+    "gzip, appended to": b"".join(gzip.compress(f"{line}\n".encode()) for line in LINES),
+    "zstd": zstd.compress(PLAIN.encode()),
+    "protobuf": PROTOBUF,
+    "protobuf in gzip": gzip.compress(PROTOBUF),
+    "framed protobuf": framed(PROTOBUF, PROTOBUF),
+    "framed protobuf in zstd": framed(zstd.compress(PROTOBUF)),
+    "framed JSON in zstd": framed(*(zstd.compress(line.encode()) for line in LINES)),
+}
+
+
+def saved(content, name="traces"):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_run(form):
+    reader = Reader([saved(FORMS[form])])
+    [run] = reader
+    assert facts(run) == facts(TRACE.run())
+    assert (reader.spans, reader.problems) == (3, [])
+
+
+def test_values_keep_their_types():
+    attributes = TRACE.run().steps[1].attributes
+    kept = [attributes[key] for key in ("flag", "ratio", "none", "blank", "list")]
+    assert json.dumps(kept) == '[false, 0.5, 0, "", ["a", "b"]]'
+
+
+def test_what_the_sdk_itself_writes():
+    printed, memory = io.StringIO(), InMemorySpanExporter()
+    provider = TracerProvider(resource=Resource({"service.name": "desk"}), shutdown_on_exit=False)
+    for exporter in ConsoleSpanExporter(out=printed), memory:
+        provider.add_span_processor(SimpleSpanProcessor(exporter))
+    tracer = provider.get_tracer("app")
+    with tracer.start_as_current_span("invoke_agent support"):
+        with (
+            pytest.raises(KeyError),
+            tracer.start_as_current_span("execute_tool lookup", attributes={"a": ["b"]}),
+        ):
+            raise KeyError("gone")
+        print("the app prints too", file=printed)
+
+    console = Reader([saved(printed.getvalue())])
+    protobuf = saved(encode_spans(memory.get_finished_spans()).SerializeToString(), "p")
+    for [run] in console, read(protobuf), runs_from_spans(memory.get_finished_spans()):
+        assert outline(run) == ["agent support", "  tool lookup (failed)"]
+        assert (run.service, run.steps[1].error, run.steps[1].attributes) == (
+            "desk",
+            "KeyError",
+            {"a": ["b"]},
+        )
+        assert abs(run.start - memory.get_finished_spans()[1].start_time) < 2000
+    assert [problem.reason for problem in console.problems] == ["not JSON"]
+
+
+@pytest.mark.parametrize("damaged", [0, 1, 2])
+@pytest.mark.parametrize(
+    "damage", ["cut", "cut at a comma", "text", "wrong type", "no id", "not UTF-8", "deep"]
+)
+def test_a_damaged_line_is_reported_and_the_rest_is_read(damaged, damage):
+    line = LINES[damaged]
+    lines = [line.encode() for line in LINES]
+    lines[damaged] = {
+        "cut": line[:-40].encode(),
+        "cut at a comma": line[: line.index(",") + 1].encode(),
+        "text": b"Traceback (most recent call last):",
+        "wrong type": line.replace('"kind": ', '"kind": [], "was": ').encode(),
+        "no id": line.replace(TRACE.id, "").encode(),
+        "not UTF-8": line.replace("desk", "café").encode("cp1252"),
+        "deep": b'{"resourceSpans":' + b"[" * 100_000,
+    }[damage]
+    reader = Reader([saved(b"\n".join(lines) + b"\n")])
+    [run] = reader
+    assert run.span_count == 2
+    assert [(problem.file, problem.line) for problem in reader.problems] == [("traces", damaged + 1)]
+
+
+def test_what_only_python_writes_is_mended():
+    text = PLAIN.replace("0.5", "NaN").replace("too slow", "half a pair: \\ud83d")
+    [run] = read(saved(text))
+    assert run.steps[2].error_message == "half a pair: ?"
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, zstd.compress])
+def test_a_compressed_file_cut_short_loses_only_its_end(compress):
+    content = compress(f"{LINES[0]}\n{LINES[1]}\n".encode()) + compress(LINES[2].encode())[:-20]
+    reader = Reader([saved(content)])
+    assert [run.span_count for run in reader] == [2]
+    assert "cut short" in str(reader.problems[-1])
+
+
+def test_a_damaged_frame_is_reported_by_its_number():
+    reader = Reader([saved(framed(PROTOBUF, PROTOBUF[:-3], PROTOBUF)[:-1])])
+    assert len(list(reader)) == 1
+    assert [str(problem) for problem in reader.problems] == [
+        "traces: message 2: not valid OTLP protobuf",
+        "traces: message 3 is cut short",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        ("", "traces: the file is empty"),
+        (" \n\n", "traces: the file is empty"),
+        ("a,b\n1,2\n", "not a trace format that mawl reads: OTLP JSON"),
+        ('{"data": [{"id": 1}]}', "not a trace format that mawl reads"),
+        ('[{"traceId": "1", "id": "2", "localEndpoint": {}}]', "not a trace format that mawl reads"),
+        (b"\x89PNG\r\n\x1a\n\x00\x00", "not a trace format that mawl reads"),
+        (PRETTY[:400], "traces, line 21: not valid JSON"),
+        (PRETTY.replace('"scope"', "scope"), "traces, line 16: not valid JSON"),
+        (PLAIN.replace('"kind": 1', '"kind": {}'), "line 1: Expected .* at `.*spans\\[0\\].kind`"),
+        (PROTOBUF[:-9], "traces: not valid OTLP protobuf"),
+        (gzip.compress(PLAIN.encode())[:12] + b"\xff" * 50, "the compressed data is damaged"),
+        ('{"resourceSpans": []}', "read 0 spans from traces"),
+        ('{"data": null, "errors": [{"code": 404}]}', "not a trace format"),
+    ],
+    ids=range(13),
+)
+def test_a_file_with_nothing_readable_is_refused_in_one_line(content, said):
+    with pytest.raises(TraceError, match=said) as refusal:
+        read(saved(content))
+    assert "\n" not in str(refusal.value)
+
+
+def test_a_document_past_the_size_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(files, "MAX_DOCUMENT", 1000)
+    for content in PLAIN, PRETTY, gzip.compress(b"{" + b" " * 1_000_000):
+        with pytest.raises(TraceError, match="holds a document of over"):
+            read(saved(content))
+
+
+@given(st.sampled_from(sorted(FORMS)), st.floats(0, 1), st.integers(0, 30), st.binary(max_size=4))
+def test_no_damage_gives_a_traceback(form, where, removed, inserted):
+    content = FORMS[form].encode() if isinstance(FORMS[form], str) else FORMS[form]
+    at = int(where * len(content))
+    try:
+        runs = read(saved(content[:at] + inserted + content[at + removed :]))
+    except TraceError:
+        return
+    assert all(run.steps for run in runs)
