@@ -25,7 +25,8 @@ Number = int | float | Decimal
 Test = Callable[[Any], bool | None]
 
 
-MISSING = object()
+MISSING = object()  # there is no such value
+UNKNOWN = object()  # there may be one, but the trace that is being previewed does not show it
 
 _PREFIXES: dict[str, Source] = {"args.": "args", "context.": "context", "sum.args.": "sum"}
 _COLLECTIONS = (list, tuple, set, frozenset)
@@ -78,6 +79,8 @@ def dig(root: object, keys: tuple[str, ...]) -> object:
 
 
 def _member(value: object, key: str) -> object:
+    if value is UNKNOWN:
+        return UNKNOWN
     if isinstance(value, Mapping):
         return value.get(key, MISSING)
     if isinstance(value, (list, tuple)) and key.isdecimal():
@@ -150,7 +153,7 @@ def _one_of(options: list[object]) -> Test:
             return value in texts
         if type(value) is bool and flags:
             return value in flags
-        if value is MISSING:
+        if value is MISSING or value is UNKNOWN:
             return None
         if value is None:
             return nullable or None
@@ -206,7 +209,7 @@ def _in(operand: object) -> Test:
 def _exists(operand: object) -> Test:
     if not isinstance(operand, bool):
         raise ValueError(f"takes true or false, not {operand!r}")
-    return lambda value: (value is not MISSING and value is not None) is operand
+    return lambda value: None if value is UNKNOWN else (value is not MISSING and value is not None) is operand
 
 
 def _regex_test(patterns: list[str]) -> TextTest:

@@ -73,12 +73,8 @@ class Engine:
     def marks(self, request: Request) -> bool:
         return self.directory.tool(request.via or "").delegates_to == request.name
 
-    def reads_arguments(self, request: Request) -> bool:
-        """Whether the arguments could matter, which tells a preview what it cannot decide without them."""
-        plan = self._plan(request.actor.authority, request.kind, request.name, request.via, request.server)
-        rules = plan.denies + plan.approves + (plan.allows if plan.standing.verdict == "deny" else ())
-        has_schema = request.tool is not None and self.directory.tool(request.tool).input_schema is not None
-        return has_schema or any(c.source != "context" for rule in rules for c in rule.conditions)
+    def plan(self, request: Request) -> Plan:
+        return self._plan(request.actor.authority, request.kind, request.name, request.via, request.server)
 
     def summed(self, kind: Kind, name: str) -> set[tuple[str, ...]]:
         """The arguments of a call that some rule adds up, whichever agent makes it."""

@@ -64,6 +64,9 @@ class Manifests:
         ]
         return max(refusals, key=severity, default=None)
 
+    def reset_breakers(self) -> None:
+        self._failures.clear()
+
     def count_toward_breaker(self, request: Request, succeeded: bool, now: float) -> None:
         tool = self.has_breakers and request.tool
         if tool and any(engine.directory.tool(tool).breaker for engine in self._engines):

@@ -13,6 +13,7 @@ from functools import lru_cache
 from typing import Literal
 
 from mawl.policy import guards, monitors
+from mawl.policy.conditions import MISSING, dig
 from mawl.policy.decision import Check, Decision
 from mawl.policy.directory import CACHED_NAMES
 from mawl.policy.engine import Engine, severity
@@ -66,6 +67,13 @@ class Referee:
                 admission.charged = True
         return admission
 
+    def charge(self, admission: Admission) -> None:
+        """Charge for a call that a trace shows to have run, whatever was decided."""
+        with admission.request.actor.run.ledger.lock:
+            if not admission.charged:
+                admission.charged = True
+                self._charge(admission.request, 1)
+
     def refund(self, admission: Admission) -> None:
         """Take back the charge for a call that did not run after all."""
         with admission.request.actor.run.ledger.lock:
@@ -99,7 +107,7 @@ class Referee:
     ) -> float | None:
         """Charge a finished model call's tokens. Returns its cost, if a policy needs it and it is known."""
         cost = tokens = None
-        if input_tokens is not None and output_tokens is not None:
+        if input_tokens is not None and output_tokens is not None and min(input_tokens, output_tokens) >= 0:
             tokens = input_tokens + output_tokens
         try:
             if tokens is not None and (self._prices_calls or request.actor.run.allowance):
@@ -180,8 +188,10 @@ class Referee:
             actor.repeats[key] = actor.repeats.get(key, 0) + sign
         for keys in self._summed(kind, request.name):
             value = amount(request, keys)
+            if value is None and (given := dig(request.arguments, keys)) is not MISSING and given is not None:
+                value = Decimal("Infinity")  # it ran with an amount such as "500", so the sum is not known
             # A negative amount would buy room under a cap, whether or not the tool accepts it.
-            if value is not None and not value.is_nan() and value > 0 and (sign > 0 or value.is_finite()):
+            if value is not None and value > 0 and (sign > 0 or value.is_finite()):
                 sums, path = actor.run.ledger.sums, (request.name, *keys)
                 sums[path] = sums.get(path, Decimal()) + sign * value
 

@@ -10,6 +10,9 @@ from mawl.policy.state import Actor
 
 Kind = Literal["tool", "delegate", "model", "mcp"]
 
+# The `context.*` values that the engine supplies itself.
+FACTS = frozenset({"agent", "chain", "depth", "effects", "injection", "mcp", "risk", "tainted", "verified"})
+
 # Server addresses that are no address.
 SERVER_PENDING = "(pending)"  # a framework's MCP tool; the MCP client names the server and asks again
 SERVER_UNKNOWN = "(unknown)"

@@ -32,7 +32,7 @@ class CompiledRule:
             elif condition.source == "context":
                 value = dig(facts(request), condition.keys)
             else:
-                value = _sum(request, condition.keys)
+                value = total(request, condition.keys)
             met = condition.test(value)
             if met is False or (met is None and self.decision.verdict == "allow"):
                 return False
@@ -45,11 +45,9 @@ def amount(request: Request, keys: tuple[str, ...]) -> Decimal | None:
     return None if value is None else Decimal(str(value) if isinstance(value, float) else value)
 
 
-def _sum(request: Request, keys: tuple[str, ...]) -> object:
+def total(request: Request, keys: tuple[str, ...]) -> object:
     this = amount(request, keys)
-    if this is None or not this.is_finite():
-        return MISSING
-    return float(this + request.actor.run.ledger.sums.get((request.name, *keys), 0))
+    return MISSING if this is None else this + request.actor.run.ledger.sums.get((request.name, *keys), 0)
 
 
 class RuleIndex:
