@@ -2,9 +2,7 @@
 
 import typer
 
-from mawl.cli import evaluate, runs
-
-from mawl.cli import export, run
+from mawl.cli import compare, evaluate, export, inspect, policy, run, runs
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -22,3 +20,10 @@ app.command()(evaluate.evaluate)
 app.command()(runs.runs)
 app.add_typer(runs.trace, name="trace")
 app.command()(runs.graph)
+app.command()(compare.compare)
+app.add_typer(policy.app, name="policy")
+app.add_typer(inspect.permissions, name="permissions")
+app.add_typer(inspect.inspect, name="inspect")
+app.add_typer(inspect.agents, name="agents")
+app.add_typer(inspect.workflow, name="workflow")
+app.add_typer(inspect.task, name="task")

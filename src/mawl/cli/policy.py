@@ -1,0 +1,138 @@
+"""`mawl policy check`, `learn`, `preview` and `schema`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from mawl.cli import reporting
+from mawl.cli.reporting import FormatOption, TextOrJson
+from mawl.errors import PolicyError
+
+if TYPE_CHECKING:
+    from mawl.traces import Run
+
+PolicyArgument = Annotated[Path, typer.Argument(metavar="POLICY", help="A policy file, in YAML or JSON.")]
+RunsArgument = Annotated[list[str], typer.Argument(metavar="RUN...", help=reporting.RUN_HELP)]
+
+app = typer.Typer(no_args_is_help=True, help="Check a policy, learn one from runs, or preview its effect.")
+
+
+@app.command()
+def check(
+    policy: PolicyArgument,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit with 1 on warnings as well as errors.")
+    ] = False,
+    format: FormatOption = TextOrJson.text,
+) -> None:
+    """Find typos, rules that can never fire, and tools that an agent reaches only through a delegate."""
+    from mawl import documents
+    from mawl.policy import Policy
+    from mawl.policy.lint import lint
+
+    document = documents.read(policy, Policy, error=PolicyError)
+    remarks: list[dict[str, Any]] = [
+        {"line": document.line(r.at), "severity": r.severity, "code": r.code, "message": r.message}
+        for r in lint(document.value)
+    ]
+    remarks.sort(key=lambda remark: remark["line"])
+    emit("check", {"file": document.path, "remarks": remarks}, format)
+    if any(
+        remark["severity"] == "error" or (strict and remark["severity"] == "warning") for remark in remarks
+    ):
+        raise typer.Exit(1)
+
+
+@app.command()
+def learn(
+    runs: RunsArgument,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="A file to write it to.")] = None,
+    format: FormatOption = TextOrJson.text,
+) -> None:
+    """Print the least-privilege policy that these runs would have passed."""
+    from mawl import syntax
+    from mawl.evaluation import learn
+
+    reporting.refuse_to_overwrite(output, runs)
+    learned = learn.learn(read_runs(runs))
+    as_json = format is TextOrJson.json or (output is not None and output.suffix == ".json")
+    with reporting.writing(output) as out:
+        out.write(json.dumps(syntax.parse(learned.text).value, indent=2) + "\n" if as_json else learned.text)
+    for caveat in learned.caveats:
+        print(f"mawl: {caveat}", file=sys.stderr)
+
+
+@app.command()
+def preview(
+    policy: PolicyArgument,
+    runs: RunsArgument,
+    fail_on_change: Annotated[
+        bool,
+        typer.Option("--fail-on-change", help="Exit with 1 if a call would change or cannot be decided."),
+    ] = False,
+    format: FormatOption = TextOrJson.text,
+) -> None:
+    """List the recorded calls that this policy would decide differently."""
+    from mawl.evaluation import preview
+    from mawl.policy import load
+
+    found = preview.preview(load(policy), read_runs(runs))
+    report = {
+        "runs": found.runs,
+        "decisions": {
+            verdict: found.verdicts[verdict] for verdict in ("allow", "deny", "approve", "undecided")
+        },
+        "changes": [asdict(change) for change in found.changes],
+        "undecided": [asdict(change) for change in found.undecided],
+    }
+    emit("preview", report, format)
+    if fail_on_change and (found.changes or found.undecided):
+        raise typer.Exit(1)
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of policy files, for an editor."""
+    from mawl import documents
+    from mawl.policy import Policy
+
+    print(json.dumps(documents.json_schema(Policy), indent=2))
+
+
+def read_runs(names: Sequence[str]) -> Iterator[Run]:
+    """Each run once. Files are read together, since one run's spans may be spread over several."""
+    from mawl.traces import Reader, resolve
+
+    progress = reporting.Progress()
+    readers = [resolve(name, progress=progress) for name in dict.fromkeys(names)]
+    files = [
+        name for name, reader in zip(dict.fromkeys(names), readers, strict=True) if reader.sources == [name]
+    ]
+    readers = [reader for reader in readers if reader.sources[0] not in files]
+    seen: set[str] = set()
+    for reader in [Reader(files, progress=progress), *readers] if files else readers:
+        for run in progress.over(reader):
+            if run.id not in seen:
+                seen.add(run.id)
+                yield run
+        reporting.warn(reader.problems)
+
+
+def emit(view: str, data: dict[str, Any], format: TextOrJson) -> None:
+    """Print data as JSON, or through the function of this name in `mawl.report.authority`."""
+    with reporting.writing(None) as out:
+        if format is TextOrJson.json:
+            print(json.dumps({"schema": 1, **data}, indent=2, default=str), file=out)
+        else:
+            from mawl.report import authority
+            from mawl.report.terminal import console_for
+
+            show: Callable[..., None] = getattr(authority, f"print_{view}")
+            show(console_for(out), data)

@@ -1,0 +1,114 @@
+"""Whether a decision over a trace could have gone another way with what the trace leaves out.
+
+The engine counts an `UNKNOWN` value against the call, so most doubt falls on refusals.
+"""
+
+from __future__ import annotations
+
+from mawl import semconv as sc
+from mawl.evaluation.recorded import has_gaps
+from mawl.policy.conditions import UNKNOWN, Condition, dig
+from mawl.policy.decision import Check, Decision
+from mawl.policy.engine import Engine
+from mawl.policy.request import SERVER_UNKNOWN, Request
+from mawl.policy.rules import CompiledRule, total
+from mawl.traces.dialects.mawl import wrote
+from mawl.traces.model import Step
+
+_ARGUMENTS = "its arguments were not recorded"
+_SERVER = "the trace does not say which MCP server it went to"
+_AFTER_GUARDS = {Check.GRANT, Check.DEFAULT, Check.NO_GRANT, Check.SERVER}
+_CHECKS = frozenset(Check)
+
+
+class Doubts:
+    """What is not known of one run so far."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.unsummed: set[tuple[str, ...]] = set()  # a name and a path, as the ledger's sums are keyed
+        self.unscanned = False  # an untrusted result could not be searched for injection
+        self.protected: dict[str, str] = {}  # results that were not followed when recorded, and their owners
+
+    def note_call(self, request: Request) -> None:
+        for keys in self.engine.summed(request.kind, request.name):
+            if dig(request.arguments, keys) is UNKNOWN:
+                self.unsummed.add((request.name, *keys))
+
+    def about(self, step: Step, request: Request, decision: Decision) -> str | None:
+        """Why this decision cannot be relied on, if it cannot."""
+        if decision.rule == Check.PIN and not wrote(step):
+            return "the tool's definition was not recorded"
+        if decision.rule in _CHECKS and decision.rule not in (*_AFTER_GUARDS, Check.INPUT_SCHEMA):
+            return None
+        schema = self.engine.directory.tool(request.tool).input_schema if request.tool else None
+        if schema is not None and (step.input is None or has_gaps(list((request.arguments or {}).values()))):
+            return _ARGUMENTS
+        if decision.rule == Check.INPUT_SCHEMA:
+            return None
+        return self._of_rules(request, decision) or (
+            None if decision.verdict == "deny" else self._of_exposure(step, request)
+        )
+
+    def _of_rules(self, request: Request, decision: Decision) -> str | None:
+        plan = self.engine.plan(request)
+        if request.server == SERVER_UNKNOWN and (
+            decision.rule == Check.SERVER
+            or (decision.rule == Check.NO_GRANT and request.kind == "mcp")
+            or any(rule.mcp and rule.id == decision.rule for rule in self.engine.policy.rules)
+        ):
+            return _SERVER
+        deciding = [rule for rule in plan.denies + plan.approves if rule.decision is decision]
+        if decision.rule == Check.NO_GRANT:
+            deciding = [rule for rule in plan.allows if self._might_hold(rule, request)]
+        if deciding and not any(
+            self._surely_holds(rule, request, decision) for rule in plan.denies + plan.approves
+        ):
+            gaps = (self._gap(condition, request) for rule in deciding for condition in rule.conditions)
+            return next(filter(None, gaps), None)
+        if self.unscanned and not request.actor.injected and decision.verdict != "deny":
+            rules = plan.denies + plan.approves + tuple(r for r in plan.allows if r.decision is decision)
+            if any(c.path == "context.injection" for rule in rules for c in rule.conditions):
+                return "an earlier untrusted result was not recorded"
+        return None
+
+    def _of_exposure(self, step: Step, request: Request) -> str | None:
+        if step.ruling and step.ruling.rule == Check.SECRET and not request.secrets and step.input is None:
+            return _ARGUMENTS
+        receiver = request.name if request.kind == "delegate" else request.actor.name
+        for item, owner in self.protected.items() if request.kind in ("delegate", "model") else ():
+            if owner != receiver and self.engine.withholds(receiver, item):
+                return f"the result of {item} was not followed when the run was recorded"
+        return None
+
+    def note_result(self, step: Step, request: Request) -> None:
+        followed = step.attributes.get(sc.POLICY_DIGEST) == self.engine.digest
+        if request.tool and not followed and self.engine.directory.tool(request.tool).output == "protected":
+            self.protected[request.tool] = request.actor.name
+
+    def _surely_holds(self, rule: CompiledRule, request: Request, decision: Decision) -> bool:
+        """A second rule with the same effect makes the first one's gaps harmless."""
+        return (
+            rule.decision.verdict == decision.verdict
+            and rule.holds(request, self.engine.facts)
+            and not any(self._gap(condition, request) for condition in rule.conditions)
+        )
+
+    def _might_hold(self, rule: CompiledRule, request: Request) -> bool:
+        return all(self._gap(c, request) or c.test(self._value(c, request)) for c in rule.conditions)
+
+    def _gap(self, condition: Condition, request: Request) -> str | None:
+        if condition.source == "context":
+            unknown = has_gaps(self._value(condition, request))
+            return f"{condition.path} was not recorded" if unknown else None
+        if has_gaps(dig(request.arguments, condition.keys)):
+            return f"{condition.path.removeprefix('sum.')} was not recorded"
+        if condition.source == "sum" and (request.name, *condition.keys) in self.unsummed:
+            return f"an earlier call's {condition.path.removeprefix('sum.')} was not recorded"
+        return None
+
+    def _value(self, condition: Condition, request: Request) -> object:
+        if condition.source == "sum":
+            return total(request, condition.keys)
+        root = self.engine.facts(request) if condition.source == "context" else request.arguments
+        return dig(root, condition.keys)

@@ -1,0 +1,155 @@
+"""What runs show of the authority that each agent needs. `learn` writes it down."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from mawl import semconv as sc
+from mawl.evaluation import recorded
+from mawl.evaluation.reenact import Case
+from mawl.evaluation.spelling import pattern
+from mawl.evaluation.words import plural
+from mawl.policy.conditions import number
+from mawl.policy.decision import Check
+from mawl.policy.request import SERVER_SELF, SERVER_UNKNOWN, Request
+from mawl.policy.state import Ledger
+from mawl.traces.model import Step
+
+Keys = tuple[str, ...]
+
+
+@dataclass
+class Agent:
+    tools: set[str] = field(default_factory=set)
+    delegates: set[str] = field(default_factory=set)
+    servers: set[str] = field(default_factory=set)  # addresses
+    context: set[str] = field(default_factory=set)
+    below: set[str] = field(default_factory=set)  # the tools called by agents under it
+    # If it is a root: what each run or conversation used. Tools are counted by name.
+    spent: dict[Ledger, Counter[tuple[str, str]]] = field(default_factory=lambda: defaultdict(Counter))
+
+
+@dataclass
+class Tool:
+    calls: int = 0
+    targets: set[str | None] = field(default_factory=set)  # the agent that each call started, if any
+    secrets: set[str] = field(default_factory=set)
+    side_effects: bool = False
+    blind: bool = False  # some call's arguments were not recorded
+    largest: dict[Keys, float] = field(default_factory=dict)
+    numeric: Counter[Keys] = field(default_factory=Counter)
+    irregular: set[Keys] = field(default_factory=set)  # paths that held something other than a number
+
+    @property
+    def mark(self) -> str | None:
+        target = next(iter(self.targets)) if len(self.targets) == 1 else None
+        return target if target and pattern(target) == target else None
+
+
+class Lesson:
+    def __init__(self) -> None:
+        self.runs = self.depth = self.refused = self.loops = 0
+        self.agents: dict[str, Agent] = defaultdict(Agent)
+        self.tools: dict[str, Tool] = defaultdict(Tool)
+        self.servers: dict[str, Step] = {}  # a call to each address
+        self.served: set[str] = set()  # the MCP methods, other than tool calls, that this process answered
+
+    def add(self, case: Case) -> None:
+        step, request = case.step, case.request
+        chain = request.actor.authority.chain
+        if len(chain) > 1:
+            self._count(self.agents[chain[1]].spent[request.actor.run.ledger], step, request)
+        if not recorded.ran(step) and not self._tool_ran_first(step, request):
+            self.refused += 1
+            return
+        if request.kind == "delegate":
+            self._add_delegation(case)
+        elif request.kind == "model":
+            if request.carries:
+                self.agents[chain[-1]].context.update(request.carries)
+        else:
+            self._add_call(step, request)
+
+    @staticmethod
+    def _tool_ran_first(step: Step, request: Request) -> bool:
+        """A tool whose hand-off was refused had itself been allowed."""
+        return request.kind == "tool" and step.attributes.get(sc.TARGET_NAMED_BY) == "late"
+
+    @staticmethod
+    def _count(spent: Counter[tuple[str, str]], step: Step, request: Request) -> None:
+        if request.kind == "tool":
+            spent["tool_calls", step.name] += 1
+        elif request.kind == "model":
+            spent["model_calls", ""] += 1
+            counts = (step.usage.input_tokens, step.usage.output_tokens) if step.usage else (None,)
+            spent["tokens", ""] += sum(filter(None, counts))
+            spent["uncounted", ""] += None in counts and (step.outcome != "denied" or step.usage is not None)
+
+    def _add_delegation(self, case: Case) -> None:
+        request = case.request
+        self.loops += case.decision.rule == Check.LOOP
+        if not request.starts_root:
+            self.agents[request.actor.name].delegates.add(request.name)
+            hands_back = request.handed_off and request.hands_back
+            self.depth = max(self.depth, 0 if hands_back else request.actor.depth + 1)
+        self.agents[request.name].context.update(request.carries)
+        if request.via and case.step.attributes.get(sc.TARGET_NAMED_BY) is None:
+            self.tools[request.via].targets.add(request.name)  # the gate may need a mark for it
+        self._add_server(case.step, request)
+
+    def _add_call(self, step: Step, request: Request) -> None:
+        self._add_server(step, request)
+        if request.kind == "mcp":
+            self.served.update([step.name] if request.server == SERVER_SELF else [])
+            return
+        authority, tool = request.actor.authority, self.tools[step.name]
+        self.agents[request.actor.name].tools.add(step.name)
+        for above in (*authority.claimed, *authority.chain[1:])[:-1]:
+            self.agents[above].below.add(step.name)
+        link = step.delegation
+        tool.calls += 1
+        tool.targets.add(link.target if link and not link.refused else None)
+        tool.secrets.update(request.secrets)
+        tool.side_effects |= request.effects is None or bool(set(request.effects) - {"read"})
+        tool.blind |= not isinstance(step.input, dict)
+        for keys, value in _leaves(request.arguments):
+            if isinstance(value, int | float) and number(value) is not None and abs(value) < 1e99:
+                tool.numeric[keys] += 1
+                tool.largest[keys] = max(value, tool.largest.get(keys, value))
+            elif value is not None:
+                tool.irregular.add(keys)
+
+    def _add_server(self, step: Step, request: Request) -> None:
+        if request.server not in (None, SERVER_SELF):
+            self.agents[request.actor.name].servers.add(request.server)
+            self.servers.setdefault(request.server, step)
+
+    def caveats(self) -> list[str]:
+        blind = sum(tool.blind and tool.side_effects and not tool.mark for tool in self.tools.values())
+        said = [
+            blind
+            and f"No numbers are capped for {plural(blind, 'tool')} whose arguments were not recorded; "
+            "record with `mawl run --record`.",
+            self.refused
+            and f"Left out {plural(self.refused, 'call')} that a policy refused at the time. "
+            "That policy's rules are not carried over.",
+            self.loops
+            and f"{plural(self.loops, 'delegation')} gave an agent a task that it was already at work on. "
+            "No policy allows that loop.",
+            SERVER_UNKNOWN in self.servers
+            and "The traces do not say how some MCP servers were reached, "
+            "so the agents that used them have no mcp_servers list.",
+        ]
+        return [caveat for caveat in said if isinstance(caveat, str)]
+
+
+def _leaves(value: object, keys: Keys = ()) -> Iterator[tuple[Keys, object]]:
+    """Each value that a condition's path can name, outside lists."""
+    if not isinstance(value, dict):
+        yield keys, value
+        return
+    for key, item in value.items():
+        if isinstance(key, str) and key and "." not in key and pattern(key) == key:
+            yield from _leaves(item, (*keys, key))

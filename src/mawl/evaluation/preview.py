@@ -1,0 +1,84 @@
+"""What a policy would have decided in runs that are already recorded."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from mawl.evaluation.reenact import Case, Reenactor
+from mawl.policy.decision import Decision
+from mawl.policy.schema import Policy
+from mawl.traces.model import Ruling, Run, Step
+
+_compiled = threading.local()  # the evaluator asks about one policy for thousands of runs
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """A call that would get another verdict, or (with `after` None) one that cannot be decided."""
+
+    run: str
+    span_id: str
+    agent: str
+    kind: str
+    name: str
+    before: str
+    after: str | None
+    rule: str | None
+    reason: str | None
+
+
+@dataclass(slots=True)
+class Preview:
+    runs: int = 0
+    verdicts: Counter[str] = field(default_factory=Counter)
+    changes: list[Change] = field(default_factory=list)
+    undecided: list[Change] = field(default_factory=list)
+
+
+def rule_on(run: Run, policy: Policy) -> dict[Step, Decision | None]:
+    """The decision on each step that the gate would put to the policy; None where the trace lacks too much.
+
+    A delegation is decided once, on its tool call if the target was known by then, else on its agent.
+    """
+    reenactor: Reenactor | None = getattr(_compiled, "reenactor", None)
+    if reenactor is None or reenactor.engine.policy is not policy:
+        reenactor = _compiled.reenactor = Reenactor(policy)
+    reenactor.forget()
+    return {step: None if case.doubt else case.decision for step, case in _final(reenactor, run).items()}
+
+
+def preview(policy: Policy, runs: Iterable[Run]) -> Preview:
+    """Compare with what was decided when the runs were recorded. Turns of a conversation add up."""
+    reenactor, found = Reenactor(policy), Preview()
+    for run in runs:
+        found.runs += 1
+        cases = _final(reenactor, run)
+        for step, case in cases.items():
+            before, decision, request = _recorded_verdict(step, cases), case.decision, case.request
+            call = run.id, step.span_id, request.actor.name, request.kind, request.name, before
+            found.verdicts["undecided" if case.doubt else decision.verdict] += 1
+            if case.doubt:
+                found.undecided.append(Change(*call, None, None, case.doubt))
+            elif decision.verdict != before:
+                found.changes.append(Change(*call, decision.verdict, decision.rule, decision.reason))
+    return found
+
+
+def _final(reenactor: Reenactor, run: Run) -> dict[Step, Case]:
+    final: dict[Step, Case] = {}
+    for case in reenactor.cases(run):
+        earlier = final.get(case.step)
+        # Allowing a late hand-off does not settle a doubt about the tool call that made it.
+        if not (earlier and earlier.doubt and case.decision.verdict == "allow"):
+            final[case.step] = case
+    return final
+
+
+def _recorded_verdict(step: Step, cases: dict[Step, Case]) -> str:
+    """Marking a tool moves its delegation's decision from the agent's span to the tool's."""
+    child = step.delegation.child if step.delegation and step.kind == "tool" else None
+    rulings: list[Ruling | None] = [step.ruling, child.ruling if child and child not in cases else None]
+    return next((ruling.verdict for ruling in rulings if ruling and ruling.verdict != "allow"), "allow")

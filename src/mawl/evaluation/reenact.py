@@ -1,0 +1,303 @@
+"""Puts a recorded run's calls to the policy engine, in the order and the form in which the gate would have.
+
+The run is taken as it happened. A call that is refused here is not charged, and opens no `after` gate,
+but the calls that followed it are still decided.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from mawl import semconv as sc
+from mawl.content import injection_signals
+from mawl.evaluation import recorded
+from mawl.evaluation.doubts import Doubts
+from mawl.policy import state
+from mawl.policy.conditions import UNKNOWN, parse_path
+from mawl.policy.decision import Check, Decision
+from mawl.policy.referee import Admission, Ending, Referee
+from mawl.policy.request import FACTS, Request
+from mawl.policy.schema import Policy
+from mawl.policy.state import APP, Actor, Authority, Ledger
+from mawl.traces.dialects.mawl import wrote
+from mawl.traces.model import Run, Step
+
+_FETCHING = ("resources/read", "prompts/get")
+_SCOPED = {"user": sc.USER_ID, "tenant": sc.TENANT_ID, "conversation": sc.CONVERSATION_ID}
+
+
+@dataclass(slots=True)
+class Case:
+    """One decision. A step can have several, and then its last one stands."""
+
+    step: Step
+    request: Request
+    decision: Decision
+    doubt: str | None = None  # why the decision cannot be relied on
+
+
+class Reenactor:
+    """Give it runs in the order they happened: conversations and circuit breakers outlast a run."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.referee = Referee([policy])
+        [self.engine] = self.referee.engines
+        self.conversations: dict[tuple[str | None, str], tuple[Ledger, Doubts]] = {}
+        paths = (parse_path(path) for rule in policy.rules for path in rule.when)
+        asked = {keys[0] for source, keys in paths if source == "context"}
+        # What else `mawl.scope` was given is never on a span.
+        self.unrecorded: dict[str, object] = dict.fromkeys(asked - {*FACTS, *_SCOPED}, UNKNOWN)
+
+    def cases(self, run: Run) -> list[Case]:
+        return _Scene(self).play(run)
+
+    def forget(self) -> None:
+        self.conversations.clear()
+        self.referee.manifests.reset_breakers()
+
+
+@dataclass(slots=True)
+class _Place:
+    """Where the calls inside a step stand."""
+
+    actor: Actor
+    scope: dict[str, object]
+    doubts: Doubts
+
+
+class _Scene:
+    def __init__(self, reenactor: Reenactor) -> None:
+        self.reenactor = reenactor
+        self.referee, self.engine = reenactor.referee, reenactor.engine
+        self.cases: list[Case] = []
+        self.places: dict[Step, _Place] = {}
+        self.roots: dict[object, _Place] = {}
+        self.open: dict[Step, Admission] = {}
+        self.tickets: dict[Step, Request] = {}  # tool calls that were decided as delegations, until used
+
+    def play(self, run: Run) -> list[Case]:
+        ending: list[tuple[int, int, Step]] = []
+        for order, step in enumerate(_causes_first(run.steps)):
+            while ending and ending[0][0] <= step.start:
+                self.end(heapq.heappop(ending)[2])
+            self.begin(step)
+            heapq.heappush(ending, (step.end, -order, step))
+        for _, _, step in sorted(ending):
+            self.end(step)
+        return self.cases
+
+    def begin(self, step: Step) -> None:
+        around = self.places.get(step.parent) if step.parent else None
+        place = around or self.root(step)
+        if step.kind in ("agent", "workflow"):
+            place = self.scoped(step, place)
+        self.places[step] = place
+        if step.kind == "agent":
+            self.start_agent(step, place)
+        elif step.kind == "tool" and not step.plumbing:
+            self.start_tool(step, place)
+        elif step.kind == "model":
+            request = self.request(step, place)
+            request.arguments, request.key, request.size = {}, None, step.input_size or 0
+            request.carries = recorded.names(step, sc.CONTEXT_CARRIED)
+            self.decide(step, request)
+        elif step.kind == "mcp" and step.name in _FETCHING:
+            self.decide(step, self.request(step, place))
+
+    def root(self, step: Step) -> _Place:
+        """Each outermost call that the gate saw is a run of its own. Another instrumentor's trace is one."""
+        get = step.attributes.get
+        key = str(get(sc.WORKFLOW_ID) or step.span_id) if wrote(step) else None
+        if key not in self.roots:
+            scope = self.reenactor.unrecorded | ({} if wrote(step) else dict.fromkeys(_SCOPED, UNKNOWN))
+            actor = Actor(state.Run(), _inherited(step))
+            if get(sc.TAINTED) is True:  # by something that came before this trace
+                actor.taint()
+            self.roots[key] = _Place(actor, scope, Doubts(self.engine))
+        return self.roots[key]
+
+    def scoped(self, step: Step, place: _Place) -> _Place:
+        given = {name: str(step.attributes[key]) for name, key in _SCOPED.items() if key in step.attributes}
+        actor, doubts = place.actor, place.doubts
+        joins = "conversation" in given and "conversation" not in place.scope and actor.parent is None
+        if joins and step.attributes.get(sc.SCOPE_SPAN):
+            key = given.get("tenant"), given["conversation"]
+            ledger, doubts = self.reenactor.conversations.setdefault(key, (actor.run.ledger, doubts))
+            actor = Actor(state.Run(ledger), actor.authority)
+        return _Place(actor, place.scope | given, doubts)
+
+    def request(self, step: Step, place: _Place) -> Request:
+        assert step.kind in ("tool", "model", "mcp")
+        at, server = step.start / 1e9, recorded.server_of(step)
+        arguments = recorded.Partial() if step.kind == "model" else recorded.arguments(step)
+        return Request(step.kind, step.name, place.actor, arguments, step.input_key, at, place.scope, server)
+
+    def start_tool(self, step: Step, place: _Place) -> None:
+        get, asked = step.attributes.get, step.delegation
+        request = self.request(step, place)
+        request.effects = (
+            recorded.names(step, sc.TOOL_EFFECTS) if sc.TOOL_EFFECTS in step.attributes else None
+        )
+        request.risk, request.definition = get(sc.TOOL_RISK), get(sc.TOOL_DEFINITION)
+        request.isolated = get(sc.TOOL_ISOLATED) is True
+        # Another instrumentor does not say when the target was known, so the policy needs no mark for it.
+        named = asked is not None and (get(sc.TARGET_NAMED_BY) == "framework" or not wrote(step))
+        target = asked.target if asked and named else self.referee.manifests.of(step.name).delegates_to
+        if target:
+            request.kind, request.name, request.via, request.marked = "delegate", target, step.name, not named
+            request.handed_off = True if asked and asked.mode == sc.PASS_CONTROL else None
+            if asked and named and not request.handed_off and not asked.child:
+                request.handed_off = False
+            request.carries = recorded.names(
+                asked.child if asked and asked.child else step, sc.CONTEXT_CARRIED
+            )
+            self.tickets[step] = request
+        else:
+            request.secrets = recorded.secrets(step)
+        self.decide(step, request)
+
+    def hand_off_late(self, step: Step) -> None:
+        """A tool that turned out to pass control is then decided as that delegation too."""
+        asked, first = step.delegation, self.open.get(step)
+        if not (asked and first and first.charged and asked.mode == sc.PASS_CONTROL):
+            return
+        if first.request.kind == "delegate" and first.request.name == asked.target:
+            return
+        if asked.child and asked.child.ruling:  # the framework did not say so until the delegate started
+            return
+        request = replace(first.request, kind="delegate", name=asked.target, via=step.name, server=None)
+        request.handed_off, request.marked, request.secrets = True, False, ()
+        request.carries = recorded.names(step, sc.CONTEXT_CARRIED)
+        self.tickets[step] = request
+        self.decide(step, request)
+
+    def start_agent(self, step: Step, around: _Place) -> None:
+        link = step.delegation
+        handed_off = link is not None and link.mode == sc.PASS_CONTROL
+        via = link.via if link else step.parent
+        while not link and via and via.kind == "workflow":
+            via = via.parent
+        origin = self.places.get(link.caller, around) if link and link.caller else around
+        if via:
+            self.hand_off_late(via)
+        ticket = (
+            self.tickets.pop(via) if via in self.tickets and self.tickets[via].name == step.name else None
+        )
+        if ticket and ticket.hands_back and not handed_off:
+            ticket = None  # it was let through as a possible hand-back, and is none
+        key = ticket.key if ticket else step.input_key
+        actor = origin.actor.start(step.name, handed_off=handed_off, task=key)
+        actor.tainted |= around.actor.tainted
+        actor.injected |= around.actor.injected
+        self.places[step] = place = _Place(actor, origin.scope | around.scope, origin.doubts)
+        at, carries = step.start / 1e9, recorded.names(step, sc.CONTEXT_CARRIED)
+        if not ticket or any(self.engine.withholds(step.name, item) for item in carries):
+            # A span has an agent's task as a message, without the names of its arguments.
+            request = Request("delegate", step.name, origin.actor, recorded.Partial(), key, at, place.scope)
+            request.handed_off, request.carries = handed_off, carries
+            self.decide(step, request)
+        self.referee.enter(actor, at)
+
+    def decide(self, step: Step, request: Request) -> None:
+        admission, doubts = self.referee.admit(request), self.places[step].doubts
+        doubt = doubts.about(step, request, admission.decision)
+        approval = step.ruling.approval if step.ruling else None
+        if doubt:  # take it to have gone as it did
+            (self.referee.charge if recorded.ran(step) else self.referee.refund)(admission)
+        elif admission.decision.verdict == "approve" and approval in (None, "approved"):
+            self.referee.charge(admission)
+        if admission.charged:
+            doubts.note_call(request)
+        self.open[step] = admission
+        self.cases.append(Case(step, request, admission.decision, doubt))
+
+    def end(self, step: Step) -> None:
+        now, place = step.end / 1e9, self.places[step]
+        if step.kind == "agent":
+            self.referee.leave(place.actor, now)
+            if place.actor.tainted and step.attributes.get(sc.INJECTION_SIGNALS):
+                place.actor.taint(injected=True)
+        elif step.kind == "tool":
+            self.hand_off_late(step)
+        admission = self.open.pop(step, None)
+        if admission is None or not admission.charged or not recorded.ran(step):
+            return
+        ending: Ending = "failed" if step.outcome == "denied" else step.outcome
+        if step.kind == "model":
+            self.spend(step, admission.request)
+        elif step.kind != "agent":
+            if step.kind == "tool" and self.review(step, admission.request):
+                ending = "failed"
+            elif ending in ("ok", "failed"):
+                self.absorb(step, admission.request, place)
+        self.referee.settle(admission, ending, now)
+
+    def spend(self, step: Step, request: Request) -> None:
+        if usage := step.usage:
+            counts = usage.input_tokens, usage.output_tokens, usage.cache_read_tokens
+            self.referee.spend(request, step.provider, *counts)
+        elif step.outcome in ("ok", "cancelled"):
+            self.referee.spend(request, step.provider, None, None)
+
+    def absorb(self, step: Step, request: Request, place: _Place) -> None:
+        place.doubts.note_result(step, request)
+        if not self.referee.manifests.untrusted(request):
+            return
+        scanned = bool(step.attributes.get(sc.OUTPUT_UNTRUSTED))
+        signals = step.attributes.get(sc.INJECTION_SIGNALS) if scanned else None
+        if not scanned:
+            signals = injection_signals("\n".join(recorded.texts([step.output, step.error_message])))
+            place.doubts.unscanned |= recorded.has_gaps(recorded.result(step))
+        place.actor.taint(injected=bool(signals))
+
+    def review(self, step: Step, request: Request) -> bool:
+        """Hold a tool's result to its manifest. Returns whether the agent would have been kept from it."""
+        manifest = self.referee.manifests.of(step.name)
+        withheld = step.attributes.get(sc.POLICY_STAGE) == "result" and step.outcome == "denied"
+        waited = step.ruling is not None and step.ruling.approval is not None
+        refusal = doubt = None
+        if manifest.timeout and not waited and (step.end - step.start) / 1e9 > manifest.timeout[0]:
+            refusal = manifest.timeout[1]
+        elif manifest.result_checks and (step.outcome == "ok" or withheld):
+            result = recorded.result(step)
+            refusal = manifest.review(result, step.output_size or 0)
+            shaped = self.engine.directory.tool(step.name).output_schema is not None
+            too_big = refusal is not None and refusal.rule == Check.OUTPUT_SIZE
+            if not too_big and (step.output_size is None or (shaped and recorded.has_gaps(result))):
+                refusal, doubt = None, "its result was not recorded"
+        if refusal or doubt:
+            decision = refusal or self.engine.answer("deny", Check.OUTPUT_SCHEMA)
+            self.cases.append(Case(step, request, decision, doubt))
+        return refusal is not None and refusal.blocks
+
+
+def _inherited(step: Step) -> Authority:
+    """The chain above an outermost step, which is in another process or in spans that were lost."""
+    get = step.attributes.get
+    if step.kind == "agent":
+        source = step.delegation.source if step.delegation and not step.delegation.caller else APP
+        above = recorded.names(step, sc.DELEGATION_CHAIN)[:-1] or (source,)
+    else:
+        caller = get(sc.AGENT_NAME) if step.kind != "workflow" and wrote(step) else None
+        above = recorded.names(step, sc.DELEGATION_CHAIN) or (str(caller or APP),)
+    above = () if above == (APP,) else above
+    return Authority(claimed=above) if get(sc.CALLER_VERIFIED) is False else Authority((APP, *above))
+
+
+def _causes_first(steps: list[Step]) -> Iterator[Step]:
+    """In order of starting, except where clocks disagreed and put a step before what led to it."""
+    seen: set[Step] = set()
+    for step in steps:
+        pending = [] if step in seen else [step]
+        seen.add(step)
+        while pending:
+            top = pending[-1]
+            link = top.delegation if top.kind == "agent" else None
+            causes = (top.parent, link.caller, link.via) if link else (top.parent,)
+            if cause := next((cause for cause in causes if cause is not None and cause not in seen), None):
+                seen.add(cause)
+                pending.append(cause)
+            else:
+                yield pending.pop()
