@@ -8,7 +8,7 @@ from mawl.gate.action import Passage
 from mawl.gate.calls import AgentCall, Call, McpCall, ModelCall, Outcome, ToolCall, Usage, WorkflowCall
 from mawl.gate.interceptors import Interceptor, Substitute, intercepting
 from mawl.gate.path import abegin, ahand_off, arun, begin, hand_off, run
-from mawl.gate.runtime import steering
+from mawl.gate.runtime import steering, unseen
 from mawl.gate.streams import Collector, astream, stream
 from mawl.policy.request import SERVER_PENDING, SERVER_SELF, SERVER_UNKNOWN
 
@@ -38,4 +38,5 @@ __all__ = [
     "run",
     "steering",
     "stream",
+    "unseen",
 ]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from mawl.content import Capture
+from mawl.diagnostics import warn_once
 from mawl.export import Telemetry
 
 if TYPE_CHECKING:
@@ -37,6 +38,12 @@ current: ContextVar[Action[Any] | None] = ContextVar("mawl.current", default=Non
 
 # Exceptions that frameworks raise to steer a run, and how a call that they pass through has ended.
 steering: dict[type[BaseException], Literal["ok", "interrupted"]] = {}
+
+
+def unseen(what: str) -> None:
+    """Say once, when enforcing, that something an agent can use does not pass the gate."""
+    if setup and setup.referee and setup.referee.enforcing:
+        warn_once(f"the policy cannot be enforced on {what}")
 
 
 def ending(error: BaseException) -> Literal["ok", "failed", "interrupted", "cancelled"]:

@@ -1,0 +1,156 @@
+"""Messages in the GenAI conventions' form, and translations from the OpenAI shapes that many frameworks use.
+
+Everything here reads mappings and objects alike, and leaves what it is given as it was.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from mawl import semconv
+from mawl.gate.calls import Attributes, Outcome, Usage
+
+Part = dict[str, Any]
+Message = dict[str, Any]
+
+
+def field(holder: Any, *path: str) -> Any:
+    for name in path:
+        holder = holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
+    return holder
+
+
+def listed(items: Any) -> Iterable[Any]:
+    """Only a list or tuple is read: an iterator would be used up before the framework got to it."""
+    return items if isinstance(items, list | tuple) else ()
+
+
+def message(role: str, parts: Iterable[Part], finish_reason: str | None = None) -> Message:
+    return {"role": role, "parts": list(parts), **({"finish_reason": finish_reason} if finish_reason else {})}
+
+
+def text(content: object) -> Part:
+    return {"type": "text", "content": content}
+
+
+def reasoning(content: object) -> Part:
+    return {"type": "reasoning", "content": content}
+
+
+def tool_call(call_id: str | None, name: str, arguments: object) -> Part:
+    return {"type": "tool_call", "id": call_id, "name": name, "arguments": parsed(arguments)}
+
+
+def tool_response(call_id: str | None, response: object) -> Part:
+    return {"type": "tool_call_response", "id": call_id, "response": response}
+
+
+def parsed(arguments: object) -> object:
+    """Arguments that a model wrote as JSON text, or that text if it is no JSON."""
+    try:
+        return json.loads(arguments) if isinstance(arguments, str) else arguments
+    except (ValueError, RecursionError):
+        return arguments
+
+
+def content_parts(content: Any) -> list[Part]:
+    """Text, or a list of blocks. Of an image or a file only the type is kept."""
+    if isinstance(content, str):
+        return [text(content)] if content else []
+    words = ((block, block if isinstance(block, str) else field(block, "text")) for block in listed(content))
+    return [
+        text(said) if isinstance(said, str) else {"type": str(field(block, "type"))} for block, said in words
+    ]
+
+
+def reply(
+    messages: list[Message], usage: Usage | None, *, model: str | None = None, response_id: str | None = None
+) -> Outcome:
+    """What `ModelCall.read` returns."""
+    reasons = [found["finish_reason"] for found in messages if "finish_reason" in found]
+    known = {semconv.RESPONSE_MODEL: model, semconv.RESPONSE_ID: response_id, semconv.FINISH_REASONS: reasons}
+    attributes: Attributes = {key: value for key, value in known.items() if value}
+    return Outcome(messages, usage=usage, attributes=attributes)
+
+
+# Chat Completions
+
+
+def from_chat(item: Any, finish_reason: str | None = None) -> Message:
+    role = field(item, "role") or "assistant"
+    if role == "tool":
+        return message(role, [tool_response(field(item, "tool_call_id"), field(item, "content"))])
+    calls = [
+        tool_call(field(call, "id"), field(call, "function", "name"), field(call, "function", "arguments"))
+        for call in listed(field(item, "tool_calls"))
+    ]
+    return message(role, [*content_parts(field(item, "content")), *calls], finish_reason)
+
+
+def chat_reply(completion: Any) -> Outcome:
+    choices = listed(field(completion, "choices"))
+    return reply(
+        [from_chat(field(choice, "message"), field(choice, "finish_reason")) for choice in choices],
+        _usage(field(completion, "usage"), "prompt_tokens", "completion_tokens"),
+        model=field(completion, "model"),
+        response_id=field(completion, "id"),
+    )
+
+
+# Responses
+
+
+def from_responses(items: Any, instructions: object = None) -> list[Message]:
+    system = [message("system", content_parts(instructions))] if instructions else []
+    if isinstance(items, str):
+        return [*system, message("user", [text(items)])]
+    return [*system, *map(_from_item, listed(items))]
+
+
+def _from_item(item: Any) -> Message:
+    kind, call_id = field(item, "type") or "message", field(item, "call_id")
+    if kind == "message":
+        return message(field(item, "role") or "assistant", content_parts(field(item, "content")))
+    if kind == "reasoning":
+        return message(
+            "assistant", (reasoning(field(part, "text")) for part in listed(field(item, "summary")))
+        )
+    if kind.endswith("_output"):
+        return message("tool", [tool_response(call_id, field(item, "output"))])
+    if kind.endswith("_call"):
+        arguments = field(item, "arguments") or field(item, "input") or field(item, "action")
+        return message("assistant", [tool_call(call_id, field(item, "name") or kind, arguments)])
+    return message("assistant", [{"type": kind}])
+
+
+def responses_reply(response: Any) -> Outcome:
+    parts = [part for found in from_responses(field(response, "output")) for part in found["parts"]]
+    calls = any(part["type"] == "tool_call" for part in parts)
+    finish_reason = field(response, "incomplete_details", "reason") or ("tool_calls" if calls else "stop")
+    return reply(
+        [message("assistant", parts, finish_reason)],
+        _usage(field(response, "usage"), "input_tokens", "output_tokens"),
+        model=field(response, "model"),
+        response_id=field(response, "id") or field(response, "response_id"),
+    )
+
+
+# Both
+
+
+def tool_names(tools: Any) -> list[str]:
+    names = (field(t, "function", "name") or field(t, "name") or field(t, "type") for t in listed(tools))
+    return [name for name in names if isinstance(name, str)]
+
+
+def _usage(usage: Any, sent: str, received: str) -> Usage | None:
+    if usage is None:
+        return None
+    return Usage(
+        field(usage, sent),
+        field(usage, received),
+        field(usage, f"{sent}_details", "cached_tokens") or None,
+        field(usage, f"{received}_details", "reasoning_tokens") or None,
+    )
