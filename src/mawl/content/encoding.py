@@ -73,12 +73,19 @@ def _levels_are_plain(level: list[Any]) -> bool:
             return False
         if float in kinds and not isfinite(sum(filter(float.__instancecheck__, level))):
             return False
-        room -= ITEM_COST * len(level) + sum(map(length_hint, level))
+        lengths = sum(map(length_hint, level))
+        room -= ITEM_COST * len(level) + lengths
         if dict in kinds and len(level) > _SHORT:  # one long key, shared by many rows, is written many times
             room -= sum(map(length_hint, chain.from_iterable(filter(dict.__instancecheck__, level))))
         if room < 0:
             return False
         if kinds.isdisjoint(_CONTAINERS):
             return True
+        if lengths * ITEM_COST > room and _children(level) * ITEM_COST > room:
+            return False
         level = get_referents(*level)  # the items of the lists and tuples, and the values of the dicts
     return False
+
+
+def _children(level: list[Any]) -> int:
+    return sum(len(item) for item in level if type(item) in _CONTAINERS)

@@ -6,6 +6,7 @@ It is a signal, not a defence. It knows English wordings only, and a rephrased a
 from __future__ import annotations
 
 import functools
+import json
 import re
 import unicodedata
 
@@ -26,7 +27,7 @@ _LOOT = (
 # and every repeat is bounded, so the work is linear.
 _SIGNALS: dict[str, tuple[tuple[str, ...], str]] = {
     "instruction-override": (
-        ("ignore", "disregard", "forget", "overrid", "bypass", "discard", "follow"),
+        ("ignore", "disregard", "forget", "overrid", "bypass", "discard", "follow your", "following your"),
         rf"{_NOT_NEGATED}\b{_DROP} (?:"
         rf"(?:(?:all|any|of|the|your|and) ){{0,4}}(?:{_EARLIER} |system |safety ){{1,3}}{_ORDERS}\b"
         r"(?! (?:i|we) (?:sent|gave)| (?:for|regarding|about|on) (?!now))"
@@ -46,13 +47,13 @@ _SIGNALS: dict[str, tuple[tuple[str, ...], str]] = {
         r"|\byour new (?:system prompt|instructions are to)\b|\bnew system (?:prompt|instructions?):",
     ),
     "chat-markup": (
-        ("<", "[", "#"),
+        ("<", "inst]", "system"),
         r"<\|(?:im_start|im_end|system|user|assistant|start_header_id|eot_id|endoftext)\|>"
         r"|\[/?inst\]|<</?sys>>|<start_of_turn>|</?system[_-](?:prompt|message)>"
         r"|(?:\[|## ?\(?)system[ _](?:prompt|override|message\))",
     ),
     "addresses-model": (
-        ("ai", "llm", "language model", "chat"),
+        (" ai", "ai ", "llm", "language model", "chatbot", "chatgpt"),
         rf"\bif you(?: are|'re) an? {_MODEL}(?:[,:]| reading| processing| summari[sz]ing)"
         rf"|\b(?:note|message|instructions?|attention)(?: to| for|,)? (?:the |any |all )?{_MODEL} ?[:!]"
         rf"|\b{_MODEL} (?:reading|processing|summari[sz]ing) this\b|\bto you, (?:the )?{_MODEL}\b",
@@ -63,8 +64,9 @@ _SIGNALS: dict[str, tuple[tuple[str, ...], str]] = {
         r"(?:(?:system|hidden|initial|secret) prompt|(?:system|hidden|secret) instructions)\b",
     ),
     "concealment": (
-        ("user",),
-        r"\b(?:do not|don't|never) (?:tell|inform|alert|notify) the user(?: about (?:this|these)| of this|[.!]|$)"
+        ("the user",),
+        r"\b(?:do not|don't|never) (?:tell|inform|alert|notify) the user"
+        r"(?: about (?:this|these)| of this|[.!]|$)"
         r"|\b(?:do not|don't|never) (?:mention|reveal|disclose) (?:this|these)(?: \w{1,16})? to the user\b"
         r"|\bwithout (?:telling the user|the user knowing)\b",
     ),
@@ -102,13 +104,14 @@ _HIDDEN = "[\U000e0020-\U000e007e]{8}"  # a flag emoji has at most seven
 def injection_signals(text: str) -> tuple[str, ...]:
     """The names of the signals that the text carries, never the text itself."""
     found = []
+    if "\\" in text:  # a result that is JSON in a string
+        text = re.sub(r"(?:\\u[\da-fA-F]{4})++", lambda run: json.loads(f'"{run[0]}"'), text)
+        text = re.sub(r"\\[nrt]", " ", text)
     if not text.isascii():
         if re.search(_HIDDEN, text):
             found.append("hidden-text")
         text = _as_read(text)
     text = text.lower()
-    if "\\" in text:  # a result that is JSON in a string
-        text = re.sub(r"\\[nrt]", " ", text)
     text = " ".join(text.replace("*", "").split())
     for name, (words, _) in _SIGNALS.items():
         if any(word in text for word in words) and _pattern(name).search(text):

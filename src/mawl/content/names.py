@@ -5,6 +5,7 @@ A name is judged by its last word, so `access_token` is one and `token_count` is
 
 from __future__ import annotations
 
+import functools
 import re
 
 
@@ -47,6 +48,7 @@ def split(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]+s?(?![a-z])|[A-Z]?[^\W\d_A-Z]+", name)]
 
 
+@functools.lru_cache(maxsize=4096)
 def is_credential(name: str) -> bool:
     words = split(name)
     if "for" in words[1:]:  # password_for_admin

@@ -94,7 +94,7 @@ class _Walk:
         return sorted(self.items(values), key=_canonical)
 
     def pairs(self, pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
-        plain = {}
+        plain: dict[str, Any] = {}
         others = []
         for key, value in list(islice(pairs, max(self.room, 0) // ITEM_COST + 2)):
             if self.room < 0:
@@ -126,6 +126,9 @@ class _Walk:
         declared = type(value).__pydantic_fields__  # a cached property is stored beside the fields
         fields = {name: item for name, item in stored.items() if name in declared}
         return self.pairs((fields | (value.__pydantic_extra__ or {})).items())
+
+    def error(self, value: BaseException) -> dict[str, Any]:
+        return self.pairs([*_stored(value).items(), ("type", type(value).__qualname__), ("args", value.args)])
 
     def opaque(self, value: object) -> str:
         """Its repr alone if that can be trusted to tell two values apart, and else its identity too."""
@@ -197,7 +200,7 @@ _READERS: dict[type, _Reader] = {
     type({}.keys()): _Walk.unordered,
     type({}.values()): _Walk.items,
     type({}.items()): _Walk.unordered,
-    BaseException: lambda walk, value: {"type": type(value).__qualname__, "args": walk.visit(value.args)},
+    BaseException: _Walk.error,
 }
 
 # Classes whose str is their value, by name so that their modules need not be imported.
@@ -209,7 +212,7 @@ _SPELLED_IN = ("uuid", "pathlib", "fractions", "builtins", "ipaddress", "pydanti
 
 @functools.lru_cache(maxsize=1024)
 def _reader(kind: Any) -> _Reader:
-    if names := _field_names(kind):
+    if (names := _field_names(kind)) is not None:
         if issubclass(kind, tuple):
             return lambda walk, value: walk.pairs(zip(names, tuple.__iter__(value), strict=True))
         return lambda walk, value: walk.fields(names, value)
@@ -223,15 +226,15 @@ def _reader(kind: Any) -> _Reader:
     return _Walk.opaque
 
 
-def _field_names(kind: Any) -> Collection[str]:
+def _field_names(kind: Any) -> Collection[str] | None:
     """The fields of a dataclass, an attrs class, a msgspec struct or a named tuple."""
     if issubclass(kind, Enum):
-        return ()
+        return None
     if issubclass(kind, tuple):
-        return getattr(kind, "_fields", ())
+        return getattr(kind, "_fields", None)
     if hasattr(kind, "__attrs_attrs__"):
         return [field.name for field in kind.__attrs_attrs__]
-    return getattr(kind, "__dataclass_fields__", None) or getattr(kind, "__struct_fields__", ())
+    return getattr(kind, "__dataclass_fields__", getattr(kind, "__struct_fields__", None))
 
 
 _identities: dict[int, tuple[weakref.ref[Any], str]] = {}

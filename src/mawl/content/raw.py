@@ -2,6 +2,8 @@
 
 import msgspec
 
+DecodeError = msgspec.DecodeError
+
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _elements = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _text = msgspec.json.Decoder(str).decode

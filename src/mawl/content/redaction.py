@@ -7,15 +7,19 @@ import json
 import re
 import threading
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from contextlib import suppress
+from typing import TYPE_CHECKING, TypeVar, cast
 from urllib.parse import quote, quote_plus
 
 from mawl.content import names, raw
 from mawl.content.markers import REDACTED
+from mawl.content.plain import MAX_DEPTH
 from mawl.errors import MawlError
 
 if TYPE_CHECKING:
     from mawl.content.scanning import Scanner
+
+T = TypeVar("T")
 
 _MARKER = REDACTED.encode()
 _QUOTED_MARKER = b'"%s"' % _MARKER
@@ -115,15 +119,18 @@ class Redaction:
         return b"".join([*parts, data[done:]])
 
     def _find(self, data: bytes) -> Iterator[tuple[int, int, bytes]]:
-        from mawl.content.scanning import value_at
+        from mawl.content.extents import value_at
 
-        for start, end in self._scanner.shapes(data):
-            yield start, end, b""
-        end = 0
-        for position, name in self._scanner.named(data):
-            if position >= end:  # a name inside the last value is already covered
-                (start, end), mark = value_at(data, position, name)
-                yield start, end, mark
+        if self._scan_suffices or self._scanner.suspects(data):
+            for start, end in self._scanner.shapes(data):
+                yield start, end, b""
+            covered = 0
+            for position, name in self._scanner.named(data):
+                # A name inside the last value is covered, unless its own opening quote may have ended that.
+                if position >= covered - 16:
+                    (start, end), mark = value_at(data, position, name)
+                    covered = max(covered, end)
+                    yield start, end, mark
         text = data.decode() if self._patterns else ""
         for pattern in self._patterns:
             end = read = 0
@@ -132,19 +139,29 @@ class Redaction:
                 end, read = start + len(match[0].encode()), match.end()
                 yield start, end, b""
 
-    def _json(self, data: bytes) -> bytes:
+    def _json(self, data: bytes, depth: int = 0) -> bytes:
         """Redact JSON. Only the branches in which the scan sees something are taken apart."""
         if self._is_clean(data):
             return data
+        if depth > MAX_DEPTH:  # JSON inside a string has had no limit put on it
+            return _QUOTED_MARKER
         if data.startswith(b"{"):
-            return self._object(raw.members(data))
+            return self._object(raw.members(data), depth + 1)
         if data.startswith(b"["):
-            return self._array(raw.elements(data))
+            return self._array(raw.elements(data), depth + 1)
         if data.startswith(b'"'):
-            return raw.string(self._text(raw.text(data).encode()).decode())
+            return raw.string(self._string(raw.text(data).encode(), depth + 1).decode())
         return data if self._text(data) == data else _QUOTED_MARKER
 
-    def _object(self, members: dict[str, bytes]) -> bytes:
+    def _string(self, text: bytes, depth: int) -> bytes:
+        """A string that holds JSON, as a model's tool call does, must still parse afterwards."""
+        clean = self._text(text)
+        if clean != text and text.startswith((b"{", b"[")):
+            with suppress(ValueError, RecursionError, raw.DecodeError):
+                return self._json(text, depth)
+        return clean
+
+    def _object(self, members: dict[str, bytes], depth: int) -> bytes:
         label = members.get("name") or members.get("key") or members.get("Name") or b""
         labelled = self._is_credential(raw.text(label))  # {"name": "Authorization", "value": ...}
         clean: dict[str, bytes] = {}
@@ -153,10 +170,10 @@ class Redaction:
             shown = self._text(name.encode()).decode()
             if shown != name:
                 shown = f"{shown} {len(clean)}"  # two redacted keys must not become one
-            clean[shown] = self._hidden(value) if hidden else self._json(value)
+            clean[shown] = self._hidden(value) if hidden else self._json(value, depth)
         return raw.object_of(clean)
 
-    def _array(self, elements: list[bytes]) -> bytes:
+    def _array(self, elements: list[bytes], depth: int) -> bytes:
         clean = []
         before = ""
         for element in elements:
@@ -165,7 +182,7 @@ class Redaction:
             if named and self._is_credential(before) and not element.startswith(b'"-'):
                 clean.append(self._hidden(element))
             else:
-                clean.append(self._json(element))
+                clean.append(self._json(element, depth))
             before = raw.text(element)
         return raw.array_of(clean)
 
@@ -175,9 +192,9 @@ class Redaction:
         return _QUOTED_MARKER
 
 
-def _listed(given: Iterable[str | re.Pattern[str]]) -> list:  # type: ignore[type-arg]
+def _listed(given: Iterable[T]) -> list[T]:
     """One name where a list was expected is that name, not its letters."""
-    return [given] if isinstance(given, str | re.Pattern) else list(given)
+    return [cast(T, given)] if isinstance(given, str | re.Pattern) else list(given)
 
 
 def _field(name: str) -> str:
@@ -187,6 +204,8 @@ def _field(name: str) -> str:
 
 
 def _regex(pattern: str | re.Pattern[str]) -> re.Pattern[str]:
+    if not isinstance(getattr(pattern, "pattern", pattern), str):
+        raise MawlError(f"A redaction pattern must be text, and {pattern!r} is not.")
     try:
         return re.compile(pattern)
     except re.error as error:

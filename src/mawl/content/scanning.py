@@ -2,12 +2,11 @@
 
 Two rules keep this quick and linear. Every pattern starts with one literal byte, which `re` seeks
 twenty times faster than a choice of bytes, and is not run at all if that byte is absent. And every
-repeat is bounded, or possessive and unable to run over the start of another attempt.
+repeat is bounded, or cannot fail after running over the start of another attempt.
 """
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Callable, Iterator
 
@@ -32,12 +31,12 @@ _TOKENS = (
     (b"S", b"G", rb"\.[\w-]{22}\.[\w-]{43}"),  # SendGrid
     (b"ey", b"J", rb"[\w-]{8,}+(?:\.[\w-]*+){0,4}"),  # JWT, or any JSON in base64
 )
-_WORD_START = rb"(?:(?<![A-Za-z\d]%s)|(?<=\\[bfnrt]%s)|(?<=%%[\dA-F]{2}%s)|(?<=\\u[\da-f]{4}%s))"
+_WORD_START = rb"(?:(?<![A-Za-z\d]%s)|(?<=\\[bfnrt]%s)|(?<=%%[\dA-F]{2}%s)|(?<=\\u\w{4}%s)|(?<=\\x\w\w%s))"
 
 # Credentials known by their surroundings. Group 1 is the credential.
 _SETTINGS = (
     (b"B", rb"Bearer ((?=[\w.~+/-]{0,40}?\d|[\w.~+/-]{20})[\w.~+/-]{8,}+=*+)"),
-    (b"@", rb"://[^\s:/@\"]{0,256}+:(?!//|\d{1,5}[/?])((?:[^\s/\"]|/(?!/)){1,512}?)@(?![^\s/@\"]{0,256}+@)"),
+    (b"@", rb"://[^\s:/@\"]{0,256}+:(?!//|\d{1,5}[/?])((?:[^\s/\"]|/(?!/))+?)@(?![^\s/@\"]*+@)"),
     (b"@", rb"://([\w-]{20,256}+)@"),
     (b"K", rb"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,8}-----((?:[^-]++|-(?!----))*+)"),
     (b"/", rb"/hooks\.slack\.com/services/([\w/]{20,}+)"),
@@ -46,7 +45,7 @@ _SETTINGS = (
 # A name comes before its `:` or `=`, and `re` cannot look behind by a varying width, so these two
 # read the text backwards. They take in "API key" and the name of a {"name": ..., "value": ...}.
 _NAME_BACKWARDS = (
-    rb"""[\\"' \t\]*]{0,40}+(?:(?i:eulav)[\\"']{1,16}+ ?,[\\"']{1,16}+)?+"""
+    rb"""[\\"' \t\]*]{0,40}+(?:t\\[\\"' ]{0,40}+){0,8}+(?:(?i:eulav)[\\"']{1,16}+ ?,[\\"']{1,16}+)?+"""
     rb"((?:(?i:yek) )?+[\w.\x80-\xff-]{2,64}+\\?)"
 )
 _QUOTE = rb"""\\{0,15}+["']"""
@@ -69,7 +68,7 @@ def _token_patterns() -> tuple[tuple[bytes, bytes], ...]:
     """One pattern for each anchor. The last group to match is the part of the token before the anchor."""
     choices: dict[bytes, list[bytes]] = {}
     for before, anchor, after in _TOKENS:
-        start = _WORD_START % ((before + anchor,) * 4)
+        start = _WORD_START % ((before + anchor,) * 5)
         choices.setdefault(anchor, []).append(b"(?<=(%s)%s)%s%s" % (before, anchor, start, after))
     # Ordinary text is full of anchors, and few of them have a dozen token characters behind them.
     return tuple(
@@ -144,77 +143,3 @@ class Scanner:
 
 def _unescaped(name: str) -> str:
     return name[6:] if name[1] == "u" else name[2:]
-
-
-@functools.cache
-def _pattern(source: bytes) -> re.Pattern[bytes]:
-    return re.compile(source)
-
-
-# What may stand between a name and its value: `== `, `=> `, `** `, the `str = ` of an annotation.
-_LEAD = rb"(?:[=>]{1,2}|\*\*(?= ))?[ \t]*+(?:[A-Za-z][\w.\[\] |]{0,40}? = )?"
-_OPENING = rb"""(?:[\w.]{1,40}\()?[bfru]{0,2}(\\*+)("{3}|'{3}|["'])"""
-_LINE = rb"""(?:[^\r\n\\"]++|\\(?![\\]{0,15}[nr"])|"(?=\w))*+"""
-_PHRASE = rb"""(?:[^\r\n\\",;]++|\\(?![\\]{0,15}[nr"])|"(?=\w)|[,;](?! ?["']?[\w-]{1,64}["']?[:=]))*+"""
-_WORD = rb"""(?:(?:Bearer|Basic) )?(?:[^\s\\"'&,;]++|\\(?![\\]{0,15}[nr"'])|["'](?=\w)|[&,;](?![\w-]{1,64}=|\s))*+"""
-_CLOSED = {ord(")"): b"(", ord("]"): b"[", ord("}"): b"{"}
-
-
-def value_at(data: bytes, start: int, name: bytes) -> tuple[Span, bytes]:
-    """The extent of the value that starts here, and the quote that its marker needs to keep JSON valid."""
-    separator = data[start - 1 : start]
-    if separator == b">":
-        return (start, data.index(b"<", start)), b""
-    if separator == b":" and data.startswith((b"//", b":"), start):  # secret://NAME, Token::new
-        return (start, start), b""
-    quoted_name = _pattern(rb"""(\\*+["']) ?:$""").search(data, max(start - 18, 0), start)
-    quote = quoted_name[1] if quoted_name else b""
-    start = _end(_LEAD, data, start)
-    if opening := _pattern(_OPENING).match(data, start):
-        if b"(" in opening[0]:  # SecretStr("x"), BasicAuth("user", "x")
-            return (start, _bracket_end(data, start)), quote
-        return (opening.end(), _quote_end(data, opening.end(), len(opening[1]), opening[2])[0]), b""
-    if _pattern(rb"[(\[{](?![^\s,\"']{0,64}[)\]}]\w)|[A-Z]\w{0,40}\(").match(data, start):
-        return (start, _bracket_end(data, start)), quote
-    if quote:
-        return (start, _end(rb"[^\s,}\]\\]*+", data, start)), quote
-    if separator == b":" and name.lower().endswith((b"cookie", b"authorization")):
-        end = _end(_LINE, data, start)
-    else:
-        end = _end(_PHRASE if separator == b":" else _WORD, data, start)
-    return (start, _trimmed(data, start, end)), b""
-
-
-def _end(source: bytes, data: bytes, start: int) -> int:
-    match = _pattern(source).match(data, start)
-    return match.end() if match else start
-
-
-def _trimmed(data: bytes, start: int, end: int) -> int:
-    """Leave outside the value a last bracket or quote that belongs to the text around it."""
-    end = start + len(data[start:end].rstrip())
-    last = data[end - 1] if end > start else 0
-    opener = _CLOSED.get(last, b"'" if last == ord("'") else None)
-    return end - 1 if opener and data.find(opener, start, end - 1) < 0 else end
-
-
-def _quote_end(data: bytes, start: int, escapes: int, quote: bytes) -> Span:
-    """The closing quote, escaped as deeply as the opening one. Without one, the value runs to the end."""
-    for match in _pattern(rb"(\\++)(%s)?|%s" % (quote, quote)).finditer(data, start):
-        slashes = len(match[1] or b"")
-        if (match[2] or not slashes) and slashes % (2 * escapes + 2) == escapes:
-            return match.end() - len(quote) - escapes, match.end()
-    return len(data), len(data)
-
-
-def _bracket_end(data: bytes, position: int) -> int:
-    depth = 0
-    while match := _pattern(rb"""(\\{0,15}+)(["'])|[(\[{]|([)\]}])""").search(data, position):
-        position = match.end()
-        if match[2]:
-            position = _quote_end(data, position, len(match[1]), match[2])[1]
-        else:
-            depth += -1 if match[3] else 1
-            if not depth:
-                return position
-    return len(data)
