@@ -141,6 +141,14 @@ MONITOR_VALUE = "mawl.monitor.value"
 MONITOR_THRESHOLD = "mawl.monitor.threshold"
 MONITOR_STOPPED = "mawl.monitor.stopped"
 
+# Evaluation results, as log events
+EVALUATION_EVENT = "gen_ai.evaluation.result"
+EVALUATION_NAME = "gen_ai.evaluation.name"
+EVALUATION_SCORE = "gen_ai.evaluation.score.value"  # 0 to 100
+EVALUATION_LABEL = "gen_ai.evaluation.score.label"
+EVALUATION_EXPLANATION = "gen_ai.evaluation.explanation"
+EVALUATION_SCORING = "mawl.evaluation.scoring"  # the version of the formulas
+
 # Replay
 REPLAY_RESULT = "mawl.replay.result"  # content: the result in its framework's own shape
 

@@ -14,7 +14,9 @@ from mawl.cli import reporting
 from mawl.errors import MawlError
 
 if TYPE_CHECKING:
+    from mawl.evaluation import Judge
     from mawl.evaluation.evaluator import Evaluation
+    from mawl.evaluation.events import EventSink
     from mawl.evaluation.requirements import Requirements
 
 
@@ -57,16 +59,33 @@ def evaluate(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write the report to this file.")
     ] = None,
+    content: Annotated[
+        bool, typer.Option("--content", help="Put captured arguments and results in the HTML page.")
+    ] = False,
     threshold: reporting.ThresholdOption = None,
     ignore: reporting.IgnoreOption = None,
     expect_agent: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="The agents that should run; any other should not."),
     ] = None,
+    judge: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Also ask this model. It is sent redacted content.")
+    ] = None,
+    judge_url: Annotated[
+        str | None,
+        typer.Option(metavar="URL", envvar="MAWL_JUDGE_URL", help="The judge's OpenAI-compatible base URL."),
+    ] = None,
+    judge_timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For each run.")] = 60.0,
+    judge_cache: Annotated[bool, typer.Option(help="Reuse the judge's earlier answers.")] = True,
+    events: Annotated[
+        str | None,
+        typer.Option(metavar="URL|FILE", help="Send results as gen_ai.evaluation.result events, over OTLP."),
+    ] = None,
 ) -> None:
     """Score runs, and say what went wrong in them."""
     from mawl.evaluation.evaluator import Evaluation, open_sources
     from mawl.evaluation.requirements import Requirements
+    from mawl.report.phrases import clean
     from mawl.traces import Reader
 
     names = [*(from_otlp or ()), *(runs or ())]
@@ -76,31 +95,57 @@ def evaluate(
         )
     if fail_under is not None and math.isnan(fail_under):
         raise MawlError("--fail-under takes a number from 0 to 100")
-    reporting.refuse_to_overwrite(output, [*names, *([policy] if policy else [])])
-    progress = reporting.Progress()
+    for written in (output, Path(events) if events else None):
+        reporting.refuse_to_overwrite(written, [*names, *([policy] if policy else [])])
     evaluator = reporting.evaluator_for(
-        policy, threshold, ignore, expected_agents=reporting.split(expect_agent)
+        policy,
+        threshold,
+        ignore,
+        expected_agents=reporting.split(expect_agent),
+        judge=_judge(judge, judge_url, judge_timeout, judge_cache) if judge else None,
     )
+    progress = reporting.Progress()
     sources = [Reader(names, progress=progress)] if from_otlp else open_sources(names, progress)
-    requirements = Requirements(fail_under, fail_on.value if fail_on else None)
     evaluation = Evaluation(evaluator, sources, only=only, done=progress.clear)
+    requirements = Requirements(fail_under, fail_on.value if fail_on else None)
     evaluation.observers.append(requirements.check)
+    if judge:
+        evaluation.observers.append(lambda *_: progress.say(f"{evaluation.summary.runs:,} runs judged"))
+    sink = _event_sink(events, evaluation) if events else None
+    format = format or _BY_SUFFIX.get(output.suffix.lower() if output else "", Format.text)
     with reporting.writing(output) as out:
-        _write(
-            out,
-            format or _BY_SUFFIX.get(output.suffix.lower() if output else "", Format.text),
-            evaluation,
-            requirements,
-        )
+        _write(out, format, evaluation, requirements, content)
     reporting.warn(evaluation.summary.problems)
     if output is not None:
         print(f"mawl: wrote {output}", file=sys.stderr)
     if requirements.verdict:
-        print(f"mawl: {requirements.verdict}", file=sys.stderr)
+        print(f"mawl: {clean(requirements.verdict)}", file=sys.stderr)
+    if sink is not None:
+        sink.close()
+    if requirements.verdict:
         raise typer.Exit(1)
 
 
-def _write(out: IO[str], format: Format, evaluation: Evaluation, requirements: Requirements) -> None:
+def _judge(model: str, url: str | None, timeout: float, cached: bool) -> Judge:
+    from mawl.evaluation import Judge
+    from mawl.store import Store
+
+    if not url:
+        raise MawlError("--judge needs --judge-url, or MAWL_JUDGE_URL: mawl sends content nowhere by default")
+    return Judge(model, url, timeout=timeout, cache=Store.default().root / "judge" if cached else None)
+
+
+def _event_sink(destination: str, evaluation: Evaluation) -> EventSink:
+    from mawl.evaluation.events import EventSink
+
+    sink = EventSink(destination)
+    evaluation.observers.append(sink.add)
+    return sink
+
+
+def _write(
+    out: IO[str], format: Format, evaluation: Evaluation, requirements: Requirements, content: bool
+) -> None:
     if format is Format.json:
         from mawl.report.data import write_report
 
@@ -108,7 +153,7 @@ def _write(out: IO[str], format: Format, evaluation: Evaluation, requirements: R
     elif format is Format.html:
         from mawl.report.html import write_page
 
-        write_page(out, evaluation)
+        write_page(out, evaluation, content=content)
     elif format is Format.junit:
         from mawl.report.junit import write_junit
 

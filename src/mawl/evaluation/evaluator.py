@@ -178,6 +178,7 @@ def _counts(evidence: Evidence) -> Counts:
         retries += failed - tries[-1].failed
     return Counts(
         depth=evidence.depth,
+        denials=len(evidence.denials),
         failures=failures,
         retries=retries,
         context_bytes=sum(sizes) if sizes else None,

@@ -67,6 +67,7 @@ class Counts(Struct, gc=False):
     """The shape of a run, as `compare` sets it against another."""
 
     depth: int
+    denials: int
     failures: int
     retries: int
     context_bytes: int | None  # given to delegates

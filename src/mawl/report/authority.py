@@ -107,6 +107,7 @@ def _terms(grant: Record) -> list[str]:
     return [
         *(f"after {tool}" for tool in grant.get("after", ())),
         *(f"within what {agent} passes" for agent in grant.get("within_ceiling_of", ())),
+        *([f"by handing back to {grant['handed_back_to']}"] if grant.get("handed_back_to") else ()),
         *map(said, grant["rules"]),
     ]
 

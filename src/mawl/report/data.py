@@ -21,6 +21,10 @@ def encode(value: object) -> str:
         return json.dumps(msgspec.to_builtins(value, enc_hook=str))
 
 
+def as_text(content: Any) -> str:
+    return content if isinstance(content, str) else encode(content)
+
+
 def write_report(out: IO[str], evaluation: Evaluation) -> None:
     """One run to a line, as each is scored. The summary comes last, since it needs them all."""
     before = opening = f'{{"schema":{SCHEMA},"scoring":{SCORING},"runs":[\n'

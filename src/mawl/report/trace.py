@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from rich.console import Console
 from rich.text import Text
 
 from mawl.evaluation.accounting import tokens_of
 from mawl.evaluation.words import plural
 from mawl.report import phrases
-from mawl.report.data import encode
+from mawl.report.data import as_text
 from mawl.report.outline import Row, outline, remark
 from mawl.report.terminal import STYLES, plain
 from mawl.traces.model import Run
@@ -74,7 +72,3 @@ def _content(row: Row) -> list[Text]:
         for label, value in parts.items()
         if value is not None
     ]
-
-
-def as_text(content: Any) -> str:
-    return content if isinstance(content, str) else encode(content)

@@ -66,13 +66,9 @@ def _poor_choices(evidence: Evidence) -> dict[Delegation, str]:
             continue
         if expected and link.target not in expected:
             misses[link] = "went to an agent that was not expected"
-        if (
-            link.caller is not None
-            and (given := link.caller.delegation) is not None
-            and given.child is not None
-        ):
-            if reason := _passed_along(given, link, evidence):
-                misses[given] = reason
+        given = link.caller.delegation if link.caller is not None else None
+        if given is not None and (reason := _passed_along(given, link, evidence)):
+            misses[given] = reason
         if failed_tasks and (first := failed_tasks.get(task_key(link))) and first.target != link.target:
             misses[first] = "failed and went to another agent"
         if link.child.outcome == "failed" and (key := task_key(link)) is not None:

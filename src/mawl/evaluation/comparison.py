@@ -1,0 +1,148 @@
+"""What changed between two runs, or between two sets of runs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from msgspec import Struct
+
+from mawl.errors import MawlError
+from mawl.evaluation import statistics
+from mawl.evaluation.dimensions import DIMENSIONS, score_of
+from mawl.evaluation.results import SCHEMA, SCORING, Report, RunResult
+from mawl.evaluation.words import plural
+
+DEFAULT_TOLERANCE = 2.0  # points; timing alone moves `cost_efficiency` a little
+
+
+class Change(Struct):
+    """One figure on each side, as a mean over its runs. `interval` holds the true change at 95%."""
+
+    before: float | None
+    after: float | None
+    change: float | None = None
+    interval: tuple[float, float] | None = None
+
+    @property
+    def clear(self) -> bool:
+        """Whether it moved by more than chance explains. Between two single runs, any change counts."""
+        return bool(self.change) and (self.interval is None or self.interval[0] * self.interval[1] > 0)
+
+
+class Comparison(Struct, kw_only=True):
+    schema: int = SCHEMA
+    scoring: int = SCORING
+    runs: dict[str, int]  # how many, before and after
+    score: Change  # over the dimensions that both sides measure
+    measured: int
+    dimensions: dict[str, Change]
+    figures: dict[str, Change]
+    completed: Change  # the share of runs, as are `findings` and `agents`
+    findings: dict[str, Change]
+    agents: dict[str, Change]
+    edges: dict[str, Change]  # delegations in a run
+    tools: dict[str, Change]  # calls in a run
+    regressions: list[str]
+
+
+_FIGURES: dict[str, Callable[[RunResult], float | None]] = {
+    "delegations": lambda run: sum(not edge.refused for edge in run.delegations),
+    "depth": lambda run: run.counts.depth,
+    "context_bytes": lambda run: run.counts.context_bytes,
+    "tools_offered": lambda run: run.counts.tools_offered,
+    "denials": lambda run: run.counts.denials,
+    "tool_calls": lambda run: sum(run.tool_calls.values()),
+    "model_calls": lambda run: run.usage.model_calls,
+    "failures": lambda run: run.counts.failures,
+    "retries": lambda run: run.counts.retries,
+    "input_tokens": lambda run: run.usage.input_tokens,
+    "output_tokens": lambda run: run.usage.output_tokens,
+    "cost_usd": lambda run: run.usage.cost_usd,
+    "seconds": lambda run: run.seconds,
+}
+
+
+def compare(
+    before: Report | Sequence[RunResult],
+    after: Report | Sequence[RunResult],
+    *,
+    tolerance: float = DEFAULT_TOLERANCE,
+) -> Comparison:
+    """Set `after` against `before`. A score that falls by no more than `tolerance` is no regression."""
+    sides = [side.runs if isinstance(side, Report) else side for side in (before, after)]
+    if not all(sides):
+        raise MawlError("each side of a comparison needs at least one run")
+    dimensions = {name: _means(sides, _score_in(name)) for name in DIMENSIONS}
+    shared = [name for name, change in dimensions.items() if change.change is not None]
+
+    def score(run: RunResult) -> float | None:
+        return score_of({name: run.dimensions[name] for name in shared}, run.status, run.findings)[0]
+
+    comparison = Comparison(
+        runs={"before": len(sides[0]), "after": len(sides[1])},
+        score=_means(sides, score),
+        measured=len(shared),
+        dimensions=dimensions,
+        figures={name: _means(sides, figure) for name, figure in _FIGURES.items()},
+        completed=_change(*([run.status == "completed" for run in side] for side in sides), rate=True),
+        findings=_by_name(sides, lambda run: {finding.rule for finding in run.findings}, rate=True),
+        agents=_by_name(sides, lambda run: run.agents, rate=True),
+        edges=_by_name(
+            sides, lambda run: [f"{e.source} → {e.target}" for e in run.delegations if not e.refused]
+        ),
+        tools=_by_name(sides, lambda run: run.tool_calls),
+        regressions=[],
+    )
+    severe = {f.rule for run in sides[1] for f in run.findings if f.severity in ("error", "critical")}
+    comparison.regressions = list(_regressions(comparison, severe, tolerance))
+    return comparison
+
+
+def _score_in(dimension: str) -> Callable[[RunResult], float | None]:
+    return lambda run: run.dimensions[dimension].score
+
+
+def _means(sides: list[Sequence[RunResult]], figure: Callable[[RunResult], float | None]) -> Change:
+    before, after = ([value for value in map(figure, side) if value is not None] for side in sides)
+    return _change(before, after)
+
+
+def _by_name(
+    sides: list[Sequence[RunResult]],
+    count: Callable[[RunResult], Iterable[str] | Mapping[str, int]],
+    rate: bool = False,
+) -> dict[str, Change]:
+    before, after = ([Counter(count(run)) for run in side] for side in sides)
+    return {
+        name: _change([run[name] for run in before], [run[name] for run in after], rate=rate)
+        for name in sorted(set().union(*before, *after))
+    }
+
+
+def _change(before: Sequence[float], after: Sequence[float], *, rate: bool = False) -> Change:
+    old, new = (round(statistics.mean(side), 8) if side else None for side in (before, after))
+    if old is None or new is None:
+        return Change(old, new)
+    interval = (statistics.difference_of_rates if rate else statistics.difference_of_means)(before, after)
+    return Change(old, new, round(new - old, 8), interval and (round(interval[0], 8), round(interval[1], 8)))
+
+
+def _regressions(comparison: Comparison, severe: set[str], tolerance: float) -> Iterable[str]:
+    score, completed = comparison.score, comparison.completed
+    if score.change is None:
+        yield "No dimension is measured on both sides, so nothing shows that the score held."
+    elif score.clear and score.change < -tolerance:
+        over = plural(comparison.measured, "dimension")
+        yield f"The score fell from {score.before:.1f} to {score.after:.1f}, over {over}."
+    single = comparison.runs == {"before": 1, "after": 1}
+    if completed.clear and (completed.change or 0) < 0:
+        share = f"{completed.after:.0%} of runs completed, down from {completed.before:.0%}."
+        yield "The run no longer completes." if single else share
+    for rule, found in comparison.findings.items():
+        if rule in severe and found.clear and (found.change or 0) > 0:
+            yield (
+                f"{rule} is new."
+                if single
+                else f"{rule} is in {found.after:.0%} of runs, up from {found.before:.0%}."
+            )
