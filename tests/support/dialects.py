@@ -1,6 +1,6 @@
 """One healthy run in each dialect, with that dialect's traps.
 
-In each, `boss` gives `scout` a task, `scout` calls `lookup`, and `boss` goes on. The spans are written by hand
+In each, `boss` gives `scout` a task, `scout` calls `lookup`, and `boss` goes on. The spans are built here,
 in the shape that each instrumentor gives them.
 """
 

@@ -6,8 +6,8 @@
         trace.tool("lookup_order", {"id": 7}, "lost")
     run = trace.run()
 
-A span starts when it is made and lasts one tick, unless it is used as a `with` block: then it is the parent of
-what is made inside, and ends with the block.
+A span starts when it is made and lasts one tick, unless it is used as a `with` block: then it is the parent
+of what is made inside, and ends with the block.
 """
 
 import itertools

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Generic, TypeVar
+from typing import IO, Any, Generic, TypeVar
 
 from mawl.traces import formats
 from mawl.traces.span import TraceError
@@ -242,7 +242,7 @@ def _within_limit(document: _Bytes) -> _Bytes:
     return document
 
 
-def _decompressed(file: io.BufferedReader) -> io.BufferedReader:
+def _decompressed(file: io.BufferedReader[Any]) -> io.BufferedReader[Any]:
     magic = file.peek(4)
     if magic.startswith(_GZIP):
         return io.BufferedReader(_Inflating(gzip.GzipFile(fileobj=file), zlib.error), _BUFFER)

@@ -9,7 +9,7 @@ from mawl.traces.dialects import mawl
 from mawl.traces.dialects.content import fill_input, fill_output, set_output
 from mawl.traces.dialects.values import same_name
 from mawl.traces.model import Step
-from mawl.traces.span import SERVER
+from mawl.traces.span import SERVER, Span
 from mawl.traces.trace import Trace
 
 _TWIN_CANDIDATES = 256  # concurrent calls of one name that are searched for a twin
@@ -56,7 +56,7 @@ class Merger:
                 step.name, step.end, step.usage = repeats[0].name, repeats[0].end, None
                 set_output(step, None)
                 _take_outcome(step, repeats[0])
-            _fold(step, repeats)
+            _fold(step, repeats, self._spans)
 
     def _same_call(self, step: Step, outer: Step, nearest: Step) -> bool:
         if step.call_id and outer.call_id and sc.MCP_METHOD not in step.attributes:
@@ -96,7 +96,7 @@ def _alike(step: Step, other: Step) -> bool:
     return shared > 0.8 * min(step.end - step.start, other.end - other.start)
 
 
-def _fold(step: Step, repeats: list[Step]) -> None:
+def _fold(step: Step, repeats: list[Step], spans: dict[str, Span]) -> None:
     """The main span is the gate's, or else the outermost. The others supply what it lacks."""
     everyone = [step, *repeats]
     main = next(filter(mawl.wrote, everyone), step)
@@ -121,7 +121,8 @@ def _fold(step: Step, repeats: list[Step]) -> None:
         order = [main, *reversed(everyone)] if mawl.wrote(main) else everyone[::-1]
         source = next((one for one in order if one.usage), main)
         step.usage, step.provider = source.usage, source.provider or step.provider
-        step.name = source.name if sc.REQUEST_MODEL in source.attributes else step.name
+        named = (one.name for one in (source, *order) if one.name != spans[one.span_id].name)
+        step.name = next(named, step.name)  # a span that names no model is known by its own name
     elif not mawl.wrote(main):
         step.delegation = step.delegation or repeats[0].delegation
         if step.kind == "agent":  # an agent's own process spells its name best
