@@ -179,9 +179,11 @@ class Action(Passage, Generic[C]):
             raise PolicyDenied(self.decision, self.subject())
 
     def activate(self) -> Tokens:
+        return runtime.current.set(self), context.attach(self.inside())
+
+    def inside(self) -> context.Context:
         span = self.recording.span
-        inside = context.get_current() if span is trace.INVALID_SPAN else trace.set_span_in_context(span)
-        return runtime.current.set(self), context.attach(inside)
+        return context.get_current() if span is trace.INVALID_SPAN else trace.set_span_in_context(span)
 
     def substitute(self) -> interceptors.Substitute | None:
         for interceptor in interceptors.installed:

@@ -20,7 +20,11 @@ RISKS = ("low", "medium", "high", "critical")
 def agent(function: F, /) -> F: ...
 @overload
 def agent(
-    *, name: str | None = None, description: str | None = None, needs: Sequence[str] = ()
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    needs: Sequence[str] = (),
+    hand_off: bool = False,
 ) -> Callable[[F], F]: ...
 def agent(
     function: F | None = None,
@@ -29,15 +33,19 @@ def agent(
     name: str | None = None,
     description: str | None = None,
     needs: Sequence[str] = (),
+    hand_off: bool = False,
 ) -> F | Callable[[F], F]:
     """Make each call of a function an agent run. Inside another agent, that is a delegation.
 
     `needs` names the capabilities that its tasks call for; the evaluator holds them against the policy's.
+    `hand_off` says that it takes over from its caller, which will do nothing more with its answer.
     """
     needs = _names(needs)
 
     def translate(own_name: str, arguments: Arguments) -> Call:
-        return _DecoratedAgent(name or own_name, arguments, description, needs)
+        return _DecoratedAgent(
+            name or own_name, arguments, description, needs, "pass_control" if hand_off else None
+        )
 
     return _apply(translate, function)
 

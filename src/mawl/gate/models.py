@@ -6,6 +6,8 @@ import time
 from dataclasses import replace
 from typing import Any
 
+from opentelemetry import context
+from opentelemetry.context import Context
 from opentelemetry.trace import SpanKind
 
 from mawl import semconv
@@ -17,6 +19,13 @@ from mawl.gate.calls import Call, ModelCall, Usage
 from mawl.policy.request import Request
 
 UNKNOWN = Usage(None, None)
+_STREAMING = context.create_key("mawl.model")
+
+
+def in_progress() -> ModelAction | None:
+    """A stream may be opened in its consumer's task, where frameworks take only OpenTelemetry's context."""
+    action = context.get_value(_STREAMING)
+    return action if isinstance(action, ModelAction) and not action.ended else None
 
 
 class ModelAction(Action[ModelCall]):
@@ -45,6 +54,9 @@ class ModelAction(Action[ModelCall]):
             if (offered := call.offered()) is not None:
                 attributes[semconv.TOOLS_OFFERED] = tuple(offered)
         self.describe_input(semconv.INPUT_MESSAGES)
+
+    def inside(self) -> Context:
+        return context.set_value(_STREAMING, self, super().inside())
 
     def span_kind(self) -> SpanKind:
         return SpanKind.CLIENT

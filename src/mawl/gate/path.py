@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 
 from mawl.content import encode
 from mawl.diagnostics import report
-from mawl.gate import approval, delegation, interceptors, runtime, timeouts
+from mawl.gate import approval, delegation, interceptors, models, runtime, timeouts
 from mawl.gate.action import Action, Passage, broken_gate, denial_in
 from mawl.gate.agents import AgentAction, WorkflowAction
 from mawl.gate.calls import AgentCall, Call, McpCall, ModelCall, ToolCall, WorkflowCall
@@ -172,7 +172,7 @@ def _arrive(call: Call) -> tuple[Passage, Action[Any] | None]:
         return OFF, None
     parent = runtime.current.get()
     try:
-        outer = parent
+        outer = (models.in_progress() or parent) if isinstance(call, ModelCall) else parent
         while outer and isinstance(call, AgentCall) and type(outer) is WorkflowAction:
             outer = outer.parent  # a framework may put its own workflow between the two layers
         if outer and not outer.ended and outer.joins(call):
