@@ -72,6 +72,8 @@ TOOL_RESULT = "gen_ai.tool.call.result"  # content
 TOOL_EFFECTS = "mawl.tool.effects"  # list; absent when nobody declared any
 TOOL_RISK = "mawl.tool.risk"
 TOOL_ISOLATED = "mawl.tool.isolated"  # true if it ran in an isolating sandbox
+SANDBOX_PROVIDER = "mawl.sandbox.provider"  # bubblewrap or subprocess
+EXIT_CODE = "process.exit.code"  # of a sandbox's command
 TOOL_DEFINITION = "mawl.tool.definition"  # the digest that a policy's `pin` is held against
 
 # Models
@@ -127,6 +129,7 @@ OUTPUT_SIZE = "mawl.output.size"
 INPUT_RESULTS = "mawl.input.results"  # list of the task ids whose results this call was given
 OUTPUT_RESULTS = "mawl.output.results"  # list of the task ids whose results are in this agent's answer
 RESULT_TRACKED = "mawl.result.tracked"  # true if the two above would show this delegate's result
+RESULTS_FOLLOWED = 32  # the two lists cover only this many of a run's latest results
 CONTEXT_CARRIED = "mawl.context.carried"  # list of others' protected items in this call's input
 CONTEXT_LEAKED = "mawl.context.leaked"  # list of those among them that the receiver is not granted
 SECRETS_USED = "mawl.secrets"  # list of the secrets that a tool's arguments refer to
