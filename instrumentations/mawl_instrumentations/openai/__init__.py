@@ -1,3 +1,28 @@
-from mawl.adapters import Adapter
+"""The `openai` client. Each request for a model's reply is one model call.
 
-ADAPTER = Adapter(())
+    chat.completions, responses, completions: create, parse, stream, compact,
+    with_raw_response and with_streaming_response, on OpenAI, Azure and the other clients
+      -> SyncAPIClient.request, AsyncAPIClient.request     decided here, once, outside the retries
+        -> the HTTP response                               watched, if its body is still to be read
+
+    responses.connect, realtime.connect                    WebSockets, which are only warned about
+
+The resources' own methods are left alone: `with_raw_response` and `client.post` are bound when a client is
+built, so a patch on either would miss the clients that exist already.
+"""
+
+from mawl.adapters import Adapter, Hook
+
+
+def _hook(module: str, install: str) -> Hook:
+    return Hook(module, f"{__name__}.{install}", "openai", oldest="1.99", below="4")
+
+
+ADAPTER = Adapter(
+    (
+        _hook("openai", "client:install"),
+        # The client imports these on first use, and they are slow to import.
+        _hook("openai.resources.responses.responses", "sockets:install_responses"),
+        _hook("openai.resources.realtime.realtime", "sockets:install_realtime"),
+    )
+)

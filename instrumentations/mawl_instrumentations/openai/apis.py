@@ -1,0 +1,168 @@
+"""What a request and a reply look like on each of the client's model APIs."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from mawl import gate
+from mawl.gate import messages
+from mawl.gate.messages import field, listed
+
+Json = dict[str, Any]
+
+# Tools whose calls come back to the app, which runs them. The provider runs all others itself.
+_RUN_BY_THE_APP = {"function", "custom", "namespace", "local_shell", "apply_patch", "tool_search"}
+
+
+@dataclass(slots=True, eq=False)
+class Request(gate.ModelCall, ABC):
+    """Its result is the client's own object, or the same as plain data if it was streamed or left raw."""
+
+    layer = "openai"
+    body: Mapping[str, Any] | None = None
+    unparsed: str | None = None  # the type of the error with which `parse` turned the reply down
+
+    def read(self, result: Any) -> gate.Outcome:
+        outcome = self.translate(result)
+        outcome.error = outcome.error or self.unparsed
+        return outcome
+
+    def offered(self) -> list[str]:
+        return messages.tool_names(field(self.body, "tools"))
+
+    def hosted(self) -> Iterator[str]:
+        """The types of the tools on offer that would run at the provider."""
+        for tool in listed(field(self.body, "tools")):
+            kind = str(field(tool, "type"))
+            local_shell = kind == "shell" and field(tool, "environment", "type") in (None, "local")
+            if not (kind in _RUN_BY_THE_APP or kind.startswith("computer") or local_shell):
+                yield kind
+
+    def dump(self, result: Any) -> object:
+        return result if isinstance(result, dict | str) else result.to_dict(mode="json", warnings=False)
+
+    @abstractmethod
+    def translate(self, result: Any) -> gate.Outcome: ...
+
+    @abstractmethod
+    def fold(self, reply: Json, event: Json) -> bool:
+        """Add a stream's event to the reply so far, and say whether the reply is now whole."""
+
+    @abstractmethod
+    def events(self, reply: Json) -> Iterator[Json]:
+        """A stream that folds to this reply."""
+
+
+class Chat(Request):
+    def given(self) -> object:
+        return [messages.from_chat(item) for item in listed(field(self.body, "messages"))]
+
+    def translate(self, result: Any) -> gate.Outcome:
+        return messages.chat_reply(result)
+
+    def fold(self, reply: Json, event: Json) -> bool:
+        choices = [{**choice, "message": choice.get("delta")} for choice in listed(event.get("choices"))]
+        _merge(reply, {**event, "object": "chat.completion", "choices": choices})
+        return False  # usage may follow the last choice, so only `[DONE]` ends it
+
+    def events(self, reply: Json) -> Iterator[Json]:
+        choices = []
+        for choice in reply["choices"]:
+            delta = dict(choice["message"])
+            if calls := delta.get("tool_calls"):
+                delta["tool_calls"] = [{**call, "index": index} for index, call in enumerate(calls)]
+            choices.append(
+                {"index": choice["index"], "delta": delta, "finish_reason": choice["finish_reason"]}
+            )
+        head = {**reply, "object": "chat.completion.chunk"}
+        yield {**head, "choices": choices, "usage": None}
+        if reply.get("usage"):
+            yield {**head, "choices": []}
+
+
+class Text(Request):
+    """The older Completions API."""
+
+    def given(self) -> object:
+        return [messages.message("user", messages.content_parts(field(self.body, "prompt")))]
+
+    def translate(self, result: Any) -> gate.Outcome:
+        outcome = messages.chat_reply(result)
+        outcome.value = [
+            messages.message("assistant", [messages.text(field(c, "text"))], field(c, "finish_reason"))
+            for c in listed(field(result, "choices"))
+        ]
+        return outcome
+
+    def fold(self, reply: Json, event: Json) -> bool:
+        _merge(reply, event)
+        return False
+
+    def events(self, reply: Json) -> Iterator[Json]:
+        yield reply
+
+
+class Responses(Request):
+    def given(self) -> object:
+        return messages.from_responses(field(self.body, "input"), field(self.body, "instructions"))
+
+    def translate(self, result: Any) -> gate.Outcome:
+        outcome = messages.responses_reply(result)
+        if field(result, "status") == "failed":
+            outcome.error = "response_failed"
+        return outcome
+
+    def fold(self, reply: Json, event: Json) -> bool:
+        reply.update(event.get("response") or {})
+        return event.get("type") in ("response.completed", "response.incomplete", "response.failed")
+
+    def events(self, reply: Json) -> Iterator[Json]:
+        begun = {**reply, "status": "in_progress", "output": [], "usage": None}
+        events = [{"type": "response.created", "response": begun}]
+        for index, item in enumerate(reply["output"]):
+            events += ({**event, "output_index": index} for event in _item_events(item))
+        events.append({"type": f"response.{reply['status']}", "response": reply})
+        return ({**event, "sequence_number": number} for number, event in enumerate(events))
+
+
+APIS: dict[str, type[Request]] = {
+    "/chat/completions": Chat,
+    "/completions": Text,
+    "/responses": Responses,
+    "/responses/compact": Responses,
+}
+
+
+def _item_events(item: Json) -> Iterator[Json]:
+    spoken = item["type"] == "message"
+    yield {"type": "response.output_item.added", "item": {**item, "content": []} if spoken else item}
+    for index, part in enumerate(item["content"] if spoken else ()):
+        place = {"item_id": item["id"], "content_index": index}
+        yield {"type": "response.content_part.added", **place, "part": {**part, "text": ""}}
+        if "text" in part:
+            yield {"type": "response.output_text.delta", **place, "delta": part["text"], "logprobs": []}
+    yield {"type": "response.output_item.done", "item": item}
+
+
+def _merge(whole: Json, piece: Json) -> None:
+    """Text comes in pieces, lists by their items' `index`, and everything else whole."""
+    for key, value in piece.items():
+        if key in ("delta", "logprobs") or (key in whole and value in (None, "")):
+            continue
+        if isinstance(value, dict):
+            whole[key] = whole.get(key) or {}
+            _merge(whole[key], value)
+        elif key in ("choices", "tool_calls") and isinstance(value, list):
+            items = whole[key] = whole.get(key) or []
+            for item in value:
+                index = item.get("index", len(items))
+                if (known := next((i for i in items if i["index"] == index), None)) is None:
+                    items.append(known := {"index": index})
+                _merge(known, item)
+        elif key in ("content", "refusal", "arguments", "text") and isinstance(value, str):
+            whole[key] = (whole.get(key) or "") + value
+        else:
+            whole[key] = value
