@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mawl.store import Store
-from mawl.traces import Reader, TraceError, read_store, reader, resolve
+from mawl.traces import Reader, TraceError, files, read_store, reader, resolve
 from support.spans import EPOCH, Trace, outline, read, request
 
 
@@ -128,11 +128,18 @@ def test_a_large_input_is_let_go_of_as_it_is_read(streaming):
     for _ in range(10):
         path = sample().write()
     seen = []
-    next(iter(Reader([path], progress=seen.append)))
-    assert seen[-1] <= 6
+    assert [len(seen) for _ in Reader([path], progress=seen.append)] == list(range(10))
+    assert seen[-1] == 30
 
 
-def test_spans_appended_while_reading_do_not_make_a_second_run(streaming):
+def test_a_document_that_only_the_second_pass_must_mend_is_not_lost(streaming):
+    text = json.dumps(sample().request()).replace("found", "\\ud83d")
+    Path("mend.jsonl").write_text(f"\n\n{text}\n")
+    assert [run.span_count for run in read("mend.jsonl")] == [3]
+
+
+def test_spans_appended_while_reading_do_not_make_a_second_run(streaming, monkeypatch):
+    monkeypatch.setattr(files, "_BUFFER", 2000)
     first = sample()
     for trace in first, sample(), sample():
         path = trace.write()

@@ -21,6 +21,7 @@ from mawl.traces import formats
 from mawl.traces.span import TraceError
 
 T = TypeVar("T")
+Position = tuple[int, int]  # a line or a message, and an offset that tells apart the documents on one line
 
 MAX_DOCUMENT = 1 << 30  # bytes, after decompression
 SUFFIXES = {".json", ".jsonl", ".ndjson", ".otlp", ".pb", ".binpb", ".proto", ".bin", ".gz", ".zst", ".zstd"}
@@ -99,7 +100,7 @@ def _spool(name: str, stream: IO[bytes], cleanup: ExitStack) -> Source:
 
 
 class Documents(Generic[T]):
-    """What `read` makes of each document in a file, with the line or message number at which it starts."""
+    """What `read` makes of each document in a file, with a position that rises through the file."""
 
     def __init__(self, source: Source, read: Callable[[bytes], T]) -> None:
         self.source = source
@@ -107,9 +108,9 @@ class Documents(Generic[T]):
         self.foreign = 0  # how many of the problems are about something other than spans
         self._read = read
 
-    def __iter__(self) -> Iterator[tuple[int, T]]:
+    def __iter__(self) -> Iterator[tuple[Position, T]]:
         try:
-            with io.BufferedReader(io.FileIO(self.source.path), _BUFFER) as file:
+            with io.BufferedReader(_AsFound(self.source), _BUFFER) as file:
                 stream = _decompressed(file)
                 head = stream.peek(_HEAD)[:_HEAD]
                 if _FRAME.match(head):
@@ -123,7 +124,7 @@ class Documents(Generic[T]):
         except ValueError as error:
             self._report(None, str(error))
 
-    def _frames(self, stream: IO[bytes]) -> Iterator[tuple[int, T]]:
+    def _frames(self, stream: IO[bytes]) -> Iterator[tuple[Position, T]]:
         """The collector's file exporter compresses each message alone, and puts its length before it."""
         number = 0
         while prefix := stream.read(4):
@@ -137,11 +138,11 @@ class Documents(Generic[T]):
                     inner = _decompressed(io.BufferedReader(io.BytesIO(message)))
                     message = _within_limit(inner.read(MAX_DOCUMENT + 1))
                 if message:
-                    yield number, self._read(message)
+                    yield (number, 0), self._read(message)
             except ValueError as error:
                 self._report(None, f"message {number}: {error}")
 
-    def _text(self, lines: Iterable[bytes]) -> Iterator[tuple[int, T]]:
+    def _text(self, lines: Iterable[bytes]) -> Iterator[tuple[Position, T]]:
         """A line that is a whole document is read at once. Other lines are gathered and read together."""
         gathered, first = bytearray(), 1
         for number, line in enumerate(lines, 1):
@@ -154,22 +155,22 @@ class Documents(Generic[T]):
                     if gathered:
                         yield from self._gathered(bytes(gathered), first)
                         gathered.clear()
-                    yield number, document
+                    yield (number, 0), document
                     first = number + 1
                     continue
             gathered += line
             _within_limit(gathered)
         yield from self._gathered(bytes(gathered), first)
 
-    def _gathered(self, block: bytes, line: int) -> Iterator[tuple[int, T]]:
+    def _gathered(self, block: bytes, line: int) -> Iterator[tuple[Position, T]]:
         try:
             document = self._read(block)
         except ValueError:
             yield from self._salvage(block.decode("utf-8", "surrogateescape"), line)
         else:
-            yield line, document
+            yield (line, 0), document
 
-    def _salvage(self, text: str, line: int) -> Iterator[tuple[int, T]]:
+    def _salvage(self, text: str, line: int) -> Iterator[tuple[Position, T]]:
         """Read documents that follow one another. After damage, go on at the next line that opens one."""
         counted = end = 0
         while (start := _BETWEEN_DOCUMENTS.match(text, end).end()) < len(text):  # type: ignore[union-attr]
@@ -184,16 +185,16 @@ class Documents(Generic[T]):
                 self._report(line + text.count("\n", start, min(damage.offset, last)), damage.reason)
                 self.foreign += text[start] not in "{["
             else:
-                yield from self._one(document, line)
+                yield from self._one(document, line, start)
 
-    def _one(self, document: bytes, line: int | None) -> Iterator[tuple[int, T]]:
+    def _one(self, document: bytes, line: int | None, offset: int = 0) -> Iterator[tuple[Position, T]]:
         try:
             spans = self._read(document)
         except ValueError as error:
             self.foreign += isinstance(error, formats.Foreign)
             self._report(line, str(error))
         else:
-            yield line or 1, spans
+            yield (line or 1, offset), spans
 
     def _report(self, line: int | None, reason: str) -> None:
         self.problems.append(Problem(self.source.name, line, reason))
@@ -253,6 +254,17 @@ def _decompressed(file: io.BufferedReader[Any]) -> io.BufferedReader[Any]:
             from backports import zstd
         return io.BufferedReader(_Inflating(zstd.ZstdFile(file), zstd.ZstdError), _BUFFER)
     return file
+
+
+class _AsFound(io.FileIO):
+    """A file without what has been appended to it since it was found, so that both passes read the same."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source.path)
+        self._size = source.size
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        return super().readinto(buffer[: max(self._size - self.tell(), 0)])
 
 
 class _Inflating(io.RawIOBase):

@@ -14,7 +14,7 @@ import msgspec
 
 from mawl.traces import files, formats
 from mawl.traces.assemble import assemble
-from mawl.traces.files import Documents, Problem, Source
+from mawl.traces.files import Documents, Position, Problem, Source
 from mawl.traces.formats import sdk
 from mawl.traces.model import Run
 from mawl.traces.span import Span, TraceError
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 INDEX_ABOVE = 8 << 20  # bytes of input; less is simply held until its end
 HOLD = 30_000  # spans of unfinished traces kept in memory; more wait in a temporary file
 
-_Place = tuple[int, int]  # a file's number, and a line or message in it
+_Place = tuple[int, Position]  # a file's number, and a position in it
 
 
 class Reader:
@@ -63,20 +63,18 @@ class Reader:
             raise TraceError(self._nothing_to_evaluate())
 
     def _traces(self, sources: list[Source], unfinished: _Unfinished) -> Iterator[dict[str, Span]]:
-        large = sum(source.size for source in sources) > INDEX_ABOVE
-        endings, last_lines = _index(sources) if large else ([], {})
+        endings = _endings(sources) if sum(source.size for source in sources) > INDEX_ABOVE else []
         seen = 0
         for number, source in enumerate(sources):
             documents = Documents(source, formats.read)
             readable = False
-            for line, spans in documents:
-                if large and line > last_lines.get(number, 0):
-                    break  # written since the first pass
+            for position, spans in documents:
                 readable = True
                 seen += len(spans)
                 unfinished.add([s for s in spans if s.trace_id == self._only] if self._only else spans)
-                # Several documents can share a line, so a trace is complete only once its last line is past.
-                yield from unfinished.finish(_ended_before(endings, (number, line)))
+                spans.clear()  # or the batch would keep finished traces alive
+                while endings and endings[-1][0] <= (number, position):
+                    yield from unfinished.finish(endings.pop()[1])
                 if self._progress:
                     self._progress(seen)
             self._note_problems(documents, readable, alone=len(sources) == 1)
@@ -127,25 +125,16 @@ def parse_spans(document: bytes) -> list[Span]:
         raise TraceError(str(error)) from None
 
 
-def _index(sources: list[Source]) -> tuple[list[tuple[_Place, list[str]]], dict[int, int]]:
-    """The traces that end at each place, last place first, and the last line of each file that has any."""
-    endings: dict[_Place, list[str]] = defaultdict(list)
-    last_lines: dict[int, int] = {}
+def _endings(sources: list[Source]) -> list[tuple[_Place, list[str]]]:
+    """The traces that appear for the last time at each place, last place first."""
     places: dict[str, _Place] = {}
     for number, source in enumerate(sources):
-        for line, trace_ids in Documents(source, formats.trace_ids):
-            places.update(dict.fromkeys(trace_ids, (number, line)))
-            last_lines[number] = line
+        for position, trace_ids in Documents(source, formats.trace_ids):
+            places.update(dict.fromkeys(trace_ids, (number, position)))
+    endings: dict[_Place, list[str]] = defaultdict(list)
     for trace_id, place in places.items():
         endings[place].append(trace_id)
-    return sorted(endings.items(), reverse=True), last_lines
-
-
-def _ended_before(endings: list[tuple[_Place, list[str]]], place: _Place) -> list[str]:
-    ended: list[str] = []
-    while endings and endings[-1][0] < place:
-        ended += endings.pop()[1]
-    return ended
+    return sorted(endings.items(), reverse=True)
 
 
 class _Unfinished:

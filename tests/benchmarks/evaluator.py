@@ -1,0 +1,202 @@
+"""What `mawl evaluate --format json` costs, as a multiple of `json.loads` over the same lines.
+
+    python tests/benchmarks/evaluator.py [FILE] [--rounds N] [--tenfold]
+
+Without FILE it makes 200,000 spans. Both programs run as fresh processes, in turn, from cached bytecode as an
+installed package does, and the least CPU time of each is kept.
+"""
+
+import argparse
+import itertools
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from support.spans import CLIENT, EPOCH, Trace, request
+
+BASELINE = "import json, sys\nfor line in open(sys.argv[1], encoding='utf-8'): json.loads(line)"
+WORDS = (
+    "a",
+    "parcel",
+    "left",
+    "the",
+    "depot",
+    "on",
+    "Friday",
+    "naïve",
+    "estimate",
+    "of",
+    "delivery",
+    "cost",
+    "is",
+)
+RUN_SPANS, AT_ONCE, BATCH = 20, 16, 512
+
+
+def team_run(rng, start):
+    """A lead and two delegates: nine model calls and six tool calls, two over MCP, all with content."""
+    trace = Trace(id=f"{rng.getrandbits(128):032x}", start=start)
+    shared = {"gen_ai.conversation.id": f"chat-{rng.getrandbits(32):08x}", "gen_ai.provider.name": "openai"}
+
+    def prose(most):
+        return " ".join(rng.choices(WORDS, k=rng.randint(most // 5, most)))
+
+    def think():
+        details = {
+            "gen_ai.request.temperature": 0.3,
+            "gen_ai.response.id": f"reply-{rng.getrandbits(80):020x}",
+            "gen_ai.response.finish_reasons": ["stop"],
+        }
+        trace.model(
+            prose(100), prose(50), tokens=(rng.randint(99, 9999), rng.randint(9, 999)), extra=shared | details
+        )
+
+    def call(agent, remote):
+        name, failed = rng.choice(["track", "quote", "reroute", "notify", "search"]), rng.random() < 0.04
+        details = {
+            "gen_ai.agent.name": agent,
+            "gen_ai.tool.type": "function",
+            "gen_ai.tool.call.id": f"call-{rng.getrandbits(48):012x}",
+            "app.region": "north",
+            "app.cached": False,
+        }
+        result = None if failed else {"text": prose(150)}
+        with trace.tool(
+            name,
+            {"about": prose(8), "page": 1},
+            result,
+            extra=shared | details,
+            error="down" if failed else None,
+        ):
+            if remote:
+                wire = {
+                    "mcp.method.name": "tools/call",
+                    "gen_ai.tool.name": name,
+                    "network.transport": "pipe",
+                }
+                trace.span(f"tools/call {name}", shared | wire | {"jsonrpc.request.id": "4"}, kind=CLIENT)
+
+    with trace.agent("lead", prose(20), prose(50), extra=shared):
+        think()
+        for agent in rng.sample(["tracker", "pricer", "writer", "checker"], 2):
+            with trace.agent(agent, prose(40), prose(50), extra=shared):
+                think()
+                for remote in False, False, True:
+                    call(agent, remote)
+                think()
+                think()
+            think()
+    return trace.spans
+
+
+def busy_service(count):
+    """Runs overlap and spans are written as they end, so children come first and traces straddle lines."""
+    rng = random.Random(0)
+    for wave in range(count // RUN_SPANS // AT_ONCE):
+        spans = [span for _ in range(AT_ONCE) for span in team_run(rng, EPOCH + wave * 10**9)]
+        yield from sorted(spans, key=lambda span: span.end)
+
+
+def one_wide_trace(count):
+    trace = Trace()
+    with trace.agent("crawler"):
+        for page in range(count // 2):
+            trace.model()
+            trace.tool("fetch", {"page": page}, f"page {page}")
+    return trace.spans
+
+
+def one_deep_trace(depth):
+    trace = Trace()
+    nested = [trace.agent(f"agent {level % 9}", f"part {level}").__enter__() for level in range(depth)]
+    for span in reversed(nested):
+        span.__exit__()
+    return nested[::-1]
+
+
+SHAPES = {"service": busy_service, "wide": one_wide_trace, "deep": one_deep_trace}
+
+
+def write(path, shape, size):
+    spans = iter(SHAPES[shape](size))
+    with path.open("w", encoding="utf-8") as file:
+        while batch := list(itertools.islice(spans, BATCH)):
+            print(json.dumps(request(batch), separators=(",", ":"), ensure_ascii=False), file=file)
+
+
+def made(folder, shape, size):
+    """In a process of its own: a child's peak memory starts from its parent's."""
+    path = folder / f"{shape}-{size}.jsonl"
+    subprocess.run([sys.executable, __file__, str(path), "--make", shape, str(size)], check=True)
+    return path
+
+
+def measure(folder, *arguments):
+    """CPU seconds and peak megabytes of one Python process."""
+    environment = {
+        **os.environ,
+        "PYTHONPYCACHEPREFIX": str(folder / "bytecode"),
+        "PYTHONDONTWRITEBYTECODE": "",
+    }
+    command = [sys.executable, *map(str, arguments)]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=environment)
+    _, status, used = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"failed: {command}")
+    return used.ru_utime + used.ru_stime, used.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def evaluate(folder, path):
+    return measure(folder, "-m", "mawl", "evaluate", "--from-otlp", path, "--format", "json")
+
+
+def report(title, folder, path, rounds):
+    pairs = [(measure(folder, "-c", BASELINE, path), evaluate(folder, path)) for _ in range(rounds)]
+    (floor, _), (seconds, megabytes) = map(min, zip(*pairs, strict=True))
+    size = path.stat().st_size / 1e6
+    print(
+        f"{title:<28}{size:>9.1f}{floor:>12.2f}{seconds:>9.2f}{seconds / floor:>8.2f}{megabytes:>9.0f}",
+        flush=True,
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument(
+        "file", nargs="?", type=Path, help="OTLP JSON Lines to measure, instead of made-up spans"
+    )
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument(
+        "--tenfold", action="store_true", help="also 2,000,000 spans, which take 3 GB of disk"
+    )
+    parser.add_argument("--make", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.make:
+        write(options.file, options.make[0], int(options.make[1]))
+        return
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        small = made(folder, "service", RUN_SPANS * AT_ONCE)
+        evaluate(folder, small)  # fills the bytecode cache
+        print(f"{'':<28}{'file, MB':>9}{'json.loads':>12}{'mawl':>9}{'ratio':>8}{'peak MB':>9}")
+        if options.file:
+            report(options.file.name, folder, options.file, options.rounds)
+            return
+        report("320 spans", folder, small, options.rounds)
+        report("200,000 spans", folder, made(folder, "service", 200_000), options.rounds)
+        if options.tenfold:
+            report("2,000,000 spans", folder, made(folder, "service", 2_000_000), 1)
+        report("one trace of 100,000 spans", folder, made(folder, "wide", 100_000), 1)
+        report("one trace 5,000 deep", folder, made(folder, "deep", 5000), 1)
+
+
+if __name__ == "__main__":
+    main()
