@@ -128,6 +128,38 @@ def test_children_neither_lose_nor_double_spans(receiver):
     assert in_files("t.jsonl") == distinct(span.span_id for span in receiver.spans) == 24
 
 
+def test_sigterm_ends_a_child_that_it_reaches_during_the_fork(http):
+    result = run(f"""
+        mawl.instrument(endpoint="{http.url}")
+        for _ in range(20):
+            if (child := os.fork()) == 0:
+                signal.alarm(2)
+                signal.pause()
+            os.kill(child, signal.SIGTERM)
+            assert os.waitstatus_to_exitcode(os.wait()[1]) == -signal.SIGTERM
+    """)
+    assert result.returncode == 0, result.stderr
+
+
+def test_sigterm_ends_a_worker_whose_main_thread_did_not_notice_it(http):
+    result = run(f"""
+        import multiprocessing, threading
+
+        def worker():
+            work()
+            threading.Timer(0.05, lambda: signal.raise_signal(signal.SIGTERM)).start()  # on that thread only
+            threading.Event().wait(20)
+            print("slept through it", flush=True)
+
+        mawl.instrument(endpoint="{http.url}")
+        child = multiprocessing.get_context("fork").Process(target=worker, daemon=True)
+        child.start()
+        child.join(10)
+        print(child.exitcode)
+    """)
+    assert (result.stdout, len(http.spans)) == (f"{-signal.SIGTERM}\n", 1)
+
+
 def test_a_forked_child_gets_a_segment_of_its_own():
     run("""
         mawl.instrument()

@@ -49,6 +49,7 @@ class EndpointSink:
         self._set_aside: deque[tuple[Path, int]] = deque()  # in the store, until the endpoint is back
         self._calls: SimpleQueue[SimpleQueue[bool] | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
+        self._unused = True
         self._failures = 0  # in a row
         self._not_before = 0.0  # the endpoint's own Retry-After
         self._stalled = False
@@ -60,8 +61,10 @@ class EndpointSink:
         with self._lock:
             self._waiting.append(line)
             self._waiting_bytes += len(line)
-            if self._thread is None:
+            if self._unused:  # perhaps the first span of a child process
+                self._unused = False
                 self._start()
+                self._exits.watch_abrupt_ones()
             if self._waiting_bytes - len(line) < BATCH_BYTES <= self._waiting_bytes and not self._failures:
                 self._calls.put(None)
         while self._waiting_bytes > MEMORY_BYTES and self._waiting:
@@ -108,6 +111,8 @@ class EndpointSink:
         self._begin()
 
     def _start(self) -> None:
+        if self._thread:
+            return
         thread = threading.Thread(target=self._work, name="mawl-export", daemon=True)
         with suppress(RuntimeError):  # the interpreter is shutting down, so `finish` stores the spans
             thread.start()

@@ -15,7 +15,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from mawl.export.encode import Json
 
 # What a malformed request raises on its way through this module
-MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
+MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError, msgspec.DecodeError)
 
 
 def merged(lines: Iterable[bytes]) -> Json:

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import gzip
 import math
+import os
+import threading
 import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
@@ -115,8 +117,9 @@ class Grpc:
     def send(self, spans: Json) -> int:
         body = request.protobuf(spans)
         try:
-            self._channel = self._channel or self._connect()
-            answer = self._channel.unary_unary(self._METHOD)(body, self._timeout, self._headers)
+            with _calls.lock:
+                self._channel = self._channel or self._connect()
+                answer = self._channel.unary_unary(self._METHOD)(body, self._timeout, self._headers)
         except self._grpc.RpcError as error:
             raise self._failure(error) from None
         except (OSError, ValueError) as error:
@@ -146,6 +149,28 @@ class Grpc:
         if code in self._PASSING or (code == "RESOURCE_EXHAUSTED" and delay is not None):
             return Unavailable(f"gRPC {code}", delay or 0.0)
         return (Objection if code in ("INVALID_ARGUMENT", "RESOURCE_EXHAUSTED") else Failure)(f"gRPC {code}")
+
+
+class _Calls:
+    """gRPC does not work in a child that was forked during a call, so a fork waits a moment for it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(before=self._pause, after_in_parent=self._resume, after_in_child=self._reset)
+
+    def _pause(self) -> None:
+        self.lock.acquire(timeout=0.25)
+
+    def _resume(self) -> None:
+        with suppress(RuntimeError):  # the call outlasted the wait
+            self.lock.release()
+
+    def _reset(self) -> None:
+        self.lock = threading.RLock()
+
+
+_calls = _Calls()
 
 
 def _headers() -> dict[str, str]:
