@@ -3,10 +3,10 @@
 from decimal import Decimal
 
 import pytest
-from support.refereeing import Agent, app
 
 from mawl.policy.request import SERVER_UNKNOWN
 from mawl.policy.state import Actor, Authority, Run
+from support.refereeing import Agent, app
 
 STEPS = """
 agents:

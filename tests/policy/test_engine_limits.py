@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.refereeing import Agent, app
 
 from mawl.policy import Policy
+from support.refereeing import Agent, app
 
 ALLOWED = "allow default"
 

@@ -117,7 +117,7 @@ def test_reach_follows_delegates_within_ceilings_and_deny_rules():
         agents:
           boss: {tools: [plan], delegates_to: [strict, lax], passes: [get_*, pay, drop]}
           strict: {delegates_to: [clerk], passes: []}
-          lax: {delegates_to: [clerk, boss]}
+          lax: {delegates_to: [clerk]}
           clerk: {tools: ["*_order", pay, drop, wire]}
         rules:
           - {id: never, effect: deny, tool: drop}
@@ -130,6 +130,25 @@ def test_reach_follows_delegates_within_ceilings_and_deny_rules():
         ("pay", ("lax", "clerk"), (), ["ask"]),
     ]
     assert reach.withheld("clerk") == {"boss": ["wire"], "strict": ["*_order", "pay", "wire"]}
+
+
+def test_a_hand_back_reaches_past_the_agent_s_own_ceiling():
+    reach = Reach(
+        policy("""
+        version: 1
+        agents:
+          triage: {delegates_to: [reader, billing]}
+          reader: {delegates_to: [triage], passes: []}
+          billing: {tools: [pay]}
+        """)
+    )
+    [grant] = reach.tools("reader")
+    assert (grant.name, grant.chain, grant.handed_back_to) == (
+        "pay",
+        ("reader", "triage", "billing"),
+        "triage",
+    )
+    assert reach.withheld("billing") == {}
 
 
 def test_under_default_allow_an_agent_with_a_short_list_reaches_everything_through_others():

@@ -5,13 +5,15 @@ The engine counts an `UNKNOWN` value against the call, so most doubt falls on re
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from mawl import semconv as sc
 from mawl.evaluation.recorded import has_gaps
 from mawl.policy.conditions import UNKNOWN, Condition, dig
 from mawl.policy.decision import Check, Decision
 from mawl.policy.engine import Engine
 from mawl.policy.request import SERVER_UNKNOWN, Request
-from mawl.policy.rules import CompiledRule, total
+from mawl.policy.rules import CompiledRule
 from mawl.traces.dialects.mawl import wrote
 from mawl.traces.model import Step
 
@@ -58,19 +60,27 @@ class Doubts:
             or any(rule.mcp and rule.id == decision.rule for rule in self.engine.policy.rules)
         ):
             return _SERVER
-        deciding = [rule for rule in plan.denies + plan.approves if rule.decision is decision]
-        if decision.rule == Check.NO_GRANT:
-            deciding = [rule for rule in plan.allows if self._might_hold(rule, request)]
-        if deciding and not any(
-            self._surely_holds(rule, request, decision) for rule in plan.denies + plan.approves
-        ):
-            gaps = (self._gap(condition, request) for rule in deciding for condition in rule.conditions)
-            return next(filter(None, gaps), None)
-        if self.unscanned and not request.actor.injected and decision.verdict != "deny":
-            rules = plan.denies + plan.approves + tuple(r for r in plan.allows if r.decision is decision)
-            if any(c.path == "context.injection" for rule in rules for c in rule.conditions):
-                return "an earlier untrusted result was not recorded"
-        return None
+        # The engine's own order: a rule that surely holds settles its step, whatever the others lack.
+        sure, gap = self._weigh(plan.denies, request)
+        if sure or gap:
+            return gap
+        if plan.standing.verdict == "deny":
+            sure, gap = self._weigh(plan.allows, request)
+            if not sure:
+                return gap
+        return self._weigh(plan.approves, request)[1]
+
+    def _weigh(self, rules: tuple[CompiledRule, ...], request: Request) -> tuple[bool, str | None]:
+        """Whether one of the rules surely holds; and if none does, what hides whether one might."""
+        hidden = None
+        for rule in rules:
+            gaps = [self._gap(condition, request) for condition in rule.conditions]
+            shown = tuple(c for c, gap in zip(rule.conditions, gaps, strict=True) if not gap)
+            if replace(rule, conditions=shown).holds(request, self.engine.facts):
+                if len(shown) == len(gaps):
+                    return True, None
+                hidden = hidden or next(filter(None, gaps))
+        return False, hidden
 
     def _of_exposure(self, step: Step, request: Request) -> str | None:
         if step.ruling and step.ruling.rule == Check.SECRET and not request.secrets and step.input is None:
@@ -86,29 +96,14 @@ class Doubts:
         if request.tool and not followed and self.engine.directory.tool(request.tool).output == "protected":
             self.protected[request.tool] = request.actor.name
 
-    def _surely_holds(self, rule: CompiledRule, request: Request, decision: Decision) -> bool:
-        """A second rule with the same effect makes the first one's gaps harmless."""
-        return (
-            rule.decision.verdict == decision.verdict
-            and rule.holds(request, self.engine.facts)
-            and not any(self._gap(condition, request) for condition in rule.conditions)
-        )
-
-    def _might_hold(self, rule: CompiledRule, request: Request) -> bool:
-        return all(self._gap(c, request) or c.test(self._value(c, request)) for c in rule.conditions)
-
     def _gap(self, condition: Condition, request: Request) -> str | None:
+        if condition.path == "context.injection" and self.unscanned and not request.actor.injected:
+            return "an earlier untrusted result was not recorded"
         if condition.source == "context":
-            unknown = has_gaps(self._value(condition, request))
+            unknown = has_gaps(dig(self.engine.facts(request), condition.keys))
             return f"{condition.path} was not recorded" if unknown else None
         if has_gaps(dig(request.arguments, condition.keys)):
             return f"{condition.path.removeprefix('sum.')} was not recorded"
         if condition.source == "sum" and (request.name, *condition.keys) in self.unsummed:
             return f"an earlier call's {condition.path.removeprefix('sum.')} was not recorded"
         return None
-
-    def _value(self, condition: Condition, request: Request) -> object:
-        if condition.source == "sum":
-            return total(request, condition.keys)
-        root = self.engine.facts(request) if condition.source == "context" else request.arguments
-        return dig(root, condition.keys)

@@ -42,6 +42,7 @@ def permissions(policy: Policy, agent: str) -> Record:
             **described(grant),
             "through": list(grant.chain[1:]),
             "within_ceiling_of": list(grant.within),
+            "handed_back_to": grant.handed_back_to,
             "server": grant.server,
             "effects": manifest.effects,
             "risk": manifest.risk,

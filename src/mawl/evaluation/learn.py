@@ -35,7 +35,7 @@ class Learned:
 
 def learn(runs: Iterable[Run]) -> Learned:
     """Calls that a policy refused when they were recorded teach nothing."""
-    # Under this policy the engine says what each call would be asked as, and refuses only loops.
+    # Under this policy the engine says what each call would be asked as, and refuses next to nothing.
     reenactor = Reenactor(
         Policy.model_validate({"version": 1, "default": "allow", "limits": {"depth": 10**9}})
     )
@@ -132,6 +132,7 @@ class _Writer:
         for name, tool in sorted(self.lesson.tools.items()):
             for keys, largest in sorted(tool.largest.items()) if name and tool.side_effects else ():
                 hidden = any(keys[:length] in tool.irregular for length in range(len(keys) + 1))
+                hidden |= tool.defaults_unseen and tool.numeric[keys] < tool.calls
                 if tool.blind or tool.mark or hidden or _LABELS.fullmatch("".join(name_parts(keys[-1])[-1:])):
                     continue
                 bound, path = tidy(max(HEADROOM * largest, 0)), ".".join(keys)

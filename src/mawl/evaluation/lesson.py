@@ -12,7 +12,6 @@ from mawl.evaluation.reenact import Case
 from mawl.evaluation.spelling import pattern
 from mawl.evaluation.words import plural
 from mawl.policy.conditions import number
-from mawl.policy.decision import Check
 from mawl.policy.request import SERVER_SELF, SERVER_UNKNOWN, Request
 from mawl.policy.state import Ledger
 from mawl.traces.model import Step
@@ -38,6 +37,7 @@ class Tool:
     secrets: set[str] = field(default_factory=set)
     side_effects: bool = False
     blind: bool = False  # some call's arguments were not recorded
+    defaults_unseen: bool = False  # some call was recorded without the defaults that the tool got
     largest: dict[Keys, float] = field(default_factory=dict)
     numeric: Counter[Keys] = field(default_factory=Counter)
     irregular: set[Keys] = field(default_factory=set)  # paths that held something other than a number
@@ -89,10 +89,10 @@ class Lesson:
 
     def _add_delegation(self, case: Case) -> None:
         request = case.request
-        self.loops += case.decision.rule == Check.LOOP
         if not request.starts_root:
             self.agents[request.actor.name].delegates.add(request.name)
-            hands_back = request.handed_off and request.hands_back
+            hands_back = bool(request.handed_off) and request.hands_back
+            self.loops += request.name in request.actor.authority.chain[1:] and not hands_back
             self.depth = max(self.depth, 0 if hands_back else request.actor.depth + 1)
         self.agents[request.name].context.update(request.carries)
         if request.via and case.step.attributes.get(sc.TARGET_NAMED_BY) is None:
@@ -113,6 +113,7 @@ class Lesson:
         tool.targets.add(link.target if link and not link.refused else None)
         tool.secrets.update(request.secrets)
         tool.side_effects |= request.effects is None or bool(set(request.effects) - {"read"})
+        tool.defaults_unseen |= isinstance(request.arguments, recorded.Partial)
         tool.blind |= not isinstance(step.input, dict)
         for keys, value in _leaves(request.arguments):
             if isinstance(value, int | float) and number(value) is not None and abs(value) < 1e99:
@@ -136,8 +137,8 @@ class Lesson:
             and f"Left out {plural(self.refused, 'call')} that a policy refused at the time. "
             "That policy's rules are not carried over.",
             self.loops
-            and f"{plural(self.loops, 'delegation')} gave an agent a task that it was already at work on. "
-            "No policy allows that loop.",
+            and f"{plural(self.loops, 'delegation')} went to an agent further up its own chain. "
+            "That is refused as a loop whenever the task is the same.",
             SERVER_UNKNOWN in self.servers
             and "The traces do not say how some MCP servers were reached, "
             "so the agents that used them have no mcp_servers list.",

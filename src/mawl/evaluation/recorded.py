@@ -12,7 +12,7 @@ from mawl.policy.conditions import UNKNOWN
 from mawl.policy.request import SERVER_SELF, SERVER_UNKNOWN
 from mawl.policy.state import APP
 from mawl.traces.dialects.mawl import wrote
-from mawl.traces.dialects.values import items
+from mawl.traces.dialects.values import items, parsed
 from mawl.traces.model import Step
 
 _MAX_DEPTH = 64
@@ -56,16 +56,17 @@ def ran(step: Step) -> bool:
 
 
 def arguments(step: Step) -> dict[str, object]:
-    if not isinstance(step.input, dict):
+    given = known(parsed(step.attributes.get(sc.TOOL_ARGUMENTS)) if step.kind == "mcp" else step.input)
+    if not isinstance(given, dict):
         return Partial()
-    given = known(step.input)
-    assert isinstance(given, dict)
     # Other instrumentors record what the model sent, without the tool's defaults.
     return given if wrote(step) else Partial(given)
 
 
 def result(step: Step) -> object:
-    return UNKNOWN if step.output is None and sc.TOOL_RESULT not in step.attributes else known(step.output)
+    if step.output is not None:
+        return known(step.output)
+    return known(parsed(step.attributes[sc.TOOL_RESULT])) if sc.TOOL_RESULT in step.attributes else UNKNOWN
 
 
 def known(value: Any, depth: int = 0) -> object:

@@ -148,8 +148,8 @@ class _Scene:
         if target:
             request.kind, request.name, request.via, request.marked = "delegate", target, step.name, not named
             request.handed_off = True if asked and asked.mode == sc.PASS_CONTROL else None
-            if asked and named and not request.handed_off and not asked.child:
-                request.handed_off = False
+            if asked and named and not request.handed_off and not (asked.child and asked.child.ruling):
+                request.handed_off = False  # else the gate would have decided again when the delegate started
             request.carries = recorded.names(
                 asked.child if asked and asked.child else step, sc.CONTEXT_CARRIED
             )
@@ -248,8 +248,9 @@ class _Scene:
         scanned = bool(step.attributes.get(sc.OUTPUT_UNTRUSTED))
         signals = step.attributes.get(sc.INJECTION_SIGNALS) if scanned else None
         if not scanned:
-            signals = injection_signals("\n".join(recorded.texts([step.output, step.error_message])))
-            place.doubts.unscanned |= recorded.has_gaps(recorded.result(step))
+            read = step.error_message or recorded.result(step)
+            signals = injection_signals("\n".join(recorded.texts(read)))
+            place.doubts.unscanned |= recorded.has_gaps(read)
         place.actor.taint(injected=bool(signals))
 
     def review(self, step: Step, request: Request) -> bool:

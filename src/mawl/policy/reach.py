@@ -25,6 +25,7 @@ class Grant:
     rules: tuple[Rule, ...] = ()  # those that may still refuse or hold a call, and a conditional grant
     chain: Chain = ()  # from the agent asked about to the one that holds it
     within: tuple[str, ...] = ()  # the agents whose ceilings let only some of the pattern through
+    handed_back_to: str | None = None
 
 
 def listed(names: str | list[str] | None) -> list[str]:
@@ -45,12 +46,30 @@ class Reach:
         self.agents = list(dict.fromkeys([*mentioned, *(["*"] if policy.default == "allow" else [])]))
         self.grants = functools.cache(self._grants)
         self.delegates = functools.cache(self._delegates)
+        self.below = functools.cache(self.chains)
+        self._down_from = functools.cache(self._find_down_from)
 
     def tools(self, agent: str) -> list[Grant]:
-        """Its own grants, then those below it that the ceilings on the way let through."""
+        """Its own grants, then those below it that the ceilings on the way let through.
+
+        Last come those that it can reach only by handing back to an agent that handed off to it,
+        since a hand-back leaves every ceiling set in between.
+        """
+        found = list(self._down_from(agent))
+        for above, route in self.below(agent).items():
+            if not is_glob(above) and agent in self.below(above):
+                held = {(grant.name, grant.chain[-1]) for grant in found}
+                found += [
+                    replace(grant, chain=route + grant.chain[1:], handed_back_to=above)
+                    for grant in self._down_from(above)
+                    if (grant.name, grant.chain[-1]) not in held
+                ]
+        return found
+
+    def _find_down_from(self, agent: str) -> list[Grant]:
         found = [replace(grant, chain=(agent,)) for grant in self.grants(agent, "tool")]
         routes = functools.cache(lambda tool, fits: self.chains(agent, lambda passes: fits(passes, tool)))
-        for holder in self.chains(agent):
+        for holder in self.below(agent):
             for grant in self.grants(holder, "tool"):
                 chain = routes(grant.name, covers).get(holder) or routes(grant.name, overlaps).get(holder)
                 if chain:
@@ -78,9 +97,14 @@ class Reach:
         cuts = {
             above: [grant.name for grant in self.grants(agent, "tool") if not overlaps(ceiling, grant.name)]
             for above in self.agents
-            if (ceiling := self.directory.passes(above)) is not None and agent in self.chains(above)
+            if (ceiling := self.directory.passes(above)) is not None and self._is_surely_below(agent, above)
         }
         return {above: tools for above, tools in cuts.items() if tools}
+
+    def _is_surely_below(self, agent: str, above: str) -> bool:
+        """False if the way down leads through an agent that `above` may only be handing back to."""
+        chain = self.below(above).get(agent)
+        return chain is not None and not any(above in self.below(name) for name in chain[1:])
 
     def _passes(self, agent: str, tool: str) -> bool:
         ceiling = self.directory.passes(agent)

@@ -1,0 +1,119 @@
+"""Preview over other instrumentors' traces, and over traces with gaps."""
+
+import pytest
+
+import mawl
+from mawl.evaluation.preview import preview, rule_on
+from support.refereeing import policy
+from support.spans import Trace, read
+
+
+def answers(run, text, kind="tool"):
+    decisions = rule_on(run, policy(text))
+    return [d and f"{d.verdict} {d.rule}" for step, d in decisions.items() if step.kind == kind]
+
+
+def calling(*calls, name="pay"):
+    trace = Trace()
+    with trace.agent("clerk"):
+        for arguments in calls:
+            with trace.tool(name, arguments, "done"):
+                pass
+    return trace.run()
+
+
+def denying(when):
+    return f"default: allow\nrules: [{{id: r, effect: deny, tool: pay, when: {when}}}]"
+
+
+ALLOWED = "allow default"
+
+
+def test_a_call_is_undecided_only_if_what_is_missing_matters():
+    run = calling({"n": 5}, {"n": 500}, None, {"n": "[REDACTED]"}, {"n": 5, "card": "[REDACTED]"}, {})
+    assert answers(run, denying("{args.n: {gt: 100}}")) == [ALLOWED, "deny r", None, None, ALLOWED, None]
+    assert set(answers(run, denying("{args.n: {gt: 100}, context.agent: {eq: other}}"))) == {ALLOWED}
+    assert set(answers(run, denying("{args.n: {gt: 100}}") + "\ntools: {pay: {after: [x]}}")) == {
+        "deny after"
+    }
+
+
+def test_an_unrecorded_argument_is_not_taken_to_be_absent():
+    assert answers(calling(None), denying("{args.force: {exists: true}}")) == [None]
+
+
+def test_one_unrecorded_amount_leaves_later_sums_undecided():
+    run = calling({"n": 60}, {"n": 60}, None, {"n": 1})
+    assert answers(run, denying("{sum.args.n: {gt: 100}}")) == [ALLOWED, "deny r", None, None]
+
+
+@pytest.mark.parametrize("path", ["context.user", "context.region"])
+def test_a_scope_s_value_that_no_span_holds_is_undecided(path):
+    assert answers(calling({}), denying(f"{{{path}: {{eq: x}}}}")) == [None]
+
+
+def test_a_refusal_reaches_the_calls_that_depended_on_it():
+    trace = Trace()
+    with trace.agent("clerk"):
+        for name in ("check", "pay"):
+            with trace.tool(name, {}):
+                pass
+    text = "agents: {clerk: {tools: [pay]}}\ntools: {pay: {after: [check]}}"
+    assert answers(trace.run(), text) == ["deny no-grant", "deny after"]
+
+
+def test_a_call_still_running_opens_no_gate():
+    trace = Trace()
+    with trace.agent("clerk"), trace.tool("check", {}), trace.tool("pay", {}):
+        pass
+    assert answers(trace.run(), "{default: allow, tools: {pay: {after: [check]}}}") == [ALLOWED, "deny after"]
+
+
+def test_another_instrumentor_s_delegation_needs_no_mark_and_ceilings_hold_across_skewed_clocks():
+    trace = Trace()
+    with trace.agent("boss"), trace.tool("ask", {}), trace.agent("clerk"), trace.tool("pay", {}) as late:
+        pass
+    late.start -= 10**12
+    text = "agents: {boss: {delegates_to: [clerk], passes: []}, clerk: {tools: [pay]}}"
+    assert answers(trace.run(), text) == ["allow grant", "deny ceiling"]
+
+
+def test_an_unnamed_mcp_server_is_undecided_where_the_policy_cares_which():
+    trace = Trace()
+    with trace.agent("clerk"), trace.tool("get", {}, extra={"mcp.method.name": "tools/call"}):
+        pass
+    assert answers(trace.run(), "agents: {clerk: {tools: [get]}}") == ["allow grant"]
+    assert answers(trace.run(), "agents: {clerk: {tools: [get], mcp_servers: [files]}}") == [None]
+
+
+@pytest.mark.parametrize(
+    ("manifest", "answer"),
+    [
+        ("max_output_bytes: 2", "deny limit.output_bytes"),
+        ("output_schema: {type: object}", "deny manifest.output_schema"),
+        ("timeout: 0.000001", "deny manifest.timeout"),
+        ("max_output_bytes: 99, output_schema: {type: string}, timeout: 99", ALLOWED),
+    ],
+)
+def test_results_are_held_to_manifests(manifest, answer):
+    assert answers(calling({}), f"default: allow\ntools: {{pay: {{{manifest}}}}}") == [answer]
+
+
+def test_turns_of_a_conversation_add_up_in_a_preview_and_not_in_one_run_s_rulings():
+    pay = mawl.tool(name="pay")(lambda n: n)
+    with mawl.instrument(out="t.jsonl", capture="content"):
+        for conversation in ("one", "two", "one"):
+            with mawl.scope(conversation=conversation):
+                pay(60)
+    runs, text = read("t.jsonl"), denying("{sum.args.n: {gt: 100}}")
+    assert [(change.run, change.after) for change in preview(policy(text), runs).changes] == [
+        (runs[2].id, "deny")
+    ]
+    assert [answers(run, text) for run in runs] == [[ALLOWED]] * 3
+
+
+def test_a_looser_policy_shows_what_it_would_let_through():
+    with mawl.instrument(policy(""), "t.jsonl"), pytest.raises(mawl.PolicyDenied):
+        mawl.tool(name="pay")(lambda: None)()
+    [change] = preview(policy("default: allow"), read("t.jsonl")).changes
+    assert (change.agent, change.name, change.before, change.after) == ("app", "pay", "deny", "allow")
