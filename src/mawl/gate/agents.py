@@ -77,6 +77,8 @@ class AgentAction(Action[AgentCall]):
     def _find_ticket(self) -> Ticket:
         handed_off = self.call.mode == semconv.PASS_CONTROL
         ticket = delegation.claim(self.call.name, self.parent)
+        if self.call.handed_by and not (ticket and ticket.caller is self.call.handed_by):
+            return Ticket(self.call.handed_by, None, handed_off=True, decided=False)
         if ticket is None:
             *_, nearest = None, *delegation.surroundings(self.parent)
             via = nearest if nearest and isinstance(nearest.call, ToolCall) and not nearest.ended else None
@@ -87,6 +89,9 @@ class AgentAction(Action[AgentCall]):
         if asked and asked.request.hands_back and not ticket.handed_off:
             ticket.decided = False  # it was let through as a possible hand-back, and is none
         return ticket
+
+    def admit(self, request: Request, *, approved: bool = False, again: bool = False) -> None:
+        super().admit(request, approved=approved or self.call.approved, again=again)
 
     def clear(self) -> None:
         super().clear()

@@ -13,6 +13,7 @@ from opentelemetry.trace import Span
 from opentelemetry.util.types import AttributeValue
 
 from mawl.gate.secrets import substitute
+from mawl.gate.tasks import Task
 from mawl.policy.decision import PolicyDenied
 
 T = TypeVar("T")
@@ -85,6 +86,8 @@ class AgentCall(Call):
     description: str | None = None
     needs: Sequence[str] = ()
     mode: Mode | None = None
+    handed_by: Task | None = None  # the agent that passed control to it, if the framework's routing knows
+    approved: bool = False  # it is resumed, and any approval that its start needs was given before the pause
 
     def given(self) -> object:
         return self.task

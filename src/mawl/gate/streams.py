@@ -88,9 +88,15 @@ def stream(
     proceed: Callable[[], Iterable[T]],
     collector: Collector | None = None,
     passage: Passage | None = None,
+    *,
+    at: Passage = path.OFF,
 ) -> Generator[T, Any, Any]:
-    """Take a generator through the gate. It is decided at its first step, unless it has its `passage`."""
-    passage = passage or path.begin(call)
+    """Take a generator through the gate. It is decided at its first step, unless it has its `passage`.
+
+    `at` is the `Position` where the call belongs, if that is not where it is iterated.
+    """
+    with at.active():
+        passage = passage or path.begin(call)
     steps = _Steps(call, passage, collector)
     try:
         with steps:
@@ -127,8 +133,11 @@ async def astream(
     proceed: Callable[[], AsyncIterable[T]],
     collector: Collector | None = None,
     passage: Passage | None = None,
+    *,
+    at: Passage = path.OFF,
 ) -> AsyncGenerator[T, Any]:
-    passage = passage or await path.abegin(call)
+    with at.active():
+        passage = passage or await path.abegin(call)
     steps = _Steps(call, passage, collector)
     try:
         with steps:
