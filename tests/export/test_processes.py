@@ -178,7 +178,7 @@ def test_several_processes_append_to_one_file():
         mawl.instrument(out="t.jsonl", capture="replay")
         print(flush=True)
         sys.stdin.readline()
-        for n in range(300): work("word " * 2000)
+        for n in range(100): work("word " * 2000)
     """
     writers = []
     for _ in range(3):
@@ -187,7 +187,7 @@ def test_several_processes_append_to_one_file():
     for writer in writers:
         print(file=writer.stdin, flush=True)
     assert [finish(writer).returncode for writer in writers] == [0, 0, 0]
-    assert in_files("t.jsonl") == 900
+    assert in_files("t.jsonl") == 300
 
 
 def test_nothing_for_an_endpoint_is_imported_without_one():

@@ -10,7 +10,7 @@ from mawl.diagnostics import contained
 from mawl.export.patches import Patches
 from mawl.export.sigterm import Sigterm
 
-EXIT_SECONDS = 2.0  # the longest wait for an endpoint
+EXIT_SECONDS = 1.5  # the longest wait for an endpoint; with storing the rest, exit stays under 3 s
 
 
 class Exits:
