@@ -77,12 +77,17 @@ class _Finder:
         self._linked.add(agent)
 
     def finish(self) -> list[Delegation]:
+        kept = []
         for delegation in self._found:
-            if not delegation.target and (
-                via := delegation.via
-            ):  # its target is neither named nor in the trace
+            lost_source = delegation.source == _APP and self._trace.orphans
+            if (via := delegation.via) and (not delegation.target or (lost_source and not mawl.wrote(via))):
+                # One end is neither named nor in the trace. The call is still no ordinary tool call.
                 via.delegation, via.plumbing = None, True
-        return [delegation for delegation in self._found if delegation.target]
+                if delegation.child:
+                    delegation.child.delegation = None
+            else:
+                kept.append(delegation)
+        return kept
 
     def _recorded(self, agent: Step) -> None:
         get = agent.attributes.get

@@ -40,10 +40,13 @@ class Merger:
         """The step that another instrumentor made of the same call, in a tree of its own."""
         running = self._running[step.kind, "" if step.kind == "model" else same_name(step.name)]
         running[:] = [other for other in running[-_TWIN_CANDIDATES:] if other.end > step.start]
-        scope = self._spans[step.span_id].scope
+        span = self._spans[step.span_id]
+        # One instrumentor's layers of a model call come apart if the span between them is lost.
+        adrift = step.kind == "model" and span.parent_id != "" and span.parent_id not in self._spans
         for other in running:
             seen_by = {self._spans[one.span_id].scope for one in (other, *self._repeats.get(other, ()))}
-            if scope not in seen_by and _alike(step, other):
+            apart = adrift and span.name != self._spans[other.span_id].name
+            if (span.scope not in seen_by or apart) and _alike(step, other):
                 self._repeats.setdefault(other, []).append(step)
                 return other
         running.append(step)
