@@ -83,6 +83,11 @@ def read(
         raise error(f"{name}:{problem.line}: {problem}") from None
 
 
+def whole(value: object) -> object:
+    """A `BeforeValidator` that lets a strict `int` field take `20.0` and `1e5`."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def json_schema(model: type[BaseModel]) -> dict[str, Any]:
     """The JSON Schema that lets an editor complete and check such files."""
     schema = model.model_json_schema()
@@ -213,6 +218,8 @@ def _mismatch(at: Location, failures: list[ErrorDetails]) -> str:
     if isinstance(given, str):
         if near := nearest(given, re.findall(r"'([^']+)'", expected)):
             return f"{message}; did you mean {near!r}?"
+        if "list_type" not in kinds and given.replace(".", "", 1).isdecimal():
+            return f"{message}; remove the quotes"
         if "list_type" in kinds:
             return f"{message}; put it in [brackets]"
     elif "string_type" in kinds and isinstance(given, (int, float)):

@@ -34,16 +34,14 @@ _SWITCH = re.compile(r"yes|no|on|off", re.IGNORECASE)
 _JSON_ESCAPE = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 _QUOTE_GLOB = 'a pattern that starts with * needs quotes, as in "*_refund"'
-# What people most often meant, by the look of the line that the parser stopped at.
+# The usual causes, by the parser's complaint and the look of the line that it stopped at or the one before.
 _HINTS = (
-    (re.compile(r"^ *\t"), "the line is indented with a tab; YAML needs spaces"),
-    (re.compile(r"^\s*(?://|/\*)"), "a comment starts with #"),
-    (re.compile(r"(?:[\[{,]|[:-] |^)\s*\*"), _QUOTE_GLOB),
-    (re.compile("[\u00a0\u200b\u3000]"), "the line holds a special space character; retype its spaces"),
-    (
-        re.compile(r'"[^"]*\\[^"]*"'),
-        "in double quotes a backslash is an escape; double it, or use single quotes",
-    ),
+    ("", r"(?m)^\s*```", "the file holds a Markdown fence; remove the lines of ```"),
+    ("", r"(?m)^\s*(?://|/\*)", "a comment starts with #"),
+    ("", "[\u00a0\u200b\u3000]", "there is a special space character here; retype the spaces"),
+    ("token|tab", r"(?m)^ *\t.*\Z", "the line is indented with a tab; YAML needs spaces"),
+    ("alphabetic", r"\*.*\Z", _QUOTE_GLOB),
+    ("escape", r"\\.*\Z", "in double quotes a backslash is an escape; double it, or use single quotes"),
 )
 
 
@@ -90,9 +88,11 @@ def parse(text: str) -> Tree:
 
 def _syntax_error(error: yaml.MarkedYAMLError, lines: list[str]) -> Malformed:
     index = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
-    for pattern, hint in _HINTS:
-        if pattern.search(lines[index]):
-            return Malformed(f"{hint} ({error.problem})", index + 1)
+    first = max(index - 1, 0)
+    nearby = "\n".join(lines[first : index + 1])
+    for complaint, look, hint in _HINTS:
+        if re.search(complaint, error.problem or "") and (found := re.search(look, nearby)):
+            return Malformed(hint, first + nearby.count("\n", 0, found.end()) + 1)
     context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
     return Malformed(f"not valid YAML or JSON: {error.problem}{context}", index + 1)
 
@@ -106,10 +106,7 @@ def _scalar(text: str, line: int) -> object:
         return word
     if _INTEGER.fullmatch(text):
         return int(text)
-    if _FLOAT.fullmatch(text):
-        value = float(text)
-        return int(value) if "e" in text.lower() and value.is_integer() and abs(value) < 2**53 else value
-    return text
+    return float(text) if _FLOAT.fullmatch(text) else text
 
 
 class _Builder:

@@ -32,11 +32,16 @@ def matcher(patterns: str | Iterable[str]) -> Callable[[str], bool]:
 
 def covers(patterns: str | Iterable[str], other: str) -> bool:
     """Whether one of the patterns surely matches every name that the pattern `other` does."""
-    patterns = [patterns] if isinstance(patterns, str) else list(patterns)
+    return any(_cover(pattern, other) for pattern in ([patterns] if isinstance(patterns, str) else patterns))
+
+
+def _cover(pattern: str, other: str) -> bool:
+    if pattern == other or not is_glob(pattern):
+        return pattern == other
     if not is_glob(other):
-        return matcher(patterns)(other)
+        return fnmatch.fnmatchcase(other, pattern)
     stand_in = re.sub(r"\[.*\]|[*?]", "\0", other)  # a character that only a star can match
-    return other in patterns or matcher(p for p in patterns if "?" not in p and "[" not in p)(stand_in)
+    return "?" not in pattern and "[" not in pattern and fnmatch.fnmatchcase(stand_in, pattern)
 
 
 def overlaps(patterns: str | Iterable[str], other: str) -> bool:
@@ -48,7 +53,7 @@ def overlaps(patterns: str | Iterable[str], other: str) -> bool:
 
 def _overlap(one: str, other: str) -> bool:
     if not is_glob(one) or not is_glob(other):
-        return one == other or fnmatch.fnmatchcase(one, other) or fnmatch.fnmatchcase(other, one)
+        return _cover(one, other) or _cover(other, one)
     ours, theirs = re.split(r"[][*?]", one), re.split(r"[][*?]", other)
     heads, tails = sorted((ours[0], theirs[0]), key=len), sorted((ours[-1], theirs[-1]), key=len)
     return heads[1].startswith(heads[0]) and tails[1].endswith(tails[0])

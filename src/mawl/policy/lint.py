@@ -226,7 +226,7 @@ class _Linter:
             indirect: dict[str, list[str]] = {}
             for grant in self.reach.tools(agent):
                 if len(grant.chain) > 1 and not covers(own, grant.name):
-                    indirect.setdefault(" > ".join(grant.chain[1:]), []).append(grant.name)
+                    indirect.setdefault(grant.chain[1], []).append(grant.name)
             for route, tools in indirect.items():
                 message = f"{agent} reaches {_few(tools)} only through {route}."
                 yield Remark("note", "through-delegate", (*at, "delegates_to"), message)

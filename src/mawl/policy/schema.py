@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     WithJsonSchema,
@@ -14,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from mawl.documents import Invalid
+from mawl.documents import Invalid, whole
 from mawl.policy import validation
 
 Effect = Literal["read", "write", "execute", "network", "external"]
@@ -29,7 +30,7 @@ MonitorName = Literal[
     "context_growth",
     "excessive_retries",
 ]
-Count = Annotated[int, Field(ge=0, strict=True)]
+Count = Annotated[int, Field(ge=0, strict=True), BeforeValidator(whole)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
 Name = Annotated[str, AfterValidator(validation.name)]
 Names = Annotated[Name | list[Name], AfterValidator(validation.names)]
@@ -87,7 +88,7 @@ class ServerSpec(Section):
 class Breaker(Section):
     """Refuse a tool for a while once it has failed several times in a row."""
 
-    failures: Annotated[int, Field(ge=1, strict=True)]
+    failures: Annotated[int, Field(ge=1, strict=True), BeforeValidator(whole)]
     seconds: Amount = 30.0
 
 
