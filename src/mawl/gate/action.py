@@ -55,6 +55,9 @@ class Passage:
         tokens = self.activate()
         try:
             yield
+        except GeneratorExit:
+            tokens = None  # the garbage collector is closing an abandoned coroutine, in some other context
+            raise
         finally:
             self.deactivate(tokens)
 

@@ -67,6 +67,7 @@ class ModelAction(Action[ModelCall]):
     def rejoin(self, call: Call) -> None:
         """The client may know another model than the framework did: a fallback, or one behind an alias."""
         assert isinstance(call, ModelCall)
+        self.call.provider = self.call.provider or call.provider  # prices depend on it
         known = {semconv.PROVIDER_NAME: call.provider, **(call.attributes or {})}
         self.recording.add(
             self.recording.vetted({k: v for k, v in known.items() if k not in self.recording.attributes})
