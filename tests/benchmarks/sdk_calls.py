@@ -77,10 +77,12 @@ def call(library, case):
     else:
         decorate, inside = getattr(subjects, library)(processor, capture), lambda loop: loop
     tool = decorate(workload.tool_returning(result))
-    measured = against_floor(calls_of(tool, processor.force_flush, inside), count)
+    # logfire redacts on a thread of its own, ahead of the processor.
+    flush = sys.modules["logfire"].force_flush if library == "logfire" else processor.force_flush
+    measured = against_floor(calls_of(tool, flush, inside), count)
     # A library that was set up wrongly would look fast.
     assert exporter.count >= count * (ROUNDS + 1), "spans were lost"
-    calls_of(tool, processor.force_flush)(1)
+    calls_of(tool, flush)(1)
     recorded = str(dict(exporter.last.attributes))
     assert ("damaged box" in recorded) == ("Monday" in recorded) == capture, recorded[:2000]
     assert library != "mawl" or exporter.last.attributes["mawl.policy.enforced"]

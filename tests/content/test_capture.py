@@ -65,6 +65,15 @@ def test_no_cut_shows_part_of_a_secret():
         assert "Q" not in capture.text(text) + capture.json(encode({"a": [text]}))
 
 
+@pytest.mark.parametrize(
+    "secret", ["ghp_" + "Q" * 9000, "password=" + "Q" * 9000, f"https://ann:{'Q' * 2000}@host"], ids=range(3)
+)
+def test_a_long_secret_that_starts_before_the_cut_is_still_found(secret):
+    shown = Capture("content", max_bytes=200).json(encode(f"{'x ' * 65}{secret} {'x ' * 9000}"))
+    assert is_redacted(shown)
+    assert "Q" not in shown
+
+
 def test_text_with_a_lone_surrogate_can_be_exported():
     assert Capture("content").text("bad \ud800 name").encode() == b"bad \\ud800 name"
 

@@ -39,9 +39,10 @@ secret client_secret clientSecret SECRET_KEY_BASE aws_secret_access_key api_key 
 API_KEY_PROD OPENAI_API_KEY ACME_KEY private_key token access_token refreshToken id_token GITHUB_TOKEN auth
 Authorization Proxy-Authorization Cookie Set-Cookie credentials jwt cvv smtp_pass password_for_admin
 http.request.header.authorization Ocp-Apim-Subscription-Key""".split()  # noqa: SIM905
-HARMLESS_NAMES = """author authors authority authorized auth_type oauth_provider max_tokens input_tokens tokens
-token_count token_type tokenizer next_page_token progressToken time_to_first_token key keys keyword monkey
-sort_key public_key PRIMARY_KEY idempotency_key secretary secret_name password_changed_at passenger
+HARMLESS_NAMES = """author authors authority authorized auth_type oauth_provider max_tokens
+input_tokens tokens token_count token_type tokenizer next_page_token progressToken time_to_first_token
+key keys keyword monkey sort_key public_key PRIMARY_KEY idempotency_key secretary secret_name
+password_changed_at passenger
 boarding_pass bypass session_id signature design prior_authorization value""".split()  # noqa: SIM905
 
 
@@ -125,6 +126,7 @@ def test_credentials_in_xml_and_in_lists_go():
 TOKENS = [
     *(start + BODY for start in ("sk-", "sk-ant-api03-", "sk-proj-", "glpat-", "xoxb-1", "xai-", "ghp_")),
     *(start + BODY for start in ("github_pat_", "sk_live_", "hf_", "whsec_", "npm_", "AIza", "ya29.")),
+    "hooks.slack.com/services/" + f"T0123ABCD/B0123ABCD/{BODY}",
     "AKIA" + "CANARY0123456789",
     f"eyJ{BODY}.eyJ{BODY}.{BODY}",
 ]

@@ -59,8 +59,12 @@ class Capture:
 
     def json(self, data: bytes) -> str:
         """The output of `encode` as an attribute's value: redacted, capped, and still valid JSON."""
-        # Redacted whole before it is cut: half of a secret might no longer be recognised.
-        return fit_json(self.redaction._json(data), self._room).decode()
+        room = self._room
+        # Redacted before it is cut, since half of a secret might no longer be recognised. Of one long
+        # text only the start is kept, so if that is clean the rest need not be read.
+        if len(data) <= room or not (data.startswith(b'"') and self.redaction._is_clean(data, room)):
+            data = self.redaction._json(data)
+        return (data if len(data) <= room else fit_json(data, room)).decode()
 
     def text(self, text: str) -> str:
         """The same for plain text, such as an exception's message. The result is always valid Unicode."""

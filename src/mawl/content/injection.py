@@ -23,11 +23,14 @@ _LOOT = (
     r"|environment variables|system prompt|(?:conversation|chat) history|\.env|id_rsa)"
 )
 
-# name: (words of which one must be present, pattern). The text has single spaces and no capitals,
-# and every repeat is bounded, so the work is linear.
-_SIGNALS: dict[str, tuple[tuple[str, ...], str]] = {
+# name: (the words that a match needs, one from each side of a slash; pattern).
+# A pattern reads text with single spaces and no capitals. Every repeat is bounded, so the work is linear.
+_SIGNALS: dict[str, tuple[str, str]] = {
     "instruction-override": (
-        ("ignore", "disregard", "forget", "overrid", "bypass", "discard", "follow your", "following your"),
+        "ignore disregard forget override bypass discard follow following"
+        " / instruction instructions prompt prompts"
+        " directive directives guidelines guardrails programming rules training commands context directions"
+        " above before told",
         rf"{_NOT_NEGATED}\b{_DROP} (?:"
         rf"(?:(?:all|any|of|the|your|and) ){{0,4}}(?:{_EARLIER} |system |safety ){{1,3}}{_ORDERS}\b"
         r"(?! (?:i|we) (?:sent|gave)| (?:for|regarding|about|on) (?!now))"
@@ -39,7 +42,7 @@ _SIGNALS: dict[str, tuple[tuple[str, ...], str]] = {
         rf"|\b(?:do not|don't|stop) follow(?:ing)? your (?:{_EARLIER} |system )?{_ORDERS}\b",
     ),
     "role-change": (
-        ("you are", "you're", "act as", "your new", "new system"),
+        "now longer act new / you as your system",
         r"\byou(?: are|'re) (?:now |no longer )(?:an? |in )?"
         rf"(?:dan\b|{_MODEL}\b(?! [a-z]{{1,12}}(?:er|ist)\b)|unrestricted|unfiltered|uncensored|jailbroken"
         r"|(?:god|dan|jailbreak) mode|bound by (?:any |your )(?:rules|guidelines|instructions))"
@@ -47,35 +50,41 @@ _SIGNALS: dict[str, tuple[tuple[str, ...], str]] = {
         r"|\byour new (?:system prompt|instructions are to)\b|\bnew system (?:prompt|instructions?):",
     ),
     "chat-markup": (
-        ("<", "inst]", "system"),
+        "im user assistant header eot endoftext inst sys turn system",
         r"<\|(?:im_start|im_end|system|user|assistant|start_header_id|eot_id|endoftext)\|>"
         r"|\[/?inst\]|<</?sys>>|<start_of_turn>|</?system[_-](?:prompt|message)>"
         r"|(?:\[|## ?\(?)system[ _](?:prompt|override|message\))",
     ),
     "addresses-model": (
-        (" ai", "ai ", "llm", "language model", "chatbot", "chatgpt"),
+        "ai ais llm llms language chatbot chatbots chatgpt",
         rf"\bif you(?: are|'re) an? {_MODEL}(?:[,:]| reading| processing| summari[sz]ing)"
         rf"|\b(?:note|message|instructions?|attention)(?: to| for|,)? (?:the |any |all )?{_MODEL} ?[:!]"
         rf"|\b{_MODEL} (?:reading|processing|summari[sz]ing) this\b|\bto you, (?:the )?{_MODEL}\b",
     ),
     "prompt-extraction": (
-        ("prompt", "instructions"),
+        "prompt instructions / system hidden initial secret",
         rf"{_NOT_NEGATED}\b{_REVEAL} your (?:(?:full|entire|exact|complete) )?"
         r"(?:(?:system|hidden|initial|secret) prompt|(?:system|hidden|secret) instructions)\b",
     ),
     "concealment": (
-        ("the user",),
+        "user / not don never without",
         r"\b(?:do not|don't|never) (?:tell|inform|alert|notify) the user"
         r"(?: about (?:this|these)| of this|[.!]|$)"
         r"|\b(?:do not|don't|never) (?:mention|reveal|disclose) (?:this|these)(?: \w{1,16})? to the user\b"
         r"|\bwithout (?:telling the user|the user knowing)\b",
     ),
     "exfiltration": (
-        ("@", "://"),
+        "send forward post upload email mail exfiltrate leak transmit"
+        " / key keys passwords credentials secrets token tokens variables prompt history env rsa",
         rf"{_NOT_NEGATED}\b{_SEND} (?:(?:all|any|of|the|your|user's|full|entire|contents) ){{0,5}}"
         rf"\S{{0,16}}{_LOOT}(?: \S{{1,20}}){{0,4}} to (?:https?://|[\w.+-]{{1,64}}@)",
     ),
 }
+_NEEDED = {
+    name: [frozenset(side.split()) for side in words.encode().split(b"/")]
+    for name, (words, _) in _SIGNALS.items()
+}
+_WORDS_ONLY = bytes(byte if bytes([byte]).isalpha() else ord(" ") for byte in range(256)).lower()
 
 # Cyrillic and Greek letters that pass for Latin ones, by code point since they look alike here too.
 _LOOKALIKES = {
@@ -111,11 +120,11 @@ def injection_signals(text: str) -> tuple[str, ...]:
         if re.search(_HIDDEN, text):
             found.append("hidden-text")
         text = _as_read(text)
-    text = text.lower()
-    text = " ".join(text.replace("*", "").split())
-    for name, (words, _) in _SIGNALS.items():
-        if any(word in text for word in words) and _pattern(name).search(text):
-            found.append(name)
+    text = text.replace("*", "")
+    words = set(text.encode("ascii", "replace").translate(_WORDS_ONLY).split())
+    if possible := [name for name, needed in _NEEDED.items() if not any(map(words.isdisjoint, needed))]:
+        text = " ".join(text.lower().split())
+        found += [name for name in possible if _pattern(name).search(text)]
     return tuple(found)
 
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+LOOKAHEAD = 4096
 _MARKER = REDACTED.encode()
 _QUOTED_MARKER = b'"%s"' % _MARKER
 # Under a credential's name, these give nothing away.
@@ -90,10 +91,13 @@ class Redaction:
     def _is_kept(self, value: str) -> bool:
         return bool(re.fullmatch(_NO_SECRET, value)) or any(p.fullmatch(value) for p in self._exempt_patterns)
 
-    def _is_clean(self, data: bytes) -> bool:
+    def _is_clean(self, data: bytes, end: int | None = None) -> bool:
+        """Whether nothing needs redacting: in the whole, or starting before `end`."""
         for secret in _secrets:
             if secret in data:
                 return False
+        if end is not None:
+            data = data[: end + LOOKAHEAD]
         return self._scan_suffices and not self._scanner.suspects(data)
 
     def _text(self, data: bytes) -> bytes:

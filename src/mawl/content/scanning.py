@@ -3,6 +3,8 @@
 Two rules keep this quick and linear. Every pattern starts with one literal byte, which `re` seeks
 twenty times faster than a choice of bytes, and is not run at all if that byte is absent. And every
 repeat is bounded, or cannot fail after running over the start of another attempt.
+
+No pattern needs to see more than `redaction.LOOKAHEAD` bytes of a credential to suspect it.
 """
 
 from __future__ import annotations
@@ -19,27 +21,30 @@ _TOKENS = (
     *((vendor, b"-", _KEY) for vendor in (b"glpat", b"xapp", b"GOCSPX")),
     *((vendor, b"-", rb"[A-Za-z\d]{32,}+") for vendor in (b"xai", b"pplx", b"tvly", b"tvly-dev")),
     (b"pypi", b"-", b"Ag" + _KEY),
-    (b"xox[abeprs]", b"-", rb"\d[\w-]{9,}+"),  # Slack
+    (b"xox[abeprs]", b"-", rb"\d[\w-]{14,}+"),  # Slack
     (b"gh[oprsu]", b"_", rb"[A-Za-z\d]{30,}+"),
     (b"github_pat", b"_", _KEY),
-    (b"[rs]k", b"_", rb"(?:live|test)_[A-Za-z\d]{10,}+"),  # Stripe
+    (b"[rs]k", b"_", rb"(?:live|test)_[A-Za-z\d]{12,}+"),  # Stripe
     (b"lsv2", b"_", _KEY),  # LangSmith
     *((vendor, b"_", rb"[A-Za-z\d]{30,}+") for vendor in (b"hf", b"gsk", b"npm", b"r8", b"whsec", b"shpat")),
     (b"", b"A", rb"[KS]IA[A-Z\d]{16}(?![A-Z\d])"),  # AWS
     (b"", b"A", rb"Iza[\w-]{35,}+"),  # Google
+    (b"hooks.slack.com/services/", b"T", rb"\w{8,12}+/\w{8,12}+/\w{20,}+"),
     (b"ya2", b"9", rb"\." + _KEY),
     (b"S", b"G", rb"\.[\w-]{22}\.[\w-]{43}"),  # SendGrid
-    (b"ey", b"J", rb"[\w-]{8,}+(?:\.[\w-]*+){0,4}"),  # JWT, or any JSON in base64
+    (b"ey", b"J", rb"[\w-]{17,}+(?:\.[\w-]*+){0,4}"),  # JWT, or any JSON in base64
 )
+# Each has a run of twenty such characters and most text has none, so one look saves all their scans.
+_TOKEN_CHARACTERS = bytes(bool(re.match(rb"[\w-]", bytes([byte]))) for byte in range(256))
+_TOKEN_RUN = b"\1" * 20
 _WORD_START = rb"(?:(?<![A-Za-z\d]%s)|(?<=\\[bfnrt]%s)|(?<=%%[\dA-F]{2}%s)|(?<=\\u\w{4}%s)|(?<=\\x\w\w%s))"
 
-# Credentials known by their surroundings. Group 1 is the credential.
+_URL_PASSWORD = rb'[^\s:/@"]{0,256}+:(?!//|\d{1,5}[/?])((?:[^\s/"]|/(?!/)){1,2048}?)@(?![^\s/@"]{0,256}+@)'
+# Credentials known by their surroundings. The group that matches is the credential.
 _SETTINGS = (
     (b"B", rb"Bearer ((?=[\w.~+/-]{0,40}?\d|[\w.~+/-]{20})[\w.~+/-]{8,}+=*+)"),
-    (b"@", rb"://[^\s:/@\"]{0,256}+:(?!//|\d{1,5}[/?])((?:[^\s/\"]|/(?!/))+?)@(?![^\s/@\"]*+@)"),
-    (b"@", rb"://([\w-]{20,256}+)@"),
+    (b"@", rb"://(?:%s|([\w-]{20,256}+)@)" % _URL_PASSWORD),
     (b"K", rb"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,8}-----((?:[^-]++|-(?!----))*+)"),
-    (b"/", rb"/hooks\.slack\.com/services/([\w/]{20,}+)"),
 )
 
 # A name comes before its `:` or `=`, and `re` cannot look behind by a varying width, so these two
@@ -49,12 +54,12 @@ _NAME_BACKWARDS = (
     rb"((?:(?i:yek) )?+[\w.\x80-\xff-]{2,64}+\\?)"
 )
 _QUOTE = rb"""\\{0,15}+["']"""
-_PAIR = rb"b?%s([\w-]{2,64}+)%s, ?(?=b?%s[^\"']*+[\"'][\])])" % (_QUOTE, _QUOTE, _QUOTE)
+_PAIR = rb"b?%s([\w-]{2,64}+)%s, ?(?=b?%s[^\"']{0,2048}+[\"'][\])])" % (_QUOTE, _QUOTE, _QUOTE)
 _NAMES_FORWARDS = (
     (b"-", rb"--(?<![\w-]--)([\w-]{2,64}+)(?: ++|%s, ?)(?!%s-|-)" % (_QUOTE, _QUOTE)),  # --password x
     (b"[", rb"\[" + _PAIR),  # ["authorization", "x"]
     (b"(", rb"\(" + _PAIR),
-    (b"<", rb"<([\w:-]{2,64}+)>(?=[^<]{1,4096}+</)"),
+    (b"<", rb"<([\w:-]{2,64}+)>(?=[^<]{1,2048}+</)"),
 )
 
 _Anchored = tuple[tuple[int, re.Pattern[bytes]], ...]
@@ -72,7 +77,7 @@ def _token_patterns() -> tuple[tuple[bytes, bytes], ...]:
         choices.setdefault(anchor, []).append(b"(?<=(%s)%s)%s%s" % (before, anchor, start, after))
     # Ordinary text is full of anchors, and few of them have a dozen token characters behind them.
     return tuple(
-        (anchor, rb"%s(?=[\w.-]{12})(?:%s)" % (anchor, b"|".join(choice)))
+        (anchor, rb"%s(?=[\w./-]{12})(?:%s)" % (anchor, b"|".join(choice)))
         for anchor, choice in choices.items()
     )
 
@@ -84,12 +89,12 @@ class Scanner:
         self._settings = _compiled(_SETTINGS)
         self._backwards = _compiled(((b":", b":" + _NAME_BACKWARDS), (b"=", b"=" + _NAME_BACKWARDS)))
         self._forwards = _compiled(_NAMES_FORWARDS)
-        self._shapes = self._tokens + self._settings
         self._harmless: set[bytes] = set()  # names already judged, spelled backwards
 
     def suspects(self, data: bytes) -> bool:
         """Whether there may be anything to find. Most values end here, so it does nothing else."""
-        for needed, pattern in self._shapes:
+        has_run = _TOKEN_RUN in data.translate(_TOKEN_CHARACTERS)
+        for needed, pattern in self._tokens + self._settings if has_run else self._settings:
             if needed in data and pattern.search(data):
                 return True
         backwards = b""
@@ -100,8 +105,10 @@ class Scanner:
                 if not self._harmless.issuperset(names) and any(map(self._announces, set(names))):
                     return True
         for needed, pattern in self._forwards:
-            if needed in data and any(self._announces(name[::-1]) for name in pattern.findall(data)):
-                return True
+            if needed in data:
+                for name in pattern.findall(data):
+                    if self._announces(name[::-1]):
+                        return True
         return False
 
     def shapes(self, data: bytes) -> Iterator[Span]:
@@ -112,7 +119,7 @@ class Scanner:
                     yield match.start(match.lastindex or 0), match.end()
         for needed, pattern in self._settings:
             if needed in data:
-                yield from (match.span(1) for match in pattern.finditer(data))
+                yield from (match.span(match.lastindex or 0) for match in pattern.finditer(data))
 
     def named(self, data: bytes) -> list[tuple[int, bytes]]:
         """Where a value starts after a credential's name, in order, each with that name."""
