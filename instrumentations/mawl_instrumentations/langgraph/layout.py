@@ -1,0 +1,91 @@
+"""Which graphs, and which of their nodes, are agents. `docs/frameworks/langgraph.md` gives the rules."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from functools import cached_property
+from typing import Any
+
+from mawl.gate.control import policy_names
+from mawl.gate.messages import field
+from mawl_instrumentations.langgraph.survey import is_graph, is_tool_node, survey
+
+START = "__start__"
+UNNAMED = "LangGraph"
+
+
+class Layout:
+    """A graph, read against the policy in force. `host` names the node, tool or agent that runs it."""
+
+    def __init__(self, graph: Any, host: str | None = None, *, is_the_node: bool = False) -> None:
+        self.graph = graph
+        self.nodes = {name: node for name, node in getattr(graph, "nodes", {}).items() if name != START}
+        self._builder = getattr(graph, "builder", None)
+        own = None if graph.name == UNNAMED else graph.name
+        if is_the_node and host and own and policy_names(host) and not policy_names(own):
+            own = None  # the policy knows it by its node's name
+        self.name: str | None = own or host
+
+    @cached_property
+    def agent(self) -> str | None:
+        """The agent that the whole graph is; None for a workflow."""
+        if self.closed:
+            return self.name or "agent"
+        if self.name and self.name not in self.nodes and policy_names(self.name):
+            return self.name
+        models = [name for name, node in self.nodes.items() if survey(node).model]
+        name = self.name or next(iter(models), "agent")
+        others = (n for n in self.nodes if n != name and (policy_names(n) or self._leads(n, models)))
+        if len(models) > 1 or any(others) or any(survey(node).graphs for node in self.nodes.values()):
+            return None
+        has_tool_node = any(is_tool_node(node.bound) for node in self.nodes.values())
+        return name if has_tool_node or (models and any(map(self.runs_tools, self.nodes))) else None
+
+    @cached_property
+    def closed(self) -> bool:
+        """Whether its nodes are not the app's: it is prebuilt, or runs elsewhere."""
+        makers = (field(node, "bound", "func", "__module__") for node in self.nodes.values())
+        return not self.nodes or any(
+            maker in ("langchain.agents.factory", "langgraph.prebuilt.chat_agent_executor")
+            for maker in makers
+        )
+
+    def agent_at(self, name: str) -> str | None:
+        """The agent that starts when a node does, as far as can be told beforehand."""
+        if self.closed or name not in self.nodes:
+            return None
+        node = self.nodes[name]
+        if is_graph(node.bound):
+            return Layout(node.bound, name, is_the_node=True).agent
+        if name != self.agent and policy_names(name):
+            return name
+        found = survey(node)
+        if found.model and not self.agent:
+            return name
+        return Layout(found.graphs[0], name).agent if len(found.graphs) == 1 else None
+
+    def is_subgraph(self, name: str) -> bool:
+        return name in self.nodes and is_graph(self.nodes[name].bound)
+
+    def runs_tools(self, name: str) -> bool:
+        found = survey(self.nodes[name])
+        return (found.tools or name == "tools") and not found.model
+
+    def is_fixed(self, source: str, target: str) -> bool:
+        """Whether the graph's author, and not the node, chose this way."""
+        if self._builder is None or (source, target) in self._builder.edges:
+            return True
+        return any(source in sources and target == end for sources, end in self._builder.waiting_edges)
+
+    def has_branches(self, name: str) -> bool:
+        return bool(self._builder and self._builder.branches.get(name))
+
+    def destinations(self, name: str) -> Collection[str]:
+        """Where a node has declared that its `Command` may go."""
+        return field(self._builder and self._builder.nodes.get(name), "ends") or ()
+
+    def _leads(self, name: str, models: list[str]) -> bool:
+        """A node that sends work to the model's node hands off, unless it is part of the tool loop."""
+        ends = [end for end in self.destinations(name) if end in self.nodes]
+        in_loop = name in models or self.runs_tools(name) or any(map(self.runs_tools, ends))
+        return not in_loop and any(end in models for end in ends)

@@ -1,0 +1,222 @@
+"""The patches on LangChain's models."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import aclosing
+from typing import Any
+
+from mawl import gate
+from mawl.diagnostics import contained
+from mawl.gate import messages, runtime
+from mawl.gate.messages import field, listed
+from mawl.gate.streams import first_step
+from mawl.patching import Patcher
+from mawl_instrumentations.langgraph import nodes
+from mawl_instrumentations.langgraph.content import LAYER, is_message, translate
+
+_CHAT = "langchain_core.language_models.chat_models:BaseChatModel"
+_COMPLETION = "langchain_core.language_models.llms:BaseLLM"
+_PROVIDERS = {"amazon_bedrock": "aws.bedrock", "azure": "azure.ai.openai", "google_genai": "gcp.gemini"}
+# Tools that the provider runs itself, by how their type starts.
+_HOSTED = ("code_", "file_search", "image_generation", "mcp", "web_")
+
+
+class Chat(gate.ModelCall):
+    layer = LAYER
+
+    def __init__(self, model: Any, args: Any, kwargs: Any, *, streamed: bool = False) -> None:
+        self.model, self.tools = model, kwargs.get("tools")
+        self.input = args[0] if args else kwargs.get("input")
+        known = {}
+        with contained("naming a model"):
+            known = model._get_ls_params(**kwargs)
+        name = known.get("ls_model_name") or getattr(model, "model_id", None) or type(model).__name__
+        provider = known.get("ls_provider")
+        super().__init__(str(name), _PROVIDERS.get(provider or "", provider), streamed)
+        for tool in listed(self.tools):
+            if str(kind := field(tool, "type")).startswith(_HOSTED):
+                gate.unseen(f"{kind}, a tool that the model's provider runs")
+
+    def given(self) -> object:
+        if not isinstance(self.input, str | list | tuple) and not hasattr(self.input, "to_messages"):
+            return None
+        return [translate(message) for message in self.model._convert_input(self.input).to_messages()]
+
+    def offered(self) -> Sequence[str] | None:
+        return messages.tool_names(self.tools)
+
+    def read(self, result: Any) -> gate.Outcome:
+        if result is None:
+            return gate.Outcome()
+        replies = [result] if is_message(result) else [found.message for found in result.generations]
+        about, used = replies[0].response_metadata, field(replies[0], "usage_metadata")
+        reason = about.get("finish_reason") or about.get("stop_reason")
+        reason = reason or ("tool_calls" if field(replies[0], "tool_calls") else "stop")
+        usage = used and gate.Usage(
+            used["input_tokens"],
+            used["output_tokens"],
+            field(used, "input_token_details", "cache_read") or None,
+            field(used, "output_token_details", "reasoning") or None,
+        )
+        translated = [translate(reply, reason) for reply in replies]
+        return messages.reply(translated, usage, model=about.get("model_name"), response_id=about.get("id"))
+
+    def dump(self, result: Any) -> object:
+        replies = [result] if is_message(result) else [found.message for found in result.generations]
+        return [reply.model_dump(exclude={"type", "tool_call_chunks", "chunk_position"}) for reply in replies]
+
+    def load(self, data: Any) -> Any:
+        from langchain_core.messages import AIMessage, AIMessageChunk
+        from langchain_core.outputs import ChatGeneration, ChatResult
+
+        if self.streamed:
+            return [AIMessageChunk(**reply, chunk_position="last") for reply in data]
+        return ChatResult(generations=[ChatGeneration(message=AIMessage(**reply)) for reply in data])
+
+
+class Completion(Chat):
+    """A call to a model that takes and gives plain text."""
+
+    def given(self) -> object:
+        if self.streamed:
+            return super().given()
+        return [messages.message("user", [messages.text(prompt)]) for prompt in self.input]
+
+    def read(self, result: Any) -> gate.Outcome:
+        texts = ["".join(result)] if self.streamed else [g.text for each in result.generations for g in each]
+        used = field(result, "llm_output", "token_usage")
+        usage = gate.Usage(used.get("prompt_tokens"), used.get("completion_tokens")) if used else None
+        return messages.reply(
+            [messages.message("assistant", [messages.text(t)], "stop") for t in texts], usage
+        )
+
+    def dump(self, result: Any) -> object:
+        return result if self.streamed else [[found.text for found in each] for each in result.generations]
+
+    def load(self, data: Any) -> Any:
+        from langchain_core.outputs import Generation, LLMResult
+
+        if self.streamed:
+            return data
+        return LLMResult(generations=[[Generation(text=text) for text in each] for each in data])
+
+
+class Chunks(gate.Collector):
+    def __init__(self) -> None:
+        self._chunks: list[Any] = []
+
+    def add(self, item: Any) -> None:
+        self._chunks.append(item)
+
+    def result(self) -> Any:
+        first, *rest = self._chunks or [None]
+        return first + rest if first is not None and rest else first
+
+
+class Events(gate.Collector):
+    """LangChain builds the reply from the events itself."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def add(self, item: Any) -> None:
+        pass
+
+    def result(self) -> Any:
+        return self._stream.output_message
+
+
+def _place() -> gate.Passage:
+    if node := nodes.running.get():
+        node.start(node.before_model())
+    return nodes.acting()
+
+
+async def _aplace() -> gate.Passage:
+    if node := nodes.running.get():
+        await node.astart(node.before_model())
+    return nodes.acting()
+
+
+def _generate(kind: type[Chat]) -> Callable[..., Any]:
+    def wrapper(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
+        with _place().active():
+            return gate.run(kind(model, args, kwargs), lambda: wrapped(*args, **kwargs))
+
+    return wrapper
+
+
+def _agenerate(kind: type[Chat]) -> Callable[..., Any]:
+    async def wrapper(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
+        with (await _aplace()).active():
+            return await gate.arun(kind(model, args, kwargs), lambda: wrapped(*args, **kwargs))
+
+    return wrapper
+
+
+def _streamed(call: Chat, source: Iterator[Any], collector: gate.Collector) -> Iterator[Any]:
+    yield from gate.stream(call, lambda: source, collector, at=_place())
+
+
+async def _astreamed(call: Chat, source: AsyncIterator[Any], collector: gate.Collector) -> AsyncIterator[Any]:
+    async with aclosing(gate.astream(call, lambda: source, collector, at=await _aplace())) as items:
+        step = first_step(items)
+        while True:
+            try:
+                item = await step
+            except StopAsyncIteration:
+                return
+            yield item
+            step = anext(items)
+
+
+def _stream(through: Callable[..., Any], *, async_api: bool) -> Callable[..., Any]:
+    def wrapper(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
+        source = wrapped(*args, **kwargs)
+        if not model._should_stream(async_api=async_api, **{**kwargs, "stream": True}):
+            return source  # it falls back on `invoke`
+        return through(Chat(model, args, kwargs, streamed=True), source, Chunks())
+
+    return wrapper
+
+
+def _events(through: Callable[..., Any]) -> Callable[..., Any]:
+    def wrapper(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
+        source, around = wrapped(*args, **kwargs), field(runtime.current.get(), "call")
+        if isinstance(around, Chat) and around.model is model:
+            return source
+        return through(Chat(model, args, kwargs, streamed=True), source, Events(kwargs["stream"]))
+
+    return wrapper
+
+
+def _stream_text(through: Callable[..., Any], *own: str) -> Callable[..., Any]:
+    def wrapper(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
+        from langchain_core.language_models.llms import BaseLLM
+
+        source = wrapped(*args, **kwargs)
+        if all(getattr(type(model), name) is getattr(BaseLLM, name) for name in own):
+            return source  # it falls back on `invoke`
+        return through(Completion(model, args, kwargs, streamed=True), source, gate.Collector())
+
+    return wrapper
+
+
+def install(patch: Patcher) -> None:
+    from langchain_core.language_models.chat_models import BaseChatModel
+
+    patch.wrap(f"{_CHAT}._generate_with_cache", _generate(Chat))
+    patch.wrap(f"{_CHAT}._agenerate_with_cache", _agenerate(Chat))
+    patch.wrap(f"{_CHAT}.stream", _stream(_streamed, async_api=False))
+    patch.wrap(f"{_CHAT}.astream", _stream(_astreamed, async_api=True))
+    if hasattr(BaseChatModel, "_chat_model_stream_v3"):  # `stream_events(version="v3")`, in later releases
+        patch.wrap(f"{_CHAT}._iter_v2_events", _events(_streamed))
+        patch.wrap(f"{_CHAT}._aiter_v2_events", _events(_astreamed))
+
+
+def install_for_completions(patch: Patcher) -> None:
+    patch.wrap(f"{_COMPLETION}._generate_helper", _generate(Completion))
+    patch.wrap(f"{_COMPLETION}._agenerate_helper", _agenerate(Completion))
+    patch.wrap(f"{_COMPLETION}.stream", _stream_text(_streamed, "_stream"))
+    patch.wrap(f"{_COMPLETION}.astream", _stream_text(_astreamed, "_stream", "_astream"))
