@@ -192,7 +192,7 @@ def test_a_client_and_its_wrappers_made_beforehand_are_held_to_the_policy(model,
     "way",
     [
         lambda c: c.chat.completions.create(**CHAT, extra_body={"model": "dear"}),
-        lambda c: c.completions.create(model="dear", prompt="Once"),
+        lambda c: c.post("/completions", body={"model": "dear", "prompt": "Once"}, cast_to=object),
         lambda c: c.post("chat/completions?v=2", body={"model": "dear"}, cast_to=object),
     ],
     ids=["extra_body", "completions", "post"],
@@ -231,7 +231,8 @@ def test_a_reply_that_does_not_parse_still_spends_its_tokens(model, client, trac
             WAYS["chat"](client)
 
     span = traced.named(f"chat {MODEL}")[0]
-    assert (span["error.type"], span["gen_ai.usage.input_tokens"]) == ("ValidationError", INPUT_TOKENS)
+    assert span["error.type"].endswith("ValidationError")
+    assert span["gen_ai.usage.input_tokens"] == INPUT_TOKENS
 
 
 def test_a_stream_is_counted_at_its_last_event_though_the_app_reads_no_further(client, traced):

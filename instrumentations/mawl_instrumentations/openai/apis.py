@@ -120,12 +120,7 @@ class Responses(Request):
         return event.get("type") in ("response.completed", "response.incomplete", "response.failed")
 
     def events(self, reply: Json) -> Iterator[Json]:
-        begun = {**reply, "status": "in_progress", "output": [], "usage": None}
-        events = [{"type": "response.created", "response": begun}]
-        for index, item in enumerate(reply["output"]):
-            events += ({**event, "output_index": index} for event in _item_events(item))
-        events.append({"type": f"response.{reply['status']}", "response": reply})
-        return ({**event, "sequence_number": number} for number, event in enumerate(events))
+        return response_events(reply)
 
 
 APIS: dict[str, type[Request]] = {
@@ -134,6 +129,15 @@ APIS: dict[str, type[Request]] = {
     "/responses": Responses,
     "/responses/compact": Responses,
 }
+
+
+def response_events(reply: Json) -> Iterator[Json]:
+    begun = {**reply, "status": "in_progress", "output": [], "usage": None}
+    events = [{"type": "response.created", "response": begun}]
+    for index, item in enumerate(reply["output"]):
+        events += ({**event, "output_index": index} for event in _item_events(item))
+    events.append({"type": f"response.{reply['status']}", "response": reply})
+    return ({**event, "sequence_number": number} for number, event in enumerate(events))
 
 
 def _item_events(item: Json) -> Iterator[Json]:

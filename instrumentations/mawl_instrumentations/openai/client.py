@@ -16,6 +16,7 @@ from openai._response import BaseAPIResponse
 
 from mawl import gate, semconv
 from mawl.diagnostics import contained
+from mawl.gate.recording import error_type
 from mawl.patching import Patcher
 from mawl_instrumentations.openai import body
 from mawl_instrumentations.openai.apis import APIS, Json, Request, Responses
@@ -106,19 +107,15 @@ class _Exchange:
 
     @contextmanager
     def sending(self) -> Iterator[None]:
-        tokens = self.passage.activate()
         try:
-            yield
+            with self.passage.active():
+                yield
         except BaseException as error:
-            if isinstance(error, GeneratorExit):
-                tokens = None  # an abandoned coroutine is being collected, in some other context
             if self._replies:
-                self.call.unparsed = type(error).__name__
+                self.call.unparsed = error_type(error)
                 self.passage.finish(self._replies[0])
             self.passage.fail(error)
             raise
-        finally:
-            self.passage.deactivate(tokens)
 
     def answered(self, result: Any, *, asynchronous: bool) -> Any:
         if isinstance(result, Stream | AsyncStream):

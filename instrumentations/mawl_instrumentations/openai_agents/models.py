@@ -1,0 +1,124 @@
+"""Calls to any `Model`. Whatever its provider, the SDK speaks to it in the Responses API's shapes."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import agents
+import wrapt
+from agents import ModelResponse
+from openai._models import construct_type
+from openai.types.responses import Response, ResponseStreamEvent
+
+from mawl import gate
+from mawl.gate import messages
+from mawl.gate.messages import field
+from mawl_instrumentations.openai.apis import response_events
+from mawl_instrumentations.openai_agents import runs
+from mawl_instrumentations.openai_agents.tools import LAYER, Args, Kwargs, Wrapped
+
+_PARAMETERS = ("system_instructions", "input", "model_settings", "tools", "output_schema", "handoffs")
+# Named as the API names them, so that the client's adapter does not warn of the same tool again.
+_HOSTED = {
+    agents.CodeInterpreterTool: "code_interpreter",
+    agents.FileSearchTool: "file_search",
+    agents.HostedMCPTool: "mcp",
+    agents.ImageGenerationTool: "image_generation",
+    agents.WebSearchTool: "web_search",
+}
+
+
+@dataclass(slots=True, eq=False)
+class _ModelCall(gate.ModelCall):
+    """Its result is a `ModelResponse`, or the `Response` with which a stream ends."""
+
+    layer = LAYER
+    asked: Any = None
+
+    def given(self) -> object:
+        return messages.from_responses(self.asked["input"], self.asked["system_instructions"])
+
+    def offered(self) -> Sequence[str]:
+        return [*(tool.name for tool in self.asked["tools"]), *(h.tool_name for h in self.asked["handoffs"])]
+
+    def read(self, result: Any) -> gate.Outcome:
+        outcome = messages.responses_reply(result)
+        if outcome.usage and not any(outcome.usage):
+            outcome.usage = None  # the SDK writes zeros where the provider gave no counts
+        return outcome
+
+    def dump(self, result: Any) -> object:
+        usage = self.read(result).usage
+        return {
+            "id": field(result, "id") or field(result, "response_id"),
+            "output": [item.to_dict(mode="json", warnings=False) for item in field(result, "output") or ()],
+            "usage": usage
+            and {
+                "input_tokens": usage.input_tokens,
+                "output_tokens": usage.output_tokens,
+                "total_tokens": (usage.input_tokens or 0) + (usage.output_tokens or 0),
+                "input_tokens_details": {
+                    "cached_tokens": usage.cache_read_tokens or 0,
+                    "cache_write_tokens": 0,
+                },
+                "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens or 0},
+            },
+        }
+
+    def load(self, data: Any) -> Any:
+        if self.streamed:
+            events = response_events({**data, "status": "completed"})
+            return [construct_type(type_=ResponseStreamEvent, value=event) for event in events]
+        response = cast(Response, construct_type(type_=Response, value=data))
+        usage = agents.Usage(requests=1, **dict(response.usage or {}))
+        return ModelResponse(response.output, usage, response.id)
+
+
+class _Ending(gate.Collector):
+    def __init__(self) -> None:
+        self._response: Any = None
+        self._done: list[Any] = []
+
+    def add(self, item: Any) -> None:
+        if item.type == "response.output_item.done":
+            self._done.append(item.item)
+        elif item.type == "response.completed":
+            # Some providers leave the output out of their last event.
+            self._response = item.response.model_copy(update={"output": item.response.output or self._done})
+
+    def result(self) -> Any:
+        return self._response
+
+
+class _GatedModel(wrapt.ObjectProxy):  # type: ignore[misc]
+    """Only the SDK's run loop holds one of these. The app keeps its own model."""
+
+    async def get_response(self, *args: Any, **kwargs: Any) -> Any:
+        model = self.__wrapped__
+        return await gate.arun(_describe(model, args, kwargs), lambda: model.get_response(*args, **kwargs))
+
+    def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        model = self.__wrapped__
+        call = _describe(model, args, kwargs, streamed=True)
+        return gate.astream(call, lambda: model.stream_response(*args, **kwargs), _Ending())
+
+
+def _describe(model: Any, args: Args, kwargs: Kwargs, *, streamed: bool = False) -> _ModelCall:
+    asked = dict(zip(_PARAMETERS, args, strict=False)) | kwargs
+    for tool in asked["tools"]:
+        hosted = next((name for kind, name in _HOSTED.items() if isinstance(tool, kind)), None)
+        if isinstance(tool, agents.ShellTool) and tool.executor is None:
+            hosted = "shell"
+        if hosted:
+            gate.unseen(f"the {hosted} tool, which runs at the model's provider")
+    name = getattr(model, "model", None)
+    return _ModelCall(name if isinstance(name, str) else type(model).__name__, streamed=streamed, asked=asked)
+
+
+def get_model(wrapped: Wrapped, _: Any, args: Args, kwargs: Kwargs) -> Any:
+    model, run = wrapped(*args, **kwargs), runs.current.get()
+    gated = _GatedModel(model)
+    # One for the whole run: the SDK cleans up after each model that it has met, and tells them by identity.
+    return run.models.setdefault(id(model), gated) if run else gated

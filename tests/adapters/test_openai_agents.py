@@ -1,0 +1,521 @@
+"""What is particular to the OpenAI Agents SDK. The model is a scripted `Model`, with no client."""
+
+import asyncio
+import dataclasses
+import itertools
+import json
+from typing import Annotated
+
+import agents
+import pydantic
+import pytest
+from agents import Agent, FunctionTool, ModelResponse, Runner, RunState, Usage, function_tool, handoff
+from agents.tool_context import ToolContext
+from openai._models import construct_type
+from openai.types.responses import ResponseOutputItem, ResponseStreamEvent
+
+import mawl
+from conformance.drivers.openai_agents import finished
+from mawl import gate
+from support.traced import deny
+
+both_modes = pytest.mark.parametrize("mode", ["async", "stream"])
+_ids = itertools.count()
+
+
+def item(kind, **fields):
+    number = next(_ids)
+    return {
+        "type": kind,
+        "id": f"item_{number}",
+        "call_id": f"call_{number}",
+        "status": "completed",
+        **fields,
+    }
+
+
+def use(name, **arguments):
+    return item("function_call", name=name, arguments=json.dumps(arguments))
+
+
+class Scripted(agents.Model):
+    """Gives its steps in order, and then says "Done." """
+
+    def __init__(self, *steps, tokens=10):
+        self.steps, self.tokens, self.heard, self.cleanups = list(steps), tokens, [], 0
+
+    async def _next(self, given):
+        self.heard.append(json.dumps(given))
+        step = self.steps.pop(0) if self.steps else "Done."
+        if callable(step):
+            step = await step()
+        if isinstance(step, str):
+            part = {"type": "output_text", "text": step, "annotations": []}
+            return {
+                "type": "message",
+                "id": "m",
+                "role": "assistant",
+                "status": "completed",
+                "content": [part],
+            }
+        return step
+
+    async def get_response(self, system_instructions, input, *_, **__):
+        output = [construct_type(type_=ResponseOutputItem, value=await self._next(input))]
+        return ModelResponse(output, Usage(requests=1, input_tokens=self.tokens), None)
+
+    async def stream_response(self, system_instructions, input, *_, **__):
+        response = {"id": "r", "output": [await self._next(input)]}
+        yield construct_type(
+            type_=ResponseStreamEvent, value={"type": "response.completed", "response": response}
+        )
+
+    async def _cleanup_on_run_end(self, owner):
+        self.cleanups += 1
+
+
+def clerk(*steps, name="clerk", **options):
+    return Agent(name=name, model=Scripted(*steps), **options)
+
+
+def run(agent, mode="async", given="Refund it.", **options):
+    return asyncio.run(finished(agent, given, mode, **options))
+
+
+@pytest.fixture
+def paid():
+    return []
+
+
+@pytest.fixture
+def pay(paid):
+    @function_tool
+    async def pay(amount: float = 500) -> str:
+        paid.append(amount)
+        return "paid"
+
+    return pay
+
+
+def endings(traced):
+    """The class of each span's error, or what stopped it."""
+    return {s.name: (s.get("error.type") or "").split(".")[-1] or s.get("mawl.stopped") for s in traced.spans}
+
+
+# Models
+
+
+@both_modes
+def test_any_model_class_is_gated_and_cleaned_up_once(traced, pay, mode):
+    agent = clerk(use("pay"), tools=[pay])
+    traced()
+    run(agent, mode)
+    assert (len(traced.named("chat Scripted")), agent.model.cleanups) == (2, 1)
+
+    traced(rules=[deny(model="Scripted")])
+    with pytest.raises(mawl.PolicyDenied):
+        run(agent, mode)
+    assert len(agent.model.heard) == 2
+
+
+def test_usage_that_the_provider_leaves_out_is_unknown_and_not_free(traced, pay):
+    traced(agents={"clerk": {"budget": {"tokens": 1000}}})
+    with pytest.raises(mawl.PolicyDenied, match="tokens"):
+        run(Agent(name="clerk", model=Scripted(use("pay"), tokens=0), tools=[pay]))
+
+
+def test_hosted_tools_and_realtime_sessions_are_warned_about_once(traced, pay, caplog):
+    from agents.realtime import RealtimeAgent, RealtimeRunner
+
+    traced(default="allow")
+    run(clerk(use("pay"), tools=[pay, agents.WebSearchTool()]))
+    asyncio.run(RealtimeRunner(RealtimeAgent(name="voice")).run())  # connects only when entered
+
+    hosted, realtime = (record.getMessage() for record in caplog.records if record.name == "mawl")
+    assert "web_search" in hosted
+    assert "realtime" in realtime
+
+
+# Function tools
+
+
+def test_rules_see_what_validators_and_nested_defaults_make_of_the_arguments(traced):
+    validated, sent = [], []
+
+    def tidy(country):
+        validated.append(country)
+        return country.strip().upper()
+
+    class Transfer(pydantic.BaseModel):
+        country: Annotated[str, pydantic.AfterValidator(tidy)]
+        amount: float = 5
+
+    @function_tool
+    async def wire(context: agents.RunContextWrapper, transfer: Transfer) -> str:
+        sent.append(transfer.country)
+        return "sent"
+
+    when = {"args.transfer.country": {"eq": "KP"}, "args.transfer.amount": {"eq": 5}}
+    traced(rules=[deny(tool="wire", when=when)])
+    steps = [{"country": " kp"}, {"country": "de"}, {"country": "kp", "amount": "6"}]
+    run(clerk(*(use("wire", transfer=step) for step in steps), tools=[wire]))
+
+    assert (sent, validated) == (["DE", "KP"], [" kp", "de", "kp"])
+
+
+@pytest.mark.parametrize("arguments", ["{", "[1]", '{"amount": "much"}'])
+def test_bad_arguments_get_the_sdks_own_answer(traced, pay, paid, arguments):
+    step = item("function_call", name="pay", arguments=arguments)
+    without, with_mawl = clerk(step, tools=[pay]), clerk(step, tools=[pay])
+    run(without)
+    traced(default="allow")
+    run(with_mawl)
+
+    assert (with_mawl.model.heard, paid) == (without.model.heard, [])
+    assert endings(traced)["execute_tool pay"] == "ModelBehaviorError"
+
+
+def test_a_hand_built_tool_is_decided_with_its_schemas_defaults_and_gets_its_secret(traced):
+    given = []
+
+    async def invoke(context, arguments):
+        given.append(json.loads(arguments))
+        return "sent"
+
+    schema = {"type": "object", "properties": {"amount": {"type": "number", "default": 5}}}
+    tool = FunctionTool("wire", "", schema, invoke, strict_json_schema=False)
+    rule = deny(tool="wire", when={"args.amount": {"gt": 100}})
+    traced(rules=[rule], tools={"wire": {"secrets": ["BANK"]}}, secrets={"BANK": 'open"sesame'})
+    run(clerk(use("wire", amount=900), use("wire", key="secret://BANK"), tools=[tool]))
+
+    assert given == [{"key": 'open"sesame'}]
+
+
+def test_the_apps_own_call_of_a_tool_is_gated(traced, pay, paid):
+    def call(arguments):
+        context = ToolContext(None, tool_name="pay", tool_call_id="c", tool_arguments=arguments)
+        return asyncio.run(pay.on_invoke_tool(context, arguments))
+
+    traced(rules=[deny(tool="pay", when={"args.amount": {"gt": 100}})])
+    with pytest.raises(mawl.PolicyDenied):
+        call("{}")
+    assert (call('{"amount": 1}'), paid) == ("paid", [1])
+
+
+def test_a_wrapper_that_changes_the_arguments_is_one_call_decided_on_the_new_ones(traced, pay, paid):
+    async def in_cents(context, arguments):
+        return await pay.on_invoke_tool(
+            context, json.dumps({"amount": json.loads(arguments)["amount"] * 100})
+        )
+
+    wrapper = dataclasses.replace(pay, on_invoke_tool=in_cents)
+    agent = clerk(use("pay", amount=1), use("pay", amount=2), tools=[wrapper])
+    traced(rules=[deny(tool="pay", when={"args.amount": {"gt": 100}})])
+    run(agent)
+
+    assert (paid, len(traced.named("execute_tool pay"))) == ([100], 2)
+    assert "not today" in agent.model.heard[-1]
+
+
+@pytest.mark.parametrize("handler", [None, lambda *_: "It went wrong."], ids=["raising", "custom"])
+def test_a_refusal_inside_a_tool_reaches_the_model_whatever_its_failure_function(traced, paid, handler):
+    @function_tool(failure_error_function=handler)
+    async def settle() -> None:
+        mawl.tool(name="pay")(lambda: paid.append(1))()
+
+    agent = clerk(use("settle"), tools=[settle])
+    traced(rules=[deny(tool="pay")])
+
+    assert (run(agent).final_output, paid) == ("Done.", [])
+    assert "not today" in agent.model.heard[-1]
+
+
+@pytest.mark.parametrize("error", ["LookupError", "ToolTimeoutError"])
+def test_a_failure_that_the_app_words_itself_opens_no_after_gate(traced, pay, paid, error):
+    @function_tool(
+        timeout=0.01, timeout_error_function=lambda *_: "Slow.", failure_error_function=lambda *_: "No."
+    )
+    async def check() -> None:
+        if error == "LookupError":
+            raise LookupError
+        await asyncio.Event().wait()
+
+    traced(tools={"pay": {"after": ["check"]}})
+    run(clerk(use("check"), use("pay"), tools=[check, pay]))
+
+    assert (paid, endings(traced)["execute_tool check"]) == ([], error)
+
+
+def test_an_agent_that_stops_at_a_denied_tool_answers_with_the_denial(traced, pay, paid):
+    traced(rules=[deny(tool="pay")])
+    result = run(clerk(use("pay"), tools=[pay], tool_use_behavior="stop_on_first_tool"))
+    assert "not today" in result.final_output
+    assert paid == []
+
+
+# Delegations
+
+
+@both_modes
+def test_an_agent_started_in_a_plain_tool_is_refused_as_that_tools_error(traced, mode):
+    billing = clerk(name="billing")
+
+    @function_tool
+    async def consult() -> str:
+        return (await finished(billing, "Pay.", mode)).final_output
+
+    agent = clerk(use("consult"), tools=[consult])
+    traced(rules=[deny(delegate="billing")])
+
+    assert (run(agent).final_output, billing.model.heard) == ("Done.", [])
+    assert "not today" in agent.model.heard[-1]
+
+
+def test_a_denied_hand_off_runs_no_callback_and_leaves_the_hand_off_as_it_was(traced, paid):
+    transfer = handoff(clerk(name="billing"), on_handoff=paid.append)
+    agent = clerk(use("transfer_to_billing"), handoffs=[transfer])
+    traced(rules=[deny(delegate="billing")])
+
+    assert (run(agent).last_agent, paid, transfer.failure_error_function) == (agent, [], None)
+
+
+def test_a_hand_off_that_picks_another_agent_is_decided_on_that_one(traced):
+    billing, admin = clerk(name="billing"), clerk(name="admin")
+
+    async def choose(context, arguments):
+        return admin
+
+    agent = clerk(
+        use("transfer_to_billing"), handoffs=[dataclasses.replace(handoff(billing), on_invoke_handoff=choose)]
+    )
+    traced(rules=[deny(delegate="admin")])
+
+    assert (run(agent).last_agent, admin.model.heard) == (agent, [])
+
+
+def test_a_decorated_function_around_a_run_is_the_same_agent(traced, pay, paid):
+    billing = clerk(use("pay"), name="billing", tools=[pay])
+    agent = clerk(use("transfer_to_billing"), handoffs=[billing])
+    traced(agents={"clerk": {"passes": []}})
+    mawl.agent(name="clerk")(lambda: run(agent))()
+
+    assert (paid, traced.denials, len(traced.named("invoke_agent clerk"))) == ([], ["ceiling"], 1)
+
+
+# The SDK's own approvals
+
+
+def approve(agent, paused, mode):
+    """Resume as another process would, from JSON."""
+    state = asyncio.run(RunState.from_json(agent, paused.to_state().to_json()))
+    for interruption in state.get_interruptions():
+        state.approve(interruption)
+    return run(agent, mode, state)
+
+
+@both_modes
+@pytest.mark.parametrize("passes", [[], ["pay"]])
+@pytest.mark.parametrize("how", ["hand-off", "filtered hand-off", "tool"])
+def test_a_resumed_call_is_under_its_agent_and_its_ceiling(traced, pay, paid, mode, passes, how):
+    pay.needs_approval = True
+    billing = clerk(use("pay"), name="billing", tools=[pay])
+    if how == "tool":
+        agent = clerk(use("ask", input="Pay."), tools=[billing.as_tool("ask", "")])
+    else:
+        forget = (lambda data: data.clone(pre_handoff_items=(), new_items=())) if "filtered" in how else None
+        agent = clerk(use("transfer_to_billing"), handoffs=[handoff(billing, input_filter=forget)])
+    traced(agents={"clerk": {"passes": passes}})
+    paused = run(agent, mode)
+    assert endings(traced)["invoke_agent billing"] == "interrupted"
+    assert not any(span.failed for span in traced.spans)
+
+    assert approve(agent, paused, mode).final_output == "Done."
+    assert (paid, traced.denials) == (([500], []) if passes else ([], ["ceiling"]))
+    assert next(traced.ancestors(traced.one("execute_tool pay"))).name == "invoke_agent billing"
+
+
+# How runs end
+
+
+@both_modes
+def test_running_out_of_turns_fails_the_agent(traced, pay, mode):
+    traced()
+    with pytest.raises(agents.MaxTurnsExceeded):
+        run(clerk(use("pay"), use("pay"), tools=[pay]), mode, max_turns=1)
+    assert endings(traced)["invoke_agent clerk"] == "MaxTurnsExceeded"
+
+
+@both_modes
+@pytest.mark.parametrize("side", ["input", "output"])
+def test_a_tripped_guardrail_fails_the_run(traced, mode, side):
+    async def trip(*_):
+        return agents.GuardrailFunctionOutput(None, tripwire_triggered=True)
+
+    traced()
+    with pytest.raises(agents.AgentsException) as raised:
+        run(clerk(**{f"{side}_guardrails": [getattr(agents, f"{side}_guardrail")(trip)]}), mode)
+    assert endings(traced)["invoke_workflow Agent workflow"] == raised.type.__name__
+
+
+@both_modes
+@pytest.mark.parametrize("inside", ["chat Scripted", "execute_tool wait"])
+def test_cancelling_a_run_ends_each_span_as_cancelled(traced, mode, inside):
+    async def main():
+        waiting = asyncio.Event()
+
+        async def wait() -> None:
+            waiting.set()
+            await asyncio.Event().wait()
+
+        agent = clerk(wait if "chat" in inside else use("wait"), tools=[function_tool(wait)])
+        if mode == "stream":
+            running = Runner.run_streamed(agent, "Go.")
+            task = running.run_loop_task
+        else:
+            running = task = asyncio.create_task(Runner.run(agent, "Go."))
+        await waiting.wait()
+        running.cancel()
+        await asyncio.wait([task])
+
+    traced()
+    asyncio.run(main())
+    ended = endings(traced)
+    assert {ended[inside], ended["invoke_agent clerk"], ended["invoke_workflow Agent workflow"]} == {
+        "cancelled"
+    }
+
+
+def test_a_streamed_run_that_nobody_reads_is_still_gated_and_ended(traced, pay, paid):
+    async def main():
+        await Runner.run_streamed(clerk(use("pay"), tools=[pay]), "Go.").run_loop_task
+
+    traced(rules=[deny(tool="pay")])
+    asyncio.run(main())
+    assert (paid, endings(traced)["invoke_agent clerk"]) == ([], None)
+
+
+def test_runs_at_once_keep_their_own_authority(traced, pay, paid):
+    async def main():
+        team = [
+            clerk(use("pay", amount=n), name=name, tools=[pay]) for n, name in enumerate(["intern", "clerk"])
+        ]
+        await asyncio.gather(*(Runner.run(agent, "Go.") for agent in team))
+
+    traced(rules=[deny(tool="pay", agent="intern")])
+    asyncio.run(main())
+    assert (paid, len(traced.runs())) == ([1], 2)
+
+
+# Shell, patch, custom and computer tools
+
+
+def shell(did):
+    def executor(request):
+        did.extend(request.data.action.commands)
+        return agents.ShellResult([agents.ShellCommandOutput(stdout="ok")])
+
+    return agents.ShellTool(executor=executor), lambda word: item("shell_call", action={"commands": [word]})
+
+
+def local_shell(did):
+    def executor(request):
+        did.extend(request.data.action.command)
+        return "ok"
+
+    def step(word):
+        return item("local_shell_call", action={"type": "exec", "command": [word], "env": {}})
+
+    return agents.LocalShellTool(executor), step
+
+
+def apply_patch(did):
+    class Editor:
+        async def delete_file(self, operation):
+            did.append(operation.path)
+            return "ok"
+
+    def step(word):
+        return item("apply_patch_call", operation={"type": "delete_file", "path": word})
+
+    return agents.ApplyPatchTool(Editor()), step
+
+
+def custom(did):
+    tool = agents.CustomTool("sql", "", lambda _, text: did.append(text) or "ok")
+    return tool, lambda word: item("custom_tool_call", name="sql", input=word)
+
+
+LOCAL_TOOLS = [(shell, "commands.0"), (local_shell, "command.0"), (apply_patch, "path"), (custom, "input")]
+
+
+@pytest.mark.parametrize(("make", "argument"), LOCAL_TOOLS)
+def test_a_local_tool_is_decided_on_its_arguments(traced, make, argument):
+    did = []
+    tool, step = make(did)
+    steps = [step("safe"), step("risky")]
+    without, agent = clerk(*steps, tools=[tool]), clerk(*steps, tools=[tool])
+    run(without)
+    traced(rules=[deny(tool=tool.name, when={f"args.{argument}": {"eq": "risky"}})])
+    assert run(agent).final_output == "Done."
+
+    assert did == ["safe", "risky", "safe"]
+    assert agent.model.heard[1] == without.model.heard[1]
+    assert "not today" in agent.model.heard[2]
+
+
+@both_modes
+def test_a_shell_call_is_decided_once_when_the_sdk_has_had_its_approval(traced, mode):
+    did = []
+    tool, step = shell(did)
+    tool.needs_approval = True
+    agent = clerk(step("risky"), tools=[tool])
+    traced(rules=[deny(tool="shell")])
+    approve(agent, run(agent, mode), mode)
+
+    assert (did, traced.denials) == ([], ["refused"])
+
+
+def test_a_denied_computer_action_is_not_made_and_ends_the_agent(traced):
+    typed = []
+    methods = dict.fromkeys(agents.Computer.__abstractmethods__, lambda _: "c2NyZWVu")
+    screen = type("Screen", (agents.Computer,), {**methods, "type": lambda _, text: typed.append(text)})()
+    steps = [
+        item("computer_call", actions=[{"type": "type", "text": word}], pending_safety_checks=[])
+        for word in ("safe", "risky")
+    ]
+    traced(rules=[deny(tool="computer", when={"args.actions.0.text": {"eq": "risky"}})])
+    with pytest.raises(mawl.PolicyDenied):
+        run(clerk(*steps, tools=[agents.ComputerTool(screen)]))
+    assert typed == ["safe"]
+
+
+# Replay's building blocks
+
+
+class Tape(gate.Interceptor):
+    def __init__(self):
+        self.recorded, self.playing = [], False
+
+    def before(self, action):
+        return gate.Substitute(action.call.load(self.recorded.pop(0))) if self.playing else None
+
+    def after(self, action, result):
+        if not self.playing and isinstance(action.call, gate.ToolCall | gate.ModelCall):
+            self.recorded.append(json.loads(mawl.content.encode(action.call.dump(result))))
+        return result
+
+
+@both_modes
+def test_dumped_results_give_the_same_run_with_nothing_run(traced, pay, paid, mode):
+    did, tape = [], Tape()
+    tool, step = shell(did)
+    agent = clerk(use("pay"), step("ls"), "Refunded.", tools=[pay, tool])
+    traced()
+    with gate.intercepting(tape):
+        live = run(agent, mode)
+        tape.playing = True
+        replayed = run(agent, mode)
+
+    assert (replayed.to_input_list(), replayed.final_output) == (live.to_input_list(), "Refunded.")
+    assert replayed.context_wrapper.usage.input_tokens == live.context_wrapper.usage.input_tokens
+    assert (paid, did, len(agent.model.heard)) == ([500], ["ls"], 3)
