@@ -69,6 +69,13 @@ def test_refusals_early_and_late_and_a_stop_that_is_neither():
     assert run.status == "completed"
 
 
+def test_a_late_refusal_that_the_framework_made_its_own_error_is_no_failure():
+    trace = Trace("mawl")
+    with trace.agent("boss", extra=task("boss")), trace.tool("ask", extra=ALLOW, error="ToolFailed") as tool:
+        trace.agent("late", extra={**delegate("boss", via=tool), **DENY}, error="")
+    assert [step.outcome for step in trace.run().steps] == ["ok", "denied", "denied"]
+
+
 def test_audit_mode_denies_nothing():
     trace = Trace("mawl")
     trace.tool("refund", extra={"mawl.policy.decision": "deny", "mawl.policy.enforced": False})

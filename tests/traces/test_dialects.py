@@ -116,6 +116,13 @@ def test_usage(extra, expected):
     ) == expected
 
 
+@pytest.mark.parametrize("operation", ["Chat", " chat ", "chat.completions", "converse"])
+def test_a_model_call_under_another_operation_name(operation):
+    trace = Trace()
+    trace.model(extra={"gen_ai.operation.name": operation})
+    assert only_step(trace).usage.input_tokens == 100
+
+
 def test_embeddings_and_the_creation_of_an_agent_are_no_calls():
     trace = Trace()
     trace.span("create_agent boss", {"gen_ai.operation.name": "create_agent", "gen_ai.agent.name": "boss"})

@@ -134,6 +134,10 @@ class _Finder:
         delegation.target, delegation.child, agent.delegation = agent.name, agent, delegation
         # An agent that was stopped after it had begun to work was not refused.
         delegation.refused = agent.outcome == "denied" and not agent.children
+        if (
+            delegation.refused and via and via.outcome == "failed"
+        ):  # the refusal, as the framework's own error
+            via.outcome, via.error = "denied", sc.POLICY_DENIED
         delegation.depth = _depth(caller) + 1
         if delegation.mode == "pass_control" and agent.name in self._names:
             while caller and caller.name != agent.name:

@@ -76,6 +76,8 @@ class Merger:
             or mawl.wrote(outer)
         ):
             return True
+        if "mcp" in span.scope:  # an instrumentor of both ends of the wire
+            return True
         # One instrumentor's span inside another of its own with the same name is recursion.
         return (span.scope, span.kind, span.service) != (around.scope, around.kind, around.service)
 

@@ -8,7 +8,17 @@ from typing import Any
 from mawl import semconv as sc
 from mawl.traces.dialects.content import set_input, set_output
 from mawl.traces.dialects.steps import delegate, fail, new_step
-from mawl.traces.dialects.values import first, mapping, message, numbered, parsed, text, tool_names, usage
+from mawl.traces.dialects.values import (
+    first,
+    mapping,
+    message,
+    numbered,
+    parsed,
+    same_name,
+    text,
+    tool_names,
+    usage,
+)
 from mawl.traces.model import Step, Usage
 from mawl.traces.span import CLIENT, Span
 from mawl.traces.trace import Trace
@@ -39,11 +49,12 @@ _ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assista
 
 def read(span: Span, trace: Trace) -> Step | None:
     operation = span.attributes.get(sc.OPERATION)
-    if type(operation) is not str:
-        operation = _implied_operation(span)
-    if reader := _OPERATIONS.get(operation):
-        return reader(span)
-    return workflow(span) if operation.startswith("invoke_") else None
+    if type(operation) is not str or operation not in _OPERATIONS:
+        operation = (
+            _implied_operation(span) if operation is None else _nearest_operation(str(operation), span)
+        )
+    reader = _OPERATIONS.get(operation)
+    return reader(span) if reader else None
 
 
 def workflow(span: Span) -> Step:
@@ -102,12 +113,25 @@ def model(span: Span) -> Step:
 
 
 _OPERATIONS: dict[str, Callable[[Span], Step]] = {
+    sc.INVOKE_WORKFLOW: workflow,
     sc.INVOKE_AGENT: agent,
     sc.EXECUTE_TOOL: tool,
     sc.CHAT: model,
     "generate_content": model,
     "text_completion": model,
 }
+
+
+def _nearest_operation(written: str, span: Span) -> str:
+    """An operation that is spelled another way, or that the conventions do not list."""
+    operation = same_name(written)
+    if operation in _OPERATIONS:
+        return operation
+    if operation.startswith("invoke_"):  # a swarm, a graph or a runner
+        return sc.INVOKE_WORKFLOW
+    answered = first(span.attributes, sc.OUTPUT_TOKENS, _OLD_OUTPUT_TOKENS)
+    generates = operation.startswith("chat_") or (answered and sc.REQUEST_MODEL in span.attributes)
+    return sc.CHAT if generates else ""
 
 
 def _implied_operation(span: Span) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from mawl import semconv
 from mawl.traces.dialects import crewai, genai, langchain, llamaindex, smolagents
 from mawl.traces.dialects.content import set_input, set_output
 from mawl.traces.dialects.steps import delegate, new_step
@@ -28,8 +29,13 @@ def read(span: Span, trace: Trace) -> Step | None:
         case "AGENT":
             return _graph(span, trace) or _agent(span, trace)
         case "CHAIN":
-            return _graph(span, trace) or _chain(span, trace)
-    return None
+            return _graph(span, trace) or _chain(span, trace) or _conventional(span, trace)
+    return _conventional(span, trace)
+
+
+def _conventional(span: Span, trace: Trace) -> Step | None:
+    """Processors that translate a framework's spans give a vague kind to those they do not know."""
+    return genai.read(span, trace) if semconv.OPERATION in span.attributes else None
 
 
 def _model(span: Span, trace: Trace) -> Step | None:

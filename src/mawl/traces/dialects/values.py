@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
@@ -51,9 +52,10 @@ def items(value: Any) -> list[Any]:
     return value if isinstance(value := parsed(value), list) else []
 
 
+@lru_cache(maxsize=1024)
 def same_name(name: str) -> str:
     """Frameworks respell names on the way: `Fact Checker`, `fact-checker` and `fact_checker` are one."""
-    return "_".join(re.findall(r"[^\W_]+", name.lower())) or name
+    return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", name).lower())) or name
 
 
 def usage(

@@ -51,7 +51,7 @@ class _Span(_Wire, gc=False):
     trace_id: str
     span_id: str
     parent_span_id: str | None = None
-    name: str = ""
+    name: str | None = None
     kind: int | str | None = None
     start_time_unix_nano: int = 0
     end_time_unix_nano: int = 0
@@ -108,7 +108,7 @@ def _spans(written: list[_Span], scope: str, service: str | None) -> list[Span]:
             traces[span.trace_id],
             own.lower() if len(own := span.span_id) == SPAN_DIGITS else hex_id(own, SPAN_DIGITS),
             parents[span.parent_span_id],
-            span.name,
+            span.name or "",
             kind if type(kind := span.kind) is int else span_kind(kind),
             span.start_time_unix_nano,
             span.end_time_unix_nano,
