@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -47,7 +46,7 @@ def evaluate(
     policy: reporting.PolicyOption = None,
     fail_under: Annotated[
         float | None,
-        typer.Option(min=0, max=100, metavar="N", help="Exit 1 if a run scores less, or has no score."),
+        typer.Option(metavar="N", help="Exit 1 if a run scores less, or has no score."),
     ] = None,
     fail_on: Annotated[
         Severity | None, typer.Option(case_sensitive=False, help="Exit 1 on a finding this severe, or worse.")
@@ -93,7 +92,7 @@ def evaluate(
         raise MawlError(
             "name what to evaluate: `mawl evaluate last`, or `mawl evaluate --from-otlp traces.json`"
         )
-    if fail_under is not None and math.isnan(fail_under):
+    if fail_under is not None and not 0 <= fail_under <= 100:
         raise MawlError("--fail-under takes a number from 0 to 100")
     for written in (output, Path(events) if events else None):
         reporting.refuse_to_overwrite(written, [*names, *([policy] if policy else [])])

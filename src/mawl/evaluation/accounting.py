@@ -10,6 +10,7 @@ from mawl.evaluation.results import AgentUsage, Usage
 
 if TYPE_CHECKING:
     from mawl.evaluation.evidence import Evidence
+    from mawl.evaluation.manifests import Manifests
     from mawl.traces.model import Run, Step
 
 _END = attrgetter("end")
@@ -35,69 +36,59 @@ def critical_path(run: Run) -> list[Step]:
 
 def _waited_for(siblings: list[Step]) -> list[Step]:
     """The sibling that ended last, the one that ended last before that one began, and so on back."""
-    chain: list[Step] = []
-    for step in sorted(siblings, key=_END)[::-1]:
+    by_end = sorted(siblings, key=_END)
+    chain = [later := by_end.pop()] if by_end else []
+    for step in reversed(by_end):
         # A hand-off's target may start a moment before its source's span has closed.
-        if not chain or step.end <= chain[-1].start or _hands_off(step, chain[-1]):
-            chain.append(step)
+        if step.end <= later.start or (later.delegation is not None and later.delegation.caller is step):
+            chain.append(later := step)
     return chain
-
-
-def _hands_off(source: Step, target: Step) -> bool:
-    return target.delegation is not None and target.delegation.caller is source
 
 
 def usage_by_agent(evidence: Evidence, path: list[Step]) -> tuple[Usage, dict[str, AgentUsage]]:
     """The run's totals, and each agent's part in them."""
-    shares: dict[str, AgentUsage] = {}
-    unpriced = set()
-    critical = set(path)
+    by_name: dict[str, list[Step]] = {}
     for agent, calls in evidence.calls.items():
-        name = APP if agent is None else agent.name
-        share = shares.get(name) or shares.setdefault(name, AgentUsage())
-        busy = waited = 0
-        for call in calls:
-            if call.delegation is not None:
-                continue
-            if not call.children:
-                busy += call.end - call.start
-                waited += call.end - call.start if call in critical else 0
-            if call.kind == "tool":
-                share.tool_calls += not call.plumbing
-            elif not _add_model_call(share, call, evidence):
-                unpriced.add(name)
-        share.seconds = round(share.seconds + busy / 1e9, 6)
-        share.critical_seconds = round(share.critical_seconds + waited / 1e9, 6)
-    # A sum that lacks some calls would read as the whole bill.
-    for name in unpriced:
-        shares[name].cost_usd = None
-    return _total(shares, priced=not unpriced), shares
-
-
-def _add_model_call(share: AgentUsage, call: Step, evidence: Evidence) -> bool:
-    """False if the call was paid for and its cost is unknown."""
-    share.model_calls += 1
-    usage = call.usage
-    if usage is None:
-        return call.outcome != "ok"
-    if usage.input_tokens is not None:
-        share.input_tokens = (share.input_tokens or 0) + usage.input_tokens
-    if usage.output_tokens is not None:
-        share.output_tokens = (share.output_tokens or 0) + usage.output_tokens
-    cost = evidence.manifests.cost(call)
-    if cost is not None:
-        share.cost_usd = round((share.cost_usd or 0.0) + cost, 10)
-    return cost is not None
-
-
-def _total(shares: dict[str, AgentUsage], priced: bool) -> Usage:
-    total = Usage()
-    for share in shares.values():
+        by_name.setdefault(APP if agent is None else agent.name, []).extend(calls)
+    critical = set(path)
+    total, shares, priced = Usage(), {}, True
+    for name, calls in by_name.items():
+        share, whole = _share(calls, critical, evidence.manifests)
+        shares[name] = share
+        priced = priced and whole
         total.model_calls += share.model_calls
         if share.input_tokens is not None:
             total.input_tokens = (total.input_tokens or 0) + share.input_tokens
         if share.output_tokens is not None:
             total.output_tokens = (total.output_tokens or 0) + share.output_tokens
-        if priced and share.cost_usd is not None:
-            total.cost_usd = round((total.cost_usd or 0.0) + share.cost_usd, 10)
-    return total
+    if priced and (costs := [share.cost_usd for share in shares.values() if share.cost_usd is not None]):
+        total.cost_usd = round(sum(costs), 10)
+    return total, shares
+
+
+def _share(calls: list[Step], critical: set[Step], manifests: Manifests) -> tuple[AgentUsage, bool]:
+    """Also whether every paid call has a cost. A sum that lacked some would read as the whole bill."""
+    models = tools = busy = waited = 0
+    given: int | None = None
+    made: int | None = None
+    cost: float | None = None
+    priced = True
+    for call in calls:
+        if call.delegation is not None:
+            continue
+        if not call.children:
+            busy += call.end - call.start
+            waited += call.end - call.start if call in critical else 0
+        if call.kind != "model":
+            tools += call.kind == "tool" and not call.plumbing
+            continue
+        models += 1
+        if (usage := call.usage) is not None:
+            given = given if usage.input_tokens is None else (given or 0) + usage.input_tokens
+            made = made if usage.output_tokens is None else (made or 0) + usage.output_tokens
+        if priced and (price := manifests.cost(call)) is not None:
+            cost = (cost or 0.0) + price
+        elif call.outcome == "ok" or tokens_of(call):
+            priced = False
+    cost = round(cost, 10) if priced and cost is not None else None
+    return AgentUsage(models, tools, given, made, cost, busy / 1e9, waited / 1e9), priced

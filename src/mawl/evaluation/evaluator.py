@@ -101,7 +101,7 @@ class Evaluator:
             capped_by=capped_by,
             service=run.service,
             start_unix_nano=run.start,
-            seconds=round((run.end - run.start) / 1e9, 6),
+            seconds=(run.end - run.start) / 1e9,
             agents=sorted({agent.name for agent in evidence.agents}),
             delegations=[Edge(d.source, d.target, d.mode, d.span_id, d.refused) for d in run.delegations],
             tool_calls=tool_calls,

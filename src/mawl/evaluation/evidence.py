@@ -73,14 +73,14 @@ class Evidence:
         self.agents: list[Step] = []
         self.models: list[Step] = []
         self.tools: list[Step] = []
-        # Each agent run's own model and tool calls, delegation tools included.
+        # Each agent run's own model, tool and MCP calls, delegation tools included.
         self.calls: dict[Step | None, list[Step]] = {}
         self.ruled: list[Step] = []
         self.unsuccessful: list[Step] = []
         self._sort(run.steps)
         self.denials = self._denials()
         # Most runs have neither, and the rules that need one are spared their search.
-        self.has_equal_calls = len({(tool.name, tool.input_key) for tool in self.tools}) < len(self.tools)
+        self.has_equal_calls = _any_equal(self.tools)
         self.declares_effects = manifests.has_effects or any(
             semconv.TOOL_EFFECTS in tool.attributes for tool in self.tools
         )
@@ -108,6 +108,8 @@ class Evidence:
                 calls.setdefault(step.agent, []).append(step)
                 if step.delegation is None and not step.plumbing:
                     self.tools.append(step)
+            elif kind == "mcp":
+                calls.setdefault(step.agent, []).append(step)
 
     def _denials(self) -> list[Denial]:
         found = {}
@@ -145,6 +147,17 @@ class Evidence:
             for call in self.calls.get(agent, ())
             if call.kind == "tool" and call.outcome == "ok" and call.delegation is None and not call.plumbing
         ]
+
+
+def _any_equal(tools: list[Step]) -> bool:
+    """Whether two calls of a tool have equal, or equally unknown, arguments. Few keys are worked out."""
+    by_name: dict[str, list[Step]] = {}
+    for tool in tools:
+        by_name.setdefault(tool.name, []).append(tool)
+    for calls in by_name.values():
+        if len(calls) > 1 and len({call.input_key for call in calls}) < len(calls):
+            return True
+    return False
 
 
 def _passes_on_denial(step: Step) -> bool:

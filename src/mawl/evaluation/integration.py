@@ -2,91 +2,111 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from string import punctuation
+from typing import TYPE_CHECKING
 
 from mawl import semconv
-from mawl.evaluation.words import text_of, words_in
+from mawl.evaluation.words import text_of
 
 if TYPE_CHECKING:
     from mawl.traces.model import Delegation, Run, Step
 
-# Searching content for a result is the one costly check, so it gives up, undecided, after this many inputs.
-_MOST_READERS = 50
+_MOST_READERS = 50  # searching content is costly, so it gives up, undecided, after this many steps
+_OPENING = 300  # characters of a result whose words are sought
 _START = attrgetter("start")
 
 
 def fates_of(run: Run, calls: Mapping[Step | None, list[Step]]) -> dict[Delegation, bool]:
     """True for each result that was used and False for each that was not. The undecided are left out."""
     fates = {}
-    given: set[str] | None = None
+    record: _Record | None = None
     for link in run.delegations:
         child, caller = link.child, link.caller
         if link.mode != "return_to_caller" or child is None or caller is None or child.outcome != "ok":
             continue
-        if child.attributes.get(semconv.RESULT_TRACKED) is True:
-            given = _results_given(run) if given is None else given
-            used: bool | None = str(child.attributes.get(semconv.TASK_ID)) in given
+        if semconv.RESULT_TRACKED in child.attributes:
+            record = record or _Record(run)
+            used = record.used(child)
         else:
             used = _found_in_content(run, link, child, caller)
-        if used or (used is False and _had_its_chance(run, link, child, caller, calls)):
+        if used or (used is False and _had_its_chance(run, link, child, caller, calls.get(caller, []))):
             fates[link] = used
     return fates
 
 
-def _results_given(run: Run) -> set[str]:
-    given: set[str] = set()
-    for step in run.steps:
-        for attribute in (semconv.INPUT_RESULTS, semconv.OUTPUT_RESULTS):
-            if isinstance(ids := step.attributes.get(attribute), list | tuple):
-                given.update(map(str, ids))
-    return given
+class _Record:
+    """What mawl's own spans say of where results went."""
+
+    def __init__(self, run: Run) -> None:
+        self._given: set[str] = set()
+        for step in run.steps:
+            for attribute in (semconv.INPUT_RESULTS, semconv.OUTPUT_RESULTS):
+                if isinstance(ids := step.attributes.get(attribute), list | tuple):
+                    self._given.update(map(str, ids))
+        self._returns = sorted(step.end for step in run.steps if semconv.RESULT_TRACKED in step.attributes)
+
+    def used(self, child: Step) -> bool | None:
+        if str(child.attributes.get(semconv.TASK_ID)) in self._given:
+            return True
+        later = len(self._returns) - bisect_right(self._returns, child.end)
+        followed = child.attributes[semconv.RESULT_TRACKED] is True and later < semconv.RESULTS_FOLLOWED
+        return False if followed else None
 
 
-def _had_its_chance(
-    run: Run, link: Delegation, child: Step, caller: Step, calls: Mapping[Step | None, list[Step]]
-) -> bool:
+def _had_its_chance(run: Run, link: Delegation, child: Step, caller: Step, own: list[Step]) -> bool:
     """A result counts as unused only if the trace is whole and its caller carried on to the end."""
     if run.missing_parents or caller.outcome != "ok":
         return False
-    own = calls.get(caller, [])
-    asked_by_model = link.via is not None and any(c.kind == "model" and c.end <= child.start for c in own)
-    # A model that asks is always answered. If no later call shows, that span is lost or the run stopped here.
-    return not asked_by_model or any(c.kind == "model" and c.start >= child.end for c in reversed(own))
+    asking = [call for call in own if call.kind == "model" and call.end <= child.start]
+    # Only mawl's spans are sure to show how a delegation was asked for; a code-writing agent leaves no sign.
+    by_code = link.via is None and semconv.RESULT_TRACKED in child.attributes
+    if not asking or (by_code and not asking[-1].offered):
+        return True
+    # A model that asks is answered next. If that call is not there, it was lost or the run stopped here.
+    return next((call.kind for call in own if call.start >= child.end), None) == "model"
 
 
 def _found_in_content(run: Run, link: Delegation, child: Step, caller: Step) -> bool | None:
-    result = link.via.output if link.via is not None and link.via.output is not None else child.output
-    if result is None:
+    result = None if link.via is None else link.via.output
+    result = child.output if result is None else result
+    text = "" if result is None else text_of(result).strip()
+    if not text:
         return None
-    text = text_of(result).strip()
-    words = None
-    complete = True
-    for content in _later_content(run, child, caller):
-        if content is None:
-            complete = False
+    words: set[str] | None = None
+    # Code takes a structured result apart in ways that cannot be followed.
+    absent = not isinstance(result, dict)
+    for read in _later_content(run, child, caller):
+        if read is None:
+            absent = False
             continue
-        read = text_of(content)
-        if text and text in read:
+        if text in read:
             return True
-        # Frameworks quote, escape and wrap a result, and code picks parts out of it.
-        words = words_in(text) if words is None else words
-        if words and 2 * len(words & words_in(read)) >= len(words):
+        # Frameworks quote, escape and wrap a result, which leaves most of its words as they were.
+        words = _telling_words(text) if words is None else words
+        found = sum([word in read for word in words])
+        if words and 4 * found >= 3 * len(words):
             return True
-    return False if complete and words else None
+        absent = absent and 4 * found < len(words)
+    return False if absent else None
 
 
-def _later_content(run: Run, child: Step, caller: Step) -> Iterator[Any]:
+def _telling_words(text: str) -> set[str]:
+    words = {word.strip(punctuation) for word in set(text[:_OPENING].split())}
+    return {word for word in words if len(word) > 3}
+
+
+def _later_content(run: Run, child: Step, caller: Step) -> Iterator[str | None]:
     """What each later call was given, then the caller's answer. None stands for what is not recorded."""
     steps = run.steps
     first = bisect_left(steps, child.end, key=_START)
     for step in steps[first : first + _MOST_READERS]:
-        if step.input is not None:
-            yield step.input
-        if step.input_key is None and step.kind == "model":
+        if (given := step.input) is not None:
+            yield text_of(given)
+        if step.kind == "model" and (given is None or step.input_key is None):
             yield None
     if len(steps) - first > _MOST_READERS:
         yield None
-    yield caller.output
+    yield None if caller.output is None else text_of(caller.output)

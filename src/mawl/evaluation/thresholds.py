@@ -17,12 +17,13 @@ class Thresholds(msgspec.Struct, frozen=True, kw_only=True):
     repeats: Annotated[int, msgspec.Meta(ge=2)] = 3
     failures: Annotated[int, msgspec.Meta(ge=2)] = 3
     depth: Annotated[int, msgspec.Meta(ge=0)] | None = None  # None: the policy's limit, or DEFAULT_DEPTH
-    fan_out: Annotated[int, msgspec.Meta(ge=1)] = 8
+    fan_out: Annotated[int, msgspec.Meta(ge=1)] | None = None  # likewise
     context_bytes: Annotated[int, msgspec.Meta(ge=0)] = 4000
     serial_seconds: Annotated[float, msgspec.Meta(ge=0)] = 1.0
 
 
 DEFAULT_DEPTH = 4
+DEFAULT_FAN_OUT = 8
 
 
 def parse_thresholds(settings: Iterable[str]) -> Thresholds:

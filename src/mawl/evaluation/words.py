@@ -18,11 +18,14 @@ def text_of(content: Any) -> str:
     pieces = []
     pending = [content]
     for value in pending:
-        if isinstance(value, str):
+        kind = type(value)
+        if kind is str:
             pieces.append(value)
-        elif isinstance(value, dict):
-            pending += [item for key, item in value.items() if key not in _FRAMING]
-        elif isinstance(value, list | tuple):
+        elif kind is dict:
+            for key, item in value.items():
+                if key not in _FRAMING:
+                    pending.append(item)
+        elif kind is list or kind is tuple:
             pending += value
         elif value is not None:
             pieces.append(str(value))
@@ -56,3 +59,11 @@ def size(count: float) -> str:
     if count < 1000:
         return f"{count:.0f} B"
     return f"{count / 1e3:.1f} KB" if count < 1e6 else f"{count / 1e6:.1f} MB"
+
+
+def error_name(error_type: str | None) -> str | None:
+    """An `error.type` without its module. `_OTHER` is the conventions' word for no idea."""
+    if not error_type or error_type == "_OTHER":
+        return None
+    name = error_type.rpartition(".")[2]
+    return name if name.isidentifier() else error_type

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from mawl.evaluation.words import error_name
 from mawl.traces.model import Run, Step
 
 _DEEPEST = 24  # levels of indentation; rows below that stay at it
@@ -109,7 +110,7 @@ def remark(step: Step) -> tuple[str, str] | None:
     if step.outcome == "denied":
         return ("denied" + rule if ruling is None or ruling.verdict == "deny" else "ended by a denial"), "bad"
     if step.outcome == "failed":
-        return "failed" + (f" ({step.error})" if step.error and step.error != "_OTHER" else ""), "bad"
+        return "failed" + (f" ({name})" if (name := error_name(step.error)) else ""), "bad"
     if ruling is not None and ruling.verdict == "deny":
         return f"would be denied{rule}", "warn"
     return None if step.outcome == "ok" else (step.outcome, "plain")

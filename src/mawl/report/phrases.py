@@ -71,6 +71,11 @@ def basis(result: RunResult) -> str:
     return f"{result.measured} of {len(DIMENSIONS)} dimensions measured{capped}"
 
 
+def service(result: RunResult) -> str | None:
+    """The SDK's default name tells a reader nothing."""
+    return None if (result.service or "unknown_service").startswith("unknown_service") else result.service
+
+
 def facts(result: RunResult) -> list[str]:
     tokens = total_tokens(result.usage)
     return [

@@ -45,4 +45,5 @@ def _rank(result: RunResult) -> float:
     """A run with no score comes last, unless it has a finding or did not complete."""
     if result.score is not None:
         return result.score
-    return 0.0 if result.status in ("failed", "blocked") or result.findings else 101.0
+    troubled = any(finding.severity != "info" for finding in result.findings)
+    return 0.0 if troubled or result.status in ("failed", "blocked") else 101.0

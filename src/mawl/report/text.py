@@ -52,7 +52,7 @@ def print_run(console: Console, run: Run, result: RunResult, *, title: str | Non
     """One run in full: its tree, its score, and each finding with what to do."""
     status = Text(result.status, "" if result.status == "completed" else "bold red")
     name = plain(title or f"Run {result.id[:12]}", "bold")
-    service = [plain(result.service, most=60)] if result.service and not title else []
+    service = [plain(result.service, most=60)] if phrases.service(result) and not title else []
     console.print(Text(" · ", "dim").join([name, *service, status]))
     console.print(" · ".join(phrases.facts(result)), style="dim")
     console.print()
@@ -122,14 +122,17 @@ def print_score(console: Console, result: RunResult) -> None:
     grid = table("", "", "", "")
     grid.columns[0].no_wrap = grid.columns[1].no_wrap = grid.columns[2].no_wrap = True
     grid.columns[1].justify = "right"
+    above = ""
     for name, dimension in result.dimensions.items():
-        score_ = dimension.score
+        value = dimension.score
+        said = dimension.evidence if value is not None else f"Not measured. {dimension.evidence}"
         grid.add_row(
-            Text(phrases.title(name), "dim" if score_ is None else ""),
-            score_text(score_),
-            _bar(score_) if console.width >= 90 else "",
-            plain(dimension.evidence if score_ is not None else f"Not measured. {dimension.evidence}", "dim"),
+            Text(phrases.title(name), "dim" if value is None else ""),
+            score_text(value),
+            _bar(value) if console.width >= 90 else "",
+            plain("Likewise." if value is None and said == above else said, "dim"),
         )
+        above = said
     show(console, grid, 2)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import TYPE_CHECKING
 
 from mawl.evaluation.accounting import tokens_of
@@ -16,8 +17,9 @@ if TYPE_CHECKING:
 _NO_OFFERS = Dimension(
     None, "The spans show neither the tools on offer nor a policy's decisions. Use `mawl run`, or `--policy`."
 )
-_NO_WORK = Dimension(None, "No tool call or delegation is in the trace.")
+_NO_WORK = Dimension(None, "No agent called a tool or delegated.")
 _NO_COSTS = Dimension(None, "The spans show neither token counts nor arguments. `mawl run` records both.")
+_NO_WASTE = Dimension(100.0, "No work was seen to fail, repeat or go unused.")
 _NO_RESULTS = Dimension(
     None, "No delegate's result can be followed, and nothing failed. Use `mawl run`, or capture content."
 )
@@ -38,10 +40,11 @@ def permission_minimization(evidence: Evidence, faults: Faults) -> Dimension:
         return Dimension(0.0, f"{attempts} asked for more than the chain of delegation allows.")
     denials = sum(map(is_about_authority, evidence.denials))
     offered = tools_offered(evidence)
-    if not offered and not denials and not _governed(evidence):
+    governed = _governed(evidence)
+    if not offered and not denials and not governed:
         return _NO_OFFERS
     score = 100 * 0.5**denials
-    said = f"{plural(denials, 'call')} denied." if denials else "No call was denied."
+    said = f"{plural(denials, 'call')} denied." if denials else "No call was denied." if governed else ""
     if offered:
         total = sum(map(len, offered.values()))
         for step in evidence.run.steps:
@@ -49,7 +52,7 @@ def permission_minimization(evidence: Evidence, faults: Faults) -> Dimension:
                 offered[step.agent.name].discard(step.name)
         unused = sum(map(len, offered.values()))
         score *= 1 - 0.5 * unused / total
-        said = f"{total - unused} of {plural(total, 'tool')} on offer were used. {said}"
+        said = f"{total - unused} of {plural(total, 'tool')} on offer were used. {said}".strip()
     return Dimension(round(score, 1), said)
 
 
@@ -64,8 +67,8 @@ def cost_efficiency(evidence: Evidence, faults: Faults) -> Dimension:
     wasted = _wasted(evidence, faults) if faults or evidence.unsuccessful else {}
     over_budget = "budget" in faults
     if not wasted and not over_budget:
-        if not evidence.tools and not evidence.run.delegations:
-            return _NO_WORK
+        if reason := _too_little_to_clear(evidence):
+            return reason
         if not any(map(tokens_of, evidence.models)) and not any(tool.input_key for tool in evidence.tools):
             return _NO_COSTS
         return _NO_WASTE
@@ -86,7 +89,22 @@ def cost_efficiency(evidence: Evidence, faults: Faults) -> Dimension:
     return Dimension(round(100 * (1 - waste) * (0.5 if over_budget else 1), 1), " ".join(said))
 
 
-_NO_WASTE = Dimension(100.0, "No work was seen to fail, repeat or go unused.")
+def _too_little_to_clear(evidence: Evidence) -> Dimension | None:
+    """Finding no fault earns a score only if there was a chance of one, and it would have shown."""
+    tools = evidence.tools
+    if not evidence.run.delegations and len(tools) < (1 if evidence.agents or evidence.models else 2):
+        return _NO_WORK
+    if evidence.has_equal_calls:
+        blind = Counter(
+            (tool.agent, tool.name) for tool in tools if tool.input_key is None and tool.outcome == "ok"
+        )
+        for (_, name), count in blind.most_common(1):
+            if count >= evidence.thresholds.repeats:
+                advice = "Use `mawl run`, or capture content."
+                return Dimension(
+                    None, f"{count:,} calls of {name} may be repeats: no arguments show. {advice}"
+                )
+    return None
 
 
 def _wasted(evidence: Evidence, faults: Faults) -> dict[Step, float]:
@@ -131,7 +149,7 @@ _HALVING = {"delegation-loop": "loop", "retry-storm": "retry storm", "delegation
 
 def recursion_health(evidence: Evidence, faults: Faults) -> Dimension:
     score = 100.0
-    said = []
+    said: list[str] = []
     for rule, found in faults.items():
         if rule in _HALVING:
             score *= 0.5 ** len(found)
@@ -139,8 +157,8 @@ def recursion_health(evidence: Evidence, faults: Faults) -> Dimension:
         elif rule in ("repeated-tool-call", "repeated-side-effect", "duplicate-task"):
             score *= 0.75 ** len(found)
             said.append(plural(len(found), rule.replace("-", " ")))
-    if not said and not evidence.tools and not evidence.run.delegations:
-        return _NO_WORK
+    if not said and (reason := _too_little_to_clear(evidence)):
+        return reason
     return Dimension(
         round(score, 1), f"Depth {evidence.depth}; {', '.join(said) or 'no loop or retry storm'}."
     )

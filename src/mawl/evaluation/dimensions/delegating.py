@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from mawl.evaluation.evidence import Evidence, Faults
 from mawl.evaluation.results import Dimension
 from mawl.evaluation.rules.repetition import task_key
+from mawl.evaluation.thresholds import DEFAULT_FAN_OUT
 from mawl.evaluation.words import listed, plural, size, text_of
 from mawl.policy.decision import Check
 
@@ -20,6 +21,7 @@ _NO_TASKS = Dimension(None, "The spans do not show what was delegated. Use `mawl
 _NO_SIZES = Dimension(
     None, "The spans do not show how much was passed on. Use `mawl run`, or capture content."
 )
+_ENVELOPE = 120  # bytes; the most that an empty message takes
 _NO_GRANT = (Check.NO_GRANT, Check.SERVER, Check.CEILING)
 
 
@@ -108,7 +110,7 @@ def task_decomposition(evidence: Evidence, faults: Faults) -> Dimension:
     links = evidence.run.delegations
     if not links:
         return _NO_DELEGATION
-    limit = evidence.manifests.fan_out or evidence.thresholds.fan_out
+    limit = evidence.thresholds.fan_out or evidence.manifests.fan_out or DEFAULT_FAN_OUT
     misses = {}
     judged = set()
     started: dict[Step | None, int] = {}
@@ -163,15 +165,18 @@ def context_quality(evidence: Evidence, faults: Faults) -> Dimension:
 def _is_empty(link: Delegation, child: Step) -> bool | None:
     if link.mode == "pass_control":
         return None  # the conversation goes with it
-    sizes = [
-        step.input_size for step in (child, link.via) if step is not None and step.input_size is not None
-    ]
-    if sizes and max(sizes) > 100:
-        return False
-    given = [step.input for step in (child, link.via) if step is not None and step.input is not None]
-    if given:
-        return not text_of(given).strip()
-    return max(sizes) <= len('""') if sizes else None
+    empty = None
+    for step in (child,) if link.via is None else (child, link.via):
+        size = step.input_size
+        if size is not None and size > _ENVELOPE:
+            return False
+        if step.input is not None:
+            empty = not text_of(step.input).strip()
+        elif size is not None:
+            empty = size <= len('""')
+        if empty is False:
+            break
+    return empty
 
 
 def _fetched_again(child: Step, caller: Step, evidence: Evidence) -> bool:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from mawl.evaluation.attempts import Attempt, each_attempt, rounds_of
 from mawl.evaluation.evidence import Evidence, Fault, caller_of, subject_of
 from mawl.evaluation.rules.denials import denied
-from mawl.evaluation.words import listed, name_parts, times
+from mawl.evaluation.words import error_name, listed, name_parts, times
 
 if TYPE_CHECKING:
     from mawl.traces.model import Step
@@ -140,5 +140,5 @@ def _akin(subject: set[str], parts: set[str]) -> bool:
 
 
 def _errors(failed: list[Attempt]) -> str:
-    errors = {attempt.error for attempt in failed if attempt.error and attempt.error != "_OTHER"}
+    errors = {name for attempt in failed if (name := error_name(attempt.error))}
     return f" ({listed(errors, 3)})" if errors else ""

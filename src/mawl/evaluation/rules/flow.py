@@ -27,10 +27,12 @@ def delegation_loop(evidence: Evidence) -> Iterator[Fault]:
     idle: dict[Step, str] = {}  # agent runs that a fruitless lap led to, and who handed back
     for lap, earlier, again in _laps(evidence):
         progress = _progress(evidence) if progress is None else progress
-        began = lap[0].via or lap[0].child or again
+        waiting = any(link.mode == "return_to_caller" for link in lap)
+        # An agent that hands off has done its part of the lap by then. One that waits has more to do.
+        began = (lap[0].via or lap[0].child or again) if waiting else earlier
         if bisect_left(progress, began.start) < bisect_right(progress, again.start):
             continue
-        if any(link.mode == "return_to_caller" for link in lap):
+        if waiting:
             looping = _same_task(earlier, again)
         else:  # one hand-back may be a wrong guess put right; the same one again is a loop
             looping = idle.get(earlier) == lap[-1].source
@@ -117,7 +119,11 @@ def serial_work(evidence: Evidence) -> Iterator[Fault]:
                 if turn is not None and len(turn) > 1:
                     yield from _in_turn(turn, evidence)
                 turn = []
-            elif turn is not None and (call.delegation is not None or evidence.declares_effects):
+            elif (
+                turn is not None
+                and call.kind == "tool"
+                and (call.delegation is not None or evidence.declares_effects)
+            ):
                 turn.append(call)
 
 
