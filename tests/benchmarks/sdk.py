@@ -103,7 +103,7 @@ def main():
     if options.calls:
         early, late = measure("memory", str(options.calls))
         print(
-            f"\nPeak memory: {early:.1f} MB at {options.calls // 10:,} calls, {late:.1f} MB at {options.calls:,}."
+            f"\nPeak memory: {early:.1f} MB at a tenth of {options.calls:,} calls, {late:.1f} MB at the end."
         )
         missed += ["Flat memory"] if late - early > 2 else []
     if absent := [PEERS[name] for name in PEERS if name not in peers]:

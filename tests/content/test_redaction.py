@@ -208,6 +208,11 @@ def test_a_registered_secret_goes_when_it_is_a_number_or_overlaps_another():
     }
 
 
+def test_a_secret_that_was_never_set_is_an_error():
+    with pytest.raises(MawlError, match="must be text, not NoneType"):
+        register_secret(None)
+
+
 def test_users_add_fields_and_patterns():
     own = Capture("content", redaction=Redaction(fields=["ssn", "date of birth"], patterns=r'^é"\d+|EMP-\d+'))
     value = {"customerSSN": 1, "date of birth": "x", "classname": "é EMP-12 é", "q": 'é"12', "token": "x"}

@@ -34,6 +34,8 @@ _registering = threading.Lock()
 def register_secret(value: str) -> None:
     """From now on, redact this text wherever it appears: as it is, in JSON, in a repr or in a URL."""
     global _secrets
+    if not isinstance(value, str):
+        raise MawlError(f"A secret must be text, not {type(value).__name__}.")
     plain = value.strip().encode(errors="backslashreplace")
     if not plain or plain in _secrets:
         return
