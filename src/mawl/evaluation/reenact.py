@@ -96,7 +96,7 @@ class _Scene:
         self.places[step] = place
         if step.kind == "agent":
             self.start_agent(step, place)
-        elif step.kind == "tool" and not step.plumbing:
+        elif step.kind == "tool" and (step.ruling or step.delegation or not step.plumbing):
             self.start_tool(step, place)
         elif step.kind == "model":
             request = self.request(step, place)
