@@ -195,6 +195,19 @@ def test_a_hand_off_to_a_sibling(hand_off):
     assert all(step.delegation for step in run.steps if step.kind == "tool")
 
 
+def test_openllmetry_on_both_ends_of_an_mcp_call():
+    trace = Trace("opentelemetry.instrumentation.mcp.instrumentation")
+    request = json.dumps({"tool_name": "lookup", "arguments": ARGUMENTS})
+    call = {
+        "traceloop.span.kind": "tool",
+        "traceloop.entity.name": "lookup",
+        "traceloop.entity.input": request,
+    }
+    with trace.span("lookup.tool", call), trace.span("mcp.server", {"traceloop.span.kind": "server"}):
+        trace.span("lookup.tool", call)
+    assert (only_step(trace).name, only_step(trace).input) == ("lookup", ARGUMENTS)
+
+
 def test_langgraph_shows_a_failure_only_in_the_tool_message():
     trace = Trace("openinference.instrumentation.langchain")
     oi_tool(trace, "lookup", "7", dialects.tool_message("no such order", "error"))

@@ -58,6 +58,8 @@ def _tool(span: Span, trace: Trace) -> Step:
         given, produced = call.get("inputs") or call["input_str"], mapping(produced).get("output", produced)
     elif call.keys() == {"args", "kwargs"} and not call["args"]:
         given = call["kwargs"]
+    elif call.keys() == {"tool_name", "arguments"}:  # an MCP request
+        given = call["arguments"]
     set_input(step, given)
     genai.set_result(step, produced)
     if "input_str" in call:
