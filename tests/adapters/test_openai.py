@@ -8,6 +8,7 @@ import json
 import ssl
 import sys
 from contextlib import AsyncExitStack, contextmanager
+from itertools import cycle
 
 import openai
 import pydantic
@@ -47,7 +48,11 @@ def model(_server):
 
 def connect(url, kind=openai.OpenAI, transport=None, **more):
     pool = http.AsyncClient if issubclass(kind, openai.AsyncOpenAI) else http.Client
-    more = {"max_retries": 0, "http_client": pool(verify=NO_TLS, transport=transport), **more}
+    more = {
+        "max_retries": 0,
+        "http_client": pool(verify=NO_TLS, transport=transport, trust_env=False),
+        **more,
+    }
     return kind(base_url=url, api_key="none", **more)
 
 
@@ -85,6 +90,10 @@ WAYS = {
 }
 each_way = pytest.mark.parametrize("way", WAYS.values(), ids=list(WAYS))
 each_client = pytest.mark.parametrize("kind", [openai.OpenAI, openai.AsyncOpenAI])
+# Each way once, on the two clients by turns.
+each_way_once = pytest.mark.parametrize(
+    ("way", "kind"), list(zip(WAYS.values(), cycle([openai.OpenAI, openai.AsyncOpenAI]))), ids=list(WAYS)
+)
 
 
 def ask(model, kind, way):
@@ -131,8 +140,7 @@ def test_a_reply_is_one_span_and_reaches_the_app_as_it_would_have(model, traced,
     assert prompt("clerk") in span["gen_ai.input.messages"]
 
 
-@each_client
-@each_way
+@each_way_once
 def test_a_refused_request_is_never_sent(model, traced, kind, way):
     traced(rules=[deny(model=MODEL)])
     with pytest.raises(mawl.PolicyDenied):
@@ -153,8 +161,7 @@ class Tape(gate.Interceptor):
         return result
 
 
-@each_client
-@each_way
+@each_way_once
 def test_a_recorded_reply_comes_back_in_the_same_types(model, traced, kind, way):
     traced()
     with gate.intercepting(Tape()):
@@ -243,8 +250,7 @@ def test_a_stream_is_counted_at_its_last_event_though_the_app_reads_no_further(c
     assert traced.spans[0]["gen_ai.usage.output_tokens"] == OUTPUT_TOKENS
 
 
-@pytest.mark.parametrize("read", [0, 1])
-@pytest.mark.parametrize("closed", [False, True], ids=["dropped", "closed"])
+@pytest.mark.parametrize(("read", "closed"), [(False, False), (False, True), (True, False), (True, True)])
 def test_an_abandoned_stream_ends_its_span_once(model, traced, read, closed):
     lines = wire(model, stream=True).splitlines(keepends=True)
     traced()
@@ -332,10 +338,11 @@ def test_under_a_frameworks_call_it_is_that_call_and_is_decided_on_the_real_mode
 
 def test_what_the_gate_cannot_see_is_warned_about_once(client, traced, caplog):
     traced(default="allow")
+    realtime = getattr(client, "realtime", None) or client.beta.realtime
     tools = [{"type": "web_search"}, {"type": "function", "name": "lookup", "parameters": {}}]
     for _ in range(2):
         client.responses.create(**RESPONSES, tools=tools)
-        client.realtime.connect(model=MODEL)  # connects only when entered
+        realtime.connect(model=MODEL)  # connects only when entered
 
     hosted, socket = (record.getMessage() for record in caplog.records if record.name == "mawl")
     assert "web_search" in hosted

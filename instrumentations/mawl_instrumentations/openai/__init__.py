@@ -22,7 +22,9 @@ ADAPTER = Adapter(
     (
         _hook("openai", "client:install"),
         # The client imports these on first use, and they are slow to import.
-        _hook("openai.resources.responses.responses", "sockets:install_responses"),
-        _hook("openai.resources.realtime.realtime", "sockets:install_realtime"),
+        _hook("openai.resources.responses.responses", "sockets:responses"),
+        _hook("openai.resources.realtime.realtime", "sockets:realtime"),
+        _hook("openai.resources.beta.responses.responses", "sockets:beta_responses"),
+        _hook("openai.resources.beta.realtime.realtime", "sockets:beta_realtime"),
     )
 )

@@ -132,8 +132,8 @@ APIS: dict[str, type[Request]] = {
 
 
 def response_events(reply: Json) -> Iterator[Json]:
-    begun = {**reply, "status": "in_progress", "output": [], "usage": None}
-    events = [{"type": "response.created", "response": begun}]
+    begun: Json = {**reply, "status": "in_progress", "output": [], "usage": None}
+    events: list[Json] = [{"type": "response.created", "response": begun}]
     for index, item in enumerate(reply["output"]):
         events += ({**event, "output_index": index} for event in _item_events(item))
     events.append({"type": f"response.{reply['status']}", "response": reply})

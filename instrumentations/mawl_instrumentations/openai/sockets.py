@@ -4,21 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from mawl import gate
 from mawl.patching import Patcher
 
 
-def install_responses(patch: Patcher) -> None:
-    _warn_of(patch, "openai.resources.responses.responses", "Responses")
-
-
-def install_realtime(patch: Patcher) -> None:
-    _warn_of(patch, "openai.resources.realtime.realtime", "Realtime")
-
-
-def _warn_of(patch: Patcher, module: str, api: str) -> None:
+def _warn_of(module: str, api: str, patch: Patcher) -> None:
     def connect(wrapped: Callable[..., Any], _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         gate.unseen(f"what the openai client sends over a {api} WebSocket")
         return wrapped(*args, **kwargs)
@@ -26,3 +19,9 @@ def _warn_of(patch: Patcher, module: str, api: str) -> None:
     for resource in (api, f"Async{api}"):
         if hasattr(getattr(sys.modules[module], resource), "connect"):  # older releases have none
             patch.wrap(f"{module}:{resource}.connect", connect)
+
+
+responses = partial(_warn_of, "openai.resources.responses.responses", "Responses")
+realtime = partial(_warn_of, "openai.resources.realtime.realtime", "Realtime")
+beta_responses = partial(_warn_of, "openai.resources.beta.responses.responses", "Responses")
+beta_realtime = partial(_warn_of, "openai.resources.beta.realtime.realtime", "Realtime")

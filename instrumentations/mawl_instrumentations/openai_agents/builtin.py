@@ -48,7 +48,7 @@ class _ShellCall(_Call):
         output = [
             ShellCommandOutput(**e | {"outcome": ShellCallOutcome(**e["outcome"])}) for e in data["output"]
         ]
-        return ShellResult(**data | {"output": output})
+        return replace(ShellResult(**data), output=output)
 
 
 class _PatchCall(_Call):
@@ -57,7 +57,7 @@ class _PatchCall(_Call):
         return gate.Outcome(said, "patch_failed" if field(result, "status") == "failed" else None)
 
 
-class _Gated(wrapt.ObjectProxy):  # type: ignore[misc]
+class _Gated(wrapt.ObjectProxy):  # type: ignore[type-arg]
     """A tool with one attribute replaced. The tool itself is shared between runs, and is left alone."""
 
     def __init__(self, tool: Any, name: str, value: Any) -> None:

@@ -63,6 +63,7 @@ def made_in(state: RunState[Any]) -> Iterator[tuple[Agent[Any], Any, Agent[Any]]
     items = [*state._generated_items, *state._session_items]
     answers = {field(i.raw_item, "call_id"): i for i in items if isinstance(i, _Answer)}
     agent = state._starting_agent
+    target: Agent[Any] | None
     for reply in state._model_responses:
         for asked in (item for item in reply.output if item.type == "function_call"):
             answer = answers.get(asked.call_id)

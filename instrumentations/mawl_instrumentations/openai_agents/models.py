@@ -92,7 +92,7 @@ class _Ending(gate.Collector):
         return self._response
 
 
-class _GatedModel(wrapt.ObjectProxy):  # type: ignore[misc]
+class _GatedModel(wrapt.ObjectProxy):  # type: ignore[type-arg]
     """Only the SDK's run loop holds one of these. The app keeps its own model."""
 
     async def get_response(self, *args: Any, **kwargs: Any) -> Any:

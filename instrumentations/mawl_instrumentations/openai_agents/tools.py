@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from types import NoneType
 from typing import Any
 
 from agents import FunctionTool, ToolOutputFileContent, ToolOutputImage, ToolOutputText
@@ -25,6 +26,7 @@ Wrapped = Callable[..., Any]
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
+_KEPT = (dict, list, int, float, NoneType, ToolOutputText, ToolOutputImage, ToolOutputFileContent)
 _running: ContextVar[_FunctionCall | None] = ContextVar("mawl.openai_agents.tool", default=None)
 
 
@@ -44,10 +46,9 @@ class _FunctionCall(gate.ToolCall):
 
     def dump(self, result: Any) -> object:
         output = result.output
-        kept = dict | list | int | float | ToolOutputText | ToolOutputImage | ToolOutputFileContent | None
         # Of any other object, the model is shown its `str`.
         return {
-            "output": output if isinstance(output, kept) else str(output),
+            "output": output if isinstance(output, _KEPT) else str(output),
             "error": self.read(result).error,
         }
 
