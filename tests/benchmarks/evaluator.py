@@ -11,6 +11,7 @@ import itertools
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 import tempfile
@@ -137,6 +138,16 @@ def made(folder, shape, size):
     return path
 
 
+def tenfold(folder, path):
+    """Ten copies of a file, each with other trace ids."""
+    larger = folder / "tenfold.jsonl"
+    with larger.open("wb") as copies:
+        for copy in range(10):
+            with path.open("rb") as lines:
+                copies.writelines(re.sub(rb'"traceId":".', b'"traceId":"%d' % copy, line) for line in lines)
+    return larger
+
+
 def measure(folder, *arguments):
     """CPU seconds and peak megabytes of one Python process."""
     environment = {
@@ -145,7 +156,7 @@ def measure(folder, *arguments):
         "PYTHONDONTWRITEBYTECODE": "",
     }
     command = [sys.executable, *map(str, arguments)]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=environment)
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=environment)
     _, status, used = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"failed: {command}")
@@ -175,7 +186,7 @@ def main():
     )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
-        "--tenfold", action="store_true", help="also 2,000,000 spans, which take 3 GB of disk"
+        "--tenfold", action="store_true", help="also ten times the spans, in a temporary file"
     )
     parser.add_argument("--make", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -187,13 +198,11 @@ def main():
         small = made(folder, "service", RUN_SPANS * AT_ONCE)
         evaluate(folder, small)  # fills the bytecode cache
         print(f"{'':<28}{'file, MB':>9}{'json.loads':>12}{'mawl':>9}{'ratio':>8}{'peak MB':>9}")
-        if options.file:
-            report(options.file.name, folder, options.file, options.rounds)
-            return
         report("320 spans", folder, small, options.rounds)
-        report("200,000 spans", folder, made(folder, "service", 200_000), options.rounds)
+        large = options.file or made(folder, "service", 200_000)
+        report(large.name if options.file else "200,000 spans", folder, large, options.rounds)
         if options.tenfold:
-            report("2,000,000 spans", folder, made(folder, "service", 2_000_000), 1)
+            report("ten times as many", folder, tenfold(folder, large), 1)
         report("one trace of 100,000 spans", folder, made(folder, "wide", 100_000), 1)
         report("one trace 5,000 deep", folder, made(folder, "deep", 5000), 1)
 

@@ -99,9 +99,8 @@ class _Tree:
     def _true_parent(self, step: Step, span: Span, parent: Step | None) -> Step | None:
         """Nothing happens inside a model call, and some agents have no span."""
         if parent is not None and parent.kind == "model":  # its span stayed open while the tools ran
-            parent.end = (
-                max(parent.start, min(parent.end, step.start)) if step.kind != "model" else parent.end
-            )
+            if step.kind != "model":
+                parent.end = max(parent.start, min(parent.end, step.start))
             parent = parent.parent
         if step.kind in ("agent", "workflow"):
             return parent

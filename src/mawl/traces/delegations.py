@@ -6,7 +6,7 @@ import re
 
 from mawl import semconv as sc
 from mawl.traces.dialects import mawl
-from mawl.traces.dialects.content import fill_input, fill_output
+from mawl.traces.dialects.content import fill_input, fill_output, may_say
 from mawl.traces.dialects.values import count, items, mapping, same_name
 from mawl.traces.model import Delegation, Mode, Step
 from mawl.traces.trace import Trace
@@ -169,6 +169,8 @@ def _asked_for(before: Step, agent: Step) -> bool:
         last = next((step for step in reversed(before.children) if step.kind == "model"), None)
         if last is None or last.output is None:
             return False
+    if not may_say(last, "_to_"):
+        return False
     if last.output is None:
         reasons = str(last.attributes.get(sc.FINISH_REASONS))
         return "tool_call" in reasons and agent.parent is not None and agent.parent is before.parent

@@ -16,9 +16,7 @@ MARKER = "span.type"
 def read(span: Span, trace: Trace) -> Step | None:
     match span.name:
         case "claude_code.interaction":
-            step = new_step("agent", "claude-code", span)
-            set_input(step, span.attributes.get("user_prompt"))
-            return step
+            return new_step("agent", "claude-code", span, span.attributes.get("user_prompt"))
         case "claude_code.llm_request":
             return _model(span)
         case "claude_code.tool":

@@ -41,32 +41,31 @@ class Content(Struct, gc=False):
     @property
     def key(self) -> str | None:
         if self._key is UNSET:
-            written = self.digest or self._whole()
+            written = self.digest or self._comparable()
             hidden = written and (is_redacted(written) or "_REDACTED_" in written or "[Scrubbed " in written)
             self._key = None if hidden else written
         return self._key  # type: ignore[no-any-return]
 
     @property
     def size(self) -> int | None:
-        if self.stated_size is None and (written := self._whole()) is not None:
+        if self.stated_size is None and (written := self._comparable()) is not None:
             self.stated_size = len(written.encode())
         return self.stated_size
 
-    def _whole(self) -> str | None:
+    def _comparable(self) -> str | None:
         """The value as text that does not depend on the order of its keys, unless part of it is missing."""
-        value = self.value
-        if value is None:
+        written = self.recorded
+        if type(written) is str and written.startswith('[{"role"') and written.endswith("}]"):
+            value = written  # messages, which their instrumentor always writes in one way
+        elif (value := self.value) is None:
             return None
-        if type(value) is str:
-            if value is self.recorded and (
-                value.startswith(('{"', '[{"')) or len(value.encode()) == _TEMPO_CUT
-            ):
-                return None
-        else:
+        elif type(value) is not str:
             try:
                 value = _canonical(value).decode()
             except (TypeError, ValueError, RecursionError):
                 return None
+        elif value is written and (value.startswith(('{"', '[{"')) or len(value.encode()) == _TEMPO_CUT):
+            return None
         return None if is_cut(value) or "runcated]" in value else value
 
 
@@ -104,6 +103,11 @@ def set_measures(
     """The digest and size of each side, which hold even where the content is cut, redacted or absent."""
     step.given = Content(step.given.recorded, *given)
     step.produced = Content(step.produced.recorded, *produced)
+
+
+def may_say(step: Any, part: str) -> bool:
+    """False if the step's output surely does not hold `part`. It costs no parsing."""
+    return type(step.produced.recorded) is not str or part in step.produced.recorded
 
 
 def fill_input(step: Any, source: Any) -> None:

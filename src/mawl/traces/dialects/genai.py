@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mawl import semconv as sc
-from mawl.traces.dialects.content import set_input, set_output
+from mawl.traces.dialects.content import set_output
 from mawl.traces.dialects.steps import delegate, fail, new_step
 from mawl.traces.dialects.values import (
     first,
@@ -49,12 +49,10 @@ _ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assista
 
 def read(span: Span, trace: Trace) -> Step | None:
     operation = span.attributes.get(sc.OPERATION)
-    if type(operation) is not str or operation not in _OPERATIONS:
-        operation = (
-            _implied_operation(span) if operation is None else _nearest_operation(str(operation), span)
-        )
-    reader = _OPERATIONS.get(operation)
-    return reader(span) if reader else None
+    if type(operation) is str and operation in _OPERATIONS:
+        return _OPERATIONS[operation](span)
+    operation = _implied_operation(span) if operation is None else _nearest_operation(str(operation), span)
+    return _OPERATIONS[operation](span) if operation else None
 
 
 def workflow(span: Span) -> Step:
@@ -65,8 +63,8 @@ def workflow(span: Span) -> Step:
 
 def agent(span: Span) -> Step:
     attributes = span.attributes
-    step = new_step("agent", attributes.get(sc.AGENT_NAME) or _subject(span), span)
-    _read_messages(step, span)
+    given, produced = _messages(span)
+    step = new_step("agent", attributes.get(sc.AGENT_NAME) or _subject(span), span, given, produced)
     if offered := attributes.get(_DEFINITIONS) or attributes.get("gen_ai.agent.tools"):
         step.offered = tool_names(offered)
     return step
@@ -74,12 +72,11 @@ def agent(span: Span) -> Step:
 
 def tool(span: Span) -> Step:
     get = span.attributes.get
-    step = new_step("tool", get(sc.TOOL_NAME) or _subject(span), span)
+    result = get(sc.TOOL_RESULT)
+    step = new_step("tool", get(sc.TOOL_NAME) or _subject(span), span, get(sc.TOOL_ARGUMENTS), result)
     step.call_id = text(get(sc.TOOL_CALL_ID))
-    if (arguments := get(sc.TOOL_ARGUMENTS)) is not None:
-        set_input(step, arguments)
-    if (result := get(sc.TOOL_RESULT)) is not None:
-        set_result(step, result)
+    if result is not None:
+        _read_error_flag(step, result)
     if target := get(sc.TRANSFER_TARGET):
         delegate(
             step,
@@ -91,6 +88,10 @@ def tool(span: Span) -> Step:
 
 def set_result(step: Step, result: Any) -> None:
     set_output(step, result)
+    _read_error_flag(step, result)
+
+
+def _read_error_flag(step: Step, result: Any) -> None:
     if type(result) is not str or 'rror"' in result:  # spares nearly every result from being parsed
         output = mapping(step.output)
         if output.get("isError") is True or output.get("is_error") is True:
@@ -100,13 +101,13 @@ def set_result(step: Step, result: Any) -> None:
 def model(span: Span) -> Step:
     attributes = span.attributes
     get = attributes.get
-    step = new_step("model", get(sc.REQUEST_MODEL) or get(sc.RESPONSE_MODEL), span)
+    given, produced = _messages(span)
+    step = new_step("model", get(sc.REQUEST_MODEL) or get(sc.RESPONSE_MODEL), span, given, produced)
     step.provider = text(get(sc.PROVIDER_NAME) or get("gen_ai.system"))
     if _RARER_USAGE.isdisjoint(attributes):
         step.usage = usage(get(sc.INPUT_TOKENS), get(sc.OUTPUT_TOKENS))
     else:
         step.usage = _usage(attributes)
-    _read_messages(step, span)
     if _DEFINITIONS in attributes:
         step.offered = tool_names(attributes[_DEFINITIONS])
     return step
@@ -163,7 +164,7 @@ def _usage(attributes: dict[str, Any]) -> Usage | None:
     )
 
 
-def _read_messages(step: Step, span: Span) -> None:
+def _messages(span: Span) -> tuple[Any, Any]:
     given, produced = span.attributes.get(sc.INPUT_MESSAGES), span.attributes.get(sc.OUTPUT_MESSAGES)
     if given is None and produced is None and span.scope != sc.SCOPE:
         given, produced = messages_in_events(span)
@@ -171,8 +172,7 @@ def _read_messages(step: Step, span: Span) -> None:
             given or _flattened(span, "gen_ai.prompt"),
             produced or _flattened(span, "gen_ai.completion"),
         )
-    set_input(step, given)
-    set_output(step, produced)
+    return given, produced
 
 
 def messages_in_events(span: Span) -> tuple[Any, Any]:

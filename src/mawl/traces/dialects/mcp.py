@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from mawl import semconv as sc
 from mawl.traces.dialects import genai
-from mawl.traces.dialects.content import set_input
 from mawl.traces.dialects.steps import new_step
 from mawl.traces.model import Step
 from mawl.traces.span import Span
@@ -22,7 +21,7 @@ def read(span: Span, trace: Trace) -> Step | None:
         if sc.TOOL_NAME not in attributes:  # the SDK's client span has it only in its own name
             step.name = span.name.partition(f"{_CALL} ")[2] or step.name
         return step
-    step = new_step("mcp", method, span)
+    subject = attributes.get(sc.MCP_RESOURCE_URI) or attributes.get(sc.PROMPT_NAME)
+    step = new_step("mcp", method, span, subject)
     step.plumbing = method not in _WORK
-    set_input(step, attributes.get(sc.MCP_RESOURCE_URI) or attributes.get(sc.PROMPT_NAME))
     return step

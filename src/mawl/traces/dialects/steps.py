@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from mawl import semconv
-from mawl.traces.dialects.content import NOTHING, RecordedStep
+from mawl.traces.dialects.content import NOTHING, Content, RecordedStep
 from mawl.traces.dialects.values import text
 from mawl.traces.model import Delegation, Mode, Outcome, Step, StepKind
 from mawl.traces.span import Span
@@ -31,7 +31,7 @@ _NOT_FAILURES: dict[str, Outcome] = {
 _LEADING_TYPE = re.compile(r"\(?([A-Z]\w*)[(:]")
 
 
-def new_step(kind: StepKind, name: object, span: Span) -> Step:
+def new_step(kind: StepKind, name: object, span: Span, given: object = None, produced: object = None) -> Step:
     step = RecordedStep(
         kind=kind,
         name=name if type(name) is str and name else str(name or span.name or kind),
@@ -40,8 +40,8 @@ def new_step(kind: StepKind, name: object, span: Span) -> Step:
         end=span.end if span.end > span.start else span.start,
         attributes=span.attributes,
         events=span.events,
-        given=NOTHING,
-        produced=NOTHING,
+        given=NOTHING if given is None else Content(given),
+        produced=NOTHING if produced is None else Content(produced),
     )
     if span.failed or span.events or semconv.ERROR_TYPE in span.attributes:
         _read_outcome(step, span)

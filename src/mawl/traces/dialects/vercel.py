@@ -20,12 +20,8 @@ def read(span: Span, trace: Trace) -> Step | None:
     attributes = span.attributes
     operation = str(attributes[OPERATION])
     if operation in _LOOPS:
-        step = new_step(
-            "agent", attributes.get("ai.telemetry.functionId") or operation.removeprefix("ai."), span
-        )
-        set_input(step, attributes.get("ai.prompt"))
-        set_output(step, first(attributes, *_ANSWER))
-        return step
+        name = attributes.get("ai.telemetry.functionId") or operation.removeprefix("ai.")
+        return new_step("agent", name, span, attributes.get("ai.prompt"), first(attributes, *_ANSWER))
     if operation == "ai.toolCall":
         step = new_step("tool", attributes.get("ai.toolCall.name"), span)
         step.call_id = text(attributes.get("ai.toolCall.id"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -45,6 +46,7 @@ class _Document(Struct, gc=False, rename="camel"):
 _decode = msgspec.json.Decoder(_Document | list[Raw], strict=False).decode
 _JSON = re.compile(rb"\s*[\[{]")
 _MAX_WRAPPERS = 4
+_TRACE_ID, _SPAN_ID = attrgetter("trace_id"), attrgetter("span_id")
 
 
 def read(document: bytes) -> list[Span]:
@@ -58,7 +60,7 @@ def read(document: bytes) -> list[Span]:
             spans = _read_json(document, 0)
         except RecursionError:
             raise ValueError("nested too deeply") from None
-    if not all(span.trace_id and span.span_id for span in spans):
+    if not (all(map(_TRACE_ID, spans)) and all(map(_SPAN_ID, spans))):
         raise ValueError("a span has no trace id or no span id")
     return spans
 
