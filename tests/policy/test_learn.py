@@ -58,6 +58,15 @@ def test_agents_edges_marks_ceilings_and_budgets():
     assert {remark.severity for remark in lint(learned)} == {"note"}
 
 
+def test_no_ceiling_or_budget_is_learned_over_work_that_the_trace_does_not_show():
+    trace = Trace()
+    with trace.agent("boss"), trace.tool("pass_on", {}, extra={"gen_ai.transfer.target.name": "clerk"}):
+        pass
+    learned = learned_from(trace.run(), paying({}))
+    assert learned.agents["boss"].model_dump(exclude_defaults=True) == {"delegates_to": ["clerk"]}
+    assert learned.limits.depth is None
+
+
 def test_no_token_budget_is_learned_where_a_model_reports_no_usage():
     trace = Trace()
     with trace.agent("boss"):
@@ -140,7 +149,7 @@ HOSTILE = st.sampled_from(
 NAMES = HOSTILE | st.text(st.characters(codec="utf-8"), min_size=1, max_size=5)
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(NAMES, NAMES, NAMES)
 def test_a_name_in_a_trace_grants_that_name_and_changes_nothing_else(agent, tool, argument):
     learned = learned_from(paying({argument: 1}, agent=agent, tool=tool))

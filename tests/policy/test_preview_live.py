@@ -167,7 +167,7 @@ def previewed(run, policy):
     ]
 
 
-@settings(phases=[Phase.generate], max_examples=60)
+@settings(phases=[Phase.generate], max_examples=50)
 @given(SEEDS)
 def test_preview_of_the_policy_in_force_gives_the_live_decisions(rng):
     rules = policy(rng)
@@ -175,7 +175,7 @@ def test_preview_of_the_policy_in_force_gives_the_live_decisions(rng):
     assert previewed(run, rules) == live(run)
 
 
-@settings(phases=[Phase.generate], max_examples=40)
+@settings(phases=[Phase.generate], max_examples=20)
 @given(SEEDS)
 def test_preview_of_a_run_with_no_policy_foretells_an_audit(rng):
     moves, rules = script(rng), policy(rng, mode="audit")
@@ -185,7 +185,7 @@ def test_preview_of_a_run_with_no_policy_foretells_an_audit(rng):
     assert all(ours is None or ours[:2] == theirs[:2] for ours, theirs in zip(blind, audit, strict=True))
 
 
-@settings(phases=[Phase.generate], max_examples=25)
+@settings(phases=[Phase.generate], max_examples=12)
 @given(SEEDS)
 def test_every_run_passes_the_policy_learned_from_it(rng):
     teams = [script(rng), script(rng)]

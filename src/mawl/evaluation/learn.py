@@ -87,7 +87,7 @@ class _Writer:
         for title, section in sections.items():
             if body := [f"  {line}" for line in section]:
                 yield from (f"{title}:", *body)
-        if lesson.depth:
+        if lesson.depth and not lesson.split:
             yield f"limits: {{depth: {lesson.depth}}}  # the deepest seen"
 
     def _agent(self, name: str, agent: Agent) -> Iterator[str]:
@@ -99,9 +99,9 @@ class _Writer:
             "context": agent.context,
         }
         body = [f"{key}: {patterns(names)}" for key, names in lists.items() if names]
-        if agent.delegates and name != APP:
+        if agent.delegates and name != APP and not agent.unseen_below:
             body.append(f"passes: {patterns(agent.below - self.marks.keys())}  # the ceiling on all below it")
-        if agent.spent:
+        if agent.spent and not agent.unseen_below:
             body.append(self._budget(list(agent.spent.values())))
         yield f"{flow(pattern(name))}:{'' if body else ' {}'}"
         yield from (f"  {line}" for line in body)

@@ -26,6 +26,7 @@ class Agent:
     servers: set[str] = field(default_factory=set)  # addresses
     context: set[str] = field(default_factory=set)
     below: set[str] = field(default_factory=set)  # the tools called by agents under it
+    unseen_below: bool = False  # a delegate under it worked in some other trace
     # If it is a root: what each run or conversation used. Tools are counted by name.
     spent: dict[Ledger, Counter[tuple[str, str]]] = field(default_factory=lambda: defaultdict(Counter))
 
@@ -51,6 +52,7 @@ class Tool:
 class Lesson:
     def __init__(self) -> None:
         self.runs = self.depth = self.refused = self.loops = 0
+        self.split = False  # whether any agent has `unseen_below`
         self.agents: dict[str, Agent] = defaultdict(Agent)
         self.tools: dict[str, Tool] = defaultdict(Tool)
         self.servers: dict[str, Step] = {}  # a call to each address
@@ -94,6 +96,10 @@ class Lesson:
             hands_back = bool(request.handed_off) and request.hands_back
             self.loops += request.name in request.actor.authority.chain[1:] and not hands_back
             self.depth = max(self.depth, 0 if hands_back else request.actor.depth + 1)
+        if case.step.delegation and not case.step.delegation.child:
+            self.split = True
+            for name in request.actor.authority.chain[1:]:
+                self.agents[name].unseen_below = True
         self.agents[request.name].context.update(request.carries)
         if request.via and case.step.attributes.get(sc.TARGET_NAMED_BY) is None:
             self.tools[request.via].targets.add(request.name)  # the gate may need a mark for it
@@ -139,6 +145,9 @@ class Lesson:
             self.loops
             and f"{plural(self.loops, 'delegation')} went to an agent further up its own chain. "
             "That is refused as a loop whenever the task is the same.",
+            self.split
+            and "Some delegates' work is not in their delegator's trace, so the agents above them have no "
+            "ceiling or budget, and depth has no limit.",
             SERVER_UNKNOWN in self.servers
             and "The traces do not say how some MCP servers were reached, "
             "so the agents that used them have no mcp_servers list.",
