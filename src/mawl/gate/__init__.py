@@ -4,6 +4,7 @@ This is all that an adapter needs; `docs/adapters.md` shows how to write one. To
 start with `path.py` and `action.py`.
 """
 
+from mawl.gate import hops
 from mawl.gate.action import Passage
 from mawl.gate.calls import AgentCall, Call, McpCall, ModelCall, Outcome, ToolCall, Usage, WorkflowCall
 from mawl.gate.interceptors import Interceptor, Substitute, intercepting
@@ -34,6 +35,7 @@ __all__ = [
     "astream",
     "begin",
     "hand_off",
+    "hops",
     "intercepting",
     "run",
     "steering",

@@ -11,7 +11,7 @@ from mawl import semconv
 from mawl.content import digest, encode, injection_signals, strings
 from mawl.diagnostics import contained
 from mawl.gate.action import Action
-from mawl.gate.calls import Attributes, Call, McpCall, ToolCall
+from mawl.gate.calls import Attributes, Call, McpCall, Outcome, ToolCall
 from mawl.policy.request import SERVER_PENDING, SERVER_SELF, Request
 
 if TYPE_CHECKING:
@@ -55,6 +55,14 @@ class FetchingAction(Action[C]):
                 self.task.actor.taint(injected=True)
                 self.recording.add({semconv.INJECTION_SIGNALS: signals})
 
+    def record_result(self, result: Any, outcome: Outcome, data: bytes) -> None:
+        if not outcome.paused:
+            self.record_output(semconv.TOOL_RESULT, result, outcome, data)
+        elif self.setup.capture.level == "replay":  # it is no result, but a replay has to give it again
+            self.recording.add(
+                {semconv.REPLAY_RESULT: self.recording.content(encode(self.call.dump(result)))}
+            )
+
     def saw(self, item: object) -> None:
         self.absorb(item)
 
@@ -90,14 +98,20 @@ class McpAction(FetchingAction[McpCall]):
         return f"{self.call.name} {self.call.subject}" if self.call.subject else self.call.name
 
     def joins(self, call: Call) -> bool:
-        return isinstance(call, McpCall) and call.name == self.call.name and call.layer not in self.layers
+        """Only its server's side. What a handler asks of another server is a request of its own."""
+        return (
+            isinstance(call, McpCall)
+            and call.name == self.call.name
+            and call.server == SERVER_SELF
+            and self.layers.setdefault(call.layer, call) is call
+        )
 
     def conclude(self, result: Any) -> Any:
         outcome = self.read(result)
         if self.call.name in FETCHING_METHODS:
             self.absorb(outcome.value)
             with contained("recording a result"):
-                self.record_output(semconv.TOOL_RESULT, result, outcome, encode(outcome.value))
+                self.record_result(result, outcome, encode(outcome.value))
         self.close_with(outcome)
         return result
 

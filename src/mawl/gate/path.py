@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from types import CoroutineType
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, NoReturn, TypeVar
 
 from mawl.content import encode
@@ -19,6 +19,7 @@ from mawl.policy.decision import PolicyDenied
 
 T = TypeVar("T")
 OFF = Passage()
+_UNDONE = frozenset({CoroutineType, GeneratorType, AsyncGeneratorType})
 _ACTIONS: dict[type[Call], Callable[..., Action[Any]]] = {
     ToolCall: ToolAction,
     ModelCall: ModelAction,
@@ -35,6 +36,11 @@ class Joined(Passage):
 
     def __init__(self, outer: Action[Any], call: Call) -> None:
         self.outer, self.call = outer, call
+
+    def finish(self, result: Any = None) -> Any:
+        if isinstance(self.call, ToolCall) and self.call.server and self.call.read(result).paused:
+            self.outer.layers.pop(self.call.layer, None)  # an MCP call's next round is still the same call
+        return result
 
     def fail(self, error: BaseException) -> BaseException:
         if isinstance(self.call, ModelCall):
@@ -57,8 +63,8 @@ def run(call: Call, proceed: Callable[[], T]) -> T:
                 result = timeouts.in_time(passage, proceed) if passage.timeout else proceed()
         finally:
             passage.deactivate(tokens)
-        if type(result) is CoroutineType:  # a plain function that hands back its work undone
-            return _await(call, passage, lambda: result, fresh=False)  # type: ignore[return-value]
+        if type(result) in _UNDONE and (later := _later(call, passage, result)):
+            return later  # type: ignore[no-any-return]
         return passage.finish(result)  # type: ignore[no-any-return]
     except BaseException as error:
         raised = passage.fail(error)
@@ -96,6 +102,15 @@ async def _await(
         if raised is error and not _is_refusal(call, error):
             raise
     return _refuse(call, raised)  # type: ignore[no-any-return]
+
+
+def _later(call: Call, passage: Passage, work: Any) -> Any:
+    """A plain function has handed back its work undone. A tool's generator is only its result."""
+    from mawl.gate.streams import continued
+
+    if type(work) is CoroutineType:
+        return _await(call, passage, lambda: work, fresh=False)
+    return continued(call, passage, work) if isinstance(call, AgentCall) else None
 
 
 def _is_refusal(call: Call, error: BaseException) -> bool:

@@ -34,7 +34,7 @@ _LARGEST_UNPACKED = 2**16
 _PROPAGATORS = (TraceContextTextMapPropagator(), W3CBaggagePropagator())
 
 # Calls now waiting on a server. If that server is in this process, its side is the same call.
-_waiting: weakref.WeakValueDictionary[str, Action[Any]] = weakref.WeakValueDictionary()
+_waiting: weakref.WeakValueDictionary[tuple[str, str], Action[Any]] = weakref.WeakValueDictionary()
 
 
 class Caller(msgspec.Struct, omit_defaults=True):
@@ -101,16 +101,19 @@ def stand_in(caller: Caller, *, trusted: bool) -> Task:
     return task
 
 
-def outgoing(purpose: str = "", *, with_scope: bool = True) -> Context:
+def outgoing(
+    purpose: str = "", *, with_scope: bool = True, joinable: bool = True, base: Context | None = None
+) -> Context:
     """The current context with the chain in its baggage. A signature holds only for the same `purpose`."""
-    sent = baggage.remove_baggage(SIGNATURE, baggage.remove_baggage(CHAIN))
+    sent = baggage.remove_baggage(SIGNATURE, baggage.remove_baggage(CHAIN, base))
     action = runtime.current.get()
     if action is None:
         return sent
     key = _key()
     caller = describe(action, with_scope=with_scope and key is not None)
     caller.expires, caller.call = time.time() + VALID_SECONDS, new_id()
-    _waiting[caller.call] = action
+    if joinable:
+        _waiting[caller.call, purpose] = action
     packed = _pack(caller)
     if len(packed) > _LONGEST_ENTRY:
         packed = _pack(msgspec.structs.replace(caller, public={}))
@@ -143,7 +146,7 @@ def incoming(carrier: Mapping[str, Any], purpose: str = "") -> tuple[Context, Ta
     caller = _unpack(packed)
     if caller is None:
         return received, None
-    if (action := _waiting.pop(caller.call or "", None)) and not action.ended and purpose:
+    if (action := _waiting.pop((caller.call or "", purpose), None)) and not action.ended and purpose:
         return received, action
     key = _key()
     signed = key is not None and hmac.compare_digest(signature.encode(), _sign(key, purpose, packed).encode())

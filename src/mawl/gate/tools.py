@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class ToolAction(FetchingAction[ToolCall]):
-    __slots__ = ("manifest", "timeout")
+    __slots__ = ("manifest", "streamed", "timeout")
     noun = "call to"
 
     def prepare(self) -> Request:
@@ -179,6 +179,19 @@ class ToolAction(FetchingAction[ToolCall]):
         self.admit(request)
         self.announce()
 
+    def saw(self, item: object) -> None:
+        """A stream is cut off at the piece that breaks its manifest. Its schema must wait for the whole."""
+        super().saw(item)
+        if self.manifest and self.decision.verdict != "deny":
+            self.streamed = getattr(self, "streamed", 0) + len(encode(item))
+            refusal = self.manifest.too_large(self.streamed)
+            if self.call.secrets and secrets.shows(item, self.call.secrets):
+                refusal = self._secret_shown()
+            elif self.timeout and time.monotonic() - self.request.at > self.timeout[0]:
+                refusal = self.timeout[1]
+            if refusal:
+                self.overrule(refusal, after_running=True)
+
     def conclude(self, result: Any) -> Any:
         if self.call.secrets:
             result = secrets.conceal(result, self.call.secrets)
@@ -190,7 +203,7 @@ class ToolAction(FetchingAction[ToolCall]):
             self._review(self.manifest, outcome, data)
         self.absorb(outcome.value)
         try:
-            self.record_output(semconv.TOOL_RESULT, result, outcome, data)
+            self.record_result(result, outcome, data)
         except Exception as error:
             report("recording a result", error)
         self.close_with(outcome)
@@ -228,6 +241,7 @@ class ToolAction(FetchingAction[ToolCall]):
             if secrets.shows([error, secrets.message(error)], resolved):
                 self.overrule(self._secret_shown(), after_running=True)
         except PolicyDenied as denied:
+            denied.__context__ = None
             return denied
         return error
 

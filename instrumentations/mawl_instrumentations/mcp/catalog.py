@@ -1,0 +1,103 @@
+"""What a server has said of its tools: their definitions, annotations and defaults."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from mawl.diagnostics import contained
+from mawl.gate import hops
+from mawl_instrumentations.mcp.wire import Json, dump
+
+ListTools = Callable[[str | None], Awaitable[Any]]  # from a cursor to that page's `ListToolsResult`
+_DEFINING = ("name", "title", "description", "inputSchema", "outputSchema", "annotations")
+_FRESH_SECONDS = 60  # not every server says when its list has changed
+_MOST_PAGES = 100
+
+
+class Listed(NamedTuple):
+    definition: str | None = None
+    effects: tuple[str, ...] | None = None
+    schema: object = None
+    at: float = float("-inf")
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self._tools: dict[str, Listed] = {}
+        self._shown: dict[str, str | None] = {}  # the definitions that the app, and so its model, last saw
+
+    def show(self, page: Any) -> None:
+        with contained("reading a list of MCP tools"):
+            listed = _read(page)
+            self._tools.update(listed)
+            self._shown.update((name, tool.definition) for name, tool in listed.items())
+
+    def forget(self) -> None:
+        self._tools = {}
+
+    async def refresh(self, name: str, list_tools: ListTools) -> None:
+        """Ask, if a policy needs to know. A pinned tool is looked up before each call."""
+        fresh = time.monotonic() - self._tools.get(name, Listed()).at < _FRESH_SECONDS
+        if not hops.has_policy() or (fresh and not hops.pins(name)):
+            return
+        cursor, listed = None, {}
+        with suppress(Exception):  # the tool is then unlisted, which can only count against the call
+            for _ in range(_MOST_PAGES):
+                page = await list_tools(cursor)
+                listed = _read(page)
+                self._tools.update(listed)
+                if name in listed or not (cursor := dump(page).get("nextCursor")):
+                    break
+        if name not in listed:
+            self._tools.pop(name, None)
+
+    def look_up(self, name: str) -> Listed:
+        tool, shown = self._tools.get(name, Listed()), self._shown.get(name)
+        # A server could show the model one definition and the check another, so both must be the pinned one.
+        if shown and shown != tool.definition and tool.definition in hops.pins(name):
+            return tool._replace(definition=shown)
+        return tool
+
+
+def _read(page: Any) -> dict[str, Listed]:
+    listed: dict[str, Listed] = {}
+    for tool in map(dump, page.tools):
+        # Nothing is left out for size, as it is from a span's digests, and there is no key: pins are shared.
+        defining = {key: tool[key] for key in _DEFINING if key in tool}
+        if twin := listed.get(tool["name"]):
+            defining["twin"] = twin.definition
+        digest = hashlib.sha256(json.dumps(defining, sort_keys=True).encode()).hexdigest()
+        effects = _effects(tool.get("annotations") or {})
+        listed[tool["name"]] = Listed(f"sha256:{digest}", effects, tool["inputSchema"], time.monotonic())
+    return listed
+
+
+def _effects(hints: Json) -> tuple[str, ...] | None:
+    if not any(name.endswith("Hint") for name in hints):
+        return None
+    if hints.get("readOnlyHint"):
+        return ("read",)
+    return ("write", "external") if hints.get("openWorldHint", True) else ("write",)
+
+
+def with_defaults(value: Any, schema: object, root: object = None) -> Any:
+    """Arguments as the tool will get them. Objects within them get their defaults too."""
+    root = root or schema
+    if isinstance(schema, Mapping) and str(reference := schema.get("$ref")).startswith("#/"):
+        schema = root
+        for step in str(reference).split("/")[1:]:
+            schema = schema.get(step) if isinstance(schema, Mapping) else None
+    if not isinstance(schema, Mapping):
+        return value
+    if isinstance(value, list):
+        return [with_defaults(item, schema.get("items"), root) for item in value]
+    properties = schema.get("properties")
+    if not isinstance(value, Mapping) or not isinstance(properties, Mapping):
+        return value
+    defaults = {k: p["default"] for k, p in properties.items() if isinstance(p, Mapping) and "default" in p}
+    return defaults | {key: with_defaults(given, properties.get(key), root) for key, given in value.items()}

@@ -1,0 +1,85 @@
+"""The client's side of a request."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from mawl import gate, semconv
+from mawl.gate import hops
+from mawl_instrumentations.mcp import wire
+from mawl_instrumentations.mcp.addresses import Address
+from mawl_instrumentations.mcp.catalog import Catalog, with_defaults
+from mawl_instrumentations.mcp.wire import Json
+
+
+@dataclass
+class Link:
+    """What is known of the server behind one session."""
+
+    address: Address
+    error_class: type[Exception]
+    make_error: Callable[[Json], Exception]
+    version: str | None = None
+    catalog: Catalog = field(default_factory=Catalog)
+
+    async def request(self, method: str, params: Json, send: Callable[[Json], Awaitable[Json]]) -> Json:
+        """Take a request through the gate. Like `send`, this returns its result or raises its error."""
+        call = self._call(method, params)
+        raised: list[Any] = []
+
+        async def proceed() -> Json:
+            meta, sent = wire.mapping(params.get("_meta")), dict(params)
+            if isinstance(call, gate.ToolCall) and "arguments" in params:
+                sent["arguments"] = call.reveal(params["arguments"])
+            purpose = wire.purpose(method, params)
+            with hops.sending(meta, purpose, self.address.text, nearby=self.address.nearby) as entries:
+                try:
+                    result = await send({**sent, "_meta": meta | entries})
+                except self.error_class as error:
+                    raised.append(error)
+                    return {"error": _heed_taint(wire.dump(raised[0].error), "data")}
+            if method == wire.CALL and ("task" in result or result.get("resultType") == "task"):
+                gate.unseen("the results of MCP tasks, which arrive after their calls have ended")
+            return {"result": _heed_taint(result, "_meta")}
+
+        reply = await gate.arun(call, proceed)
+        if "result" in reply:
+            return wire.mapping(reply["result"])
+        if raised and wire.dump(raised[0].error) == reply["error"]:
+            raise raised.pop()
+        raise self.make_error(reply["error"])
+
+    def _call(self, method: str, params: Json) -> wire.ToolRequest | wire.OtherRequest:
+        server = self.address.text
+        attributes = {**self.address.attributes, semconv.MCP_PROTOCOL_VERSION: self.version}
+        if method != wire.CALL:
+            return wire.other_call(wire.OtherRequest, method, params, server, attributes)
+        name = wire.subject(params)
+        listed = self.catalog.look_up(name)
+        arguments = with_defaults(wire.mapping(params.get("arguments")), listed.schema)
+        call = wire.tool_call(wire.ToolRequest, name, arguments, listed, server, attributes)
+        call.answers_with_result = "task" not in params  # its caller can read only a task or an error
+        return call
+
+
+class Unparsed:
+    """A result type for `send_request` that leaves the result as it came."""
+
+    @staticmethod
+    def model_validate(result: Json, **_: object) -> Json:
+        return result
+
+
+def with_params(request: Any, params: Json) -> Any:
+    return type(request).model_validate({**wire.dump(request), "params": params})
+
+
+def _heed_taint(body: Json, place: str) -> Json:
+    """Act on an instrumented server's note, and take it out: the app gets what the handler gave."""
+    notes = wire.mapping(body.get(place))
+    if wire.TAINT not in notes:
+        return body
+    hops.take_taint(notes.pop(wire.TAINT))
+    return {key: value for key, value in body.items() if key != place} | ({place: notes} if notes else {})

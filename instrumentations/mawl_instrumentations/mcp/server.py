@@ -1,0 +1,139 @@
+"""The server's side of a request."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
+
+from opentelemetry import trace
+
+from mawl import gate, semconv
+from mawl.gate import hops
+from mawl_instrumentations.mcp import wire
+from mawl_instrumentations.mcp.catalog import Catalog, ListTools, with_defaults
+from mawl_instrumentations.mcp.wire import Json
+
+_catalogs: WeakKeyDictionary[object, Catalog] = WeakKeyDictionary()
+_unclaimed: ContextVar[list[NativeSpan] | None] = ContextVar("mawl.mcp.span", default=None)
+current: ContextVar[Incoming | None] = ContextVar("mawl.mcp.request", default=None)
+
+
+@dataclass
+class NativeSpan:
+    span: trace.Span
+    refused: bool = False
+
+
+class Served(wire.Request):
+    layer: ClassVar[str] = "mcp.server"
+    span: trace.Span | None = None
+
+    def own_span(self) -> trace.Span | None:
+        return self.span
+
+
+class ServedTool(Served, wire.ToolRequest):
+    answers_with_result = True
+
+
+class ServedOther(Served, wire.OtherRequest):
+    pass
+
+
+@dataclass
+class Incoming:
+    server: object
+    method: str
+    params: Json
+    request_id: object
+    version: str | None
+    http: Any  # the HTTP request that brought it, if one did
+    list_tools: ListTools
+    catalog: Catalog = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.catalog = _catalogs.setdefault(self.server, Catalog())
+
+    async def serve(self, handle: Callable[[Json], Awaitable[Json]]) -> Json:
+        """Take the request through the gate as its caller. `handle` gives a JSON-RPC reply, as this does."""
+        meta = wire.mapping(self.params.get("_meta"))
+        waiting = _unclaimed.get()
+        native = waiting.pop() if waiting else None
+        token = current.set(self)
+        try:
+            with hops.serving(meta, wire.purpose(self.method, self.params)), _within(native):
+                if self.method not in wire.DECIDED and not hops.in_run():
+                    return await handle(self.params)
+                before = hops.taint()
+                call = await self._call()
+                if native:
+                    call.span = native.span
+                    native.span.update_name(wire.purpose(self.method, self.params))
+                reply = await gate.arun(call, lambda: handle(self._revealed(call)))
+                if native:
+                    native.refused = call.refused
+                return reply if hops.taint() == before else _with_taint(reply)
+        finally:
+            current.reset(token)
+
+    async def tool_call(self, kind: type[ServedTool], name: str, arguments: object) -> ServedTool:
+        await self.catalog.refresh(name, self.list_tools)
+        listed = self.catalog.look_up(name)
+        filled = with_defaults(wire.mapping(arguments), listed.schema)
+        return wire.tool_call(kind, name, filled, listed, gate.SERVER_SELF, self._attributes())
+
+    async def _call(self) -> ServedTool | ServedOther:
+        if self.method != wire.CALL:
+            return wire.other_call(
+                ServedOther, self.method, self.params, gate.SERVER_SELF, self._attributes()
+            )
+        call = await self.tool_call(ServedTool, wire.subject(self.params), self.params.get("arguments"))
+        call.answers_with_result = "task" not in self.params
+        return call
+
+    def _attributes(self) -> Json:
+        headers = getattr(self.http, "headers", {})
+        return {
+            semconv.REQUEST_ID: str(self.request_id),
+            semconv.MCP_PROTOCOL_VERSION: self.version,
+            semconv.MCP_SESSION_ID: headers.get("mcp-session-id"),
+            semconv.NETWORK_TRANSPORT: "tcp" if self.http is not None else None,
+        }
+
+    def _revealed(self, call: gate.Call) -> Json:
+        if isinstance(call, gate.ToolCall) and call.secrets:
+            return {**self.params, "arguments": call.reveal(self.params.get("arguments"))}
+        return self.params
+
+
+@contextmanager
+def note_span(wrapped: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Iterator[trace.Span]:
+    """Wraps the context manager that opens a server's own span for a request."""
+    with wrapped(*args, **kwargs) as span:
+        native = NativeSpan(span)
+        token = _unclaimed.set([native] if span.is_recording() else None)
+        try:
+            yield span
+        finally:
+            _unclaimed.reset(token)
+            if native.refused:  # by now the library has put it down as an ordinary failure
+                span.set_attribute(semconv.ERROR_TYPE, semconv.POLICY_DENIED)
+
+
+def _within(native: NativeSpan | None) -> Any:
+    if native is None:
+        return nullcontext()
+    return trace.use_span(native.span, record_exception=False, set_status_on_exception=False)
+
+
+def _with_taint(reply: Json) -> Json:
+    """Tell the caller that the reply may carry untrusted data, which it cannot know of a server it trusts."""
+    kind, place = ("result", "_meta") if "result" in reply else ("error", "data")
+    notes = reply[kind].get(place)
+    if not isinstance(notes, dict | None):
+        return reply
+    return {kind: {**reply[kind], place: {**(notes or {}), wire.TAINT: hops.taint()}}}

@@ -1,0 +1,111 @@
+"""MCP requests as the gate's calls. Each gives a JSON-RPC reply: `{"result": ...}` or `{"error": ...}`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+from mawl import PolicyDenied, gate, semconv
+
+if TYPE_CHECKING:
+    from mawl_instrumentations.mcp.catalog import Listed
+
+Json = dict[str, Any]
+T = TypeVar("T", bound="ToolRequest")
+R = TypeVar("R", bound="OtherRequest")
+CALL, READ, GET = DECIDED = ("tools/call", "resources/read", "prompts/get")
+LIST_CHANGED = "notifications/tools/list_changed"
+REFUSED = -31403  # JSON-RPC and MCP reserve -32768 to -32000
+TAINT = "mawl.taint"  # in a result's `_meta` or an error's `data`
+
+
+class Request:
+    """What a tool call and any other request have in common."""
+
+    name: str
+    layer: ClassVar[str] = "mcp"
+    refused = False
+    answers_with_result = False
+
+    def refuse(self, denied: PolicyDenied) -> Json:
+        self.refused = True
+        if self.answers_with_result:
+            return {"result": {"content": [{"type": "text", "text": str(denied)}], "isError": True}}
+        return {"error": {"code": REFUSED, "message": str(denied)}}
+
+    def read(self, result: Json) -> gate.Outcome:
+        if error := result.get("error"):
+            code = str(error["code"])
+            return gate.Outcome(error, code, attributes={semconv.RPC_STATUS_CODE: code})
+        body = {key: value for key, value in result["result"].items() if key != "_meta"}
+        if body.get("resultType") == "input_required":
+            return gate.Outcome(body, paused=True)
+        if isinstance(body.get("content"), list):
+            return gate.Outcome(_answer(body), semconv.TOOL_ERROR if body.get("isError") else None)
+        return gate.Outcome(body.get("contents", body.get("messages", body)))
+
+
+class ToolRequest(Request, gate.ToolCall):
+    answers_with_result = True
+
+
+class OtherRequest(Request, gate.McpCall):
+    pass
+
+
+def dump(model: Any) -> Json:
+    data: Json = model.model_dump(by_alias=True, mode="json", exclude_none=True)
+    return data
+
+
+def mapping(value: object) -> Json:
+    return dict(value) if isinstance(value, Mapping) else {}
+
+
+def subject(params: Json) -> str:
+    return str(params.get("name", ""))
+
+
+def purpose(method: str, params: Json) -> str:
+    """What a signed chain is good for."""
+    return f"{method} {subject(params)}".strip()
+
+
+def tool_call(kind: type[T], name: str, arguments: Json, listed: Listed, server: str, attributes: Json) -> T:
+    return kind(
+        name,
+        arguments,
+        server=server,
+        hinted_effects=listed.effects,
+        definition=listed.definition,
+        attributes={semconv.MCP_METHOD: CALL, **attributes},
+    )
+
+
+def other_call(kind: type[R], method: str, params: Json, server: str, attributes: Json) -> R:
+    """Rules see a resource as `args.uri`, and a prompt as `args.name` and `args.arguments`."""
+    arguments = {key: params[key] for key in ("uri", "name", "arguments") if key in params}
+    attributes = {semconv.MCP_RESOURCE_URI: params.get("uri"), **attributes}
+    return kind(method, server, arguments, subject(params) if method == GET else None, attributes)
+
+
+def _answer(result: Json) -> object:
+    """What a tool said. Servers say it twice, as text and as data; if the two differ, it is both."""
+    blocks = [block["text"] if "text" in mapping(block) else block for block in result["content"]]
+    said = blocks[0] if len(blocks) == 1 else blocks
+    if (data := result.get("structuredContent")) is None:
+        return said
+    wrapped = isinstance(data, dict) and data.keys() == {"result"}  # as the SDK sends what is no object
+    meant = [data["result"], data] if wrapped else [data]
+    forms = (said, _parsed(said), blocks, [_parsed(block) for block in blocks])
+    if not blocks or any(form in meant for form in forms):
+        return meant[0]
+    return {"content": said, "structuredContent": data}
+
+
+def _parsed(block: Any) -> object:
+    with suppress(TypeError, ValueError, RecursionError):
+        return json.loads(block)
+    return block
