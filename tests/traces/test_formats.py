@@ -198,6 +198,12 @@ def test_a_damaged_line_is_reported_and_the_rest_is_read(damaged, damage):
     assert [(problem.file, problem.line) for problem in reader.problems] == [("traces", damaged + 1)]
 
 
+def test_many_damaged_lines_in_a_row_are_each_reported():
+    reader = Reader([saved(f"{LINES[0][:-40]}\n" * 500 + PRETTY)])
+    assert [run.span_count for run in reader] == [3]
+    assert [problem.line for problem in reader.problems] == list(range(1, 501))
+
+
 def test_what_only_python_writes_is_mended():
     text = PLAIN.replace("0.5", "NaN").replace("too slow", "half a pair: \\ud83d")
     [run] = read(saved(text))

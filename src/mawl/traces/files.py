@@ -30,7 +30,7 @@ _BUFFER = 1 << 22
 _HEAD = 1 << 16
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _FRAME = re.compile(rb"[\x00-\x03]...(\n|\{\"|\x28\xb5\x2f\xfd)", re.DOTALL)
-_NEXT_DOCUMENT = re.compile(r"^\ufeff?\{", re.MULTILINE)
+_NEXT_DOCUMENT = re.compile(r"^(?=\ufeff?\{)", re.MULTILINE)
 _BETWEEN_DOCUMENTS = re.compile(r"[\s,\ufeff]*")
 
 
@@ -166,12 +166,15 @@ class Documents(Generic[T]):
         try:
             document = self._read(block)
         except ValueError:
-            yield from self._salvage(block.decode("utf-8", "surrogateescape"), line)
+            # Damage reaches no further than the next line that opens a document.
+            for part in _NEXT_DOCUMENT.split(block.decode("utf-8", "surrogateescape")):
+                yield from self._salvage(part, line)
+                line += part.count("\n")
         else:
             yield (line, 0), document
 
     def _salvage(self, text: str, line: int) -> Iterator[tuple[Position, T]]:
-        """Read documents that follow one another. After damage, go on at the next line that opens one."""
+        """Read documents that follow one another, as far as the first damage."""
         counted = end = 0
         while (start := _BETWEEN_DOCUMENTS.match(text, end).end()) < len(text):  # type: ignore[union-attr]
             line += text.count("\n", counted, start)
@@ -179,13 +182,10 @@ class Documents(Generic[T]):
             try:
                 document, end = _next_document(text, start)
             except _Damage as damage:
-                resume = _NEXT_DOCUMENT.search(text, start + 1)
-                end = resume.start() if resume else len(text)
-                last = start + len(text[start:end].rstrip())
-                self._report(line + text.count("\n", start, min(damage.offset, last)), damage.reason)
+                self._report(line + text.rstrip().count("\n", start, damage.offset), damage.reason)
                 self.foreign += text[start] not in "{["
-            else:
-                yield from self._one(document, line, start)
+                return
+            yield from self._one(document, line, start)
 
     def _one(self, document: bytes, line: int | None, offset: int = 0) -> Iterator[tuple[Position, T]]:
         try:
