@@ -220,3 +220,15 @@ def test_serial_work_needs_one_turn_and_declared_reads():
     assert rules(two_slow_calls(effects("read"), same_turn=False)) == []
     assert rules(two_slow_calls(effects("external"))) == []
     assert rules(two_slow_calls({})) == []
+
+
+@pytest.mark.parametrize(("declared", "expected"), [(effects("read"), ["serial-work"]), (None, [])])
+def test_delegations_are_serial_work_only_if_all_below_them_only_reads(declared, expected):
+    with solo() as trace:
+        trace.model()
+        for name in "ab":
+            with ask(trace, name, tool={sc.TOOL_CALL_ID: name}):
+                trace.now += 200 * TICK
+                trace.tool("search", extra=declared)
+        trace.model()
+    assert rules(trace) == expected

@@ -12,7 +12,7 @@ from mawl import semconv as sc
 from mawl.errors import MawlError
 from mawl.evaluation import Evaluator, Fault, Rule, evaluate
 from mawl.evaluation.dimensions import DIMENSIONS
-from mawl.evaluation.rules import BUILT_IN
+from mawl.evaluation.rules import BUILT_IN, installed_rules
 from mawl.report.data import encode
 from mawl.report.outline import outline
 from mawl.store import Store
@@ -98,7 +98,9 @@ def test_a_broken_rule_is_named(rule, message):
 @pytest.mark.parametrize(
     ("target", "error"), [("RULE", None), ("Fault", "is not a"), ("ABSENT", "does not load")]
 )
-def test_rules_are_found_through_the_entry_point(tmp_path, monkeypatch, target, error):
+def test_rules_are_found_through_the_entry_point(tmp_path, monkeypatch, request, target, error):
+    installed_rules.cache_clear()
+    request.addfinalizer(installed_rules.cache_clear)
     (tmp_path / "house_rules.py").write_text(
         "from mawl.evaluation import Fault, Rule\n"
         "RULE = Rule('house', 'info', lambda evidence: [Fault('Seen.', evidence.agents)], 'None.')\n"

@@ -123,6 +123,10 @@ def tasks(*given):
             [("a", "Check 7", "Lost.", READ), ("b", "Other", "Ok."), ("a", "Check 7", "Gone.", READ)],
             id="same calls",
         ),
+        pytest.param(
+            [("a", "Check 7", "Lost.", poll("as of 9:00")), ("a", "Check 7", "Lost.", poll("as of 9:01"))],
+            id="same answer from results that carry a time",
+        ),
     ],
 )
 def test_duplicate_task(given):
@@ -216,4 +220,12 @@ def long_reply(trace, turn, name):
     ],
 )
 def test_healthy_hand_offs_have_no_finding(trace):
+    assert rules(trace) == []
+
+
+def test_a_worker_handed_the_same_goal_again_is_no_duplicate_while_it_does_new_work():
+    trace = relay(["boss", "worker"] * 3, new_result)
+    for span in trace.spans:
+        if span.name.startswith("invoke_agent"):
+            span.attributes["gen_ai.input.messages"] = '[{"role": "user", "content": "Plan my trip"}]'
     assert rules(trace) == []

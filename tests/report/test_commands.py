@@ -187,7 +187,7 @@ def test_runs_lists_the_store_newest_first():
         trace.write(segment)
     lines = mawl("runs", "-n", 2).out.splitlines()
     assert [line[:3] for line in lines[1:3]] == ["333", "222"]
-    assert "1 error, 2 warnings" in lines[2]
+    assert "1 error +2" in lines[2]
     assert "newest 2 of 3" in lines[3]
     listed = json.loads(mawl("runs", "-n", 0, "--format", "json").out)
     assert [run["score"] for run in listed["runs"]] == [100, 70, 100]

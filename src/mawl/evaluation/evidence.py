@@ -148,6 +148,11 @@ class Evidence:
             if call.kind == "tool" and call.outcome == "ok" and call.delegation is None and not call.plumbing
         ]
 
+    def distinct_calls(self, agent: Step | None) -> set[tuple[str, str, str | None]]:
+        """Of those whose arguments are known: each one's name, and the keys of its arguments and result."""
+        tools = self.own_tools(agent) if agent is not None else ()
+        return {(tool.name, tool.input_key, tool.output_key) for tool in tools if tool.input_key is not None}
+
 
 def _any_equal(tools: list[Step]) -> bool:
     """Whether two calls of a tool have equal, or equally unknown, arguments. Few keys are worked out."""

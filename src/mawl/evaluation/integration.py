@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _MOST_READERS = 50  # searching content is costly, so it gives up, undecided, after this many steps
 _OPENING = 300  # characters of a result whose words are sought
+_LONGEST_TURN = 500  # calls
 _START = attrgetter("start")
 
 
@@ -60,13 +61,21 @@ def _had_its_chance(run: Run, link: Delegation, child: Step, caller: Step, own: 
     """A result counts as unused only if the trace is whole and its caller carried on to the end."""
     if run.missing_parents or caller.outcome != "ok":
         return False
-    asking = [call for call in own if call.kind == "model" and call.end <= child.start]
+    asking = latest_model_call(own, child.start)
     # Only mawl's spans are sure to show how a delegation was asked for; a code-writing agent leaves no sign.
     by_code = link.via is None and semconv.RESULT_TRACKED in child.attributes
-    if not asking or (by_code and not asking[-1].offered):
+    if asking is None or (by_code and not asking.offered):
         return True
     # A model that asks is answered next. If that call is not there, it was lost or the run stopped here.
-    return next((call.kind for call in own if call.start >= child.end), None) == "model"
+    after = bisect_left(own, child.end, key=_START)
+    return after < len(own) and own[after].kind == "model"
+
+
+def latest_model_call(calls: list[Step], moment: int) -> Step | None:
+    """Among one agent run's calls, the model call of the turn that `moment` is in."""
+    end = bisect_right(calls, moment, key=_START)
+    recent = calls[max(0, end - _LONGEST_TURN) : end]
+    return next((call for call in reversed(recent) if call.kind == "model"), None)
 
 
 def _found_in_content(run: Run, link: Delegation, child: Step, caller: Step) -> bool | None:

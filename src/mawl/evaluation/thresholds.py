@@ -24,6 +24,7 @@ class Thresholds(msgspec.Struct, frozen=True, kw_only=True):
 
 DEFAULT_DEPTH = 4
 DEFAULT_FAN_OUT = 8
+BARE_REPLY = 100  # output tokens; a reply that only hands off takes no more
 
 
 def parse_thresholds(settings: Iterable[str]) -> Thresholds:

@@ -197,15 +197,14 @@ def _print_judgement(console: Console, judgement: Judgement) -> None:
 
 
 def print_runs(console: Console, results: Iterable[RunResult], indent: int = 0) -> None:
-    """One line for each run."""
-    grid = table(
-        "Run", "Started (UTC)", "Status", "Score", "Measured", "Time", "Findings", "Agents",
-        right="Score,Measured,Time",
-    )  # fmt: skip
-    for column in grid.columns[:3]:
-        column.no_wrap = True
+    """One line for each run. The agents get what room is left."""
+    numbers = "Score", "Measured", "Time"
+    grid = table("Run", "Start (UTC)", "Status", *numbers, "Findings", "Agents", right=",".join(numbers))
+    room = console.width - indent - 84
     for result in results:
         worst = STYLES[result.findings[0].severity] if result.findings else "dim"
+        gravest, _, others = phrases.tally(result).partition(", ")
+        lesser = sum(finding.severity != result.findings[0].severity for finding in result.findings)
         grid.add_row(
             plain(result.id[:12]),
             phrases.moment(result.start_unix_nano)[5:-3],
@@ -213,7 +212,9 @@ def print_runs(console: Console, results: Iterable[RunResult], indent: int = 0) 
             score_text(result.score),
             f"{result.measured}/{len(result.dimensions)}",
             phrases.duration(result.seconds),
-            Text(phrases.tally(result) or "none", worst),
-            plain(", ".join(result.agents) or "-", most=30),
+            Text(f"{gravest} +{lesser}" if others else gravest or "none", worst),
+            plain(", ".join(result.agents) or "-", most=max(room, 8)),
         )
+    if room < 8:
+        grid.columns.pop()
     show(console, grid, indent)

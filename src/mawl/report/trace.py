@@ -32,12 +32,19 @@ def print_trace(console: Console, run: Run, *, content: bool = False) -> None:
         if content:
             lines += _content(row)
         if len(lines) >= _LINES_AT_ONCE:
-            console.print(Text("\n").join(lines), soft_wrap=True)
+            _print(console, lines)
             lines.clear()
     if lines:
-        console.print(Text("\n").join(lines), soft_wrap=True)
+        _print(console, lines)
     if run.missing_parents:
         console.print(f"The parent of {plural(len(run.missing_parents), 'span')} is missing.", style="yellow")
+
+
+def _print(console: Console, lines: list[Text]) -> None:
+    if console.is_terminal:
+        console.print(Text("\n").join(lines), soft_wrap=True)
+    else:  # rendering is most of the time, and a pipe has no use for it
+        console.file.writelines(f"{line.plain}\n" for line in lines)
 
 
 def _line(row: Row) -> Text:

@@ -53,6 +53,8 @@ def permission_minimization(evidence: Evidence, faults: Faults) -> Dimension:
         unused = sum(map(len, offered.values()))
         score *= 1 - 0.5 * unused / total
         said = f"{total - unused} of {plural(total, 'tool')} on offer were used. {said}".strip()
+    else:
+        said += " The tools on offer are not recorded."
     return Dimension(round(score, 1), said)
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
+from math import inf
 from typing import TYPE_CHECKING
 
 from mawl.evaluation.evidence import Evidence, Faults
+from mawl.evaluation.integration import latest_model_call
 from mawl.evaluation.results import Dimension
 from mawl.evaluation.rules.repetition import task_key
-from mawl.evaluation.thresholds import DEFAULT_FAN_OUT
+from mawl.evaluation.thresholds import BARE_REPLY, DEFAULT_FAN_OUT
 from mawl.evaluation.words import listed, plural, size, text_of
 from mawl.policy.decision import Check
 
@@ -22,6 +24,7 @@ _NO_SIZES = Dimension(
     None, "The spans do not show how much was passed on. Use `mawl run`, or capture content."
 )
 _ENVELOPE = 120  # bytes; the most that an empty message takes
+_FEW_CALLS = 10  # an agent run with more has done something of its own
 _NO_GRANT = (Check.NO_GRANT, Check.SERVER, Check.CEILING)
 
 
@@ -84,26 +87,22 @@ def _poor_choices(evidence: Evidence) -> dict[Delegation, str]:
 
 def _passed_along(given: Delegation, onward: Delegation, evidence: Evidence) -> str | None:
     """Whether the agent that was `given` a task only passed it on."""
-    calls = evidence.calls.get(given.child, [])
-    if any(call.kind == "tool" and call.delegation is None for call in calls):
-        return None
     if onward.mode == "return_to_caller":
         key = task_key(given)
-        return "passed along unchanged" if key is not None and key == task_key(onward) else None
+        if key is None or key != task_key(onward):
+            return None
+    elif onward.target != given.source:
+        return None
+    calls = evidence.calls.get(given.child, [])
+    if len(calls) > _FEW_CALLS or any(call.kind == "tool" and call.delegation is None for call in calls):
+        return None
+    if onward.mode == "return_to_caller":
+        return "passed along unchanged"
     # An agent with no tools may have done its work in words, so a bounce needs tools that went unused.
-    had_tools = any(call.offered and len(call.offered) > 1 for call in calls)
-    brief = all(
-        call.usage and (call.usage.output_tokens or 0) <= 100 for call in calls if call.kind == "model"
-    )
-    return "bounced back" if onward.target == given.source and had_tools and brief else None
-
-
-def _calls_of(agent: Step | None, evidence: Evidence) -> set[tuple[str, str, str | None]]:
-    return {
-        (tool.name, tool.input_key, tool.output_key)
-        for tool in evidence.own_tools(agent)
-        if tool.input_key is not None
-    }
+    models = [call for call in calls if call.kind == "model"]
+    had_tools = any(call.offered and len(call.offered) > 1 for call in models)
+    brief = all(call.usage and (call.usage.output_tokens or 0) <= BARE_REPLY for call in models)
+    return "bounced back" if had_tools and brief else None
 
 
 def task_decomposition(evidence: Evidence, faults: Faults) -> Dimension:
@@ -118,13 +117,13 @@ def task_decomposition(evidence: Evidence, faults: Faults) -> Dimension:
     for link in links:
         if link.refused:
             continue
-        if task_key(link) is not None or (link.child is not None and _calls_of(link.child, evidence)):
+        if task_key(link) is not None or evidence.distinct_calls(link.child):
             judged.add(link)
         started[link.caller] = started.get(link.caller, 0) + 1
         if started[link.caller] > limit and link.caller is not None:
             misses[link] = f"went past a fan-out of {limit}"
         if evidence.has_equal_calls and link.child is not None and link.child.outcome == "ok":
-            own, siblings = _calls_of(link.child, evidence), done.setdefault(link.caller, set())
+            own, siblings = evidence.distinct_calls(link.child), done.setdefault(link.caller, set())
             if 2 * len(own & siblings) > len(own):
                 misses[link] = "redid a sibling's work"
             siblings |= own
@@ -143,20 +142,22 @@ def context_quality(evidence: Evidence, faults: Faults) -> Dimension:
         return _NO_DELEGATION
     misses = {}
     judged = 0
+    held: dict[Step, dict[tuple[str, str | None, str | None], int]] = {}
     for link in links:
         child = link.child
         if child is None or link.refused:
             continue
         empty = _is_empty(link, child)
-        judged += empty is not None or bool(_calls_of(child, evidence))
+        judged += empty is not None or bool(evidence.distinct_calls(child))
         if empty:
             misses[link] = "gave the delegate nothing to go on"
-        elif (
-            evidence.has_equal_calls
-            and link.caller is not None
-            and _fetched_again(child, link.caller, evidence)
-        ):
-            misses[link] = "left the delegate to fetch what its caller held"
+        elif evidence.has_equal_calls and link.caller is not None:
+            if link.caller not in held:
+                held[link.caller] = _first_reads(link.caller, evidence)
+            if any(
+                held[link.caller].get(call, inf) <= child.start for call in evidence.distinct_calls(child)
+            ):
+                misses[link] = "left the delegate to fetch what its caller held"
     if not judged:
         return _NO_TASKS
     return _share(misses, judged, "delegation", "none was empty, or left its delegate to fetch again")
@@ -179,14 +180,10 @@ def _is_empty(link: Delegation, child: Step) -> bool | None:
     return empty
 
 
-def _fetched_again(child: Step, caller: Step, evidence: Evidence) -> bool:
-    own = _calls_of(child, evidence)
-    return bool(own) and any(
-        tool.end <= child.start
-        and (tool.name, tool.input_key, tool.output_key) in own
-        and not evidence.has_side_effects(tool)
-        for tool in evidence.own_tools(caller)
-    )
+def _first_reads(agent: Step, evidence: Evidence) -> dict[tuple[str, str | None, str | None], int]:
+    """When an agent run first had the result of each of its reads."""
+    reads = [tool for tool in evidence.own_tools(agent) if not evidence.has_side_effects(tool)]
+    return {(tool.name, tool.input_key, tool.output_key): tool.end for tool in reversed(reads)}
 
 
 def context_minimization(evidence: Evidence, faults: Faults) -> Dimension:
@@ -229,6 +226,6 @@ def passed_size(link: Delegation) -> int | None:
 
 def _held_size(link: Delegation, evidence: Evidence) -> int | None:
     """The input of the caller's latest model call: all that it knew when it delegated."""
-    start = (link.via or link.child).start  # type: ignore[union-attr]  # it has a size, so it has one of them
-    calls = evidence.calls.get(link.caller, [])
-    return next((c.input_size for c in reversed(calls) if c.kind == "model" and c.start <= start), None)
+    asked = link.via or link.child
+    model = asked and latest_model_call(evidence.calls.get(link.caller, []), asked.start)
+    return model.input_size if model else None

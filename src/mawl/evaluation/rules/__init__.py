@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import functools
 
 from mawl.errors import MawlError
 from mawl.evaluation.evidence import Rule
@@ -102,8 +103,9 @@ BUILT_IN = (
 )
 
 
-def installed_rules() -> list[Rule]:
-    """The rules that other packages register."""
+@functools.cache
+def installed_rules() -> tuple[Rule, ...]:
+    """The rules that other packages register. Looking costs more than scoring a run, so it is done once."""
     from importlib.metadata import entry_points
 
     rules = []
@@ -115,7 +117,7 @@ def installed_rules() -> list[Rule]:
         if not isinstance(rule, Rule):
             raise MawlError(f"the rule {entry.name} ({entry.value}) is not a mawl.evaluation.Rule")
         rules.append(rule)
-    return rules
+    return tuple(rules)
 
 
 def validate(rules: list[Rule], ignored: frozenset[str]) -> None:

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 from mawl.evaluation.evidence import Evidence, Fault, caller_of
 from mawl.evaluation.rules.denials import denied
 from mawl.evaluation.rules.repetition import task_key
+from mawl.evaluation.thresholds import BARE_REPLY
 from mawl.evaluation.words import listed, plural, times
 
 if TYPE_CHECKING:
     from mawl.traces.model import Delegation, Step
 
-_SAYS_SOMETHING = 100  # output tokens; a bare hand-off takes fewer
 _LONGEST_LAP = 100  # delegations; keeps the search linear in a very deep chain
 _NO_MODEL_CALL = 100_000_000  # nanoseconds
 
@@ -88,7 +88,7 @@ def _progress(evidence: Evidence) -> list[int]:
             continue
         link = step.delegation
         if step.kind == "model":
-            if step.usage is not None and (step.usage.output_tokens or 0) > _SAYS_SOMETHING:
+            if step.usage is not None and (step.usage.output_tokens or 0) > BARE_REPLY:
                 moments.append(step.start)
         elif step.kind == "tool" and link is None:
             call = step.name, step.input_key, step.output_key
@@ -128,14 +128,14 @@ def serial_work(evidence: Evidence) -> Iterator[Fault]:
 
 
 def _in_turn(turn: list[Step], evidence: Evidence) -> Iterator[Fault]:
-    if not all(call.outcome == "ok" and call.call_id and _only_reads(call, evidence) for call in turn):
+    if not all(call.outcome == "ok" and call.call_id for call in turn):
         return
     # Were the model span between two turns lost, they would look like one. Its neighbours' gap gives it away.
     if not all(0 <= after.start - before.end < _NO_MODEL_CALL for before, after in pairwise(turn)):
         return
     lengths = [(call.end - call.start) / 1e9 for call in turn]
     saving = sum(lengths) - max(lengths)
-    if saving >= evidence.thresholds.serial_seconds:
+    if saving >= evidence.thresholds.serial_seconds and all(_only_reads(call, evidence) for call in turn):
         agent = caller_of(turn[0])
         message = (
             f"{agent} asked for {listed({call.name for call in turn})} in one turn, and the "
@@ -145,12 +145,17 @@ def _in_turn(turn: list[Step], evidence: Evidence) -> Iterator[Fault]:
 
 
 def _only_reads(call: Step, evidence: Evidence) -> bool:
+    """Whether a call, and all that it led to, is declared to change nothing."""
     link = call.delegation
-    if link is None:
-        return bool(evidence.effects(call)) and not evidence.has_side_effects(call)
-    if link.mode != "return_to_caller" or link.child is None:
+    if link is not None and (link.mode != "return_to_caller" or link.child is None):
         return False
-    return not any(evidence.has_side_effects(tool) for tool in evidence.own_tools(link.child))
+    pending = [call]
+    for step in pending:
+        pending += step.children
+        is_tool = step.kind == "tool" and step.delegation is None and not step.plumbing
+        if is_tool and (not evidence.effects(step) or evidence.has_side_effects(step)):
+            return False
+    return link is None or link.child in pending
 
 
 def incomplete_trace(evidence: Evidence) -> list[Fault]:

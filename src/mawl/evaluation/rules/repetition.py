@@ -117,23 +117,20 @@ def _adds_nothing(old: Delegation, new: Delegation, news: list[int], evidence: E
     before, after = _steps(old)[-1], _steps(new)[-1]
     if after.start < before.end:
         return False  # at the same time: several samples, taken on purpose
-    first, second = (
-        {(tool.name, tool.input_key, tool.output_key) for tool in evidence.own_tools(link.child)}
-        if link.child is not None
-        else set()
-        for link in (old, new)
-    )
-    keyed = all(arguments is not None and result is not None for _, arguments, result in second)
-    if second and keyed:
+    if _same_answer(old, new):
+        return True
+    first, second = evidence.distinct_calls(old.child), evidence.distinct_calls(new.child)
+    if second and all(result is not None for _, _, result in second):
         if second <= first:
             return True
         if {call[:2] for call in second} <= {call[:2] for call in first}:
             return False  # the same questions had new answers: polling
-    if any(
-        a.output_key is not None and a.output_key == b.output_key
-        for a, b in zip(_steps(old), _steps(new), strict=False)
-    ):
-        return True
     # "Review the draft" is a new task once other work has come between.
     nothing_between = bisect_left(news, before.end) >= bisect_right(news, after.start)
     return nothing_between and new.mode == "return_to_caller"
+
+
+def _same_answer(old: Delegation, new: Delegation) -> bool:
+    # A hand-off tool's result only acknowledges it.
+    pairs = [(old.child, new.child), *([(old.via, new.via)] if new.mode == "return_to_caller" else [])]
+    return any(a and b and a.output_key is not None and a.output_key == b.output_key for a, b in pairs)

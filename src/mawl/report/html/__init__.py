@@ -39,6 +39,7 @@ def write_page(out: IO[str], evaluation: Evaluation, *, content: bool = False) -
         {
             "anchor": f"run-{number}",
             "result": result,
+            "name": phrases.service(result) or next((s.name for s in run.steps if not s.plumbing), "Run"),
             "findings": result.findings[:_FINDINGS],
             "drawing": draw(run, result),
             "timeline": timeline_of(run, result, result.findings[:_FINDINGS], content),
