@@ -97,6 +97,8 @@ class Adapters:
 
     def stop(self) -> None:
         self._on = False
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
         for hook in [*self._patchers, *self._failures]:
             self._remove(hook)
 
@@ -131,7 +133,18 @@ class Adapters:
         if problem:
             self._remove(hook)  # half of an adapter would look as if it were enforcing
             self._failures[hook] = problem
+            if self._strict:
+                self._watched.discard(hook)  # the import is about to fail, and its hook is spent
+            if self not in sys.meta_path:
+                sys.meta_path.insert(0, self)
             self._complain(name, hook)
+
+    def find_spec(self, module: str, path: object = None, target: object = None, /) -> None:
+        """An import hook fires once. An app that swallows its error must not get through on a second try."""
+        for name, adapter in self.known.items():
+            for hook in adapter.hooks:
+                if hook.module == module:
+                    self._complain(name, hook)
 
     def _complain(self, name: str, hook: Hook) -> None:
         if problem := self._failures.get(hook):

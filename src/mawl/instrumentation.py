@@ -121,6 +121,7 @@ class Installation:
                 endpoint=settings.endpoint,
                 tracer_provider=settings.tracer_provider,
                 capture=capture,
+                also=(app.out, app.endpoint),
             )
         except BaseException:
             if runtime.setup is None:
@@ -216,7 +217,7 @@ def instrument(
             out = out or os.environ.get("MAWL_OUT")
         given = Settings(
             policy=load_policy(policy),
-            out=Path(out).absolute() if out else None,
+            out=Path(out).expanduser().resolve() if out else None,
             endpoint=endpoint,
             capture=capture,
             approver=approver,

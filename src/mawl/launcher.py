@@ -7,7 +7,7 @@ import runpy
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from types import TracebackType
+from types import ModuleType, TracebackType
 
 from mawl.errors import MawlError
 
@@ -43,12 +43,21 @@ class Program:
         try:
             if self.is_module:
                 runpy.run_module(self.target, run_name="__main__", alter_sys=True)
+            elif self.target.endswith(".py"):
+                _run_file(Path(self.target).absolute())
             else:
                 runpy.run_path(self.target, run_name="__main__")
         except Exception as error:
             error.__traceback__ = _from_the_app(error.__traceback__)
             sys.excepthook(type(error), error, error.__traceback__)
             sys.exit(1)
+
+
+def _run_file(path: Path) -> None:
+    """Unlike runpy, with an absolute `__file__` and a `__main__` that lasts for threads and exit handlers."""
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    main.__file__ = str(path)
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(main))
 
 
 def _from_the_app(traceback: TracebackType | None) -> TracebackType | None:

@@ -39,7 +39,7 @@ def run(
     program = Program.parse(command)
     settings = Settings(
         policy=load_policy(policy),
-        out=out and out.absolute(),
+        out=out and out.resolve(),
         endpoint=endpoint,
         capture="replay" if record else None,
         approver=ask_in_terminal if ask else None,

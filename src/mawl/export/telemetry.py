@@ -96,17 +96,13 @@ class Telemetry:
         endpoint: str | None,
         tracer_provider: TracerProvider | None,
         capture: Capture,
+        also: tuple[Path | None, str | None] = (None, None),
     ) -> None:
-        """Put these settings in force. A destination that has not changed is left running."""
-        asked: Destinations = {}
-        if out:
-            path = Path(out).expanduser().absolute()
-            if path.is_dir():
-                raise MawlError(f"out must name a file, and {out} is a folder")
-            # Known by the name given, so that it stays the same file if the app has changed folder.
-            asked[Path(out)] = lambda _: FileSink(path)
-        if endpoint:
-            asked |= _endpoint(Address.parse(endpoint))
+        """Put these settings in force. A destination that has not changed is left running.
+
+        `also` is a second file and endpoint: the app's own, when the launcher has given it others.
+        """
+        asked = _named(*also) | _named(out, endpoint)
         with self._lock:
             if self._stand_in is None:
                 self._stand_in = StandIn(on_set=self._route)
@@ -213,6 +209,17 @@ class Telemetry:
         for sink in self._sinks.values():
             with contained("restarting export after a fork"):
                 sink.after_fork()
+
+
+def _named(out: str | os.PathLike[str] | None, endpoint: str | None) -> Destinations:
+    named = _endpoint(Address.parse(endpoint)) if endpoint else {}
+    if out:
+        path = Path(out).expanduser().absolute()
+        if path.is_dir():
+            raise MawlError(f"out must name a file, and {out} is a folder")
+        # Known by the name given, so that it stays the same file if the app has changed folder.
+        named[Path(out)] = lambda _: FileSink(path)
+    return named
 
 
 def _endpoint(where: Address) -> Destinations:

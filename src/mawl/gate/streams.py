@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import sys
+import weakref
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable
 from typing import Any, TypeVar
 
@@ -111,13 +112,14 @@ def stream(
             except StopIteration as stop:
                 steps.finish(stop.value)
                 return stop.value
-            item = steps.passed(item)
+            cleared = False
             try:
+                item, cleared = steps.passed(item), True
                 resume, given = send, (yield item)
             except BaseException as thrown:
                 if not hasattr(source, "throw"):
                     raise
-                if isinstance(thrown, GeneratorExit):
+                if isinstance(thrown, GeneratorExit) or not cleared:
                     with steps:
                         source.close()
                     raise
@@ -151,13 +153,15 @@ async def astream(
             except StopAsyncIteration:
                 steps.finish()
                 return
+            cleared = False
             try:
-                given = yield steps.passed(item)
+                item, cleared = steps.passed(item), True
+                given = yield item
                 step = anext(source) if given is None else source.asend(given)
             except BaseException as thrown:
                 if not hasattr(source, "athrow"):
                     raise
-                if isinstance(thrown, GeneratorExit):
+                if isinstance(thrown, GeneratorExit) or not cleared:
                     with steps:
                         await source.aclose()
                     raise
@@ -166,6 +170,15 @@ async def astream(
         if (raised := passage.fail(error)) is not error:
             raise raised from None
         raise
+
+
+def continued(call: Call, passage: Passage, source: Any) -> Any:
+    """Keep a call open over the generator that it has returned, since that is where its work is."""
+    wrap: Any = astream if isinstance(source, AsyncGenerator) else stream
+    # One that is never started runs no code, so nothing else would end its span.
+    wrapper = wrap(call, lambda: unstarted.detach() and source, passage=passage)
+    unstarted: weakref.finalize[Any, Any] = weakref.finalize(wrapper, passage.fail, GeneratorExit())
+    return wrapper
 
 
 def first_step(source: Any) -> Any:

@@ -26,6 +26,12 @@ class Manifest:
     output: frozenset[str]  # how the policies class its results
     timeout: tuple[float, Decision] | None
     result_checks: tuple[ResultCheck, ...]
+    size_checks: tuple[ResultCheck, ...]  # those of them that need only the size
+
+    def too_large(self, size: int) -> Decision | None:
+        return max(
+            filter(None, (check(None, size) for check in self.size_checks)), key=severity, default=None
+        )
 
     def review(self, result: object, size: int) -> Decision | None:
         refusals = filter(None, (check(result, size) for check in self.result_checks))
@@ -82,21 +88,22 @@ class Manifests:
             for engine, spec in specs
             if spec.timeout is not None
         ]
-        checks = []
+        sizes, shapes = [], []
         for engine, spec in specs:
             caps = [
                 cap for cap in (spec.max_output_bytes, engine.policy.limits.output_bytes) if cap is not None
             ]
             if caps:
-                checks.append(_size_check(engine, min(caps)))
+                sizes.append(_size_check(engine, min(caps)))
             if spec.output_schema is not None:
-                checks.append(_shape_check(engine, schema_check(spec.output_schema)))
+                shapes.append(_shape_check(engine, schema_check(spec.output_schema)))
         return Manifest(
             delegates_to=next((spec.delegates_to for _, spec in specs if spec.delegates_to), None),
             needs=tuple(dict.fromkeys(need for _, spec in specs for need in spec.needs)),
             output=frozenset(spec.output for _, spec in specs if spec.output),
             timeout=min(timeouts, key=lambda pair: (not pair[1].enforced, pair[0]), default=None),
-            result_checks=tuple(checks),
+            result_checks=(*sizes, *shapes),
+            size_checks=tuple(sizes),
         )
 
 
