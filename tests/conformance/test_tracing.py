@@ -117,7 +117,9 @@ def test_content_is_recorded_in_the_conventions_form(desk, traced, mode):
 
     (lookup,) = traced.decided("gen_ai.tool.name", "lookup_order")
     assert json.loads(lookup["gen_ai.tool.call.arguments"]) == {"order_id": "ORD-4417"}
-    assert json.loads(lookup["gen_ai.tool.call.result"]).startswith("ORD-4417 cost 42.50")
+    # On its own span a framework has the last word, and may write text as it is.
+    unquote = json.loads if lookup.scope == "mawl" else lambda text: text.strip('"')
+    assert unquote(lookup["gen_ai.tool.call.result"]).startswith("ORD-4417 cost 42.50")
     (researcher,) = traced.having("mawl.delegation.chain", ["supervisor", "researcher"])
     assert TASK in researcher["gen_ai.input.messages"]
     assert json.loads(researcher["gen_ai.output.messages"])[0]["parts"][0]["content"] == FINDING

@@ -1,0 +1,88 @@
+"""Pydantic AI: a delegate is a tool that runs an agent, and a hand-off is an output function that does."""
+
+import asyncio
+import functools
+import ssl
+
+import httpx2
+from openai import AsyncOpenAI
+from pydantic_ai import Agent, RunContext, Tool, ToolOutput
+from pydantic_ai.capabilities import Instrumentation
+from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.mcp import MCPToolset
+from pydantic_ai.messages import ModelRequest, ToolReturnPart
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.openai import OpenAIProvider
+
+from conformance.team import Driver
+from support.model import MODEL, prompt
+
+NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading certificates would be most of each test
+
+
+def reporting_failure(function):
+    @functools.wraps(function)
+    def tool(*args, **kwargs):
+        try:
+            return function(*args, **kwargs)
+        except LookupError as error:
+            raise ToolFailed(str(error)) from error
+
+    return tool
+
+
+class PydanticAI(Driver):
+    def __init__(self, native_spans):
+        self.native_spans = native_spans
+
+    def build(self, lead, url):
+        http = httpx2.AsyncClient(verify=NO_TLS, limits=httpx2.Limits(max_keepalive_connections=0))
+        client = AsyncOpenAI(base_url=url, api_key="none", max_retries=0, http_client=http)
+        model = OpenAIChatModel(MODEL, provider=OpenAIProvider(openai_client=client))
+        agents = {}
+
+        def asking(name):
+            async def ask(input: str) -> str:
+                return (await agents[name].run(input)).output
+
+            return Tool(ask, name=f"ask_{name}")
+
+        def handing_off(name):
+            async def transfer(ctx: RunContext) -> str:
+                # The conversation so far, with the transfer itself answered.
+                asked = ctx.messages[-1].tool_calls[0]
+                answered = ModelRequest([ToolReturnPart(asked.tool_name, "Transferred.", asked.tool_call_id)])
+                return (await agents[name].run(message_history=[*ctx.messages, answered])).output
+
+            return ToolOutput(transfer, name=f"transfer_to_{name}")
+
+        def add(member):
+            if member.name not in agents:
+                agents[member.name] = Agent(
+                    model,
+                    name=member.name,
+                    instructions=prompt(member.name),
+                    tools=[*map(reporting_failure, member.tools), *(asking(m.name) for m in member.asks)],
+                    output_type=[str, *(handing_off(m.name) for m in member.hands_off_to)],
+                    toolsets=[MCPToolset(member.mcp_url)] if member.mcp_url else [],
+                    capabilities=[Instrumentation()] if self.native_spans else [],
+                )
+                for other in member.asks + member.hands_off_to:
+                    add(other)
+
+        async def streamed(question):
+            async with agents[lead.name].run_stream_events(question) as events:
+                return [event async for event in events][-1].result
+
+        def run(question, mode):
+            if mode == "sync":
+                return agents[lead.name].run_sync(question).output
+            return asyncio.run(
+                streamed(question) if mode == "stream" else agents[lead.name].run(question)
+            ).output
+
+        add(lead)
+        return run
+
+
+DRIVER = PydanticAI(native_spans=False)
