@@ -2,7 +2,7 @@
 
 import typer
 
-from mawl.cli import compare, evaluate, export, inspect, policy, run, runs
+from mawl.cli import compare, demo, evaluate, export, inspect, policy, run, runs
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -12,6 +12,7 @@ def mawl() -> None:
     """Trace, govern and score multi-agent apps."""
 
 
+app.command()(demo.demo)
 app.command(context_settings=run.PASS_THROUGH)(run.run)
 app.command()(export.export)
 

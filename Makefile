@@ -1,0 +1,51 @@
+# Each target sets up what it needs, in .venv. Only Python 3.11+ and make are assumed.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --constraint constraints.txt
+
+.PHONY: demo test test-more lint bench constraints
+
+demo: $(VENV)/.mawl
+	@$(BIN)/mawl demo
+	@echo "\nFor the mawl command: . $(BIN)/activate"
+
+test: $(VENV)/.dev
+	$(BIN)/pytest --quiet --numprocesses logical --dist worksteal
+
+# What needs more than Python: Chromium, bubblewrap, and clean installs from a wheel and a git URL.
+test-more: $(VENV)/.dev
+	$(BIN)/pytest --quiet -m "browser or sandbox or install"
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+# In an environment of its own, since the instrumentors that it compares with pin OpenTelemetry.
+bench: $(VENV)/.bench
+	$(VENV)/bench/bin/python tests/benchmarks/sdk.py
+	$(VENV)/bench/bin/python tests/benchmarks/evaluator.py
+
+constraints: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --extra dev --no-annotate \
+		--custom-compile-command "make constraints" --output-file constraints.txt pyproject.toml
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mawl needs Python 3.11+: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt uv
+
+$(VENV)/.mawl: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --python $(BIN)/python --editable .
+	@touch $@
+
+$(VENV)/.bench: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(VENV)/bench
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV)/bench/bin/python --editable ".[bench]"
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --python $(BIN)/python --editable ".[dev]"
+	@touch $@

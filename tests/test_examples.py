@@ -1,0 +1,24 @@
+"""Each example runs offline, is refused something, and leaves a run that the evaluator can score."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+import mawl
+from support.command import python
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+# The frameworks that install together. The others' examples run in their own environments.
+HERE = ["decorators", "langgraph", "mcp", "openai", "openai_agents", "pydantic_ai"]
+
+
+@pytest.mark.parametrize("name", os.environ.get("EXAMPLES", ",".join(HERE)).split(","))
+def test_example(name, monkeypatch):
+    monkeypatch.setenv("MAWL_OUT", "traces.json")
+    done = python(EXAMPLES / f"{name}_app.py")
+
+    assert "scripted" in (EXAMPLES / f"{name}_app.py").read_text()
+    assert "Traceback" not in done.stderr
+    runs = mawl.evaluate("traces.json").runs
+    assert "tool-policy" in {finding.rule for run in runs for finding in run.findings}
