@@ -181,6 +181,13 @@ def _stream(through: Callable[..., Any], *, async_api: bool) -> Callable[..., An
     return wrapper
 
 
+def _streamed_events(call: Chat, source: Iterator[Any], collector: gate.Collector) -> Iterator[Any]:
+    """LangChain reads no further than the last event, so the call must have ended by then."""
+    events = _streamed(call, source, collector)
+    for event in events:
+        yield from [event, *events] if event["event"] == "message-finish" else [event]
+
+
 def _events(through: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
         source, around = wrapped(*args, **kwargs), field(runtime.current.get(), "call")
@@ -211,7 +218,7 @@ def install(patch: Patcher) -> None:
     patch.wrap(f"{_CHAT}.stream", _stream(_streamed, async_api=False))
     patch.wrap(f"{_CHAT}.astream", _stream(_astreamed, async_api=True))
     if hasattr(BaseChatModel, "_chat_model_stream_v3"):  # `stream_events(version="v3")`, in later releases
-        patch.wrap(f"{_CHAT}._iter_v2_events", _events(_streamed))
+        patch.wrap(f"{_CHAT}._iter_v2_events", _events(_streamed_events))
         patch.wrap(f"{_CHAT}._aiter_v2_events", _events(_astreamed))
 
 

@@ -90,10 +90,12 @@ def _load(data: Any) -> Any:
 
 def _arguments(tool: Any, given: Any) -> dict[str, Any]:
     """What the tool's function will get, less what LangChain injects (state, store, runtime)."""
-    if not isinstance(given, dict):
-        given = {next(iter(tool.args), "input"): given}
     function = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
     parameters = inspect.signature(function).parameters.values() if inspect.isroutine(function) else ()
+    if not isinstance(given, dict):  # a lone value is passed by position
+        given = {next((p.name for p in parameters), "input"): given}
+    elif is_a(tool, "langchain_core.tools.simple", "Tool") and len(given) == 1:  # whatever its key
+        given = given | {next((p.name for p in parameters), "input"): next(iter(given.values()))}
     defaults = {p.name: p.default for p in parameters if p.default is not p.empty and p.name != "config"}
     return dict(tool._filter_injected_args(defaults | given))
 
