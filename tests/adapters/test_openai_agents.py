@@ -10,6 +10,7 @@ import agents
 import pydantic
 import pytest
 from agents import Agent, FunctionTool, ModelResponse, Runner, RunState, Usage, function_tool, handoff
+from agents.mcp import MCPServerStreamableHttp
 from agents.tool_context import ToolContext
 from openai._models import construct_type
 from openai.types.responses import ResponseOutputItem, ResponseStreamEvent
@@ -17,6 +18,7 @@ from openai.types.responses import ResponseOutputItem, ResponseStreamEvent
 import mawl
 from conformance.drivers.openai_agents import finished
 from mawl import gate
+from support.shipping import ShippingServer
 from support.traced import deny
 
 both_modes = pytest.mark.parametrize("mode", ["async", "stream"])
@@ -244,6 +246,20 @@ def test_a_failure_that_the_app_words_itself_opens_no_after_gate(traced, pay, pa
     run(clerk(use("check"), use("pay"), tools=[check, pay]))
 
     assert (paid, endings(traced)["execute_tool check"]) == ([], error)
+
+
+def test_an_mcp_tools_error_result_opens_no_after_gate(traced, pay, paid, tmp_path):
+    async def main(url):
+        async with MCPServerStreamableHttp({"url": url}) as server:
+            steps = use("shipping_status", order_id=["no text"]), use("pay")
+            await Runner.run(clerk(*steps, tools=[pay], mcp_servers=[server]), "Go.")
+
+    traced(tools={"pay": {"after": ["shipping_status"]}})
+    with ShippingServer(tmp_path) as shipping:
+        asyncio.run(main(shipping.url))
+
+    (span,) = traced.decided("gen_ai.tool.name", "shipping_status")
+    assert (paid, span.failed) == ([], True)
 
 
 def test_an_agent_that_stops_at_a_denied_tool_answers_with_the_denial(traced, pay, paid):

@@ -38,8 +38,11 @@ class Joined(Passage):
         self.outer, self.call = outer, call
 
     def finish(self, result: Any = None) -> Any:
-        if isinstance(self.call, ToolCall) and self.call.server and self.call.read(result).paused:
-            self.outer.layers.pop(self.call.layer, None)  # an MCP call's next round is still the same call
+        if isinstance(self.outer, ToolAction) and isinstance(self.call, ToolCall) and self.call.server:
+            outcome = self.call.read(result)
+            self.outer.server_error = outcome.error
+            if outcome.paused:  # an MCP call's next round is still the same call
+                self.outer.layers.pop(self.call.layer, None)
         return result
 
     def fail(self, error: BaseException) -> BaseException:
@@ -87,7 +90,7 @@ async def _await(
     try:
         tokens = passage.activate()
         try:
-            if fresh and interceptors.installed and (found := passage.substitute()):
+            if fresh and interceptors.installed and (found := await passage.asubstitute()):
                 result = found.result
             else:
                 result = await (timeouts.await_in_time(passage, proceed) if passage.timeout else proceed())
@@ -129,6 +132,8 @@ def begin(call: Call) -> Passage:
     passage, action = _arrive(call)
     if action:
         try:
+            if interceptors.installed:
+                _show(action, call)
             if action.awaits_approval:
                 _ask(action)
             _clear(passage, action)
@@ -141,6 +146,8 @@ async def abegin(call: Call) -> Passage:
     passage, action = _arrive(call)
     if action:
         try:
+            if interceptors.installed:
+                _show(action, call)
             if action.awaits_approval:
                 await _ask_async(action)
             _clear(passage, action)
@@ -197,7 +204,7 @@ def _arrive(call: Call) -> tuple[Passage, Action[Any] | None]:
         action.open()
     except Exception as error:
         report("deciding a call", error)
-        if setup.referee and setup.referee.enforcing:
+        if interceptors.installed or (setup.referee and setup.referee.enforcing):
             raise broken_gate(error, call) from error
         return OFF, None
     return action, action
@@ -207,6 +214,11 @@ def _action_for(kind: type[Call]) -> Callable[..., Action[Any]]:
     if kind not in _ACTIONS:
         _ACTIONS[kind] = next(_ACTIONS[base] for base in kind.__mro__ if base in _ACTIONS)
     return _ACTIONS[kind]
+
+
+def _show(action: Action[Any], call: Call) -> None:
+    for interceptor in interceptors.installed:
+        interceptor.arrived(action, call)
 
 
 def _clear(passage: Passage, action: Action[Any]) -> None:
@@ -219,6 +231,8 @@ def _clear(passage: Passage, action: Action[Any]) -> None:
 
 
 def _turn_away(passage: Passage, action: Action[Any], error: BaseException) -> NoReturn:
+    if action.tape:
+        action.tape.fields["turned_away"] = True
     if passage is action:
         action.fail(error)
     elif isinstance(error, PolicyDenied):
@@ -228,9 +242,14 @@ def _turn_away(passage: Passage, action: Action[Any], error: BaseException) -> N
 
 def _ask(action: Action[Any]) -> None:
     shown = encode(action.admission and action.admission.request.arguments)
-    action.answered(approval.ask(action.setup.approver, action.approval_request()), shown)
+    action.answered(_answer(action) or approval.ask(action.setup.approver, action.approval_request()), shown)
 
 
 async def _ask_async(action: Action[Any]) -> None:
     shown = encode(action.admission and action.admission.request.arguments)
-    action.answered(await approval.ask_async(action.setup.approver, action.approval_request()), shown)
+    answer = _answer(action) or await approval.ask_async(action.setup.approver, action.approval_request())
+    action.answered(answer, shown)
+
+
+def _answer(action: Action[Any]) -> approval.Answer | None:
+    return next(filter(None, (interceptor.answer(action) for interceptor in interceptors.installed)), None)

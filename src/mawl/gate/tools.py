@@ -24,11 +24,12 @@ if TYPE_CHECKING:
 
 
 class ToolAction(FetchingAction[ToolCall]):
-    __slots__ = ("manifest", "streamed", "timeout")
+    __slots__ = ("manifest", "server_error", "streamed", "timeout")
     noun = "call to"
 
     def prepare(self) -> Request:
         call, task, referee = self.call, self.task, self.setup.referee
+        self.server_error: str | None = None  # some frameworks pass an MCP error on as a plain result
         self.manifest: Manifest | None = referee.manifests.of(call.name) if referee else None
         self.timeout = self.manifest.timeout if self.manifest else None
         key = None if self.data is None else digest(self.data)
@@ -196,6 +197,7 @@ class ToolAction(FetchingAction[ToolCall]):
         if self.call.secrets:
             result = secrets.conceal(result, self.call.secrets)
         outcome = self.read(result)
+        outcome.error = outcome.error or self.server_error
         if outcome.error and self.refusal:
             raise self.refusal  # the framework has swallowed it, and the model must hear the reason
         data = encode(outcome.value)
