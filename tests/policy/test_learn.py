@@ -67,6 +67,14 @@ def test_no_ceiling_or_budget_is_learned_over_work_that_the_trace_does_not_show(
     assert learned.limits.depth is None
 
 
+def test_a_lone_call_is_pointed_out_as_too_little_to_learn_from():
+    trace = Trace()
+    with trace.model():
+        pass
+    assert "each call is a run of its own" in learn([trace.run()]).caveats[0]
+    assert learn([paying({})]).caveats == []
+
+
 def test_no_token_budget_is_learned_where_a_model_reports_no_usage():
     trace = Trace()
     with trace.agent("boss"):

@@ -42,6 +42,7 @@ def learn(runs: Iterable[Run]) -> Learned:
     lesson = Lesson()
     for run in runs:
         lesson.runs += 1
+        lesson.has_agents |= any(step.kind == "agent" for step in run.steps)
         for case in reenactor.cases(run):
             lesson.add(case)
     return Learned("\n".join(_Writer(lesson).lines()) + "\n", lesson.caveats())

@@ -52,6 +52,7 @@ class Tool:
 class Lesson:
     def __init__(self) -> None:
         self.runs = self.depth = self.refused = self.loops = 0
+        self.has_agents = False
         self.split = False  # whether any agent has `unseen_below`
         self.agents: dict[str, Agent] = defaultdict(Agent)
         self.tools: dict[str, Tool] = defaultdict(Tool)
@@ -145,6 +146,10 @@ class Lesson:
             self.loops
             and f"{plural(self.loops, 'delegation')} went to an agent further up its own chain. "
             "That is refused as a loop whenever the task is the same.",
+            self.runs == 1
+            and not self.has_agents
+            and "This run has no agent. Outside an agent or mawl.scope each call is a run of its own, so "
+            "record with --out FILE and learn from the whole file.",
             self.split
             and "Some delegates' work is not in their delegator's trace, so the agents above them have no "
             "ceiling or budget, and depth has no limit.",
