@@ -153,7 +153,10 @@ EVALUATION_EXPLANATION = "gen_ai.evaluation.explanation"
 EVALUATION_SCORING = "mawl.evaluation.scoring"  # the version of the formulas
 
 # Replay
-REPLAY_RESULT = "mawl.replay.result"  # content: the result in its framework's own shape
+REPLAY_RESULT = "mawl.replay.result"  # content: JSON, with all that a replay needs of this call
+REPLAY_OF = "mawl.replay.of"  # on a replay's spans: the id of the recorded trace, to which they also link
+REPLAY_MODE = "mawl.replay.mode"
+REPLAY_ACTION = "mawl.replay.action"  # what the replay did with this call: serve, run or refuse
 
 # Attributes that hold what was said. They are written only when capture is on.
 CONTENT = frozenset(

@@ -19,6 +19,7 @@ from mawl.gate import interceptors, runtime
 from mawl.gate.approval import Answer, ApprovalRequest
 from mawl.gate.calls import Call, Outcome
 from mawl.gate.recording import Recording, decision_attributes, error_type
+from mawl.gate.tape import Tape
 from mawl.gate.tasks import Task
 from mawl.policy.decision import Check, Decision, PolicyDenied
 from mawl.policy.request import Request
@@ -37,6 +38,7 @@ class Passage:
 
     __slots__ = ()
 
+    tape: Tape | None = None  # only with `capture="replay"`
     timeout: tuple[float, Decision] | None = None
     awaits_approval = False
 
@@ -64,6 +66,12 @@ class Passage:
     def substitute(self) -> interceptors.Substitute | None:
         """The result that an interceptor has in place of running the call, if any has."""
         return None
+
+    async def asubstitute(self) -> interceptors.Substitute | None:
+        found = self.substitute()
+        if found and found.wait:
+            await found.wait()
+        return found
 
     def saw(self, item: object) -> None:
         """A piece of a streamed result is about to reach the caller."""
@@ -93,6 +101,7 @@ class Action(Passage, Generic[C]):
         "recording",
         "refusal",
         "setup",
+        "tape",
         "task",
         "tickets",
     )
@@ -113,6 +122,7 @@ class Action(Passage, Generic[C]):
         self.refusal: PolicyDenied | None = None  # of something inside it, which its framework may swallow
         self.layers: dict[str, object] = {call.layer: call}
         self.tickets: dict[str, Ticket] = {}
+        self.tape = None
         self.ended = False
 
     # The steps of the path, in order.
@@ -214,6 +224,8 @@ class Action(Passage, Generic[C]):
                     self.recording.failure(semconv.POLICY_DENIED)
                 elif ending == "failed":
                     self.recording.failure(error_type(error), error)
+                if self.tape:
+                    self.tape.error(error, denial_in(error))
             self.close(ending)
         return error
 
@@ -224,6 +236,8 @@ class Action(Passage, Generic[C]):
         try:
             if ending in (semconv.INTERRUPTED, semconv.CANCELLED):
                 self.recording.add({semconv.STOPPED: ending})
+            if self.tape:
+                self.tape.end(self, ending)
             self.recording.end()
         except Exception as error:
             report("ending a span", error)
@@ -291,6 +305,8 @@ class Action(Passage, Generic[C]):
             attributes[semconv.INPUT_RESULTS] = found
         if self.setup.capture.on:
             attributes[key] = self.recording.content(shown or self.data)
+            if self.setup.capture.level == "replay":
+                self.tape = Tape(self, self.data)
 
     def record_output(
         self, key: str, result: Any, outcome: Outcome, data: bytes, shown: bytes | None = None
@@ -302,8 +318,8 @@ class Action(Passage, Generic[C]):
         if self.setup.capture.on and recording.span.is_recording():
             attributes[key] = recording.content(shown or data)
         recording.add(attributes)
-        if self.setup.capture.level == "replay" and shown is None and result is not outcome.value:
-            recording.add({semconv.REPLAY_RESULT: recording.content(encode(self.call.dump(result)))})
+        if self.tape:
+            self.tape.result(self, result, outcome, data)
 
     def note_carried(self, receiver: str, depth: int) -> tuple[str, ...]:
         """The protected items in the input that are not the receiver's own. Noted with capture off too."""

@@ -5,7 +5,7 @@ An adapter subclasses one to say how its framework hears a refusal and how to re
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
@@ -60,11 +60,15 @@ class Call:
         raise denied
 
     def dump(self, result: Any) -> object:
-        """A result as plain data from which `load` can rebuild it for a replay."""
+        """What a replay needs of a result. `load` gets it back with the classes in `types` rebuilt."""
         return result
 
     def load(self, data: Any) -> Any:
         return data
+
+    def types(self) -> Iterable[object]:
+        """A tool's function, for its return annotation, and the framework's classes that results hold."""
+        return ()
 
     def own_span(self) -> Span | None:
         """The framework's span for this call, if it makes one. The gate then adds to it and opens none."""
@@ -140,3 +144,7 @@ class ModelCall(Call):
     def offered(self) -> Sequence[str] | None:
         """The names of the tools that the model may choose from."""
         return None
+
+    def switch(self, model: str) -> bool:
+        """Send the request to another model, for `mawl replay --model`. False if this layer cannot."""
+        return False

@@ -5,15 +5,19 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar, cast, overload
 
 from mawl.gate import path, runtime, streams
-from mawl.gate.calls import AgentCall, Call, ToolCall
+from mawl.gate.calls import AgentCall, Call, Mode, ToolCall
 
 F = TypeVar("F", bound=Callable[..., Any])
 Arguments = dict[str, Any]
+Translator = Callable[[Arguments], Call]
 EFFECTS = ("read", "write", "execute", "network", "external")
 RISKS = ("low", "medium", "high", "critical")
+
+tool_names: set[str] = set()  # so that a replay knows which of the tools that a model asks for it can hold
 
 
 @overload
@@ -42,10 +46,10 @@ def agent(
     """
     needs = _names(needs)
 
-    def translate(own_name: str, arguments: Arguments) -> Call:
-        return _DecoratedAgent(
-            name or own_name, arguments, description, needs, "pass_control" if hand_off else None
-        )
+    mode: Mode | None = "pass_control" if hand_off else None
+
+    def translate(own_name: str, _: object) -> Translator:
+        return lambda arguments: _DecoratedAgent(name or own_name, arguments, description, needs, mode)
 
     return _apply(translate, function)
 
@@ -73,10 +77,21 @@ def tool(
         if value not in allowed:
             raise ValueError(f"{value!r} is not one of {', '.join(allowed)}")
 
-    def translate(own_name: str, arguments: Arguments) -> Call:
-        return ToolCall(name or own_name, arguments, effects=declared, risk=risk)
+    def translate(own_name: str, body: object) -> Translator:
+        tool_names.add(name or own_name)
+        return lambda arguments: _DecoratedTool(
+            name or own_name, arguments, effects=declared, risk=risk, function=body
+        )
 
     return _apply(translate, function)
+
+
+@dataclass(slots=True, eq=False)
+class _DecoratedTool(ToolCall):
+    function: object = None
+
+    def types(self) -> Iterable[object]:
+        return (self.function,)
 
 
 class _DecoratedAgent(AgentCall):
@@ -92,7 +107,7 @@ def _names(names: Iterable[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
 
 
-def _apply(translate: Callable[[str, Arguments], Call], function: F | None) -> F | Callable[[F], F]:
+def _apply(translate: Callable[[str, object], Translator], function: F | None) -> F | Callable[[F], F]:
     def decorate(function: F) -> F:
         if isinstance(function, staticmethod | classmethod):
             return cast(F, type(function)(decorate(cast(F, function.__func__))))
@@ -102,10 +117,8 @@ def _apply(translate: Callable[[str, Arguments], Call], function: F | None) -> F
             )
         inner = function.func if isinstance(function, functools.partial) else function
         own_name = getattr(inner, "__name__", type(inner).__name__)
-        bind = _binder(function)
-        return cast(
-            F, functools.wraps(function)(_gated(function, lambda a, k: translate(own_name, bind(a, k))))
-        )
+        bind, to_call = _binder(function), translate(own_name, inner)
+        return cast(F, functools.wraps(function)(_gated(function, lambda a, k: to_call(bind(a, k)))))
 
     return decorate if function is None else decorate(function)
 

@@ -58,10 +58,8 @@ class FetchingAction(Action[C]):
     def record_result(self, result: Any, outcome: Outcome, data: bytes) -> None:
         if not outcome.paused:
             self.record_output(semconv.TOOL_RESULT, result, outcome, data)
-        elif self.setup.capture.level == "replay":  # it is no result, but a replay has to give it again
-            self.recording.add(
-                {semconv.REPLAY_RESULT: self.recording.content(encode(self.call.dump(result)))}
-            )
+        elif self.tape:  # it is no result, but a replay has to give it again
+            self.tape.result(self, result, outcome, data)
 
     def saw(self, item: object) -> None:
         self.absorb(item)

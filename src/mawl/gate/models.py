@@ -79,6 +79,16 @@ class ModelAction(Action[ModelCall]):
                 self.admit(replace(admission.request, name=call.name), again=True)
             self.announce()
 
+    def switch(self, call: ModelCall, model: str) -> bool:
+        """Have one of the call's layers send it to another model, and decide on that one."""
+        if not call.switch(model):
+            return False
+        call.name = model
+        self.rejoin(call)
+        self.recording.add({semconv.REQUEST_MODEL: model})
+        self.recording.span.update_name(f"{semconv.CHAT} {model}")
+        return True
+
     def conclude(self, result: Any) -> Any:
         outcome = self.read(result)
         if outcome.usage or not outcome.error:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from mawl.content import Capture
 from mawl.diagnostics import warn_once
 from mawl.export import Telemetry
+from mawl.gate import interceptors
 
 if TYPE_CHECKING:
     from mawl.gate.action import Action
@@ -27,6 +28,10 @@ class Setup:
     approver: Approver | None
     secrets: Callable[[str], str | None]
 
+    def __post_init__(self) -> None:
+        for interceptor in interceptors.installed:
+            interceptor.reconfigured()
+
     def grants_context(self, agent: str, item: str) -> bool:
         return self.referee is not None and not any(e.withholds(agent, item) for e in self.referee.engines)
 
@@ -40,8 +45,15 @@ current: ContextVar[Action[Any] | None] = ContextVar("mawl.current", default=Non
 steering: dict[type[BaseException], Literal["ok", "interrupted"]] = {}
 
 
-def unseen(what: str) -> None:
-    """Say once, when enforcing, that something an agent can use does not pass the gate."""
+def unseen(what: str, *, hosted: str | None = None) -> None:
+    """Say once, when enforcing, that something an agent can use does not pass the gate.
+
+    `hosted` is its name if it is a tool that the model's provider runs. Anything else stops a replay.
+    """
+    for interceptor in interceptors.installed:
+        interceptor.unseen(what, hosted)
+    if not hosted and (action := current.get()) and action.tape:
+        action.tape.escaped = True
     if setup and setup.referee and setup.referee.enforcing:
         warn_once(f"the policy cannot be enforced on {what}")
 

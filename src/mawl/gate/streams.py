@@ -18,7 +18,7 @@ from mawl.content import encode
 from mawl.diagnostics import contained
 from mawl.gate import path, runtime, secrets
 from mawl.gate.action import Passage, Tokens
-from mawl.gate.calls import Call, ToolCall
+from mawl.gate.calls import AgentCall, Call, ToolCall
 
 T = TypeVar("T")
 KEPT_BYTES = 8 * 2**20  # of a stream's items; it may never end
@@ -51,6 +51,9 @@ class _Steps:
         self._collector = collector or Collector()
         self._secrets = call.secrets if isinstance(call, ToolCall) else None
         self._tokens: Tokens | None = None
+        self._tape = passage.tape if collector is None and not isinstance(call, AgentCall) else None
+        if self._tape:
+            self._tape.streaming()
         with passage.active():
             self._inside = runtime.current.get(), context.get_current()
 
@@ -74,6 +77,8 @@ class _Steps:
         self._passage.saw(item)
         with contained("reading a stream"):
             self._collector.add(item)
+            if self._tape:
+                self._tape.item(item)
         return item
 
     def finish(self, returned: object = None) -> None:
@@ -143,7 +148,7 @@ async def astream(
     steps = _Steps(call, passage, collector)
     try:
         with steps:
-            found = passage.substitute()
+            found = await passage.asubstitute()
             source: Any = _replayed(found.result) if found else aiter(proceed())
         step = first_step(source)
         while True:

@@ -1,0 +1,35 @@
+"""A value as JSON from which it can be built again: keys in their order, and each type named."""
+
+from __future__ import annotations
+
+import math
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from mawl.content.plain import _Walk
+
+TYPE, VALUE = "mawl.type", "value"
+INT_KEYS = "dict[int]"
+
+
+def encode_typed(value: object) -> bytes:
+    """As `encode`, but what JSON has no type for is `{"mawl.type": its class's name, "value": ...}`."""
+    return msgspec.json.encode(_TypedWalk().visit(value))
+
+
+class _TypedWalk(_Walk):
+    __slots__ = ()
+
+    def visit(self, value: Any) -> Any:
+        kind, name = type(value), type(value).__qualname__
+        if kind is Decimal:
+            return {TYPE: name, VALUE: str(value)}
+        # Latin-1 loses no byte, and redaction can still read it.
+        plain = super().visit(value.decode("latin-1") if kind is bytes else value)
+        if kind is dict and value and all(type(key) is int for key in value) and len(plain) == len(value):
+            return {TYPE: INT_KEYS, VALUE: {str(key): plain.get(str(key)) for key in value}}
+        if value is None or kind in (str, int, bool, list) or (kind is float and math.isfinite(value)):
+            return plain
+        return plain if kind is dict and TYPE not in value else {TYPE: name, VALUE: plain}
