@@ -2,7 +2,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --constraint constraints.txt
+INSTALL := $(BIN)/uv pip install --quiet --constraint constraints.txt
+# Many tests start a process, and without cached bytecode each would compile its frameworks afresh.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-more lint bench constraints
 
