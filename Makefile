@@ -6,7 +6,7 @@ INSTALL := $(BIN)/uv pip install --quiet --constraint constraints.txt
 # Many tests start a process, and without cached bytecode each would compile its frameworks afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-more lint bench constraints
+.PHONY: demo test test-more matrix lint bench constraints
 
 demo: $(VENV)/.mawl
 	@$(BIN)/mawl demo
@@ -18,6 +18,9 @@ test: $(VENV)/.dev
 # What needs more than Python: Chromium, bubblewrap, and clean installs from a wheel and a git URL.
 test-more: $(VENV)/.dev
 	$(BIN)/pytest --quiet -m "browser or sandbox or install"
+
+matrix: $(VENV)/.dev
+	PATH="$(abspath $(BIN)):$$PATH" nox
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check

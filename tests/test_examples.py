@@ -1,19 +1,17 @@
 """Each example runs offline, is refused something, and leaves a run that the evaluator can score."""
 
-import os
 from pathlib import Path
 
 import pytest
 
 import mawl
 from support.command import python
+from support.frameworks import CHOSEN
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
-# The frameworks that install together. The others' examples run in their own environments.
-HERE = ["decorators", "langgraph", "mcp", "openai", "openai_agents", "pydantic_ai"]
 
 
-@pytest.mark.parametrize("name", os.environ.get("EXAMPLES", ",".join(HERE)).split(","))
+@pytest.mark.parametrize("name", ["decorators", *CHOSEN])
 def test_example(name, monkeypatch):
     monkeypatch.setenv("MAWL_OUT", "traces.json")
     done = python(EXAMPLES / f"{name}_app.py")
