@@ -86,7 +86,7 @@ def tool_call(kind: type[T], name: str, arguments: Json, listed: Listed, server:
 
 def other_call(kind: type[R], method: str, params: Json, server: str, attributes: Json) -> R:
     """Rules see a resource as `args.uri`, and a prompt as `args.name` and `args.arguments`."""
-    arguments = {key: params[key] for key in ("uri", "name", "arguments") if key in params}
+    arguments: Json = {key: params[key] for key in ("uri", "name", "arguments") if key in params}
     attributes = {semconv.MCP_RESOURCE_URI: params.get("uri"), **attributes}
     return kind(method, server, arguments, subject(params) if method == GET else None, attributes)
 
