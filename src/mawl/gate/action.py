@@ -17,7 +17,7 @@ from mawl.content import digest, encode
 from mawl.diagnostics import contained, report
 from mawl.gate import interceptors, runtime
 from mawl.gate.approval import Answer, ApprovalRequest
-from mawl.gate.calls import Call, Outcome
+from mawl.gate.calls import Attributes, Call, Outcome
 from mawl.gate.recording import Recording, decision_attributes, error_type
 from mawl.gate.tape import Tape
 from mawl.gate.tasks import Task
@@ -312,7 +312,7 @@ class Action(Passage, Generic[C]):
         self, key: str, result: Any, outcome: Outcome, data: bytes, shown: bytes | None = None
     ) -> None:
         recording = self.recording
-        attributes = recording.output(data)
+        attributes: Attributes = {semconv.OUTPUT_DIGEST: digest(data), semconv.OUTPUT_SIZE: len(data)}
         if outcome.attributes:
             attributes.update(recording.vetted(outcome.attributes))
         if self.setup.capture.on and recording.span.is_recording():

@@ -45,7 +45,6 @@ def agent(
     `hand_off` says that it takes over from its caller, which will do nothing more with its answer.
     """
     needs = _names(needs)
-
     mode: Mode | None = "pass_control" if hand_off else None
 
     def translate(own_name: str, _: object) -> Translator:
@@ -79,9 +78,7 @@ def tool(
 
     def translate(own_name: str, body: object) -> Translator:
         tool_names.add(name or own_name)
-        return lambda arguments: _DecoratedTool(
-            name or own_name, arguments, effects=declared, risk=risk, function=body
-        )
+        return functools.partial(_DecoratedTool, name or own_name, effects=declared, risk=risk, function=body)
 
     return _apply(translate, function)
 
@@ -117,8 +114,7 @@ def _apply(translate: Callable[[str, object], Translator], function: F | None) -
             )
         inner = function.func if isinstance(function, functools.partial) else function
         own_name = getattr(inner, "__name__", type(inner).__name__)
-        bind, to_call = _binder(function), translate(own_name, inner)
-        return cast(F, functools.wraps(function)(_gated(function, lambda a, k: to_call(bind(a, k)))))
+        return cast(F, functools.wraps(function)(_gated(function, translate(own_name, inner))))
 
     return decorate if function is None else decorate(function)
 
@@ -143,8 +139,9 @@ def _binder(function: Callable[..., Any]) -> Callable[[tuple[Any, ...], Argument
     return bind
 
 
-def _gated(function: Callable[..., Any], translate: Callable[[Any, Any], Call]) -> Callable[..., Any]:
+def _gated(function: Callable[..., Any], translate: Translator) -> Callable[..., Any]:
     """A wrapper of the function's own kind, since frameworks and `inspect` go by that."""
+    bind = _binder(function)
 
     def invoke(call: Call, args: tuple[Any, ...], kwargs: Arguments) -> Any:
         if isinstance(call, ToolCall) and call.secrets:
@@ -154,20 +151,20 @@ def _gated(function: Callable[..., Any], translate: Callable[[Any, Any], Call]) 
     def plain(*args: Any, **kwargs: Any) -> Any:
         if runtime.setup is None:
             return function(*args, **kwargs)
-        call = translate(args, kwargs)
-        return path.run(call, lambda: invoke(call, args, kwargs))
+        call = translate(bind(args, kwargs))
+        return path.run(call, functools.partial(invoke, call, args, kwargs))
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
-        call = translate(args, kwargs)
-        return await path.arun(call, lambda: invoke(call, args, kwargs))
+        call = translate(bind(args, kwargs))
+        return await path.arun(call, functools.partial(invoke, call, args, kwargs))
 
     def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        call = translate(args, kwargs)
-        return (yield from streams.stream(call, lambda: invoke(call, args, kwargs)))
+        call = translate(bind(args, kwargs))
+        return (yield from streams.stream(call, functools.partial(invoke, call, args, kwargs)))
 
     async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        call = translate(args, kwargs)
-        source = streams.astream(call, lambda: invoke(call, args, kwargs))
+        call = translate(bind(args, kwargs))
+        source = streams.astream(call, functools.partial(invoke, call, args, kwargs))
         step = streams.first_step(source)
         while True:  # there is no `yield from` for async generators
             try:

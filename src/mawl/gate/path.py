@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Awaitable, Callable
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, NoReturn, TypeVar
@@ -210,10 +211,9 @@ def _arrive(call: Call) -> tuple[Passage, Action[Any] | None]:
     return action, action
 
 
-def _action_for(kind: type[Call]) -> Callable[..., Action[Any]]:
-    if kind not in _ACTIONS:
-        _ACTIONS[kind] = next(_ACTIONS[base] for base in kind.__mro__ if base in _ACTIONS)
-    return _ACTIONS[kind]
+@functools.cache
+def _action_for(kind: type) -> Callable[..., Action[Any]]:
+    return next(_ACTIONS[base] for base in kind.__mro__ if base in _ACTIONS)
 
 
 def _show(action: Action[Any], call: Call) -> None:

@@ -12,7 +12,7 @@ from opentelemetry import trace
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
 from mawl import diagnostics, semconv
-from mawl.content import digest, encode
+from mawl.content import encode
 from mawl.gate import metrics
 from mawl.gate.calls import Attributes, Usage
 from mawl.gate.memory import Memory
@@ -62,7 +62,7 @@ class Recording:
 
     def add(self, attributes: Attributes) -> None:
         self.attributes.update(attributes)
-        if self.span.is_recording():
+        if self.span is not trace.INVALID_SPAN and self.span.is_recording():
             self.span.set_attributes(attributes)
 
     def content(self, data: bytes) -> str:
@@ -81,14 +81,11 @@ class Recording:
             if value is not None and (self.setup.capture.on or key not in semconv.CONTENT)
         }
 
-    def output(self, data: bytes) -> Attributes:
-        return {semconv.OUTPUT_DIGEST: digest(data), semconv.OUTPUT_SIZE: len(data)}
-
     def tokens(self, usage: Usage) -> None:
         self.usage = usage
         self.add({key: count for key, count in zip(_USAGE, usage, strict=True) if count is not None})
 
-    def decided(self, decision: Decision, subject: str, alarms: list[Alarm]) -> None:
+    def decided(self, decision: Decision, subject: str, alarms: tuple[Alarm, ...]) -> None:
         """Log a decision other than allow, and each alarm, whether or not the span is sampled."""
         ids = self.span.get_span_context()
         where = {

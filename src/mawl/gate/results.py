@@ -7,8 +7,8 @@ from heapq import nlargest
 from itertools import islice
 
 from mawl.content import strings
+from mawl.semconv import RESULTS_FOLLOWED
 
-FOLLOWED = 32  # the latest results of a run
 # Text that reads the same however often it is put into JSON or a repr.
 _PLAIN = re.compile(r"""[^"'\\\x00-\x1f\x7f-\U0010ffff]{8,48}""")
 
@@ -32,7 +32,10 @@ class Results:
         if call_id and not is_text:
             marks.append(call_id)
         if marks:
-            self.marks = (*self.marks[1 - FOLLOWED :], (task_id, tuple(mark.encode() for mark in marks)))
+            self.marks = (
+                *self.marks[1 - RESULTS_FOLLOWED :],
+                (task_id, tuple(mark.encode() for mark in marks)),
+            )
         return is_text
 
     def found_in(self, data: bytes) -> list[str]:

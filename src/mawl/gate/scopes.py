@@ -20,10 +20,8 @@ from mawl.gate.agents import identity
 from mawl.gate.calls import Call
 from mawl.gate.memory import Class
 from mawl.gate.tasks import Task, Workflow
+from mawl.policy.request import FACTS
 from mawl.policy.state import Actor, Ledger, Run
-
-# The engine's own `context.*` values, which a scope may not set.
-RESERVED = {"agent", "chain", "depth", "effects", "injection", "mcp", "risk", "tainted", "verified"}
 
 
 class ScopeAction(Action[Call]):
@@ -147,7 +145,7 @@ def scope(
     Scopes with the same `tenant` and `conversation` share taint, budgets, sums and `after` gates.
     `state` restores those from `Scope.save()`. `headers` continues from `mawl.headers()` in another process.
     """
-    if taken := RESERVED.intersection(values):
+    if taken := FACTS.intersection(values):
         raise TypeError(f"mawl sets context.{min(taken)} itself; give that value another name.")
     named = {"conversation": conversation, "user": user, "tenant": tenant, **values}
     return Scope({name: value for name, value in named.items() if value is not None}, state, headers)

@@ -100,11 +100,13 @@ class ToolAction(FetchingAction[ToolCall]):
         self.describe_input(semconv.TOOL_ARGUMENTS)
 
     def _describe_tool(self, call: ToolCall, attributes: Attributes) -> None:
-        request = self.request
+        request, manifest = self.request, self.manifest
         effects, risk = request.effects, request.risk
-        for engine in self.setup.referee.engines if self.setup.referee else ():
-            declared = engine.effects(request)
-            effects, risk = effects if declared is None else declared, engine.risk(request) or risk
+        if manifest:
+            effects, risk = effects if manifest.effects is None else manifest.effects, manifest.risk or risk
+        if effects is None and request.server and self.setup.referee:
+            hints = (engine.effects(request) for engine in self.setup.referee.engines)
+            effects = next((hinted for hinted in hints if hinted is not None), None)
         if effects is not None:
             attributes[semconv.TOOL_EFFECTS] = effects
         if risk:
@@ -201,9 +203,15 @@ class ToolAction(FetchingAction[ToolCall]):
         if outcome.error and self.refusal:
             raise self.refusal  # the framework has swallowed it, and the model must hear the reason
         data = encode(outcome.value)
-        if self.manifest and not outcome.paused:
-            self._review(self.manifest, outcome, data)
-        self.absorb(outcome.value)
+        manifest = self.manifest
+        if (
+            manifest
+            and (manifest.result_checks or manifest.output or self.call.secrets)
+            and not outcome.paused
+        ):
+            self._review(manifest, outcome, data)
+        if self.request.server or self.request.via or (manifest and manifest.output):
+            self.absorb(outcome.value)
         try:
             self.record_result(result, outcome, data)
         except Exception as error:

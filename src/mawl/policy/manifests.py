@@ -8,12 +8,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
+from typing import get_args
 
 from mawl.policy.decision import Check, Decision
 from mawl.policy.directory import CACHED_NAMES
 from mawl.policy.engine import Engine, severity
 from mawl.policy.guards import schema_check
 from mawl.policy.request import Request
+from mawl.policy.schema import Risk
 
 # Given a result and its size in bytes, the reason to keep it from the agent, if there is one.
 ResultCheck = Callable[[object, int], Decision | None]
@@ -23,6 +26,8 @@ ResultCheck = Callable[[object, int], Decision | None]
 class Manifest:
     delegates_to: str | None
     needs: tuple[str, ...]
+    effects: tuple[str, ...] | None  # all that any policy declares
+    risk: str | None
     output: frozenset[str]  # how the policies class its results
     timeout: tuple[float, Decision] | None
     result_checks: tuple[ResultCheck, ...]
@@ -88,6 +93,7 @@ class Manifests:
             for engine, spec in specs
             if spec.timeout is not None
         ]
+        effects = [spec.effects for _, spec in specs if spec.effects is not None]
         sizes, shapes = [], []
         for engine, spec in specs:
             caps = [
@@ -100,6 +106,8 @@ class Manifests:
         return Manifest(
             delegates_to=next((spec.delegates_to for _, spec in specs if spec.delegates_to), None),
             needs=tuple(dict.fromkeys(need for _, spec in specs for need in spec.needs)),
+            effects=tuple(dict.fromkeys(chain(*effects))) if effects else None,
+            risk=max((spec.risk for _, spec in specs if spec.risk), key=get_args(Risk).index, default=None),
             output=frozenset(spec.output for _, spec in specs if spec.output),
             timeout=min(timeouts, key=lambda pair: (not pair[1].enforced, pair[0]), default=None),
             result_checks=(*sizes, *shapes),

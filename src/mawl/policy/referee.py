@@ -7,7 +7,7 @@ The gate drives it live, and a preview drives it over a trace, in the same order
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
 from typing import Literal
@@ -32,7 +32,7 @@ class Admission:
     request: Request
     decision: Decision
     charged: bool = False
-    alarms: list[monitors.Alarm] = field(default_factory=list)
+    alarms: tuple[monitors.Alarm, ...] = ()
 
 
 class Referee:
@@ -87,15 +87,16 @@ class Referee:
             self.refund(admission)
         if request.kind == "model" or ending not in ("ok", "failed"):
             return
-        actor = request.actor
+        actor, tool = request.actor, request.tool
         with actor.run.ledger.lock:
             if ending == "ok":
                 actor.failures.pop(request.name, None)
-                if request.tool:
-                    actor.run.ledger.succeeded.add(request.tool)
+                if tool:
+                    actor.run.ledger.succeeded.add(tool)
             else:
                 actor.failures[request.name] = actor.failures.get(request.name, 0) + 1
-        self.manifests.count_toward_breaker(request, ending == "ok", now)
+        if self.manifests.has_breakers:
+            self.manifests.count_toward_breaker(request, ending == "ok", now)
 
     def spend(
         self,
@@ -167,7 +168,7 @@ class Referee:
                 for name, monitor in engine.policy.monitors.items()
                 if name == alarm.monitor and alarm.stops and monitor.stop and engine.enforcing
             ]
-            admission.alarms.append(alarm._replace(stops=bool(stopping)))
+            admission.alarms += (alarm._replace(stops=bool(stopping)),)
             if stopping:
                 reason = f"The run was stopped by the {alarm.monitor} monitor."
                 run.stopped = stopping[0].answer("deny", Check.MONITOR, reason)
