@@ -1,0 +1,1 @@
+"""Test what agents do. `docs/testing.md` is the guide."""
