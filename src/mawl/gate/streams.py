@@ -86,6 +86,8 @@ class _Steps:
         if returned is None:
             with contained("reading a stream"):
                 result = self._collector.result()
+        elif self._tape:
+            self._tape.fields["returned"] = True
         self._passage.finish(result)
 
 

@@ -93,7 +93,7 @@ class Tape:
             rerun = self.kind == "agent" and "turned_away" not in self.fields  # and so raised afresh
             state = b"" if rerun else encode_typed([error.args, vars(error)])
             self.fields["error"] = {
-                "classes": [[kind.__module__, kind.__qualname__] for kind in type(error).__mro__[:-2]],
+                "classes": [[kind.__module__, kind.__qualname__] for kind in type(error).__mro__],
                 "message": self._recording.text(str(traceback.TracebackException.from_exception(error))),
                 **({"state": self._json(state)} if 0 < len(state) <= ERROR_STATE_BYTES else {}),
             }

@@ -1,0 +1,53 @@
+"""What each mode does with a recorded call. A dry run lists these very answers."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Literal, NamedTuple
+
+from mawl.replay.records import Record
+
+Mode = Literal["exact", "model-rerun", "tool-rerun"]
+MODES: tuple[Mode, ...] = ("exact", "model-rerun", "tool-rerun")
+
+
+class Plan(NamedTuple):
+    action: Literal["serve", "run", "refuse"]
+    why: str = ""
+
+
+DELEGATES = Plan("run", "it delegates")
+DENIED = Plan("refuse", "it was denied")
+MARKED = "its input holds a redaction marker"
+
+
+def may_change_things(effects: Collection[str] | None) -> bool:
+    return effects is not None and not set(effects) <= {"read"}
+
+
+def plan(
+    record: Record, mode: Mode, allowed: Collection[str], *, effects: Collection[str] | None, marked: bool
+) -> Plan:
+    """`effects` is what the tool is declared to do. `marked` says that its input is partly redacted."""
+    call = record.call
+    if call.turned_away:
+        return DENIED if call.denial else Plan("serve", "it was held at the gate")
+    if call.kind == "agent":
+        return Plan("run")
+    if call.kind == "model":
+        if ungated := [name for name in record.ungated if name not in allowed]:
+            return Plan("refuse", f"it asks for {', '.join(ungated)}, which the gate never saw")
+        if mode != "model-rerun":
+            return Plan("serve")
+        return Plan("refuse", MARKED) if marked else Plan("run")
+    named = call.name in allowed
+    if call.delegates or call.hands_off:
+        otherwise: Literal["serve", "refuse"] = "serve" if call.delegates else "refuse"
+        if may_change_things(effects) and not named:
+            return Plan(otherwise, "it delegates, but is declared to have side effects")
+        return Plan(otherwise, MARKED) if marked else DELEGATES
+    if mode != "tool-rerun":
+        return Plan("serve")
+    if not named and (effects is None or may_change_things(effects)):
+        return Plan("serve", "it is not declared read-only")
+    return Plan("serve", MARKED) if marked else Plan("run", "it is allowed" if named else "it is read-only")

@@ -1,0 +1,331 @@
+"""The interceptor: it finds each call in the recording, and serves it, lets it run or refuses it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, NoReturn, cast
+from weakref import WeakKeyDictionary
+
+from opentelemetry import trace
+
+from mawl import gate, semconv
+from mawl.content import is_redacted
+from mawl.diagnostics import contained
+from mawl.gate import decorators, runtime
+from mawl.gate.action import Action
+from mawl.gate.approval import Answer
+from mawl.gate.fetching import FETCHING_METHODS
+from mawl.gate.models import ModelAction
+from mawl.gate.recording import decision_attributes
+from mawl.gate.tape import tools_asked
+from mawl.policy.decision import Check, Decision, PolicyDenied
+from mawl.replay import matching, modes, records, serving
+from mawl.replay.modes import Mode, Plan
+from mawl.replay.rebuild import Builder
+from mawl.replay.records import Record, Written, title
+from mawl.replay.results import Difference, Replay, Replayed
+from mawl.replay.sources import Recording
+
+NO_RECORDING = Decision("deny", "replay", "This is a replay, and the call has no recording.", enforced=True)
+# Denials that came of the clock or the machine, which a policy cannot be expected to make again.
+_CIRCUMSTANTIAL = (Check.SECONDS, Check.BREAKER, Check.MONITOR, Check.SECRET, Check.ENGINE_ERROR, "replay")
+_RETRIES = 25
+UNGATED_REMEDY = "Put @mawl.tool on it or, if it may really run, name it with --allow-side-effect."
+
+
+class Stopped(Exception):
+    """Raised inside the app, by every call from the first divergence on."""
+
+
+class Halted(BaseException):
+    """The same, for an app that would catch `Exception` and try again for ever."""
+
+
+@dataclass
+class Match:
+    live: Written
+    record: Record | None
+    plan: Plan
+    switched: bool = False
+
+
+class Player(gate.Interceptor):
+    def __init__(
+        self,
+        recording: Recording,
+        mode: Mode,
+        canon: matching.Canon,
+        allowed: Collection[str],
+        model: str | None,
+    ) -> None:
+        self.result = Replay(mode, recording.runs)
+        self.open: WeakKeyDictionary[Action[Any], Match] = WeakKeyDictionary()
+        self._mode, self._canon, self._allowed, self._model = mode, canon, allowed, model
+        self._first = recording.records[0]
+        self._deck = matching.Deck(recording.records, canon)
+        self._gated = {
+            n for r in recording.records for n in (r.call.name, *r.call.asks) if n not in r.ungated
+        }
+        self._matches: WeakKeyDictionary[Action[Any], Match] = WeakKeyDictionary()
+        self._lock = threading.RLock()
+        self._drifted = self._served_marker = self._closed = False
+        self._turned_back = 0
+
+    # The gate's hooks.
+
+    def arrived(self, action: Action[Any], call: gate.Call) -> None:
+        with self._lock:
+            self._hold()
+            if call is not action.call:
+                self._joined(action, call)
+            elif action.tape:
+                self._admit(action, records.written(action.tape))
+            elif isinstance(call, gate.WorkflowCall):
+                self._mark(action, None)
+            elif not isinstance(call, gate.McpCall) or call.name in FETCHING_METHODS:
+                self.stop(f"The input of {call.name} could not be read, so it cannot be matched.")
+
+    def answer(self, action: Action[Any]) -> Answer:
+        """The approver is never asked: to ask a person is a side effect too."""
+        match = self._matches[action]
+        recorded = match.record.call if match.record else None
+        if recorded and recorded.approval:
+            return Answer(cast(Any, recorded.approval[0]), recorded.approval[1])
+        if recorded and recorded.ending == "interrupted" and recorded.error:
+            raise Builder(action.call.types()).error(recorded.error)
+        self._differs(f"The {title(match.live)} needs an approval that was not recorded.")
+        return Answer("no_approver")
+
+    def before(self, action: Action[Any]) -> gate.Substitute | None:
+        self._hold()
+        match = self._matches.get(action)
+        if match is None or match.live.kind == "agent":
+            if match is None and isinstance(action.call, gate.ToolCall | gate.ModelCall):
+                self.stop(f"The call to {action.call.name} began before the replay did.")
+            return None
+        if match.plan.action == "run":
+            self.result.ran.append(Replayed.of(match.live, match.plan.why))
+            return None
+        assert match.record
+        self.result.served.append(Replayed.of(match.live, match.plan.why))
+        return self._serve(action, match.record)
+
+    def after(self, action: Action[Any], result: Any) -> Any:
+        match = self._matches.get(action)
+        if (
+            match
+            and match.record
+            and match.record.call.ending == "cancelled"
+            and match.plan.action == "serve"
+        ):
+            self.stop(f"The {title(match.live)} {serving.NO_RESULT}.")
+        if match and match.live.kind == "model" and match.plan.action == "run":
+            self._vet_reply(action, match, result)
+        return result
+
+    def ended(self, action: Action[Any]) -> None:
+        with self._lock:
+            match = self.open.pop(action, None)
+            if not (match and match.record and action.tape) or match.plan.action != "run" or self.stopped:
+                return
+            recorded, live = match.record.call, records.written(action.tape)
+            if "cancelled" in (recorded.ending, live.ending) or match.plan is modes.DELEGATES:
+                return
+            diff = matching.diff(self._canon.outcome(recorded), self._canon.outcome(live))
+            if live.kind != "agent":
+                self._drifted |= (recorded.output, recorded.error) != (live.output, live.error)
+                self._deck.cover(match.record)
+                if diff:
+                    self.result.changes.append(Difference(f"The {title(live)} gave another result.", diff))
+            elif diff and self._mode == "exact":
+                self.result.divergence = Difference(f"The {title(live)} gave another answer.", diff)
+
+    def unseen(self, what: str, hosted: str | None) -> None:
+        if hosted and self._mode == "model-rerun" and hosted not in self._allowed:
+            self.stop(f"The live model would be given {what}. To let it, give --allow-side-effect {hosted}.")
+        match = self._match_around(runtime.current.get())
+        in_a_live_tool = match and match.live.kind == "tool" and match.plan is not modes.DELEGATES
+        if not hosted and not in_a_live_tool:
+            self.stop(f"A replay cannot hold {what}.")
+
+    # Stopping.
+
+    @property
+    def stopped(self) -> bool:
+        return self._closed or self.result.divergence is not None
+
+    def stop(self, message: str, diff: str = "") -> NoReturn:
+        with self._lock:
+            if not self.stopped:
+                self.result.divergence = Difference(message, diff)
+        raise Stopped(message)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            left = [record.call for record in self._deck.unused() if record.call.ending != "cancelled"]
+            live = ("model", "agent") if self._mode == "model-rerun" else ()
+            self.result.unused = [Replayed.of(call) for call in left if call.kind not in live]
+
+    def _hold(self) -> None:
+        """Frameworks turn errors into text and go on, so the stop is kept here, and not in an exception."""
+        if self.stopped:
+            self._turned_back += 1
+            raise (Stopped if self._turned_back <= _RETRIES else Halted)("The replay has stopped.")
+
+    def _differs(self, message: str) -> None:
+        if self._mode == "exact":
+            self.stop(message)
+        self._drifted = True
+        self.result.changes.append(Difference(message))
+
+    # Finding a call, and settling what becomes of it.
+
+    def _admit(self, action: Action[Any], live: Written) -> None:
+        match = self._matches[action] = self.open[action] = self._find(action, live)
+        self._mark(action, match)
+        if match.record:
+            self._reconcile(action, match, match.record)
+        if match.plan.action == "refuse" and not action.decision.blocks:
+            if self._mode != "model-rerun" or live.kind == "model":
+                remedy = (
+                    "If the value is no secret, exempt it with mawl.Redaction and record again."
+                    if match.plan.why == modes.MARKED
+                    else f"To let it run, give --allow-side-effect {live.name}."
+                )
+                self.stop(f"The {title(live)} cannot be replayed: {match.plan.why}. {remedy}")
+            self._refuse(action, match)
+        self._switch_model(action, action.call, match)
+
+    def _find(self, action: Action[Any], live: Written) -> Match:
+        rerun, around = self._mode == "model-rerun", self._match_around(action.parent)
+        parent = around.record if around else None
+        marked = self._served_marker and is_redacted((action.data or b"").decode())
+        if rerun and live.kind == "model":
+            return Match(live, None, Plan("refuse", modes.MARKED) if marked else Plan("run"))
+        loosely = live.kind in ("agent", "model") and (rerun or self._drifted)
+        record = self._deck.take(live, parent, loosely=loosely)
+        if record is None and not rerun:
+            expected = self._deck.expected(live, parent)
+            diff = self._deck.diff(expected.call if expected else None, live)
+            self._mark(action, None)
+            self.stop(f"The {title(live)} is not in the recording.", diff)
+        if record is None and live.kind == "agent":
+            return Match(live, None, Plan("run"))
+        effects = cast(Any, action.recording.attributes.get(semconv.TOOL_EFFECTS))
+        # A live model words a task in its own way, so a tool that delegated goes by its name alone.
+        for found in [record] if record else self._deck.alike(live):
+            declared = found.call.effects if effects is None else effects
+            plan = modes.plan(found, self._mode, self._allowed, effects=declared, marked=marked)
+            if record or plan is modes.DELEGATES:
+                taken = record or self._deck.take(live, parent, loosely=True)
+                return Match(live, taken if taken and not taken.call.turned_away else found, plan)
+        return Match(live, None, Plan("refuse", "it has no recording"))
+
+    def _reconcile(self, action: Action[Any], match: Match, record: Record) -> None:
+        """An enforcing policy decides afresh, and should agree. With none, the recorded decision stands."""
+        recorded, referee = record.call, action.setup.referee
+        enforcing = referee is not None and referee.enforcing
+        if not enforcing:
+            serving.restore_decision(action, recorded)
+            if recorded.hands_off and recorded.denial and not recorded.delegates:
+                match.plan = Plan("serve")  # nothing would refuse the hand-off that its body makes
+        if match.plan.action != "run":
+            self._deck.cover(record)
+            serving.restore_layers(action, recorded)
+            self._served_marker |= is_redacted(str([recorded.result, recorded.items, recorded.error]))
+        if action.decision.blocks and not recorded.turned_away:
+            self._deck.cover(record)
+            self._differs(
+                f"The {title(recorded)} is now denied ({action.decision.rule}), and was not before."
+            )
+        if not recorded.turned_away:
+            return
+        if action.decision.blocks or action.awaits_approval:
+            match.plan = Plan("serve")
+            self.result.served.append(Replayed.of(recorded, modes.DENIED.why))
+            return
+        rule = recorded.decision.rule if recorded.decision else None
+        if enforcing and rule and rule not in _CIRCUMSTANTIAL:
+            self._differs(
+                f"The {title(recorded)} was held back ({rule}), and the policy now lets it through."
+            )
+            self._refuse(action, match)
+        if error := serving.failure(recorded, Builder(action.call.types())):
+            self.result.served.append(Replayed.of(recorded, match.plan.why))
+            raise error
+
+    def _refuse(self, action: Action[Any], match: Match) -> NoReturn:
+        self.result.refused.append(Replayed.of(match.live, match.plan.why))
+        action.decision = NO_RECORDING
+        action.recording.add({semconv.REPLAY_ACTION: "refuse", **decision_attributes(NO_RECORDING)})
+        raise PolicyDenied(NO_RECORDING, action.subject())
+
+    def _joined(self, action: Action[Any], call: gate.Call) -> None:
+        if (match := self._matches.get(action)) is None:
+            return
+        self._switch_model(action, call, match)
+        effects = cast(Any, action.recording.attributes.get(semconv.TOOL_EFFECTS))
+        if modes.may_change_things(effects) and match.live.name not in self._allowed:
+            self.stop(f"The {title(match.live)} was to run, but is now declared to have side effects.")
+
+    def _serve(self, action: Action[Any], record: Record) -> gate.Substitute:
+        def stop(why: str) -> NoReturn:
+            self.stop(f"The {title(record.call)} {why}.")
+
+        try:
+            builder = Builder(action.call.types())
+            found = serving.substitute(action, record, builder, stop)
+        except Stopped:
+            raise
+        except Exception as error:
+            stop(f"has a recorded result that its framework cannot load ({type(error).__name__})")
+        if isinstance(found, Exception):
+            raise found
+        if names := builder.unbuilt if action.call.types() else ():
+            note = (
+                f"{record.call.name} was given plain data in place of {', '.join(sorted(names))}. "
+                "A dataclass, enum or Pydantic model is rebuilt if the tool's return annotation leads to it."
+            )
+            self.result.notes += [note] if note not in self.result.notes else []
+        return found
+
+    # A live model.
+
+    def _switch_model(self, action: Action[Any], call: gate.Call, match: Match) -> None:
+        if self._model and isinstance(action, ModelAction) and isinstance(call, gate.ModelCall):
+            match.switched = action.switch(call, self._model) or match.switched
+
+    def _vet_reply(self, action: Action[Any], match: Match, result: Any) -> None:
+        if self._model and not match.switched:
+            self.stop(f"The {match.live.layer} adapter cannot switch {match.live.name} to {self._model}.")
+        around = self._match_around(action.parent)
+        asks = tools_asked(action.read(result))
+        for name in records.tools_run_by_the_app(match.live, around.live if around else None, asks):
+            if not any(name in known for known in (self._gated, decorators.tool_names, self._allowed)):
+                self.stop(f"The live model asks for {name}, which the gate may not see. {UNGATED_REMEDY}")
+
+    # The replay's own trace.
+
+    def _mark(self, action: Action[Any], match: Match | None) -> None:
+        span = action.recording.span
+        if not span.get_span_context().is_valid:
+            return
+        with contained("linking a replay to its recording"):
+            record = match.record if match else None
+            original = (record or self._first).span
+            attributes = {semconv.REPLAY_OF: original.trace_id, semconv.REPLAY_MODE: self._mode}
+            action.recording.add(
+                {**attributes, **({semconv.REPLAY_ACTION: match.plan.action} if match else {})}
+            )
+            own = trace.format_trace_id(span.get_span_context().trace_id)
+            if record or own not in self.result.traces:
+                span.add_link(trace.SpanContext(int(original.trace_id, 16), int(original.span_id, 16), True))
+            self.result.traces += [own] if own not in self.result.traces else []
+
+    def _match_around(self, action: Action[Any] | None) -> Match | None:
+        while action and action not in self._matches:
+            action = action.parent
+        return self._matches[action] if action else None

@@ -1,0 +1,215 @@
+"""The calls of a recorded program, read from its spans and checked to be whole."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import UNSET, Struct
+
+from mawl import semconv
+from mawl.errors import MawlError
+from mawl.gate.tape import FORMAT_VERSION, Tape
+from mawl.policy.decision import Decision
+from mawl.report.phrases import clean
+from mawl.traces import Span
+from mawl.traces.trace import Trace
+
+_UNREAD = re.compile(r"\[CUT: [\w ]+ #[0-9a-f]+\]")
+_RUN_BY_THE_APP = ("apply_patch_call", "computer_call", "local_shell_call", "shell_call")
+
+
+class Denial(Struct):
+    decision: Decision
+    subject: str
+
+
+class Error(Struct):
+    # The module and name of its own class, and then of each base.
+    classes: Annotated[list[tuple[str, str]], msgspec.Meta(min_length=1)]
+    message: str
+    state: Any = None
+
+
+class InnerLayer(Struct):
+    name: str
+    server: str | None
+    effects: tuple[str, ...] | None
+    risk: str | None
+    hinted_effects: tuple[str, ...] | None
+    definition: str | None
+
+
+class Written(Struct, eq=False, kw_only=True):
+    """What `mawl.gate.tape` writes."""
+
+    process: str
+    order: int
+    kind: Literal["agent", "tool", "model", "mcp"]
+    name: str
+    layer: str
+    agents: tuple[str, ...]
+    parent: str | None = None
+    calls: int = 0
+    call_id: str | None = None
+    offered: tuple[str, ...] = ()
+    input: Any = None
+    input_in: str | None = None
+    output: Any = None
+    output_in: str | None = None
+    asks: tuple[str, ...] = ()
+    result: Any = UNSET
+    items: list[Any] | None = None
+    returned: bool = False
+    error: Error | None = None
+    denial: Denial | None = None
+    ending: Literal["ok", "failed", "interrupted", "cancelled"] = "ok"
+    turned_away: bool = False
+    decision: Decision | None = None
+    approval: tuple[str, str | None] | None = None
+    effects: tuple[str, ...] | None = None
+    delegates: bool = False
+    hands_off: bool = False
+    inner: tuple[InnerLayer, ...] = ()
+
+
+class Record(Struct, eq=False):
+    """One recorded call, in its place."""
+
+    call: Written
+    span: Span
+    parent: Record | None = None
+    children: list[Record] = []
+    ungated: tuple[str, ...] = ()  # tools that this model call asked for, and that the gate never saw
+
+    def within(self) -> Iterator[Record]:
+        for child in self.children:
+            yield child
+            yield from child.within()
+
+
+class _Version(Struct):
+    version: int
+
+
+def written(tape: Tape) -> Written:
+    """A live call, just as it would be read back from a trace."""
+    return msgspec.json.decode(msgspec.json.encode(tape.fields), type=Written)
+
+
+def title(call: Written) -> str:
+    agents = call.agents[:-1] if call.kind == "agent" else call.agents
+    return clean(f"{call.kind} {call.name}" + (f" in {' > '.join(agents)}" if agents else ""), 300)
+
+
+def read(spans: Iterable[Span], source: str) -> list[Record]:
+    """In order of starting. Calls made in other processes, such as an MCP server's, are left out."""
+    traces: dict[str, dict[str, Span]] = defaultdict(dict)
+    for span in spans:
+        traces[span.trace_id][span.span_id] = span
+    found = [record for members in traces.values() for record in _own_records(Trace(members), source)]
+    if not found:
+        raise MawlError(
+            f"{source} was not recorded for replay. Record a run with `mawl run --record`, "
+            'or with capture="replay".'
+        )
+    programs = {record.call.process: record.span.trace_id[:8] for record in found}
+    if len(programs) > 1:
+        shown = clean(", ".join(programs.values()), 80)
+        raise MawlError(f"{source} holds runs of {len(programs)} processes ({shown}): choose one with --run.")
+    records = sorted(found, key=lambda record: record.call.order)
+    _link(records, source)
+    _find_ungated(records)
+    return records
+
+
+def _own_records(trace: Trace, source: str) -> Iterator[Record]:
+    around: dict[str, Written | None] = {}  # the nearest call of the recorded program's own
+    for span in trace.ordered:
+        outer = around[span.span_id] = around.get(span.parent_id)
+        if semconv.INPUT_DIGEST not in span.attributes and semconv.REPLAY_RESULT not in span.attributes:
+            continue
+        call = _parse(span, source) if span.attributes.get(semconv.CAPTURE) == "replay" else None
+        if call and (outer is None or outer.process == call.process):
+            around[span.span_id] = call
+            yield Record(call, span)
+        elif outer and (outer.kind == "agent" or outer.delegates):
+            raise MawlError(
+                f"{source}: {title(outer)} called another process from its own code, and a replay would "
+                "call it again. Make that request in a tool of its own, and record again."
+            )
+
+
+def _parse(span: Span, source: str) -> Written:
+    try:
+        text = span.attributes[semconv.REPLAY_RESULT]
+        version = msgspec.json.decode(text, type=_Version).version
+        if version != FORMAT_VERSION:
+            raise MawlError(
+                f"{source} was recorded in format {version}, and this mawl replays format "
+                f"{FORMAT_VERSION}: upgrade mawl, or record again."
+            )
+        call = msgspec.json.decode(text, type=Written)
+        for name, key in ("input", call.input_in), ("output", call.output_in):
+            if key:
+                text += span.attributes[key]
+                setattr(call, name, msgspec.json.decode(span.attributes[key]))
+        int(span.trace_id, 16), int(span.span_id, 16)  # a replay links to them
+    except (KeyError, TypeError, ValueError, RecursionError, msgspec.DecodeError):
+        raise _cut_short(source, f"the content of `{clean(span.name, 80)}` is not whole") from None
+    if _UNREAD.search(text):
+        raise MawlError(
+            f"{source}: {title(call)} had a value too large or too deep to record, so it cannot be "
+            "replayed. Have it pass a reference in place of the value, and record again."
+        )
+    return call
+
+
+def _link(records: list[Record], source: str) -> None:
+    earlier: dict[str, Record] = {}
+    for record in records:
+        if record.call.parent:
+            record.parent = earlier.get(record.call.parent)
+            if record.parent is None:
+                raise _cut_short(source, f"the span around {title(record.call)} is missing")
+            record.parent.children.append(record)
+        earlier[record.span.span_id] = record
+    for record in records:
+        if len(record.children) < record.call.calls:
+            raise _cut_short(source, f"spans inside {title(record.call)} are missing")
+
+
+def _cut_short(source: str, sign: str) -> MawlError:
+    return MawlError(
+        f"{source} was cut short: {sign}. Replay from the file that `mawl run --record --out FILE` writes, "
+        "or lift the limits of the exporter and backend (OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT, Tempo's "
+        "max_attribute_bytes) and record again."
+    )
+
+
+def tools_run_by_the_app(model: Written, around: Written | None, asks: Iterable[str]) -> list[str]:
+    """Of the tools that a model asks for, those that no hooked framework will take through the gate."""
+    if around and around.kind == "agent" and around.layer == model.layer:
+        return []
+    return [name for name in asks if name in model.offered or name in _RUN_BY_THE_APP]
+
+
+def _find_ungated(records: list[Record]) -> None:
+    """To serve a reply that asks for a tool is to have the app run it, so the gate must know that tool."""
+    tools = {record.call.name for record in records if record.call.kind == "tool"}
+    latest: dict[Record | None, Record] = {}  # the latest model call in each place
+    followed: Counter[Record] = Counter()  # by calls under other names: delegations, and renamed tools
+    for record in records:
+        if record.call.kind == "model":
+            latest[record.parent] = record
+        elif (model := latest.get(record.parent)) and record.call.name not in model.call.asks:
+            followed[model] += record.call.kind != "mcp"
+    for record in records:
+        around = record.parent.call if record.parent else None
+        if around is None or around.kind == "agent" or around.delegates:
+            asks = tools_run_by_the_app(record.call, around, record.call.asks)
+            unknown = [name for name in asks if name not in tools]
+            record.ungated = tuple(dict.fromkeys(unknown)) if len(unknown) > followed[record] else ()

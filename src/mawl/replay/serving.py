@@ -1,0 +1,94 @@
+"""Putting a recorded call in the place of a live one."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Generator
+from typing import Any, NoReturn
+
+import msgspec
+
+from mawl import gate, semconv
+from mawl.gate.action import Action
+from mawl.gate.recording import decision_attributes
+from mawl.gate.tools import ToolAction
+from mawl.policy.decision import PolicyDenied
+from mawl.replay.rebuild import Builder
+from mawl.replay.records import Record, Written
+
+PATIENCE = 1.0  # seconds that a cancelled call waits, beyond what it waited when it was recorded
+NO_RESULT = "needs a result, and the recorded call was abandoned before it had one"
+
+
+def restore_layers(action: Action[Any], call: Written) -> None:
+    """Tell the policy what it learned inside the call, such as an MCP tool's server."""
+    if isinstance(action, ToolAction):
+        for inner in call.inner:
+            if not action.decision.blocks:
+                action.rejoin(gate.ToolCall(arguments=action.call.arguments, **msgspec.structs.asdict(inner)))
+        action.request.secrets = ()  # a tool that does not run needs none
+
+
+def restore_decision(action: Action[Any], call: Written) -> None:
+    """For the replay's own trace, when no policy is there to decide again."""
+    if call.decision:
+        action.recording.add(decision_attributes(call.decision))
+        if call.denial and call.decision.blocks and not call.turned_away and not call.hands_off:
+            action.recording.add({semconv.POLICY_STAGE: "result"})
+    if call.approval:
+        outcome, by = call.approval
+        action.recording.add(
+            {semconv.APPROVAL_OUTCOME: outcome, **({semconv.APPROVAL_APPROVER: by} if by else {})}
+        )
+
+
+def failure(call: Written, builder: Builder) -> Exception | None:
+    if call.denial:
+        return PolicyDenied(call.denial.decision, call.denial.subject)
+    return builder.error(call.error) if call.error else None
+
+
+def substitute(
+    action: Action[Any], record: Record, builder: Builder, stop: Callable[[str], NoReturn]
+) -> gate.Substitute | Exception:
+    """The recorded result in its framework's shape, or the recorded error."""
+    call = record.call
+    error = failure(call, builder)
+    if call.items is not None:
+        return gate.Substitute(_stream(builder.value(call.items), error, call, builder, stop))
+    if error:
+        return error
+    if call.result is not msgspec.UNSET:
+        return gate.Substitute(action.call.load(builder.value(call.result)))
+
+    async def wait() -> None:
+        """Whatever cancelled it then, a time limit or a sibling's failure, is to do so again."""
+        await asyncio.sleep(max(record.span.end - record.span.start, 0) / 1e9 + PATIENCE)
+        stop(NO_RESULT)
+
+    if call.ending != "cancelled" or not _in_a_task():
+        stop(NO_RESULT)
+    return gate.Substitute((), wait)
+
+
+def _stream(
+    items: list[Any],
+    error: Exception | None,
+    call: Written,
+    builder: Builder,
+    stop: Callable[[str], NoReturn],
+) -> Generator[Any, Any, Any]:
+    for item in items:  # noqa: UP028 - a list cannot be sent to
+        yield item
+    if error:
+        raise error
+    if call.result is msgspec.UNSET:
+        stop("is read further than when it was recorded")
+    return builder.value(call.result) if call.returned else None
+
+
+def _in_a_task() -> bool:
+    try:
+        return asyncio.current_task() is not None
+    except RuntimeError:
+        return False

@@ -1,0 +1,159 @@
+"""Turning a replay on and off."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import wrapt
+
+from mawl import gate
+from mawl.errors import InstrumentationError, MawlError
+from mawl.gate import interceptors
+from mawl.gate.action import Action
+from mawl.instrumentation import Settings, installation, load_policy
+from mawl.replay import sources
+from mawl.replay.matching import Canon
+from mawl.replay.modes import MODES
+from mawl.replay.player import UNGATED_REMEDY, Halted, Player, Stopped
+from mawl.replay.results import Diverged, Replay
+from mawl.replay.sources import Recording
+from mawl.report.phrases import clean
+
+# Import hooks fire once, so a framework that failed would be imported again with nobody looking.
+_unhookable: dict[str, str] = {}
+
+
+@contextmanager
+def replaying(
+    run_or_path: str | os.PathLike[str],
+    mode: str = "exact",
+    *,
+    ignore: Iterable[str] = (),
+    allow_side_effects: Iterable[str] = (),
+    model: str | None = None,
+) -> Iterator[Replay]:
+    """Replay a recorded run over the code in the `with` block, in every thread of this process.
+
+    Args:
+        run_or_path: A trace file, `last`, or the id of a run in the local store.
+        mode: "exact", "model-rerun" or "tool-rerun".
+        ignore: Field names and regular expressions, for values that differ from run to run.
+        allow_side_effects: The tools that may really run, though they are not declared read-only.
+        model: The model to ask in place of the app's own, under "model-rerun".
+
+    Raises:
+        Diverged: On leaving the block, if the code did not do what was recorded.
+        MawlError: The trace cannot be replayed, or a framework in use cannot be hooked.
+    """
+    player = prepare(sources.load(run_or_path), mode, ignore, allow_side_effects, model)
+    guard, earlier = Guard(), installation.launcher
+    raised: BaseException | None = None
+    with ExitStack() as stack:
+        stack.callback(_leave, player, earlier)
+        stack.enter_context(gate.intercepting(player))
+        stack.enter_context(gate.intercepting(guard))
+        try:
+            guard.start(earlier or (Settings() if installation.app else _from_the_environment()))
+            yield player.result
+        except (Exception, Halted, BaseExceptionGroup) as error:
+            raised = error
+        finally:
+            player.close()
+    guard.verdict()
+    if not player.result.ok:
+        raise Diverged(player.result) from (None if player.result.divergence else raised)
+    if raised:
+        raise raised
+
+
+def prepare(
+    recording: Recording, mode: str, ignore: Iterable[str], allowed: Iterable[str], model: str | None
+) -> Player:
+    known = next((name for name in MODES if name == mode), None)
+    if known is None:
+        raise MawlError(f"The mode of a replay is one of {', '.join(MODES)}, not {mode!r}.")
+    if model and mode != "model-rerun":
+        raise MawlError(f"Another model needs the mode model-rerun: {mode} asks no model.")
+    if any(isinstance(other, Player) for other in interceptors.installed):
+        raise MawlError("A replay is already running in this process.")
+    allowed = frozenset(_listed(allowed))
+    if ungated := sorted({name for record in recording.records for name in record.ungated} - allowed):
+        raise MawlError(
+            f"The recorded model asked for {clean(', '.join(ungated))}, which did not pass the gate, so a "
+            f"replay would really run it. {UNGATED_REMEDY}"
+        )
+    return Player(recording, known, Canon(_listed(ignore)), allowed, model)
+
+
+def _listed(names: Iterable[str]) -> Iterable[str]:
+    return [names] if isinstance(names, str) else names
+
+
+def _from_the_environment() -> Settings:
+    """What the app's own `instrument()` would have read, had it come first."""
+    out = os.environ.get("MAWL_OUT")
+    return Settings(load_policy(os.environ.get("MAWL_POLICY") or None), Path(out).absolute() if out else None)
+
+
+class Guard(gate.Interceptor):
+    """Keeps every framework hooked, whatever the app asks of `instrument()`. One that cannot be is fatal."""
+
+    def __init__(self) -> None:
+        self._problem: str | None = None
+
+    def start(self, settings: Settings) -> None:
+        """As the launcher, whose settings the app cannot take back."""
+        installation.apply(Settings(capture="replay").over(settings), installation.app)
+        for adapter in installation.adapters.known.values():
+            for hook in adapter.hooks:
+                if hook.module not in sys.modules:
+                    wrapt.register_post_import_hook(lambda _: self._check(), hook.module)
+
+    def reconfigured(self) -> None:
+        installation.adapters.start(frozenset(), strict=False)
+        self._check()
+
+    def arrived(self, action: Action[Any], call: gate.Call) -> None:
+        if self._problem:
+            raise Halted(self._problem)
+
+    def verdict(self) -> None:
+        if self._problem:
+            raise InstrumentationError(
+                f"A replay could not hold back side effects: {self._problem}."
+            ) from None
+
+    def _check(self) -> None:
+        if self not in interceptors.installed:
+            return
+        for name, status in installation.adapters.status().items():
+            for hook in installation.adapters.known[name].hooks:
+                if hook.module in sys.modules and (status.state == "failed" or hook.module in _unhookable):
+                    self._problem = _unhookable.setdefault(hook.module, status.reason)
+                    raise Halted(self._problem)  # no `except Exception` around an import may hide it
+
+
+class _Stragglers(gate.Interceptor):
+    """Refuses whatever is asked by agents that a replay has left running in other threads or tasks."""
+
+    def __init__(self, player: Player) -> None:
+        self._left = player.open
+
+    def arrived(self, action: Action[Any], call: gate.Call) -> None:
+        around: Action[Any] | None = action
+        while around and around not in self._left:
+            around = around.parent
+        if around:
+            raise Stopped("The replay has ended.")
+
+
+def _leave(player: Player, earlier: Settings | None) -> None:
+    if any(not action.ended for action in list(player.open)):
+        interceptors.installed += (_Stragglers(player),)
+        earlier = earlier or Settings()  # the gate has to stay, to refuse them
+    installation.apply(earlier, installation.app)

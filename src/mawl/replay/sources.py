@@ -1,0 +1,96 @@
+"""What a replay's RUN stands for: a trace file, or all that one program wrote to the local store."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+from mawl import semconv
+from mawl.errors import MawlError
+from mawl.replay import records
+from mawl.replay.records import Record
+from mawl.store import Command, Store
+from mawl.traces import Reader, Span, files, formats
+
+
+class Recording(NamedTuple):
+    records: list[Record]
+    command: Command | None  # only ever from the local store, never from a trace
+
+    @property
+    def runs(self) -> list[str]:
+        return list(dict.fromkeys(record.span.trace_id for record in self.records))
+
+
+def load(run: str | os.PathLike[str], only: str | None = None) -> Recording:
+    """`only` is the start of the id of the one run to keep."""
+    source, command = os.fspath(run), None
+    if isinstance(run, str) and re.fullmatch("last|[0-9a-fA-F]{1,32}", run) and not Path(run).exists():
+        spans, command = _from_the_store(Store.default(), run.lower())
+        source = "The last run" if run == "last" else f"The run {run}"
+    else:
+        spans = _spans([source], whole=True)
+    if only:
+        trace_id = _starting_with(only.lower(), spans, source)
+        spans = [span for span in spans if span.trace_id == trace_id]
+    return Recording(records.read(spans, source), command)
+
+
+def _spans(sources: Sequence[str | Path], *, whole: bool = False) -> list[Span]:
+    spans: list[Span] = []
+    problems = []
+    with ExitStack() as cleanup:
+        for source in files.find(sources, cleanup):
+            documents = files.Documents(source, formats.read)
+            spans += (span for _, batch in documents for span in batch)
+            problems += documents.problems
+    if whole and not spans:
+        list(Reader(sources))  # which says why
+    if whole and problems:
+        raise MawlError(f"{problems[0]}. A replay needs the whole trace: export or record it again.")
+    return spans
+
+
+def _from_the_store(store: Store, run: str) -> tuple[list[Span], Command | None]:
+    segments = store.segments()
+    if run == "last":
+        trace_id = _last(segments)
+    else:
+        trace_id = _starting_with(run, _spans(_holding(run, segments)), "The local store")
+    own = _holding(trace_id, segments)
+    spans = [span for span in _spans(own) if span.trace_id == trace_id]
+    process = records.read(spans, f"The run {trace_id[:8]}")[0].call.process
+    written = _holding(process, segments)
+    command = store.command_of(written[0]) if written else None
+    if command:  # it will make the program's other runs too
+        everything = _spans(written)
+        ids = {s.trace_id for s in everything if process in str(s.attributes.get(semconv.REPLAY_RESULT))}
+        spans += [span for span in everything if span.trace_id in ids]
+    return spans, command
+
+
+def _holding(text: str, segments: list[Path]) -> list[Path]:
+    return [segment for segment in segments if text.encode() in segment.read_bytes()]
+
+
+def _last(segments: list[Path]) -> str:
+    """Replays do not count, so that one can be tried again."""
+    for segment in sorted(segments, key=lambda path: path.stat().st_mtime_ns, reverse=True):
+        calls = [span for span in _spans([segment]) if semconv.INPUT_DIGEST in span.attributes]
+        replays = {span.trace_id for span in calls if semconv.REPLAY_OF in span.attributes}
+        if originals := [span for span in calls if span.trace_id not in replays]:
+            return max(originals, key=lambda span: span.end).trace_id
+    raise MawlError("The local store has no run to replay: record one with `mawl run --record app.py`.")
+
+
+def _starting_with(prefix: str, spans: list[Span], source: str) -> str:
+    ids = {span.trace_id for span in spans if span.trace_id.startswith(prefix)}
+    if not ids:
+        raise MawlError(f"{source} has no run whose id starts with {prefix} (see `mawl runs`).")
+    if len(ids) > 1:
+        raise MawlError(f"{prefix} is the start of {len(ids)} run ids: give more of it.")
+    return ids.pop()
