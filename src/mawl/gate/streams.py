@@ -16,7 +16,7 @@ from opentelemetry import context
 
 from mawl.content import encode
 from mawl.diagnostics import contained
-from mawl.gate import path, runtime, secrets
+from mawl.gate import interceptors, path, runtime, secrets
 from mawl.gate.action import Passage, Tokens
 from mawl.gate.calls import AgentCall, Call, ToolCall
 
@@ -54,6 +54,8 @@ class _Steps:
         self._tape = passage.tape if collector is None and not isinstance(call, AgentCall) else None
         if self._tape:
             self._tape.streaming()
+        for interceptor in interceptors.installed:
+            interceptor.streaming(passage)
         with passage.active():
             self._inside = runtime.current.get(), context.get_current()
 
@@ -179,11 +181,11 @@ async def astream(
         raise
 
 
-def continued(call: Call, passage: Passage, source: Any) -> Any:
+def continued(call: Call, passage: Passage, source: Any, collector: Collector | None = None) -> Any:
     """Keep a call open over the generator that it has returned, since that is where its work is."""
     wrap: Any = astream if isinstance(source, AsyncGenerator) else stream
     # One that is never started runs no code, so nothing else would end its span.
-    wrapper = wrap(call, lambda: unstarted.detach() and source, passage=passage)
+    wrapper = wrap(call, lambda: unstarted.detach() and source, collector, passage)
     unstarted: weakref.finalize[Any, Any] = weakref.finalize(wrapper, passage.fail, GeneratorExit())
     return wrapper
 
