@@ -158,6 +158,10 @@ REPLAY_OF = "mawl.replay.of"  # on a replay's spans: the id of the recorded trac
 REPLAY_MODE = "mawl.replay.mode"
 REPLAY_ACTION = "mawl.replay.action"  # what the replay did with this call: serve, run or refuse
 
+# Fault injection
+FAULT_KIND = "mawl.fault.kind"  # on a call that was made to fail, or whose result was changed
+FAULT_INDEX = "mawl.fault.index"  # which of the faults it was, from 0
+
 # Attributes that hold what was said. They are written only when capture is on.
 CONTENT = frozenset(
     {

@@ -18,6 +18,7 @@ from mawl_instrumentations.langgraph.content import LAYER, is_message, translate
 _CHAT = "langchain_core.language_models.chat_models:BaseChatModel"
 _COMPLETION = "langchain_core.language_models.llms:BaseLLM"
 _PROVIDERS = {"amazon_bedrock": "aws.bedrock", "azure": "azure.ai.openai", "google_genai": "gcp.gemini"}
+_NAMED_BY = ("model", "model_id", "model_name")
 # Tools that the provider runs itself, by how their type starts.
 _HOSTED = ("code_", "file_search", "image_generation", "mcp", "web_")
 
@@ -36,7 +37,7 @@ class Chat(gate.ModelCall):
         super().__init__(str(name), _PROVIDERS.get(provider or "", provider), streamed)
         for tool in listed(self.tools):
             if str(kind := field(tool, "type")).startswith(_HOSTED):
-                gate.unseen(f"{kind}, a tool that the model's provider runs")
+                gate.unseen(f"{kind}, a tool that the model's provider runs", hosted=kind)
 
     def given(self) -> object:
         if not isinstance(self.input, str | list | tuple) and not hasattr(self.input, "to_messages"):
@@ -45,6 +46,21 @@ class Chat(gate.ModelCall):
 
     def offered(self) -> Sequence[str] | None:
         return messages.tool_names(self.tools)
+
+    def own_error(self, error: Exception, status: int | None) -> Exception:
+        if not any(kind.__module__.startswith("langchain_openai.") for kind in type(self.model).__mro__):
+            return error
+        from mawl_instrumentations.openai.errors import client_error
+
+        return client_error(error, status)
+
+    def switch(self, model: str) -> bool:
+        names = [name for name in _NAMED_BY if getattr(self.model, name, None) == self.name]
+        names = [name for name in names if name in type(self.model).model_fields]
+        if self.streamed or not names:  # a stream is already bound to its model
+            return False
+        self.model = self.model.model_copy(update=dict.fromkeys(names, model))
+        return True
 
     def read(self, result: Any) -> gate.Outcome:
         if result is None:
@@ -139,10 +155,16 @@ async def _aplace() -> gate.Passage:
     return nodes.acting()
 
 
+def _on(model: Any, method: Any, owner: Any) -> Any:
+    """The same method, of the model that a replay may have switched to."""
+    return method if model is owner else method.__func__.__get__(model)
+
+
 def _generate(kind: type[Chat]) -> Callable[..., Any]:
     def wrapper(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
         with _place().active():
-            return gate.run(kind(model, args, kwargs), lambda: wrapped(*args, **kwargs))
+            call = kind(model, args, kwargs)
+            return gate.run(call, lambda: _on(call.model, wrapped, model)(*args, **kwargs))
 
     return wrapper
 
@@ -150,7 +172,8 @@ def _generate(kind: type[Chat]) -> Callable[..., Any]:
 def _agenerate(kind: type[Chat]) -> Callable[..., Any]:
     async def wrapper(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
         with (await _aplace()).active():
-            return await gate.arun(kind(model, args, kwargs), lambda: wrapped(*args, **kwargs))
+            call = kind(model, args, kwargs)
+            return await gate.arun(call, lambda: _on(call.model, wrapped, model)(*args, **kwargs))
 
     return wrapper
 

@@ -18,6 +18,7 @@ R = TypeVar("R", bound="OtherRequest")
 CALL, READ, GET = DECIDED = ("tools/call", "resources/read", "prompts/get")
 LIST_CHANGED = "notifications/tools/list_changed"
 REFUSED = -31403  # JSON-RPC and MCP reserve -32768 to -32000
+CONNECTION_CLOSED, TIMED_OUT, INTERNAL_ERROR = -32000, -32001, -32603
 TAINT = "mawl.taint"  # in a result's `_meta` or an error's `data`
 
 
@@ -34,6 +35,15 @@ class Request:
         if self.answers_with_result:
             return {"result": {"content": [{"type": "text", "text": str(denied)}], "isError": True}}
         return {"error": {"code": REFUSED, "message": str(denied)}}
+
+    def report(self, error: Exception) -> Json:
+        if isinstance(error, TimeoutError | ConnectionError):
+            code = TIMED_OUT if isinstance(error, TimeoutError) else CONNECTION_CLOSED
+        elif self.answers_with_result:
+            return {"result": {"content": [{"type": "text", "text": str(error)}], "isError": True}}
+        else:
+            code = INTERNAL_ERROR
+        return {"error": {"code": code, "message": str(error)}}
 
     def read(self, result: Json) -> gate.Outcome:
         if error := result.get("error"):

@@ -10,6 +10,7 @@ from typing import Any
 from mawl import gate
 from mawl.gate import messages
 from mawl.gate.messages import field, listed
+from mawl_instrumentations.openai.errors import client_error
 
 Json = dict[str, Any]
 
@@ -23,6 +24,7 @@ class Request(gate.ModelCall, ABC):
 
     layer = "openai"
     body: Mapping[str, Any] | None = None
+    options: Any = None  # the client's, from which it builds the request; None if the URL names the model
     unparsed: str | None = None  # the type of the error with which `parse` turned the reply down
 
     def read(self, result: Any) -> gate.Outcome:
@@ -40,6 +42,15 @@ class Request(gate.ModelCall, ABC):
             local_shell = kind == "shell" and field(tool, "environment", "type") in (None, "local")
             if not (kind in _RUN_BY_THE_APP or kind.startswith("computer") or local_shell):
                 yield kind
+
+    def own_error(self, error: Exception, status: int | None) -> Exception:
+        return client_error(error, status)
+
+    def switch(self, model: str) -> bool:
+        if self.options:
+            self.options.extra_json = {**(self.options.extra_json or {}), "model": model}
+            self.options.json_data = {**self.options.json_data, "model": model}
+        return self.options is not None
 
     def dump(self, result: Any) -> object:
         return result if isinstance(result, dict | str) else result.to_dict(mode="json", warnings=False)

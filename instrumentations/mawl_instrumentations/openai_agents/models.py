@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -16,6 +17,7 @@ from mawl import gate
 from mawl.gate import messages
 from mawl.gate.messages import field
 from mawl_instrumentations.openai.apis import response_events
+from mawl_instrumentations.openai.errors import client_error
 from mawl_instrumentations.openai_agents import runs
 from mawl_instrumentations.openai_agents.tools import LAYER, Args, Kwargs, Wrapped
 
@@ -36,6 +38,7 @@ class _ModelCall(gate.ModelCall):
 
     layer = LAYER
     asked: Any = None
+    model: Any = None
 
     def given(self) -> object:
         return messages.from_responses(self.asked["input"], self.asked["system_instructions"])
@@ -43,11 +46,20 @@ class _ModelCall(gate.ModelCall):
     def offered(self) -> Sequence[str]:
         return [*(tool.name for tool in self.asked["tools"]), *(h.tool_name for h in self.asked["handoffs"])]
 
+    def switch(self, model: str) -> bool:
+        if named := isinstance(getattr(self.model, "model", None), str):
+            self.model = copy.copy(self.model)
+            self.model.model = model
+        return named
+
     def read(self, result: Any) -> gate.Outcome:
         outcome = messages.responses_reply(result)
         if outcome.usage and not any(outcome.usage):
             outcome.usage = None  # the SDK writes zeros where the provider gave no counts
         return outcome
+
+    def own_error(self, error: Exception, status: int | None) -> Exception:
+        return client_error(error, status)
 
     def dump(self, result: Any) -> object:
         usage = self.read(result).usage
@@ -96,13 +108,12 @@ class _GatedModel(wrapt.ObjectProxy):  # type: ignore[type-arg]
     """Only the SDK's run loop holds one of these. The app keeps its own model."""
 
     async def get_response(self, *args: Any, **kwargs: Any) -> Any:
-        model = self.__wrapped__
-        return await gate.arun(_describe(model, args, kwargs), lambda: model.get_response(*args, **kwargs))
+        call = _describe(self.__wrapped__, args, kwargs)
+        return await gate.arun(call, lambda: call.model.get_response(*args, **kwargs))
 
     def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        model = self.__wrapped__
-        call = _describe(model, args, kwargs, streamed=True)
-        return gate.astream(call, lambda: model.stream_response(*args, **kwargs), _Ending())
+        call = _describe(self.__wrapped__, args, kwargs, streamed=True)
+        return gate.astream(call, lambda: call.model.stream_response(*args, **kwargs), _Ending())
 
 
 def _describe(model: Any, args: Args, kwargs: Kwargs, *, streamed: bool = False) -> _ModelCall:
@@ -112,9 +123,10 @@ def _describe(model: Any, args: Args, kwargs: Kwargs, *, streamed: bool = False)
         if isinstance(tool, agents.ShellTool) and tool.executor is None:
             hosted = "shell"
         if hosted:
-            gate.unseen(f"the {hosted} tool, which runs at the model's provider")
+            gate.unseen(f"the {hosted} tool, which runs at the model's provider", hosted=hosted)
     name = getattr(model, "model", None)
-    return _ModelCall(name if isinstance(name, str) else type(model).__name__, streamed=streamed, asked=asked)
+    name = name if isinstance(name, str) else type(model).__name__
+    return _ModelCall(name, streamed=streamed, asked=asked, model=model)
 
 
 def get_model(wrapped: Wrapped, _: Any, args: Args, kwargs: Kwargs) -> Any:

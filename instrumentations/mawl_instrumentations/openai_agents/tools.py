@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import inspect
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from types import NoneType
 from typing import Any
 
+import agents
 from agents import FunctionTool, ToolOutputFileContent, ToolOutputImage, ToolOutputText
 from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
 from agents.tool import ToolOriginType, _FunctionToolInvocationResult
 
 from mawl import gate
 from mawl.gate.action import denial_in
+from mawl.gate.interceptors import is_staged
 from mawl.gate.messages import field, parsed
 from mawl.gate.recording import error_type
 from mawl.policy.decision import PolicyDenied
@@ -26,7 +27,6 @@ Wrapped = Callable[..., Any]
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
-_KEPT = (dict, list, int, float, NoneType, ToolOutputText, ToolOutputImage, ToolOutputFileContent)
 _running: ContextVar[_FunctionCall | None] = ContextVar("mawl.openai_agents.tool", default=None)
 
 
@@ -35,10 +35,14 @@ class _FunctionCall(gate.ToolCall):
     layer = LAYER
     error: str | None = None  # the type of one that the SDK has turned into text for the model
     paused: bool = False
+    tool: Any = None
     unsent: tuple[str, str] | None = None  # its name and arguments, until they reach `on_invoke_tool`
 
     def refuse(self, denied: PolicyDenied) -> Any:
         return _FunctionToolInvocationResult(str(denied), is_sdk_generated_error=True)
+
+    def report(self, error: Exception) -> Any:
+        raise error  # on to the tool's `failure_error_function`, which may have to be awaited
 
     def read(self, result: Any) -> gate.Outcome:
         error = self.error or ("tool_error" if result.is_sdk_generated_error else None)
@@ -46,15 +50,17 @@ class _FunctionCall(gate.ToolCall):
 
     def dump(self, result: Any) -> object:
         output = result.output
-        # Of any other object, the model is shown its `str`.
-        return {
-            "output": output if isinstance(output, _KEPT) else str(output),
-            "error": self.read(result).error,
-        }
+        shown = None if isinstance(output, str | dict | list) else str(output)
+        return {"output": output, "shown": shown, "error": self.read(result).error}
 
     def load(self, data: Any) -> Any:
-        self.error = data["error"]
-        return _FunctionToolInvocationResult(data["output"], is_sdk_generated_error=bool(self.error))
+        self.error, output = data["error"], data["output"]
+        if data["shown"] is not None and isinstance(output, str | dict | list):
+            output = data["shown"]  # it was not rebuilt, and the model is shown its `str` anyway
+        return _FunctionToolInvocationResult(output, is_sdk_generated_error=bool(self.error))
+
+    def types(self) -> Iterable[object]:
+        return field(self.tool, "__wrapped__"), ToolOutputText, ToolOutputImage, ToolOutputFileContent
 
 
 class _DirectCall(_FunctionCall):
@@ -110,7 +116,20 @@ async def _through(
             call.paused = bool(field(nested, "interruptions"))
         return result
 
-    return await gate.arun(call, proceed)
+    try:
+        return await gate.arun(call, proceed)
+    except Exception as error:
+        told = await _describe_failure(tool, context, error) if is_staged(error) else None
+        if told is None:
+            raise
+        return _FunctionToolInvocationResult(told, is_sdk_generated_error=True)
+
+
+async def _describe_failure(tool: FunctionTool, context: Any, error: Exception) -> str | None:
+    with setting(_running, None):  # or a delegation around this call would count as failed too
+        return await agents.tool.maybe_invoke_function_tool_failure_error_function(
+            function_tool=tool, context=context, error=error
+        )
 
 
 @contextmanager
@@ -133,7 +152,7 @@ def _describe(
         as_written(written, tool.params_json_schema),
         None,
     )
-    call = kind(tool.name, arguments, call_id)
+    call = kind(tool.name, arguments, call_id, tool=tool)
     if origin and origin.type is ToolOriginType.AGENT_AS_TOOL:
         call.target, call.mode = origin.agent_name, "return_to_caller"
     return call, prepared

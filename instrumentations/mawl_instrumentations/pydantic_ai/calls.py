@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NoReturn
 
 from opentelemetry import trace
 from pydantic_ai import DeferredToolRequests, ModelRetry
 from pydantic_ai import messages as native
-from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.exceptions import ModelAPIError, ModelHTTPError, ToolFailed
 from pydantic_ai.models import ModelRequestContext
 
 from mawl import gate, semconv
@@ -43,12 +44,16 @@ class Run(gate.AgentCall):
 
 class Tool(gate.ToolCall):
     layer = LAYER
+    function: object = None
 
     def refuse(self, denied: PolicyDenied) -> NoReturn:
-        raise ToolFailed(str(denied))  # ModelRetry would end the run at the second denial
+        raise ToolFailed(str(denied)) from denied  # ModelRetry would end the run at the second denial
 
     def read(self, result: Any) -> gate.Outcome:
         return gate.Outcome(result.return_value if isinstance(result, native.ToolReturn) else result)
+
+    def types(self) -> Iterable[object]:
+        return self.function, native.ToolReturn, native.MultiModalContent, native.ModelRequestPart
 
     def own_span(self) -> trace.Span | None:
         return _native_span(semconv.EXECUTE_TOOL)
@@ -60,7 +65,7 @@ class ToolFunction(Tool):
 
 class OutputFunction(Tool):
     def refuse(self, denied: PolicyDenied) -> NoReturn:
-        raise ModelRetry(str(denied))  # the only error of an output function that the model gets to see
+        raise ModelRetry(str(denied)) from denied  # the only error here that the model gets to see
 
 
 @dataclass(kw_only=True, eq=False)
@@ -79,6 +84,12 @@ class Request(gate.ModelCall):
         parameters = self.context.model_request_parameters
         return [tool.name for tool in (*parameters.function_tools, *parameters.output_tools)]
 
+    def switch(self, model: str) -> bool:
+        if named := "_model_name" in vars(self.context.model):
+            self.context.model = copy.copy(self.context.model)
+            vars(self.context.model)["_model_name"] = model
+        return named
+
     def read(self, result: native.ModelResponse) -> gate.Outcome:
         used = result.usage
         usage = gate.Usage(used.input_tokens, used.output_tokens, used.cache_read_tokens or None)
@@ -87,6 +98,11 @@ class Request(gate.ModelCall):
             usage if used.input_tokens or used.output_tokens else None,  # zero is its word for unknown
             model=result.model_name,
             response_id=result.provider_response_id,
+        )
+
+    def own_error(self, error: Exception, status: int | None) -> Exception:
+        return (
+            ModelHTTPError(status, self.name, str(error)) if status else ModelAPIError(self.name, str(error))
         )
 
     def dump(self, result: native.ModelResponse) -> object:

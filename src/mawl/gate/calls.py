@@ -59,6 +59,10 @@ class Call:
         """Return, or raise, what makes the framework show a refusal to the model and go on."""
         raise denied
 
+    def report(self, error: Exception) -> Any:
+        """The same for an injected fault. Most frameworks show both alike, by their text."""
+        return self.refuse(error)  # type: ignore[arg-type]
+
     def dump(self, result: Any) -> object:
         """What a replay needs of a result. `load` gets it back with the classes in `types` rebuilt."""
         return result
@@ -144,6 +148,10 @@ class ModelCall(Call):
     def offered(self) -> Sequence[str] | None:
         """The names of the tools that the model may choose from."""
         return None
+
+    def own_error(self, error: Exception, status: int | None) -> Exception:
+        """An injected fault as this layer's own error: for an HTTP `status`, or else for no reply at all."""
+        return error
 
     def switch(self, model: str) -> bool:
         """Send the request to another model, for `mawl replay --model`. False if this layer cannot."""

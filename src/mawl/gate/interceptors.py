@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from mawl.gate.action import Action
+    from mawl.gate.action import Action, Passage
     from mawl.gate.approval import Answer
     from mawl.gate.calls import Call
 
@@ -17,6 +17,23 @@ class Substitute(NamedTuple):
 
     result: Any
     wait: Callable[[], Awaitable[None]] | None = None  # an async call awaits this first
+
+
+class Hindrance(NamedTuple):
+    """What happens to a call before it starts: a wait, and then perhaps an error in its place."""
+
+    seconds: float
+    error: Exception | None
+
+
+def staged(error: Exception) -> Exception:
+    """Mark an interceptor's error as one that the nearest tool call is to report to its model."""
+    vars(error)["mawl_staged"] = True
+    return error
+
+
+def is_staged(error: BaseException) -> bool:
+    return "mawl_staged" in vars(error)
 
 
 class Interceptor:
@@ -31,6 +48,13 @@ class Interceptor:
     def answer(self, action: Action[Any]) -> Answer | None:
         """What to say in the approver's place."""
         return None
+
+    def hinder(self, action: Action[Any]) -> Hindrance | None:
+        """Unlike `before`, this is asked of agents that start in one place and end in another too."""
+        return None
+
+    def streaming(self, passage: Passage) -> None:
+        """The call's result will reach its caller piece by piece, before `after` sees the whole."""
 
     def before(self, action: Action[Any]) -> Substitute | None:
         return None

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import functools
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Iterable
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, NoReturn, TypeVar
 
@@ -14,6 +16,7 @@ from mawl.gate.action import Action, Passage, broken_gate, denial_in
 from mawl.gate.agents import AgentAction, WorkflowAction
 from mawl.gate.calls import AgentCall, Call, McpCall, ModelCall, ToolCall, WorkflowCall
 from mawl.gate.fetching import McpAction
+from mawl.gate.interceptors import Hindrance, is_staged
 from mawl.gate.models import ModelAction
 from mawl.gate.tools import ToolAction
 from mawl.policy.decision import PolicyDenied
@@ -58,6 +61,8 @@ def run(call: Call, proceed: Callable[[], T]) -> T:
         passage = begin(call)
     except PolicyDenied as denied:
         return call.refuse(denied)  # type: ignore[no-any-return]
+    except Exception as error:
+        return _staged(call, error)  # type: ignore[no-any-return]
     try:
         tokens = passage.activate()
         try:
@@ -82,6 +87,8 @@ async def arun(call: Call, proceed: Callable[[], Awaitable[T]]) -> T:
         passage = await abegin(call)
     except PolicyDenied as denied:
         return call.refuse(denied)  # type: ignore[no-any-return]
+    except Exception as error:
+        return _staged(call, error)  # type: ignore[no-any-return]
     return await _await(call, passage, proceed)
 
 
@@ -119,12 +126,18 @@ def _later(call: Call, passage: Passage, work: Any) -> Any:
 
 def _is_refusal(call: Call, error: BaseException) -> bool:
     """A refusal inside a framework's tool, such as a late-named delegate's, becomes that tool's error."""
-    return type(call).refuse is not Call.refuse and denial_in(error) is not None
+    return type(call).refuse is not Call.refuse and (denial_in(error) is not None or is_staged(error))
 
 
 def _refuse(call: Call, error: BaseException) -> Any:
     if denied := denial_in(error):
         return call.refuse(denied)
+    return _staged(call, error)
+
+
+def _staged(call: Call, error: BaseException) -> Any:
+    if isinstance(error, Exception) and is_staged(error):
+        return call.report(error)
     raise error
 
 
@@ -134,7 +147,7 @@ def begin(call: Call) -> Passage:
     if action:
         try:
             if interceptors.installed:
-                _show(action, call)
+                return _intercept(passage, action, call)
             if action.awaits_approval:
                 _ask(action)
             _clear(passage, action)
@@ -148,7 +161,7 @@ async def abegin(call: Call) -> Passage:
     if action:
         try:
             if interceptors.installed:
-                _show(action, call)
+                return await _intercept_async(passage, action, call)
             if action.awaits_approval:
                 await _ask_async(action)
             _clear(passage, action)
@@ -201,7 +214,8 @@ def _arrive(call: Call) -> tuple[Passage, Action[Any] | None]:
         if outer and not outer.ended and outer.joins(call):
             outer.rejoin(call)
             return Joined(outer, call), outer
-        action = _action_for(type(call))(setup, call, parent)
+        kind: type = type(call)
+        action = _action_for(kind)(setup, call, parent)
         action.open()
     except Exception as error:
         report("deciding a call", error)
@@ -214,6 +228,37 @@ def _arrive(call: Call) -> tuple[Passage, Action[Any] | None]:
 @functools.cache
 def _action_for(kind: type) -> Callable[..., Action[Any]]:
     return next(_ACTIONS[base] for base in kind.__mro__ if base in _ACTIONS)
+
+
+def _intercept(passage: Passage, action: Action[Any], call: Call) -> Passage:
+    _show(action, call)
+    if action.awaits_approval:
+        _ask(action)
+    _clear(passage, action)
+    for seconds, error in _hindrances(passage):
+        time.sleep(seconds)
+        if error:
+            raise error
+    return passage
+
+
+async def _intercept_async(passage: Passage, action: Action[Any], call: Call) -> Passage:
+    _show(action, call)
+    if action.awaits_approval:
+        await _ask_async(action)
+    _clear(passage, action)
+    for seconds, error in _hindrances(passage):
+        if seconds:
+            await asyncio.sleep(seconds)
+        if error:
+            raise error
+    return passage
+
+
+def _hindrances(passage: Passage) -> Iterable[Hindrance]:
+    if not isinstance(passage, Action):  # it has joined a call that has been through this
+        return ()
+    return filter(None, (interceptor.hinder(passage) for interceptor in interceptors.installed))
 
 
 def _show(action: Action[Any], call: Call) -> None:

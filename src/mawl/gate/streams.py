@@ -43,6 +43,18 @@ class Collector:
         return items
 
 
+class Last(Collector):
+    """For a stream whose last item is its whole result."""
+
+    _last: Any = None
+
+    def add(self, item: Any) -> None:
+        self._last = item
+
+    def result(self) -> Any:
+        return self._last
+
+
 class _Steps:
     """Swaps the stream's context in for each step, and keeps what the step made of it for the next."""
 

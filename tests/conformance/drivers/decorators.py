@@ -6,8 +6,8 @@ import ssl
 from contextlib import AsyncExitStack
 
 import httpx2
-from mcp import Client
-from openai import AsyncOpenAI, OpenAI
+from mcp import Client, MCPError
+from openai import AsyncOpenAI, OpenAI, OpenAIError
 
 import mawl
 from conformance.team import Driver
@@ -90,7 +90,7 @@ def answer(call, content):
 async def use(tool, call):
     try:
         return answer(call, await tool(**json.loads(call.function.arguments)))
-    except (LookupError, mawl.PolicyDenied) as error:
+    except (LookupError, OSError, OpenAIError, MCPError, mawl.PolicyDenied) as error:
         return answer(call, error)
 
 
