@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from mawl import PolicyDenied, gate
@@ -42,7 +43,7 @@ class Tool(gate.ToolCall):
     def read(self, result: Any) -> gate.Outcome:
         if is_message(result):
             failed = field(result, "status") == "error"
-            return gate.Outcome(result.content, error="tool_error" if failed else None)
+            return gate.Outcome(_without_ids(result.content), error="tool_error" if failed else None)
         return gate.Outcome(answer_in(result.update) if is_command(result) else result)
 
     def dump(self, result: Any) -> object:
@@ -54,11 +55,26 @@ class Tool(gate.ToolCall):
             loaded.tool_call_id = self.call_id
         return loaded
 
+    def types(self) -> Iterable[object]:
+        return _function(self.tool), field(sys.modules.get("langgraph.types"), "Interrupt")
+
+
+def _without_ids(content: Any) -> Any:
+    """LangChain gives each content block a random id, which would make equal results look different."""
+    if not isinstance(content, list):
+        return content
+    return [
+        {key: value for key, value in block.items() if key != "id"}
+        if isinstance(block, dict) and str(block.get("id")).startswith("lc_")
+        else block
+        for block in content
+    ]
+
 
 def _dump(value: Any) -> object:
     """Plain data, with each message, `Command` and `Send` marked as one."""
     if is_message(value):
-        return {"mawl.kind": "message", "fields": value.model_dump()}
+        return {"mawl.kind": "message", "fields": {**value.model_dump(), **_artifact(value)}}
     if is_command(value):
         return {
             "mawl.kind": "Command",
@@ -69,6 +85,11 @@ def _dump(value: Any) -> object:
     if isinstance(value, dict):
         return {key: _dump(item) for key, item in value.items()}
     return [_dump(item) for item in value] if isinstance(value, list) else value
+
+
+def _artifact(message: Any) -> dict[str, Any]:
+    """As it is, so that its class is recorded."""
+    return {"artifact": message.artifact} if hasattr(message, "artifact") else {}
 
 
 def _load(data: Any) -> Any:
@@ -88,9 +109,13 @@ def _load(data: Any) -> Any:
     return data
 
 
+def _function(tool: Any) -> Any:
+    return getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
+
+
 def _arguments(tool: Any, given: Any) -> dict[str, Any]:
     """What the tool's function will get, less what LangChain injects (state, store, runtime)."""
-    function = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
+    function = _function(tool)
     parameters = inspect.signature(function).parameters.values() if inspect.isroutine(function) else ()
     if not isinstance(given, dict):  # a lone value is passed by position
         given = {next((p.name for p in parameters), "input"): given}

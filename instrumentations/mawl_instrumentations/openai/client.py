@@ -59,7 +59,7 @@ async def _request_async(
         return await wrapped(*args, **kwargs)
     exchange = _Exchange(call, await gate.abegin(call), asked["options"])
     with exchange.sending():
-        if found := exchange.passage.substitute():
+        if found := await exchange.passage.asubstitute():
             answer = _answer(client, call, asked, found.result)
             result = await client._process_response(response=answer, **asked)
         else:
@@ -79,9 +79,10 @@ def _model_call(client: Any, asked: Json) -> Request | None:
     parts = (options.json_data, options.extra_json)
     sent = {key: value for part in parts if isinstance(part, Mapping) for key, value in part.items()}
     azure = isinstance(client, AzureOpenAI | AsyncAzureOpenAI)
+    # A client made for one Azure deployment sends chats there, whichever model they name.
+    deployment = api is not Responses and azure and client._azure_deployment
     call = api(
-        # A client made for one Azure deployment sends chats there, whichever model they name.
-        str((api is not Responses and azure and client._azure_deployment) or sent.get("model") or "unknown"),
+        str(deployment or sent.get("model") or "unknown"),
         provider="azure.ai.openai" if azure else _PROVIDERS.get(address.host, "openai"),
         streamed=asked["stream"],
         attributes={
@@ -89,9 +90,10 @@ def _model_call(client: Any, asked: Json) -> Request | None:
             semconv.SERVER_PORT: address.port or (443 if address.scheme == "https" else 80),
         },
         body=sent,
+        options=None if deployment else options,
     )
     for kind in call.hosted():
-        gate.unseen(f"the {kind} tool, which runs at the model's provider")
+        gate.unseen(f"the {kind} tool, which runs at the model's provider", hosted=kind)
     return call
 
 

@@ -7,14 +7,14 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import wrapt
-from agents import ShellCallOutcome, ShellCommandOutput, ShellResult
+from agents import ApplyPatchResult, ShellResult
 
 from mawl import gate
 from mawl.gate.messages import field
@@ -42,19 +42,17 @@ class _ShellCall(_Call):
         failed = any(field(end, "type") == "timeout" or field(end, "exit_code") for end in ends)
         return gate.Outcome(result.output, "command_failed" if failed else None)
 
-    def load(self, data: Any) -> Any:
-        if not isinstance(data, dict):
-            return data
-        output = [
-            ShellCommandOutput(**e | {"outcome": ShellCallOutcome(**e["outcome"])}) for e in data["output"]
-        ]
-        return replace(ShellResult(**data), output=output)
+    def types(self) -> Iterable[object]:
+        return (ShellResult,)
 
 
 class _PatchCall(_Call):
     def read(self, result: Any) -> gate.Outcome:
         said = result if isinstance(result, str) else field(result, "output")
         return gate.Outcome(said, "patch_failed" if field(result, "status") == "failed" else None)
+
+    def types(self) -> Iterable[object]:
+        return (ApplyPatchResult,)
 
 
 class _Gated(wrapt.ObjectProxy):  # type: ignore[type-arg]

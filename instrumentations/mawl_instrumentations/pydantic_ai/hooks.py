@@ -31,7 +31,7 @@ class Gated(AbstractCapability[Any]):
 
     async def wrap_model_request(self, ctx: RunContext[Any], *, request_context: Any, handler: Any) -> Any:
         for tool in request_context.model_request_parameters.native_tools:
-            gate.unseen(f"Pydantic AI's {tool.kind} tool, which runs at the provider")
+            gate.unseen(f"Pydantic AI's {tool.kind} tool, which runs at the provider", hosted=tool.kind)
         model = request_context.model
         call = calls.Request(
             model.model_name, model.system, request_context.streaming, context=request_context
@@ -63,6 +63,7 @@ async def _execute(wrapped: Callable[..., Any], _: Any, args: Any, kwargs: Any) 
     name, call_id = validated.call.tool_name, validated.call.tool_call_id
     server = gate.SERVER_PENDING if _is_mcp(validated.tool) else None
     call = calls.Tool(name, validated.validated_args, call_id, server=server)
+    call.function = field(_source(validated.tool), "call_func", "__self__", "function")
 
     def proceed() -> Any:
         return wrapped(
@@ -72,11 +73,15 @@ async def _execute(wrapped: Callable[..., Any], _: Any, args: Any, kwargs: Any) 
     return await gate.arun(call, lambda: _announcing(name, call_id, proceed))
 
 
-def _is_mcp(tool: Any) -> bool:
-    module = sys.modules.get("pydantic_ai.mcp")
+def _source(tool: Any) -> Any:
     while hasattr(tool, "source_tool"):
         tool = tool.source_tool
-    toolset = tool.toolset
+    return tool
+
+
+def _is_mcp(tool: Any) -> bool:
+    module = sys.modules.get("pydantic_ai.mcp")
+    toolset = _source(tool).toolset
     while hasattr(toolset, "wrapped"):
         toolset = toolset.wrapped
     return module is not None and isinstance(toolset, module.MCPToolset)
@@ -100,6 +105,7 @@ async def _call_output_function(wrapped: Callable[..., Any], _: Any, args: Any, 
     call = calls.OutputFunction(
         name or args[0].function.__name__, kwargs["args"], call_id, mode="pass_control"
     )
+    call.function = args[0].function
     return await gate.arun(call, lambda: wrapped(*args, **{**kwargs, "args": call.reveal(kwargs["args"])}))
 
 

@@ -2,7 +2,7 @@
 
 import typer
 
-from mawl.cli import compare, demo, evaluate, export, inspect, policy, run, runs
+from mawl.cli import compare, demo, evaluate, export, inspect, policy, replay, run, runs
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -14,6 +14,7 @@ def mawl() -> None:
 
 app.command()(demo.demo)
 app.command(context_settings=run.PASS_THROUGH)(run.run)
+app.command(cls=replay.Command)(replay.replay)
 app.command()(export.export)
 
 

@@ -94,6 +94,7 @@ def _without_ids(messages: Any) -> Any:
 
     if not isinstance(messages, list):
         return messages
+    message: Any
     for message in [*messages, None]:
         match message:
             case {"role": "tool", "parts": [{"id": _} as part]}:

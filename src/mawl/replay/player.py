@@ -215,13 +215,17 @@ class Player(gate.Interceptor):
         if record is None and live.kind == "agent":
             return Match(live, None, Plan("run"))
         effects = cast(Any, action.recording.attributes.get(semconv.TOOL_EFFECTS))
-        # A live model words a task in its own way, so a tool that delegated goes by its name alone.
-        for found in [record] if record else self._deck.alike(live):
+
+        def plan(found: Record) -> Plan:
             declared = found.call.effects if effects is None else effects
-            plan = modes.plan(found, self._mode, self._allowed, effects=declared, marked=marked)
-            if record or plan is modes.DELEGATES:
-                taken = record or self._deck.take(live, parent, loosely=True)
-                return Match(live, taken if taken and not taken.call.turned_away else found, plan)
+            return modes.plan(found, self._mode, self._allowed, effects=declared, marked=marked)
+
+        if record:
+            return Match(live, record, plan(record))
+        # A live model words a task in its own way, so a tool that always delegated goes by its name alone.
+        alike = self._deck.alike(live)
+        if alike and all(plan(found) is modes.DELEGATES for found in alike):
+            return Match(live, self._deck.take(live, parent, loosely=True) or alike[0], modes.DELEGATES)
         return Match(live, None, Plan("refuse", "it has no recording"))
 
     def _reconcile(self, action: Action[Any], match: Match, record: Record) -> None:

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from types import SimpleNamespace
 from typing import Any
@@ -51,8 +52,12 @@ class Builder:
     """Builds with the standard types, and the classes that `sources` lead to through their annotations."""
 
     def __init__(self, sources: Iterable[object]) -> None:
-        self._classes = {kind.__qualname__: kind for kind in _classes_in(sources)}
+        self._sources = sources
         self.unbuilt: set[str] = set()  # the classes whose objects were left as plain data
+
+    @cached_property
+    def _classes(self) -> dict[str, type]:
+        return {kind.__qualname__: kind for kind in _classes_in(self._sources)}
 
     def value(self, data: Any) -> Any:
         if isinstance(data, list):
@@ -102,7 +107,8 @@ def _raised(kind: Any, args: Any, attributes: Any) -> Exception:
 
 def _descendants(kind: type) -> Iterator[Any]:
     yield kind
-    for child in type.__subclasses__(kind):
+    children: list[type] = type.__subclasses__(kind)
+    for child in children:
         if "_mawl_namesake" not in vars(child):
             yield from _descendants(child)
 

@@ -72,7 +72,8 @@ class Replay:
         runs = self.recorded[0][:8] + (f" and {len(self.recorded) - 1} more" if self.recorded[1:] else "")
         yield (
             f"The {self.mode} replay of {runs} {'held' if self.ok else 'diverged'}: "
-            f"{len(self.served)} served, {len(self.ran)} ran, {len(self.refused)} refused, {len(self.unused)} unused."
+            f"{len(self.served)} served, {len(self.ran)} ran, "
+            f"{len(self.refused)} refused, {len(self.unused)} unused."
         )
         for difference in [*self.changes, *filter(None, [self.divergence])]:
             yield f"\n{difference}"

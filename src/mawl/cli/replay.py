@@ -1,0 +1,70 @@
+"""`mawl replay`."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from mawl.cli.reporting import FormatOption, OnlyOption, TextOrJson
+from mawl.cli.run import HandOver
+
+
+class Mode(StrEnum):
+    exact = "exact"
+    model_rerun = "model-rerun"
+    tool_rerun = "tool-rerun"
+    dry_run = "dry-run"
+
+
+class Command(TyperCommand):
+    """Keeps what follows `--` apart, or the program would be taken for the mode."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        ctx.meta["program"] = args[end + 1 :]
+        return super().parse_args(ctx, args[:end])
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- APP.py ARGS...]"]
+
+
+def replay(
+    context: typer.Context,
+    run: Annotated[str, typer.Argument(help="A run's id or its start, `last`, or a trace file.")],
+    mode: Annotated[Mode, typer.Argument(metavar="[MODE]", help=", ".join(Mode))] = Mode.exact,
+    model: Annotated[str | None, typer.Option(help="The model to ask, under model-rerun.")] = None,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FIELD|REGEX", help="A value that differs from run to run."),
+    ] = None,
+    allow_side_effect: Annotated[
+        list[str] | None, typer.Option(metavar="TOOL", help="A tool that may really run.")
+    ] = None,
+    policy: Annotated[
+        Path | None, typer.Option(envvar="MAWL_POLICY", help="Decide every call again, by this policy.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(envvar="MAWL_OUT", help="Append the replay's own spans to this file.")
+    ] = None,
+    only: OnlyOption = None,
+    format: FormatOption = TextOrJson.text,
+) -> None:
+    """Run a program again over a recorded run, without its side effects."""
+    from mawl.cli.reporting import refuse_to_overwrite
+    from mawl.instrumentation import Settings, load_policy
+    from mawl.replay import dry, program, session, sources
+
+    refuse_to_overwrite(out, [run])
+    recording = sources.load(run, only)
+    settings = Settings(policy=load_policy(policy), out=out and out.absolute())
+    allowed, as_json = allow_side_effect or [], format == TextOrJson.json
+    if mode == Mode.dry_run:
+        listing = dry.plan_all(recording, allowed, settings.policy)
+        print(dry.as_json(listing) if as_json else dry.as_text(listing))
+        return
+    player = session.prepare(recording, mode.value, ignore or [], allowed, model)
+    launch = program.choose(context.meta["program"], recording)
+    raise HandOver(lambda: sys.exit(program.replay(launch, recording, player, settings, as_json=as_json)))
