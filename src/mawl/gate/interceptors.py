@@ -42,6 +42,8 @@ class Interceptor:
     What they raise is the call's error, as it is for `arrived` and `answer`.
     """
 
+    fails_closed = False  # a call that the gate itself fails on is then refused, as under a policy
+
     def arrived(self, action: Action[Any], call: Call) -> None:
         """A call has been decided, perhaps refused. `call` is not `action.call` if it joins that one."""
 

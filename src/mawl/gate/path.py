@@ -219,7 +219,7 @@ def _arrive(call: Call) -> tuple[Passage, Action[Any] | None]:
         action.open()
     except Exception as error:
         report("deciding a call", error)
-        if interceptors.installed or (setup.referee and setup.referee.enforcing):
+        if any(i.fails_closed for i in interceptors.installed) or (setup.referee and setup.referee.enforcing):
             raise broken_gate(error, call) from error
         return OFF, None
     return action, action
