@@ -36,6 +36,15 @@ def test_an_mcp_tool_is_one_call_that_names_its_server(desk, traced, shipping):
     assert sum(run.tool_calls.get("shipping_status", 0) for run in traced.runs()) == 1
 
 
+def test_equal_mcp_calls_look_equal(desk, traced, shipping):
+    desk.script(researcher=[*[[desk.driver.use("shipping_status", order_id="ORD-4417")]] * 2, FINDING])
+    traced()
+    desk.run()
+
+    first, second = traced.decided("gen_ai.tool.name", "shipping_status")
+    assert first["mawl.output.digest"] == second["mawl.output.digest"]
+
+
 @pytest.mark.parametrize(
     "policy",
     [

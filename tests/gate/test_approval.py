@@ -88,6 +88,12 @@ def test_arguments_that_change_during_the_wait_are_not_covered(traced, pay, paid
     assert paid == []
 
 
+def test_an_argument_that_is_only_a_handle_is_no_change(traced, pay, paid):
+    traced(rules=[LARGE], approver=lambda request: True)
+    pay({"amount": 500, "connection": object()})
+    assert paid == [500]
+
+
 def test_an_approver_cannot_change_the_arguments(traced, pay, paid):
     traced(rules=[LARGE], approver=lambda request: request.arguments["order"].update(amount=9999) or True)
     pay({"amount": 500})

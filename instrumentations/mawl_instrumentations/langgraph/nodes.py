@@ -162,7 +162,7 @@ class Node:
             return  # each is decided when it starts
         caller = control.Position().task.actor.name
         for goto in command.goto if isinstance(command.goto, list | tuple) else [command.goto]:
-            target = getattr(goto, "node", goto)
+            target: Any = getattr(goto, "node", goto)
             if (agent := node.layout.agent_at(target)) and agent != caller:
                 yield agent
                 node.run.decided.add((caller, target))

@@ -10,6 +10,7 @@ import datetime
 import functools
 import math
 import os
+import re
 import types
 import weakref
 from collections import ChainMap, UserDict, UserList, deque
@@ -238,6 +239,12 @@ def _field_names(kind: Any) -> Collection[str] | None:
 
 
 _identities: dict[int, tuple[weakref.ref[Any], str]] = {}
+
+
+def reads_alike(first: bytes, second: bytes) -> bool:
+    """Whether two encodings differ at most in the tags of opaque objects, some of which cannot keep one."""
+    tag = rb' #[0-9a-f]{12}>"'
+    return first == second or re.sub(tag, b"", first) == re.sub(tag, b"", second)
 
 
 def _identity(value: object) -> str:

@@ -47,7 +47,7 @@ def chat_completion(body: Json, text: str | None, requested: Calls) -> Reply:
 
 
 def response(body: Json, text: str | None, calls: Calls) -> Reply:
-    part = {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+    part: Json = {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
     output: list[Json] = [
         {
             "type": "function_call",

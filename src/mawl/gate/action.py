@@ -15,6 +15,7 @@ from opentelemetry.trace import SpanKind
 from mawl import semconv
 from mawl.content import digest, encode
 from mawl.diagnostics import contained, report
+from mawl.content.plain import reads_alike
 from mawl.gate import interceptors, runtime
 from mawl.gate.approval import Answer, ApprovalRequest
 from mawl.gate.calls import Attributes, Call, Outcome
@@ -173,7 +174,7 @@ class Action(Passage, Generic[C]):
         """Act on an approver's answer. Budgets may have run out during the wait, so decide once more."""
         assert self.admission
         request = self.admission.request
-        if answer.outcome == "approved" and encode(request.arguments) != shown:
+        if answer.outcome == "approved" and not reads_alike(encode(request.arguments), shown):
             answer = answer._replace(outcome="error")  # the arguments changed while the approver looked
         self.recording.add({semconv.APPROVAL_OUTCOME: answer.outcome})
         if answer.by:

@@ -86,6 +86,8 @@ class ToolAction(FetchingAction[ToolCall]):
         call, request, attributes = self.call, self.request, self.recording.attributes
         attributes[semconv.OPERATION] = semconv.EXECUTE_TOOL
         attributes[semconv.TOOL_NAME] = call.name
+        if call.server is None:
+            attributes[semconv.TOOL_TYPE] = "function"
         if request.key:
             attributes[semconv.INPUT_DIGEST] = request.key
         if call.call_id:

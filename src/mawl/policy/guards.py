@@ -123,6 +123,6 @@ def schema_check(schema: Mapping[str, Any]) -> Callable[[object], str | None]:
 
     def fault(value: object) -> str | None:
         error = next(validator.iter_errors(to_jsonable_python(value, serialize_unknown=True)), None)
-        return error and "/".join(map(str, error.absolute_schema_path))
+        return None if error is None else "/".join(map(str, error.absolute_schema_path)) or "its root"
 
     return fault
