@@ -34,6 +34,13 @@ class Hook:
     exports: tuple[str, ...] = ()  # names that tell the framework from an app's own module of the same name
 
     @property
+    def installed(self) -> str | None:
+        try:
+            return metadata.version(self.distribution)
+        except metadata.PackageNotFoundError:
+            return None
+
+    @property
     def versions(self) -> str:
         return f"{self.distribution}>={self.oldest},<{self.below}"
 
@@ -108,7 +115,7 @@ class Adapters:
     def _status(self, name: str, adapter: Adapter) -> AdapterStatus:
         if not self._on or name in self._skip:
             return AdapterStatus("skipped", "named in skip=" if self._on else "mawl is off")
-        installed = [hook for hook in adapter.hooks if _version(hook)]
+        installed = [hook for hook in adapter.hooks if hook.installed]
         for hook in adapter.hooks:
             if problem := self._failures.get(hook) or _unsupported(hook):
                 return AdapterStatus("failed", problem)
@@ -161,15 +168,8 @@ class Adapters:
             patcher.undo()
 
 
-def _version(hook: Hook) -> str | None:
-    try:
-        return metadata.version(hook.distribution)
-    except metadata.PackageNotFoundError:
-        return None
-
-
 def _unsupported(hook: Hook) -> str | None:
-    version = _version(hook)  # a frozen app has no metadata, and is judged by its patch points alone
+    version = hook.installed  # a frozen app has no metadata, and is judged by its patch points alone
     if version is None or _release(hook.oldest) <= _release(version) < _release(hook.below):
         return None
     return f"{hook.distribution} {version} is not supported; {hook.versions} is"
@@ -183,7 +183,7 @@ def _release(version: str) -> tuple[int, ...]:
 def _is_framework(hook: Hook, module: ModuleType) -> bool:
     if all(hasattr(module, name) for name in hook.exports):
         return True
-    if _version(hook) is None or not module.__file__:
+    if hook.installed is None or not module.__file__:
         return False
     home = metadata.distribution(hook.distribution).locate_file(hook.module.partition(".")[0])
     return Path(module.__file__).is_relative_to(str(home))

@@ -2,7 +2,7 @@
 
 import typer
 
-from mawl.cli import compare, demo, evaluate, export, inspect, policy, replay, run, runs
+from mawl.cli import compare, demo, doctor, evaluate, export, inspect, policy, replay, run, runs, test
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -15,7 +15,9 @@ def mawl() -> None:
 app.command()(demo.demo)
 app.command(context_settings=run.PASS_THROUGH)(run.run)
 app.command(cls=replay.Command)(replay.replay)
+app.command()(test.test)
 app.command()(export.export)
+app.command()(doctor.doctor)
 
 
 app.command()(evaluate.evaluate)

@@ -1,0 +1,137 @@
+"""Tries each thing that mawl depends on, and says how to mend what fails."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, redirect_stdout
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Literal
+
+from mawl import sandbox
+from mawl.adapters import Adapter
+from mawl.errors import MawlError
+from mawl.export.address import Address
+from mawl.export.transports import Failure, transport_for
+from mawl.instrumentation import installation, instrument
+from mawl.policy import Policy, load
+from mawl.policy.lint import lint
+from mawl.store import Store
+
+
+@dataclass(frozen=True)
+class Result:
+    check: str
+    state: Literal["ok", "unused", "failed"]
+    detail: str
+    remedy: str | None = None
+
+
+def examine(policy_file: Path | None, endpoint: str | None) -> Iterator[Result]:
+    versions = f"mawl {metadata.version('mawl')}, opentelemetry-sdk {metadata.version('opentelemetry-sdk')}"
+    yield Result("python", "ok", f"{platform.python_version()} at {sys.executable}; {versions}")
+    yield from _adapters()
+    verdict, policy = _policy(policy_file)
+    yield verdict
+    yield _store()
+    yield _endpoint(endpoint)
+    yield _sandbox(needed=policy is not None and any(tool.isolation for tool in policy.tools.values()))
+
+
+def _adapters() -> Iterator[Result]:
+    """Import each installed framework under mawl, which checks its version and every patch point."""
+    with tempfile.TemporaryDirectory() as scratch:
+        # In audit mode, so that a failure is reported and not raised; and with no span sent anywhere.
+        with instrument(Policy(version=1, mode="audit"), Path(scratch, "spans")):
+            results = [
+                _adapter(name, adapter) for name, adapter in sorted(installation.adapters.known.items())
+            ]
+        yield from results
+
+
+def _adapter(name: str, adapter: Adapter) -> Result:
+    first_hooks = {hook.distribution: hook for hook in reversed(adapter.hooks)}
+    installed = {hook: version for hook in first_hooks.values() if (version := hook.installed)}
+    for hook in installed:
+        try:
+            with redirect_stdout(sys.stderr):
+                importlib.import_module(hook.module)
+        except Exception as error:
+            remedy = f"Reinstall {hook.distribution}. It fails with or without mawl."
+            return Result(name, "failed", f"import {hook.module} raises {error!r}", remedy)
+    status = installation.adapters.status()[name]
+    if status.state == "failed":
+        wanted = " ".join(f'"{hook.versions}"' for hook in installed)
+        return Result(
+            name, "failed", status.reason, f"pip install {wanted}, or run it unchecked with --skip {name}."
+        )
+    if not installed:
+        return Result(name, "unused", status.reason)
+    return Result(
+        name, "ok", ", ".join(f"{hook.distribution} {version}" for hook, version in installed.items())
+    )
+
+
+def _policy(file: Path | None) -> tuple[Result, Policy | None]:
+    if file is None:
+        return Result("policy", "unused", "none is given, by --policy or MAWL_POLICY"), None
+    try:
+        policy = load(file)
+    except MawlError as error:
+        return Result(
+            "policy", "failed", str(error), "No app starts under a policy that does not load."
+        ), None
+    if errors := sum(remark.severity == "error" for remark in lint(policy)):
+        return Result(
+            "policy", "failed", f"{file} has errors ({errors})", f"See: mawl policy check {file}"
+        ), policy
+    return Result("policy", "ok", f"{file}, in {policy.mode} mode"), policy
+
+
+def _store() -> Result:
+    store = Store.default()
+    try:
+        files = len(store.segments())
+        nearest = next(
+            folder for folder in (store.root / "traces", store.root, *store.root.parents) if folder.exists()
+        )
+        with tempfile.TemporaryFile(dir=nearest) as probe:
+            probe.write(b"mawl")
+            probe.flush()
+            os.fsync(probe.fileno())
+    except (MawlError, OSError) as error:
+        return Result("store", "failed", str(error), "Point MAWL_STORE at a folder that you can write to.")
+    waiting = "; some spans are undelivered, which `mawl export` sends" if store.unsent() else ""
+    return Result("store", "ok", f"{store.root} can be written (files: {files}){waiting}")
+
+
+def _endpoint(endpoint: str | None) -> Result:
+    """An empty export request is valid OTLP, so it tests the whole way there and leaves nothing behind."""
+    try:
+        where = Address.parse(endpoint) if endpoint else Address.from_environment()
+        if where is None:
+            return Result("endpoint", "unused", "none is given, by --endpoint or OTEL_EXPORTER_OTLP_ENDPOINT")
+        with closing(transport_for(where)) as transport:
+            transport.send({"resourceSpans": []})
+    except (MawlError, Failure) as error:
+        remedy = (
+            "See that the collector is up, that the port fits OTEL_EXPORTER_OTLP_PROTOCOL (4318 for HTTP, "
+            "4317 for grpc), and that OTEL_EXPORTER_OTLP_HEADERS has any key that it needs."
+        )
+        return Result("endpoint", "failed", str(error), remedy)
+    return Result("endpoint", "ok", f"{where} takes OTLP")
+
+
+def _sandbox(*, needed: bool) -> Result:
+    try:
+        sandbox.run("true")
+    except sandbox.SandboxError as error:
+        remedy = "Install bubblewrap, and allow user namespaces. Only mawl.sandbox needs them."
+        return Result("sandbox", "failed" if needed else "unused", str(error), remedy)
+    return Result("sandbox", "ok", "bubblewrap runs a command")
