@@ -29,9 +29,11 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports --no-logo
 
 # In an environment of its own, since the instrumentors that it compares with pin OpenTelemetry.
-bench: $(VENV)/.bench
+# The SDK's comes last, because it exits with an error when a figure is over its target.
+bench: $(VENV)/.bench $(VENV)/.dev
+	$(BIN)/python tests/benchmarks/adapters.py
+	$(BIN)/python tests/benchmarks/evaluator.py
 	$(VENV)/bench/bin/python tests/benchmarks/sdk.py
-	$(VENV)/bench/bin/python tests/benchmarks/evaluator.py
 
 constraints: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --extra dev --no-annotate \
