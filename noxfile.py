@@ -1,12 +1,15 @@
 """Each adapter on its real framework, at the oldest supported version and at the newest: `make matrix`."""
 
+import sys
 from dataclasses import dataclass
 from importlib import metadata
+from itertools import chain
 from pathlib import Path
 
 import nox
 
 nox.options.default_venv_backend = "uv"
+RESULTS = Path(".nox/results")
 
 
 @dataclass
@@ -18,7 +21,15 @@ class Framework:
 
 # By the adapter's name.
 FRAMEWORKS = {
+    "autogen": Framework(["autogen-agentchat", "autogen-ext[openai,mcp]", "mcp<2"], "autogen"),
+    "langgraph": Framework(
+        ["langgraph", "langchain", "langchain-openai", "langgraph-checkpoint-sqlite", "fastmcp"], "langgraph"
+    ),
     "mcp": Framework(["mcp"]),
+    "openai": Framework(["openai"]),
+    "openai_agents": Framework(["openai-agents"], "openai_agents,openai_agents_responses"),
+    "pydantic_ai": Framework(["pydantic-ai-slim[openai,mcp]"], "pydantic_ai,pydantic_ai_native"),
+    "smolagents": Framework(["smolagents[openai,mcp]", "mcp<2", "websockets"], "smolagents"),
 }
 
 
@@ -32,8 +43,12 @@ def installed(session):
 def adapter(session, name, age):
     framework = FRAMEWORKS[name]
     hooks = metadata.entry_points(group="mawl.instrumentations")[name].load().hooks
-    oldest = [*(f"{hook.distribution}=={hook.oldest}" for hook in hooks), *framework.with_oldest]
-    session.install(*framework.packages, *(oldest if age == "oldest" else ()))
+    # As constraints, so that a hook on an optional package does not bring that package in.
+    pins = Path(session.create_tmp(), "oldest.txt")
+    pins.write_text("\n".join(f"{hook.distribution}=={hook.oldest}" for hook in hooks))
+    session.install(
+        *framework.packages, *(["--constraint", str(pins), *framework.with_oldest] if age == "oldest" else ())
+    )
 
     alone = installed(session)
     session.install("--editable", ".")
@@ -42,9 +57,30 @@ def adapter(session, name, age):
 
     session.install("pytest", "hypothesis")
     tests = [str(path) for path in Path("tests/adapters").glob(f"test_{name}*.py") if owner(path) == name]
+    if not any(line.startswith("fastmcp") for line in alone):
+        tests = [path for path in tests if "fastmcp" not in path]
     tests += ["tests/test_examples.py", *(["tests/conformance"] if framework.drivers else [])]
     chosen = {"FRAMEWORK": name, "CONFORMANCE_DRIVERS": framework.drivers}
-    session.run("pytest", "--quiet", *(session.posargs or tests), env=chosen)
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    (RESULTS / f"{name}-{age}.txt").write_text("\n".join(alone))
+    report = [] if session.posargs else [f"--junitxml={RESULTS.absolute()}/{name}-{age}.xml"]
+    session.run("pytest", "--quiet", *report, *(session.posargs or tests), env=chosen)
+
+
+@nox.session
+def beside(session):
+    """Beside OpenInference, OpenLLMetry and Logfire."""
+    together = [FRAMEWORKS[name].packages for name in ("langgraph", "openai_agents", "pydantic_ai")]
+    makers = "openinference-instrumentation", "opentelemetry-instrumentation"
+    peers = [f"{maker}-{name}" for maker in makers for name in ("langchain", "openai-agents")]
+    session.install(*chain(*together), *peers, "logfire>=6", "pytest", "hypothesis", "--editable", ".")
+    session.run("pytest", "--quiet", "-m", "beside", "tests/beside", *session.posargs)
+
+
+@nox.session(venv_backend="none")
+def table(session):
+    """Rewrite the support table from what the sessions above have left."""
+    session.run(sys.executable, "tests/conformance/table.py", str(RESULTS))
 
 
 def owner(test_file):

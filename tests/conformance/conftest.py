@@ -1,7 +1,9 @@
 """Runs each test here on each driver: those in DRIVERS, or those that CONFORMANCE_DRIVERS lists."""
 
 import importlib
+import json
 import os
+from pathlib import Path
 
 import pytest
 
@@ -32,6 +34,12 @@ def pytest_collection_modifyitems(config, items):
     left_out = [item for item in items if isinstance(item, pytest.Function) and declared_unsupported(item)]
     items[:] = [item for item in items if item not in left_out]
     config.hook.pytest_deselected(items=left_out)
+    if report := config.getoption("xmlpath"):  # for the support table
+        reasons = {
+            item.originalname: item.callspec.params["driver"].unsupported[item.originalname]
+            for item in left_out
+        }
+        Path(report).with_suffix(".json").write_text(json.dumps(reasons))
 
 
 @pytest.fixture
