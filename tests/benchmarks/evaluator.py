@@ -37,6 +37,7 @@ WORDS = (
     "cost",
     "is",
 )
+MODEL = re.compile(rb'("gen_ai.request.model","value":{"stringValue":")[^"]+')
 RUN_SPANS, AT_ONCE, BATCH = 20, 16, 512
 
 
@@ -148,6 +149,14 @@ def tenfold(folder, path):
     return larger
 
 
+def priced(folder, path):
+    """A copy of a file in which the model is one that genai-prices knows."""
+    copy = folder / "priced.jsonl"
+    with path.open("rb") as lines, copy.open("wb") as renamed:
+        renamed.writelines(MODEL.sub(rb"\1gpt-4o-mini", line) for line in lines)
+    return copy
+
+
 def measure(folder, *arguments):
     """CPU seconds and peak megabytes of one Python process."""
     environment = {
@@ -201,6 +210,7 @@ def main():
         report("320 spans", folder, small, options.rounds)
         large = options.file or made(folder, "service", 200_000)
         report(large.name if options.file else "200,000 spans", folder, large, options.rounds)
+        report("with a priced model", folder, priced(folder, large), options.rounds)
         if options.tenfold:
             report("ten times as many", folder, tenfold(folder, large), 1)
         report("one trace of 100,000 spans", folder, made(folder, "wide", 100_000), 1)

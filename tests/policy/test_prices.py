@@ -1,4 +1,7 @@
+from datetime import UTC, datetime
+
 import pytest
+from genai_prices import Usage, calc_price
 
 from mawl.policy.prices import cost_usd
 from mawl.policy.schema import Price
@@ -26,3 +29,19 @@ def test_a_known_model_is_priced_whatever_client_reached_it(provider):
 def test_an_unknown_cost_is_none_and_never_zero(call):
     model, tokens_in, tokens_out = call
     assert cost_usd(model, "openai", tokens_in, tokens_out, 0, TABLE) is None
+
+
+@pytest.mark.parametrize("model", ["gpt-4o-mini", "gemini-2.5-pro", "claude-sonnet-4-5", "sonar"])
+@pytest.mark.parametrize("given", [0, 1234, 200_000, 200_001])
+def test_remembered_rates_give_exactly_what_genai_prices_does_in_every_tier(model, given):
+    usage = Usage(input_tokens=given, output_tokens=77, cache_read_tokens=given // 3)
+    provider = "perplexity" if model == "sonar" else None  # it also charges for each request
+    expected = calc_price(usage, model, provider_id=provider).total_price
+    assert cost_usd(model, provider, given, 77, given // 3, {}) == float(expected)
+
+
+def test_a_call_is_priced_as_of_its_own_time():
+    before, after = (datetime(2025, month, 1, tzinfo=UTC).timestamp() for month in (5, 7))
+    costs = [cost_usd("o3", "openai", 100_000, 0, 0, {}, when) for when in (before, after)]
+    assert costs == [1.0, 0.2]
+    assert cost_usd("o3", "openai", 100_000, 0, 0, {}, 1e30) == cost_usd("o3", "openai", 100_000, 0, 0, {})

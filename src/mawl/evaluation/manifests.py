@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from mawl.policy.prices import cost_usd
@@ -22,7 +21,6 @@ class Manifests:
 
             self._directory = directory.Directory(policy)
         self._prices = policy.prices if policy else {}
-        self._has_price = lru_cache(maxsize=1024)(self._look_for_price)
         self.depth = policy.limits.depth if policy else None
         self.fan_out = policy.limits.fan_out if policy else None
         self.has_budgets = policy is not None and any(agent.budget for agent in policy.agents.values())
@@ -52,11 +50,7 @@ class Manifests:
         usage = call.usage
         if usage is None:
             return None
-        if usage.cost_usd is not None or not self._has_price(call.name, call.provider):
+        if usage.cost_usd is not None:
             return usage.cost_usd
         tokens = usage.input_tokens, usage.output_tokens, usage.cache_read_tokens
-        return cost_usd(call.name, call.provider, *tokens, self._prices)
-
-    def _look_for_price(self, model: str, provider: str | None) -> bool:
-        """Failing to find a price is the slow case, so it is tried once for each model."""
-        return cost_usd(model, provider, 1, 1, 0, self._prices) is not None
+        return cost_usd(call.name, call.provider, *tokens, self._prices, call.start / 1e9)
