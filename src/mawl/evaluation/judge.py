@@ -138,7 +138,7 @@ class Judge:
 
     def _recall(self, name: str) -> Judgement | None:
         if self._cache is not None:
-            with suppress(OSError, ValueError):  # not there, or written in part
+            with suppress(OSError, ValueError, msgspec.DecodeError):  # not there, or written in part
                 return msgspec.json.decode((self._cache / name).read_bytes(), type=Judgement)
         return None
 

@@ -13,7 +13,7 @@ import msgspec
 from mawl.traces.model import Usage
 
 _decode = msgspec.json.Decoder().decode
-_NOT_JSON = (ValueError, RecursionError)
+_NOT_JSON = (msgspec.DecodeError, ValueError, RecursionError)
 
 
 def text(value: object) -> str | None:

@@ -60,6 +60,8 @@ def read(document: bytes) -> list[Span]:
             spans = _read_json(document, 0)
         except RecursionError:
             raise ValueError("nested too deeply") from None
+        except msgspec.DecodeError as error:  # no ValueError in msgspec 0.19
+            raise ValueError(str(error)) from None
     if not (all(map(_TRACE_ID, spans)) and all(map(_SPAN_ID, spans))):
         raise ValueError("a span has no trace id or no span id")
     return spans
@@ -68,7 +70,7 @@ def read(document: bytes) -> list[Span]:
 def trace_ids(document: bytes) -> set[str]:
     try:
         return otlp.trace_ids(document)
-    except (ValueError, RecursionError):
+    except (msgspec.DecodeError, ValueError, RecursionError):
         return {span.trace_id for span in read(document)}
 
 
