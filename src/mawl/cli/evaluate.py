@@ -37,6 +37,7 @@ class Severity(StrEnum):
 _BY_SUFFIX = {".json": Format.json, ".html": Format.html, ".xml": Format.junit, ".md": Format.markdown}
 
 
+@reporting.fewer_collections()
 def evaluate(
     runs: Annotated[list[str] | None, typer.Argument(metavar="RUN...", help=reporting.RUN_HELP)] = None,
     from_otlp: Annotated[

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import sys
 import time
@@ -38,6 +40,20 @@ ThresholdOption = Annotated[
     typer.Option("--threshold", metavar="NAME=N", help="Change a threshold, as in repeats=5."),
 ]
 IgnoreOption = Annotated[list[str] | None, typer.Option("--ignore", metavar="RULE", help="Leave a rule out.")]
+
+
+@contextmanager
+def fewer_collections() -> Iterator[None]:
+    """Spare the garbage collector from going over imported modules, both during the work and at exit."""
+    thresholds = gc.get_threshold()
+    gc.freeze()
+    gc.set_threshold(5000)  # by then most runs are finished with, so each is looked at once
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.unfreeze()
+        atexit.register(gc.freeze)
 
 
 def evaluator_for(

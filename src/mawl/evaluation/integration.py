@@ -24,6 +24,7 @@ def fates_of(run: Run, calls: Mapping[Step | None, list[Step]]) -> dict[Delegati
     """True for each result that was used and False for each that was not. The undecided are left out."""
     fates = {}
     record: _Record | None = None
+    inputs: dict[Step, str] = {}  # as text, since the same calls follow several delegates
     for link in run.delegations:
         child, caller = link.child, link.caller
         if link.mode != "return_to_caller" or child is None or caller is None or child.outcome != "ok":
@@ -32,7 +33,7 @@ def fates_of(run: Run, calls: Mapping[Step | None, list[Step]]) -> dict[Delegati
             record = record or _Record(run)
             used = record.used(child)
         else:
-            used = _found_in_content(run, link, child, caller)
+            used = _found_in_content(link, child, _later_content(run, child, caller, inputs))
         if used or (used is False and _had_its_chance(run, link, child, caller, calls.get(caller, []))):
             fates[link] = used
     return fates
@@ -78,7 +79,7 @@ def latest_model_call(calls: list[Step], moment: int) -> Step | None:
     return next((call for call in reversed(recent) if call.kind == "model"), None)
 
 
-def _found_in_content(run: Run, link: Delegation, child: Step, caller: Step) -> bool | None:
+def _found_in_content(link: Delegation, child: Step, later: Iterator[str | None]) -> bool | None:
     result = None if link.via is None else link.via.output
     result = child.output if result is None else result
     text = "" if result is None else text_of(result).strip()
@@ -87,7 +88,7 @@ def _found_in_content(run: Run, link: Delegation, child: Step, caller: Step) -> 
     words: set[str] | None = None
     # Code takes a structured result apart in ways that cannot be followed.
     absent = not isinstance(result, dict)
-    for read in _later_content(run, child, caller):
+    for read in later:
         if read is None:
             absent = False
             continue
@@ -103,17 +104,16 @@ def _found_in_content(run: Run, link: Delegation, child: Step, caller: Step) -> 
 
 
 def _telling_words(text: str) -> set[str]:
-    words = {word.strip(punctuation) for word in set(text[:_OPENING].split())}
-    return {word for word in words if len(word) > 3}
+    return {bare for word in set(text[:_OPENING].split()) if len(bare := word.strip(punctuation)) > 3}
 
 
-def _later_content(run: Run, child: Step, caller: Step) -> Iterator[str | None]:
+def _later_content(run: Run, child: Step, caller: Step, inputs: dict[Step, str]) -> Iterator[str | None]:
     """What each later call was given, then the caller's answer. None stands for what is not recorded."""
     steps = run.steps
     first = bisect_left(steps, child.end, key=_START)
     for step in steps[first : first + _MOST_READERS]:
         if (given := step.input) is not None:
-            yield text_of(given)
+            yield inputs.get(step) or inputs.setdefault(step, text_of(given))
         if step.kind == "model" and (given is None or step.input_key is None):
             yield None
     if len(steps) - first > _MOST_READERS:

@@ -7,7 +7,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
+from mawl import semconv
 from mawl.traces.span import SPAN_DIGITS, TRACE_DIGITS, Span, hex_id, is_error, span_kind
+
+# Spans share one copy of each well-known key, which saves memory and is found by identity.
+_shared_key = {name: name for name in vars(semconv).values() if isinstance(name, str)}.get
 
 
 class _Wire(Struct, gc=False, rename="camel"):
@@ -58,6 +62,10 @@ class _Span(_Wire, gc=False):
     attributes: list[_Pair] | None = None
     events: list[_Event] | None = None
     status: _Status | None = None
+
+    def __post_init__(self) -> None:
+        # In mid-decoding the pairs are still in the processor's cache, and the next span reuses their memory.
+        self.attributes = _attributes(self.attributes)  # type: ignore[assignment]
 
 
 class _Scope(_Wire, gc=False):
@@ -112,7 +120,7 @@ def _spans(written: list[_Span], scope: str, service: str | None) -> list[Span]:
             kind if type(kind := span.kind) is int else span_kind(kind),
             span.start_time_unix_nano,
             span.end_time_unix_nano,
-            _attributes(span.attributes),
+            span.attributes,  # type: ignore[arg-type]
             [(event.name, _attributes(event.attributes)) for event in span.events] if span.events else (),
             is_error(status.code) if (status := span.status) and status.code else False,
             (status and status.message) or "",
@@ -125,11 +133,13 @@ def _spans(written: list[_Span], scope: str, service: str | None) -> list[Span]:
 
 def _attributes(pairs: list[_Pair] | None) -> dict[str, Any]:
     # Nearly all values are strings or counts, and those cost no call.
-    return {
-        pair.key: value.string_value or value.int_value or _plain(value)
-        for pair in pairs or ()
-        if (value := pair.value) is not None
-    }
+    attributes = {}
+    for pair in pairs or ():
+        if (value := pair.value) is not None:
+            attributes[_shared_key(pair.key, pair.key)] = (
+                value.string_value or value.int_value or _plain(value)
+            )
+    return attributes
 
 
 def _plain(value: _Value) -> Any:
