@@ -96,3 +96,15 @@ def test_the_command():
     assert (gated.code, json.loads(gated.out)["runs"]) == (1, {"before": 1, "after": 1})
     good_run().write("good.json")
     assert "| 95% interval |" in mawl("compare", good, bad, "--format", "markdown").out
+
+
+@pytest.mark.parametrize("format", ["text", "markdown"])
+def test_the_verdict_names_what_only_one_side_measures(format):
+    with solo() as alone:
+        alone.tool("lookup_order", {"id": 7}, "lost")
+    team = good_run().write("team.json")
+    assert (
+        "left out of the score: agent selection,"
+        in mawl("compare", team, alone.write(), "--format", format).out
+    )
+    assert "left out" not in mawl("compare", team, team, "--format", format).out

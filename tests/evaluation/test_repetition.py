@@ -4,6 +4,7 @@ import pytest
 
 from mawl import semconv as sc
 from mawl.evaluation import Thresholds
+from mawl.policy import Policy
 from support.scoring import ask, effects, relay, rules, scored, solo
 from support.spans import Trace
 
@@ -229,3 +230,14 @@ def test_a_worker_handed_the_same_goal_again_is_no_duplicate_while_it_does_new_w
         if span.name.startswith("invoke_agent"):
             span.attributes["gen_ai.input.messages"] = '[{"role": "user", "content": "Plan my trip"}]'
     assert rules(trace) == []
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "found"), [("read", "external", ["repeated-side-effect"]), ("external", "read", [])]
+)
+def test_the_last_matching_glob_declares_a_tool_as_it_does_for_the_engine(first, last, found):
+    with solo() as trace:
+        for _ in range(2):
+            trace.tool("send_mail", {"to": "a"}, "sent")
+    tools = {"*": {"effects": [first]}, "send_*": {"effects": [last]}}
+    assert rules(trace, policy=Policy(version=1, default="allow", tools=tools)) == found

@@ -281,3 +281,13 @@ def test_json_output_imports_no_renderer(both):
     command = [sys.executable, "-c", program, "evaluate", both, "--format", "json"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stderr.split() == []
+
+
+def test_a_workflow_that_only_wraps_a_delegate_has_no_row():
+    with solo("lead") as trace, trace.tool("helper"), trace.workflow("helper"), trace.agent("helper"):
+        trace.tool("search")
+    assert mawl("evaluate", trace.write()).out.splitlines()[3:6] == [
+        "  lead",
+        "  └─ helper",
+        "     └─ search",
+    ]

@@ -127,6 +127,18 @@ def print_comparison(console: Console, comparison: Comparison, before: str, afte
     console.print("Regressions" if comparison.regressions else "No regression", style="bold")
     for regression in comparison.regressions:
         console.print(plain(f"  {regression}", "red"))
+    if caveat := _caveat(comparison):
+        console.print(plain(f"  {caveat}", "yellow"))
+
+
+def _caveat(comparison: Comparison) -> str | None:
+    """A fault can be the very reason why a dimension is measured on one side alone."""
+    names = [
+        name.replace("_", " ")
+        for name, change in comparison.dimensions.items()
+        if (change.before is None) != (change.after is None)
+    ]
+    return f"Measured on one side only, and so left out of the score: {', '.join(names)}." if names else None
 
 
 def write_comparison(out: IO[str], comparison: Comparison, before: str, after: str) -> None:
@@ -134,6 +146,8 @@ def write_comparison(out: IO[str], comparison: Comparison, before: str, after: s
     lines += [f"- **Regression.** {markdown.escape(said)}" for said in comparison.regressions] or [
         "No regression."
     ]
+    if caveat := _caveat(comparison):
+        lines += ["", caveat]
     lines.append("")
     for title, rows in _sections(comparison):
         if rows:
