@@ -18,7 +18,7 @@ from mawl import gate, semconv
 from mawl.diagnostics import contained
 from mawl.gate.recording import error_type
 from mawl.patching import Patcher
-from mawl_instrumentations.openai import body
+from mawl_instrumentations import bodies
 from mawl_instrumentations.openai.apis import APIS, Json, Request, Responses
 
 # Other providers' models are reached through this client too, and have prices of their own.
@@ -127,7 +127,7 @@ class _Exchange:
         else:
             return self.passage.finish(result)
         with contained("following a model's reply"):
-            body.follow(response, body.Reply(self.call, self.passage), asynchronous=asynchronous)
+            bodies.follow(response, bodies.Reply(self.call, self.passage), asynchronous=asynchronous)
         return result
 
 

@@ -1,4 +1,4 @@
-"""Follows a reply that the app reads after `request` has returned.
+"""Follows a reply that the app reads after the `openai` or `anthropic` client has returned it.
 
 Streams, their helpers and raw responses all draw on one HTTP response. Watching that, rather than
 wrapping each of them, leaves the app with the very objects that the client made.
@@ -11,11 +11,19 @@ import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, closing, contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from mawl import gate
 from mawl.diagnostics import contained
-from mawl_instrumentations.openai.apis import Json, Request
+
+Json = dict[str, Any]
+
+
+class Request(Protocol):
+    streamed: bool
+
+    def fold(self, reply: Json, event: Json) -> bool:
+        """Add a stream's event to the reply so far, and say whether the reply is now whole."""
 
 
 class Reply:
