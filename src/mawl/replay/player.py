@@ -52,6 +52,8 @@ class Match:
 
 
 class Player(gate.Interceptor):
+    fails_closed = True
+
     def __init__(
         self,
         recording: Recording,
@@ -61,14 +63,13 @@ class Player(gate.Interceptor):
         model: str | None,
     ) -> None:
         self.result = Replay(mode, recording.runs)
-        self.open: WeakKeyDictionary[Action[Any], Match] = WeakKeyDictionary()
         self._mode, self._canon, self._allowed, self._model = mode, canon, allowed, model
         self._first = recording.records[0]
         self._deck = matching.Deck(recording.records, canon)
         self._gated = {
             n for r in recording.records for n in (r.call.name, *r.call.asks) if n not in r.ungated
         }
-        self._matches: WeakKeyDictionary[Action[Any], Match] = WeakKeyDictionary()
+        self.matches: WeakKeyDictionary[Action[Any], Match] = WeakKeyDictionary()
         self._lock = threading.RLock()
         self._drifted = self._served_marker = self._closed = False
         self._turned_back = 0
@@ -89,7 +90,7 @@ class Player(gate.Interceptor):
 
     def answer(self, action: Action[Any]) -> Answer:
         """The approver is never asked: to ask a person is a side effect too."""
-        match = self._matches[action]
+        match = self.matches[action]
         recorded = match.record.call if match.record else None
         if recorded and recorded.approval:
             return Answer(cast(Any, recorded.approval[0]), recorded.approval[1])
@@ -100,7 +101,7 @@ class Player(gate.Interceptor):
 
     def before(self, action: Action[Any]) -> gate.Substitute | None:
         self._hold()
-        match = self._matches.get(action)
+        match = self.matches.get(action)
         if match is None or match.live.kind == "agent":
             if match is None and isinstance(action.call, gate.ToolCall | gate.ModelCall):
                 self.stop(f"The call to {action.call.name} began before the replay did.")
@@ -113,7 +114,7 @@ class Player(gate.Interceptor):
         return self._serve(action, match.record)
 
     def after(self, action: Action[Any], result: Any) -> Any:
-        match = self._matches.get(action)
+        match = self.matches.get(action)
         if (
             match
             and match.record
@@ -127,7 +128,7 @@ class Player(gate.Interceptor):
 
     def ended(self, action: Action[Any]) -> None:
         with self._lock:
-            match = self.open.pop(action, None)
+            match = self.matches.get(action)
             if not (match and match.record and action.tape) or match.plan.action != "run" or self.stopped:
                 return
             recorded, live = match.record.call, records.written(action.tape)
@@ -184,7 +185,7 @@ class Player(gate.Interceptor):
     # Finding a call, and settling what becomes of it.
 
     def _admit(self, action: Action[Any], live: Written) -> None:
-        match = self._matches[action] = self.open[action] = self._find(action, live)
+        match = self.matches[action] = self._find(action, live)
         self._mark(action, match)
         if match.record:
             self._reconcile(action, match, match.record)
@@ -268,7 +269,7 @@ class Player(gate.Interceptor):
         raise PolicyDenied(NO_RECORDING, action.subject())
 
     def _joined(self, action: Action[Any], call: gate.Call) -> None:
-        if (match := self._matches.get(action)) is None:
+        if (match := self.matches.get(action)) is None:
             return
         self._switch_model(action, call, match)
         effects = cast(Any, action.recording.attributes.get(semconv.TOOL_EFFECTS))
@@ -330,6 +331,6 @@ class Player(gate.Interceptor):
             self.result.traces += [own] if own not in self.result.traces else []
 
     def _match_around(self, action: Action[Any] | None) -> Match | None:
-        while action and action not in self._matches:
+        while action and action not in self.matches:
             action = action.parent
-        return self._matches[action] if action else None
+        return self.matches[action] if action else None

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import sys
+import threading
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import wrapt
 
@@ -51,12 +54,9 @@ def replaying(
         MawlError: The trace cannot be replayed, or a framework in use cannot be hooked.
     """
     player = prepare(sources.load(run_or_path), mode, ignore, allow_side_effects, model)
-    guard, earlier = Guard(), installation.launcher
+    guard, earlier, workers = Guard(), installation.launcher, _workers()
     raised: BaseException | None = None
-    with ExitStack() as stack:
-        stack.callback(_leave, player, earlier)
-        stack.enter_context(gate.intercepting(player))
-        stack.enter_context(gate.intercepting(guard))
+    with gate.intercepting(player), gate.intercepting(guard):
         try:
             guard.start(earlier or (Settings() if installation.app else _from_the_environment()))
             yield player.result
@@ -64,6 +64,13 @@ def replaying(
             raised = error
         finally:
             player.close()
+            guard.stop()
+            actions, app = list(player.matches), installation.app
+            unfinished = not player.result.ok or not all(action.ended for action in actions)
+            if unfinished and _workers() - workers:
+                interceptors.installed += (_Stragglers(actions),)
+                app = app or Settings()  # the gate has to stay on, to refuse them
+            installation.apply(earlier, app)
     guard.verdict()
     if not player.result.ok:
         raise Diverged(player.result) from (None if player.result.divergence else raised)
@@ -105,6 +112,7 @@ class Guard(gate.Interceptor):
 
     def __init__(self) -> None:
         self._problem: str | None = None
+        self._on = True
 
     def start(self, settings: Settings) -> None:
         """As the launcher, whose settings the app cannot take back."""
@@ -114,9 +122,13 @@ class Guard(gate.Interceptor):
                 if hook.module not in sys.modules:
                     wrapt.register_post_import_hook(lambda _: self._check(), hook.module)
 
+    def stop(self) -> None:
+        self._on = False
+
     def reconfigured(self) -> None:
-        installation.adapters.start(frozenset(), strict=False)
-        self._check()
+        if self._on:
+            installation.adapters.start(frozenset(), strict=False)
+            self._check()
 
     def arrived(self, action: Action[Any], call: gate.Call) -> None:
         if self._problem:
@@ -129,7 +141,7 @@ class Guard(gate.Interceptor):
             ) from None
 
     def _check(self) -> None:
-        if self not in interceptors.installed:
+        if not self._on:
             return
         for name, status in installation.adapters.status().items():
             for hook in installation.adapters.known[name].hooks:
@@ -139,12 +151,17 @@ class Guard(gate.Interceptor):
 
 
 class _Stragglers(gate.Interceptor):
-    """Refuses whatever is asked by agents that a replay has left running in other threads or tasks."""
+    """Refuses whatever a replay's agents go on to ask, from threads and tasks that have outlived it."""
 
-    def __init__(self, player: Player) -> None:
-        self._left = player.open
+    def __init__(self, actions: Iterable[Action[Any]]) -> None:
+        self._left = WeakSet(actions)
 
     def arrived(self, action: Action[Any], call: gate.Call) -> None:
+        self.before(action)
+
+    def before(self, action: Action[Any]) -> None:
+        if not self._left:
+            interceptors.installed = tuple(other for other in interceptors.installed if other is not self)
         around: Action[Any] | None = action
         while around and around not in self._left:
             around = around.parent
@@ -152,8 +169,8 @@ class _Stragglers(gate.Interceptor):
             raise Stopped("The replay has ended.")
 
 
-def _leave(player: Player, earlier: Settings | None) -> None:
-    if any(not action.ended for action in list(player.open)):
-        interceptors.installed += (_Stragglers(player),)
-        earlier = earlier or Settings()  # the gate has to stay, to refuse them
-    installation.apply(earlier, installation.app)
+def _workers() -> set[object]:
+    workers: set[object] = set(threading.enumerate())
+    with suppress(RuntimeError):  # no event loop is running
+        workers |= asyncio.all_tasks()
+    return workers

@@ -47,7 +47,7 @@ def _spans(sources: Sequence[str | Path], *, whole: bool = False) -> list[Span]:
         for source in files.find(sources, cleanup):
             documents = files.Documents(source, formats.read)
             spans += (span for _, batch in documents for span in batch)
-            problems += documents.problems
+            problems += documents.problems if documents.foreign < len(documents.problems) else []
     if whole and not spans:
         list(Reader(sources))  # which says why
     if whole and problems:

@@ -1,0 +1,148 @@
+"""What only one framework has: its pauses, its wrappers, and its other model providers."""
+
+import asyncio
+from dataclasses import dataclass
+
+import agents
+import pydantic_ai
+import pytest
+from langchain.agents import create_agent
+from langchain_core.language_models import FakeListChatModel
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command, interrupt
+from pydantic_ai.models.function import FunctionModel
+
+from conformance.drivers.langgraph import chat_model
+from conformance.drivers.openai_agents import connect
+from mawl.replay import replaying
+from mawl_instrumentations.langgraph.approval import answer, ask_by_interrupt
+from support.model import MODEL, ScriptedModel, prompt
+from support.replays import RUN, policy, recording
+
+
+@dataclass
+class Receipt:
+    amount: int
+
+
+@pytest.fixture
+def model():
+    with ScriptedModel({"clerk": [[("pay", {"amount": 5})], "Done."]}) as model:
+        yield model
+
+
+@pytest.mark.parametrize("asker", ["tool", "approver"])
+def test_a_langgraph_interrupt_pauses_the_replay_too(shop, model, asker):
+    def pay(amount: int) -> str:
+        """Pay."""
+        if asker == "tool":
+            interrupt({"sure?": amount})
+        shop.ran.append("pay")
+        return "paid"
+
+    def app():
+        llm, config = chat_model(model.url), {"configurable": {"thread_id": "1"}}
+        clerk = create_agent(llm, [pay], system_prompt=prompt("clerk"), checkpointer=InMemorySaver())
+        (question,) = clerk.invoke({"messages": [("user", "Pay.")]}, config)["__interrupt__"]
+        reply = answer(question, approved=True) if asker == "approver" else True
+        return question.value, clerk.invoke(Command(resume={question.id: reply}), config)["messages"][
+            -2
+        ].content
+
+    rules = [{"id": "ask", "effect": "approve", "tool": "pay"}] if asker == "approver" else []
+    before = shop.record(app, policy=policy(rules=rules), approver=ask_by_interrupt)
+    with replaying(RUN):
+        assert app() == before
+    assert (before[1], shop.ran) == ("paid", [])
+
+
+def test_an_agents_sdk_approval_replays_and_the_tools_result_keeps_its_class(shop, model):
+    @agents.function_tool(needs_approval=True)
+    def pay(amount: int) -> Receipt:
+        """Pay."""
+        shop.ran.append("pay")
+        return Receipt(amount)
+
+    async def app():
+        llm = agents.OpenAIChatCompletionsModel(MODEL, connect(model.url))
+        clerk = agents.Agent("clerk", instructions=prompt("clerk"), model=llm, tools=[pay])
+        state = (await agents.Runner.run(clerk, "Pay.")).to_state()
+        state.approve(*state.get_interruptions())
+        items = (await agents.Runner.run(clerk, state)).new_items
+        return [item.output for item in items if isinstance(item, agents.ToolCallOutputItem)]
+
+    shop.record(lambda: asyncio.run(app()))
+    with replaying(RUN):
+        assert asyncio.run(app()) == [Receipt(5)]
+    assert shop.ran == []
+
+
+def test_pydantic_ais_retries_approvals_and_wrapped_results_replay(shop):
+    def say(history, _):
+        part = pydantic_ai.ToolCallPart("pay", {}) if len(history) < 5 else pydantic_ai.TextPart("Done.")
+        return pydantic_ai.ModelResponse([part])
+
+    clerk = pydantic_ai.Agent(FunctionModel(say), output_type=[str, pydantic_ai.DeferredToolRequests])
+
+    @clerk.tool
+    def pay(ctx: pydantic_ai.RunContext) -> pydantic_ai.ToolReturn[Receipt]:
+        shop.ran.append("pay")
+        if len(ctx.messages) < 3:
+            raise pydantic_ai.ModelRetry("Try again.")
+        if not ctx.tool_call_approved:
+            raise pydantic_ai.ApprovalRequired
+        return pydantic_ai.ToolReturn(Receipt(5), metadata={"desk": 2})
+
+    async def app():
+        paused = await clerk.run("Pay.")
+        results = pydantic_ai.DeferredToolResults(approvals={paused.output.approvals[0].tool_call_id: True})
+        done = await clerk.run(message_history=paused.all_messages(), deferred_tool_results=results)
+        (part,) = done.new_messages()[0].parts
+        return part.content, part.metadata
+
+    shop.record(lambda: asyncio.run(app()))
+    with replaying(RUN):
+        assert asyncio.run(app()) == (Receipt(5), {"desk": 2})
+    assert shop.ran == []
+
+
+class LangChainModel(FakeListChatModel):
+    model: str = "old"
+
+    def _call(self, *args, **kwargs):
+        return self.model
+
+
+class PydanticModel(FunctionModel):
+    async def request(self, *args, **kwargs):
+        return pydantic_ai.ModelResponse([pydantic_ai.TextPart(self.model_name)])
+
+
+class AgentsModel(agents.Model):
+    model = "old"
+    stream_response = None
+
+    async def get_response(self, *args, **kwargs):
+        from openai.types.responses import ResponseOutputMessage
+
+        text = {"type": "output_text", "text": self.model, "annotations": []}
+        said = ResponseOutputMessage(
+            id="1", content=[text], role="assistant", status="completed", type="message"
+        )
+        return agents.ModelResponse([said], agents.Usage(), None)
+
+
+@pytest.mark.parametrize(
+    "app",
+    [
+        lambda: LangChainModel(responses=[]).invoke("Who?").content,
+        lambda: asyncio.run(pydantic_ai.Agent(PydanticModel(print, model_name="old")).run("Who?")).output,
+        lambda: asyncio.run(agents.Runner.run(agents.Agent("a", model=AgentsModel()), "Who?")).final_output,
+    ],
+    ids=["langchain", "pydantic_ai", "openai_agents"],
+)
+def test_a_model_is_switched_with_no_openai_client_under_it(app):
+    with recording():
+        assert app() == "old"
+    with replaying(RUN, "model-rerun", model="newer"):
+        assert app() == "newer"
