@@ -11,6 +11,7 @@ from opentelemetry import context
 
 from mawl.gate import runtime
 from mawl.gate.action import Passage, Tokens
+from mawl.gate.calls import Call
 from mawl.gate.tasks import Task
 
 if TYPE_CHECKING:
@@ -49,6 +50,12 @@ class Position(Passage):
         for position, name in enumerate(route):
             task = replace(task, actor=task.actor.start(name, handed_off=position > 0), id=None)
         return task
+
+
+def current_call() -> Call | None:
+    """The call that this code is directly inside, for a seam that its framework may enter twice."""
+    action = runtime.current.get()
+    return action.call if action and not action.ended else None
 
 
 def enforcing() -> bool:
