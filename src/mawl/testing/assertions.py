@@ -123,7 +123,7 @@ class Expect:
 
         A name that is repeated stands for its next run.
         """
-        claim = f"{', '.join(names)} in that order"
+        claim = f"{_several(names)} in that order"
         seen, calls = self._each_ran(claim, names)
         seen.require_whole(claim)
         for (before, earlier), (after, later) in pairwise(zip(names, calls, strict=True)):
@@ -134,7 +134,7 @@ class Expect:
 
     def in_parallel(self, *names: str) -> Self:
         """At some moment all were running, and none within another. Repeat a name for two runs of it."""
-        claim = f"{', '.join(names)} to run in parallel"
+        claim = f"{_several(names)} to run in parallel"
         seen, _ = self._each_ran(claim, names)
         calls = [list(filter(ran, seen.named(Wanted(name)))) for name in names]
         for moment in {step.start for steps in calls for step in steps}:
@@ -264,8 +264,6 @@ class Expect:
 
     def _each_ran(self, claim: str, names: tuple[str, ...]) -> tuple[Observed, list[list[Step]]]:
         """For each name its calls, less one for each time that it has been named already."""
-        if len(names) < 2:
-            raise MawlError("name two or more tools or agents, as separate arguments")
         seen, calls = self._seen(claim), []
         for position, name in enumerate(names):
             steps = list(filter(ran, seen.named(_wanted(name))))
@@ -305,6 +303,12 @@ def _wanted(name: str, by: str | None = None, args: Arguments = None) -> Wanted:
         return Wanted(_text(name), by if by is None else _text(by), conditions_on(args or {}))
     except Invalid as problem:
         raise MawlError(f"args.{'.'.join(map(str, problem.at))}: {problem}") from None
+
+
+def _several(names: tuple[str, ...]) -> str:
+    if len(names) < 2:
+        raise MawlError("name two or more tools or agents, as separate arguments")
+    return ", ".join(map(_text, names))
 
 
 def _text(given: object) -> str:

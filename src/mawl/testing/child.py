@@ -48,6 +48,7 @@ class Finished:
     timed_out: bool
     runs: list[Run]  # in order of starting; empty if no agent, tool or model was seen
     replay: Replay | None  # None if none was asked for, or the process died before it could say
+    damage: str | None = None  # what could not be read of the trace
 
 
 @dataclass(frozen=True)
@@ -85,8 +86,11 @@ def run_child(
     A policy, recording or module that cannot be loaded raises `MawlError`.
     """
     trace = trace.absolute()
-    trace.parent.mkdir(parents=True, exist_ok=True)
-    trace.write_bytes(b"")
+    try:
+        trace.parent.mkdir(parents=True, exist_ok=True)
+        trace.write_bytes(b"")
+    except OSError as error:
+        raise MawlError(f"cannot write {trace}: {error.strerror}") from None
     written = [fault.model_dump(mode="json", by_alias=True, exclude_unset=True) for fault in faults]
     order = _Order(program, str(trace), str(policy.absolute()) if policy else None, written, seed, replay)
     # A span that sampling dropped would be a call that never ran.
@@ -108,15 +112,18 @@ def run_child(
     if ended.exceeded == "output":
         raise MawlError(f"{program.target} was stopped for printing more than {MAX_OUTPUT // 2**20} MiB.")
     timed_out = ended.exceeded == "time"
-    return Finished(ended.exit_code, ended.stdout, ended.stderr, timed_out, runs_in(trace), receipt.replay)
+    runs, damage = read_back(trace)
+    return Finished(ended.exit_code, ended.stdout, ended.stderr, timed_out, runs, receipt.replay, damage)
 
 
-def runs_in(trace: Path) -> list[Run]:
-    """The runs of a file that mawl has been writing, which may have none."""
+def read_back(trace: Path) -> tuple[list[Run], str | None]:
+    """The runs of a file that mawl has been writing, which may have none, and what is damaged in it."""
+    reader = Reader([trace])
     try:
-        return sorted(Reader([trace]), key=lambda run: run.start)
+        runs = sorted(reader, key=lambda run: run.start)
     except TraceError:
-        return []
+        runs = []
+    return runs, f"part of the trace is unreadable ({reader.problems[0]})" if reader.problems else None
 
 
 def _main() -> None:

@@ -1,0 +1,97 @@
+"""`mawl test`."""
+
+from __future__ import annotations
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mawl.cli import reporting
+from mawl.errors import MawlError
+
+
+class Format(StrEnum):
+    text = "text"
+    json = "json"
+    junit = "junit"
+
+
+def run_specs(
+    specs: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="SPEC...",
+            help="Spec files, or folders of *.test.yaml. With --from: `--` and the program to replay.",
+        ),
+    ] = None,
+    from_run: Annotated[
+        str | None, typer.Option("--from", metavar="RUN", help="Write a spec that this run passes.")
+    ] = None,
+    policy: Annotated[Path | None, typer.Option(help="With --from: the policy for the spec to name.")] = None,
+    format: Annotated[
+        Format, typer.Option(case_sensitive=False, help="How to print the result.")
+    ] = Format.text,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write the result, or the new spec, to this file.")
+    ] = None,
+    traces: Annotated[Path | None, typer.Option(help="Keep each command's trace in this folder.")] = None,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="List the checks that pass too.")] = False,
+    schema: Annotated[bool, typer.Option("--schema", help="Print the JSON Schema of a spec.")] = False,
+) -> None:
+    """Check commands, replays and traces against specs."""
+    if schema:
+        import json
+
+        from mawl.documents import json_schema
+        from mawl.testing.spec import Spec
+
+        print(json.dumps(json_schema(Spec), indent=2))
+    elif from_run is not None:
+        from mawl.report.phrases import clean
+        from mawl.testing.drafting import write_spec
+
+        if format is not Format.text or traces:
+            raise MawlError("--from writes a spec and runs none, so it takes no --format or --traces")
+        for said in write_spec(from_run, output, specs or [], policy):
+            print(clean(said))
+    elif policy:
+        raise MawlError("--policy goes with --from; a spec names its own, under `policy`")
+    elif not specs:
+        raise MawlError("name a spec or a folder of them, or write one with `mawl test --from RUN`")
+    else:
+        raise typer.Exit(_run(specs, format, output, traces, verbose))
+
+
+def _run(specs: list[str], format: Format, output: Path | None, traces: Path | None, verbose: bool) -> int:
+    import tempfile
+
+    from mawl.evaluation.spelling import unused
+    from mawl.report.phrases import clean
+    from mawl.testing import reports
+    from mawl.testing.runner import read_specs, run_spec
+
+    documents = read_specs(specs)
+    reporting.refuse_to_overwrite(output, [document.path for document in documents])
+    results = []
+    names: list[str] = []
+    with tempfile.TemporaryDirectory(prefix="mawl-") as scratch, reporting.writing(output) as out:
+        # Whatever the format, a person can follow along.
+        streams = [out] if format is Format.text else []
+        streams += [] if sys.stdout in streams else [sys.stderr]
+        for document in documents:
+            names.append(unused(Path(document.path).stem, names))
+            if sys.stderr.isatty():
+                print(clean(f"mawl: running {document.path}"), file=sys.stderr)
+            results.append(run_spec(document, Path(traces or scratch, f"{names[-1]}.jsonl")))
+            for stream in streams:
+                print(*reports.text_of(results[-1], verbose=verbose), sep="\n", file=stream, flush=True)
+        for stream in streams:
+            print(reports.totals(results), file=stream)
+        if format is not Format.text:
+            print((reports.as_json if format is Format.json else reports.as_junit)(results), file=out)
+    if any(check.verdict == "error" for result in results for check in result.checks):
+        return 2
+    return 0 if all(result.passed for result in results) else 1
