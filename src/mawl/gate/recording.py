@@ -16,6 +16,7 @@ from mawl.content import encode
 from mawl.gate import metrics
 from mawl.gate.calls import Attributes, Usage
 from mawl.gate.memory import Memory
+from mawl.gate.native import keep_denied
 from mawl.gate.runtime import Setup
 from mawl.policy.decision import Decision
 
@@ -132,6 +133,8 @@ class Recording:
     def end(self) -> None:
         if self.owns_span:
             self.span.end()
+        elif self.attributes.get(semconv.ERROR_TYPE) == semconv.POLICY_DENIED:
+            keep_denied(self.span)
         if metrics.wanted():
             metrics.record(self.attributes, time.monotonic() - self.started, self.usage)
 
