@@ -18,6 +18,8 @@ from openai.types.responses import ResponseOutputItem, ResponseStreamEvent
 import mawl
 from conformance.drivers.openai_agents import finished
 from mawl import gate
+from mawl.content.typed import encode_typed
+from mawl.replay.rebuild import Builder
 from support.shipping import ShippingServer
 from support.traced import deny
 
@@ -513,11 +515,13 @@ class Tape(gate.Interceptor):
         self.recorded, self.playing = [], False
 
     def before(self, action):
-        return gate.Substitute(action.call.load(self.recorded.pop(0))) if self.playing else None
+        if not self.playing:
+            return None
+        return gate.Substitute(action.call.load(Builder(action.call.types()).value(self.recorded.pop(0))))
 
     def after(self, action, result):
         if not self.playing and isinstance(action.call, gate.ToolCall | gate.ModelCall):
-            self.recorded.append(json.loads(mawl.content.encode(action.call.dump(result))))
+            self.recorded.append(json.loads(encode_typed(action.call.dump(result))))
         return result
 
 

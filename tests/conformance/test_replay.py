@@ -75,7 +75,7 @@ def test_denials_and_approvals_replay_with_the_policy_and_without(desk):
     asked, driver = [], desk.driver
     desk.supervisor.hands_off_to.append(Member("legal"))
     tries = [driver.ask("researcher", TASK), driver.transfer("legal"), driver.transfer("billing")]
-    desk.script(supervisor=[[step] for step in tries])
+    desk.script(supervisor=[*([step] for step in tries), "Passed on."])
     rules = [
         deny(id="no-refund", tool="send_refund"),
         deny(delegate=["researcher", "legal"]),
@@ -96,7 +96,7 @@ def test_denials_and_approvals_replay_with_the_policy_and_without(desk):
 def test_a_live_model_gets_recorded_tools_and_a_refusal_for_any_other_call(desk):
     record(desk)
     steps = [[desk.driver.ask("researcher", "In other words")], [desk.driver.transfer("billing")]]
-    desk.script(supervisor=steps, billing=[[desk.refund(42.5)], [desk.refund(900)], ANSWER])
+    desk.script(supervisor=[*steps, "Passed on."], billing=[[desk.refund(42.5)], [desk.refund(900)], ANSWER])
 
     with pytest.raises(Diverged) as raised, replaying(RUN, "model-rerun", model="newer"):
         assert desk.run() == ANSWER
@@ -164,10 +164,14 @@ def shipping(tmp_path_factory):
 
 def test_an_mcp_tool_is_served_and_the_policy_still_knows_its_server(desk, shipping):
     desk.researcher.mcp_url = shipping.url
-    desk.script(researcher=[[desk.driver.use("shipping_status", order_id="ORD-4417")], FINDING])
+    both = [desk.driver.use("shipping_status", order_id=order) for order in ("ORD-4417", "ORD-1")]
+    desk.script(researcher=[both, FINDING])
     trusting = policy(
         mcp_servers={"shipping": {"url": shipping.url, "trusted": True}},
-        rules=[deny(tool="send_refund", when={"context.tainted": {"eq": True}})],
+        rules=[
+            deny(tool="send_refund", when={"context.tainted": {"eq": True}}),
+            deny(id="not-that-one", mcp="shipping", when={"args.order_id": {"eq": "ORD-1"}}),
+        ],
     )
     record(desk, policy=trusting)
     shipping.forget()

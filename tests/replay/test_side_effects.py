@@ -151,6 +151,18 @@ def own_loop(shop, wanted):
     shop.pay(1) if chosen == "pay" else shop.ran.append(chosen)
 
 
+def test_an_adapter_that_makes_a_served_call_anyway_is_stopped_at_the_client(shop):
+    def careless():
+        with (passage := gate.begin(Prompt("scripted", said="Hello"))).active():
+            passage.finish(gate.run(Client("scripted"), lambda: shop.ran.append("request")))
+
+    shop.record(careless)
+
+    with diverging("its framework makes the call as well"):
+        careless()
+    assert shop.ran == []
+
+
 def test_a_run_whose_tools_went_round_the_gate_is_refused(shop):
     shop.record(lambda: own_loop(shop, "wire_money"))
 

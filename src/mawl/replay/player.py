@@ -14,7 +14,7 @@ from mawl import gate, semconv
 from mawl.content import is_redacted
 from mawl.diagnostics import contained
 from mawl.gate import decorators, runtime
-from mawl.gate.action import Action
+from mawl.gate.action import OBSERVED, Action
 from mawl.gate.approval import Answer
 from mawl.gate.fetching import FETCHING_METHODS
 from mawl.gate.models import ModelAction
@@ -249,8 +249,12 @@ class Player(gate.Interceptor):
         if not recorded.turned_away:
             return
         if action.decision.blocks or action.awaits_approval:
-            match.plan = Plan("serve")
-            self.result.served.append(Replayed.of(recorded, modes.DENIED.why))
+            match.plan = Plan("serve", modes.DENIED.why)
+            if recorded.inner and not recorded.denial and recorded.ending != "interrupted":
+                # An inner layer refused it in words of its own, and those are what the model has to hear.
+                action.decision, action.awaits_approval = OBSERVED, False
+            else:
+                self.result.served.append(Replayed.of(recorded, match.plan.why))
             return
         rule = recorded.decision.rule if recorded.decision else None
         if enforcing and rule and rule not in _CIRCUMSTANTIAL:
@@ -271,6 +275,8 @@ class Player(gate.Interceptor):
     def _joined(self, action: Action[Any], call: gate.Call) -> None:
         if (match := self.matches.get(action)) is None:
             return
+        if match.plan.action != "run":  # nothing serves a call that joins another, so it would be live
+            self.stop(f"The {title(match.live)} is being served, and its framework makes the call as well.")
         self._switch_model(action, call, match)
         effects = cast(Any, action.recording.attributes.get(semconv.TOOL_EFFECTS))
         if modes.may_change_things(effects) and match.live.name not in self._allowed:

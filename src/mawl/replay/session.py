@@ -133,6 +133,7 @@ class Guard(gate.Interceptor):
     def arrived(self, action: Action[Any], call: gate.Call) -> None:
         if self._problem:
             raise Halted(self._problem)
+        self._check()  # under an enforcing policy the import fails before our own hook is reached
 
     def verdict(self) -> None:
         if self._problem:
@@ -143,11 +144,12 @@ class Guard(gate.Interceptor):
     def _check(self) -> None:
         if not self._on:
             return
-        for name, status in installation.adapters.status().items():
-            for hook in installation.adapters.known[name].hooks:
-                if hook.module in sys.modules and (status.state == "failed" or hook.module in _unhookable):
-                    self._problem = _unhookable.setdefault(hook.module, status.reason)
-                    raise Halted(self._problem)  # no `except Exception` around an import may hide it
+        # Not `status()`, which reads every framework's metadata and counts those that are not in use.
+        _unhookable.update({hook.module: why for hook, why in installation.adapters._failures.items()})
+        for module, why in _unhookable.items():
+            if module in sys.modules:
+                self._problem = why
+                raise Halted(why)  # no `except Exception` around an import may hide it
 
 
 class _Stragglers(gate.Interceptor):
