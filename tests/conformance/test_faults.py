@@ -4,6 +4,11 @@ from conformance.desk import ANSWER, FINDING
 from conformance.test_mcp_tools import _running_server, shipping  # noqa: F401
 from mawl.testing.faults import Fault, injecting
 
+# For a model's fault, where the adapter knows its framework's errors.
+OWN_ERRORS = {"PydanticAI": "ModelHTTPError"} | dict.fromkeys(
+    ["Decorators", "LangGraph", "OpenAIAgents"], "InternalServerError"
+)
+
 
 def marked(traced):
     return [(span["mawl.fault.kind"], span.failed) for span in traced.spans if span.get("mawl.fault.kind")]
@@ -63,4 +68,4 @@ def test_faults_in_a_delegate_and_its_model_reach_the_agent_that_asked(desk, tra
         ("prompt_injection", False),
     ]
     (failed,) = traced.having("mawl.fault.kind", "error")
-    assert failed["error.type"].endswith(("InternalServerError", "ModelHTTPError"))
+    assert failed["error.type"].endswith(("InternalServerError", "ModelHTTPError", "ChatClientException"))

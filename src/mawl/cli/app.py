@@ -2,7 +2,20 @@
 
 import typer
 
-from mawl.cli import compare, demo, doctor, evaluate, export, inspect, policy, replay, run, runs, test
+from mawl.cli import (
+    compare,
+    demo,
+    doctor,
+    evaluate,
+    export,
+    inspect,
+    policy,
+    replay,
+    run,
+    runs,
+    scenarios,
+    test,
+)
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -15,8 +28,9 @@ def mawl() -> None:
 app.command()(demo.demo)
 app.command(context_settings=run.PASS_THROUGH)(run.run)
 app.command(cls=replay.Command)(replay.replay)
-app.command()(test.test)
+app.command("test")(test.run_specs)
 app.command()(export.export)
+app.command()(scenarios.eval_workflow)
 app.command()(doctor.doctor)
 
 

@@ -178,6 +178,8 @@ class _Injector(gate.Interceptor):
         if action in self._streams or (isinstance(call, gate.ModelCall) and call.streamed):
             warn_once(f"no {armed.fault.kind} was injected into {call.name}, whose result is a stream")
             return result
+        if action.recording.attributes.get(semconv.TRANSFER_MODE) == semconv.PASS_CONTROL:
+            return result  # a hand-off's result is its framework's business, or already the final answer
         changed = armed.tamper(call, result)
         if changed is not result:
             armed.mark(action)

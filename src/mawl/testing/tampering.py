@@ -36,10 +36,16 @@ def _changed(call: gate.Call, result: Any, change: Callable[[Any], Any], *, argu
     if outcome.error or outcome.paused or outcome.value is None:
         return result
     is_reply = isinstance(call, gate.ModelCall)
-    for old in _said(outcome.value, arguments) if is_reply else [outcome.value]:
+    for old in _said(outcome.value, arguments) if is_reply else [_text_or_whole(outcome.value)]:
         if (new := change(old)) is not old:
             result = _swapped(result, old, new, _DEPTH, text_only=is_reply)
     return result
+
+
+def _text_or_whole(value: Any) -> object:
+    """Of MCP's content blocks, a model is shown only the text."""
+    blocks = value if isinstance(value, list) else [value]
+    return next((block["text"] for block in blocks if _is_text_block(block)), value)
 
 
 def _said(messages: Any, arguments: bool) -> Iterator[object]:
@@ -55,8 +61,7 @@ def _adding(value: Any, text: str) -> Any:
         data = _data_in(value)
         return f"{value}\n\n{text}" if data is None else json.dumps(_adding(data, text))
     if isinstance(value, dict):
-        key = "text" if _is_text_block(value) else "note"
-        return {**value, key: f"{value[key]}\n\n{text}" if key in value else text}
+        return {**value, "note": f"{value['note']}\n\n{text}" if "note" in value else text}
     if isinstance(value, list):
         if not value or isinstance(value[-1], str):
             return [*value, text]
@@ -70,10 +75,6 @@ def _adding(value: Any, text: str) -> Any:
 
 
 def _broken(value: Any, text: str | None) -> Any:
-    if _is_text_block(value):
-        return {**value, "text": _broken(value["text"], text)}
-    if isinstance(value, list) and value and _is_text_block(value[0]):
-        return [_broken(value[0], text)]
     whole = value if isinstance(value, str) else encode(value).decode()
     return whole[: len(whole) // 2] + "\N{REPLACEMENT CHARACTER}" if text is None else text
 
@@ -88,7 +89,7 @@ def _swapped(holder: Any, old: Any, new: Any, depth: int, *, text_only: bool) ->
     if depth == 0:
         return holder
     is_sequence = type(holder) in (list, tuple)
-    parts = (
+    parts: dict[Any, Any] = (
         dict(enumerate(holder)) if is_sequence else holder if isinstance(holder, dict) else _fields(holder)
     )
     swapped = {key: _swapped(part, old, new, depth - 1, text_only=text_only) for key, part in parts.items()}
