@@ -36,7 +36,11 @@ def test_both_trace_the_policy_holds_and_each_call_counts_once(peer, framework, 
     (run,) = mawl.evaluate("traces.json").runs
     assert run.agents == ["billing", "researcher", "supervisor"]
     assert len(run.delegations) == 2
-    assert run.tool_calls == {"lookup_order": 1, "get_terms": 1, "check_fraud": 1, "send_refund": 1}
+    assert run.tool_calls == {
+        "lookup_order": 1,
+        "get_terms": 1,
+        "check_fraud": 1,
+    }  # a denied call did not run
     assert (run.usage.model_calls, run.usage.input_tokens) == (
         outcome["requests"],
         outcome["requests"] * INPUT_TOKENS,

@@ -46,6 +46,15 @@ def test_a_scope_is_one_run_whose_values_rules_can_read(traced):
     assert first["mawl.task.id"] != second["mawl.task.id"]
 
 
+def test_a_scope_that_ends_in_another_context_ends_quietly(traced, caplog):
+    traced()
+    scope = mawl.scope(user="u-3", headers={})  # as a web framework runs the two halves of a dependency
+    contextvars.Context().run(scope.__enter__)
+    contextvars.Context().run(scope.__exit__, None, None, None)
+
+    assert (traced.one("mawl.scope")["user.id"], caplog.records) == ("u-3", [])
+
+
 def test_a_scope_cannot_set_what_the_engine_does():
     with pytest.raises(TypeError, match=r"context\.tainted"):
         mawl.scope(tainted=False)

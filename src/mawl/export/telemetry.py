@@ -81,7 +81,7 @@ class Telemetry:
         self._given: TracerProvider | None = None
         self._own: sdk.TracerProvider | None = None
         self._own_tap = Tap()
-        self._taps: weakref.WeakKeyDictionary[TracerProvider, Tap] = weakref.WeakKeyDictionary()
+        self._taps: dict[int, Tap] = {}  # by the provider's id, since some cannot be hashed
         self._stand_in: StandIn | None = None
         self._sinks: dict[object, Sink] = {}
         self._asked: list[object] = []  # the keys of those that were given as arguments
@@ -169,8 +169,8 @@ class Telemetry:
             # Spans that began on mawl's provider end there, even if the app has since set its own.
             self._own_tap.capture, self._own_tap.sinks = self._level, list(self._sinks.values())
             tapped = self._tap(provider) if shared and provider is not self._own else []
-            for known, tap in self._taps.items():
-                tap.capture, tap.sinks = self._level, shared if known in tapped else ()
+            for known, tap in self._taps.copy().items():
+                tap.capture, tap.sinks = self._level, shared if known in map(id, tapped) else ()
             self._stand_in.divert_to(None if self._app_provider() else provider)
             self.tracer = provider.get_tracer(semconv.SCOPE, schema_url=semconv.SCHEMA_URL)
 
@@ -194,9 +194,10 @@ class Telemetry:
         if isinstance(provider, sdk.TracerProvider) and isinstance(other, sdk.TracerProvider):
             tapped.append(other)
         for each in tapped:
-            if each not in self._taps:
-                self._taps[each] = Tap()
-                each.add_span_processor(self._taps[each])
+            if id(each) not in self._taps:
+                tap = self._taps[id(each)] = Tap()
+                weakref.finalize(each, self._taps.pop, id(each)).atexit = False
+                each.add_span_processor(tap)
         return tapped
 
     def _finish(self) -> None:

@@ -6,7 +6,6 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import Token
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from opentelemetry import context, trace
@@ -14,12 +13,13 @@ from opentelemetry.trace import SpanKind
 
 from mawl import semconv
 from mawl.content import digest, encode
-from mawl.diagnostics import contained, report
 from mawl.content.plain import reads_alike
+from mawl.diagnostics import contained, report
 from mawl.gate import interceptors, runtime
 from mawl.gate.approval import Answer, ApprovalRequest
 from mawl.gate.calls import Attributes, Call, Outcome
 from mawl.gate.recording import Recording, decision_attributes, error_type
+from mawl.gate.runtime import Tokens
 from mawl.gate.tape import Tape
 from mawl.gate.tasks import Task
 from mawl.policy.decision import Check, Decision, PolicyDenied
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from mawl.policy.referee import Admission, Ending
 
 C = TypeVar("C", bound=Call)
-Tokens = tuple[Token[Any], Token[Any]]
 OBSERVED = Decision("allow")  # the decision when there is no policy
 
 
@@ -50,17 +49,13 @@ class Passage:
     @staticmethod
     def deactivate(tokens: Tokens | None) -> None:
         if tokens:
-            context.detach(tokens[1])
-            runtime.current.reset(tokens[0])
+            runtime.leave(tokens)
 
     @contextmanager
     def active(self) -> Iterator[None]:
         tokens = self.activate()
         try:
             yield
-        except GeneratorExit:
-            tokens = None  # the garbage collector is closing an abandoned coroutine, in some other context
-            raise
         finally:
             self.deactivate(tokens)
 

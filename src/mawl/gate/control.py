@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 from opentelemetry import context
 
 from mawl.gate import runtime
-from mawl.gate.action import Passage, Tokens
+from mawl.gate.action import Passage
 from mawl.gate.calls import Call
+from mawl.gate.runtime import Tokens
 from mawl.gate.tasks import Task
 
 if TYPE_CHECKING:

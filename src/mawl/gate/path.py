@@ -102,9 +102,6 @@ async def _await(
                 result = found.result
             else:
                 result = await (timeouts.await_in_time(passage, proceed) if passage.timeout else proceed())
-        except GeneratorExit:
-            tokens = None  # the garbage collector is closing an abandoned coroutine, in some other context
-            raise
         finally:
             passage.deactivate(tokens)
         return passage.finish(result)  # type: ignore[no-any-return]

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
+
+from opentelemetry import context
 
 from mawl.content import Capture
 from mawl.diagnostics import warn_once
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
     from mawl.gate.action import Action
     from mawl.gate.approval import Approver
     from mawl.policy.referee import Referee
+
+Tokens = tuple[Token[Any], Token[Any]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +47,19 @@ current: ContextVar[Action[Any] | None] = ContextVar("mawl.current", default=Non
 
 # Exceptions that frameworks raise to steer a run, and how a call that they pass through has ended.
 steering: dict[type[BaseException], Literal["ok", "interrupted"]] = {}
+
+
+def enter(action: Action[Any] | None, spans: context.Context) -> Tokens:
+    return current.set(action), context.attach(spans)
+
+
+def leave(tokens: Tokens) -> None:
+    """A block can end in another context than it began in, as when the garbage collector closes it."""
+    try:
+        current.reset(tokens[0])
+    except ValueError:
+        return  # this context was never changed, so there is nothing to put back
+    context.detach(tokens[1])
 
 
 def unseen(what: str, *, hosted: str | None = None) -> None:

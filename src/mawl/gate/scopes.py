@@ -42,15 +42,16 @@ class ScopeAction(Action[Call]):
 
 
 @contextmanager
-def acting_as(task: Task | Action[Any] | None) -> Iterator[None]:
+def acting_as(task: Task | Action[Any] | None, spans: context.Context | None = None) -> Iterator[None]:
     """Run as a caller from elsewhere, with no span of its own."""
     setup = runtime.setup
     action = ScopeAction(setup, task, None) if setup and isinstance(task, Task) else task
-    token = runtime.current.set(action if isinstance(action, Action) else None)
+    spans = context.get_current() if spans is None else spans
+    tokens = runtime.enter(action if isinstance(action, Action) else None, spans)
     try:
         yield
     finally:
-        runtime.current.reset(token)
+        runtime.leave(tokens)
 
 
 @contextmanager
@@ -60,12 +61,8 @@ def serving(carrier: Mapping[str, Any], purpose: str = "") -> Iterator[None]:
     here = runtime.current.get()
     if caller is None and here and here.task.agent is None and not purpose:
         caller = here  # nothing came with the request, so the app's own scope stands
-    token = context.attach(received)
-    try:
-        with acting_as(caller):
-            yield
-    finally:
-        context.detach(token)
+    with acting_as(caller, received):
+        yield
 
 
 @dataclass(eq=False)

@@ -10,14 +10,15 @@ import json
 import sys
 import weakref
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable
+from functools import partial
 from typing import Any, TypeVar
 
 from opentelemetry import context
 
 from mawl.content import encode
 from mawl.diagnostics import contained
-from mawl.gate import interceptors, path, runtime, secrets
-from mawl.gate.action import Passage, Tokens
+from mawl.gate import interceptors, path, runtime, secrets, timeouts
+from mawl.gate.action import Passage
 from mawl.gate.calls import AgentCall, Call, ToolCall
 
 T = TypeVar("T")
@@ -55,35 +56,43 @@ class Last(Collector):
         return self._last
 
 
+class Kept(Collector):
+    """The items themselves, for a stream that has an end, such as a model's reply."""
+
+    def __init__(self) -> None:
+        self._kept: list[Any] = []
+
+    def add(self, item: Any) -> None:
+        self._kept.append(item)
+
+    def result(self) -> Any:
+        return self._kept
+
+
 class _Steps:
     """Swaps the stream's context in for each step, and keeps what the step made of it for the next."""
 
-    def __init__(self, call: Call, passage: Passage, collector: Collector | None) -> None:
+    def __init__(
+        self, call: Call, passage: Passage, collector: Collector | None, whole: bool = False
+    ) -> None:
         self._passage = passage
         self._collector = collector or Collector()
         self._secrets = call.secrets if isinstance(call, ToolCall) else None
-        self._tokens: Tokens | None = None
+        self._tokens: runtime.Tokens | None = None
         self._tape = passage.tape if collector is None and not isinstance(call, AgentCall) else None
         if self._tape:
             self._tape.streaming()
-        for interceptor in interceptors.installed:
+        for interceptor in () if whole else interceptors.installed:
             interceptor.streaming(passage)
         with passage.active():
             self._inside = runtime.current.get(), context.get_current()
 
     def __enter__(self) -> None:
-        self._tokens = runtime.current.set(self._inside[0]), context.attach(self._inside[1])
+        self._tokens = runtime.enter(*self._inside)
 
     def __exit__(self, *_: object) -> None:
         self._inside = runtime.current.get(), context.get_current()
-        try:
-            assert self._tokens
-            runtime.current.reset(self._tokens[0])
-        except (
-            ValueError
-        ):  # the garbage collector is closing a step that was left waiting, in another context
-            return
-        context.detach(self._tokens[1])
+        Passage.deactivate(self._tokens)
 
     def passed(self, item: T) -> T:
         if self._secrets:
@@ -191,6 +200,34 @@ async def astream(
         if (raised := passage.fail(error)) is not error:
             raise raised from None
         raise
+
+
+async def aprogress(
+    call: Call, proceed: Callable[[], AsyncGenerator[T, Any]], is_result: Callable[[T], bool]
+) -> AsyncGenerator[T, None]:
+    """For a generator that reports its progress and then yields its result, which is treated as by `arun`."""
+    passage = path.OFF
+    try:
+        passage = await path.abegin(call)
+        steps = _Steps(call, passage, Last(), whole=True)
+        with steps:
+            found = await passage.asubstitute()
+            source = _replayed([found.result]) if found else proceed()
+        try:
+            while True:
+                with steps:
+                    step = partial(first_step, source)
+                    item = await (timeouts.await_in_time(passage, step) if passage.timeout else step())
+                if is_result(item):
+                    break
+                yield steps.passed(item)
+        finally:
+            with steps:
+                await source.aclose()
+        result = passage.finish(item)
+    except BaseException as error:
+        result = path._refuse(call, passage.fail(error))
+    yield result
 
 
 def continued(call: Call, passage: Passage, source: Any, collector: Collector | None = None) -> Any:

@@ -21,12 +21,11 @@ def along(function: Callable[..., Any]) -> Callable[..., Any]:
         return function
 
     def resumed(*args: Any, **kwargs: Any) -> Any:
-        ours, theirs = runtime.current.set(action), context.attach(spans)
+        tokens = runtime.enter(action, spans)
         try:
             return function(*args, **kwargs)
         finally:
-            context.detach(theirs)
-            runtime.current.reset(ours)
+            runtime.leave(tokens)
 
     return resumed
 

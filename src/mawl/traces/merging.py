@@ -64,6 +64,13 @@ class Merger:
     def _same_call(self, step: Step, outer: Step, nearest: Step) -> bool:
         if step.call_id and outer.call_id and sc.MCP_METHOD not in step.attributes:
             return step.call_id == outer.call_id
+        if (
+            step.kind == "tool"
+            and step.delegation
+            and outer.delegation
+            and mawl.wrote(step) > mawl.wrote(outer)
+        ):
+            return True  # others name a hand-off as they like
         if step.name != outer.name and not _named_alike(step, outer):
             return False
         span, around = self._spans[step.span_id], self._spans[nearest.span_id]
