@@ -1,0 +1,164 @@
+"""What a request and a reply look like on the Messages API."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import anthropic
+import httpx2
+
+from mawl import gate
+from mawl.gate import messages
+from mawl.gate.messages import field, listed
+
+Json = dict[str, Any]
+
+# Tools whose calls come back to the app, which runs them. The provider runs all others itself.
+_RUN_BY_THE_APP = ("custom", "bash_", "browser_", "computer_", "memory_", "text_editor_")
+# The block's field that each kind of delta adds text to.
+_GROWS = {
+    "text_delta": "text",
+    "thinking_delta": "thinking",
+    "input_json_delta": "partial_json",
+}
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Request(gate.ModelCall):
+    """Its result is the reply as plain data, however the app asked for it."""
+
+    layer = "anthropic"
+    body: Json
+
+    def given(self) -> object:
+        system = messages.content_parts(self.body.get("system"))
+        turns = [_message(item) for item in listed(self.body.get("messages"))]
+        return [messages.message("system", system), *turns] if system else turns
+
+    def offered(self) -> list[str] | None:
+        if field(self.body, "thread", "type") == "continue" and "tools" not in self.body:
+            return None  # the provider remembers them
+        return messages.tool_names(self.body.get("tools"))
+
+    def hosted(self) -> Iterator[str]:
+        """The names of the tools on offer that would run at the provider."""
+        for tool in listed(self.body.get("tools")):
+            kind = str(field(tool, "type") or "custom")
+            if not kind.startswith(_RUN_BY_THE_APP):
+                yield str(field(tool, "name") or kind)
+        if self.body.get("mcp_servers"):
+            yield "mcp_toolset"
+
+    def own_error(self, error: Exception, status: int | None) -> Exception:
+        request = httpx2.Request("POST", "/")
+        own: Exception = anthropic.APIConnectionError(message=str(error), request=request)
+        if status:
+            kind = anthropic.PermissionDeniedError if status == 403 else anthropic.InternalServerError
+            own = kind(str(error), response=httpx2.Response(status, request=request), body=None)
+        elif isinstance(error, TimeoutError):
+            own = anthropic.APITimeoutError(request)
+        return own
+
+    def switch(self, model: str) -> bool:
+        self.body["model"] = model
+        return True
+
+    def read(self, result: Any) -> gate.Outcome:
+        said = messages.message("assistant", _parts(result.get("content")), result.get("stop_reason"))
+        usage = _usage(result.get("usage"))
+        return messages.reply([said], usage, model=result.get("model"), response_id=result.get("id"))
+
+    def fold(self, reply: Json, event: Json) -> bool:
+        match event.get("type"):
+            case "message_start":
+                reply.update(event["message"])
+            case "content_block_start":
+                reply["content"].append(event["content_block"])
+            case "content_block_delta":
+                _grow(reply["content"][event["index"]], event["delta"])
+            case "content_block_stop":
+                block = reply["content"][event["index"]]
+                if arguments := block.pop("partial_json", None):
+                    block["input"] = messages.parsed(arguments)
+            case "message_delta":
+                reply.update(event["delta"])
+                counts = (event.get("usage") or {}).items()  # totals so far, not increments
+                reply["usage"].update({name: count for name, count in counts if count is not None})
+        return bool(reply.get("stop_reason"))
+
+    def events(self, reply: Json) -> Iterator[Json]:
+        """A stream that folds to this reply."""
+        ending = {name: value for name, value in reply.items() if name.startswith("stop_")}
+        yield {"type": "message_start", "message": {**reply, **dict.fromkeys(ending), "content": []}}
+        for index, block in enumerate(reply["content"]):
+            yield from ({**event, "index": index} for event in _block_events(block))
+        yield {"type": "message_delta", "delta": ending, "usage": reply["usage"]}
+        yield {"type": "message_stop"}
+
+
+def _message(item: Any) -> messages.Message:
+    parts = _parts(field(item, "content"))
+    answers = parts and all(part["type"] == "tool_call_response" for part in parts)
+    return messages.message("tool" if answers else field(item, "role"), parts)
+
+
+def _parts(content: Any) -> list[messages.Part]:
+    return messages.content_parts(content) if isinstance(content, str) else list(map(_part, listed(content)))
+
+
+def _part(block: Any) -> messages.Part:
+    match field(block, "type"):
+        case "tool_use":
+            return messages.tool_call(field(block, "id"), field(block, "name"), field(block, "input"))
+        case "tool_result":
+            return messages.tool_response(field(block, "tool_use_id"), plain(field(block, "content")))
+        case "thinking":
+            return messages.reasoning(field(block, "thinking"))
+    return messages.content_parts([block])[0]
+
+
+def plain(content: Any) -> object:
+    """A tool's result as text, if its blocks hold nothing else."""
+    texts = [field(block, "text") for block in listed(content)]
+    return "\n".join(texts) if texts and all(isinstance(text, str) for text in texts) else content
+
+
+def _usage(usage: Json | None) -> gate.Usage | None:
+    if not usage:
+        return None
+    # This API counts cached tokens apart from the input.
+    read, written = (usage.get(f"cache_{kind}_input_tokens") or 0 for kind in ("read", "creation"))
+    fresh = usage.get("input_tokens")
+    return gate.Usage(
+        None if fresh is None else fresh + read + written,
+        usage.get("output_tokens"),
+        read or None,
+        field(usage, "output_tokens_details", "thinking_tokens") or None,
+    )
+
+
+def _grow(block: Json, delta: Json) -> None:
+    kind = delta.pop("type")
+    if name := _GROWS.get(kind):
+        block[name] = block.get(name, "") + delta[name]
+    elif kind == "citations_delta":
+        block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
+    else:  # a signature or a compaction, which comes whole
+        block.update(delta)
+
+
+def _block_events(block: Json) -> Iterator[Json]:
+    kind, empty, delta = block["type"], {}, None
+    if kind in ("text", "thinking"):
+        empty, delta = {kind: ""}, {"type": f"{kind}_delta", kind: block[kind]}
+    elif "input" in block:
+        block, given = {**block, "input": {}}, block["input"]
+        text = given if isinstance(given, str) else json.dumps(given)  # text, if the model was cut off
+        delta = {"type": "input_json_delta", "partial_json": text}
+    yield {"type": "content_block_start", "content_block": {**block, **empty}}
+    if delta:
+        yield {"type": "content_block_delta", "delta": delta}
+    yield {"type": "content_block_stop"}

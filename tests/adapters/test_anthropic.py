@@ -1,0 +1,563 @@
+"""The anthropic client against the scripted model, through each of its ways to ask for a reply."""
+
+import asyncio
+import gc
+import inspect
+import json
+import ssl
+from contextlib import AsyncExitStack
+
+import anthropic
+import httpx2
+import pydantic
+import pytest
+from anthropic.lib.tools import _beta_session_runner
+from anthropic.lib.tools._beta_functions import BetaBuiltinFunctionTool, ToolError
+from anthropic.lib.tools._toolsets._runnable import BetaRunnableToolset
+from anthropic.types.beta import BetaToolUseBlock
+from opentelemetry.sdk.trace import TracerProvider
+
+import mawl
+from mawl.demo import messages_api
+from mawl.replay import replaying
+from mawl.testing import Fault, injecting
+from support.model import INPUT_TOKENS, MODEL, OUTPUT_TOKENS, Fail, prompt
+from support.traced import deny
+
+NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading certificates is most of a client's cost
+
+ANSWER = '{"verdict": "Order ORD-4417 was lost in transit."}'
+ASK = {
+    "model": MODEL,
+    "max_tokens": 100,
+    "system": prompt("clerk"),
+    "messages": [{"role": "user", "content": "Where is it?"}],
+}
+
+
+class Verdict(pydantic.BaseModel):
+    verdict: str
+
+
+@pytest.fixture(scope="module")
+def _server():
+    with messages_api.ScriptedMessages() as model:
+        yield model
+
+
+@pytest.fixture(autouse=True)
+def _no_spans_of_its_own(monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_OPEN_TELEMETRY", "false")
+
+
+@pytest.fixture
+def model(_server):
+    _server.script = {"clerk": [ANSWER]}
+    _server.start_over()
+    return _server
+
+
+def connect(url, kind=anthropic.Anthropic, transport=None, **more):
+    pool = httpx2.AsyncClient if kind.__name__.startswith("Async") else httpx2.Client
+    http_client = pool(verify=NO_TLS, transport=transport, trust_env=False)
+    more = {"max_retries": 0, "http_client": http_client, **more}
+    client = kind(base_url=url, api_key="none", **more)
+    client._calculate_retry_timeout = lambda *_, **__: 0
+    return client
+
+
+@pytest.fixture
+def client(model):
+    with connect(model.url) as client:
+        yield client
+
+
+def answering(answer, kind=anthropic.Anthropic, **more):
+    """A client with no connection. `answer` makes the response from the request's body."""
+    transport = httpx2.MockTransport(lambda request: answer(json.loads(request.content)))
+    return connect("http://127.0.0.1", kind, transport, **more)
+
+
+def frames(events):
+    return [f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode() for event in events]
+
+
+def streaming(chunks):
+    return httpx2.Response(200, content=chunks, headers={"content-type": "text/event-stream"})
+
+
+class Passing(anthropic.Middleware):
+    def handle(self, request, call_next):
+        return call_next(request)
+
+    async def handle_async(self, request, call_next):
+        return await call_next(request)
+
+
+WHOLE, EVENTS = messages_api.reply({}, ANSWER, [])
+WAYS = {
+    "create": lambda c: c.messages.create(**ASK),
+    "streamed": lambda c: c.messages.create(**ASK, stream=True),
+    "parse": lambda c: c.messages.parse(**ASK, output_format=Verdict),
+    "helper": lambda c: c.messages.stream(**ASK),
+    "raw": lambda c: c.messages.with_raw_response.create(**ASK),
+    "lazy": lambda c: c.messages.with_streaming_response.create(**ASK),
+    "lazy-streamed": lambda c: c.messages.with_streaming_response.create(**ASK, stream=True),
+    "beta": lambda c: c.beta.messages.create(**ASK),
+    "beta-helper": lambda c: c.beta.messages.stream(**ASK, output_format=Verdict),
+    "middleware": lambda c: c.with_options(middleware=[Passing()]).messages.stream(**ASK),
+}
+each_way = pytest.mark.parametrize("way", WAYS.values(), ids=list(WAYS))
+each_client = pytest.mark.parametrize("kind", [anthropic.Anthropic, anthropic.AsyncAnthropic])
+
+
+def ask(model, kind, way):
+    """Use a result to its end, whatever it is. Gives the types met on the way, and all that was in it."""
+
+    async def use():
+        types = []
+
+        async def arrived(value):
+            value = await value if inspect.isawaitable(value) else value
+            types.append(type(value))
+            return value
+
+        client = connect(model.url, kind)
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(lambda: arrived(client.close()))
+            result = await arrived(way(client))
+            if hasattr(result, "__aenter__"):
+                result = await arrived(stack.enter_async_context(result))
+            elif hasattr(result, "__enter__"):
+                result = await arrived(stack.enter_context(result))
+            if hasattr(result, "http_response"):
+                result = await arrived(result.parse())
+            if isinstance(result, pydantic.BaseModel):
+                return types, [result]
+            return types, [item async for item in result] if hasattr(result, "__aiter__") else list(result)
+
+    return asyncio.run(use())
+
+
+@each_client
+@each_way
+def test_a_reply_is_one_span_and_reaches_the_app_as_it_would_have(model, traced, kind, way):
+    without = ask(model, kind, way)
+    traced(capture="content")
+    assert ask(model, kind, way) == without
+    assert model.heard[0].body == model.heard[1].body
+
+    (span,) = traced.spans
+    assert (span.name, span.failed, span.get("mawl.stopped")) == (f"chat {MODEL}", False, None)
+    assert span["gen_ai.provider.name"] == "anthropic"
+    assert span["gen_ai.usage.input_tokens"] == INPUT_TOKENS
+    assert span["gen_ai.usage.output_tokens"] == OUTPUT_TOKENS
+    assert json.loads(span["gen_ai.output.messages"])[0]["parts"] == [{"type": "text", "content": ANSWER}]
+    assert [said["role"] for said in json.loads(span["gen_ai.input.messages"])] == ["system", "user"]
+
+
+@each_client
+@each_way
+def test_a_refused_request_is_never_sent(model, traced, kind, way):
+    traced(rules=[deny(model=MODEL)])
+    with pytest.raises(mawl.PolicyDenied):
+        ask(model, kind, way)
+    assert model.heard == []
+
+
+@each_client
+@each_way
+def test_a_replayed_reply_comes_back_in_the_same_types(model, traced, kind, way):
+    met = []
+    run = mawl.agent(name="clerk")(lambda: met.append(ask(model, kind, way)[0]))
+    with traced(capture="replay"):
+        run()
+    with replaying(traced.path):
+        run()
+    assert (met[1], len(model.heard)) == (met[0], 1)
+
+
+def test_a_replay_can_ask_another_model(model, client, traced):
+    run = mawl.agent(name="clerk")(lambda: WAYS["create"](client).content[0].text)
+    with traced(capture="replay"):
+        run()
+    with replaying(traced.path, "model-rerun", model="cheaper"):
+        run()
+    assert [heard.body["model"] for heard in model.heard] == [MODEL, "cheaper"]
+
+
+def test_thinking_and_citations_survive_a_replay_of_a_stream(traced):
+    cited = {"type": "char_location", "cited_text": "lost", "document_index": 0}
+    blocks = [
+        (
+            {"type": "thinking", "thinking": "", "signature": ""},
+            {"type": "thinking_delta", "thinking": "Hm."},
+        ),
+        (None, {"type": "signature_delta", "signature": "c2ln"}),
+        ({"type": "text", "text": ""}, {"type": "text_delta", "text": "Lost."}),
+        (None, {"type": "citations_delta", "citation": cited}),
+    ]
+    events = [EVENTS[0]]
+    for number, (block, delta) in enumerate(blocks):
+        index = number // 2
+        events += [{"type": "content_block_start", "index": index, "content_block": block}] if block else []
+        events.append({"type": "content_block_delta", "index": index, "delta": delta})
+        events += [] if block else [{"type": "content_block_stop", "index": index}]
+    replies, seen = [streaming(iter(frames(events + EVENTS[-2:])))], []
+
+    @mawl.agent
+    def clerk():
+        with answering(lambda _: replies.pop()).messages.stream(**ASK) as stream:
+            seen.append(stream.get_final_message().to_dict())
+
+    with traced(capture="replay"):
+        clerk()
+    with replaying(traced.path):
+        clerk()
+    assert seen[0] == seen[1]
+    assert seen[1]["content"][0]["signature"] == "c2ln"
+
+
+def test_a_client_made_beforehand_is_held_to_the_policy(client, traced):
+    create = client.messages.with_raw_response.create
+    traced(rules=[deny(model="*")])
+    with pytest.raises(mawl.PolicyDenied):
+        create(**ASK)
+    mawl.uninstrument()
+    assert create(**ASK).parse().content[0].text == ANSWER
+
+
+def rewriting(request, call_next):
+    return call_next(request.copy(body={**request.json, "model": "dear"}))
+
+
+@pytest.mark.parametrize(
+    "way",
+    [
+        lambda c: c.messages.create(**ASK, extra_body={"model": "dear"}),
+        lambda c: c.post("v1/messages?v=2", body={**ASK, "model": "dear"}, cast_to=object),
+        lambda c: c.with_options(middleware=[rewriting]).messages.create(**ASK),
+    ],
+    ids=["extra_body", "post", "middleware"],
+)
+def test_the_rule_sees_the_model_that_is_really_asked(model, client, traced, way):
+    traced(rules=[deny(model="dear")])
+    with pytest.raises(mawl.PolicyDenied):
+        way(client)
+    assert model.heard == []
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_fallback_after_a_refusal_is_a_call_of_its_own(traced, streamed):
+    refusal = {"stop_reason": "refusal", "stop_details": {"type": "refusal", "fallback_credit_token": "t"}}
+    asked = []
+
+    def answer(body):
+        asked.append(body["model"])
+        ending = refusal if body["model"] == MODEL else EVENTS[-2]["delta"]
+        events = [EVENTS[0], {**EVENTS[-2], "delta": ending}, EVENTS[-1]]
+        return streaming(iter(frames(events))) if streamed else httpx2.Response(200, json=WHOLE | ending)
+
+    def run():
+        fallback = anthropic.BetaRefusalFallbackMiddleware([{"model": "dear"}])
+        with anthropic.BetaFallbackState():
+            list(answering(answer, middleware=[fallback]).beta.messages.create(**ASK, stream=streamed))
+
+    traced()
+    run()
+    assert [(span.name, span["gen_ai.usage.output_tokens"]) for span in traced.spans] == [
+        (f"chat {MODEL}", OUTPUT_TOKENS),
+        ("chat dear", OUTPUT_TOKENS),
+    ]
+    traced(rules=[deny(model="dear")])
+    asked.clear()
+    try:
+        run()
+    except mawl.PolicyDenied:
+        assert not streamed
+    assert (asked, traced.denials) == ([MODEL], ["refused"])
+
+
+def test_messages_given_as_a_generator_are_recorded_and_still_sent(model, client, traced):
+    traced(capture="content")
+    client.messages.create(**{**ASK, "messages": iter(ASK["messages"])})
+    assert model.heard[0].body["messages"] == ASK["messages"]
+    assert "Where is it?" in traced.spans[0]["gen_ai.input.messages"]
+
+
+def test_counting_tokens_asks_no_model(traced):
+    traced(rules=[deny(model="*")])
+    client = answering(lambda _: httpx2.Response(200, json={"input_tokens": 3}))
+    assert client.messages.count_tokens(model=MODEL, messages=ASK["messages"]).input_tokens == 3
+    assert traced.spans == []
+
+
+@each_client
+def test_an_http_error_is_raised_as_it_was_and_retries_are_one_call(model, traced, kind):
+    model.script["clerk"] = [Fail(500)]
+    traced()
+
+    def way(client):
+        client.max_retries = 1
+        return WAYS["streamed"](client)
+
+    with pytest.raises(anthropic.InternalServerError):
+        ask(model, kind, way)
+    (span,) = traced.spans
+    assert (span["error.type"].rpartition(".")[2], len(model.heard)) == ("InternalServerError", 2)
+
+
+def test_a_replayed_error_is_not_retried_against_the_model(model, traced):
+    model.script["clerk"] = [Fail(500)]
+
+    @mawl.agent
+    def clerk():
+        with pytest.raises(anthropic.InternalServerError):
+            WAYS["create"](connect(model.url, max_retries=1))
+
+    with traced(capture="replay"):
+        clerk()
+    with replaying(traced.path):
+        clerk()
+    assert len(model.heard) == 2
+
+
+def test_an_injected_fault_is_the_clients_own_error(model, traced):
+    traced()
+    with injecting([Fault(kind="timeout", model=MODEL)]), pytest.raises(anthropic.APITimeoutError):
+        WAYS["create"](connect(model.url, max_retries=1))
+    assert model.heard == []
+
+
+def test_a_retry_that_succeeds_spends_one_call_of_the_budget(traced):
+    replies = [httpx2.Response(200, json=WHOLE), httpx2.Response(529, json={})]
+    traced(agents={"app": {"budget": {"model_calls": 1}}})
+    with mawl.scope():
+        WAYS["create"](answering(lambda _: replies.pop(), max_retries=1))
+    assert not traced.one(f"chat {MODEL}").failed
+
+
+def test_cached_tokens_count_as_input(traced):
+    usage = {**WHOLE["usage"], "cache_read_input_tokens": 900, "cache_creation_input_tokens": 50}
+    traced()
+    WAYS["create"](answering(lambda _: httpx2.Response(200, json={**WHOLE, "usage": usage})))
+    (span,) = traced.spans
+    assert span["gen_ai.usage.input_tokens"] == INPUT_TOKENS + 950
+    assert span["gen_ai.usage.cache_read.input_tokens"] == 900
+
+
+@pytest.mark.parametrize(("read", "closed"), [(False, False), (False, True), (True, False), (True, True)])
+def test_an_abandoned_stream_ends_its_span_once(traced, read, closed):
+    traced()
+    stream = WAYS["streamed"](answering(lambda _: streaming(iter(frames(EVENTS)))))
+    if read:
+        next(stream)
+    if closed:
+        stream.close()
+    else:
+        del stream
+        gc.collect()
+    assert [(span["mawl.stopped"], span.failed) for span in traced.spans] == [("cancelled", False)]
+
+
+@pytest.mark.parametrize("answered", [False, True])
+def test_cancelling_ends_the_span(traced, answered):
+    async def stalling():
+        yield frames(EVENTS)[0]
+        await asyncio.Event().wait()
+
+    async def answer(_):
+        return streaming(stalling()) if answered else await asyncio.Event().wait()
+
+    async def read():
+        async for _ in await WAYS["streamed"](answering(answer, anthropic.AsyncAnthropic)):
+            pass
+
+    traced()
+    with pytest.raises(TimeoutError):
+        asyncio.run(asyncio.wait_for(read(), 0.3))
+    assert [span["mawl.stopped"] for span in traced.spans] == ["cancelled"]
+
+
+def test_an_error_in_a_stream_fails_the_span(traced):
+    traced()
+    error = {"type": "error", "error": {"type": "overloaded_error", "message": "overloaded"}}
+    with pytest.raises(anthropic.APIError, match="overloaded"):
+        list(WAYS["streamed"](answering(lambda _: streaming(iter(frames([EVENTS[0], error]))))))
+    assert [span.failed for span in traced.spans] == [True]
+
+
+def test_a_cloud_client_is_named_and_decided_before_its_model_moves_into_the_url(traced):
+    transport = httpx2.MockTransport(lambda _: httpx2.Response(200, json=WHOLE))
+    where = {"region": "eu", "project_id": "desk", "access_token": "none", "base_url": "http://127.0.0.1"}
+    traced()
+    pool = httpx2.Client(transport=transport, trust_env=False)
+    WAYS["create"](anthropic.AnthropicVertex(**where, http_client=pool))
+    assert traced.one(f"chat {MODEL}")["gen_ai.provider.name"] == "gcp.vertex_ai"
+
+
+def test_what_the_gate_cannot_see_is_warned_about_once(client, traced, caplog):
+    traced(default="allow")
+    tools = [
+        {"type": "web_search_20250305", "name": "web_search"},
+        {"type": "bash_20250124", "name": "bash"},
+        {"name": "lookup", "input_schema": {"type": "object"}},
+    ]
+    for _ in range(2):
+        client.beta.messages.create(**ASK, tools=tools, fallbacks=[{"model": "dear"}])
+        answering(lambda _: httpx2.Response(200, json={})).messages.batches.create(requests=[])
+
+    hosted, fallback, batch = (record.getMessage() for record in caplog.records if record.name == "mawl")
+    assert ("web_search" in hosted, "fallback" in fallback, "batch" in batch) == (True, True, True)
+
+
+# The tool runner
+
+LARGE = deny("Too much.", tool="send_refund", when={"args.amount": {"gt": 100}})
+
+
+def refunding(kind, paid):
+    def send_refund(amount: float = 500) -> str:
+        paid.append(amount)
+        return "sent"
+
+    async def later(amount: float = 500) -> str:
+        return send_refund(amount)
+
+    if kind is anthropic.Anthropic:
+        return anthropic.beta_tool(send_refund)
+    return anthropic.beta_async_tool(later, name="send_refund")
+
+
+def run_tools(model, tools, kind=anthropic.Anthropic, client=None, **more):
+    @mawl.agent
+    def clerk():
+        runner = (client or connect(model.url, kind)).beta.messages.tool_runner(**ASK, tools=tools, **more)
+        done = runner.until_done()
+        return (asyncio.run(done) if inspect.isawaitable(done) else done).content[0].text
+
+    return clerk()
+
+
+def heard_results(model):
+    turns = model.heard[-1].body["messages"][1:]
+    return [block for turn in turns for block in turn["content"] if block["type"] == "tool_result"]
+
+
+@each_client
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_runners_tool_is_decided_on_what_it_will_get_and_the_model_hears_why(model, traced, kind, stream):
+    asked, paid = [{"amount": 900}, {}, {"amount": "40"}], []
+    model.script["clerk"] = [[("send_refund", arguments) for arguments in asked], "Done."]
+    traced(rules=[LARGE])
+    assert run_tools(model, [refunding(kind, paid)], kind, stream=stream) == "Done."
+
+    assert paid == [40.0]
+    heard = [(bool(block.get("is_error")), "Too much." in block["content"]) for block in heard_results(model)]
+    assert heard == [(True, True), (True, True), (False, False)]
+    assert {span["gen_ai.agent.name"] for span in traced.named("execute_tool send_refund")} == {"clerk"}
+
+
+@each_client
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_runner_is_replayed_with_no_model_and_no_tool(model, traced, kind, stream):
+    model.script["clerk"] = [[("send_refund", {"amount": 900})], [("send_refund", {"amount": 40})], "Done."]
+    tools = [refunding(kind, paid := [])]
+    with traced(rules=[LARGE], capture="replay"):
+        run_tools(model, tools, kind, stream=stream)
+    with replaying(traced.path):
+        assert run_tools(model, tools, kind, stream=stream) == "Done."
+    assert (paid, len(model.heard)) == ([40], 3)
+
+
+def test_a_tool_that_fails_or_is_misused_tells_the_model_what_it_would_have(model, traced):
+    @anthropic.beta_tool
+    def divide(by: int) -> str:
+        return str(1 / by)
+
+    model.script["clerk"] = [[("divide", {"by": 0}), ("divide", {"by": "none"})], "Done."]
+    run_tools(model, [divide])
+    without = heard_results(model)
+    model.start_over()
+    traced()
+    run_tools(model, [divide])
+    assert heard_results(model) == without
+    failures = [span["error.type"] for span in traced.named("execute_tool divide")]
+    assert failures == ["ZeroDivisionError", "ValueError"]
+
+
+def test_a_decorated_tool_is_one_call_and_a_refused_delegate_is_its_error(model, traced):
+    started = []
+
+    @anthropic.beta_tool
+    @mawl.tool
+    def ask_billing(task: str) -> str:
+        return mawl.agent(name="billing")(started.append)(task)
+
+    model.script["clerk"] = [[("ask_billing", {"task": "Pay."})], "Done."]
+    traced(rules=[deny("Not billing.", delegate="billing")])
+    run_tools(model, [ask_billing])
+    assert (started, len(traced.named("execute_tool ask_billing"))) == ([], 1)
+    assert "Not billing." in heard_results(model)[0]["content"]
+
+
+def test_a_built_in_tool_is_gated(model, traced):
+    ran = []
+
+    class Bash(BetaBuiltinFunctionTool):
+        def to_dict(self):
+            return {"type": "bash_20250124", "name": "bash"}
+
+        def call(self, input):
+            ran.append(input["command"])
+            yield {"type": "text", "text": "listed"}
+
+    model.script["clerk"] = [[("bash", {"command": "pay"}), ("bash", {"command": "ls"})], "Done."]
+    traced(rules=[deny(tool="bash", when={"args.command": {"ne": "ls"}})], capture="content")
+    run_tools(model, [Bash()])
+    assert ran == ["ls"]
+    assert traced.named("execute_tool bash")[1]["gen_ai.tool.call.result"] == '"listed"'
+
+
+def test_a_toolsets_action_is_gated(traced):
+    ran = []
+
+    class Computer(BetaRunnableToolset):
+        toolset_name = "computer"
+
+        def to_dict(self):
+            return {"type": "computer_toolset_20260801"}
+
+        def call(self, context, name, input):
+            return ran.append(name) or "done"
+
+    def use(name):
+        return BetaToolUseBlock(type="tool_use", id="1", name=name, input={}, toolset_name="computer")
+
+    traced(rules=[deny(tool="left_click")])
+    refused, allowed = (Computer().tool_result(use(name)) for name in ("left_click", "screenshot"))
+    assert (ran, refused["is_error"], allowed.get("is_error", False)) == (["screenshot"], True, False)
+    assert "not today" in str(refused["content"])
+
+
+@each_client
+def test_a_session_runners_tool_is_gated(traced, kind):
+    tool = refunding(kind, paid := [])
+    traced(rules=[LARGE])
+    assert asyncio.run(_beta_session_runner.run_runnable_tool(tool, {"amount": 40})) == "sent"
+    with pytest.raises(ToolError, match="Too much"):
+        asyncio.run(_beta_session_runner.run_runnable_tool(tool, {"amount": 900}))
+    assert paid == [40]
+
+
+def test_beside_the_clients_own_spans_each_call_counts_once(model, traced):
+    model.script["clerk"] = [[("send_refund", {"amount": 40})], "Done."]
+    provider = TracerProvider()
+    mawl.instrument(out=traced.path, tracer_provider=provider)
+    client = connect(model.url, open_telemetry={"tracer_provider": provider})
+    run_tools(model, [refunding(anthropic.Anthropic, [])], client=client)
+
+    assert traced.named("anthropic.messages.tool_runner")
+    (run,) = traced.runs()
+    assert (run.usage.model_calls, run.usage.input_tokens) == (2, 2 * INPUT_TOKENS)
+    assert (run.tool_calls, list(run.agents)) == ({"send_refund": 1}, ["clerk"])
