@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from mawl.content import Level
 from mawl.errors import MawlError
+from mawl.gate import interceptors
 from mawl.instrumentation import Settings, installation, load_policy
 from mawl.policy import Policy
 from mawl.replay import Diverged, Replay, replaying
@@ -18,7 +19,7 @@ from mawl.testing.child import read_back
 from mawl.testing.faults import Fault, injecting
 from mawl.testing.observed import Observed
 
-LENIENCE = "To let it leave out calls, or get other results and decisions, write"
+LENIENCE = "If that is intended, write"
 
 
 def held(replay: Replay, *, strict: bool) -> bool:
@@ -62,9 +63,7 @@ class Capture(Expect):
         inherited = _from_the_environment() if launcher is None and app is None else None
         ours = Settings(self._policy, self.trace, capture=capture)
         installation.apply(ours.over(launcher or Settings()), app or inherited)
-        self._settings.callback(
-            lambda: installation.apply(launcher, None if installation.app is inherited else installation.app)
-        )
+        self._settings.callback(_restore, launcher, inherited, interceptors.installed)
         if checked:
             self._settings.enter_context(injecting(checked, seed))
 
@@ -94,6 +93,12 @@ class Capture(Expect):
     def _read(self) -> Observed:
         runs, damage = read_back(self.trace)  # each span was written as it ended
         return Observed(runs, self._policy, damage)
+
+
+def _restore(launcher: Settings | None, inherited: Settings | None, found: tuple[object, ...]) -> None:
+    # A replay that left agents running has left an interceptor to refuse them, which needs the gate on.
+    unused = installation.app is inherited and interceptors.installed == found
+    installation.apply(launcher, None if unused else installation.app)
 
 
 def _from_the_environment() -> Settings:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from mawl.documents import Invalid, whole
+from mawl.evaluation.words import text_of
 from mawl.policy import validation
 from mawl.policy.schema import Amount, Budget, Count, Section
 from mawl.replay.modes import Mode
@@ -16,6 +17,7 @@ from mawl.testing.observed import conditions_on
 from mawl.traces.model import Status
 
 _CURLY = ("\u2018", "\u201c", "\u201e", "\u00ab")
+_INVISIBLE = "\u00a0\u00ad\u200b\u202f\u2060\ufeff"
 _SHELL = frozenset({"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1"})
 
 
@@ -25,8 +27,17 @@ def _one_name(text: str) -> str:
     return validation.name(text)
 
 
+def _refuse_invisible(text: str) -> None:
+    for character in text:
+        if character in _INVISIBLE:
+            raise Invalid(f"it holds the invisible character {character!a}; retype it")
+
+
 def _sought(text: str) -> str:
-    """With stray quotes a text would be found nowhere, and `never_received` would always hold."""
+    """With what a word processor adds, a text would be found nowhere, and its absence would always hold."""
+    if text != text.strip():
+        raise Invalid("it has a space or a line break at one end; remove it, or write |- for |")
+    _refuse_invisible(text)
     if text.startswith(_CURLY):
         raise Invalid("it starts with curly quotes, which would be part of the text; retype them")
     return text
@@ -34,6 +45,7 @@ def _sought(text: str) -> str:
 
 def _arguments(args: dict[str, Any]) -> dict[str, Any]:
     conditions_on(args)
+    _refuse_invisible(text_of(list(args.values())))
     return args
 
 
@@ -142,10 +154,10 @@ class Replay(Section):
     """A trace file, recorded with `mawl run --record`."""
     mode: Mode = "exact"
     strict: bool = True
-    """If false, the command may leave out recorded calls, and live results and decisions may differ."""
-    ignore: list[Text] = Field([])
+    """If false, the command may leave out recorded calls, and a rerun may get other results."""
+    ignore: list[Text] = Field(default=[])
     """Field names and regular expressions, for values that differ from run to run."""
-    allow_side_effects: list[Name] = Field([])
+    allow_side_effects: list[Name] = Field(default=[])
     """Tools that may really run."""
     model: Name | None = None
     """The model to ask, under model-rerun."""
@@ -163,12 +175,12 @@ class Spec(Section):
     replay: Place | Replay | None = None
     policy: Place | None = None
     """Enforced on a command. For a trace, it informs the score, prices and no_escalation."""
-    faults: list[Fault] = Field([])
+    faults: list[Fault] = Field(default=[])
     seed: Count = 0
     """For faults that have a probability."""
     cwd: Place = "."
     """Where the command runs, and where its file is looked for."""
-    env: dict[Place, str] = Field({})
+    env: dict[Place, str] = Field(default={})
     stdin: str = ""
     timeout: Annotated[Amount, Field(gt=0)] = 300
     """Seconds."""
