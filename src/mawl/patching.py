@@ -37,7 +37,8 @@ class Patcher:
             if definer and kind not in covered and (definer is kind or not issubclass(definer, base)):
                 covered.add(kind)
                 self._replace(kind, name, vars(definer)[name], outermost)
-            for subclass in type.__subclasses__(kind):
+            subclasses: list[type] = kind.__subclasses__()
+            for subclass in subclasses:
                 cover(subclass)
 
         def inherit(kind: Any, /, **options: Any) -> None:

@@ -1,0 +1,76 @@
+"""Tool calls. A refusal is raised, so that a CodeAgent's code stops where it was refused."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import smolagents
+from smolagents.agent_types import AgentText, handle_agent_output_types
+from smolagents.tools import BaseTool
+
+from mawl import gate
+from mawl.gate.action import denial_in
+from mawl.gate.arguments import named
+from mawl.patching import Patcher
+
+SANITIZE = "sanitize_inputs_outputs"
+
+
+def plain(value: object) -> object:
+    return value.to_raw() if isinstance(value, AgentText) else value
+
+
+@dataclass(kw_only=True, eq=False)
+class Use(gate.ToolCall):
+    tool: Any
+    sanitized: bool
+
+    layer: ClassVar[str] = "smolagents"
+
+    def read(self, result: Any) -> gate.Outcome:
+        return gate.Outcome(plain(result))
+
+    def dump(self, result: Any) -> object:
+        return plain(result)
+
+    def load(self, data: Any) -> Any:
+        return handle_agent_output_types(data, self.tool.output_type) if self.sanitized else data
+
+    def types(self) -> Iterable[object]:
+        return [inspect.unwrap(getattr(self.tool, "forward", self.tool))]
+
+
+def _call(wrapped: Callable[..., Any], tool: Any, args: Any, kwargs: Any) -> Any:
+    if type(tool) is smolagents.FinalAnswerTool:  # a subclass may do anything, so it is a tool like any other
+        return wrapped(*args, **kwargs)
+    inputs = getattr(tool, "inputs", {})
+    positional, keywords = args, {key: value for key, value in kwargs.items() if key != SANITIZE}
+    if len(args) == 1 and not keywords and isinstance(args[0], dict) and args[0].keys() <= inputs.keys():
+        positional, keywords = (), args[0]  # as `Tool.__call__` reads it
+    call = Use(
+        tool.name,
+        named(getattr(tool, "forward", wrapped), positional, keywords, inputs),
+        server=gate.SERVER_PENDING if type(tool).__module__.startswith("mcpadapt.") else None,
+        tool=tool,
+        sanitized=bool(kwargs.get(SANITIZE)),
+    )
+    return gate.run(call, lambda: wrapped(*call.reveal(args), **call.reveal(kwargs)))
+
+
+def _execute(wrapped: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
+    """An error would drop the results of the step's other calls, and the model would make them again."""
+    try:
+        return wrapped(*args, **kwargs)
+    except smolagents.AgentToolExecutionError as error:
+        denied = denial_in(error)
+        if denied is None or (args[0] if args else kwargs["tool_name"]) == "final_answer":
+            raise  # whatever `final_answer` returns ends the run
+        return str(denied)
+
+
+def install(patch: Patcher) -> None:
+    patch.wrap_overrides(BaseTool, "__call__", _call)
+    patch.wrap("smolagents.agents:ToolCallingAgent.execute_tool_call", _execute)
