@@ -80,10 +80,13 @@ def test_an_agents_name_is_still_taken_from_its_variable(traced, pay):
         async with cashier.iter("go") as run:
             async for _ in run:
                 pass
+        await (teller := Agent(calling("pay"), tools=[pay])).run("go")
+        return cashier.name, teller.name
 
+    without = asyncio.run(main())
     traced()
-    asyncio.run(main())
-    assert traced.runs()[0].agents == ["cashier"]
+    assert asyncio.run(main()) == without
+    assert traced.runs()[1].agents == ["teller"]
 
 
 @dataclass

@@ -12,5 +12,5 @@ Agent.iter                       every way to run an agent ends here; given one 
 from mawl.adapters import Adapter, Hook
 
 ADAPTER = Adapter(
-    (Hook("pydantic_ai", "mawl_instrumentations.pydantic_ai.hooks:install", "pydantic-ai-slim", "2.82", "3"),)
+    (Hook("pydantic_ai", "mawl_instrumentations.pydantic_ai.hooks:install", "pydantic-ai-slim", "2.68", "3"),)
 )
