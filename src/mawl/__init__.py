@@ -1,4 +1,7 @@
-"""Trace, govern and score multi-agent apps with OpenTelemetry."""
+"""Trace, govern and score multi-agent apps with OpenTelemetry.
+
+PYTEST_DONT_REWRITE, or pytest would warn under `mawl run -m pytest` that its plugin was imported first.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
