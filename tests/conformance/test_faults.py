@@ -4,11 +4,6 @@ from conformance.desk import ANSWER, FINDING
 from conformance.test_mcp_tools import _running_server, shipping  # noqa: F401
 from mawl.testing.faults import Fault, injecting
 
-# For a model's fault, where the adapter knows its framework's errors.
-OWN_ERRORS = {"PydanticAI": "ModelHTTPError"} | dict.fromkeys(
-    ["Decorators", "LangGraph", "OpenAIAgents"], "InternalServerError"
-)
-
 
 def marked(traced):
     return [(span["mawl.fault.kind"], span.failed) for span in traced.spans if span.get("mawl.fault.kind")]

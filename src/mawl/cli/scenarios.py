@@ -55,7 +55,8 @@ def eval_workflow(
     for name, one in chosen.items():
         report.results[name] = result = runner.run(name, one)
         if not as_json:
-            print(*result.lines(name, verbose=verbose), sep="\n", flush=True)
+            with writing(None) as out:
+                print(*result.lines(name, verbose=verbose), sep="\n", file=out, flush=True)
     if not as_json:
         print(f"\n{report.last_line()}")
     if output or as_json:
