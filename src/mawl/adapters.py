@@ -109,6 +109,10 @@ class Adapters:
         for hook in [*self._patchers, *self._failures]:
             self._remove(hook)
 
+    def unhooked(self) -> dict[str, str]:
+        """The imported modules that could not be hooked, and why. Far cheaper than `status`."""
+        return {hook.module: why for hook, why in self._failures.items()}
+
     def status(self) -> dict[str, AdapterStatus]:
         return {name: self._status(name, adapter) for name, adapter in self.known.items()}
 

@@ -5,9 +5,9 @@ start with `path.py` and `action.py`.
 """
 
 from mawl.gate import hops
-from mawl.gate.action import Passage
 from mawl.gate.calls import AgentCall, Call, McpCall, ModelCall, Outcome, ToolCall, Usage, WorkflowCall
 from mawl.gate.interceptors import Interceptor, Substitute, intercepting
+from mawl.gate.passage import Passage
 from mawl.gate.path import abegin, ahand_off, arun, begin, hand_off, run
 from mawl.gate.runtime import steering, unseen
 from mawl.gate.streams import Collector, astream, stream

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from opentelemetry import context, trace
@@ -18,6 +16,7 @@ from mawl.diagnostics import contained, report
 from mawl.gate import interceptors, runtime
 from mawl.gate.approval import Answer, ApprovalRequest
 from mawl.gate.calls import Attributes, Call, Outcome
+from mawl.gate.passage import Passage
 from mawl.gate.recording import Recording, decision_attributes, error_type
 from mawl.gate.runtime import Tokens
 from mawl.gate.tape import Tape
@@ -31,54 +30,6 @@ if TYPE_CHECKING:
 
 C = TypeVar("C", bound=Call)
 OBSERVED = Decision("allow")  # the decision when there is no policy
-
-
-class Passage:
-    """What an adapter holds between the start and the end of a call. This one does nothing: mawl is off."""
-
-    __slots__ = ()
-
-    tape: Tape | None = None  # only with `capture="replay"`
-    timeout: tuple[float, Decision] | None = None
-    awaits_approval = False
-
-    def activate(self) -> Tokens | None:
-        """Make this the current call and span. Give the result to `deactivate`, in the same task."""
-        return None
-
-    @staticmethod
-    def deactivate(tokens: Tokens | None) -> None:
-        if tokens:
-            runtime.leave(tokens)
-
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        tokens = self.activate()
-        try:
-            yield
-        finally:
-            self.deactivate(tokens)
-
-    def substitute(self) -> interceptors.Substitute | None:
-        """The result that an interceptor has in place of running the call, if any has."""
-        return None
-
-    async def asubstitute(self) -> interceptors.Substitute | None:
-        found = self.substitute()
-        if found and found.wait:
-            await found.wait()
-        return found
-
-    def saw(self, item: object) -> None:
-        """A piece of a streamed result is about to reach the caller."""
-
-    def finish(self, result: Any = None) -> Any:
-        """End with a result, and return the one to pass on. Raises `PolicyDenied` if none may be."""
-        return result
-
-    def fail(self, error: BaseException) -> BaseException:
-        """End with an error, and return the one to raise. Only the first end counts."""
-        return error
 
 
 class Action(Passage, Generic[C]):

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from opentelemetry import context
 
 from mawl.gate import runtime
-from mawl.gate.action import Passage
 from mawl.gate.calls import Call
+from mawl.gate.passage import Passage
 from mawl.gate.runtime import Tokens
 from mawl.gate.tasks import Task
 

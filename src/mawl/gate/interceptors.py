@@ -7,9 +7,10 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from mawl.gate.action import Action, Passage
+    from mawl.gate.action import Action
     from mawl.gate.approval import Answer
     from mawl.gate.calls import Call
+    from mawl.gate.passage import Passage
 
 
 class Substitute(NamedTuple):

@@ -12,12 +12,13 @@ from typing import Any, NoReturn, TypeVar
 from mawl.content import encode
 from mawl.diagnostics import report
 from mawl.gate import approval, delegation, interceptors, models, runtime, timeouts
-from mawl.gate.action import Action, Passage, broken_gate, denial_in
+from mawl.gate.action import Action, broken_gate, denial_in
 from mawl.gate.agents import AgentAction, WorkflowAction
 from mawl.gate.calls import AgentCall, Call, McpCall, ModelCall, ToolCall, WorkflowCall
 from mawl.gate.fetching import McpAction
 from mawl.gate.interceptors import Hindrance, is_staged
 from mawl.gate.models import ModelAction
+from mawl.gate.passage import Passage
 from mawl.gate.tools import ToolAction
 from mawl.policy.decision import PolicyDenied
 

@@ -18,8 +18,8 @@ from opentelemetry import context
 from mawl.content import encode
 from mawl.diagnostics import contained
 from mawl.gate import interceptors, path, runtime, secrets, timeouts
-from mawl.gate.action import Passage
 from mawl.gate.calls import AgentCall, Call, ToolCall
+from mawl.gate.passage import Passage
 
 T = TypeVar("T")
 KEPT_BYTES = 8 * 2**20  # of a stream's items; it may never end

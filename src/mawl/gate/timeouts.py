@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import wait
 from typing import TypeVar
 
-from mawl.gate.action import Passage
+from mawl.gate.passage import Passage
 from mawl.gate.tools import ToolAction
 from mawl.gate.waiting import in_background
 from mawl.policy.decision import Decision

@@ -144,8 +144,7 @@ class Guard(gate.Interceptor):
     def _check(self) -> None:
         if not self._on:
             return
-        # Not `status()`, which reads every framework's metadata and counts those that are not in use.
-        _unhookable.update({hook.module: why for hook, why in installation.adapters._failures.items()})
+        _unhookable.update(installation.adapters.unhooked())
         for module, why in _unhookable.items():
             if module in sys.modules:
                 self._problem = why
