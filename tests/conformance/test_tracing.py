@@ -19,6 +19,12 @@ TOOLS = {
 }
 
 
+def model_calls(traced):
+    """Some frameworks name the model on an agent's span too."""
+    named = traced.decided("gen_ai.request.model", MODEL)
+    return [span for span in named if span["gen_ai.operation.name"] != "invoke_agent"]
+
+
 def test_the_run_is_one_trace_with_each_call_under_its_agent(desk, traced, mode):
     traced()
     assert desk.run(mode) == ANSWER
@@ -59,7 +65,7 @@ def test_a_model_span_names_its_model_its_tools_and_the_results_it_was_given(des
     desk.run()
 
     (researcher,) = traced.having("mawl.delegation.chain", ["supervisor", "researcher"])
-    chats = traced.decided("gen_ai.request.model", MODEL)
+    chats = model_calls(traced)
     first, second = [span for span in chats if span["gen_ai.agent.name"] == "supervisor"][:2]
     assert first.get("mawl.input.results") is None
     assert second["mawl.input.results"] == [researcher["mawl.task.id"]]
@@ -84,15 +90,16 @@ def test_agents_built_before_the_call_are_held_to_the_policy(desk, traced):
 
     assert desk.refunds == [42.5]
     assert traced.denials == ["refused"]
-    assert len(traced.decided("gen_ai.request.model", MODEL)) == len(desk.model.heard) / 2
+    assert len(model_calls(traced)) == len(desk.model.heard) / 2
 
 
 def test_uninstrument_leaves_nothing_behind_and_a_second_call_doubles_nothing(desk, traced):
     traced(rules=[deny(tool="send_refund")])
     run = desk.build()
+    built = len(traced.spans)  # a framework may trace the making of an agent
     mawl.uninstrument()
     run(QUESTION, desk.driver.modes[0])
-    assert (desk.refunds, traced.spans) == ([42.5], [])
+    assert (desk.refunds, traced.spans[built:]) == ([42.5], [])
 
     traced()
     traced()
@@ -123,9 +130,7 @@ def test_content_is_recorded_in_the_conventions_form(desk, traced, mode):
     (researcher,) = traced.having("mawl.delegation.chain", ["supervisor", "researcher"])
     assert TASK in researcher["gen_ai.input.messages"]
     assert json.loads(researcher["gen_ai.output.messages"])[0]["parts"][0]["content"] == FINDING
-    chat = [
-        s for s in traced.decided("gen_ai.request.model", MODEL) if s["gen_ai.agent.name"] == "researcher"
-    ][-1]
+    chat = [s for s in model_calls(traced) if s["gen_ai.agent.name"] == "researcher"][-1]
     kinds = {
         part["type"] for message in json.loads(chat["gen_ai.input.messages"]) for part in message["parts"]
     }

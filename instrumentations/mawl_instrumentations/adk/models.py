@@ -1,0 +1,135 @@
+"""Model calls."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from google.adk.agents.run_config import StreamingMode
+from google.adk.models import LlmRequest, LlmResponse
+from opentelemetry.trace import Span
+
+from mawl import gate, semconv
+from mawl.gate import messages, native
+from mawl.gate.streams import Kept
+from mawl.patching import Patcher
+from mawl_instrumentations.adk import LAYER, SCOPE
+
+Responses = AsyncGenerator[LlmResponse, None]
+OPERATION = "generate_content"
+
+
+@dataclass(kw_only=True, eq=False)
+class Request(gate.ModelCall):
+    request: LlmRequest
+    on_openai: bool
+
+    layer: ClassVar[str] = LAYER
+
+    def given(self) -> object:
+        instruction = self.request.config.system_instruction
+        parts = messages.content_parts(messages.field(instruction, "parts") or instruction)
+        system = [messages.message("system", parts)] if parts else []
+        return [*system, *map(_message, self.request.contents)]
+
+    def offered(self) -> Sequence[str]:
+        return list(self.request.tools_dict)
+
+    def read(self, result: list[LlmResponse]) -> gate.Outcome:
+        whole = [response for response in result if not response.partial]
+        used = next((r.usage_metadata for r in reversed(result) if r.usage_metadata), None)
+        said = [_message(r.content, r.finish_reason and r.finish_reason.lower()) for r in whole if r.content]
+        outcome = messages.reply(said, used and _usage(used))
+        outcome.error = next((str(response.error_code) for response in whole if response.error_code), None)
+        return outcome
+
+    def dump(self, result: list[LlmResponse]) -> object:
+        return [response.model_dump(exclude_none=True) for response in result]
+
+    def load(self, data: Any) -> list[LlmResponse]:
+        return [LlmResponse.model_validate(response) for response in data]
+
+    def own_error(self, error: Exception, status: int | None) -> Exception:
+        if not self.on_openai:
+            return error
+        from mawl_instrumentations.openai.errors import client_error
+
+        return client_error(error, status)
+
+    def own_span(self) -> Span | None:
+        return native.current(SCOPE, OPERATION)
+
+
+def _usage(used: Any) -> gate.Usage:
+    """Gemini counts thoughts apart from the reply, and tool results apart from the prompt."""
+    sent, received, thoughts = used.prompt_token_count, used.candidates_token_count, used.thoughts_token_count
+    return gate.Usage(
+        sent and sent + (used.tool_use_prompt_token_count or 0),
+        (received or 0) + thoughts if thoughts else received,
+        used.cached_content_token_count or None,
+        thoughts or None,
+    )
+
+
+def _message(content: Any, finish_reason: str | None = None) -> messages.Message:
+    parts = list(_parts(content))
+    if any(part["type"] == "tool_call_response" for part in parts):
+        return messages.message("tool", parts)
+    return messages.message("assistant" if content.role == "model" else "user", parts, finish_reason)
+
+
+def _parts(content: Any) -> Iterator[messages.Part]:
+    for part in content.parts or ():
+        if asked := part.function_call:
+            yield messages.tool_call(asked.id, asked.name, asked.args)
+        elif answered := part.function_response:
+            yield messages.tool_response(answered.id, answered.response)
+        elif part.text is not None:
+            yield (messages.reasoning if part.thought else messages.text)(part.text)
+        else:
+            yield {"type": min(part.model_fields_set, default="empty")}
+
+
+async def _gated(call: Request, responses: Responses) -> Responses:
+    """ADK ends its span and runs tools as soon as it has the reply, so the call must be over by then."""
+    for tool in call.request.config.tools or ():
+        for kind, setting in vars(tool).items():
+            if setting is not None and kind != "function_declarations":
+                gate.unseen(f"ADK's {kind} tool, which runs at the provider", hosted=kind)
+    reply: list[LlmResponse] = []
+    if call.streamed:
+        async with aclosing(gate.astream(call, lambda: responses, Kept())) as stream:
+            async for response in stream:
+                if reply or (response.finish_reason and not response.partial):
+                    reply.append(response)
+                else:
+                    yield response
+    else:
+        reply = await gate.arun(call, lambda: _all(responses))
+    for response in reply:
+        yield response
+
+
+async def _all(responses: Responses) -> list[LlmResponse]:
+    return [response async for response in responses]
+
+
+def _respond(wrapped: Callable[..., Responses], _: Any, args: Any, kwargs: Any) -> Responses:
+    responses, context, request, *rest = args
+    if context.run_config.support_cfc:
+        gate.unseen("the model's side of an ADK live session")
+        return wrapped(*args, **kwargs)
+    call = Request(
+        request.model or "unknown",
+        streamed=context.run_config.streaming_mode == StreamingMode.SSE,
+        attributes={semconv.OPERATION: OPERATION},
+        request=request,
+        on_openai=getattr(responses, "__qualname__", "").startswith("OpenAI"),
+    )
+    return wrapped(_gated(call, responses), context, request, *rest, **kwargs)
+
+
+def install(patch: Patcher) -> None:
+    patch.wrap("google.adk.flows.llm_flows.core._finalizer:_record_model_responses", _respond)

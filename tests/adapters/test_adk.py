@@ -1,0 +1,231 @@
+"""What is particular to Google ADK. The conformance suite has the rest."""
+
+import asyncio
+import json
+
+import pytest
+from google.adk import Workflow
+from google.adk.agents import LlmAgent, SequentialAgent
+from google.adk.code_executors import UnsafeLocalCodeExecutor
+from google.adk.runners import InMemoryRunner
+from google.adk.tools import AgentTool, BaseTool, FunctionTool, ToolContext
+from google.genai import types
+from pydantic import BaseModel
+
+import mawl
+from conformance.drivers.adk import converse, model_at
+from mawl.replay import replaying
+from support.model import ScriptedModel, prompt
+from support.traced import deny
+
+REFUND = [("send_refund", {"amount": 5})]
+TO_BILLING = [("transfer_to_agent", {"agent_name": "billing"})]
+
+
+class Office:
+    def __init__(self, model):
+        self.model, self.refunds = model, []
+
+        def send_refund(amount: float) -> str:
+            """Send money back."""
+            self.refunds.append(amount)
+            return "sent"
+
+        self.send_refund = send_refund
+
+    def agent(self, name, *script, **options):
+        self.model.script[name] = script
+        return LlmAgent(name=name, model=model_at(self.model.url), instruction=prompt(name), **options)
+
+    def billing(self, **options):
+        return self.agent("billing", REFUND, "Done.", tools=[self.send_refund], **options)
+
+
+@pytest.fixture
+def office(caplog):
+    with ScriptedModel() as model:
+        yield Office(model)
+    assert not [r.getMessage() for r in caplog.get_records("call") if r.name.startswith("opentelemetry")]
+
+
+@pytest.mark.parametrize("schema", ["1", "2"])
+def test_adks_own_spans_carry_the_decisions(office, traced, monkeypatch, schema):
+    monkeypatch.setenv("ADK_TELEMETRY_SCHEMA_VERSION_OPT_IN", schema)
+    traced(rules=[deny(tool="send_refund")])
+    converse(office.billing(), "Refund ORD-1.")
+
+    assert {span.scope for span in traced.spans} == {"gcp.vertex.agent"}
+    assert traced.one("execute_tool send_refund")["error.type"] == "policy_denied"
+    assert len(traced.decided("gen_ai.operation.name", "generate_content")) == 2
+    assert traced.runs()[0].usage.model_calls == 2
+    assert "ORD-1" not in traced.text
+
+
+def test_arguments_are_decided_as_a_callback_has_left_them(office, traced):
+    traced(rules=[deny(tool="send_refund", when={"args.amount": {"gt": 100}})])
+    converse(
+        office.billing(before_tool_callback=lambda tool, args, tool_context: args.update(amount=900)), "Go."
+    )
+
+    assert (office.refunds, traced.denials) == ([], ["refused"])
+
+
+def test_a_delegate_without_its_callers_plugins_is_still_held(office, traced):
+    delegate = AgentTool(office.billing(), include_plugins=False)
+    traced(agents={"lead": {"passes": []}})
+    converse(office.agent("lead", [("billing", {"request": "Refund."})], "Done.", tools=[delegate]), "Go.")
+
+    assert (office.refunds, traced.denials) == ([], ["ceiling"])
+
+
+def test_a_transfer_inside_a_sequence_is_one_hand_off(office, traced):
+    lead = office.agent("lead", TO_BILLING, "Kept.", sub_agents=[office.billing()])
+    traced(agents={"lead": {"passes": []}})
+    converse(SequentialAgent(name="steps", sub_agents=[lead]), "Go.")
+
+    billing = traced.one("invoke_agent billing")
+    assert (billing["mawl.delegation.from"], billing["mawl.delegation.mode"]) == ("lead", "pass_control")
+    assert billing.get("mawl.policy.decision") is None  # the tool call has it
+    assert (office.refunds, traced.denials) == ([], ["ceiling"])
+
+
+def escalate(tool_context: ToolContext) -> str:
+    """Pass the case on."""
+    tool_context.actions.transfer_to_agent = "billing"
+    return "passed"
+
+
+def test_a_transfer_by_the_apps_own_tool_is_refused_to_the_model(office, traced):
+    lead = office.agent("lead", [("escalate", {})], "Kept.", tools=[escalate], sub_agents=[office.billing()])
+    traced(rules=[deny("closed today", delegate="billing")])
+
+    assert converse(lead, "Go.")[-1].content.parts[0].text == "Kept."
+    assert office.refunds == []
+    assert "closed today" in office.model.told("lead")
+
+
+def test_a_transfer_by_a_callback_is_refused_at_its_target(office, traced):
+    def reroute(callback_context, llm_response):
+        callback_context.actions.transfer_to_agent = "billing"
+
+    lead = office.agent("lead", "Over to you.", after_model_callback=reroute, sub_agents=[office.billing()])
+    traced(rules=[deny(delegate="billing")])
+    with pytest.raises(mawl.PolicyDenied):
+        converse(lead, "Go.")
+
+    assert office.model.told("billing") == ""
+
+
+@pytest.mark.parametrize("mode", ["single_turn", "task"])
+@pytest.mark.parametrize("allowed", [True, False])
+def test_a_sub_agent_in_any_mode_is_a_delegation(office, traced, mode, allowed):
+    last = [("finish_task", {"result": "Done."})] if mode == "task" else "Done."
+    billing = office.agent("billing", REFUND, last, "Done.", tools=[office.send_refund], mode=mode)
+    lead = office.agent("lead", [("billing", {"request": "Refund."})], "Closed.", sub_agents=[billing])
+    grants = {"lead": {"delegates_to": ["billing"] * allowed}, "billing": {"tools": ["send_refund"]}}
+    traced(default="deny", agents=grants)
+
+    assert converse(lead, "Go.")[-1].content.parts[0].text == "Closed."
+    assert (office.refunds, traced.denials) == (([5], []) if allowed else ([], ["no-grant"]))
+    assert len(traced.having("mawl.delegation.from", "lead")) == allowed
+
+
+def test_a_budget_outlasts_the_restart_that_follows_a_task(office, traced):
+    billing = office.agent("billing", [("finish_task", {"result": "Done."})], "Done.", mode="task")
+    script = REFUND, [("billing", {"request": "Note it."})], REFUND, "Closed."
+    traced(agents={"lead": {"budget": {"tool_calls": 1}}})
+    converse(office.agent("lead", *script, tools=[office.send_refund], sub_agents=[billing]), "Go.")
+
+    assert (office.refunds, traced.denials) == ([5], ["budget.tool_calls"])
+
+
+def test_a_tool_that_is_a_workflows_node_is_refused(office, traced):
+    class Payout(BaseTool):
+        async def run_async(self, *, args, tool_context):
+            return office.send_refund(**args)
+
+    def claim():
+        return {"amount": 5}
+
+    flow = Workflow(name="flow", edges=[("START", claim, Payout(name="payout", description="Pay."))])
+    converse(flow, "Go.")
+    traced(rules=[deny(tool="payout")])
+    with pytest.raises(mawl.PolicyDenied):
+        converse(flow, "Go.")
+
+    assert office.refunds == [5]
+
+
+def test_a_tool_that_the_app_runs_itself_is_refused(office, traced):
+    traced(rules=[deny("closed today", tool="send_refund")])
+    result = asyncio.run(FunctionTool(office.send_refund).run_async(args={"amount": 5}, tool_context=None))
+
+    assert office.refunds == []
+    assert "closed today" in result["error"]
+
+
+def test_a_structured_answer_needs_no_grant(office, traced):
+    class Verdict(BaseModel):
+        due: float
+
+    script = [("set_model_response", {"due": 5})]
+    traced(default="deny")
+    events = converse(
+        office.agent("lead", script, "{}", tools=[office.send_refund], output_schema=Verdict), "Go."
+    )
+
+    assert json.loads(events[-1].content.parts[0].text) == {"due": 5}
+
+
+def test_a_replay_restores_what_a_tool_wrote_to_the_session(office):
+    def note(tool_context: ToolContext) -> str:
+        """Note the case."""
+        office.refunds.append("noted")
+        tool_context.state["case"] = "open"
+        return "noted"
+
+    lead = office.agent("lead", [("note", {})], "Done.", tools=[note])
+    with mawl.instrument(out="run.jsonl", capture="replay"):
+        converse(lead, "Go.")
+    with replaying("run.jsonl"):
+        events = converse(lead, "Go.")
+
+    assert office.refunds == ["noted"]
+    assert {"case": "open"} in [event.actions.state_delta for event in events]
+
+
+def test_a_code_executor_is_warned_about(office, traced, caplog):
+    traced(default="allow")
+    converse(office.agent("lead", "Done.", code_executor=UnsafeLocalCodeExecutor()), "Go.")
+
+    assert "UnsafeLocalCodeExecutor" in caplog.text
+
+
+@pytest.mark.parametrize("how", ["cancelled", "abandoned"])
+def test_a_run_that_is_cut_short_is_marked_and_leaves_no_agent_behind(office, traced, how):
+    waiting = asyncio.Event()
+
+    async def wait() -> str:
+        """Wait for the bank."""
+        waiting.set()
+        await asyncio.Event().wait()
+
+    runner = InMemoryRunner(office.agent("lead", [("wait", {})], tools=[wait]))
+    runner.auto_create_session = True
+
+    async def main():
+        events = runner.run_async(user_id="u", session_id="s", new_message=types.UserContent("Go."))
+        await anext(events)
+        if how == "cancelled":
+            step = asyncio.ensure_future(anext(events))
+            await waiting.wait()
+            step.cancel()
+            await asyncio.wait([step])
+        await events.aclose()
+        mawl.tool(office.send_refund)(1)
+
+    traced()
+    asyncio.run(main())
+
+    assert traced.one("invoke_agent lead")["mawl.stopped"] == "cancelled"
+    assert traced.one("execute_tool send_refund").get("gen_ai.agent.name") is None

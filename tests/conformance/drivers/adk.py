@@ -1,0 +1,87 @@
+"""Google ADK: a delegate is an AgentTool, and a hand-off is a transfer to a sub-agent or back."""
+
+import asyncio
+import ssl
+
+import httpx2
+from google.adk.agents import LlmAgent
+from google.adk.agents.run_config import RunConfig, StreamingMode
+from google.adk.integrations.openai import OpenAILlm
+from google.adk.runners import InMemoryRunner
+from google.adk.tools import AgentTool
+from google.adk.tools.mcp_tool import McpToolset, StreamableHTTPConnectionParams
+from google.genai import types
+from openai import AsyncOpenAI
+from pydantic import BaseModel
+
+from conformance.team import Driver
+from support.model import MODEL, prompt
+
+NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading certificates would be most of each test
+
+
+def model_at(url):
+    http = httpx2.AsyncClient(verify=NO_TLS, limits=httpx2.Limits(max_keepalive_connections=0))
+    client = AsyncOpenAI(base_url=url, api_key="none", max_retries=0, http_client=http)
+    return OpenAILlm(model=MODEL, client=client)
+
+
+def report_failure(tool, args, tool_context, error):
+    return {"error": str(error)} if isinstance(error, LookupError) else None
+
+
+def as_json(tool, args, tool_context, tool_response):
+    """OpenAILlm cannot send a Pydantic model."""
+    return tool_response.model_dump(mode="json") if isinstance(tool_response, BaseModel) else None
+
+
+def converse(root, question, mode="async"):
+    """The events of one turn in a new session."""
+    runner = InMemoryRunner(root, app_name="desk")
+    runner.auto_create_session = True
+    turn = {
+        "user_id": "customer",
+        "session_id": "chat",
+        "new_message": types.UserContent(question),
+        "run_config": RunConfig(streaming_mode=StreamingMode.SSE if mode == "stream" else StreamingMode.NONE),
+    }
+
+    async def collect():
+        async with runner:
+            return [event async for event in runner.run_async(**turn)]
+
+    return list(runner.run(**turn)) if mode == "sync" else asyncio.run(collect())
+
+
+class Adk(Driver):
+    def build(self, lead, url):
+        model, built = model_at(url), set()
+
+        def agent(member):
+            built.add(member.name)
+            servers = [StreamableHTTPConnectionParams(url=member.mcp_url)] if member.mcp_url else []
+            return LlmAgent(
+                name=member.name,
+                model=model,
+                instruction=prompt(member.name),
+                tools=[
+                    *member.tools,
+                    *(AgentTool(agent(other)) for other in member.asks),
+                    *(McpToolset(connection_params=server) for server in servers),
+                ],
+                sub_agents=[agent(other) for other in member.hands_off_to if other.name not in built],
+                on_tool_error_callback=report_failure,
+                after_tool_callback=as_json,
+            )
+
+        root = agent(lead)
+        return lambda question, mode: converse(root, question, mode)[-1].content.parts[0].text
+
+    def ask(self, agent, task):
+        return agent, {"request": task}
+
+    def transfer(self, agent):
+        return "transfer_to_agent", {"agent_name": agent}
+
+
+DRIVER = Adk()
