@@ -103,6 +103,8 @@ class AgentAction(Action[AgentCall]):
         attributes = self.recording.attributes
         attributes.update({semconv.OPERATION: semconv.INVOKE_AGENT, semconv.AGENT_NAME: self.call.name})
         attributes.update(identity(self.task))
+        if self.call.attributes:
+            attributes.update(self.recording.vetted(self.call.attributes))
         if self.call.description:
             attributes[semconv.AGENT_DESCRIPTION] = self.call.description
         if self.data is not None:
@@ -112,6 +114,9 @@ class AgentAction(Action[AgentCall]):
             self._describe_delegation()
         if self.setup.referee:
             self._describe_authority(self.setup.referee)
+
+    def span_kind(self) -> trace.SpanKind:
+        return self.call.kind
 
     def _describe_delegation(self) -> None:
         attributes, ticket, actor = self.recording.attributes, self.ticket, self.task.actor

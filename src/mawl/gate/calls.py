@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
-from opentelemetry.trace import Span
+from opentelemetry.trace import Span, SpanKind
 from opentelemetry.util.types import AttributeValue
 
 from mawl.gate.secrets import substitute
@@ -96,6 +96,8 @@ class AgentCall(Call):
     mode: Mode | None = None
     handed_by: Task | None = None  # the agent that passed control to it, if the framework's routing knows
     approved: bool = False  # it is resumed, and any approval that its start needs was given before the pause
+    kind: SpanKind = SpanKind.INTERNAL  # CLIENT and SERVER at the two ends of a call to another process
+    attributes: Attributes | None = None  # never content
 
     def given(self) -> object:
         return self.task

@@ -1,23 +1,35 @@
-"""What the two ends of an MCP request need of the gate, besides the call itself."""
+"""What the two ends of an MCP or A2A request need of the gate, besides the call itself."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry import context
 from opentelemetry.baggage.propagation import W3CBaggagePropagator
 
 from mawl import semconv
-from mawl.gate import remote, runtime
+from mawl.gate import delegation, remote, runtime
+from mawl.gate.agents import AgentAction
 from mawl.gate.calls import ToolCall
-from mawl.gate.scopes import serving
+from mawl.gate.scopes import acting_as, serving
+from mawl.gate.tools import ToolAction
 
 if TYPE_CHECKING:
     from mawl.policy.engine import Engine
 
-__all__ = ["has_policy", "in_run", "pins", "sending", "serving", "taint", "take_taint"]
+__all__ = [
+    "delegate_asked_for",
+    "delegating",
+    "has_policy",
+    "in_run",
+    "pins",
+    "sending",
+    "serving",
+    "taint",
+    "take_taint",
+]
 
 
 def _engines() -> list[Engine]:
@@ -50,9 +62,33 @@ def sending(
     """
     engines = _engines()
     trusted = bool(engines) and all(engine.directory.trusts(server) for engine in engines)
+    with _carrying(carrier, purpose, with_scope=trusted, joinable=nearby) as entries:
+        yield entries
+
+
+@contextmanager
+def delegating(carrier: Mapping[str, Any], purpose: str) -> Iterator[dict[str, str]]:
+    """As `sending`, inside an agent that runs elsewhere. Its server starts it for the same caller."""
+    *_, agent = None, *delegation.surroundings(runtime.current.get())
+    with ExitStack() as stack:
+        with acting_as(agent.ticket.caller if isinstance(agent, AgentAction) else agent):
+            entries = stack.enter_context(_carrying(carrier, purpose, with_scope=False, joinable=False))
+        yield entries
+
+
+def delegate_asked_for() -> str | None:
+    """The agent that the tool call around this code is declared to start."""
+    *_, tool = None, *delegation.surroundings(runtime.current.get())
+    return tool.request.name if isinstance(tool, ToolAction) and tool.request.kind == "delegate" else None
+
+
+@contextmanager
+def _carrying(
+    carrier: Mapping[str, Any], purpose: str, *, with_scope: bool, joinable: bool
+) -> Iterator[dict[str, str]]:
     theirs = {name: value for name, value in carrier.items() if isinstance(value, str)}
     base = W3CBaggagePropagator().extract(theirs, context.get_current())
-    sent = remote.outgoing(purpose, with_scope=trusted, joinable=nearby, base=base)
+    sent = remote.outgoing(purpose, with_scope=with_scope, joinable=joinable, base=base)
     token = context.attach(sent)
     try:
         yield remote.to_headers(sent)
