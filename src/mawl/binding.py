@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -21,12 +22,12 @@ def bind(function: Callable[P, T]) -> Callable[P, T]:
 
     The other process gets a copy of the run's budgets and taint. What it spends is not counted here.
     """
-    return _Bound(function)
+    return function if isinstance(function, _Bound) else _Bound(function)
 
 
 class _Bound(Generic[P, T]):
     def __init__(self, function: Callable[P, T]) -> None:
-        self.function = function
+        self.function, self.origin = function, os.getpid()
         self.settings = _portable(installation.launcher), _portable(installation.app)
         self.trace = remote.to_headers(context.get_current())
         self.caller = self.state = self.items = None
@@ -42,6 +43,15 @@ class _Bound(Generic[P, T]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
         if runtime.setup is None:
             installation.apply(*self.settings)
+        elif os.getpid() != self.origin:  # a worker that has outlived a reload
+            here = installation.launcher, installation.app
+            policies = [settings.policy if settings else None for settings in self.settings]
+            if policies != [settings.policy if settings else None for settings in here]:
+                reloaded = (
+                    Settings(policy).over(own or Settings())
+                    for policy, own in zip(policies, here, strict=True)
+                )
+                installation.apply(*reloaded)
         try:
             with scopes.serving(self.trace), scopes.acting_as(self._task()):
                 return self.function(*args, **kwargs)

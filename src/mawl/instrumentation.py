@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -148,11 +149,17 @@ class Installation:
             patcher = self._threads = Patcher()
             threads.install(patcher)
 
-            def on_import(_: object) -> None:
-                if self._threads is patcher:
-                    threads.install_for_multiprocessing(patcher)
+            def on_import(install: Callable[..., None], _: object) -> None:
+                from mawl.binding import bind
 
-            wrapt.register_post_import_hook(on_import, "multiprocessing.pool")
+                if self._threads is patcher:
+                    install(patcher, bind)
+
+            for module, install in (
+                ("multiprocessing.pool", threads.install_for_pools),
+                ("concurrent.futures.process", threads.install_for_executors),
+            ):
+                wrapt.register_post_import_hook(partial(on_import, install), module)
 
     def _stop(self) -> None:
         runtime.setup = None

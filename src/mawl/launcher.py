@@ -6,6 +6,7 @@ import importlib.util
 import runpy
 import sys
 from dataclasses import dataclass
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType, TracebackType
 
@@ -38,6 +39,7 @@ class Program:
     def run(self) -> None:
         sys.argv = [self.target, *self.arguments]
         sys.path[0:1] = [str(Path.cwd() if self.is_module else Path(self.target).resolve().parent)]
+        _forget_shadowed(Path(sys.path[0]))
         if self.is_module and importlib.util.find_spec(self.target.partition(".")[0]) is None:
             raise MawlError(f"There is no module named {self.target}.")
         try:
@@ -51,6 +53,21 @@ class Program:
             error.__traceback__ = _from_the_app(error.__traceback__)
             sys.excepthook(type(error), error, error.__traceback__)
             sys.exit(1)
+
+
+def _forget_shadowed(folder: Path) -> None:
+    """A module beside the program, such as its own `secrets.py`, comes before one that mawl has loaded."""
+    loaded = {name.partition(".")[0] for name in sys.modules} - {
+        "__main__",
+        "mawl",
+        *sys.builtin_module_names,
+    }
+    for top in loaded:
+        found = PathFinder.find_spec(top, [str(folder)])
+        ours = getattr(sys.modules.get(top), "__spec__", None)
+        if found and found.origin and ours and ours.origin not in (found.origin, "frozen"):
+            for name in [name for name in sys.modules if name.partition(".")[0] == top]:
+                del sys.modules[name]
 
 
 def _run_file(path: Path) -> None:

@@ -52,6 +52,14 @@ def in_thread_pool():
         return result
 
 
+def in_callback():
+    results, go = [], threading.Event()
+    with ThreadPoolExecutor() as pool:
+        pool.submit(go.wait).add_done_callback(lambda _: results.append(attempt()))
+        go.set()
+    return results[0]
+
+
 def in_thread():
     results = []
     thread = threading.Thread(target=lambda: results.append(attempt()))
@@ -60,7 +68,9 @@ def in_thread():
     return results[0]
 
 
-@pytest.mark.parametrize("elsewhere", [in_task, in_loop_executor, in_executor, in_thread_pool, in_thread])
+@pytest.mark.parametrize(
+    "elsewhere", [in_task, in_loop_executor, in_executor, in_thread_pool, in_callback, in_thread]
+)
 def test_work_stays_the_agents_unaided(elsewhere, traced):
     traced(rules=[deny(tool="pay", agent="clerk")])
 
@@ -178,3 +188,41 @@ def test_another_process_has_the_agent_its_policy_and_what_is_left_of_its_budget
     assert done.stdout.splitlines() == ["paid 1", "large", "paid 5", "budget.tool_calls"]
     agent, *tools = read_spans(Path("traces.json"))
     assert [(span.parent_id, span["gen_ai.agent.name"]) for span in tools] == [(agent.id, "clerk")] * 4
+
+
+SHARED_POOL = """
+    import multiprocessing, sys
+    from concurrent.futures import ProcessPoolExecutor
+    import mawl
+
+    def job():
+        try:
+            return mawl.tool(name="pay")(lambda: "paid")()
+        except mawl.PolicyDenied:
+            return "denied"
+
+    def grant(agent):
+        policy = mawl.Policy(version=1, agents={agent: {"tools": ["pay"]}})
+        mawl.instrument(policy, redaction=mawl.Redaction())
+
+    if __name__ == "__main__":
+        grant("billing")
+        if sys.argv[1] == "executor":
+            pool = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+            submit = lambda: pool.submit(job).result()
+        else:
+            pool = multiprocessing.get_context("spawn").Pool(1)
+            submit = lambda: pool.apply(job)
+        with pool:
+            for granted in ("billing", "researcher"):
+                grant(granted)
+                print(*(mawl.agent(name=name)(submit)() for name in ("billing", "researcher")), submit())
+"""
+
+
+@pytest.mark.parametrize("kind", ["executor", "pool"])
+def test_a_shared_process_pool_runs_each_job_as_its_own_agent_under_the_latest_policy(kind):
+    assert python(script(SHARED_POOL), kind).stdout.splitlines() == [
+        "paid denied denied",
+        "denied paid denied",
+    ]

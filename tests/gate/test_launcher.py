@@ -26,6 +26,11 @@ def test_arguments_input_output_and_exit_code_pass_through(program):
     assert (ours.stdout, ours.stderr) == (python(*arguments, exits=7, input="typed").stdout, "")
 
 
+def test_the_programs_own_modules_come_before_those_that_mawl_has_loaded():
+    script("KEY = 'ours'", "secrets.py")
+    assert mawl("run", script("import secrets; print(secrets.KEY)")).stdout == "ours\n"
+
+
 def test_an_uncaught_error_shows_the_programs_own_traceback():
     app = script("def main():\n    raise EOFError('the end')\nmain()")
     assert mawl("run", app, exits=1).stderr == python(app, exits=1).stderr

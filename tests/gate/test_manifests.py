@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from dataclasses import dataclass
+from decimal import Decimal
 
 import pydantic
 import pytest
@@ -223,3 +224,45 @@ def test_a_monitor_leaves_one_event_and_stops_nothing_unless_told_to(traced):
             "mawl.monitor.stopped": False,
         },
     )
+
+
+def test_a_generator_is_checked_however_a_tool_hands_it_over(bank):
+    def returning(key):
+        return key
+        yield
+
+    assert list(mawl.tool(name="pay")(lambda key: (f"got {key}" for _ in "a"))("secret://BANK")) == [
+        "got secret://BANK"
+    ]
+    with pytest.raises(StopIteration, match="secret://BANK"):
+        next(mawl.tool(name="pay")(returning)("secret://BANK"))
+
+
+def test_each_piece_of_a_protected_stream_is_protected_at_once(traced):
+    @mawl.tool
+    def cards():
+        yield "4929-1111-2222"
+
+    @mawl.agent
+    def lead():
+        return [mawl.agent(name="helper")(lambda task: task)(card) for card in cards()]
+
+    traced(tools={"cards": {"output": "protected"}})
+    with pytest.raises(mawl.PolicyDenied, match="may not be given cards"):
+        lead()
+
+
+def test_a_schema_reads_a_decimal_as_a_number_and_consumes_no_iterator(traced):
+    pay = mawl.tool(name="pay")(lambda amount, rows=(): list(rows))
+    traced(tools={"pay": {"input_schema": {"properties": {"amount": {"type": "number", "maximum": 100}}}}})
+
+    assert pay(Decimal(5), iter([1, 2])) == [1, 2]
+    for amount in (Decimal(500), float("nan")):
+        with pytest.raises(mawl.PolicyDenied):
+            pay(amount)
+
+
+def test_the_name_of_a_secret_that_is_not_set_is_not_recorded(traced):
+    traced(mode="audit", tools={"pay": {"secrets": ["*"]}})
+    mawl.tool(name="pay")(lambda key: key)("secret://CANARY")
+    assert "CANARY" not in traced.text

@@ -1,6 +1,7 @@
 """Identity, conversations, context items, and authority across processes."""
 
 import contextvars
+import decimal
 import json
 
 import pytest
@@ -121,14 +122,41 @@ def test_only_so_many_conversations_are_remembered(traced, monkeypatch):
     assert [turn(conversation=name)[0] for name in "abacab"] == [None, None, "sum", None, "sum", None]
 
 
-def test_a_scope_inside_an_agent_is_no_way_out_of_its_budget(traced):
-    def work():
-        for name in "ab":
+def test_a_scope_inside_an_agent_joins_its_run_to_the_conversation(traced):
+    def work(*conversations):
+        tool("pay")(20)
+        for name in conversations:
             with mawl.scope(conversation=name):
-                tool("pay")()
+                tool("pay")(20)
 
-    traced(**SHARED["budget.tool_calls"])
-    assert rule_against(agent("clerk", work)) == "budget.tool_calls"
+    traced(**SHARED["sum"])
+    assert [rule_against(agent("clerk", lambda: work("a"))) for _ in range(3)] == [None, None, "sum"]
+    with pytest.raises(mawl.MawlError, match="one conversation"):
+        agent("clerk", lambda: work("b", "c"))()
+
+
+def test_the_innermost_conversation_and_tenant_are_the_ones_that_count(traced):
+    traced(**SHARED["sum"])
+    with mawl.scope(conversation="outer"):
+        assert [turn(tenant=name)[0] for name in "ab"] == [None, None]
+        assert turn(conversation="c-1")[0] is None
+    assert turn(conversation="c-1")[0] == "sum"
+
+
+def test_taint_leaves_an_inner_scope_and_reaches_a_turn_that_is_under_way(traced):
+    traced(**SHARED["taint"])
+    with mawl.scope(user="u-3"):
+        turn(conversation="c-1")
+        assert rule_against(tool("pay")) == "taint"
+    with mawl.scope(conversation="c-2"):
+        contextvars.Context().run(turn, conversation="c-2")
+        assert rule_against(tool("pay")) == "taint"
+
+
+def test_the_apps_decimal_context_does_not_round_a_sum(traced):
+    traced(**SHARED["sum"])
+    with decimal.localcontext(prec=1), mawl.scope():
+        assert [rule_against(lambda: tool("pay")(4)) for _ in range(30)].count(None) == 25
 
 
 def test_a_delegations_span_says_why_and_what_was_given_and_withheld(traced):
@@ -283,6 +311,40 @@ class TestAcrossProcesses:
         assert [self.received(bad, tool("pay")) for bad in (expired, forged)] == ["no-grant"] * 2
         monkeypatch.setenv("MAWL_BAGGAGE_KEY", "another")
         assert self.received(headers, tool("pay")) == "no-grant"
+
+    @pytest.mark.parametrize("key", ["", "shared"])
+    def test_baggage_does_not_start_the_receivers_conversation_afresh(self, key, traced, monkeypatch):
+        monkeypatch.setenv("MAWL_BAGGAGE_KEY", key)
+        traced(agents={"lead": {"budget": {"tool_calls": 1}}})
+        with mawl.scope(conversation="theirs"):
+            headers = agent("lead", mawl.headers)()
+
+        def nested(name):
+            with mawl.scope(conversation=name), mawl.scope(headers=headers):
+                return rule_against(lambda: tool("pay")(40))
+
+        def together(name):
+            with mawl.scope(conversation=name, headers=headers):
+                return rule_against(lambda: tool("pay")(40))
+
+        traced(**SHARED["sum"])
+        for serve in (nested, together):
+            assert [serve(serve.__name__) for _ in range(3)] == [None, None, "sum"]
+
+    def test_an_agent_that_reads_headers_stays_itself_and_is_narrowed(self, traced):
+        def handle(headers, name):
+            with mawl.scope(headers=headers):
+                return rule_against(tool(name))
+
+        sent = self.sent(traced)
+        traced(agents={"handler": {"tools": ["read", "erase"]}})
+        cases = [({}, "pay"), (sent, "pay"), (sent, "erase"), (sent, "read")]
+        assert agent("handler", lambda: [handle(*case) for case in cases])() == [
+            "no-grant",
+            "no-grant",
+            "ceiling",
+            None,
+        ]
 
     def test_what_is_left_of_a_budget_goes_along(self, traced):
         traced(agents={"lead": {"budget": {"tool_calls": 2}}})

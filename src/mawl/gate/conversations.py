@@ -51,7 +51,7 @@ def find(tenant: object, conversation: object) -> Conversation:
     key = str(tenant), str(conversation)
     with _lock:
         found = _known.pop(key, None) or Conversation(Ledger(), Memory())
-        _known[key] = found
+        _known[key], found.ledger.conversation = found, key
         if len(_known) > REMEMBERED:
             _known.popitem(last=False)
     return found
@@ -93,7 +93,7 @@ def restore(ledger: Ledger, state: str) -> None:
         ledger.injected |= saved.injected
         ledger.succeeded.update(saved.succeeded)
         for path, total in saved.sums:
-            ledger.sums[path] = total.max(ledger.sums.get(path, 0))
+            ledger.sums[path] = max(total, ledger.sums.get(path, total))
         for agent, spent in saved.spending.items():
             account = ledger.spent_by(agent)
             for name, value in msgspec.structs.asdict(spent).items():

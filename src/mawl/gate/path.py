@@ -114,12 +114,13 @@ async def _await(
 
 
 def _later(call: Call, passage: Passage, work: Any) -> Any:
-    """A plain function has handed back its work undone. A tool's generator is only its result."""
+    """A plain function has handed back its work undone. A tool's generator matters only if checked."""
     from mawl.gate.streams import continued
 
     if type(work) is CoroutineType:
         return _await(call, passage, lambda: work, fresh=False)
-    return continued(call, passage, work) if isinstance(call, AgentCall) else None
+    checked = isinstance(passage, ToolAction) and passage.watches_result()
+    return continued(call, passage, work) if checked or isinstance(call, AgentCall) else None
 
 
 def _is_refusal(call: Call, error: BaseException) -> bool:

@@ -21,7 +21,7 @@ from mawl.gate.calls import Call
 from mawl.gate.memory import Class
 from mawl.gate.tasks import Task, Workflow
 from mawl.policy.request import FACTS
-from mawl.policy.state import Actor, Ledger, Run
+from mawl.policy.state import APP, Actor, Ledger
 
 
 class ScopeAction(Action[Call]):
@@ -59,10 +59,30 @@ def serving(carrier: Mapping[str, Any], purpose: str = "") -> Iterator[None]:
     """Handle a request in the trace, and within the authority, that its headers or MCP `_meta` describe."""
     received, caller = remote.incoming(carrier, purpose)
     here = runtime.current.get()
-    if caller is None and here and here.task.agent is None and not purpose:
-        caller = here  # nothing came with the request, so the app's own scope stands
+    if here and not purpose:  # the app has set this scene itself, and no header may undo that
+        caller = _within(here.task, caller) if isinstance(caller, Task) else here
     with acting_as(caller, received):
         yield
+
+
+def _within(here: Task, caller: Task) -> Task:
+    """A caller from elsewhere, held to the run that the app receives it in. An agent stays who it is."""
+    ours, theirs = here.actor, caller.actor.authority
+    if here.agent:
+        ceilings, passes = ours.authority.ceilings + theirs.ceilings, ours.authority.passes + theirs.passes
+        actor = Actor(ours.run, ours.authority._replace(ceilings=ceilings, passes=passes))
+        actor.parent, actor.repeats, actor.failures, actor.tainted = (
+            ours,
+            ours.repeats,
+            ours.failures,
+            ours.tainted,
+        )
+    else:
+        actor = Actor(caller.actor.run.moved_to(ours.run.ledger, time.monotonic()), theirs)
+        here.workflow.memory.adopt(caller.workflow.memory)
+    if caller.actor.tainted:
+        actor.taint(injected=caller.actor.injected)
+    return Task(actor, here.workflow, {**caller.scope, **here.scope}, here.id or caller.id)
 
 
 @dataclass(eq=False)
@@ -75,6 +95,7 @@ class Scope:
     _ledger: Ledger | None = None
     _exits: ExitStack | None = None
     _action: ScopeAction | None = None
+    _outer: Actor | None = None  # of the run around it, which reads what comes out of it
 
     def __enter__(self) -> Scope:
         setup = runtime.setup
@@ -94,6 +115,8 @@ class Scope:
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if self._exits:
             self._exits.close()
+        if self._outer and self._ledger and self._ledger.tainted and not self._outer.run.ledger.conversation:
+            self._outer.taint(injected=self._ledger.injected)
         if self._action:
             self._action.fail(error) if error else self._action.finish()
 
@@ -113,19 +136,41 @@ class Scope:
 
     def _task(self, outer: Task) -> Task:
         actor, workflow, values = outer.actor, outer.workflow, {**outer.scope, **self._values}
-        # Inside an agent, a scope adds values and no more: a fresh ledger would be a way out of a budget.
-        if "conversation" in values and "conversation" not in outer.scope and actor.parent is None:
-            ledger, memory = conversations.find(values.get("tenant"), values["conversation"])
-            conversations.restore(ledger, conversations.save(actor.run.ledger, time.monotonic()))
-            memory.adopt(workflow.memory)
-            actor = Actor(Run(ledger, allowance=actor.run.allowance), actor.authority)
-            workflow = Workflow(memory, _id=workflow.id)
+        if "conversation" in values:
+            actor, workflow = self._in_conversation(outer, values)
         self._ledger = actor.run.ledger
         if self._state is not None:
             conversations.restore(self._ledger, self._state)
             if self._ledger.tainted:
                 actor.taint(injected=self._ledger.injected)
         return Task(actor, workflow, values, outer.id)
+
+    def _in_conversation(self, outer: Task, values: Mapping[str, object]) -> tuple[Actor, Workflow]:
+        ledger, memory = conversations.find(values.get("tenant"), values["conversation"])
+        run, now = outer.actor.run, time.monotonic()
+        if run.ledger is ledger:
+            return outer.actor, outer.workflow
+        if run.ledger.conversation is None:
+            memory.adopt(outer.workflow.memory)
+        if outer.actor.parent is None:  # outside any agent, it is a run of its own
+            actor = Actor(run.moved_to(ledger, now), outer.actor.authority)
+            if outer.actor.tainted:
+                actor.taint(injected=outer.actor.injected)
+            self._outer = outer.actor
+            return actor, Workflow(memory, _id=outer.workflow.id)
+        # An agent's run joins the conversation for good: a fresh start would be a way out of its budget.
+        if run.ledger.conversation is None:
+            spent = ledger.spent_by(APP)
+            run.allowance = {key: n + spent.of(key, now) for key, n in (run.allowance or {}).items()} or None
+            ledger.absorb(run.ledger, now)
+            run.ledger, outer.workflow.memory = ledger, memory
+            if ledger.tainted:
+                outer.actor.taint(injected=ledger.injected)
+        elif runtime.setup and runtime.setup.referee and runtime.setup.referee.enforcing:
+            raise MawlError(
+                "An agent's run is part of one conversation. Open the other's scope outside any agent."
+            )
+        return outer.actor, outer.workflow
 
 
 def scope(

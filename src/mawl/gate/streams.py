@@ -104,14 +104,15 @@ class _Steps:
                 self._tape.item(item)
         return item
 
-    def finish(self, returned: object = None) -> None:
+    def finish(self, returned: object = None) -> Any:
         result = returned
         if returned is None:
             with contained("reading a stream"):
                 result = self._collector.result()
         elif self._tape:
             self._tape.fields["returned"] = True
-        self._passage.finish(result)
+        result = self._passage.finish(result)
+        return None if returned is None else result
 
 
 def stream(
@@ -140,8 +141,7 @@ def stream(
                 with steps:
                     item = resume(given)
             except StopIteration as stop:
-                steps.finish(stop.value)
-                return stop.value
+                return steps.finish(stop.value)
             cleared = False
             try:
                 item, cleared = steps.passed(item), True

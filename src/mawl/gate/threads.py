@@ -11,7 +11,7 @@ from typing import Any
 from opentelemetry import context, trace
 
 from mawl.gate import runtime
-from mawl.patching import Patcher
+from mawl.patching import Patcher, Wrapper
 
 
 def along(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -39,12 +39,22 @@ def _apart(wrapped: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
         runtime.current.reset(token)
 
 
-def _submit(wrapped: Callable[..., Any], pool: Any, args: Any, kwargs: Any) -> Any:
-    if args:
-        args = (along(args[0]), *args[1:])
-    elif "func" in kwargs:
-        kwargs = {**kwargs, "func": along(kwargs["func"])}
-    return _apart(wrapped, pool, args, kwargs)
+def submitting(carry: Callable[[Any], Any]) -> Wrapper:
+    """A wrapper for a pool's method whose first argument is the work."""
+
+    def submit(wrapped: Callable[..., Any], pool: Any, args: Any, kwargs: Any) -> Any:
+        if runtime.current.get() is None:
+            return wrapped(*args, **kwargs)
+        if args:
+            args = (carry(args[0]), *args[1:])
+        kwargs = {name: carry(value) if name == "func" else value for name, value in kwargs.items()}
+        return _apart(wrapped, pool, args, kwargs)
+
+    return submit
+
+
+def _add_callback(wrapped: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
+    return wrapped(*map(along, args), **{name: along(callback) for name, callback in kwargs.items()})
 
 
 def _start(wrapped: Callable[..., Any], thread: threading.Thread, args: Any, kwargs: Any) -> Any:
@@ -63,13 +73,20 @@ def _start(wrapped: Callable[..., Any], thread: threading.Thread, args: Any, kwa
 
 def install(patch: Patcher) -> None:
     patch.wrap("threading:Thread.start", _start)
-    patch.wrap("concurrent.futures.thread:ThreadPoolExecutor.submit", _submit)
+    patch.wrap("concurrent.futures.thread:ThreadPoolExecutor.submit", submitting(along))
+    patch.wrap("concurrent.futures:Future.add_done_callback", _add_callback)
 
 
-def install_for_multiprocessing(patch: Patcher) -> None:
-    patch.wrap("multiprocessing.pool:ThreadPool.__init__", _apart)
-    for method in ("apply_async", "_map_async", "imap", "imap_unordered"):
-        patch.wrap(f"multiprocessing.pool:ThreadPool.{method}", _submit)
+def install_for_pools(patch: Patcher, bind: Callable[[Any], Any]) -> None:
+    """`bind` takes work into another process. ThreadPool goes first, so that it does not inherit that."""
+    for pool, carry in ("ThreadPool", along), ("Pool", bind):
+        patch.wrap(f"multiprocessing.pool:{pool}.__init__", _apart)
+        for method in ("apply_async", "_map_async", "imap", "imap_unordered"):
+            patch.wrap(f"multiprocessing.pool:{pool}.{method}", submitting(carry))
+
+
+def install_for_executors(patch: Patcher, bind: Callable[[Any], Any]) -> None:
+    patch.wrap("concurrent.futures.process:ProcessPoolExecutor.submit", submitting(bind))
 
 
 def _after_fork() -> None:

@@ -51,7 +51,9 @@ class ToolAction(FetchingAction[ToolCall]):
     def clear(self) -> None:
         super().clear()
         if self.request.secrets:
-            self.call.secrets = self._resolve_secrets()
+            self.call.secrets = found = self._resolve_secrets()
+            # Only those that exist: any other name is the model's own text.
+            self.recording.add({semconv.SECRETS_USED: [name.removeprefix(secrets.PREFIX) for name in found]})
 
     def _resolve_secrets(self) -> dict[str, str]:
         assert self.setup.referee
@@ -96,8 +98,6 @@ class ToolAction(FetchingAction[ToolCall]):
             attributes[semconv.TRANSFER_TARGET] = request.name
             attributes[semconv.TRANSFER_MODE] = call.mode or semconv.RETURN_TO_CALLER
             attributes[semconv.TARGET_NAMED_BY] = "policy" if request.marked else "framework"
-        if request.secrets:
-            attributes[semconv.SECRETS_USED] = request.secrets if self.decision.rule != Check.SECRET else ()
         self._describe_tool(call, attributes)
         self.describe_input(semconv.TOOL_ARGUMENTS)
 
@@ -196,6 +196,11 @@ class ToolAction(FetchingAction[ToolCall]):
                 refusal = self.timeout[1]
             if refusal:
                 self.overrule(refusal, after_running=True)
+            self._protect(self.manifest, item)
+
+    def watches_result(self) -> bool:
+        manifest = self.manifest
+        return bool(manifest and (manifest.result_checks or manifest.output or self.call.secrets))
 
     def conclude(self, result: Any) -> Any:
         if self.call.secrets:
@@ -230,10 +235,13 @@ class ToolAction(FetchingAction[ToolCall]):
             and (refusal := manifest.review(outcome.value, len(data)))
         ):
             self.overrule(refusal, after_running=True)
-        if "protected" in manifest.output and not outcome.error:
-            self.task.workflow.memory.keep(
-                self.call.name, _parsed(outcome.value), "protected", self.task.actor, self.task.id
-            )
+        if not outcome.error:
+            self._protect(manifest, outcome.value)
+
+    def _protect(self, manifest: Manifest, value: object) -> None:
+        if "protected" in manifest.output:
+            task = self.task
+            task.workflow.memory.keep(self.call.name, _parsed(value), "protected", task.actor, task.id)
 
     def _secret_shown(self) -> Decision:
         reason = "It ran, but gave back a secret in a form that cannot be concealed."

@@ -96,14 +96,15 @@ class Engine:
 
     def facts(self, request: Request) -> dict[str, object]:
         """What conditions see as `context.*`. A fact that is not known is left out."""
-        actor = request.actor
+        actor, ledger = request.actor, request.actor.run.ledger
+        by_another_turn = ledger.tainted and not actor.run.tainted
         facts = {
             **(request.context or {}),
             "agent": actor.name,
             "chain": list(actor.authority.chain[1:]),
             "depth": max(actor.depth, 0),
-            "tainted": actor.tainted,
-            "injection": actor.injected,
+            "tainted": actor.tainted or by_another_turn,
+            "injection": actor.injected or (by_another_turn and ledger.injected),
             "verified": not actor.authority.claimed,
             "effects": (effects := self.effects(request)) and list(effects),
             "risk": self.risk(request),

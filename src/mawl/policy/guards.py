@@ -6,9 +6,11 @@ asks for, so a feature that is not used costs nothing.
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from mawl.content import encode
 from mawl.policy.decision import Check
 from mawl.policy.globs import matcher
 from mawl.policy.request import SERVER_PENDING, Kind, Request
@@ -115,14 +117,13 @@ def _after(tool: str) -> Guard:
 def schema_check(schema: Mapping[str, Any]) -> Callable[[object], str | None]:
     """A function that says which part of the schema a value breaks. It never quotes the value."""
     from jsonschema.validators import validator_for
-    from pydantic_core import to_jsonable_python
     from referencing import Registry
 
     # An empty registry, so that a `$ref` to a URL is an error and never a download.
     validator = validator_for(schema)(schema, registry=Registry())
 
     def fault(value: object) -> str | None:
-        error = next(validator.iter_errors(to_jsonable_python(value, serialize_unknown=True)), None)
+        error = next(validator.iter_errors(json.loads(encode(value))), None)
         return None if error is None else "/".join(map(str, error.absolute_schema_path)) or "its root"
 
     return fault

@@ -22,7 +22,7 @@ from mawl.policy.prices import cost_usd
 from mawl.policy.request import Kind, Request
 from mawl.policy.rules import amount
 from mawl.policy.schema import Policy
-from mawl.policy.state import APP, Actor, Spending
+from mawl.policy.state import APP, Actor, Spending, add
 
 Ending = Literal["ok", "failed", "interrupted", "cancelled"]
 
@@ -194,7 +194,7 @@ class Referee:
             # A negative amount would buy room under a cap, whether or not the tool accepts it.
             if value is not None and value > 0 and (sign > 0 or value.is_finite()):
                 sums, path = actor.run.ledger.sums, (request.name, *keys)
-                sums[path] = sums.get(path, Decimal()) + sign * value
+                sums[path] = add(sums.get(path, 0), value.copy_sign(sign))
 
     def _find_summed(self, kind: Kind, name: str) -> tuple[tuple[str, ...], ...]:
         return tuple({keys for engine in self.engines for keys in engine.summed(kind, name)})

@@ -5,12 +5,13 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from decimal import Decimal
+from decimal import Context, Decimal
 from typing import NamedTuple
 
 from mawl.policy.decision import Decision
 
 APP = "app"  # the caller of anything that is called outside every agent
+add = Context(prec=100, traps=[]).add  # the app's own decimal context may round
 
 
 @dataclass(slots=True)
@@ -30,19 +31,39 @@ class Spending:
     def seconds(self, now: float) -> float:
         return self.past_seconds + (now - self.running_since if self.running else 0.0)
 
+    def of(self, budget: str, now: float) -> float:
+        return self.seconds(now) if budget == "seconds" else float(getattr(self, budget, 0))
+
 
 class Ledger:
     """The part of a run's state that the turns of one conversation share."""
 
-    __slots__ = ("__weakref__", "injected", "lock", "spending", "succeeded", "sums", "tainted")
+    __slots__ = ("conversation", "injected", "lock", "spending", "succeeded", "sums", "tainted")
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
+        self.conversation: tuple[str, str] | None = None  # its tenant and id, if it is one's
         self.spending: dict[str, Spending] = {}
         self.succeeded: set[str] = set()
         self.sums: dict[tuple[str, ...], Decimal] = {}  # by the tool's name, then the argument's path
         self.tainted = False
         self.injected = False
+
+    def absorb(self, other: Ledger, now: float) -> None:
+        """Add all that another ledger holds, which is not used again."""
+        with self.lock:
+            self.tainted |= other.tainted
+            self.injected |= other.injected
+            self.succeeded |= other.succeeded
+            for path, total in other.sums.items():
+                self.sums[path] = add(total, self.sums.get(path, 0))
+            for agent, theirs in other.spending.items():
+                ours = self.spent_by(agent)
+                ours.past_seconds, ours.running_since = ours.seconds(now) + theirs.seconds(now), now
+                for name in ("tool_calls", "model_calls", "tokens", "cost_usd", "running"):
+                    setattr(ours, name, getattr(ours, name) + getattr(theirs, name))
+                ours.tokens_unknown |= theirs.tokens_unknown
+                ours.cost_unknown |= theirs.cost_unknown
 
     def spent_by(self, agent: str) -> Spending:
         return self.spending.get(agent) or self.spending.setdefault(agent, Spending())
@@ -57,6 +78,15 @@ class Run:
     stopped: Decision | None = None
     tallies: dict[object, int] = field(default_factory=dict)  # the monitors' counts
     allowance: dict[str, float] | None = None  # the budget that a caller in another process had left
+    tainted: bool = False  # by its own agents, rather than by another turn of the conversation
+
+    def moved_to(self, ledger: Ledger, now: float) -> Run:
+        """A run on another ledger, with as much of its allowance left as this one has."""
+        before, after = self.ledger.spent_by(APP), ledger.spent_by(APP)
+        left = (self.allowance or {}).items()
+        return Run(
+            ledger, allowance={key: n - before.of(key, now) + after.of(key, now) for key, n in left} or None
+        )
 
 
 class Authority(NamedTuple):
@@ -142,5 +172,5 @@ class Actor:
         for actor in self.lineage():
             actor.tainted = True
             actor.injected |= injected
-        self.run.ledger.tainted = True
+        self.run.tainted = self.run.ledger.tainted = True
         self.run.ledger.injected |= injected
