@@ -1,0 +1,93 @@
+"""An agent's turn."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from autogen_agentchat.agents import BaseChatAgent
+from autogen_agentchat.base import Response
+from autogen_agentchat.messages import HandoffMessage
+from opentelemetry import trace
+
+from mawl import gate, semconv
+from mawl.diagnostics import contained
+from mawl.gate.control import Position, current_call
+from mawl.gate.messages import listed
+from mawl.gate.streams import Last
+from mawl.patching import Patcher
+from mawl_instrumentations.autogen import requests, spans, teams
+
+
+@dataclass(kw_only=True, eq=False)
+class Turn(gate.AgentCall):
+    agent: Any
+
+    layer: ClassVar[str] = spans.LAYER
+
+    def read(self, result: Any) -> gate.Outcome:
+        return gate.Outcome(result.chat_message.to_model_text())
+
+    def own_span(self) -> trace.Span | None:
+        return spans.own(semconv.INVOKE_AGENT, self.name)
+
+
+class _Answer(Last):
+    """Ends the turn at its `Response`, since many readers never ask for the item after it."""
+
+    inside: Position
+
+    def __init__(self, chat: teams.Chat | None) -> None:
+        self._chat = chat
+
+    def add(self, item: Any) -> None:
+        super().add(item)
+        if isinstance(item, Response) and (action := self.inside.action):
+            if self._chat and isinstance(item.chat_message, HandoffMessage):
+                self._chat.hand(item.chat_message.target, action.task)
+            if isinstance(action.call, Turn):  # or else an outer layer ends it
+                action.finish(item)
+
+
+def _turn(agent: Any, args: Any, kwargs: Any) -> Turn | None:
+    outer = current_call()
+    if isinstance(outer, Turn) and outer.agent is agent:
+        return None  # one of its two methods is calling the other
+    if any(kind.__module__.startswith("autogen_ext.agents.") for kind in type(agent).__mro__):
+        gate.unseen(f"the built-in tools of AutoGen's {type(agent).__name__}")
+    call = Turn(agent.name, description=agent.description, agent=agent)
+    with contained("reading an agent's task"):
+        call.task = "\n".join(m.to_model_text() for m in listed(args[0] if args else kwargs.get("messages")))
+    return call
+
+
+async def _on_messages(wrapped: Callable[..., Any], agent: Any, args: Any, kwargs: Any) -> Any:
+    if call := _turn(agent, args, kwargs):
+        return await gate.arun(call, lambda: wrapped(*args, **kwargs))
+    return await wrapped(*args, **kwargs)
+
+
+def _on_messages_stream(wrapped: Callable[..., Any], agent: Any, args: Any, kwargs: Any) -> Any:
+    if (call := _turn(agent, args, kwargs)) is None:
+        return wrapped(*args, **kwargs)
+    chat = teams.chat_of(agent)
+    answer = _Answer(chat)
+
+    def proceed() -> Any:
+        answer.inside = Position()
+        return wrapped(*args, **kwargs)
+
+    if chat is None:
+        return gate.astream(call, proceed, answer)
+    call.handed_by = chat.handed_by(agent.name)
+    return gate.astream(call, proceed, answer, at=chat.place())
+
+
+def install(patch: Patcher) -> None:
+    patch.wrap_overrides(BaseChatAgent, "on_messages", _on_messages)
+    patch.wrap_overrides(BaseChatAgent, "on_messages_stream", _on_messages_stream)
+    agents = "autogen_agentchat.agents"
+    patch.wrap(f"{agents}:AssistantAgent._execute_tool_call", requests.execute)
+    patch.wrap(f"{agents}:AssistantAgent._check_and_handle_handoff", requests.hand_off)
+    patch.wrap(f"{agents}:CodeExecutorAgent.execute_code_block", requests.execute_code)

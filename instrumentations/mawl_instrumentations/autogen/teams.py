@@ -1,0 +1,99 @@
+"""Teams. Members speak in tasks of the runtime's, so what ties their turns together is kept here."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from autogen_core import MessageHandlerContext
+
+from mawl import gate
+from mawl.gate.control import Position
+from mawl.gate.streams import Last
+from mawl.gate.tasks import Task
+from mawl.patching import Patcher
+from mawl.policy.decision import PolicyDenied
+
+_TEAMS = "autogen_agentchat.teams._group_chat"
+_chats: dict[str, Chat] = {}  # by the id of the team that is running
+# How control came to each member. A Swarm's next run goes on with whoever had it last.
+_routes: WeakKeyDictionary[Any, dict[str, tuple[str, ...]]] = WeakKeyDictionary()
+
+
+class Chat:
+    """One run of a team."""
+
+    def __init__(self, team: Any) -> None:
+        self.team = team
+        self.position = Position()
+        self.denied: PolicyDenied | None = None
+        self._routes = _routes.setdefault(team, {})
+        self._handed: dict[str, Task] = {}
+
+    def hand(self, target: str, by: Task) -> None:
+        self._handed[target] = by
+        self._routes[target] = self.position.route_to(by)
+
+    def handed_by(self, name: str) -> Task | None:
+        """A member keeps the authority that it was handed for all its turns, not only the first."""
+        if name not in self._handed and name in self._routes:
+            self._handed[name] = self.position.retrace(self._routes[name])
+        return self._handed.get(name)
+
+    def place(self) -> gate.Passage:
+        """A runtime that the app started itself knows nothing of where the team was called."""
+        return gate.Passage() if self.position.is_current else self.position
+
+
+def _running() -> Chat | None:
+    try:
+        return _chats.get(MessageHandlerContext.agent_id().key)
+    except RuntimeError:  # outside any runtime
+        return None
+
+
+def chat_of(speaker: Any) -> Chat | None:
+    chat = _running()
+    return chat if chat and any(speaker is member for member in chat.team._participants) else None
+
+
+async def _chat(team: Any, source: Any) -> AsyncIterator[Any]:
+    chat = Chat(team)
+    _chats.setdefault(team._team_id, chat)  # if it is running already, AutoGen is about to say so
+    try:
+        async with aclosing(source):
+            async for item in source:
+                yield item
+    except RuntimeError:
+        if chat.denied:
+            raise chat.denied from None
+        raise
+    finally:
+        if _chats.get(team._team_id) is chat:
+            del _chats[team._team_id]
+
+
+def _run_stream(wrapped: Callable[..., Any], team: Any, args: Any, kwargs: Any) -> Any:
+    source, around = wrapped(*args, **kwargs), chat_of(team)
+    place = around.place() if around else gate.Passage()
+    return gate.astream(gate.WorkflowCall(team.name), lambda: _chat(team, source), Last(), at=place)
+
+
+def _serialise(wrapped: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
+    """An error leaves a team as text in a RuntimeError. A refusal is to leave it as itself."""
+    if args and isinstance(args[0], PolicyDenied) and (chat := _running()):
+        chat.denied = args[0]
+    return wrapped(*args, **kwargs)
+
+
+async def _reset(wrapped: Callable[..., Any], team: Any, args: Any, kwargs: Any) -> None:
+    await wrapped(*args, **kwargs)
+    _routes.pop(team, None)
+
+
+def install(patch: Patcher) -> None:
+    patch.wrap(f"{_TEAMS}._base_group_chat:BaseGroupChat.run_stream", _run_stream)
+    patch.wrap(f"{_TEAMS}._base_group_chat:BaseGroupChat.reset", _reset)
+    patch.wrap(f"{_TEAMS}._events:SerializableException.from_exception", _serialise)
