@@ -21,6 +21,9 @@ class Framework:
 
 # By the adapter's name.
 FRAMEWORKS = {
+    "a2a": Framework(["a2a-sdk[http-server]", "uvicorn"]),
+    "anthropic": Framework(["anthropic"]),
+    "claude_agent_sdk": Framework(["claude-agent-sdk"]),
     "autogen": Framework(["autogen-agentchat", "autogen-ext[openai,mcp]", "mcp<2"], "autogen"),
     "langgraph": Framework(
         ["langgraph", "langchain", "langchain-openai", "langgraph-checkpoint-sqlite", "fastmcp"], "langgraph"
