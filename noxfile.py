@@ -1,5 +1,6 @@
 """Each adapter on its real framework, at the oldest supported version and at the newest: `make matrix`."""
 
+import shutil
 import sys
 from dataclasses import dataclass
 from importlib import metadata
@@ -17,23 +18,42 @@ class Framework:
     packages: list[str]  # what an app on it would install
     drivers: str = ""  # in tests/conformance/drivers
     with_oldest: tuple[str, ...] = ()  # what its oldest version needs besides, to work today
+    too_new: str = ""  # tests of what its oldest version does not have, as an expression for `pytest -k`
 
 
 # By the adapter's name.
 FRAMEWORKS = {
     "a2a": Framework(["a2a-sdk[http-server]", "uvicorn"]),
+    "adk": Framework(["google-adk[openai,mcp]"], "adk"),
     "anthropic": Framework(["anthropic"]),
-    "claude_agent_sdk": Framework(["claude-agent-sdk"]),
-    "autogen": Framework(["autogen-agentchat", "autogen-ext[openai,mcp]", "mcp<2"], "autogen"),
-    "langgraph": Framework(
-        ["langgraph", "langchain", "langchain-openai", "langgraph-checkpoint-sqlite", "fastmcp"], "langgraph"
+    # Resolved later, for the OTLP exporter, googleapis-common-protos would break AutoGen's pin of protobuf.
+    "autogen": Framework(
+        ["autogen-agentchat", "autogen-ext[openai,mcp]", "mcp<2", "googleapis-common-protos"], "autogen"
     ),
+    "claude_agent_sdk": Framework(["claude-agent-sdk"]),
+    "langgraph": Framework(
+        ["langgraph", "langchain[mcp]", "langchain-openai", "langgraph-checkpoint-sqlite"],
+        "langgraph",
+        with_oldest=("langgraph-prebuilt==1.0.5", "langchain-mcp-adapters", "mcp<2"),
+        too_new="third_event_protocol",
+    ),
+    "llamaindex": Framework(
+        ["llama-index-core", "llama-index-llms-openai-like", "llama-index-tools-mcp"], "llamaindex"
+    ),
+    "maf": Framework(
+        [*(f"agent-framework-{part}" for part in ("core", "openai", "orchestrations")), "mcp", "tenacity"],
+        "maf",
+    ),
+    "crewai": Framework(["crewai"], "crewai"),
     "mcp": Framework(["mcp"]),
     "openai": Framework(["openai"]),
     "openai_agents": Framework(["openai-agents"], "openai_agents,openai_agents_responses"),
     "pydantic_ai": Framework(["pydantic-ai-slim[openai,mcp]"], "pydantic_ai,pydantic_ai_native"),
     "smolagents": Framework(["smolagents[openai,mcp]", "mcp<2", "websockets"], "smolagents"),
+    "strands": Framework(["strands-agents[openai]"], "strands"),
 }
+
+passed_at_oldest = {}
 
 
 def installed(session):
@@ -54,6 +74,11 @@ def adapter(session, name, age):
     )
 
     alone = installed(session)
+    if age == "newest" and passed_at_oldest.get(name) == alone:
+        for result in RESULTS.glob(f"{name}-oldest.*"):
+            shutil.copy(result, result.with_stem(f"{name}-newest"))
+        session.log("These very versions have just passed as the oldest.")
+        return
     session.install("--editable", ".")
     if moved := alone - installed(session):
         session.error(f"installing mawl changed {', '.join(sorted(moved))}")
@@ -63,11 +88,15 @@ def adapter(session, name, age):
     if not any(line.startswith("fastmcp") for line in alone):
         tests = [path for path in tests if "fastmcp" not in path]
     tests += ["tests/test_examples.py", *(["tests/conformance"] if framework.drivers else [])]
+    if age == "oldest" and framework.too_new:
+        tests += ["-k", f"not ({framework.too_new})"]
     chosen = {"FRAMEWORK": name, "CONFORMANCE_DRIVERS": framework.drivers}
     RESULTS.mkdir(parents=True, exist_ok=True)
     (RESULTS / f"{name}-{age}.txt").write_text("\n".join(alone))
     report = [] if session.posargs else [f"--junitxml={RESULTS.absolute()}/{name}-{age}.xml"]
     session.run("pytest", "--quiet", *report, *(session.posargs or tests), env=chosen)
+    if age == "oldest" and not session.posargs:
+        passed_at_oldest[name] = alone
 
 
 @nox.session

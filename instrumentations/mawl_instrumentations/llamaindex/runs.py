@@ -1,0 +1,139 @@
+"""Workflows, and the agents' turns in them. No one function spans a turn, so its steps share a `Run`."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from llama_index.core.agent.workflow import AgentWorkflow, BaseWorkflowAgent, ToolCall
+from workflows import Context
+from workflows.errors import WorkflowCancelledByUser
+from workflows.events import Event
+from workflows.runtime.types.results import WaitingForEvent
+
+from mawl import gate
+from mawl.diagnostics import contained
+from mawl.gate.control import Position
+from mawl.gate.messages import field
+from mawl.gate.tasks import Task
+from mawl.patching import Patcher
+from mawl_instrumentations.llamaindex import tools
+from mawl_instrumentations.llamaindex.models import LAYER
+
+_STEPS = "run_agent_step", "parse_agent_output", "call_tool", "aggregate_tool_results"
+# In a Context: how control came to its current agent, which the next run goes on with.
+_ROUTE = "mawl_route"
+_run: ContextVar[Run | None] = ContextVar("mawl.llamaindex.run", default=None)
+
+
+class Turn(gate.AgentCall):
+    layer = LAYER
+
+    def read(self, result: Any) -> gate.Outcome:
+        return gate.Outcome(field(result, "structured_response") or field(result, "response", "content"))
+
+
+class Run:
+    def __init__(self, workflow: Any) -> None:
+        self.workflow = workflow
+        self._whole = gate.begin(
+            gate.WorkflowCall(type(workflow).__name__, traced=not isinstance(workflow, BaseWorkflowAgent))
+        )
+        with self._whole.active():
+            self.position = Position()
+        self._lock = asyncio.Lock()  # a resumed run may begin with several steps at once
+        self._name: str | None = None
+        self._turn = gate.Passage()
+        self._task: Task | None = None
+
+    async def turn_of(self, name: str, store: Any) -> gate.Passage:
+        async with self._lock:
+            if name != self._name:
+                self._turn.finish()
+                handed_by = self._task or await self._resumed(name, store)
+                call = Turn(name, await store.get("user_msg_str", default=None), handed_by=handed_by)
+                if handed_by:
+                    await store.set(_ROUTE, [*self.position.route_to(handed_by), name])
+                with self.position.active():
+                    self._turn = await gate.abegin(call)
+                    with self._turn.active():
+                        self._name, self._task = name, Position().task
+            return self._turn
+
+    async def _resumed(self, name: str, store: Any) -> Task | None:
+        *before, last = await store.get(_ROUTE, default=[None])
+        return self.position.retrace(before) if last == name else None
+
+    def fail(self, error: BaseException) -> None:
+        stopped = isinstance(error, WorkflowCancelledByUser)
+        for passage in (self._turn, self._whole):
+            passage.fail(asyncio.CancelledError() if stopped else error)
+
+    def end(self, done: asyncio.Task[Any]) -> None:
+        if error := asyncio.CancelledError() if done.cancelled() else done.exception():
+            self.fail(error)
+            return
+        for passage in (self._turn, self._whole):
+            with contained("ending a run"):
+                passage.finish(done.result().result)
+
+
+def _start(wrapped: Callable[..., Any], workflow: Any, args: Any, kwargs: Any) -> Any:
+    run = Run(workflow)
+    token = _run.set(run)
+    try:
+        with run.position.active():
+            handler = wrapped(*args, **kwargs)
+    except BaseException as error:
+        run.fail(error)
+        raise
+    finally:
+        _run.reset(token)
+    handler._result_task.add_done_callback(run.end)
+    return handler
+
+
+async def _step(wrapped: Callable[..., Any], workflow: Any, args: Any, kwargs: Any) -> Any:
+    run = _run.get()
+    if run is None or run.workflow is not workflow:
+        gate.unseen("the agents of a LlamaIndex run whose start mawl did not see")
+        return await wrapped(*args, **kwargs)
+    ctx, event = _context_and_event(args, kwargs)
+    if isinstance(workflow, AgentWorkflow):
+        name = field(event, "current_agent_name") or await ctx.store.get("current_agent_name")
+    else:
+        name = workflow.name
+    turn = await run.turn_of(name, ctx.store)
+    asked = None
+    if isinstance(event, ToolCall):
+        asked = tools.Asked(event.tool_name, event.tool_id, _may_take_over(workflow, name))
+    token = tools.asked.set(asked)
+    try:
+        with turn.active():
+            return await wrapped(*args, **kwargs)
+    finally:
+        tools.asked.reset(token)
+
+
+def _context_and_event(args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """By type, since a subclass may name its step's parameters as it likes."""
+    given = [*args, *kwargs.values()]
+    return next(v for v in given if isinstance(v, Context)), next(v for v in given if isinstance(v, Event))
+
+
+def _may_take_over(workflow: Any, name: str) -> list[str]:
+    if not isinstance(workflow, AgentWorkflow):
+        return []
+    listed = workflow.agents[name].can_handoff_to
+    return [other for other in workflow.agents if listed is None or other in listed]
+
+
+def install(patch: Patcher) -> None:
+    gate.steering[WaitingForEvent] = "interrupted"
+    patch.wrap("workflows.workflow:Workflow.run", _start)
+    for kind in (BaseWorkflowAgent, AgentWorkflow):
+        for step in _STEPS:
+            getattr(kind, step)  # a step that is gone must fail the hook
+            patch.wrap_overrides(kind, step, _step)

@@ -1,0 +1,92 @@
+"""LlamaIndex: a delegate is a tool that runs an agent, and agents that hand off are an AgentWorkflow."""
+
+import asyncio
+import os
+import ssl
+
+import httpx2
+from llama_index.core.agent.workflow import AgentWorkflow, FunctionAgent
+from llama_index.core.tools import FunctionTool
+from llama_index.llms.openai_like import OpenAILike
+from openai import AsyncOpenAI
+
+from conformance.team import Driver
+from support.model import MODEL, prompt
+
+os.environ.pop("TIKTOKEN_CACHE_DIR", None)  # so that it uses its bundled vocabulary, and downloads none
+NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading certificates would be most of each test
+
+
+def http():
+    return httpx2.AsyncClient(verify=NO_TLS, limits=httpx2.Limits(max_keepalive_connections=0))
+
+
+def llm(url):
+    return OpenAILike(
+        model=MODEL,
+        api_base=url,
+        api_key="none",
+        context_window=32000,
+        is_chat_model=True,
+        is_function_calling_model=True,
+        max_retries=0,
+        additional_kwargs={"stream_options": {"include_usage": True}},
+        async_openai_client=AsyncOpenAI(base_url=url, api_key="none", max_retries=0, http_client=http()),
+    )
+
+
+def asking(agent):
+    async def ask(input: str) -> str:
+        return str(await agent.run(user_msg=input))
+
+    return FunctionTool.from_defaults(ask, name=f"ask_{agent.name}")
+
+
+async def mcp_tools(url):
+    from llama_index.tools.mcp import BasicMCPClient, McpToolSpec
+
+    return await McpToolSpec(BasicMCPClient(url, http_client=http())).to_tool_list_async()
+
+
+class LlamaIndex(Driver):
+    modes = ("async", "stream")  # its agents have no synchronous API
+
+    def build(self, lead, url):
+        model, agents, team = llm(url), [], [lead]
+
+        def make(member):
+            agent = FunctionAgent(
+                name=member.name,
+                description=prompt(member.name).replace("You are", "Ask"),
+                system_prompt=prompt(member.name),
+                llm=model,
+                tools=[
+                    *member.tools,
+                    *(asking(make(other)) for other in member.asks),
+                    *(asyncio.run(mcp_tools(member.mcp_url)) if member.mcp_url else ()),
+                ],
+                can_handoff_to=[other.name for other in member.hands_off_to],
+            )
+            agents.append(agent)
+            return agent
+
+        for member in team:
+            team += [m for m in member.hands_off_to if not any(m is known for known in team)]
+        top = AgentWorkflow([*map(make, team)], root_agent=lead.name) if team[1:] else make(lead)
+
+        async def run(question, mode):
+            for agent in agents:
+                agent.streaming = mode == "stream"
+            handler = top.run(user_msg=question)
+            if mode == "stream":
+                async for _ in handler.stream_events():
+                    pass
+            return str(await handler)
+
+        return lambda question, mode: asyncio.run(run(question, mode))
+
+    def transfer(self, agent):
+        return "handoff", {"to_agent": agent, "reason": "It is theirs to do."}
+
+
+DRIVER = LlamaIndex()
