@@ -13,6 +13,10 @@ for name in list(os.environ):
     if name.startswith(("MAWL_", "OTEL_", "OPENAI_", "ANTHROPIC_")):
         del os.environ[name]
 os.environ.update(
+    CREWAI_DISABLE_TELEMETRY="true",
+    CREWAI_DISABLE_TRACKING="true",
+    CREWAI_DISABLE_VERSION_CHECK="true",
+    CREWAI_TRACING_ENABLED="false",
     DO_NOT_TRACK="1",
     FASTMCP_CHECK_FOR_UPDATES="off",
     FASTMCP_SHOW_SERVER_BANNER="false",
