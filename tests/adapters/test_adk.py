@@ -194,6 +194,18 @@ def test_a_replay_restores_what_a_tool_wrote_to_the_session(office):
     assert {"case": "open"} in [event.actions.state_delta for event in events]
 
 
+def test_a_hosted_tool_is_warned_about(office, traced, caplog):
+    search = types.Tool(google_search=types.GoogleSearch())
+
+    def offer(callback_context, llm_request):
+        llm_request.config.tools = [search]
+
+    traced(default="allow")
+    converse(office.agent("lead", "Done.", before_model_callback=offer), "Go.")
+
+    assert "google_search tool, which runs at the provider" in caplog.text
+
+
 def test_a_code_executor_is_warned_about(office, traced, caplog):
     traced(default="allow")
     converse(office.agent("lead", "Done.", code_executor=UnsafeLocalCodeExecutor()), "Go.")
