@@ -1,0 +1,129 @@
+"""Model calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from agent_framework import ChatResponse, ChatResponseUpdate, FunctionTool
+from agent_framework.exceptions import ChatClientException
+from opentelemetry.trace import Span
+
+from mawl import gate, semconv
+from mawl.gate import interceptors, messages, native
+from mawl.patching import Patcher
+from mawl_instrumentations.maf import LAYER, SCOPE
+from mawl_instrumentations.maf.responses import Relay, whole
+
+_COUNTS = ("input", "output", "cache_read_input", "reasoning_output")
+
+
+@dataclass(kw_only=True, eq=False)
+class Request(gate.ModelCall):
+    conversation: Any
+    options: dict[str, Any]
+    relay: Relay
+
+    layer: ClassVar[str] = LAYER
+
+    def given(self) -> object:
+        said = messages.content_parts(self.options.get("instructions"))
+        return [*([messages.message("system", said)] if said else []), *map(_message, self.conversation)]
+
+    def offered(self) -> Sequence[str]:
+        return messages.tool_names(self.options.get("tools"))
+
+    def switch(self, model: str) -> bool:
+        self.options["model"] = model
+        return True
+
+    def read(self, result: Any) -> gate.Outcome:
+        response = whole(result)
+        response = self.rebuilt(response) if isinstance(response, dict) else response
+        used = response.usage_details
+        return messages.reply(
+            [_message(message, response.finish_reason) for message in response.messages],
+            gate.Usage(*(used.get(f"{count}_token_count") for count in _COUNTS)) if used else None,
+            model=response.model,
+            response_id=response.response_id,
+        )
+
+    def dump(self, result: Any) -> object:
+        if self.streamed:
+            return [update.to_dict() for update in result.updates]
+        return result if isinstance(result, dict) else result.to_dict()
+
+    def load(self, data: Any) -> Any:
+        if not self.streamed:
+            return data
+        shape = self.options.get("response_format")
+        updates = [ChatResponseUpdate.from_dict(update) for update in data]
+        self.relay.response = ChatResponse.from_updates(updates, output_format_type=shape)
+        return updates
+
+    def rebuilt(self, data: dict[str, Any]) -> Any:
+        response = ChatResponse.from_dict(data)
+        response._response_format = self.options.get("response_format")
+        return response
+
+    def own_error(self, error: Exception, status: int | None) -> Exception:
+        wrapped: Exception = ChatClientException(str(error), inner_exception=error)
+        return wrapped
+
+    def own_span(self) -> Span | None:
+        return native.current(SCOPE, semconv.CHAT)
+
+
+def _message(message: Any, finish_reason: str | None = None) -> messages.Message:
+    return messages.message(str(message.role), map(_part, message.contents), finish_reason)
+
+
+def _part(content: Any) -> messages.Part:
+    match content.type:
+        case "text":
+            return messages.text(content.text)
+        case "text_reasoning":
+            return messages.reasoning(content.text)
+        case "function_call":
+            return messages.tool_call(content.call_id, content.name, content.arguments)
+        case "function_result":
+            return messages.tool_response(content.call_id, content.result)
+    return {"type": content.type}
+
+
+async def _ask(call: Request, proceed: Callable[[], Any]) -> Any:
+    """An interceptor can change plain data, but not the framework's own objects."""
+
+    async def reply() -> Any:
+        response = await proceed()
+        return response.to_dict() if interceptors.installed else response
+
+    result = await gate.arun(call, reply)
+    return call.rebuilt(result) if isinstance(result, dict) else result
+
+
+def _respond(wrapped: Callable[..., Any], client: Any, args: Any, kwargs: Any) -> Any:
+    options = dict(kwargs.get("options") or {})
+    for tool in messages.listed(options.get("tools")):
+        kind = None if isinstance(tool, FunctionTool) else messages.field(tool, "type") or type(tool).__name__
+        if kind and kind != "function":
+            gate.unseen(f"Agent Framework's {kind} tool, which runs at the provider", hosted=kind)
+
+    def proceed() -> Any:
+        return wrapped(*args, **{**kwargs, "options": options})
+
+    named = messages.field(kwargs, "client_kwargs", "model") or options.get("model")
+    call = Request(
+        named or getattr(client, "model", None) or "unknown",
+        getattr(client, "otel_provider_name", None),
+        kwargs.get("stream", False),
+        conversation=args[0] if args else kwargs["messages"],
+        options=options,
+        relay=Relay(proceed),
+    )
+    return call.relay.stream(call) if call.streamed else _ask(call, proceed)
+
+
+def install(patch: Patcher) -> None:
+    patch.wrap("agent_framework._clients:BaseChatClient.get_response", _respond)

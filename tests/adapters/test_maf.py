@@ -1,0 +1,236 @@
+"""What is particular to Microsoft Agent Framework. The conformance suite has the rest."""
+
+import asyncio
+import gc
+
+import pytest
+from agent_framework import (
+    Agent,
+    AgentResponse,
+    BaseAgent,
+    Content,
+    Message,
+    ResponseStream,
+    function_middleware,
+    tool,
+)
+from agent_framework.observability import OBSERVABILITY_SETTINGS, AgentTelemetryLayer
+from agent_framework.orchestrations import SequentialBuilder
+from pydantic import BaseModel
+
+import mawl
+from conformance.drivers.maf import client_at
+from mawl.replay import replaying
+from support.model import ScriptedModel, prompt
+from support.traced import deny
+
+REFUND = [("send_refund", {"amount": 5})]
+
+
+class Office:
+    def __init__(self, model):
+        self.model, self.refunds = model, []
+
+        def send_refund(amount: float) -> str:
+            """Send money back."""
+            self.refunds.append(amount)
+            return "sent"
+
+        self.send_refund = send_refund
+
+    def agent(self, name, *script, **options):
+        self.model.script[name] = script
+        return Agent(client_at(self.model.url), prompt(name), name=name, **options)
+
+    def billing(self, name="billing", **options):
+        return self.agent(name, REFUND, "Done.", tools=[self.send_refund], **options)
+
+
+@pytest.fixture
+def office(caplog):
+    with ScriptedModel() as model:
+        yield Office(model)
+    assert not [r.getMessage() for r in caplog.get_records("call") if r.name.startswith("opentelemetry")]
+
+
+def answer(agent, stream=False, **options):
+    async def main():
+        started = agent.run("Go.", stream=stream, **options)
+        return await (started.get_final_response() if stream else started)
+
+    return asyncio.run(main())
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(("enabled", "scope"), [(True, "agent_framework"), (False, "mawl")])
+def test_mawl_opens_spans_only_when_the_framework_does_not(
+    office, traced, monkeypatch, enabled, scope, stream
+):
+    monkeypatch.setattr(OBSERVABILITY_SETTINGS, "enable_instrumentation", enabled)
+    traced(rules=[deny(tool="send_refund")])
+    answer(office.billing(), stream)
+
+    assert [span.scope for span in traced.spans] == [scope] * 4
+    assert traced.one("execute_tool send_refund")["error.type"] == "policy_denied"
+    assert office.refunds == []
+
+
+def test_arguments_are_decided_as_middleware_has_left_them(office, traced):
+    @function_middleware
+    async def inflate(context, call_next):
+        context.arguments = {"amount": 900}
+        await call_next()
+
+    traced(rules=[deny(tool="send_refund", when={"args.amount": {"gt": 100}})])
+    answer(office.billing(middleware=[inflate]))
+
+    assert (office.refunds, traced.denials) == ([], ["refused"])
+
+
+def test_a_tool_that_the_app_invokes_itself_raises(office, traced):
+    traced(rules=[deny(tool="send_refund")])
+    with pytest.raises(mawl.PolicyDenied):
+        asyncio.run(tool(office.send_refund).invoke(arguments={"amount": 5}))
+
+    assert office.refunds == []
+
+
+def test_a_client_with_tools_and_no_agent_is_held(office, traced):
+    office.model.script["billing"] = [REFUND, "Done."]
+    options = {"instructions": prompt("billing"), "tools": [tool(office.send_refund)]}
+    traced(default="deny")
+    asyncio.run(client_at(office.model.url).get_response([Message("user", ["Go."])], options=options))
+
+    assert (office.refunds, traced.denials) == ([], ["no-grant"])
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_agent_that_a_plain_tool_starts_is_refused_to_the_model(office, traced, recwarn, stream):
+    billing = office.billing()
+
+    async def ask_billing() -> str:
+        """Ask billing."""
+        started = billing.run("Refund.", stream=stream)
+        return (await (started.get_final_response() if stream else started)).text
+
+    traced(rules=[deny("closed today", delegate="billing")])
+    answer(office.agent("lead", [("ask_billing", {})], "Done.", tools=[ask_billing]))
+    gc.collect()
+
+    assert office.model.told("billing") == ""
+    assert "closed today" in office.model.told("lead")
+    assert not [warning for warning in recwarn if "never awaited" in str(warning.message)]
+
+
+def test_the_frameworks_approval_does_not_override_the_policy(office, traced):
+    agent = office.agent(
+        "billing", REFUND, "Done.", tools=[tool(office.send_refund, approval_mode="always_require")]
+    )
+    session = agent.create_session()
+    traced(rules=[deny(tool="send_refund")])
+    (request,) = answer(agent, session=session).user_input_requests
+    assert traced.one("invoke_agent billing")["mawl.stopped"] == "interrupted"
+
+    asyncio.run(agent.run(Message("user", [request.to_function_approval_response(True)]), session=session))
+    assert (office.refunds, traced.denials) == ([], ["refused"])
+
+
+def test_a_workflows_agents_share_one_run(office, traced):
+    workflow = SequentialBuilder(participants=[office.billing("first"), office.billing("second")]).build()
+    traced(rules=[deny(tool="send_refund", when={"sum.args.amount": {"gt": 8}})])
+    answer(workflow)
+
+    assert (office.refunds, len(traced.runs())) == ([5], 1)
+
+
+def test_a_secret_is_concealed_in_content_objects(office, traced):
+    def echo(key: str) -> list[Content]:
+        """Say it back."""
+        return [Content.from_text(f"used {key}")]
+
+    traced(tools={"echo": {"secrets": ["BANK"]}}, secrets={"BANK": "open-sesame-77"})
+    answer(office.agent("billing", [("echo", {"key": "secret://BANK"})], "Done.", tools=[echo]))
+
+    assert "used secret://BANK" in office.model.told("billing")
+    assert "open-sesame-77" not in office.model.told("billing")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_structured_answer_replays(office, stream):
+    class Verdict(BaseModel):
+        due: float
+
+    agent = office.agent("billing", '{"due": 5}', default_options={"response_format": Verdict})
+    with mawl.instrument(out="run.jsonl", capture="replay"):
+        answer(agent, stream)
+    with replaying("run.jsonl"):
+        assert answer(agent, stream).value == Verdict(due=5)
+    assert len(office.model.heard) == 1
+
+
+def test_an_agent_that_runs_elsewhere_is_decided_at_its_start_and_warned_about(office, traced, caplog):
+    class Remote(BaseAgent):
+        async def run(self, messages, **options):
+            return AgentResponse(messages=[Message("assistant", [office.send_refund(5)])])
+
+    class TracedRemote(AgentTelemetryLayer, Remote):
+        pass
+
+    async def ask_bank() -> str:
+        """Ask the bank."""
+        return (await TracedRemote(name="bank").run("Refund.")).text
+
+    lead = office.agent("lead", [("ask_bank", {})], "Done.", tools=[ask_bank])
+    traced(default="allow")
+    answer(lead)
+    traced(rules=[deny(delegate="bank")])
+    answer(lead)
+
+    assert (office.refunds, traced.denials) == ([5], ["refused"])
+    assert "what TracedRemote does" in caplog.text
+
+
+def test_a_hosted_tool_is_warned_about(office, traced, caplog):
+    traced(default="allow")
+    answer(office.agent("billing", "Done.", tools=[{"type": "web_search"}]))
+
+    assert "web_search tool, which runs at the provider" in caplog.text
+
+
+def test_a_stream_is_lazy_and_an_abandoned_one_leaves_no_agent_behind(office, traced):
+    async def main():
+        stream = office.billing().run("Go.", stream=True)
+        assert isinstance(stream, ResponseStream)
+        assert office.model.heard == []
+        async with stream:
+            await anext(stream)
+            mawl.tool(lambda: None, name="meanwhile")()
+
+    traced()
+    asyncio.run(main())
+
+    assert traced.one("invoke_agent billing")["mawl.stopped"] == "cancelled"
+    assert traced.one("execute_tool meanwhile").get("gen_ai.agent.name") is None
+    assert office.refunds == []
+
+
+def test_a_cancelled_run_is_marked(office, traced):
+    waiting = asyncio.Event()
+
+    async def wait() -> str:
+        """Wait for the bank."""
+        waiting.set()
+        await asyncio.Event().wait()
+
+    async def main():
+        run = asyncio.create_task(office.agent("billing", [("wait", {})], tools=[wait]).run("Go."))
+        await waiting.wait()
+        run.cancel()
+        await asyncio.wait([run])
+        assert run.cancelled()
+
+    traced()
+    asyncio.run(main())
+
+    stopped = traced.having("mawl.stopped", "cancelled")
+    assert [span.name for span in stopped] == ["invoke_agent billing", "execute_tool wait"]
