@@ -284,6 +284,18 @@ def remote(_process):
     return _process
 
 
+def test_an_agent_known_only_by_its_address_is_still_one_edge(traced, remote):
+    traced()
+    delegate(connect(remote.url), "look", name=None)
+
+    trace_id = traced.one("invoke_agent supervisor").trace_id
+    remote.wait_for(trace_id)
+    (run,) = [
+        run for run in mawl.evaluate(traced.path, remote.folder / "server.json").runs if run.id == trace_id
+    ]
+    assert [edge.source for edge in run.delegations] == ["supervisor"]
+
+
 @each_mode
 @pytest.mark.parametrize("key", [KEY, "another"], ids=["signed", "unsigned"])
 def test_two_processes_have_one_trace_one_edge_and_narrowed_authority(

@@ -47,7 +47,7 @@ def test_a_mounted_tool_is_one_call_with_its_defaults(traced, server, paid):
 
     assert call(front, "till_pay").data == "paid"
     assert len(traced.decided("gen_ai.tool.name", "till_pay")) == 1
-    assert [run.tool_calls["till_pay"] for run in traced.runs()] == [1]
+    assert [run.tool_calls for run in traced.runs()] == [{"till_pay": 1}]
 
 
 def test_a_call_is_decided_as_middleware_leaves_it(traced, server, paid):

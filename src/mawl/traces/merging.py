@@ -9,7 +9,7 @@ from mawl.traces.dialects import mawl
 from mawl.traces.dialects.content import fill_input, fill_output, set_output
 from mawl.traces.dialects.values import same_name
 from mawl.traces.model import Step
-from mawl.traces.span import SERVER, Span
+from mawl.traces.span import CLIENT, SERVER, Span
 from mawl.traces.trace import Trace
 
 _TWIN_CANDIDATES = 256  # concurrent calls of one name that are searched for a twin
@@ -71,9 +71,16 @@ class Merger:
             and mawl.wrote(step) > mawl.wrote(outer)
         ):
             return True  # others name a hand-off as they like
+        span, around = self._spans[step.span_id], self._spans[nearest.span_id]
+        if (
+            step.kind == "agent"
+            and (around.kind, span.kind) == (CLIENT, SERVER)
+            and mawl.wrote(step)
+            and mawl.wrote(outer)
+        ):
+            return True  # two ends of one call, though the client may know only an address
         if step.name != outer.name and not _named_alike(step, outer):
             return False
-        span, around = self._spans[step.span_id], self._spans[nearest.span_id]
         if mawl.wrote(step) and mawl.wrote(outer):  # the gate opens one span for a call in each process
             return span.kind == SERVER
         if (

@@ -16,6 +16,8 @@ _WORK = ("resources/read", "prompts/get", "sampling/createMessage", "elicitation
 def read(span: Span, trace: Trace) -> Step | None:
     attributes = span.attributes
     method = attributes[sc.MCP_METHOD]
+    if span.scope == "fastmcp" and span.name.startswith("delegate "):
+        return None  # FastMCP passing a request on to a server that is mounted in it
     if method == _CALL:
         step = genai.tool(span)
         if sc.TOOL_NAME not in attributes:  # the SDK's client span has it only in its own name
