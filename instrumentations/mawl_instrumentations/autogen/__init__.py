@@ -14,7 +14,7 @@ from mawl.adapters import Adapter, Hook
 
 
 def _hook(module: str, install: str, distribution: str) -> Hook:
-    return Hook(module, f"{__name__}.{install}", distribution, oldest="0.7.5", below="0.8")
+    return Hook(module, f"{__name__}.{install}", distribution, oldest="0.7.2", below="0.8")
 
 
 ADAPTER = Adapter(
