@@ -17,11 +17,11 @@ from mawl.adapters import Adapter, Hook
 
 
 def _core(module: str, install: str) -> Hook:
-    return Hook(f"langchain_core.{module}", f"{__name__}.{install}", "langchain-core", "1.9.6", "2")
+    return Hook(f"langchain_core.{module}", f"{__name__}.{install}", "langchain-core", "1.2.5", "2")
 
 
 def _graph(module: str, install: str) -> Hook:
-    return Hook(f"langgraph.{module}", f"{__name__}.{install}", "langgraph", "1.3.6", "2")
+    return Hook(f"langgraph.{module}", f"{__name__}.{install}", "langgraph", "1.0.5", "2")
 
 
 ADAPTER = Adapter(

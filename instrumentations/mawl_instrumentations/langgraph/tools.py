@@ -122,7 +122,15 @@ def _arguments(tool: Any, given: Any) -> dict[str, Any]:
     elif is_a(tool, "langchain_core.tools.simple", "Tool") and len(given) == 1:  # whatever its key
         given = given | {next((p.name for p in parameters), "input"): next(iter(given.values()))}
     defaults = {p.name: p.default for p in parameters if p.default is not p.empty and p.name != "config"}
-    return dict(tool._filter_injected_args(defaults | given))
+    return _own(tool, defaults | given)
+
+
+def _own(tool: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """Older releases miss an injected runtime if the tool's schema is plain JSON, as an MCP tool's is."""
+    own = tool._filter_injected_args(given).items()
+    return {
+        name: value for name, value in own if not is_a(value, "langgraph.prebuilt.tool_node", "ToolRuntime")
+    }
 
 
 def _hand_offs(result: Any) -> Iterator[str]:
@@ -163,7 +171,7 @@ def _parse_input(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> Any:
         return wrapped(*args, **kwargs)
     given, parsed, call.parsed = args[0], call.parsed, None
     if call.secrets:  # resolved only here, so that LangChain's callbacks see the references
-        own = tool._filter_injected_args(given) if isinstance(given, dict) else None
+        own = _own(tool, given) if isinstance(given, dict) else None
         revealed = call.reveal(given) if own is None else {**given, **call.reveal(own)}
         return wrapped(revealed, *args[1:], **kwargs)
     if next(kind for kind in type(tool).__mro__ if "_parse_input" in vars(kind)).__name__ != "BaseTool":
