@@ -64,6 +64,7 @@ class Adapters:
     def __init__(self) -> None:
         self._lock = threading.RLock()  # never held while importing, which takes locks of its own
         self._known: dict[str, Adapter] | None = None
+        self._broken: dict[str, str] = {}
         self._on = self._strict = False
         self._skip: frozenset[str] = frozenset()
         self._watched: set[Hook] = set()
@@ -75,12 +76,14 @@ class Adapters:
         if self._known is None:
             self._known = {}
             for entry in metadata.entry_points(group=ENTRY_POINTS):
-                with diagnostics.contained(f"loading the {entry.name} adapter"):
+                try:
                     self._known[entry.name] = entry.load()
+                except Exception as error:
+                    self._broken[entry.name] = f"the {entry.name} adapter does not load ({error!r})"
         return self._known
 
     def check_names(self, names: frozenset[str]) -> None:
-        if unknown := names - self.known.keys():
+        if unknown := names - self.known.keys() - self._broken.keys():
             raise MawlError(
                 f"There is no adapter {min(unknown)!r} to skip. There are: {', '.join(self.known)}."
             )
@@ -100,7 +103,9 @@ class Adapters:
         self._strict = strict  # only now, so that one failure does not leave the other frameworks unhooked
         for name, adapter in self.known.items():
             for hook in adapter.hooks:
-                self._complain(name, hook)
+                self._complain(name, self._failures.get(hook))
+        for name in self._broken.keys() - skip:  # nothing says which framework it would have guarded
+            self._complain(name, self._broken[name])
 
     def stop(self) -> None:
         self._on = False
@@ -114,7 +119,8 @@ class Adapters:
         return {hook.module: why for hook, why in self._failures.items()}
 
     def status(self) -> dict[str, AdapterStatus]:
-        return {name: self._status(name, adapter) for name, adapter in self.known.items()}
+        known = {name: self._status(name, adapter) for name, adapter in self.known.items()}
+        return known | {name: AdapterStatus("failed", why) for name, why in self._broken.items()}
 
     def _status(self, name: str, adapter: Adapter) -> AdapterStatus:
         if not self._on or name in self._skip:
@@ -148,17 +154,17 @@ class Adapters:
                 self._watched.discard(hook)  # the import is about to fail, and its hook is spent
             if self not in sys.meta_path:
                 sys.meta_path.insert(0, self)
-            self._complain(name, hook)
+            self._complain(name, self._failures.get(hook))
 
     def find_spec(self, module: str, path: object = None, target: object = None, /) -> None:
         """An import hook fires once. An app that swallows its error must not get through on a second try."""
         for name, adapter in self.known.items():
             for hook in adapter.hooks:
                 if hook.module == module:
-                    self._complain(name, hook)
+                    self._complain(name, self._failures.get(hook))
 
-    def _complain(self, name: str, hook: Hook) -> None:
-        if problem := self._failures.get(hook):
+    def _complain(self, name: str, problem: str | None) -> None:
+        if problem:
             if self._strict:
                 raise InstrumentationError(
                     f"The policy cannot be enforced: {problem}. To run with that framework unchecked, "

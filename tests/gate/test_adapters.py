@@ -111,6 +111,16 @@ def test_uninstrument_leaves_another_librarys_wrapper_in_place(install):
     assert use() == "ran, and was seen"
 
 
+def test_an_adapter_that_does_not_load_is_an_error_when_enforcing(install):
+    install()
+    Path("site/tinybot_adapter.py").write_text("import nothing_of_the_kind")
+
+    assert "nothing_of_the_kind" in mawl.instrument().failed["tinybot"]
+    with pytest.raises(mawl.InstrumentationError, match="tinybot adapter does not load"):
+        mawl.instrument(NOTHING_GRANTED)
+    mawl.instrument(NOTHING_GRANTED, skip=["tinybot"])
+
+
 def test_a_misspelt_skip_is_named():
     with pytest.raises(mawl.MawlError, match=r"'langraph'.*langgraph"):
         mawl.instrument(skip=["langraph"])
