@@ -45,7 +45,7 @@ FRAMEWORKS = {
         "maf",
     ),
     "crewai": Framework(["crewai"], "crewai"),
-    "mcp": Framework(["mcp"]),
+    "mcp": Framework(["mcp", "openai"]),
     "openai": Framework(["openai"]),
     "openai_agents": Framework(["openai-agents"], "openai_agents,openai_agents_responses"),
     "pydantic_ai": Framework(["pydantic-ai-slim[openai,mcp]"], "pydantic_ai,pydantic_ai_native"),
