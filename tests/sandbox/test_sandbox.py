@@ -220,15 +220,15 @@ def test_only_a_subprocess_reaches_a_server_on_this_machine(provider):
 
 @needs_bwrap
 def test_only_the_work_folder_is_writable_and_only_what_is_named_is_readable(tmp_path, work):
-    for name in ("shared", "private"):
+    for name in ("common", "private"):
         (tmp_path / name).mkdir()
         (tmp_path / name / "note").write_text(name)
-    provider = Bubblewrap(readable=[tmp_path / "shared"])
-    assert run("cat ../shared/note ../private/note", provider=provider, workdir=work).stdout == "shared"
-    writable = "for d in . .. ../shared / /tmp /usr /etc /dev /dev/shm; do test -w $d && echo $d; done"
+    provider = Bubblewrap(readable=[tmp_path / "common"])
+    assert run("cat ../common/note ../private/note", provider=provider, workdir=work).stdout == "common"
+    writable = "for d in . .. ../common / /tmp /usr /etc /dev /dev/shm; do test -w $d && echo $d; done"
     assert run(writable, provider=provider, workdir=work).stdout == ".\n"
-    assert "Read-only" in run("echo changed > ../shared/note", provider=provider, workdir=work).stderr
-    assert (tmp_path / "shared" / "note").read_text() == "shared"
+    assert "Read-only" in run("echo changed > ../common/note", provider=provider, workdir=work).stderr
+    assert (tmp_path / "common" / "note").read_text() == "common"
 
 
 @needs_bwrap
