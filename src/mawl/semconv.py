@@ -91,7 +91,43 @@ COST_USD = "mawl.usage.cost_usd"
 TOOLS_OFFERED = "mawl.tools.offered"  # list of the tool names that the model could choose from
 INPUT_MESSAGES = "gen_ai.input.messages"  # content; on an agent span too, as its task
 OUTPUT_MESSAGES = "gen_ai.output.messages"  # content; on an agent span too, as its answer
+MODEL_SCRIPTED = "mawl.model.scripted"  # true if a script answered, and no model
+
+# Prompts. On a model span, the first three describe the main one of those in its input.
 PROMPT_NAME = "gen_ai.prompt.name"
+PROMPT_VERSION = "gen_ai.prompt.version"
+PROMPT_HASH = "mawl.prompt.hash"
+PROMPTS = "mawl.prompts"  # list of `NAME@VERSION HASH`, when the input holds more than one
+
+# Memory. A span is named after its operation.
+CREATE_MEMORY = "create_memory"
+SEARCH_MEMORY = "search_memory"
+UPDATE_MEMORY = "update_memory"
+UPSERT_MEMORY = "upsert_memory"
+DELETE_MEMORY = "delete_memory"
+CREATE_MEMORY_STORE = "create_memory_store"
+DELETE_MEMORY_STORE = "delete_memory_store"
+MEMORY_STORE_ID = "gen_ai.memory.store.id"
+MEMORY_RECORD_ID = "gen_ai.memory.record.id"
+MEMORY_RECORD_COUNT = "gen_ai.memory.record.count"
+MEMORY_QUERY = "gen_ai.memory.query.text"  # content
+MEMORY_RECORDS = "gen_ai.memory.records"  # content
+
+# Declarative workflows, and the labs that run them
+WORKFLOW_LAYOUT = "mawl.workflow.layout"
+WORKFLOW_PATTERN = "mawl.workflow.pattern"
+STEP_NAME = "mawl.step.name"
+STEP_ATTEMPT = "mawl.step.attempt"  # from 1
+OVERLAY_NAME = "mawl.overlay.name"  # on a call that an overlay changed
+
+# Protocols by which a team agrees
+PROTOCOL_NAME = "mawl.protocol.name"
+PROTOCOL_PHASE = "mawl.protocol.phase"
+PROTOCOL_ROUND = "mawl.protocol.round"
+PROTOCOL_STATUS = "mawl.protocol.status"
+PROTOCOL_FLOOR = "mawl.protocol.floor"  # the lowest satisfaction with the leading candidate, 0 to 1
+PROTOCOL_LEAST_SATISFIED = "mawl.protocol.least_satisfied"  # an agent's name
+PROTOCOL_CERTIFIED = "mawl.protocol.certified"
 
 # MCP
 MCP_METHOD = "mcp.method.name"
@@ -170,6 +206,8 @@ CONTENT = frozenset(
         EXCEPTION_STACKTRACE,
         INPUT_MESSAGES,
         MCP_RESOURCE_URI,
+        MEMORY_QUERY,
+        MEMORY_RECORDS,
         OUTPUT_MESSAGES,
         REPLAY_RESULT,
         TOOL_ARGUMENTS,

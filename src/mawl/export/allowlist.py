@@ -20,11 +20,10 @@ OWN = frozenset(
 )
 
 _GEN_AI = """
-    gen_ai.system gen_ai.output.type gen_ai.is_streaming gen_ai.data_source.id gen_ai.prompt.version
+    gen_ai.system gen_ai.output.type gen_ai.is_streaming gen_ai.data_source.id
     gen_ai.agent.id gen_ai.agent.version gen_ai.agent.call.id gen_ai.workflow.name gen_ai.workflow.nested
     gen_ai.handoff.from_agent gen_ai.handoff.to_agent gen_ai.tool.status gen_ai.skill.name
     gen_ai.task.id gen_ai.task.name gen_ai.task.parent.id gen_ai.task.status
-    gen_ai.memory.store.id gen_ai.memory.record.id gen_ai.memory.record.count
     gen_ai.evaluation.name gen_ai.evaluation.score.value gen_ai.evaluation.score.label
     gen_ai.workflow.nodes gen_ai.workflow.edges gen_ai.agent.tools
 """
