@@ -83,6 +83,19 @@ def read(
         raise error(f"{name}:{problem.line}: {problem}") from None
 
 
+def merge_patch(target: Any, patch: Any) -> Any:
+    """RFC 7396: mappings merge key by key, null removes a key, and all else replaces. Neither is changed."""
+    if not isinstance(patch, dict):
+        return patch
+    merged = dict(target) if isinstance(target, dict) else {}
+    for key, value in patch.items():
+        if value is None:
+            merged.pop(key, None)
+        else:
+            merged[key] = merge_patch(merged.get(key), value)
+    return merged
+
+
 def whole(value: object) -> object:
     """A `BeforeValidator` that lets a strict `int` field take `20.0` and `1e5`."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
