@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from mawl import prompts as prompts
     from mawl import sandbox as sandbox
     from mawl.binding import bind as bind
     from mawl.content import Redaction as Redaction
@@ -54,8 +55,8 @@ __all__ = [name for names in _HOMES.values() for name in names]
 if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
 
     def __getattr__(name):
-        if name == "sandbox":
-            return import_module("mawl.sandbox")
+        if name in ("prompts", "sandbox"):
+            return import_module(f"mawl.{name}")
         for home, names in _HOMES.items():
             if name in names:
                 globals()[name] = value = getattr(import_module(home), name)
@@ -63,4 +64,4 @@ if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
         raise AttributeError(f"module 'mawl' has no attribute {name!r}")
 
     def __dir__():
-        return [*__all__, "sandbox"]
+        return [*__all__, "prompts", "sandbox"]

@@ -11,3 +11,7 @@ class PolicyError(MawlError):
 
 class InstrumentationError(MawlError):
     """A policy is being enforced, and a framework in use cannot be hooked."""
+
+
+class PromptError(MawlError):
+    """A prompt does not load, is not there, or is rendered with the wrong variables."""

@@ -116,6 +116,8 @@ MEMORY_RECORDS = "gen_ai.memory.records"  # content
 # Declarative workflows, and the labs that run them
 WORKFLOW_LAYOUT = "mawl.workflow.layout"
 WORKFLOW_PATTERN = "mawl.workflow.pattern"
+WORKFLOW_PHASE = "mawl.workflow.phase"  # the part of a layout or pattern, such as plan or review
+WORKFLOW_ROUND = "mawl.workflow.round"
 STEP_NAME = "mawl.step.name"
 STEP_ATTEMPT = "mawl.step.attempt"  # from 1
 OVERLAY_NAME = "mawl.overlay.name"  # on a call that an overlay changed
@@ -128,6 +130,16 @@ PROTOCOL_STATUS = "mawl.protocol.status"
 PROTOCOL_FLOOR = "mawl.protocol.floor"  # the lowest satisfaction with the leading candidate, 0 to 1
 PROTOCOL_LEAST_SATISFIED = "mawl.protocol.least_satisfied"  # an agent's name
 PROTOCOL_CERTIFIED = "mawl.protocol.certified"
+PROTOCOL_MEMBERS = "mawl.protocol.members"  # list of agent names
+PROTOCOL_SATISFACTION = "mawl.protocol.satisfaction"  # list, one for each member
+PROTOCOL_THRESHOLD = "mawl.protocol.threshold"
+PROTOCOL_BUDGET = "mawl.protocol.budget"  # repair rounds
+PROTOCOL_CANDIDATES = "mawl.protocol.candidates"
+PROTOCOL_MISSING = "mawl.protocol.missing"
+PROTOCOL_SELF_PREFERENCE = "mawl.protocol.self_preference"
+PROTOCOL_COVERAGE = "mawl.protocol.coverage"
+PROTOCOL_FLAGGED = "mawl.protocol.flagged"
+PROTOCOL_OUTCOME = "mawl.protocol.outcome"  # content
 
 # MCP
 MCP_METHOD = "mcp.method.name"
@@ -209,6 +221,7 @@ CONTENT = frozenset(
         MEMORY_QUERY,
         MEMORY_RECORDS,
         OUTPUT_MESSAGES,
+        PROTOCOL_OUTCOME,
         REPLAY_RESULT,
         TOOL_ARGUMENTS,
         TOOL_RESULT,

@@ -37,6 +37,7 @@ class WorkflowAction(Action[WorkflowCall]):
                 semconv.OPERATION: semconv.INVOKE_WORKFLOW,
                 semconv.AGENT_NAME: self.call.name,
                 **identity(self.task),
+                **self.recording.vetted(self.call.attributes or {}),
             }
         )
         self.recording.attributes.pop(semconv.TASK_ID, None)  # that of the agent around it

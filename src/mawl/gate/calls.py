@@ -84,6 +84,7 @@ class WorkflowCall(Call):
     """Control flow that holds agents together and is no agent itself. Hand-offs happen within one."""
 
     traced: bool = True  # false if it is only the plumbing of a delegation
+    attributes: Attributes | None = None  # content only under the names in `semconv.CONTENT`
 
 
 @dataclass(slots=True, eq=False)
@@ -125,6 +126,10 @@ class ToolCall(Call):
         """The framework's own arguments with `secret://` references resolved. Call the tool with these."""
         return substitute(arguments, self.secrets) if self.secrets else arguments
 
+    def wrap(self, value: object) -> Any:
+        """A plain value as this framework's result, for an overlay that answers in the tool's place."""
+        return value
+
 
 @dataclass(slots=True, eq=False)
 class McpCall(Call):
@@ -157,4 +162,8 @@ class ModelCall(Call):
 
     def switch(self, model: str) -> bool:
         """Send the request to another model, for `mawl replay --model`. False if this layer cannot."""
+        return False
+
+    def instruct(self, text: str) -> bool:
+        """Add text to the system prompt that is sent, for an overlay. False if this layer cannot."""
         return False

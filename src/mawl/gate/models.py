@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from opentelemetry import context
 from opentelemetry.context import Context
@@ -13,10 +13,13 @@ from opentelemetry.trace import SpanKind
 from mawl import semconv
 from mawl.content import encode
 from mawl.diagnostics import contained
-from mawl.gate import runtime
+from mawl.gate import prompts, runtime
 from mawl.gate.action import Action
-from mawl.gate.calls import Call, ModelCall, Usage
+from mawl.gate.calls import Attributes, Call, ModelCall, Usage
 from mawl.policy.request import Request
+
+if TYPE_CHECKING:
+    from mawl.policy.referee import Ending
 
 UNKNOWN = Usage(None, None)
 _STREAMING = context.create_key("mawl.model")
@@ -29,10 +32,11 @@ def in_progress() -> ModelAction | None:
 
 
 class ModelAction(Action[ModelCall]):
-    __slots__ = ()
+    __slots__ = ("prompts",)
     noun = "call to the model"
 
     def prepare(self) -> Request:
+        self.prompts: Attributes = {}  # written last, since a span cannot lose an attribute
         actor = self.task.actor
         request = Request("model", self.call.name, actor, {}, at=time.monotonic(), context=self.task.scope)
         request.carries = self.note_carried(actor.name, actor.depth)
@@ -55,6 +59,12 @@ class ModelAction(Action[ModelCall]):
                 attributes[semconv.TOOLS_OFFERED] = tuple(offered)
         self.describe_input(semconv.INPUT_MESSAGES)
 
+    def clear(self) -> None:
+        super().clear()
+        if prompts.rendered.shelves and self.data:
+            with contained("recognising prompts"):
+                self.prompts = prompts.rendered.attributes(self.data)
+
     def inside(self) -> Context:
         return context.set_value(_STREAMING, self, super().inside())
 
@@ -72,6 +82,10 @@ class ModelAction(Action[ModelCall]):
         self.recording.add(
             self.recording.vetted({k: v for k, v in known.items() if k not in self.recording.attributes})
         )
+        if prompts.rendered.shelves:  # the client has the input as it is really sent
+            with contained("recognising prompts"):
+                if given := call.given():
+                    self.prompts = prompts.rendered.attributes(encode(given))
         referee, admission = self.setup.referee, self.admission
         if referee and admission and call.name != admission.request.name:
             with self.task.actor.run.ledger.lock:
@@ -107,6 +121,12 @@ class ModelAction(Action[ModelCall]):
         if not self.ended and runtime.ending(error) == "cancelled":
             self._spend(UNKNOWN)
         return super().fail(error)
+
+    def close(self, ending: Ending) -> None:
+        if self.prompts and not self.decision.blocks:
+            with contained("recording prompts"):
+                self.recording.add(self.prompts)
+        super().close(ending)
 
     def _spend(self, usage: Usage) -> None:
         if self.setup.referee and self.admission and self.admission.charged:
