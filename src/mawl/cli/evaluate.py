@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import sys
+from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated
 
 import typer
 
-from mawl.cli import reporting
+from mawl.cli import backends, reporting
 from mawl.errors import MawlError
 
 if TYPE_CHECKING:
@@ -42,6 +43,19 @@ def evaluate(
     runs: Annotated[list[str] | None, typer.Argument(metavar="RUN...", help=reporting.RUN_HELP)] = None,
     from_otlp: Annotated[
         list[str] | None, typer.Option(metavar="FILE...", help="Trace files, folders or globs.")
+    ] = None,
+    from_jaeger: backends.JaegerOption = None,
+    from_tempo: backends.TempoOption = None,
+    service: backends.ServiceOption = None,
+    since: backends.SinceOption = None,
+    until: backends.UntilOption = None,
+    header: backends.HeaderOption = None,
+    page_size: backends.PageSizeOption = None,
+    dask: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ADDRESS", help="Read and score files on this Dask scheduler, or on `local` cores."
+        ),
     ] = None,
     only: reporting.OnlyOption = None,
     policy: reporting.PolicyOption = None,
@@ -89,7 +103,14 @@ def evaluate(
     from mawl.traces import Reader
 
     names = [*(from_otlp or ()), *(runs or ())]
-    if not names:
+    progress = reporting.Progress()
+    query = backends.Query(from_jaeger, from_tempo, service, since, until, header, page_size)
+    backend = query.reader(runs or [], progress.say)
+    if backend and (from_otlp or dask):
+        raise MawlError("a backend is read by itself, without --from-otlp or --dask")
+    if dask and judge:
+        raise MawlError("--judge cannot go with --dask, which would hand its key to the cluster")
+    if not names and not backend:
         raise MawlError(
             "name what to evaluate: `mawl evaluate last`, or `mawl evaluate --from-otlp traces.json`"
         )
@@ -104,17 +125,28 @@ def evaluate(
         expected_agents=reporting.split(expect_agent),
         judge=_judge(judge, judge_url, judge_timeout, judge_cache) if judge else None,
     )
-    progress = reporting.Progress()
-    sources = [Reader(names, progress=progress)] if from_otlp else open_sources(names, progress)
-    evaluation = Evaluation(evaluator, sources, only=only, done=progress.clear)
     requirements = Requirements(fail_under, fail_on.value if fail_on else None)
-    evaluation.observers.append(requirements.check)
-    if judge:
-        evaluation.observers.append(lambda *_: progress.say(f"{evaluation.summary.runs:,} runs judged"))
-    sink = _event_sink(events, evaluation) if events else None
     format = format or _BY_SUFFIX.get(output.suffix.lower() if output else "", Format.text)
-    with reporting.writing(output) as out:
-        _write(out, format, evaluation, requirements, content)
+    with ExitStack() as cleanup:
+        evaluation: Evaluation
+        if dask:
+            from mawl.evaluation.cluster import connect
+            from mawl.evaluation.distributed import ClusterEvaluation
+
+            client = cleanup.enter_context(connect(dask))
+            evaluation = ClusterEvaluation(
+                client, evaluator, names, cleanup, only=only, progress=progress.say, done=progress.clear
+            )
+        else:
+            reader = backend or (Reader(names, progress=progress) if from_otlp else None)
+            sources = open_sources([reader] if reader else names, progress)
+            evaluation = Evaluation(evaluator, sources, only=only, done=progress.clear)
+        evaluation.observers.append(requirements.check)
+        if judge:
+            evaluation.observers.append(lambda *_: progress.say(f"{evaluation.summary.runs:,} runs judged"))
+        sink = _event_sink(events, evaluation) if events else None
+        with reporting.writing(output) as out:
+            _write(out, format, evaluation, requirements, content)
     reporting.warn(evaluation.summary.problems)
     if output is not None:
         print(f"mawl: wrote {output}", file=sys.stderr)

@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from mawl import semconv
 from mawl.errors import MawlError
 from mawl.evaluation.accounting import critical_path, usage_by_agent
 from mawl.evaluation.dimensions import DIMENSIONS, score_of
@@ -14,6 +15,7 @@ from mawl.evaluation.dimensions.conduct import tools_offered
 from mawl.evaluation.dimensions.delegating import passed_size
 from mawl.evaluation.evidence import Evidence, Fault, Faults, Rule
 from mawl.evaluation.manifests import Manifests
+from mawl.evaluation.prompts import prompts_by_agent
 from mawl.evaluation.results import SEVERITIES, Counts, Edge, Finding, Report, RunResult, Summary
 from mawl.evaluation.rules import BUILT_IN, installed_rules, validate
 from mawl.evaluation.thresholds import Thresholds
@@ -114,6 +116,10 @@ class Evaluator:
             dimensions=dimensions,
             findings=findings,
             judge=self._judge(run) if self._judge else None,
+            prompts=prompts_by_agent(evidence.models),
+            scripted=any(
+                call.attributes.get(semconv.MODEL_SCRIPTED) in (True, "true") for call in evidence.models
+            ),
         )
 
     def _preview(self, run: Run) -> Mapping[Step, Decision | None] | None:
@@ -207,11 +213,11 @@ class Evaluation:
     def __iter__(self) -> Iterator[tuple[Run, RunResult]]:
         summary = self.summary = Summary()
         total = 0.0
-        for run in self._runs():
-            result = self._evaluator(run)
+        for run, result in self._results():
             summary.runs += 1
             summary.spans += run.span_count
             summary.unscored_runs += result.score is None
+            summary.scripted_runs += result.scripted
             total += result.score or 0
             for finding in result.findings:
                 summary.findings[finding.rule] = summary.findings.get(finding.rule, 0) + 1
@@ -224,13 +230,22 @@ class Evaluation:
         if scored := summary.runs - summary.unscored_runs:
             summary.mean_score = round(total / scored, 1)
 
-    def _runs(self) -> Iterator[Run]:
+    def whole(self, run: Run) -> Run:
+        """A run with all its steps. An evaluation that was done elsewhere has to fetch them."""
+        return run
+
+    def _results(self) -> Iterator[tuple[Run, RunResult]]:
         for source in self._sources:
-            yield from (run for run in source if run.id.startswith(self._only)) if self._only else source
+            for run in source:
+                if run.id.startswith(self._only or ""):
+                    yield run, self._evaluator(run)
             if isinstance(source, Reader):
-                self.summary.spans += source.skipped_spans
-                self.summary.skipped_spans += source.skipped_spans
-                self.summary.problems += map(str, source.problems)
+                self._note_skipped(source)
+
+    def _note_skipped(self, reader: Reader) -> None:
+        self.summary.spans += reader.skipped_spans
+        self.summary.skipped_spans += reader.skipped_spans
+        self.summary.problems += map(str, reader.problems)
 
 
 def open_sources(

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from mawl import semconv
 from mawl.errors import MawlError
-from mawl.evaluation.posting import Unanswered, below, check_url, post
+from mawl.evaluation.posting import Unanswered, post
 from mawl.evaluation.results import SCORING, RunResult
+from mawl.urls import below, check_url
 
 if TYPE_CHECKING:
     from mawl.traces.model import Run

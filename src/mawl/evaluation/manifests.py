@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 class Manifests:
     def __init__(self, policy: Policy | None = None) -> None:
+        self._policy = policy
         self._directory: Directory | None = None
         if policy is not None:
             from mawl.policy import directory
@@ -28,6 +29,9 @@ class Manifests:
         self.has_untrusted = policy is not None and any(
             t.output == "untrusted" for t in policy.tools.values()
         )
+
+    def __reduce__(self) -> tuple[type[Manifests], tuple[Policy | None]]:
+        return Manifests, (self._policy,)  # for a cluster's workers: the directory's caches do not pickle
 
     def effects(self, tool: str) -> Sequence[str]:
         return (self._directory.tool(tool).effects or ()) if self._directory else ()

@@ -31,7 +31,8 @@ def select(evaluation: Evaluation, *, detailed: int, listed: int) -> Selection:
     everything = evaluation.summary.runs <= listed
     results.sort(key=lambda entry: entry[1] if everything else entry[:2], reverse=True)
     runs.sort(key=lambda entry: entry[1], reverse=True)
-    return Selection([entry[2] for entry in runs], [entry[2] for entry in results])
+    in_full = [(evaluation.whole(run), result) for _, _, (run, result) in runs]
+    return Selection(in_full, [entry[2] for entry in results])
 
 
 def _keep(heap: list[tuple[float, int, T]], entry: tuple[float, int, T], room: int) -> None:

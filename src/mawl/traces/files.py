@@ -13,11 +13,12 @@ import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePath, PurePosixPath
 from typing import IO, Any, Generic, TypeVar
 
-from mawl.traces import formats
+from mawl.traces import formats, remote
+from mawl.traces.remote import RemoteFile
 from mawl.traces.span import TraceError
 
 T = TypeVar("T")
@@ -26,6 +27,7 @@ Position = tuple[int, int]  # a line or a message, and an offset that tells apar
 MAX_DOCUMENT = 1 << 30  # bytes, after decompression
 SUFFIXES = {".json", ".jsonl", ".ndjson", ".otlp", ".pb", ".binpb", ".proto", ".bin", ".gz", ".zst", ".zstd"}
 
+_NO_TRACE_FILES = f"no trace files in this folder (looked for {' '.join(sorted(SUFFIXES))})"
 _BUFFER = 1 << 22
 _HEAD = 1 << 16
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
@@ -37,9 +39,12 @@ _BETWEEN_DOCUMENTS = re.compile(r"[\s,\ufeff]*")
 @dataclass(frozen=True)
 class Source:
     name: str  # as messages show it
-    path: Path
+    path: Path | RemoteFile
     size: int
     named: bool  # by the user, and not merely found in a folder or by a glob
+
+    def open(self) -> io.RawIOBase:
+        return io.FileIO(self.path) if isinstance(self.path, Path) else remote.Download(self.path)
 
 
 @dataclass(frozen=True)
@@ -56,14 +61,29 @@ class Problem:
 
 def find(sources: Sequence[str | Path], cleanup: ExitStack) -> list[Source]:
     """Each file that `sources` stand for, once."""
-    found: dict[Path, Source] = {}
+    found: dict[Path | RemoteFile, Source] = {}
     for given in map(str, sources):
         try:
-            for source in _find(given, cleanup):
-                found.setdefault(source.path.resolve(), source)
+            for source in _find_remote(given) if remote.is_url(given) else _find(given, cleanup):
+                path = source.path.resolve() if isinstance(source.path, Path) else source.path
+                found.setdefault(
+                    path, replace(source, path=path)
+                )  # another process may be the one to read it
         except OSError as error:
-            raise TraceError(f"{given}: {error.strerror or error}") from None
+            raise TraceError(f"{shown(given)}: {error.strerror or error}") from None
     return list(found.values())
+
+
+def shown(given: str | Path) -> str:
+    return remote.shown(str(given)) if remote.is_url(str(given)) else str(given)
+
+
+def _find_remote(url: str) -> list[Source]:
+    found, named = remote.find(url)
+    wanted = [one for one in found if not one.in_folder or _is_trace_file(PurePosixPath(one.file.path))]
+    if not wanted:
+        raise OSError(_NO_TRACE_FILES if found else "no such file or folder")
+    return [Source(one.name, one.file, one.size, named) for one in wanted]
 
 
 def _find(given: str, cleanup: ExitStack) -> list[Source]:
@@ -79,16 +99,16 @@ def _find(given: str, cleanup: ExitStack) -> list[Source]:
         raise TraceError(f"{given}: no such file or folder")
     files = [file for match in matches for file in (_in_folder(match) if match.is_dir() else [match])]
     if not files:
-        raise TraceError(f"{given}: no trace files in this folder (looked for {' '.join(sorted(SUFFIXES))})")
+        raise TraceError(f"{given}: {_NO_TRACE_FILES}")
     return [Source(str(file), file, file.stat().st_size, named=False) for file in files]
 
 
 def _in_folder(folder: Path) -> list[Path]:
-    return sorted(
-        file
-        for file in folder.rglob("[!.]*")
-        if SUFFIXES.intersection(map(str.lower, file.suffixes)) and file.is_file()
-    )
+    return sorted(file for file in folder.rglob("*") if _is_trace_file(file) and file.is_file())
+
+
+def _is_trace_file(path: PurePath) -> bool:
+    return not path.name.startswith(".") and not SUFFIXES.isdisjoint(map(str.lower, path.suffixes))
 
 
 def _spool(name: str, stream: IO[bytes], cleanup: ExitStack) -> Source:
@@ -110,8 +130,8 @@ class Documents(Generic[T]):
 
     def __iter__(self) -> Iterator[tuple[Position, T]]:
         try:
-            with io.BufferedReader(_AsFound(self.source), _BUFFER) as file:
-                stream = _decompressed(file)
+            with self.source.open() as file:
+                stream = _decompressed(io.BufferedReader(_AsFound(file, self.source.size), _BUFFER))
                 head = stream.peek(_HEAD)[:_HEAD]
                 if _FRAME.match(head):
                     yield from self._frames(stream)
@@ -256,15 +276,20 @@ def _decompressed(file: io.BufferedReader[Any]) -> io.BufferedReader[Any]:
     return file
 
 
-class _AsFound(io.FileIO):
+class _AsFound(io.RawIOBase):
     """A file without what has been appended to it since it was found, so that both passes read the same."""
 
-    def __init__(self, source: Source) -> None:
-        super().__init__(source.path)
-        self._size = source.size
+    def __init__(self, file: io.RawIOBase, size: int) -> None:
+        self._file = file
+        self._left = size
+
+    def readable(self) -> bool:
+        return True
 
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        return super().readinto(buffer[: max(self._size - self.tell(), 0)])
+        count = self._file.readinto(buffer[: self._left]) or 0
+        self._left -= count
+        return count
 
 
 class _Inflating(io.RawIOBase):

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 INDEX_ABOVE = 8 << 20  # bytes of input; less is simply held until its end
 HOLD = 30_000  # spans of unfinished traces kept in memory; more wait in a temporary file
 
-_Place = tuple[int, Position]  # a file's number, and a position in it
+Place = tuple[int, Position]  # a file's number, and a position in it
 
 
 class Reader:
@@ -53,23 +53,33 @@ class Reader:
         self.spans = self.skipped_spans = 0
         self.problems.clear()
         with ExitStack() as cleanup:
-            for spans in self._traces(files.find(self.sources, cleanup), _Unfinished(cleanup)):
+            for spans in self._traces(cleanup):
                 self.spans += len(spans)
                 if run := assemble(spans):
                     yield run
                 else:
                     self.skipped_spans += len(spans)
-        if self.spans == self.skipped_spans:
-            raise TraceError(self._nothing_to_evaluate())
+        self.require_runs()
 
-    def _traces(self, sources: list[Source], unfinished: _Unfinished) -> Iterator[dict[str, Span]]:
-        endings = _endings(sources) if sum(source.size for source in sources) > INDEX_ABOVE else []
+    def require_runs(self) -> None:
+        """Raise `TraceError` if nothing that has been read is a run."""
+        if self.spans > self.skipped_spans:
+            return
+        where = files.shown(self.sources[0]) if len(self.sources) == 1 else f"{len(self.sources)} sources"
+        damage = f" ({self.problems[0]})" if self.problems else ""
+        if not self.spans:
+            raise TraceError(f"read 0 spans from {where}{damage}")
+        count = "1 span" if self.spans == 1 else f"{self.spans:,} spans"
+        raise TraceError(
+            f"read {count} from {where}, but no agent, tool or model span: nothing to evaluate{damage}"
+        )
+
+    def _traces(self, cleanup: ExitStack) -> Iterator[dict[str, Span]]:
+        sources, unfinished = files.find(self.sources, cleanup), _Unfinished(cleanup)
+        endings = _endings(sources) if is_large(sources) else []
         seen = 0
         for number, source in enumerate(sources):
-            documents = Documents(source, formats.read)
-            readable = False
-            for position, spans in documents:
-                readable = True
+            for position, spans in read_file(source, self.problems, alone=len(sources) == 1):
                 seen += len(spans)
                 unfinished.add([s for s in spans if s.trace_id == self._only] if self._only else spans)
                 spans.clear()  # or the batch would keep finished traces alive
@@ -77,32 +87,45 @@ class Reader:
                     yield from unfinished.finish(endings.pop()[1])
                 if self._progress:
                     self._progress(seen)
-            self._note_problems(documents, readable, alone=len(sources) == 1)
         yield from unfinished.finish(list(unfinished.starts))
 
-    def _note_problems(self, documents: Documents[list[Span]], readable: bool, alone: bool) -> None:
-        source, problems = documents.source, documents.problems
-        if readable:
-            self.problems += problems
-            return
-        if not problems:
-            problem = Problem(source.name, None, "the file is empty")
-        elif documents.foreign == len(problems):
-            problem = Problem(source.name, None, f"not a trace format that mawl reads: {formats.ACCEPTED}")
-        else:
-            problem = problems[0]
-        if alone or (source.named and problems):
-            raise TraceError(str(problem))
-        if problems:
-            self.problems.append(problem)
 
-    def _nothing_to_evaluate(self) -> str:
-        where = str(self.sources[0]) if len(self.sources) == 1 else f"{len(self.sources)} sources"
-        damage = f" ({self.problems[0]})" if self.problems else ""
-        if not self.spans:
-            return f"read 0 spans from {where}{damage}"
-        count = "1 span" if self.spans == 1 else f"{self.spans:,} spans"
-        return f"read {count} from {where}, but no agent, tool or model span: nothing to evaluate{damage}"
+def is_large(sources: list[Source]) -> bool:
+    return sum(source.size for source in sources) > INDEX_ABOVE
+
+
+def read_file(
+    source: Source, problems: list[Problem], *, alone: bool
+) -> Iterator[tuple[Position, list[Span]]]:
+    """The spans of each document. Damage goes to `problems`, but a named file must be readable."""
+    documents = Documents(source, formats.read)
+    readable = False
+    for document in documents:
+        readable = True
+        yield document
+    damage = documents.problems
+    if readable:
+        problems += damage
+        return
+    if not damage:
+        problem = Problem(source.name, None, "the file is empty")
+    elif documents.foreign == len(damage):
+        problem = Problem(source.name, None, f"not a trace format that mawl reads: {formats.ACCEPTED}")
+    else:
+        problem = damage[0]
+    if alone or (source.named and damage):
+        raise TraceError(str(problem))
+    if damage:
+        problems.append(problem)
+
+
+def pack(spans: list[Span]) -> bytes:
+    """For `unpack`, in this version of mawl and of Python."""
+    return marshal.dumps([msgspec.structs.astuple(span) for span in spans])
+
+
+def unpack(packed: bytes) -> list[Span]:
+    return [Span(*fields) for fields in marshal.loads(packed)]
 
 
 def runs_from_spans(spans: Iterable[Span | ReadableSpan]) -> list[Run]:
@@ -125,13 +148,13 @@ def parse_spans(document: bytes) -> list[Span]:
         raise TraceError(str(error)) from None
 
 
-def _endings(sources: list[Source]) -> list[tuple[_Place, list[str]]]:
+def _endings(sources: list[Source]) -> list[tuple[Place, list[str]]]:
     """The traces that appear for the last time at each place, last place first."""
-    places: dict[str, _Place] = {}
+    places: dict[str, Place] = {}
     for number, source in enumerate(sources):
         for position, trace_ids in Documents(source, formats.trace_ids):
             places.update(dict.fromkeys(trace_ids, (number, position)))
-    endings: dict[_Place, list[str]] = defaultdict(list)
+    endings: dict[Place, list[str]] = defaultdict(list)
     for trace_id, place in places.items():
         endings[place].append(trace_id)
     return sorted(endings.items(), reverse=True)
@@ -167,14 +190,14 @@ class _Unfinished:
             if self._file:
                 for offset, size in self._set_aside.pop(trace_id, ()):
                     self._file.seek(offset)
-                    spans += [Span(*fields) for fields in marshal.loads(self._file.read(size))]
+                    spans += unpack(self._file.read(size))
             yield {span.span_id: span for span in spans}
 
     def _spill(self) -> None:
         file = self._file = self._file or self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         offset = file.seek(0, 2)
         for trace_id, spans in self._held.items():
-            size = file.write(marshal.dumps([msgspec.structs.astuple(span) for span in spans]))
+            size = file.write(pack(spans))
             self._set_aside[trace_id].append((offset, size))
             offset += size
         self._held.clear()

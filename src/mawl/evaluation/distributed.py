@@ -1,0 +1,199 @@
+"""An evaluation on a Dask cluster: read files side by side, shuffle by trace id, score, and put in order."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from operator import attrgetter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from msgspec.structs import replace
+
+import mawl
+from mawl.errors import MawlError
+from mawl.evaluation.evaluator import Evaluation, Evaluator
+from mawl.evaluation.results import RunResult
+from mawl.traces import Problem, Reader, Run, Span, Step, files, reader
+from mawl.traces.assemble import assemble
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+PARTITION_BYTES = 32 << 20  # of files, as stored
+
+
+class _Piece(NamedTuple):
+    """What one file holds of one trace."""
+
+    trace_id: str
+    end: reader.Place
+    first_start: int
+    spans: bytes
+
+
+class _Read(NamedTuple):
+    pieces: list[_Piece]
+    problems: list[Problem]
+
+
+class _Scored(NamedTuple):
+    end: reader.Place
+    first_start: int
+    outline: Run
+    result: RunResult
+
+
+class _Partition(NamedTuple):
+    scored: list[_Scored]
+    spans: int
+    skipped_spans: int
+
+
+_Traces = list[tuple[str, list[_Piece]]]
+
+
+class ClusterEvaluation(Evaluation):
+    """The results that one process would give, in its order. Each run comes with only its first step.
+
+    Spans stay on the workers, but for those of the runs that `whole` is asked for. Every task is a pure
+    function of the files, so Dask recomputes whatever a lost worker held.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        evaluator: Evaluator,
+        sources: Sequence[str | Path],
+        cleanup: ExitStack,
+        *,
+        only: str | None = None,
+        progress: Callable[[str], object] = lambda _: None,
+        done: Callable[[], object] = lambda: None,
+    ) -> None:
+        self._files = Reader(sources)
+        super().__init__(evaluator, [], only=only, done=done)
+        self._client = client
+        self._cleanup = cleanup
+        self._say = progress
+        self._homes: dict[str, Future[_Traces]] = {}
+
+    def whole(self, run: Run) -> Run:
+        spans = self._client.submit(_spans_of, self._homes[run.id], run.id).result()
+        return assemble(spans) or run
+
+    def _results(self) -> Iterator[tuple[Run, RunResult]]:
+        from dask import bag
+        from dask.delayed import delayed
+
+        tally = self._files
+        sources = files.find(tally.sources, self._cleanup)
+        reads = [delayed(_read)(_Batch(batch, alone=len(sources) == 1)) for batch in _batches(sources)]
+        pieces = bag.from_delayed([read.pieces for read in reads])
+        shuffled = pieces.groupby(attrgetter("trace_id"), shuffle="tasks").to_delayed(optimize_graph=False)
+        evaluator = delayed(self._evaluator, traverse=False)
+        scoring = [delayed(_score)(traces, evaluator, self._only) for traces in shuffled]
+        reported, homes, partitions = self._compute([read.problems for read in reads], shuffled, scoring)
+
+        scored: list[_Scored] = []
+        tally.spans = tally.skipped_spans = 0
+        tally.problems = [problem for problems in self._gather(reported, "read") for problem in problems]
+        for home, partition in zip(homes, self._gather(partitions, "scored"), strict=True):
+            scored += partition.scored
+            tally.spans += partition.spans
+            tally.skipped_spans += partition.skipped_spans
+            self._homes.update((one.outline.id, home) for one in partition.scored)
+        tally.require_runs()
+        by_end = reader.is_large(sources)
+        scored.sort(key=lambda one: (one.end if by_end else (), one.first_start, one.outline.id))
+        yield from ((one.outline, one.result) for one in scored)
+        self._note_skipped(tally)
+
+    def _compute(self, *groups: list[Any]) -> list[list[Future[Any]]]:
+        """As one graph, so that what the groups share is computed once."""
+        futures = iter(
+            self._client.compute([task for group in groups for task in group], optimize_graph=False)
+        )
+        return [[next(futures) for _ in group] for group in groups]
+
+    def _gather(self, futures: list[Future[Any]], verb: str) -> Iterator[Any]:
+        for future in futures:
+            while True:
+                try:
+                    result = future.result(timeout=0.5)
+                except TimeoutError:
+                    finished, workers = sum(one.done() for one in futures), len(self._client.nthreads())
+                    self._say(f"{finished:,} of {len(futures):,} parts {verb}, on {workers} workers")
+                else:
+                    yield result
+                    break
+
+
+class _Batch:
+    """Files for one task, by their numbers. Dask looks for tasks inside tuples and lists, but not in this."""
+
+    def __init__(self, sources: dict[int, files.Source], *, alone: bool) -> None:
+        self.sources = sources
+        self.alone = alone
+        self.version = mawl.__version__
+
+
+def _batches(sources: list[files.Source]) -> Iterator[dict[int, files.Source]]:
+    """Small inputs are split too, so that they use the cluster."""
+    room = min(PARTITION_BYTES, sum(source.size for source in sources) // 16)
+    batch: dict[int, files.Source] = {}
+    size = 0
+    for number, source in enumerate(sources):
+        if batch and size + source.size > room:
+            yield batch
+            batch, size = {}, 0
+        batch[number] = source
+        size += source.size
+    yield batch
+
+
+def _read(batch: _Batch) -> _Read:
+    if batch.version != mawl.__version__:
+        raise MawlError(f"a Dask worker has mawl {mawl.__version__}, and this is mawl {batch.version}")
+    read = _Read([], [])
+    for number, source in batch.sources.items():
+        traces: dict[str, list[Span]] = defaultdict(list)
+        ends = {}
+        for position, spans in reader.read_file(source, read.problems, alone=batch.alone):
+            for span in spans:
+                traces[span.trace_id].append(span)
+                ends[span.trace_id] = number, position
+        read.pieces.extend(
+            _Piece(trace_id, ends[trace_id], spans[0].start, reader.pack(spans))
+            for trace_id, spans in traces.items()
+        )
+    return read
+
+
+def _score(traces: _Traces, evaluator: Evaluator, only: str | None) -> _Partition:
+    scored, count, skipped = [], 0, 0
+    for trace_id, pieces in traces:
+        spans = _join(pieces)
+        count += len(spans)
+        if (run := assemble(spans)) is None:
+            skipped += len(spans)
+        elif trace_id.startswith(only or ""):
+            first, last = min(pieces, key=attrgetter("end")), max(pieces, key=attrgetter("end"))
+            scored.append(_Scored(last.end, first.first_start, _outline(run), evaluator(run)))
+    return _Partition(scored, count, skipped)
+
+
+def _spans_of(traces: _Traces, trace_id: str) -> dict[str, Span]:
+    return _join(dict(traces)[trace_id])
+
+
+def _join(pieces: Iterable[_Piece]) -> dict[str, Span]:
+    in_order = sorted(pieces, key=attrgetter("end"))
+    return {span.span_id: span for piece in in_order for span in reader.unpack(piece.spans)}
+
+
+def _outline(run: Run) -> Run:
+    first = run.steps[0]
+    bare = Step(kind=first.kind, name=first.name, span_id=first.span_id, start=first.start, end=first.end)
+    return replace(run, steps=[bare], delegations=[])

@@ -1,0 +1,130 @@
+"""What Jaeger and Tempo have in common: two questions, asked over HTTP."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import ClassVar, NamedTuple, TypeVar
+from urllib.parse import urlsplit
+
+import msgspec
+import requests
+from requests.adapters import HTTPAdapter
+from urllib3.util import Retry
+
+from mawl.traces import formats
+from mawl.traces.files import MAX_DOCUMENT
+from mawl.traces.span import Span, TraceError
+from mawl.urls import check_url
+
+T = TypeVar("T")
+
+TIMEOUT = 60.0  # seconds of silence
+_RETRY = Retry(
+    total=3,
+    connect=0,
+    read=False,
+    backoff_factor=0.5,
+    status_forcelist=(429, 502, 503, 504),
+    raise_on_status=False,
+)
+_HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:[ -~]*", re.ASCII)
+
+
+class Unavailable(TraceError):
+    """One trace cannot be had whole. Others may be."""
+
+
+class Page(NamedTuple):
+    starts: dict[str, int]  # of each trace found, by its id
+    finished: bool = True  # false if the backend says that it did not look everywhere
+
+
+class Backend(ABC):
+    """Messages name only the host, since the rest of a URL, like a header, may hold a credential."""
+
+    product: ClassVar[str]
+    usual_port: ClassVar[int]
+    page_size: ClassVar[int]
+    tick: ClassVar[int]  # the shortest window that it can search, in nanoseconds
+
+    def __init__(self, url: str, headers: Mapping[str, str] | None = None) -> None:
+        parts = urlsplit(check_url(url, f"{self.product}'s address"))
+        self._base = parts._replace(path=parts.path.rstrip("/"), fragment="")
+        self.name = f"{self.product} at {parts.netloc}"
+        self._headers = {"Accept": "application/json", "User-Agent": "mawl", **(headers or {})}
+        if not all(_HEADER.fullmatch(f"{name}:{value}") for name, value in self._headers.items()):
+            raise TraceError("a header is written `Name: value`, in ASCII and on one line")
+        self._session = requests.Session()
+        self._session.auth = lambda request: request  # or ~/.netrc would replace the user's own header
+        self._session.mount(f"{parts.scheme}://", HTTPAdapter(max_retries=_RETRY))
+
+    @abstractmethod
+    def find(self, service: str, start: int, end: int, limit: int) -> Page:
+        """Up to `limit` of the traces in which a service has a span between two times."""
+
+    @abstractmethod
+    def fetch(self, trace_id: str) -> list[Span]:
+        """A trace's spans, or none if there is no such trace."""
+
+    @abstractmethod
+    def services(self) -> list[str]:
+        """The services that it has heard from. It raises if the address is not that of such a backend."""
+
+    def close(self) -> None:
+        self._session.close()
+
+    def get(self, path: str, query: Mapping[str, str | int] | None = None) -> bytes | None:
+        """The answer's body, or None for 404."""
+        url = self._base._replace(path=self._base.path + path).geturl()
+        try:
+            # A redirect would take the headers to a host that the user did not name.
+            with self._session.get(
+                url, params=query, headers=self._headers, timeout=TIMEOUT, allow_redirects=False, stream=True
+            ) as response:
+                body = bytearray()
+                for chunk in response.iter_content(1 << 20):
+                    body += chunk
+                    if len(body) > MAX_DOCUMENT:
+                        raise TraceError(f"{self.name} answered with over {MAX_DOCUMENT >> 20} MiB")
+        except requests.Timeout:
+            raise TraceError(f"{self.name} did not answer in {TIMEOUT:g} s") from None
+        except requests.exceptions.SSLError:
+            raise TraceError(
+                f"{self.name} failed the TLS handshake; REQUESTS_CA_BUNDLE names a private authority"
+            ) from None
+        except requests.RequestException:
+            raise TraceError(f"{self.name} cannot be reached, or broke off its answer") from None
+        if response.status_code == 404:
+            return None
+        if response.status_code != 200:
+            raise TraceError(f"{self.name} answered with HTTP {response.status_code}{_why(response, body)}")
+        return bytes(body)
+
+    def spans_in(self, body: bytes | None) -> list[Span]:
+        try:
+            return formats.read(body) if body else []
+        except ValueError:
+            raise self._stranger() from None
+
+    def decode(self, body: bytes | None, shape: type[T]) -> T:
+        try:
+            return msgspec.json.decode(body or b"", type=shape, strict=False)
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            raise self._stranger() from None
+
+    def _stranger(self) -> TraceError:
+        return TraceError(
+            f"{self.name} does not answer as {self.product}'s query API does; "
+            f"give that API's base URL, which usually has port {self.usual_port}"
+        )
+
+
+def _why(response: requests.Response, body: bytearray) -> str:
+    if response.status_code in (401, 403):
+        return "; give credentials with --header, or in MAWL_BACKEND_HEADERS"
+    if 300 <= response.status_code < 400:
+        return ", a redirect, which mawl does not follow; give the final URL, or credentials if it is a login"
+    said = " ".join(body[:300].decode(errors="replace").split())
+    return f": {said!r}" if said else ""

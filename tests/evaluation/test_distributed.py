@@ -1,0 +1,193 @@
+"""`mawl evaluate --dask` on a real local cluster, and files behind URLs."""
+
+import gzip
+import json
+import logging
+import os
+import random
+import signal
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from mawl.evaluation import Evaluator, Rule, evaluate
+from mawl.traces import reader
+from support import command
+from support.scoring import bad_run, good_run, mawl
+from support.spans import Trace, request
+
+POLICY = "version: 1\nagents:\n  supervisor: {delegates_to: [researcher]}\n"
+
+
+def scatter(runs=60, files=12):
+    """Every trace over several files, with duplicates, a trace with no agent, and damage."""
+    rng = random.Random(0)
+    plain = Trace()
+    plain.span("GET /health")
+    spans = [span for n in range(runs) for span in (bad_run if n % 7 == 3 else good_run)().spans]
+    spans += [*rng.sample(spans, 40), *plain.spans]
+    rng.shuffle(spans)
+    Path("logs/old").mkdir(parents=True)
+    for number in range(files):
+        mine = spans[number::files]
+        lines = [json.dumps(request(mine[at : at + 5])) for at in range(0, len(mine), 5)]
+        text = "\n".join([*lines, '{"resourceSpans": [{"cut'] if number == 4 else lines).encode()
+        if number % 3:
+            Path(f"logs/{number}.jsonl").write_bytes(text)
+        else:
+            Path(f"logs/old/{number}.jsonl.gz").write_bytes(gzip.compress(text))
+    Path("logs/notes.txt").write_text("not a trace")
+    Path("logs/package.json").write_text('{"name": "not a trace"}')
+    with zipfile.ZipFile("logs.zip", "w") as archive:
+        for file in Path("logs").rglob("*"):
+            archive.write(file)
+
+
+def test_one_process_reads_urls():
+    scatter(runs=8)
+    expected = evaluate("logs")
+    assert (expected.summary.runs, len(expected.summary.problems)) == (8, 2)
+    for url in "zip://logs::logs.zip", f"file://{Path.cwd()}/logs", "zip://logs/**/*.json*::logs.zip":
+        report = evaluate(url)
+        assert report.runs == expected.runs
+        assert len(report.summary.problems) == 2
+
+
+@pytest.mark.parametrize(
+    ("url", "said"),
+    [
+        ("memory://nothing/here", "memory://nothing/here: no such file or folder"),
+        ("memory://nothing/*.json", "no such file or folder"),
+        ("nonesuch://me:hunter2@bucket/a.json?sig=hunter2", "nonesuch://bucket/a.json: Protocol not known"),
+    ],
+)
+def test_a_bad_url_is_named_without_its_credentials(url, said):
+    done = mawl("evaluate", "--from-otlp", url)
+    assert done.code == 2
+    assert said in done.err
+    assert "hunter2" not in done.err
+
+
+def start_cluster():
+    from distributed import LocalCluster
+
+    return LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+        silence_logs=logging.CRITICAL,
+    )
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("elsewhere"))  # workers do not share the client's folder
+        started = start_cluster()
+    with started:
+        yield started
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["logs", "--format", "json"],
+        ["logs", "--format", "html", "--content"],
+        ["logs", "--fail-under", "90"],
+        ["logs", "--format", "junit", "--policy", "policy.yaml", "--fail-on", "error"],
+        ["logs", "--format", "markdown", "--run", "b0"],
+        ["logs", "--run", "ff"],
+        ["logs/1.jsonl", "--format", "json"],
+        ["logs/1.jsonl", "logs/package.json"],
+        ["zip://logs::{here}/logs.zip", "--format", "json"],
+    ],
+    ids=" ".join,
+)
+def test_the_report_is_that_of_one_process(cluster, arguments):
+    scatter()
+    Path("policy.yaml").write_text(POLICY)
+    arguments = ["evaluate", "--from-otlp", *(one.format(here=Path.cwd()) for one in arguments)]
+    assert without_progress(mawl(*arguments, "--dask", cluster.scheduler_address)) == mawl(*arguments)
+
+
+def without_progress(done):
+    done.err = "".join(line for line in done.err.splitlines(keepends=True) if " workers" not in line)
+    return done
+
+
+@pytest.mark.slow
+def test_a_large_input_keeps_its_order_and_its_events(cluster, monkeypatch):
+    scatter()
+    small = mawl("evaluate", "logs", "--format", "json").out
+    monkeypatch.setattr(reader, "INDEX_ABOVE", 0)
+    alone = mawl("evaluate", "logs", "--format", "json", "--events", "alone.jsonl")
+    assert alone.out != small
+    shared = mawl(
+        "evaluate",
+        "logs",
+        "--format",
+        "json",
+        "--events",
+        "shared.jsonl",
+        "--dask",
+        cluster.scheduler_address,
+    )
+    assert shared.out == alone.out
+
+    def events(name):
+        timeless = {"timeUnixNano": 0, "observedTimeUnixNano": 0}
+        lines = Path(name).read_text().splitlines()
+        return [json.loads(line, object_hook=lambda fields: fields | timeless) for line in lines]
+
+    assert events("shared.jsonl") == events("alone.jsonl") != []
+
+
+@pytest.mark.slow
+def test_a_worker_killed_midway_loses_nothing():
+    from contextlib import ExitStack
+
+    from mawl.evaluation.cluster import connect
+    from mawl.evaluation.distributed import ClusterEvaluation
+
+    scatter()
+    expected = evaluate("logs")
+    victim, death = expected.runs[30].id, Path("death").absolute()
+
+    def die_once(evidence):
+        """By now the worker holds files that it has read, shuffled spans, and results."""
+        if evidence.run.id == victim and not death.exists():
+            death.write_text(str(os.getpid()))
+            os.kill(os.getpid(), signal.SIGKILL)
+        return ()
+
+    evaluator = Evaluator(rules=[Rule("die-once", "info", die_once, "Nothing.")])
+    with start_cluster() as cluster, connect(cluster.scheduler_address) as client, ExitStack() as cleanup:
+        workers = set(client.run(os.getpid).values())
+        evaluation = ClusterEvaluation(client, evaluator, ["logs"], cleanup)
+        assert [result for _, result in evaluation] == expected.runs
+    assert int(death.read_text()) in workers
+    assert evaluation.summary == expected.summary
+
+
+@pytest.mark.slow
+def test_local_starts_a_cluster_and_reads_standard_input():
+    text = good_run().write().read_text()
+    done = command.mawl("evaluate", "--from-otlp", "-", "--dask", "local", "--format", "json", input=text)
+    assert done.stdout == mawl("evaluate", "traces.jsonl", "--format", "json").out
+    assert all(" workers" in line for line in done.stderr.splitlines())
+
+
+@pytest.mark.slow
+def test_no_scheduler(monkeypatch):
+    from support.receivers import ClosedPort
+
+    port = ClosedPort()
+    monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "0.2s")
+    for address in port.url.replace("http", "tcp"), "nonsense://":
+        done = command.mawl("evaluate", good_run().write(), "--dask", address, exits=2)
+        assert done.stderr.startswith("mawl: no Dask scheduler answers")
+    port.close()
