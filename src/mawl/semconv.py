@@ -92,6 +92,7 @@ TOOLS_OFFERED = "mawl.tools.offered"  # list of the tool names that the model co
 INPUT_MESSAGES = "gen_ai.input.messages"  # content; on an agent span too, as its task
 OUTPUT_MESSAGES = "gen_ai.output.messages"  # content; on an agent span too, as its answer
 MODEL_SCRIPTED = "mawl.model.scripted"  # true if a script answered, and no model
+SCRIPTED_MODEL = "scripted-model"  # a reply in this model's name is marked so
 
 # Prompts. On a model span, the first three describe the main one of those in its input.
 PROMPT_NAME = "gen_ai.prompt.name"
@@ -139,6 +140,7 @@ PROTOCOL_MISSING = "mawl.protocol.missing"
 PROTOCOL_SELF_PREFERENCE = "mawl.protocol.self_preference"
 PROTOCOL_COVERAGE = "mawl.protocol.coverage"
 PROTOCOL_FLAGGED = "mawl.protocol.flagged"
+PROTOCOL_SIMILARITY = "mawl.protocol.similarity"  # `difflib`, or an embedding model's name
 PROTOCOL_OUTCOME = "mawl.protocol.outcome"  # content
 
 # MCP
@@ -167,6 +169,11 @@ POLICY_DIGEST = "mawl.policy.digest"
 POLICY_DEPTH_LIMIT = "mawl.policy.depth_limit"  # on agent spans, when the policy states one
 APPROVAL_OUTCOME = "mawl.approval.outcome"  # approved, refused, timeout, error or no_approver
 APPROVAL_APPROVER = "mawl.approval.approver"
+
+# What a Collector makes of a policy, on the spans of apps that do not run mawl
+FLAG_DECISION = "mawl.flag.decision"  # deny, approve or undecided
+FLAG_RULE = "mawl.flag.rule"
+FLAG_POLICY = "mawl.flag.policy"
 
 # What can be said of content without showing it
 CAPTURE = "mawl.capture"  # "content" or "replay"; absent when capture is off

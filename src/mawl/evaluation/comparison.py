@@ -10,6 +10,7 @@ from msgspec import Struct
 from mawl.errors import MawlError
 from mawl.evaluation import statistics
 from mawl.evaluation.dimensions import DIMENSIONS, score_of
+from mawl.evaluation.prompts import PromptChange, prompt_changes
 from mawl.evaluation.results import SCHEMA, SCORING, Report, RunResult
 from mawl.evaluation.words import plural
 
@@ -30,6 +31,13 @@ class Change(Struct):
         return bool(self.change) and (self.interval is None or self.interval[0] * self.interval[1] > 0)
 
 
+class Reprompted(Struct):
+    """How an agent's prompts differ, and its own figures as means over the runs where it called a model."""
+
+    changes: list[PromptChange]
+    figures: dict[str, Change]
+
+
 class Comparison(Struct, kw_only=True):
     schema: int = SCHEMA
     scoring: int = SCORING
@@ -44,6 +52,8 @@ class Comparison(Struct, kw_only=True):
     edges: dict[str, Change]  # delegations in a run
     tools: dict[str, Change]  # calls in a run
     regressions: list[str]
+    prompts: dict[str, Reprompted] = {}  # by agent
+    scripted_runs: dict[str, int] = {}  # before and after
 
 
 _FIGURES: dict[str, Callable[[RunResult], float | None]] = {
@@ -61,6 +71,7 @@ _FIGURES: dict[str, Callable[[RunResult], float | None]] = {
     "cost_usd": lambda run: run.usage.cost_usd,
     "seconds": lambda run: run.seconds,
 }
+_AGENT_FIGURES = ("findings", "delegations", "tool_calls", "model_calls", "input_tokens", "output_tokens")
 
 
 def compare(
@@ -93,17 +104,42 @@ def compare(
         ),
         tools=_by_name(sides, lambda run: run.tool_calls),
         regressions=[],
+        prompts=dict(_reprompted(sides)),
+        scripted_runs={
+            name: sum(run.scripted for run in side)
+            for name, side in zip(("before", "after"), sides, strict=True)
+        },
     )
     severe = {f.rule for run in sides[1] for f in run.findings if f.severity in ("error", "critical")}
     comparison.regressions = list(_regressions(comparison, severe, tolerance))
     return comparison
 
 
+def _reprompted(sides: list[Sequence[RunResult]]) -> Iterable[tuple[str, Reprompted]]:
+    for agent in sorted({agent for side in sides for run in side for agent in run.prompts}):
+        active = [
+            [run for run in side if agent in run.by_agent and run.by_agent[agent].model_calls]
+            for side in sides
+        ]
+        # Where it did not run, nothing shows which prompt it would have had.
+        if all(active) and (changes := list(prompt_changes(agent, active))):
+            figures = {name: _means(active, _of_agent(agent, name)) for name in _AGENT_FIGURES}
+            yield agent, Reprompted(changes, figures)
+
+
+def _of_agent(agent: str, figure: str) -> Callable[[RunResult], float | None]:
+    if figure == "findings":
+        return lambda run: sum(finding.agent == agent for finding in run.findings)
+    if figure == "delegations":
+        return lambda run: sum(edge.source == agent and not edge.refused for edge in run.delegations)
+    return lambda run: getattr(run.by_agent[agent], figure)
+
+
 def _score_in(dimension: str) -> Callable[[RunResult], float | None]:
     return lambda run: run.dimensions[dimension].score
 
 
-def _means(sides: list[Sequence[RunResult]], figure: Callable[[RunResult], float | None]) -> Change:
+def _means(sides: Sequence[Sequence[RunResult]], figure: Callable[[RunResult], float | None]) -> Change:
     before, after = ([value for value in map(figure, side) if value is not None] for side in sides)
     return _change(before, after)
 

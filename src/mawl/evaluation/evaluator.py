@@ -82,7 +82,7 @@ class Evaluator:
         ignored = _names(ignore)
         validate(known, ignored)
         wanted = [rule for rule in known if rule.id not in ignored]
-        self._rules = sorted(wanted, key=lambda rule: -SEVERITIES.index(rule.severity))
+        self.rules = sorted(wanted, key=lambda rule: -SEVERITIES.index(rule.severity))
 
     def __call__(self, run: Run) -> RunResult:
         previewed = self._preview(run)
@@ -132,7 +132,7 @@ class Evaluator:
     def _apply_rules(self, evidence: Evidence) -> tuple[Faults, list[Finding]]:
         faults: dict[str, list[Fault]] = {}
         findings = []
-        for rule in self._rules:
+        for rule in self.rules:
             try:
                 for fault in rule.check(evidence):
                     faults.setdefault(rule.id, []).append(fault)

@@ -74,6 +74,14 @@ class Counts(Struct, gc=False):
     tools_offered: int | None  # summed over agents
 
 
+class PromptUse(Struct, frozen=True, gc=False):
+    """A prompt that an agent's model was given."""
+
+    name: str
+    version: str | None
+    hash: str | None
+
+
 class Opinion(Struct, gc=False):
     """A model's rating on one criterion."""
 
@@ -113,6 +121,8 @@ class RunResult(Struct, kw_only=True, gc=False):
     dimensions: dict[str, Dimension]
     findings: list[Finding]
     judge: Judgement | None = None
+    prompts: dict[str, list[PromptUse]] = {}  # by agent
+    scripted: bool = False  # a script answered at least one of its model calls
 
 
 class Summary(Struct):
@@ -123,6 +133,7 @@ class Summary(Struct):
     mean_score: float | None = None
     findings: dict[str, int] = {}  # by rule
     problems: list[str] = []  # input that could not be read
+    scripted_runs: int = 0
 
 
 class Report(Struct, kw_only=True):

@@ -111,6 +111,11 @@ class ModelAction(Action[ModelCall]):
             if outcome.usage:
                 self.recording.tokens(outcome.usage)
             self.record_output(semconv.OUTPUT_MESSAGES, result, outcome, encode(outcome.value))
+            if (
+                self.recording.attributes.get(semconv.RESPONSE_MODEL, self.call.name)
+                == semconv.SCRIPTED_MODEL
+            ):
+                self.recording.add({semconv.MODEL_SCRIPTED: True})
             if self.setup.capture.on:
                 self.task.last_said = _words(outcome.value)
         self.close_with(outcome)

@@ -61,7 +61,7 @@ class Rendered:
         self._lock = threading.RLock()
 
     def keep(self, identity: Identity, text: str, fixed: str, values: Iterable[str]) -> None:
-        """`fixed` is a part of the text that every rendering of this prompt has."""
+        """`fixed` is a part of the template, which its renderings have in common."""
         needle = _encoded(text.strip())  # frameworks strip instructions
         if not needle or len(needle) > MOST_BYTES // 2:
             return
@@ -69,6 +69,8 @@ class Rendered:
         with self._lock:
             shelf = self.shelves.pop(identity, None) or _Shelf(_encoded(fixed.strip()[-_ANCHOR:]))
             self.shelves[identity] = shelf
+            if shelf.anchor not in needle:  # the text was escaped for an assembly
+                shelf.anchor = b""
             if shelf.renderings.pop(needle, None) is None:
                 self._count(shelf, len(needle) + _OVERHEAD)
             shelf.renderings[needle] = _Rendering(needle.find(shelf.anchor), nested)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,10 +16,10 @@ Place = str | os.PathLike[str]
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 
-def find(places: Iterable[Place]) -> list[Path]:
+def find(places: Sequence[Place]) -> list[Path]:
     """Each file once. Hidden files and folders inside a folder are passed over."""
     found: dict[str, Path] = {}
-    for place in (Path(place).expanduser() for place in places):
+    for place in (Path(place).expanduser() for place in places or ["prompts"]):
         if not place.exists():
             raise PromptError(f"{place}: there is no such file or folder")
         files = _inside(place) if place.is_dir() else [place]

@@ -59,6 +59,8 @@ def plain(value: object) -> object:
     """A value in JSON's own types. Raises `TypeError` or `ValueError` if it has no such form."""
     if type(value) is str:
         return value
+    if isinstance(value, bytes | bytearray):  # which would be written in base64
+        raise TypeError("bytes need decoding first")
     return json.loads(json.dumps(msgspec.to_builtins(value, enc_hook=_dumped), allow_nan=False))
 
 

@@ -52,7 +52,7 @@ class Library:
 
 def load(*places: files.Place) -> Library:
     """Read prompt files, and folders of them. Any fault is a `PromptError` with its file and line."""
-    found = [files.File.read(path) for path in files.find(places or ["prompts"])]
+    found = [files.File.read(path) for path in files.find(places)]
     for file in found:
         for fault in file.prompt.faults():
             raise file.complaint(fault)

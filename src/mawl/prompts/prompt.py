@@ -10,7 +10,7 @@ from mawl.documents import Invalid, nearest
 from mawl.errors import PromptError
 from mawl.gate import prompts
 from mawl.prompts import inputs
-from mawl.prompts.assembly import Layer
+from mawl.prompts.assembly import Layer, defused
 from mawl.prompts.schema import Definition
 
 
@@ -26,14 +26,17 @@ class Prompt(Definition):
     def render(self, /, **variables: object) -> str:
         """The text to hand to a framework. Model spans whose input holds it will name this prompt."""
         values = self._values(variables)
-        text = self.parsed.fill(values)
-        identity = prompts.Identity(self.id, self.version, self.hash, self.type == "agent")
-        prompts.rendered.keep(identity, text, max(self.parsed.literals, key=len), values.values())
-        return text
+        return self._noted(self.parsed.fill(values), values)
 
     def layer(self, /, **variables: object) -> Layer:
         """The rendered text as a layer to `assemble`, with this prompt as its source."""
-        return Layer(self.type, self.render(**variables), self.reference)
+        values = self._values(variables)
+        return Layer(self.type, self._noted(defused(self.parsed.fill(values)), values), self.reference)
+
+    def _noted(self, text: str, values: dict[str, str]) -> str:
+        identity = prompts.Identity(self.id, self.version, self.hash, self.type == "agent")
+        prompts.rendered.keep(identity, text, max(self.parsed.literals, key=len), values.values())
+        return text
 
     def _values(self, variables: dict[str, object]) -> dict[str, str]:
         given = self.defaults | variables

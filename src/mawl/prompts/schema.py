@@ -133,6 +133,10 @@ class Definition(Section):
     def reference(self) -> str:
         return f"{self.id}@{self.version}"
 
+    @property
+    def fresh_seal(self) -> str:
+        return f"{self.hash}@{self.version}"
+
     def faults(self) -> Iterator[Fault]:
         """All that keeps it from being used."""
         if not versions.is_valid(self.version):

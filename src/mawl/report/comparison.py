@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, TYPE_CHECKING, NamedTuple
 
 from mawl.evaluation.comparison import Change, Comparison
+from mawl.evaluation.prompts import Edition, PromptChange
 from mawl.evaluation.words import plural, size
 from mawl.report import markdown, phrases
 
@@ -30,9 +31,10 @@ _SPELLINGS: dict[str, Spelling] = {
 }
 _LABELS = {"context_bytes": "Context passed on", "cost_usd": "Cost", "seconds": "Time"}
 _LESS_IS_BETTER = ("denials", "failures", "retries")
+_EDITIONS = 4
 
 
-class _Line(NamedTuple):
+class Line(NamedTuple):
     label: str
     change: Change
     spell: Spelling = _count
@@ -50,18 +52,18 @@ class _Line(NamedTuple):
         return ("-" if value < 0 else "+") + self.spell(abs(value)) if value else "0"
 
 
-def _sections(comparison: Comparison) -> Iterator[tuple[str, list[_Line]]]:
+def sections_of(comparison: Comparison) -> Iterator[tuple[str, list[Line]]]:
     share = _share if _are_sets(comparison) else lambda value: "yes" if value else "no"
     shared = plural(comparison.measured, "shared dimension")
-    score = _Line(f"Score, on {shared}", comparison.score, phrases.number, 1)
-    yield "", [score, _Line("Completed", comparison.completed, share, 1)]
+    score = Line(f"Score, on {shared}", comparison.score, phrases.number, 1)
+    yield "", [score, Line("Completed", comparison.completed, share, 1)]
     yield (
         "Dimensions",
-        [_Line(phrases.title(n), c, phrases.number, 1) for n, c in comparison.dimensions.items()],
+        [Line(phrases.title(n), c, phrases.number, 1) for n, c in comparison.dimensions.items()],
     )
-    yield "Findings", [_Line(rule, change, share, -1) for rule, change in comparison.findings.items()]
+    yield "Findings", [Line(rule, change, share, -1) for rule, change in comparison.findings.items()]
     figures = [
-        _Line(
+        Line(
             _LABELS.get(name, phrases.title(name)),
             change,
             _SPELLINGS.get(name, _count),
@@ -78,29 +80,68 @@ def _sections(comparison: Comparison) -> Iterator[tuple[str, list[_Line]]]:
     ):
         yield (
             f"{title} that changed",
-            [_Line(name, change, spell) for name, change in changes.items() if change.change],
+            [Line(name, change, spell) for name, change in changes.items() if change.change],
         )
+    for agent, reprompted in comparison.prompts.items():
+        yield (
+            f"{agent}, whose prompt changed",
+            [
+                Line(phrases.title(name), change, better=-(name == "findings"))
+                for name, change in reprompted.figures.items()
+                if change.before or change.after
+            ],
+        )
+
+
+def prompt_changes_of(comparison: Comparison) -> list[str]:
+    return [
+        f"{agent}: {_prompt_change(change)}"
+        for agent, reprompted in comparison.prompts.items()
+        for change in reprompted.changes
+    ]
+
+
+def _prompt_change(change: PromptChange) -> str:
+    before, after = (_editions(side, change.kind == "content") for side in (change.before, change.after))
+    if change.kind == "added":
+        return f"{change.name} {after} is new"
+    if change.kind == "removed":
+        return f"{change.name} {before} is gone"
+    warning = ": other content under the same version" if change.kind == "content" else ""
+    return f"{change.name} {before} → {after}{warning}"
+
+
+def _editions(editions: list[Edition], hashes: bool) -> str:
+    hashes = hashes or len({edition.version for edition in editions}) < len(editions)
+    said = [
+        (edition.version or "(no version)")
+        + (f" {phrases.short_hash(edition.hash)}" if hashes and edition.hash else "")
+        + (f" in {plural(edition.runs, 'run')}" if len(editions) > 1 else "")
+        for edition in editions[:_EDITIONS]
+    ]
+    return ", ".join(said) + (f" and {len(editions) - _EDITIONS} more" if len(editions) > _EDITIONS else "")
 
 
 def _are_sets(comparison: Comparison) -> bool:
     return max(comparison.runs.values()) > 1
 
 
-def _cells(line: _Line, comparison: Comparison) -> list[str]:
+def cells_of(line: Line, comparison: Comparison) -> list[str]:
     cells = line.cells(_are_sets(comparison))
     if cells[1] in ("yes", "no"):
         cells[3] = "" if not line.change.change else "new" if cells[2] == "yes" else "gone"
     return cells
 
 
-def _headers(comparison: Comparison) -> list[str]:
+def headers_of(comparison: Comparison) -> list[str]:
     return ["Before", "After", "Change", *(["95% interval"] if _are_sets(comparison) else [])]
 
 
-def _sides(comparison: Comparison, before: str, after: str) -> str:
+def sides_of(comparison: Comparison, before: str, after: str) -> str:
     counts = [plural(count, "run") for count in comparison.runs.values()]
     means = " Figures are means for one run." if _are_sets(comparison) else ""
-    return f"Before: {before} ({counts[0]}). After: {after} ({counts[1]}).{means}"
+    scripted = f" {phrases.SCRIPTED}" if any(comparison.scripted_runs.values()) else ""
+    return f"Before: {before} ({counts[0]}). After: {after} ({counts[1]}).{means}{scripted}"
 
 
 def print_comparison(console: Console, comparison: Comparison, before: str, after: str) -> None:
@@ -108,16 +149,21 @@ def print_comparison(console: Console, comparison: Comparison, before: str, afte
 
     from mawl.report.terminal import plain, show, table
 
-    console.print(plain(_sides(comparison, before, after)))
+    console.print(plain(sides_of(comparison, before, after)))
     console.print()
-    headers = _headers(comparison)
+    if changed := prompt_changes_of(comparison):
+        console.print("Prompts that changed", style="bold")
+        for said in changed:
+            console.print(plain(f"  {said}"))
+        console.print()
+    headers = headers_of(comparison)
     grid = table("", *headers, right=",".join(headers))
-    for title, lines in _sections(comparison):
+    for title, lines in sections_of(comparison):
         if title and lines:
             grid.add_row("")
-            grid.add_row(Text(title, "bold"))
+            grid.add_row(plain(title, "bold", 80))
         for line in lines:
-            label, old, new, change, *interval = _cells(line, comparison)
+            label, old, new, change, *interval = cells_of(line, comparison)
             gain = line.better * (line.change.change or 0)
             tone = "dim" if not line.change.clear else "green" if gain > 0 else "red" if gain < 0 else ""
             name = plain(f"  {label}" if title else label, "" if title else "bold", 60)
@@ -127,11 +173,11 @@ def print_comparison(console: Console, comparison: Comparison, before: str, afte
     console.print("Regressions" if comparison.regressions else "No regression", style="bold")
     for regression in comparison.regressions:
         console.print(plain(f"  {regression}", "red"))
-    if caveat := _caveat(comparison):
+    if caveat := caveat_of(comparison):
         console.print(plain(f"  {caveat}", "yellow"))
 
 
-def _caveat(comparison: Comparison) -> str | None:
+def caveat_of(comparison: Comparison) -> str | None:
     """A fault can be the very reason why a dimension is measured on one side alone."""
     names = [
         name.replace("_", " ")
@@ -142,15 +188,17 @@ def _caveat(comparison: Comparison) -> str | None:
 
 
 def write_comparison(out: IO[str], comparison: Comparison, before: str, after: str) -> None:
-    lines = ["## mawl comparison", "", markdown.escape(_sides(comparison, before, after)), ""]
+    lines = ["## mawl comparison", "", markdown.escape(sides_of(comparison, before, after)), ""]
     lines += [f"- **Regression.** {markdown.escape(said)}" for said in comparison.regressions] or [
         "No regression."
     ]
-    if caveat := _caveat(comparison):
+    if caveat := caveat_of(comparison):
         lines += ["", caveat]
+    if changed := prompt_changes_of(comparison):
+        lines += ["", "Prompts that changed:", "", *(f"- {markdown.escape(said)}" for said in changed)]
     lines.append("")
-    for title, rows in _sections(comparison):
+    for title, rows in sections_of(comparison):
         if rows:
-            headers = [title, *(f"{header}:" for header in _headers(comparison))]
-            lines += markdown.table(headers, (_cells(row, comparison) for row in rows))
+            headers = [title, *(f"{header}:" for header in headers_of(comparison))]
+            lines += markdown.table(headers, (cells_of(row, comparison) for row in rows))
     out.write("\n".join(lines))

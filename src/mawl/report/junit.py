@@ -41,6 +41,8 @@ def _case(result: RunResult, unmet: list[str]) -> Element:
         name=clean(f"run {result.id}"),
         time=f"{result.seconds:.3f}",
     )
+    if result.scripted:
+        SubElement(SubElement(case, "properties"), "property", name="scripted", value="true")
     findings = [
         clean(f"{f.severity} {f.rule}: {f.message} {f.advice} (spans {' '.join(f.span_ids[:10])})")
         for f in result.findings
@@ -49,6 +51,7 @@ def _case(result: RunResult, unmet: list[str]) -> Element:
         failure = SubElement(case, "failure", message=clean(f"The run {' and '.join(unmet)}."), type="mawl")
         failure.text = "\n".join(findings)
     lines = [f"Score {phrases.number(result.score)}, {phrases.basis(result)}; {result.status}."]
+    lines += [phrases.SCRIPTED] if result.scripted else []
     lines += [
         clean(f"{name}: {phrases.number(d.score)}. {d.evidence}") for name, d in result.dimensions.items()
     ]

@@ -46,6 +46,8 @@ def _run(result: RunResult) -> Iterator[str]:
     score = "no score" if result.score is None else f"{phrases.number(result.score)} / 100"
     yield from [f"### Run {escape(result.id[:12])}: {score}", ""]
     yield from [escape(" · ".join([result.status, phrases.basis(result), *phrases.facts(result)])), ""]
+    if result.scripted:
+        yield from [phrases.SCRIPTED, ""]
     yield from table(
         ["Dimension", "Score:", "Evidence"],
         (

@@ -16,6 +16,8 @@ _UNPRINTABLE = re.compile(
 )
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
+SCRIPTED = "A script stood in for the model, so this says nothing about how a model behaves."
+
 
 def clean(text: object, most: int = 2000) -> str:
     """Text from a trace, made safe to show on one line."""
@@ -54,6 +56,10 @@ def total_tokens(usage: Usage | AgentUsage) -> int | None:
 
 def number(value: float | None) -> str:
     return "-" if value is None else f"{value:,.1f}".removesuffix(".0")
+
+
+def short_hash(digest: str) -> str:
+    return digest.rpartition(":")[2][:12]
 
 
 def title(dimension: str) -> str:
@@ -112,6 +118,9 @@ def overall(summary: Summary) -> str:
         said += f", mean score {number(summary.mean_score)}"
     if summary.unscored_runs:
         said += f", {summary.unscored_runs:,} without a score"
+    if summary.scripted_runs:
+        some = f"{summary.scripted_runs:,} " if summary.scripted_runs < summary.runs else ""
+        said += f", {some}with a scripted model"
     if summary.skipped_spans:
         said += (
             f". Skipped {plural(summary.skipped_spans, 'span')} in traces with no agent, tool or model span"

@@ -55,6 +55,8 @@ def print_run(console: Console, run: Run, result: RunResult, *, title: str | Non
     service = [plain(result.service, most=60)] if phrases.service(result) and not title else []
     console.print(Text(" · ", "dim").join([name, *service, status]))
     console.print(" · ".join(phrases.facts(result)), style="dim")
+    if result.scripted:
+        console.print(phrases.SCRIPTED, style="yellow")
     console.print()
     print_tree(console, run, result)
     console.print()

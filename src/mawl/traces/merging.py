@@ -13,6 +13,7 @@ from mawl.traces.span import CLIENT, SERVER, Span
 from mawl.traces.trace import Trace
 
 _TWIN_CANDIDATES = 256  # concurrent calls of one name that are searched for a twin
+_PROMPT = (sc.PROMPT_NAME, sc.PROMPT_VERSION)
 
 
 class Merger:
@@ -140,6 +141,11 @@ def _fold(step: Step, repeats: list[Step], spans: dict[str, Span]) -> None:
         order = [main, *reversed(everyone)] if mawl.wrote(main) else everyone[::-1]
         source = next((one for one in order if one.usage), main)
         step.usage, step.provider = source.usage, source.provider or step.provider
+        prompted = next((one.attributes for one in order if sc.PROMPT_NAME in one.attributes), None)
+        if prompted and sc.PROMPT_NAME not in step.attributes:
+            step.attributes = {key: prompted[key] for key in _PROMPT if key in prompted} | dict(
+                step.attributes
+            )
         named = (one.name for one in (source, *order) if one.name != spans[one.span_id].name)
         step.name = next(named, step.name)  # a span that names no model is known by its own name
     elif not mawl.wrote(main):
