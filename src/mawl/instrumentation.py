@@ -34,6 +34,7 @@ class Settings:
     """`None` stands for "not given"."""
 
     policy: Policy | None = None
+    beside: tuple[Policy, ...] | None = None  # a launcher's further policies; a call must pass them all
     out: Path | None = None
     endpoint: str | None = None
     capture: Level | None = None
@@ -107,14 +108,15 @@ class Installation:
     def _start(self, launcher: Settings, app: Settings) -> None:
         # Whoever launches a program outranks it: their flags hold, and it cannot unhook their policy.
         settings = launcher.over(app)
-        skip = (launcher.skip or frozenset()) | (frozenset() if launcher.policy else app.skip or frozenset())
+        imposed = [policy for policy in (launcher.policy, *(launcher.beside or ())) if policy]
+        skip = (launcher.skip or frozenset()) | (frozenset() if imposed else app.skip or frozenset())
         self.adapters.check_names(skip)
         capture = Capture(
             settings.capture or level_from_environment() or "none",
             max_bytes=65536 if settings.max_content_bytes is None else settings.max_content_bytes,
             redaction=settings.redaction,
         )
-        referee = self._referee([policy for policy in (launcher.policy, app.policy) if policy])
+        referee = self._referee([*imposed, app.policy] if app.policy else imposed)
         try:
             self.adapters.start(skip, strict=referee is not None and referee.enforcing)
             self.telemetry.configure(
