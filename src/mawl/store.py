@@ -3,7 +3,9 @@
 .mawl/version                      the format version
 .mawl/traces/NAME.jsonl            a segment
 .mawl/traces/NAME.unsent.jsonl     a segment that an endpoint has yet to receive
+.mawl/traces/NAME.received.jsonl   a segment that `mawl serve` wrote
 .mawl/traces/NAME.command.json     the command that `mawl run` ran to make the segment
+.mawl/serve/                       the index of `mawl serve`, which it can make again from the segments
 """
 
 from __future__ import annotations
@@ -26,6 +28,7 @@ SEGMENT_BYTES = 32 * 2**20
 
 _SEGMENT = ".jsonl"
 _UNSENT = ".unsent.jsonl"
+_RECEIVED = ".received.jsonl"
 _COMMAND = ".command.json"
 
 
@@ -39,8 +42,9 @@ class Store:
 
     command: ClassVar[Command | None] = None  # what this process was launched to run
 
-    def __init__(self, root: str | os.PathLike[str]) -> None:
+    def __init__(self, root: str | os.PathLike[str], *, max_bytes: int | None = None) -> None:
         self.root = Path(root).expanduser().absolute()  # the app may change folder later
+        self.max_bytes = max_bytes or MAX_BYTES
         self._traces = self.root / "traces"
 
     @classmethod
@@ -57,8 +61,14 @@ class Store:
         except OSError as error:
             raise MawlError(f"cannot read the store {self.root}: {error.strerror}") from error
 
+    def segment(self, name: str) -> Path:
+        return self._traces / name
+
+    def sizes(self) -> dict[Path, int]:
+        return {segment: stat.st_size for segment, stat in self._stats()}
+
     def unsent(self) -> list[Path]:
-        return [path for path in self.segments() if path.name.endswith(_UNSENT)]
+        return [path for path in self.segments() if is_unsent(path)]
 
     def mark_sent(self, segment: Path) -> None:
         with suppress(FileNotFoundError):  # pruned meanwhile, or sent by another process
@@ -95,6 +105,18 @@ class Store:
             _write(_sibling(segment, _COMMAND), json.dumps(self.command._asdict()).encode())
         return segment
 
+    def new_received_segment(self) -> Path:
+        return _sibling(self.new_segment(), _RECEIVED)
+
+    def folder(self, name: str) -> Path:
+        """A folder for something other than spans, which is private and ignores itself in git."""
+        self._create()
+        folder = self.root / name
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if not (folder / ".gitignore").exists():
+            _write(folder / ".gitignore", b"*\n")
+        return folder
+
     def keep_unsent(self, lines: bytes) -> Path:
         """Keep spans for `mawl export`, which never sees the file until it is whole."""
         segment = _sibling(self.new_segment(), _UNSENT)
@@ -103,20 +125,23 @@ class Store:
 
     def prune(self, room: int = 0) -> None:
         """Delete the segments written longest ago, until the rest are within both limits."""
-        found = []
-        for segment in self.segments():
-            with suppress(FileNotFoundError):  # another process is pruning too
-                found.append((segment.stat(), segment))
         oldest_kept = time.time() - MAX_AGE_DAYS * 86400
         total = room
-        for stat, segment in sorted(found, key=lambda pair: pair[0].st_mtime, reverse=True):
+        for segment, stat in sorted(self._stats(), key=lambda pair: pair[1].st_mtime, reverse=True):
             total += stat.st_size
-            if total > MAX_BYTES or stat.st_mtime < oldest_kept:
+            if total > self.max_bytes or stat.st_mtime < oldest_kept:
                 self._delete(segment)
+
+    def _stats(self) -> list[tuple[Path, os.stat_result]]:
+        found = []
+        for segment in self.segments():
+            with suppress(FileNotFoundError):  # another process is pruning
+                found.append((segment, segment.stat()))
+        return found
 
     def _delete(self, segment: Path) -> None:
         with suppress(FileNotFoundError):
-            unsent = segment.read_bytes().count(b"\n") if segment.name.endswith(_UNSENT) else 0
+            unsent = segment.read_bytes().count(b"\n") if is_unsent(segment) else 0
             segment.unlink()
             if unsent:
                 diagnostics.logger().warning(
@@ -146,6 +171,14 @@ class Store:
                 f"the store {self.root} has format {version[:20]!r}, and this mawl knows format "
                 f"{FORMAT_VERSION}: upgrade mawl, or point MAWL_STORE at another folder"
             )
+
+
+def is_unsent(segment: Path) -> bool:
+    return segment.name.endswith(_UNSENT)
+
+
+def is_received(segment: Path) -> bool:
+    return segment.name.endswith(_RECEIVED)
 
 
 def _sibling(segment: Path, suffix: str) -> Path:

@@ -4,58 +4,88 @@ from __future__ import annotations
 
 import base64
 import hashlib
-from importlib.resources import files
+from collections.abc import Iterator, Sequence
 from typing import IO
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from mawl.evaluation.evaluator import Evaluation
-from mawl.evaluation.results import SCORING
+from mawl.evaluation.results import SCORING, RunResult
 from mawl.evaluation.words import plural
 from mawl.report import phrases
 from mawl.report.html.drawing import draw
 from mawl.report.html.timeline import timeline_of
 from mawl.report.selection import select
+from mawl.traces.model import Run
 
 _IN_FULL = 50
 _LISTED = 2000
 _FINDINGS = 100
 
 
+class Templates:
+    """The report's templates, and a loader's more. Each page carries its style, its script and its policy.
+
+    `assets` are the stems of the `.css` and `.js` files, and `allowing` adds to the Content Security Policy.
+    """
+
+    def __init__(self, *more: PackageLoader, assets: Sequence[str] = ("page",), allowing: str = "") -> None:
+        loader = ChoiceLoader([PackageLoader(__name__, "."), *more])
+        self._environment = environment = Environment(
+            loader=loader,
+            autoescape=True,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            auto_reload=False,
+            finalize=lambda value: phrases.clean(value, 4000) if type(value) is str else value,
+        )
+        style, script = (
+            "".join(loader.get_source(environment, stem + suffix)[0] for stem in assets)
+            for suffix in (".css", ".js")
+        )
+        digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+        self.policy = (
+            f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'; img-src data:; "
+            f"base-uri 'none'; {allowing}"
+        ).rstrip("; ")
+        environment.globals.update(
+            style=Markup(style),
+            script=Markup(script),
+            policy=self.policy,
+            scoring=SCORING,
+            say=phrases,
+            plural=plural,
+        )
+
+    def render(self, name: str, /, **values: object) -> Iterator[str]:
+        return self._environment.get_template(name).generate(values)
+
+
+def run_view(run: Run, result: RunResult, *, content: bool, number: int = 1) -> dict[str, object]:
+    """What `run.html` shows."""
+    findings = result.findings[:_FINDINGS]
+    return {
+        "anchor": f"run-{number}",
+        "result": result,
+        "status": result.status,
+        "name": phrases.service(result) or next((s.name for s in run.steps if not s.plumbing), "Run"),
+        "findings": findings,
+        "drawing": draw(run, result),
+        "timeline": timeline_of(run, result, findings, content),
+    }
+
+
 def write_page(out: IO[str], evaluation: Evaluation, *, content: bool = False) -> None:
     """Captured arguments and results are left out unless `content` is true: pages get passed around."""
     chosen = select(evaluation, detailed=_IN_FULL, listed=_LISTED)
-    environment = Environment(
-        loader=PackageLoader(__name__, "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: phrases.clean(value, 4000) if type(value) is str else value,
-    )
-    style, script = ((files(__name__) / name).read_text("utf-8") for name in ("page.css", "page.js"))
-    runs = [
-        {
-            "anchor": f"run-{number}",
-            "result": result,
-            "name": phrases.service(result) or next((s.name for s in run.steps if not s.plumbing), "Run"),
-            "findings": result.findings[:_FINDINGS],
-            "drawing": draw(run, result),
-            "timeline": timeline_of(run, result, result.findings[:_FINDINGS], content),
-        }
-        for number, (run, result) in enumerate(chosen.detailed, 1)
-    ]
-    page = environment.get_template("page.html").generate(
-        runs=runs,
-        anchors={id(result): f"run-{number}" for number, (_, result) in enumerate(chosen.detailed, 1)},
+    detailed = list(enumerate(chosen.detailed, 1))
+    page = Templates().render(
+        "page.html",
+        runs=[run_view(run, result, content=content, number=number) for number, (run, result) in detailed],
+        anchors={id(result): f"run-{number}" for number, (_, result) in detailed},
         listed=[(result, id(result)) for result in chosen.listed],
         summary=evaluation.summary,
-        scoring=SCORING,
-        style=Markup(style),
-        script=Markup(script),
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        say=phrases,
-        plural=plural,
     )
     out.writelines(page)

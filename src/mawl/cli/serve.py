@@ -1,0 +1,84 @@
+"""`mawl serve`."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mawl.cli import reporting
+from mawl.errors import MawlError
+
+
+@reporting.fewer_collections()
+def serve(
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Any but a loopback address needs a token.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes a free one.")] = 4318,
+    token_file: Annotated[
+        Path | None,
+        typer.Option(help="A file with the token that clients must send. Or set MAWL_SERVE_TOKEN."),
+    ] = None,
+    store: Annotated[Path | None, typer.Option(help="Where spans are kept: MAWL_STORE, or .mawl.")] = None,
+    keep_mb: Annotated[
+        int | None, typer.Option(min=256, metavar="N", help="The store's size in MiB, instead of 512.")
+    ] = None,
+    idle: Annotated[
+        float,
+        typer.Option(metavar="SECONDS", help="A run with no root span is over after this much silence."),
+    ] = 60.0,
+    service: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Give this service.name its own label in metrics."),
+    ] = None,
+    content: Annotated[
+        bool, typer.Option("--content", help="Show captured arguments and results in pages and JSON.")
+    ] = False,
+    workspace: Annotated[
+        list[Path] | None,
+        typer.Option(exists=True, file_okay=False, metavar="DIR", help="Show the labs in this folder."),
+    ] = None,
+    policy: reporting.PolicyOption = None,
+    threshold: reporting.ThresholdOption = None,
+    ignore: reporting.IgnoreOption = None,
+) -> None:
+    """Receive spans over OTLP/HTTP, score each run, and serve metrics and a web view."""
+    from importlib.metadata import version
+
+    from mawl import documents
+    from mawl.evaluation.results import SCORING
+    from mawl.server import access, app
+    from mawl.server.service import Service
+    from mawl.store import Store
+
+    if not 0 < idle <= 86400:
+        raise MawlError("--idle takes a number of seconds, above 0 and up to a day")
+    token = documents.read_text(token_file).strip() if token_file else _token_from_environment()
+    access.check_listening(host, token)
+    evaluator = reporting.evaluator_for(policy, threshold, ignore)
+    rules = [rule.id for rule in evaluator._rules]
+    settings = repr((version("mawl"), SCORING, rules, threshold, policy and documents.read_text(policy)))
+    kept = Store(store or Store.default().root, max_bytes=keep_mb and keep_mb * 2**20)
+    # uvicorn raises the signal again once it has stopped, and this way the scorer gets to stop too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with (
+        suppress(KeyboardInterrupt),
+        app.listen(host, port) as listener,
+        closing(
+            Service(kept, evaluator, idle=idle, services=reporting.split(service), settings=settings)
+        ) as scoring,
+        scoring.working(),
+    ):
+        server = app.http_server(app.App(scoring, token=token, content=content, workspaces=workspace or ()))
+        print(f"mawl: serving {app.url_of(listener)}", file=sys.stderr, flush=True)
+        server.run([listener])
+
+
+def _token_from_environment() -> str | None:
+    return os.environ.get("MAWL_SERVE_TOKEN", "").strip() or None

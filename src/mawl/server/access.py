@@ -1,0 +1,76 @@
+"""Who may ask. Each function only decides, and touches no socket."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import hmac
+import ipaddress
+import re
+from collections.abc import Mapping
+
+from mawl.errors import MawlError
+from mawl.server.refusal import Refusal
+
+SHORTEST_TOKEN = 16
+
+_HOST = re.compile(r"(?:\[([0-9a-fA-F:]+)\]|([\w.-]+))(?::\d*)?").fullmatch
+_CHALLENGE = {"WWW-Authenticate": 'Basic realm="mawl"'}  # which makes a browser ask for the token
+
+
+def is_loopback(host: str) -> bool:
+    """Without a look-up: whoever owns a name can point it at 127.0.0.1 for a while."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def check_listening(host: str, token: str | None) -> None:
+    if token is None and not is_loopback(host):
+        raise MawlError(
+            f"other machines could reach {host or 'every address'}, so it needs a token: "
+            "set MAWL_SERVE_TOKEN, or give --token-file"
+        )
+    if token is not None and not re.fullmatch(f"[!-~]{{{SHORTEST_TOKEN},}}", token):
+        raise MawlError(
+            f"a token is {SHORTEST_TOKEN} or more ASCII characters with no space, "
+            "such as `openssl rand -hex 24` prints"
+        )
+
+
+def check_request(method: str, headers: Mapping[str, str], token: str | None) -> None:
+    """Raises `Refusal`. The keys of `headers` are in lower case."""
+    if _is_cross_site(method, headers):
+        raise Refusal(403, "a page from another site may not use this server")
+    if token is None:
+        named = _HOST(headers.get("host", ""))
+        if not (named and is_loopback(named[1] or named[2])):
+            raise Refusal(403, "without a token, the Host header must be localhost or a loopback address")
+    elif not hmac.compare_digest(_digest(_offered(headers)), _digest(token.encode())):
+        raise Refusal(401, "send the token as `Authorization: Bearer TOKEN`, or as a password", _CHALLENGE)
+
+
+def _is_cross_site(method: str, headers: Mapping[str, str]) -> bool:
+    if "origin" in headers:  # the server's own pages only GET, which carries none
+        return True
+    if headers.get("sec-fetch-site", "none") in ("none", "same-origin"):
+        return False
+    # A person who follows a link, say from an alert, gets a page that the other site cannot read.
+    followed = method, headers.get("sec-fetch-dest"), headers.get("sec-fetch-user")
+    return followed != ("GET", "document", "?1")
+
+
+def _offered(headers: Mapping[str, str]) -> bytes:
+    scheme, _, credentials = headers.get("authorization", "").partition(" ")
+    try:
+        if scheme.lower() == "basic":
+            return base64.b64decode(credentials).partition(b":")[2]
+    except ValueError:
+        return b""
+    return credentials.strip().encode() if scheme.lower() == "bearer" else b""
+
+
+def _digest(secret: bytes) -> bytes:
+    """Of one length, so that the time of a comparison does not give away even that."""
+    return hashlib.sha256(secret).digest()

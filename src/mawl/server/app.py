@@ -1,0 +1,135 @@
+"""The routes, the check that comes before them, and the socket."""
+
+from __future__ import annotations
+
+import errno
+import socket
+import sqlite3
+from collections.abc import Sequence
+from pathlib import Path
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.routing import Route
+from starlette.types import Message, Receive, Scope, Send
+
+from mawl.errors import MawlError
+from mawl.server import access, metrics, otlp
+from mawl.server.pages import RunPages
+from mawl.server.receiver import Receiver, media_type
+from mawl.server.refusal import Refusal
+from mawl.server.service import Service
+from mawl.server.site import Site
+
+_TRACES, _HEALTH = "/v1/traces", "/healthz"
+_MAX_CONNECTIONS = 2000  # past which uvicorn answers 503
+_KEEP_ALIVE_SECONDS = 120  # longer than a collector keeps an idle connection, so that it is the one to close
+_SHUTDOWN_SECONDS = 5
+
+
+class App:
+    """The ASGI application."""
+
+    def __init__(
+        self, service: Service, *, token: str | None, content: bool = False, workspaces: Sequence[Path] = ()
+    ) -> None:
+        self._service, self._token = service, token
+        self._site = Site(has_labs=bool(workspaces))
+        pages = RunPages(service, content=content).by_path()
+        self._routes = Starlette(
+            routes=[
+                Route(_TRACES, Receiver(service).export, methods=["POST"]),
+                Route("/v1/{signal}", _other_signal, methods=["POST"]),
+                Route("/metrics", self._metrics),
+                Route(_HEALTH, self._health),
+                Route("/", lambda _: RedirectResponse("/runs")),
+                *self._site.routes(pages),
+            ],
+            exception_handlers=dict.fromkeys(
+                (Refusal, HTTPException, sqlite3.OperationalError), self._refuse
+            ),
+        )
+        self._routes.router.redirect_slashes = False  # an exporter would follow with a GET, or not at all
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(self._site.headers)
+            await send(message)
+
+        request = Request(scope)
+        try:
+            if scope["path"] != _HEALTH:
+                access.check_request(request.method, request.headers, self._token)
+        except Refusal as refusal:
+            await (await self._refuse(request, refusal))(scope, receive, send_with_headers)
+        else:
+            await self._routes(scope, receive, send_with_headers)
+
+    def _metrics(self, _: Request) -> Response:
+        return Response(self._service.metrics.exposition(), headers={"Content-Type": metrics.CONTENT_TYPE})
+
+    async def _health(self, _: Request) -> Response:
+        if self._service.is_working():
+            return PlainTextResponse("ok\n")
+        return PlainTextResponse("the scorer has stopped\n", 503)
+
+    async def _refuse(self, request: Request, error: Exception) -> Response:
+        if isinstance(error, HTTPException):
+            refusal = Refusal(error.status_code, error.detail.lower(), error.headers)
+        else:
+            refusal = error if isinstance(error, Refusal) else Refusal(503, f"cannot read the index: {error}")
+        path = request.scope["path"]
+        if not path.startswith("/v1/"):
+            return self._site.refuse(request, refusal)
+        if path == _TRACES:
+            self._service.metrics.answered(refusal.status)
+        kind = otlp.PROTOBUF if media_type(request) == otlp.PROTOBUF else otlp.JSON
+        return Response(otlp.failure(refusal, kind), refusal.status, refusal.headers, kind)
+
+
+async def _other_signal(_: Request) -> Response:
+    """As a collector answers for a signal that it has no pipeline for. A 200 would claim to have kept it."""
+    raise Refusal(
+        404, "mawl takes only traces: set OTEL_METRICS_EXPORTER and OTEL_LOGS_EXPORTER to none, or elsewhere"
+    )
+
+
+def listen(host: str, port: int) -> socket.socket:
+    address = "127.0.0.1" if host.lower() == "localhost" else host  # never what a resolver makes of it
+    try:
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        listener = socket.create_server((address, port), family=family)
+    except (OSError, TypeError) as error:
+        in_use = getattr(error, "errno", None) == errno.EADDRINUSE
+        cause = "it is in use, perhaps by a collector; choose another with --port" if in_use else error
+        raise MawlError(f"cannot listen on port {port} of {host}: {cause}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer waits 40 ms for an ACK
+    return listener
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def http_server(app: App) -> uvicorn.Server:
+    config = uvicorn.Config(
+        app,
+        interface="asgi3",
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        limit_concurrency=_MAX_CONNECTIONS,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+    )
+    return uvicorn.Server(config)

@@ -1,0 +1,217 @@
+"""Reads what is new in the store's segments, whoever wrote it, and notes when each trace is due a score."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from mawl.server.index import Index, Series
+from mawl.server.metrics import SPANS, Metrics
+from mawl.server.otlp import MAX_STORED, Ids
+from mawl.store import Store, is_received, is_unsent
+
+SETTLE_SECONDS = 2.0  # after the root span, for those of other processes
+FIRST_LOOK_SECONDS = 5.0
+MAX_RUN_SPANS = 50_000
+MAX_RUN_BYTES = 64 * 2**20
+
+_STEP_BYTES = 4 * 2**20
+_STEP_LINES = 2000
+
+
+class _Scope(Struct, gc=False):
+    spans: list[Ids]
+
+
+class _Resource(Struct, gc=False, rename="camel"):
+    scope_spans: list[_Scope]
+
+
+class _Line(Struct, gc=False, rename="camel"):
+    resource_spans: list[_Resource]
+
+
+_decode = msgspec.json.Decoder(_Line).decode
+
+
+@dataclass
+class _Place:
+    path: Path
+    read: int
+    history: int
+    size: int
+
+
+@dataclass
+class _Step:
+    """The lines read at one go, which are all history or all news."""
+
+    end: int
+    traces: dict[str, dict[tuple[int, int], list[Ids]]] = field(default_factory=dict)  # by start and size
+    unreadable: int = 0
+
+
+class Follower:
+    def __init__(
+        self, store: Store, index: Index, metrics: Metrics, idle: float, clock: Callable[[], float]
+    ) -> None:
+        self.unread = 0  # bytes that the receiver wrote, as of the last step
+        self._store, self._index, self._metrics = store, index, metrics
+        self._idle, self._clock = idle, clock
+        self._torn: dict[str, int] = {}  # the sizes at which segments had only half a line to offer
+
+    def resume(self, fingerprint: str) -> None:
+        """Give the traces that were open their time again, and rescore all if the evaluator has changed."""
+        now = self._clock()
+        with self._index.transaction() as db:
+            db.execute("UPDATE traces SET looks = ? WHERE looks IS NOT NULL", [now + self._pause(0)])
+            db.execute(
+                "UPDATE traces SET seen = ?, closes = CASE WHEN ended THEN ? ELSE ? END"
+                " WHERE closes IS NOT NULL",
+                [now, now + self._wait(True, 0), now + self._idle],
+            )
+            if db.execute(
+                "UPDATE settings SET fingerprint = ? WHERE fingerprint != ?", [fingerprint] * 2
+            ).rowcount:
+                db.execute("UPDATE traces SET looks = ? WHERE closes IS NULL", [now])
+
+    def step(self) -> bool:
+        """Read a few megabytes, news before history. False if there was nothing to read."""
+        places = self._survey()
+        room, moved = _STEP_BYTES, False
+        for place in sorted(places, key=lambda p: (p.read < p.history, not is_received(p.path))):
+            if room > 0:
+                before = place.read
+                with suppress(FileNotFoundError):  # pruned just now
+                    self._advance(place)
+                room -= place.read - before
+                moved = moved or place.read > before
+        self.unread = sum(p.size - min(p.size, max(p.read, p.history)) for p in places if is_received(p.path))
+        return moved
+
+    def _survey(self) -> list[_Place]:
+        """The segments with something unread. Those that have gone are forgotten."""
+        sizes = {path.name: (path, size) for path, size in self._store.sizes().items() if not is_unsent(path)}
+        known = {}
+        for name, read, history in self._index.rows("SELECT name, read, history FROM segments"):
+            if name in sizes and sizes[name][1] >= read:
+                known[name] = read, history
+            else:
+                self._forget(name)
+        self._torn = {name: size for name, size in self._torn.items() if name in sizes}
+        return [
+            _Place(path, read, history, size)
+            for name, (path, size) in sizes.items()
+            for read, history in [known.get(name, (0, 0))]
+            if size > read and size != self._torn.get(name)
+        ]
+
+    def _forget(self, segment: str) -> None:
+        touched = "number IN (SELECT trace FROM lines WHERE segment = :name)"
+        others = "EXISTS (SELECT 1 FROM lines WHERE trace = number AND segment != :name)"
+        named = {"name": segment}
+        with self._index.transaction() as db:
+            [expired] = db.execute(f"SELECT count(closes) FROM traces WHERE {touched}", named).fetchone()
+            db.execute(f"DELETE FROM traces WHERE {touched} AND (closes IS NULL OR NOT {others})", named)
+            db.execute("DELETE FROM segments WHERE name = :name", named)
+        if expired:
+            self._metrics.problem("expired", "spans left the store before their run was over", expired)
+
+    def _advance(self, place: _Place) -> None:
+        name, news = place.path.name, place.read >= place.history
+        try:
+            step = _read(place)
+        except (PermissionError, IsADirectoryError):
+            step = _Step(place.read, unreadable=1)
+        if step.end == place.read:
+            self._torn[name] = place.size
+        else:
+            amounts: Counter[Series] = Counter()
+            with self._index.transaction() as db:
+                db.execute("INSERT OR IGNORE INTO segments (name) VALUES (?)", [name])
+                db.execute("UPDATE segments SET read = ? WHERE name = ?", [step.end, name])
+                for trace_id, lines in step.traces.items():
+                    self._note(db, trace_id, name, lines, news, amounts)
+                self._index.add(amounts if news else {})
+            place.read = step.end
+        if step.unreadable:
+            self._metrics.problem(
+                "unreadable", "lines of the store cannot be read", step.unreadable, file=name
+            )
+
+    def _note(
+        self,
+        db: sqlite3.Connection,
+        trace_id: str,
+        segment: str,
+        lines: dict[tuple[int, int], list[Ids]],
+        news: bool,
+        amounts: Counter[Series],
+    ) -> None:
+        now = self._clock()
+        db.execute("INSERT OR IGNORE INTO traces (id, seen) VALUES (?, ?)", [trace_id, now])
+        trace = dict(db.execute("SELECT * FROM traces WHERE id = ?", [trace_id]).fetchone())
+        number, before = trace["number"], (trace["spans"], trace["cut"])
+        for (start, size), spans in lines.items():
+            if trace["spans"] >= MAX_RUN_SPANS or trace["bytes"] >= MAX_RUN_BYTES:
+                amounts[SPANS, "", "unscored"] += len(spans)
+                trace["cut"] = True
+                continue
+            ids = [(number, span.span_id.lower()) for span in spans]
+            fresh = db.executemany("INSERT OR IGNORE INTO spans VALUES (?, ?)", ids).rowcount
+            amounts[SPANS, "", "new"] += fresh
+            amounts[SPANS, "", "duplicate"] += len(spans) - fresh
+            if fresh:
+                db.execute("INSERT INTO lines VALUES (?, ?, ?, ?)", [number, segment, start, size])
+                trace["spans"] += fresh
+                trace["bytes"] += size
+                trace["ended"] |= not all((span.parent_span_id or "").strip("0") for span in spans)
+        if (trace["spans"], trace["cut"]) == before:  # a resend does not make a run any younger
+            return
+        if trace["cut"] and not before[1]:
+            self._metrics.problem("too_large", "a run is too large to score whole", run=trace_id)
+        if news:
+            trace["closes"] = now + self._wait(trace["ended"], trace["spans"])
+        if trace["looks"] is None:
+            trace["looks"] = now + self._pause(now - trace["seen"]) if news else now
+        db.execute(
+            "UPDATE traces SET closes = :closes, looks = :looks, ended = :ended, spans = :spans,"
+            " bytes = :bytes, cut = :cut WHERE number = :number",
+            trace,
+        )
+
+    def _wait(self, ended: bool, spans: int) -> float:
+        """A large run waits longer, or a trickle of late spans would keep the scorer to itself."""
+        return min(self._idle, max(SETTLE_SECONDS, spans / 1000)) if ended else self._idle
+
+    def _pause(self, age: float) -> float:
+        """Looks at an open run grow rarer with its age, so that they cost about as much as the last one."""
+        return min(self._idle, max(FIRST_LOOK_SECONDS, age))
+
+
+def _read(place: _Place) -> _Step:
+    step = _Step(place.read)
+    stop = min(place.read + _STEP_BYTES, place.history if place.read < place.history else place.size)
+    with place.path.open("rb") as file:
+        file.seek(place.read)
+        for _ in range(_STEP_LINES):
+            line = file.readline(MAX_STORED) if step.end < stop else b""
+            if not line.endswith(b"\n") and len(line) < MAX_STORED:  # its writer has not finished it
+                break
+            where = step.end, len(line)
+            step.end += len(line)
+            try:
+                groups = _decode(line).resource_spans
+            except (msgspec.DecodeError, ValueError, RecursionError):
+                step.unreadable += not line.isspace()
+                continue
+            for span in (span for group in groups for scope in group.scope_spans for span in scope.spans):
+                step.traces.setdefault(span.trace_id.lower(), {}).setdefault(where, []).append(span)
+    return step

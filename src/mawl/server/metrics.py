@@ -1,0 +1,138 @@
+"""What Prometheus is shown. Every series is known at the start, so none appears with its first count."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import get_args
+
+from msgspec import Struct
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+    SummaryMetricFamily,
+)
+from prometheus_client.registry import Collector
+
+from mawl import diagnostics
+from mawl.evaluation import Rule, RunResult
+from mawl.evaluation.dimensions import DIMENSIONS
+from mawl.server.index import Index, Series
+from mawl.traces.model import Status
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+OTHER = "other"
+SPANS = "spans"
+
+_BUCKETS = (20.0, 40.0, 50.0, 60.0, 70.0, 80.0, 85.0, 90.0, 95.0, 100.0)  # a score is capped at 40, 50 or 70
+_OUTCOMES = ("new", "duplicate", "rejected", "unscored")
+_CODES = (200, 400, 401, 403, 405, 408, 413, 415, 429, 503)
+_PROBLEMS = ("store", "evaluation", "too_large", "expired", "unreadable")
+_LOG_SECONDS = 10.0  # between two lines about one kind of problem
+
+
+class Counted(Struct):
+    """What one run has added to the counters, so that scoring it again adds only what is new."""
+
+    run: bool = False
+    findings: dict[str, int] = {}
+
+
+class Metrics(Collector):
+    """Counts of runs and spans are in the index. Those that must move when the disk is full are in memory."""
+
+    def __init__(self, index: Index, rules: Sequence[Rule], services: Iterable[str]) -> None:
+        self.backlog: Callable[[], int] = lambda: 0
+        self._index, self._rules = index, rules
+        self._services = list(dict.fromkeys([*services, OTHER]))
+        self._lock = threading.Lock()
+        self._counts: Counter[object] = Counter()
+        self._logged: dict[str, float] = {}
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+
+    def answered(self, code: int, rejected: int = 0) -> None:
+        with self._lock:
+            self._counts.update({code: 1, "rejected": rejected})
+
+    def problem(self, kind: str, event: str, count: int = 1, **fields: object) -> None:
+        with self._lock:
+            self._counts[kind] += count
+            if time.monotonic() < self._logged.get(kind, -math.inf) + _LOG_SECONDS:
+                return
+            self._logged[kind] = time.monotonic()
+        diagnostics.logger().warning(event, **fields)
+
+    def count(self, result: RunResult, counted: Counted, *, over: bool) -> Counter[Series]:
+        """What a result adds, which is noted in `counted`.
+
+        Half a run can seem to ignore a result or an error, so only its severe findings count.
+        """
+        service = result.service if result.service in self._services else OTHER
+        amounts: Counter[Series] = Counter()
+        found = Counter(f.rule for f in result.findings if over or f.severity in ("error", "critical"))
+        for rule, count in (found - Counter(counted.findings)).items():
+            amounts["findings", service, rule] = count
+            counted.findings[rule] = found[rule]
+        if over and not counted.run:
+            counted.run = True
+            amounts["runs", service, result.status] = 1
+            scores = {"": result.score} | {name: one.score for name, one in result.dimensions.items()}
+            for name, score in scores.items():
+                if score is not None:
+                    amounts["count", service, name] = 1
+                    amounts["tenths", service, name] = round(score * 10)
+            if result.score is not None:
+                amounts.update(("bucket", service, str(edge)) for edge in _BUCKETS if result.score <= edge)
+        return amounts
+
+    def exposition(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        totals = Counter(self._index.totals())
+        yield from self._of_runs(totals)
+        yield from self._of_the_server(totals)
+
+    def _of_runs(self, totals: Counter[Series]) -> Iterator[Metric]:
+        runs = CounterMetricFamily("mawl_runs", "Runs that are over.", labels=["service", "status"])
+        findings = CounterMetricFamily("mawl_findings", "Findings.", labels=["service", "rule", "severity"])
+        scores = HistogramMetricFamily("mawl_run_score", "Scores of runs, from 0 to 100.", labels=["service"])
+        dimensions = SummaryMetricFamily(
+            "mawl_dimension_score", "Scores of the measured dimensions.", labels=["service", "dimension"]
+        )
+        for service in self._services:
+            for status in get_args(Status):
+                runs.add_metric([service, status], totals["runs", service, status])
+            for rule in self._rules:
+                findings.add_metric([service, rule.id, rule.severity], totals["findings", service, rule.id])
+            buckets = [(str(edge), totals["bucket", service, str(edge)]) for edge in _BUCKETS]
+            buckets.append(("+Inf", totals["count", service, ""]))
+            scores.add_metric([service], buckets, totals["tenths", service, ""] / 10)
+            for name in DIMENSIONS:
+                count, tenths = totals["count", service, name], totals["tenths", service, name]
+                dimensions.add_metric([service, name], count, tenths / 10)
+        yield from (runs, findings, scores, dimensions)
+
+    def _of_the_server(self, totals: Counter[Series]) -> Iterator[Metric]:
+        counts = self._counts
+        spans = {outcome: totals[SPANS, "", outcome] + counts[outcome] for outcome in _OUTCOMES}
+        for name, meaning, label, values in (
+            ("spans", "Spans, by what became of them.", "outcome", spans),
+            ("requests", "Answers to /v1/traces.", "code", {str(code): counts[code] for code in _CODES}),
+            ("problems", "What the server could not do.", "kind", {kind: counts[kind] for kind in _PROBLEMS}),
+        ):
+            family = CounterMetricFamily(f"mawl_serve_{name}", meaning, labels=[label])
+            for value, count in values.items():
+                family.add_metric([value], count)
+            yield family
+        [[still_open]] = self._index.rows("SELECT count(*) FROM traces WHERE closes IS NOT NULL")
+        yield GaugeMetricFamily("mawl_serve_open_runs", "Traces that are not over yet.", still_open)
+        yield GaugeMetricFamily("mawl_serve_backlog_bytes", "Acknowledged, and not yet read.", self.backlog())

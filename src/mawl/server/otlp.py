@@ -1,0 +1,233 @@
+"""The body of an export request as lines for the store, and the bodies of the answers."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import msgspec
+from google.protobuf import json_format
+from google.protobuf.message import DecodeError, Message
+from google.rpc.status_pb2 import Status  # type: ignore[import-untyped, unused-ignore]
+from msgspec import Raw, Struct
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTraceServiceRequest,
+    ExportTraceServiceResponse,
+)
+
+from mawl.server import transcode
+from mawl.server.refusal import Refusal
+from mawl.traces import TraceError, parse_spans
+
+JSON, PROTOBUF = "application/json", "application/x-protobuf"
+ENCODINGS = ("identity", "gzip", "deflate")
+
+MAX_BODY = 20 * 2**20  # after decompression
+MAX_SPANS = 50_000
+MAX_STORED = 64 * 2**20  # JSON is longer than protobuf, and each trace's line repeats the resource
+_MAX_FIELDS = 2_000_000  # thrice what real spans fill a body with; parsing more would take gigabytes
+
+_TRACE_ID = re.compile("(?!0{32})[0-9a-fA-F]{32}").fullmatch
+_SPAN_ID = re.compile("(?!0{16})[0-9a-fA-F]{16}").fullmatch
+_PARENT_ID = re.compile("|[0-9a-fA-F]{16}").fullmatch
+_RPC_CODES = {401: 16, 403: 7, 404: 12, 405: 12, 408: 4, 429: 8, 503: 14}  # any other is INVALID_ARGUMENT
+
+
+class Ids(Struct, gc=False, rename="camel"):
+    trace_id: str = ""
+    span_id: str = ""
+    parent_span_id: str | None = None
+
+
+class _Scope(Struct, gc=False, rename="camel"):
+    scope: Raw = Raw(b"{}")
+    schema_url: str | None = None
+    spans: list[Raw] | None = None
+
+
+class _Resource(Struct, gc=False, rename="camel"):
+    resource: Raw = Raw(b"{}")
+    schema_url: str | None = None
+    scope_spans: list[_Scope] | None = None
+
+
+class _Request(Struct, gc=False, rename="camel"):
+    resource_spans: list[_Resource] | None = None
+
+
+_decode_request = msgspec.json.Decoder(_Request).decode
+_decode_ids = msgspec.json.Decoder(Ids).decode
+
+
+class _Sent(NamedTuple):
+    head: bytes  # an item of `resourceSpans`, up to where its spans begin
+    ids: Ids
+    span: bytes
+
+
+@dataclass
+class Batch:
+    lines: list[bytes] = field(default_factory=list)  # one for each trace, so that it can be read back alone
+    rejected: int = 0
+    complaint: str = ""  # why the first was rejected, or a warning
+
+    def reject(self, why: str) -> None:
+        self.rejected += 1
+        self.complaint = self.complaint or why[:300]
+
+
+def read(body: bytes, media_type: str, encoding: str) -> Batch:
+    """Only what the evaluator can read back gets into the lines. Raises `Refusal`."""
+    body = _inflated(body, encoding)
+    is_json = media_type == JSON
+    if body.count(b"," if is_json else b"\x12") > _MAX_FIELDS:  # 0x12 opens each span and each value
+        raise too_large(f"holds over {_MAX_FIELDS:,} fields")
+    batch = Batch()
+    for spans in _by_trace(_from_json(body, batch) if is_json else _from_protobuf(body), batch):
+        if is_json and _unreadable(spans):
+            spans = [span for span in spans if _kept(span, batch)]
+        if spans:
+            batch.lines.append(_line(spans))
+    return batch
+
+
+def success(batch: Batch, media_type: str) -> bytes:
+    response = ExportTraceServiceResponse()
+    if batch.complaint:
+        response.partial_success.rejected_spans = batch.rejected
+        response.partial_success.error_message = batch.complaint
+    return _serialized(response, media_type)
+
+
+def failure(refusal: Refusal, media_type: str) -> bytes:
+    return _serialized(Status(code=_RPC_CODES.get(refusal.status, 3), message=str(refusal)), media_type)
+
+
+def too_large(how: str = f"is over {MAX_BODY >> 20} MiB") -> Refusal:
+    return Refusal(413, f"the request {how}; send smaller batches")
+
+
+def _serialized(message: Message, media_type: str) -> bytes:
+    if media_type == PROTOBUF:
+        return message.SerializeToString()
+    return json_format.MessageToJson(message, indent=None).encode()
+
+
+def _inflated(body: bytes, encoding: str) -> bytes:
+    try:
+        if encoding == "gzip":
+            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_BODY + 1)
+        elif encoding == "deflate":
+            stream = zlib.decompressobj()
+            body = stream.decompress(body, MAX_BODY + 1)
+            if not stream.eof and len(body) <= MAX_BODY:
+                raise EOFError
+    except (OSError, EOFError, zlib.error):
+        raise Refusal(400, f"the body is not valid {encoding}, or is cut short") from None
+    if len(body) > MAX_BODY:
+        raise too_large(f"is over {MAX_BODY >> 20} MiB once decompressed")
+    return body
+
+
+def _from_protobuf(body: bytes) -> Iterator[_Sent]:
+    try:
+        request = ExportTraceServiceRequest.FromString(body)
+    except DecodeError:
+        raise Refusal(400, "the body is not an OTLP ExportTraceServiceRequest in protobuf") from None
+    for group in request.resource_spans:
+        resource = b""
+        for scoped in group.scope_spans:
+            if scoped.spans:
+                resource = resource or transcode.resource(group)
+                head = _head(resource, group.schema_url, transcode.scope(scoped), scoped.schema_url)
+                for span in scoped.spans:
+                    ids = Ids(span.trace_id.hex(), span.span_id.hex(), span.parent_span_id.hex())
+                    yield _Sent(head, ids, transcode.span(span))
+
+
+def _from_json(body: bytes, batch: Batch) -> Iterator[_Sent]:
+    request = _parsed(body)
+    if request.resource_spans is None and b'"' in body:
+        batch.complaint = "the request has no resourceSpans, so nothing was kept; keys are in lowerCamelCase"
+    for group in request.resource_spans or ():
+        for scoped in group.scope_spans or ():
+            if scoped.spans:
+                head = _head(group.resource, group.schema_url, scoped.scope, scoped.schema_url)
+                for span in scoped.spans:
+                    try:
+                        ids = _decode_ids(span)
+                    except (msgspec.DecodeError, ValueError):
+                        ids = Ids()
+                    yield _Sent(head, ids, bytes(span))
+
+
+def _parsed(body: bytes) -> _Request:
+    try:
+        try:
+            return _decode_request(body)
+        except msgspec.ValidationError:
+            raise
+        except msgspec.DecodeError:  # JavaScript writes half a surrogate pair where it cuts a string
+            mended = json.dumps(json.loads(body, parse_constant=str), ensure_ascii=False)
+            return _decode_request(mended.encode(errors="replace"))
+    except (msgspec.DecodeError, ValueError) as error:
+        raise Refusal(400, f"the body is not an OTLP/JSON request: {error}") from None
+    except RecursionError:
+        raise Refusal(400, "the body is nested too deeply") from None
+
+
+def _head(resource: Any, resource_schema: str | None, scope: Any, scope_schema: str | None) -> bytes:
+    outer, inner = (
+        b'"schemaUrl":%b,' % msgspec.json.encode(url) if url else b""
+        for url in (resource_schema, scope_schema)
+    )
+    return b'{"resource":%b,%b"scopeSpans":[{"scope":%b,%b"spans":[' % (resource, outer, scope, inner)
+
+
+def _by_trace(spans: Iterator[_Sent], batch: Batch) -> list[list[_Sent]]:
+    traces: dict[str, list[_Sent]] = {}
+    size = 0
+    for count, sent in enumerate(spans, 1):
+        ids = sent.ids
+        if _TRACE_ID(ids.trace_id) and _SPAN_ID(ids.span_id) and _PARENT_ID(ids.parent_span_id or ""):
+            traces.setdefault(ids.trace_id.lower(), []).append(sent)
+        else:
+            batch.reject("a trace id has 16 bytes and a span id 8, not all zero; JSON has them in hex")
+        size += len(sent.head) + len(sent.span) + 30  # as if each span had a line to itself
+        if count > MAX_SPANS:
+            raise too_large(f"holds over {MAX_SPANS:,} spans")
+        if size > MAX_STORED:
+            raise too_large(f"could take over {MAX_STORED >> 20} MiB to store")
+    return list(traces.values())
+
+
+def _line(spans: list[_Sent]) -> bytes:
+    parts, head = [b'{"resourceSpans":['], None
+    for sent in spans:
+        if sent.head is head:
+            parts += b",", sent.span
+        else:
+            parts += b"]}]}," if head else b"", sent.head, sent.span
+            head = sent.head
+    # In valid JSON a line break is only ever white space.
+    return b"".join(parts).replace(b"\n", b"").replace(b"\r", b"") + b"]}]}]}\n"
+
+
+def _unreadable(spans: list[_Sent]) -> str:
+    try:
+        times = [time for span in parse_spans(_line(spans)) for time in (span.start, span.end)]
+    except TraceError as error:
+        return str(error).partition(" - at ")[0]  # the place is in the line, not in the request
+    return "" if 0 <= min(times) <= max(times) < 2**64 else "a time does not fit in 64 bits"
+
+
+def _kept(sent: _Sent, batch: Batch) -> bool:
+    if why := _unreadable([sent]):
+        batch.reject(f"span {sent.ids.span_id}, or its resource or scope: {why}")
+    return not why

@@ -1,0 +1,94 @@
+"""The parts that have nothing to do with HTTP, and the thread that drives them."""
+
+from __future__ import annotations
+
+import hashlib
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from mawl.errors import MawlError
+from mawl.evaluation import Evaluator
+from mawl.server.follower import Follower
+from mawl.server.index import Index
+from mawl.server.journal import Journal
+from mawl.server.metrics import Metrics
+from mawl.server.runs import Runs
+from mawl.server.scorer import Scorer
+from mawl.store import Store
+
+_REST_SECONDS = 0.25
+
+
+class Service:
+    """`settings` stands for all that decides a score: when it changes, the stored runs are scored again."""
+
+    def __init__(
+        self,
+        store: Store,
+        evaluator: Evaluator,
+        *,
+        idle: float,
+        services: Iterable[str] = (),
+        settings: str = "",
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.evaluator, self.rules = evaluator, evaluator.rules
+        self._index = index = Index(store)
+        self.journal = Journal(store)
+        self.runs = Runs(store, index)
+        self.metrics = Metrics(index, self.rules, services)
+        self.metrics.backlog = self.backlog
+        self._follower = Follower(store, index, self.metrics, idle, clock)
+        self._scorer = Scorer(evaluator, self.runs, index, self.metrics, clock)
+        self._taken = 0  # of the bytes that the journal has written; less than 0 while older ones are unread
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._work, name="mawl-scorer", daemon=True)
+        try:
+            self._follower.resume(hashlib.sha256(settings.encode()).hexdigest())
+        except sqlite3.Error as error:
+            raise MawlError(f"cannot write to the store {store.root}: {error}") from None
+
+    def backlog(self) -> int:
+        return max(0, self.journal.written - self._taken)
+
+    def is_working(self) -> bool:
+        return self._thread.is_alive()
+
+    def step(self) -> bool:
+        """Do a little of the most urgent work. False if there was none.
+
+        Nothing is read while runs are overdue, so a scorer that falls behind shows in the backlog.
+        """
+        written = self.journal.written
+        read = self._follower.step()
+        self._taken = written - self._follower.unread
+        closed = False
+        while not self._stop.is_set() and self._scorer.close_some():
+            closed = True
+        looked = not self._follower.unread and self._scorer.look_at_some()
+        return read or closed or looked
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        self._thread.start()
+        try:
+            yield
+        finally:
+            self._stop.set()  # what is left is in the store, for the next start
+            self._thread.join()
+
+    def close(self) -> None:
+        self._index.close()
+
+    def _work(self) -> None:
+        while not self._stop.is_set():
+            try:
+                busy = self.step()
+            except Exception as error:  # a scorer that stopped would silence every alert
+                self.metrics.problem("store", "cannot use the store, and will try again", cause=repr(error))
+                busy = False
+            if not busy:
+                self._stop.wait(_REST_SECONDS)

@@ -1,0 +1,82 @@
+"""What every page has in common: each is served as HTML, and under `/api` as JSON."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from jinja2 import PackageLoader
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Route
+
+from mawl.evaluation.results import SCHEMA, SCORING
+from mawl.report.data import encode
+from mawl.report.html import Templates
+from mawl.server.refusal import Refusal
+
+_API = "/api"
+_READERS = 2  # each may hold a whole run
+
+
+@dataclass(frozen=True)
+class Page:
+    """Only the form that was asked for is made."""
+
+    template: str
+    values: Callable[[], Mapping[str, object]]
+    data: Callable[[], Mapping[str, object]]
+
+
+class Site:
+    def __init__(self, *, has_labs: bool) -> None:
+        self._has_labs = has_labs
+        self._templates = Templates(
+            PackageLoader(__package__, "templates"),
+            assets=("page", "site"),
+            allowing="connect-src 'self'; form-action 'self'",
+        )
+        self._readers = ThreadPoolExecutor(_READERS, "mawl-pages")
+        self.headers = {
+            "Content-Security-Policy": f"{self._templates.policy}; frame-ancestors 'none'",
+            "Cross-Origin-Opener-Policy": "same-origin",
+            "Cross-Origin-Resource-Policy": "same-origin",
+            "X-Content-Type-Options": "nosniff",
+            "Referrer-Policy": "no-referrer",
+            "Cache-Control": "no-store",
+        }
+
+    def routes(self, pages: Mapping[str, Callable[[Request], Page]]) -> list[Route]:
+        return [
+            Route(prefix + path, self._endpoint(make))
+            for path, make in pages.items()
+            for prefix in ("", _API)
+        ]
+
+    def refuse(self, request: Request, refusal: Refusal) -> Response:
+        if _wants_data(request) or "text/html" not in request.headers.get("accept", ""):
+            body = encode({"error": str(refusal)})
+            return Response(body, refusal.status, refusal.headers, "application/json")
+        return HTMLResponse(self._html("refusal.html", {"refusal": refusal}), refusal.status, refusal.headers)
+
+    def _endpoint(self, make: Callable[[Request], Page]) -> Callable[[Request], object]:
+        def respond(request: Request) -> Response:
+            page = make(request)
+            if _wants_data(request):
+                body = encode({"schema": SCHEMA, "scoring": SCORING, **page.data()})
+                return Response(body, media_type="application/json")
+            return HTMLResponse(self._html(page.template, page.values()))
+
+        async def endpoint(request: Request) -> Response:
+            return await asyncio.get_running_loop().run_in_executor(self._readers, respond, request)
+
+        return endpoint
+
+    def _html(self, template: str, values: Mapping[str, object]) -> str:
+        return "".join(self._templates.render(template, has_labs=self._has_labs, **values))
+
+
+def _wants_data(request: Request) -> bool:
+    return bool(request.scope["path"].startswith(f"{_API}/"))
