@@ -1,4 +1,4 @@
-"""Replacing attributes in a way that can be undone."""
+"""Replacing functions with plain ones, which unlike `mawl.patching`'s proxies can be pickled."""
 
 from __future__ import annotations
 
