@@ -62,7 +62,7 @@ def serve(
     token = documents.read_text(token_file).strip() if token_file else _token_from_environment()
     access.check_listening(host, token)
     evaluator = reporting.evaluator_for(policy, threshold, ignore)
-    rules = [rule.id for rule in evaluator._rules]
+    rules = [rule.id for rule in evaluator.rules]
     settings = repr((version("mawl"), SCORING, rules, threshold, policy and documents.read_text(policy)))
     kept = Store(store or Store.default().root, max_bytes=keep_mb and keep_mb * 2**20)
     # uvicorn raises the signal again once it has stopped, and this way the scorer gets to stop too.

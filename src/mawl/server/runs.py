@@ -24,6 +24,7 @@ SUMMED = 1000  # the summary of a list is of this many runs at most, so that it 
 State = Literal["running", "completed", "failed", "blocked", "incomplete", "unscored"]
 
 _NAME, _AGENTS = 120, 20
+_LARGEST = 2**63 - 1  # one run's absurd number must not break the list of all
 _FROM = "FROM runs JOIN traces ON number = trace"
 # A run with late spans is open again for a moment, but it is not running.
 _STATE = "CASE WHEN closes IS NOT NULL AND NOT ended THEN 'running' ELSE status END"
@@ -54,17 +55,18 @@ class Row(Struct, kw_only=True):
     @classmethod
     def of(cls, result: RunResult) -> Row:
         found = Counter((finding.rule, finding.severity) for finding in result.findings)
+        tokens = phrases.total_tokens(result.usage)
         return cls(
             id=result.id,
             status=result.status,
             service=result.service and phrases.clean(result.service, _NAME),
-            start_unix_nano=min(max(result.start_unix_nano, 0), 2**64),
+            start_unix_nano=min(max(result.start_unix_nano, 0), _LARGEST),
             seconds=result.seconds,
             score=result.score,
             measured=result.measured,
             agents=[phrases.clean(name, _NAME) for name in result.agents[:_AGENTS]],
             findings=[Found(rule, severity, count) for (rule, severity), count in found.items()],
-            tokens=phrases.total_tokens(result.usage),
+            tokens=tokens and min(tokens, _LARGEST),
             cost_usd=result.usage.cost_usd,
             scripted=result.scripted,
         )
