@@ -11,10 +11,12 @@ import difflib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
 from pathlib import Path
-from typing import Any, Generic, TypeVar, get_args, get_origin
+from typing import IO, Any, Generic, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -25,6 +27,7 @@ from mawl.syntax import Ambiguous, Location, Malformed, Tree, parse
 MAX_BYTES = 1_000_000
 
 Model = TypeVar("Model", bound=BaseModel)
+Patch = str | os.PathLike[str] | Mapping[str, Any]  # a file, or its content
 
 _EMPTY = {"dict_type": dict, "model_type": dict, "list_type": list}
 _EXPECTED = {
@@ -47,6 +50,12 @@ class Invalid(ValueError):
         self.at = at
 
 
+class _PatchLine(int):
+    """A line of a patch, among those of the file that it changes."""
+
+    source: str
+
+
 @dataclass(frozen=True)
 class Document(Generic[Model]):
     value: Model
@@ -57,30 +66,9 @@ class Document(Generic[Model]):
         """The line of a key, or of the nearest enclosing one that is written."""
         return _line(self.lines, at)
 
-
-def load(path: str | os.PathLike[str], model: type[Model], *, error: type[MawlError] = MawlError) -> Model:
-    return read(path, model, error=error).value
-
-
-def read(
-    path: str | os.PathLike[str], model: type[Model], *, error: type[MawlError] = MawlError
-) -> Document[Model]:
-    """As `load`, and keeps each key's line for later messages."""
-    name = os.fspath(path)
-    try:
-        with Path(name).expanduser().open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as cause:
-        raise error(f"{name}: {cause.strerror}") from None
-    if len(data) > MAX_BYTES:
-        raise error(f"{name}: the file is over the limit of {MAX_BYTES:,} bytes")
-    try:
-        tree = parse(_decode(data))
-        if isinstance(tree.value, dict):
-            tree.value.pop("$schema", None)  # for editors
-        return Document(_validate(tree, model), name, tree.lines)
-    except Malformed as problem:
-        raise error(f"{name}:{problem.line}: {problem}") from None
+    def place(self, at: Location) -> str:
+        """`file:line`, which is a patch's if a patch wrote the key."""
+        return _place(self.path, self.line(at))
 
 
 def merge_patch(target: Any, patch: Any) -> Any:
@@ -94,6 +82,89 @@ def merge_patch(target: Any, patch: Any) -> Any:
         else:
             merged[key] = merge_patch(merged.get(key), value)
     return merged
+
+
+def load(path: str | os.PathLike[str], model: type[Model], *, error: type[MawlError] = MawlError) -> Model:
+    return read(path, model, error=error).value
+
+
+def read(
+    path: str | os.PathLike[str],
+    model: type[Model],
+    *,
+    error: type[MawlError] = MawlError,
+    patches: Iterable[Patch] = (),
+    merge: Callable[[Any, Any], Any] = merge_patch,
+) -> Document[Model]:
+    """As `load`, and keeps each key's line for later messages. Patches apply in order, before any check."""
+    name = os.fspath(path)
+    try:
+        tree = parse(read_text(name, error=error))
+        for patch in patches:
+            _apply(_read_patch(patch, error), tree, merge)
+        if isinstance(tree.value, dict):
+            tree.value.pop("$schema", None)  # for editors
+        return Document(_validate(tree, model), name, tree.lines)
+    except Malformed as problem:
+        raise error(f"{_place(name, problem.line)}: {problem}") from None
+
+
+def read_text(path: str | os.PathLike[str], *, error: type[MawlError] = MawlError) -> str:
+    name = os.fspath(path)
+    try:
+        with Path(name).expanduser().open("rb") as file:
+            return text_from(file, name, error=error)
+    except OSError as cause:
+        raise error(f"{name}: {cause.strerror}") from None
+
+
+def text_from(file: IO[bytes], name: str, *, error: type[MawlError] = MawlError) -> str:
+    data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise error(f"{name}: the file is over the limit of {MAX_BYTES:,} bytes")
+    try:
+        return _decode(data)
+    except Malformed as problem:
+        raise error(f"{name}:{problem.line}: {problem}") from None
+
+
+def _read_patch(patch: Patch, error: type[MawlError]) -> Tree:
+    def placed(line: int) -> _PatchLine:
+        found = _PatchLine(line)
+        found.source = "patch" if isinstance(patch, Mapping) else os.fspath(patch)
+        return found
+
+    try:
+        if isinstance(patch, Mapping):
+            tree = parse(json.dumps(dict(patch), indent=1))
+        else:
+            tree = parse(read_text(patch, error=error))
+        if not isinstance(tree.value, dict):
+            raise Malformed("a patch is a mapping of keys to values", 1)
+        for at in tree.blanks:
+            raise Malformed(f"{dotted(at)} has no value; write null to remove it", _line(tree.lines, at))
+    except Malformed as problem:
+        raise Malformed(str(problem), placed(problem.line)) from None
+    for word in _ambiguous_words(tree.value):
+        word.line = placed(word.line)
+    return Tree(tree.value, {at: placed(line) for at, line in tree.lines.items() if at})
+
+
+def _apply(patch: Tree, tree: Tree, merge: Callable[[Any, Any], Any]) -> None:
+    tree.value = merge(tree.value, patch.value)
+    tree.lines.update(patch.lines)
+    tree.blanks = {at: None for at in tree.blanks if at not in patch.lines and _is_null(tree.value, at)}
+
+
+def _is_null(value: Any, at: Location) -> bool:
+    try:
+        return reduce(getitem, at, value) is None
+    except (LookupError, TypeError):
+        return False
+
+
+def _place(name: str, line: int) -> str:
+    return f"{line.source if isinstance(line, _PatchLine) else name}:{line}"
 
 
 def whole(value: object) -> object:
@@ -197,13 +268,13 @@ def _explain(tree: Tree, model: type[BaseModel], problems: list[tuple[Location, 
     if kind == "extra_forbidden":
         message = _unknown_key(at, _fields_at(model, at[:-1]))
     elif kind == "missing":
-        message = f"{_dotted(at)} needs the key {details['loc'][-1]!r}"
+        message = f"{dotted(at)} needs the key {details['loc'][-1]!r}"
     elif kind in ("value_error", "assertion_error"):
-        message = f"{_dotted(at)}: {details['ctx']['error']}" if at else str(details["ctx"]["error"])
+        message = f"{dotted(at)}: {details['ctx']['error']}" if at else str(details["ctx"]["error"])
     elif at in tree.blanks:
         message = _blank(at)
     elif isinstance(given, Ambiguous) and kind in ("int_type", "float_type") and given[-1].isdigit():
-        message = f"{_dotted(at)}: {given.advice}"
+        message = f"{dotted(at)}: {given.advice}"
     else:
         message = _mismatch(at, [d for place, d in problems if place == at])
     return Malformed(message, _line(tree.lines, at))
@@ -212,7 +283,7 @@ def _explain(tree: Tree, model: type[BaseModel], problems: list[tuple[Location, 
 def _unknown_key(at: Location, known: list[str]) -> str:
     key = str(at[-1])
     advice = "put a space after the colon" if key.partition(":")[0] in known else suggest(key, known)
-    return f"unknown key {_shown(key)}{f' in {_dotted(at[:-1])}' if at[:-1] else ''}; {advice}"
+    return f"unknown key {_shown(key)}{f' in {dotted(at[:-1])}' if at[:-1] else ''}; {advice}"
 
 
 def _mismatch(at: Location, failures: list[ErrorDetails]) -> str:
@@ -225,9 +296,9 @@ def _mismatch(at: Location, failures: list[ErrorDetails]) -> str:
         for details in failures
     ]
     if not all(wanted):
-        return f"{_dotted(at)}: {failures[0]['msg']}"
+        return f"{dotted(at)}: {failures[0]['msg']}"
     expected = " or ".join(dict.fromkeys(wanted))
-    message = f"{_dotted(at)} should be {expected}, not {_shown(given)}"
+    message = f"{dotted(at)} should be {expected}, not {_shown(given)}"
     if isinstance(given, str):
         if near := nearest(given, re.findall(r"'([^']+)'", expected)):
             return f"{message}; did you mean {near!r}?"
@@ -251,14 +322,14 @@ def _fields_at(annotation: Any, at: Location) -> list[str]:
 
 
 def _blank(at: Location) -> str:
-    return f"{_dotted(at)} has no value; give it one ([] is an empty list) or remove it"
+    return f"{dotted(at)} has no value; give it one ([] is an empty list) or remove it"
 
 
 def _line(lines: Mapping[Location, int], at: Location) -> int:
     return next((lines[at[:length]] for length in range(len(at), -1, -1) if at[:length] in lines), 1)
 
 
-def _dotted(at: Location) -> str:
+def dotted(at: Location) -> str:
     parts = (
         f"[{key}]" if isinstance(key, int) else f".{key if key.isprintable() else ascii(key)}" for key in at
     )

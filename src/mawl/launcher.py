@@ -12,6 +12,8 @@ from types import ModuleType, TracebackType
 
 from mawl.errors import MawlError
 
+DOCUMENTS = (".yaml", ".yml", ".json")
+
 
 @dataclass(frozen=True)
 class Program:
@@ -21,12 +23,12 @@ class Program:
 
     @classmethod
     def parse(cls, command: list[str]) -> Program:
-        """From `app.py ARGS` or `-m module ARGS`, with or without a `python` in front."""
+        """From `app.py ARGS`, `-m module ARGS` or `workflow.yaml ARGS`, with or without a `python` in front."""
         if command and Path(command[0]).name.rstrip("0123456789.") == "python":
             command = command[1:]
         is_module = command[:1] == ["-m"]
         if len(command) <= is_module:
-            raise MawlError("Name the program to run: a Python file, or -m and a module.")
+            raise MawlError("Name the program to run: a Python file, or -m and a module, or a workflow.")
         target, *arguments = command[is_module:]
         if not is_module and not Path(target).exists():
             raise MawlError(f"{target}: no such {'option' if target.startswith('-') else 'file'}.")
@@ -36,7 +38,14 @@ class Program:
     def command(self) -> list[str]:
         return [*(["-m"] if self.is_module else []), self.target, *self.arguments]
 
+    @property
+    def is_workflow(self) -> bool:
+        return not self.is_module and self.target.lower().endswith(DOCUMENTS)
+
     def run(self) -> None:
+        if self.is_workflow:  # found by name, as any other program is
+            importlib.import_module("mawl.workflows.command").main(self.target, self.arguments)
+            return
         sys.argv = [self.target, *self.arguments]
         sys.path[0:1] = [str(Path.cwd() if self.is_module else Path(self.target).resolve().parent)]
         _forget_shadowed(Path(sys.path[0]))

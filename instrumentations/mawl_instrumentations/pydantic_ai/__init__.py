@@ -11,6 +11,8 @@ Agent.iter                       every way to run an agent ends here; given one 
 
 from mawl.adapters import Adapter, Hook
 
+SPAN_ATTRIBUTES = "mawl.attributes"  # in a run's metadata: attributes for the spans of its model calls
+
 ADAPTER = Adapter(
     (Hook("pydantic_ai", "mawl_instrumentations.pydantic_ai.hooks:install", "pydantic-ai-slim", "2.68", "3"),)
 )

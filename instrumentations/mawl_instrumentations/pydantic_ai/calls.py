@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NoReturn
 
 from opentelemetry import trace
@@ -89,6 +89,12 @@ class Request(gate.ModelCall):
             self.context.model = copy.copy(self.context.model)
             vars(self.context.model)["_model_name"] = model
         return named
+
+    def instruct(self, text: str) -> bool:
+        sent = self.context.model_request_parameters
+        parts = [*(sent.instruction_parts or ()), native.InstructionPart(text)]
+        self.context.model_request_parameters = replace(sent, instruction_parts=parts)
+        return True
 
     def read(self, result: native.ModelResponse) -> gate.Outcome:
         used = result.usage

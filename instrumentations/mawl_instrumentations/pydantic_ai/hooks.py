@@ -14,7 +14,7 @@ from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from mawl import gate
 from mawl.gate.messages import field
 from mawl.patching import Patcher
-from mawl_instrumentations.pydantic_ai import calls
+from mawl_instrumentations.pydantic_ai import SPAN_ATTRIBUTES, calls
 
 # The name and id of the call in progress, for the inner seams, which are not told them.
 _announced: ContextVar[tuple[str, str | None] | None] = ContextVar("mawl.pydantic_ai.call", default=None)
@@ -33,8 +33,9 @@ class Gated(AbstractCapability[Any]):
         for tool in request_context.model_request_parameters.native_tools:
             gate.unseen(f"Pydantic AI's {tool.kind} tool, which runs at the provider", hosted=tool.kind)
         model = request_context.model
+        attributes = (ctx.metadata or {}).get(SPAN_ATTRIBUTES)
         call = calls.Request(
-            model.model_name, model.system, request_context.streaming, context=request_context
+            model.model_name, model.system, request_context.streaming, attributes, context=request_context
         )
         return await gate.arun(call, lambda: handler(request_context))
 

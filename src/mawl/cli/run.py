@@ -18,7 +18,7 @@ class HandOver(BaseException):
 
 
 def run(
-    command: Annotated[list[str], typer.Argument(metavar="(APP.py | -m MODULE) [ARGS]...")],
+    command: Annotated[list[str], typer.Argument(metavar="(APP.py | -m MODULE | WORKFLOW.yaml) [ARGS]...")],
     policy: Annotated[
         Path | None, typer.Option(envvar="MAWL_POLICY", help="The policy to hold it to.")
     ] = None,
@@ -30,7 +30,7 @@ def run(
     ask: Annotated[bool, typer.Option("--ask", help="Ask for approvals in the terminal.")] = False,
     skip: Annotated[list[str] | None, typer.Option(help="An adapter to leave off.")] = None,
 ) -> None:
-    """Run an unmodified Python program, instrumented."""
+    """Run an unmodified Python program, or a workflow, instrumented."""
     from mawl.gate.approval import ask_in_terminal
     from mawl.instrumentation import Settings, installation, load_policy
     from mawl.launcher import Program

@@ -1,0 +1,2 @@
+# For 09-bad-vs-good-orchestrator.yaml.
+steps: {bad: null}

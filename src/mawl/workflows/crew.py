@@ -1,0 +1,295 @@
+"""A workflow's agents, built on Pydantic AI. Layouts, steps and patterns only arrange calls to them."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import pydantic_ai
+from pydantic_ai import messages
+from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.exceptions import ToolFailed, UnexpectedModelBehavior, UsageLimitExceeded
+
+from mawl import gate, semconv
+from mawl.gate.action import denial_in
+from mawl.gate.calls import Attributes
+from mawl.policy.directory import Directory
+from mawl.prompts import Layer, assemble
+from mawl.workflows import models, patterns
+from mawl.workflows.briefs import Brief
+from mawl.workflows.compiling import askable
+from mawl.workflows.failures import RunStopped, WorkFailed, describe
+from mawl.workflows.inputs import as_text, breach
+from mawl.workflows.memory import Memory
+from mawl.workflows.protocols import Team
+from mawl.workflows.schema import asking
+from mawl.workflows.scripted import scripted
+from mawl.workflows.tools import Toolbox
+from mawl_instrumentations.pydantic_ai import SPAN_ATTRIBUTES
+
+if TYPE_CHECKING:
+    from mawl.workflows.loading import Workflow
+
+T = TypeVar("T")
+_AS_JSON = "Reply with one JSON object, and nothing else. It must fit this JSON Schema: {schema}"
+_NO_RESULT = "It was interrupted, and may or may not have had its effect."
+
+
+class Done(NamedTuple):
+    """A call that an agent has made."""
+
+    tool: str
+    arguments: str
+    result: str
+    succeeded: bool
+
+
+class Crew:
+    """What the agents of one run share."""
+
+    def __init__(self, workflow: Workflow, exits: AsyncExitStack, progress: Callable[[str], None]) -> None:
+        """Whatever can be found wrong with no call made is found here."""
+        self.workflow, self.spec, self.progress = workflow, workflow.spec, progress
+        self.notes: list[str] = []
+        self.toolbox = Toolbox(workflow)
+        self.models = {name: self._model(name, exits) for name in self.spec.agents}
+        self._exits = exits
+        self._at_the_table = {name: Seat(self, name) for name in self.spec.agents}
+
+    async def gather(self, task: str) -> None:
+        """Connect the servers, open the memory, and hold any protocol that comes before the work."""
+        await self.toolbox.connect(self._exits)
+        self.memory = Memory(self.spec.memory, self.workflow.folder)
+        self.team = Team(self.spec.protocol, self.spec.roster, self._consult, self.workflow.folder)
+        await self.team.start(task)
+
+    def seat(self, agent: str) -> Seat:
+        return Seat(self, agent)
+
+    def note(self, what: str, instead: str) -> None:
+        """Something went wrong, and the run does `instead`, unless the workflow is strict."""
+        if self.spec.strict:
+            raise RunStopped(f"{what}, and the workflow is strict")
+        self.notes.append(f"{what}; {instead}")
+
+    def may_go_on(self, error: Exception) -> bool:
+        if any(isinstance(cause, RunStopped) for cause in (error, error.__cause__)):
+            return False
+        return self.spec.on_denial == "continue" or denial_in(error) is None
+
+    def _model(self, agent: str, exits: AsyncExitStack) -> pydantic_ai.models.Model:
+        choice = self.spec.model_of(agent)
+        if not choice.scripted:
+            return models.connect(choice, exits)
+        manifest = Directory(self.workflow.policy).tool
+
+        def harmless(tool: str) -> bool:
+            return not self.toolbox.is_real(tool) or manifest(tool).effects == ["read"]
+
+        return scripted(agent, self.spec.agents[agent].script, harmless)
+
+    async def _consult(self, agent: str, text: str) -> str:
+        seat, message = self._at_the_table[agent], Layer("child", text, "protocol")
+        brief = Brief(
+            "Your team follows a protocol. Reply to its message as it asks.", (message,), "protocol"
+        )
+
+        async def reply() -> str:
+            try:
+                return await seat.say(brief, tools=True, alone=True)
+            except WorkFailed:
+                return ""  # to a protocol, a missing answer
+
+        return await seat.attend(brief, reply)
+
+
+class Seat:
+    """One agent at one job. It remembers its calls, so that a later turn or attempt need not repeat them."""
+
+    def __init__(self, crew: Crew, name: str) -> None:
+        self.crew, self.name, self.spec = crew, name, crew.spec.agents[name]
+        self.pattern = self.spec.pattern or crew.spec.pattern
+        self.done: list[Done] = []
+
+    async def attend(
+        self,
+        brief: Brief,
+        body: Callable[[], Awaitable[T]],
+        *,
+        needs: Sequence[str] = (),
+        attributes: Attributes | None = None,
+    ) -> T:
+        """One run of the agent, as the gate sees it. The Pydantic AI runs inside it join its span."""
+        self.crew.progress(f"{self.name}: {brief.phase}")
+        described = {semconv.WORKFLOW_PATTERN: self.pattern, **brief.attributes, **(attributes or {})}
+        call = gate.AgentCall(self.name, brief.recorded, self.spec.role, needs, attributes=described)
+        return await gate.arun(call, body)
+
+    async def work(self, brief: Brief) -> str:
+        """One run of the agent, by its reasoning pattern."""
+        return await self.attend(brief, lambda: self.reason(brief))
+
+    async def reason(self, brief: Brief) -> str:
+        return await patterns.PATTERNS[self.pattern](self, brief)
+
+    async def say(self, brief: Brief, *, tools: bool = False, alone: bool = False) -> str:
+        return str(await self._turn(brief, self._agent(brief, str, tools=tools, alone=alone)))
+
+    async def act(self, brief: Brief) -> str | None:
+        """One model call, and the tools that it asks for. Returns its answer, if it gave one instead."""
+        answer = await self._turn(brief, self._agent(brief, str, tools=True), once=True)
+        return None if answer is None else str(answer)
+
+    async def decide(
+        self, brief: Brief, schema: dict[str, Any], *, tools: bool = False
+    ) -> dict[str, Any] | None:
+        """A JSON object that fits the schema. None if the model gives none, though told twice what is wrong."""
+        shape = pydantic_ai.StructuredDict(schema)
+        native = self.crew.spec.model_of(self.name).structured == "native"
+        kind = pydantic_ai.NativeOutput if native else pydantic_ai.PromptedOutput
+        agent = self._agent(brief, kind(shape, template=_AS_JSON), tools=tools)
+
+        @agent.output_validator
+        async def fits(value: dict[str, Any]) -> dict[str, Any]:
+            if found := breach(schema, value):
+                raise pydantic_ai.ModelRetry(found[1])
+            return value
+
+        try:
+            return dict(await self._turn(brief, agent))
+        except _Unusable:
+            return None
+
+    def abilities(self) -> str:
+        """Its tools' names, for a turn in which it is to think about them and call none."""
+        served = [name for names in self.crew.toolbox.served.values() for name in names]
+        granted = Directory(self.crew.workflow.policy).agent(self.name).tools or ()
+        names = [tool.name for tool in self._tools(alone=False)] + [one for one in served if one in granted]
+        return f" You will be able to call: {', '.join(names)}." if names else ""
+
+    def _agent(
+        self, brief: Brief, output: Any, *, tools: bool, alone: bool = False
+    ) -> pydantic_ai.Agent[None, Any]:
+        crew, choice = self.crew, self.crew.spec.model_of(self.name)
+        described = {**brief.attributes, **({semconv.MODEL_SCRIPTED: True} if choice.scripted else {})}
+        return pydantic_ai.Agent(
+            crew.models[self.name],
+            name=self.name,
+            instructions=assemble(self._standing(), brief.instruction).system,
+            output_type=output,
+            model_settings=models.settings_of(choice),
+            retries=2,
+            tools=self._tools(alone=alone) if tools else (),
+            toolsets=crew.toolbox.toolsets(self.name) if tools else None,
+            capabilities=[_Setbacks(crew)],
+            metadata={SPAN_ATTRIBUTES: described},
+        )
+
+    def _standing(self) -> list[Layer]:
+        role = f"You are the {self.name} agent." + (f" Your role: {self.spec.role}" if self.spec.role else "")
+        layers = [Layer("agent", role, self.name)]
+        if use := self.spec.prompt:
+            layers.append(self.crew.workflow.prompts[self.name].layer(**use.variables))
+        if self.spec.instructions:
+            layers.append(Layer("agent", self.spec.instructions, self.name))
+        if description := self.crew.spec.description:
+            layers.append(Layer("workflow", description, self.crew.workflow.name))
+        return layers
+
+    def _tools(self, *, alone: bool) -> list[pydantic_ai.Tool[None]]:
+        crew = self.crew
+        own = [*crew.toolbox.functions(self.name), *map(pydantic_ai.Tool, crew.memory.tools(self.name))]
+        if alone:
+            return own
+        delegations = map(self._delegation, askable(crew.spec, self.name))
+        return [*own, *delegations, *map(pydantic_ai.Tool, crew.team.tools(self.name))]
+
+    def _delegation(self, target: str) -> pydantic_ai.Tool[None]:
+        async def ask(task: str) -> str:
+            request = Layer("child", task, self.name)
+            brief = Brief(
+                f"{self.name} has a request for you. Carry it out, and reply.", (request,), "request"
+            )
+            return await self.crew.seat(target).work(replace(brief, verbatim=True))
+
+        role = self.crew.spec.agents[target].role
+        about = f"Give {target} a task, with all that it needs to know." + (
+            f" Its role: {role}" if role else ""
+        )
+        return pydantic_ai.Tool(ask, name=asking(target), description=about)
+
+    def _data(self, brief: Brief) -> str:
+        layers = [Layer("memory", self.crew.memory.prompt(self.name))]
+        if brief.phase != "protocol":
+            layers.append(Layer("child", self.crew.team.notes(), "protocol"))
+        layers = [*(layer for layer in layers if layer.text), *brief.given]
+        for tool, arguments, result, _ in self.done:
+            layers.append(Layer("tool", f"You have already called {tool} with {arguments}:\n{result}", tool))
+        return assemble(layers).user or "Begin."
+
+    async def _turn(self, brief: Brief, agent: pydantic_ai.Agent[None, Any], *, once: bool = False) -> Any:
+        most = self.crew.spec.max_turns
+        limits = pydantic_ai.UsageLimits(request_limit=most)
+        try:
+            async with agent.iter(self._data(brief), usage_limits=limits) as run:
+                node, acted = run.next_node, False
+                try:
+                    while not agent.is_end_node(node) and not (once and acted):
+                        acted = agent.is_call_tools_node(node)
+                        node = await run.next(node)
+                finally:
+                    pending = node.request.parts if agent.is_model_request_node(node) else ()
+                    self._remember([*(part for item in run.all_messages() for part in item.parts), *pending])
+        except UsageLimitExceeded:
+            raise WorkFailed(f"{self.name} had not finished after {most} model calls (max_turns)") from None
+        except UnexpectedModelBehavior as error:
+            raise _Unusable(f"{self.name}'s model gave no usable reply ({error.message})") from None
+        return run.result.output if run.result else None
+
+    def _remember(self, parts: Sequence[object]) -> None:
+        """In the order of asking, which unlike that of finishing is the same in a replay."""
+        returned = messages.ToolReturnPart | messages.RetryPromptPart
+        results = {part.tool_call_id: part for part in parts if isinstance(part, returned)}
+        for call in (part for part in parts if isinstance(part, messages.ToolCallPart)):
+            result = results.get(call.tool_call_id)
+            worked = isinstance(result, messages.ToolReturnPart) and result.outcome == "success"
+            arguments = " ".join(as_text(call.args).splitlines())
+            self.done.append(
+                Done(call.tool_name, arguments, as_text(result.content) if result else _NO_RESULT, worked)
+            )
+
+
+class _Unusable(WorkFailed):
+    pass
+
+
+@dataclass
+class _Setbacks(AbstractCapability[None]):
+    """A tool or delegate that fails is its caller's to deal with, as is a denial unless that stops the run."""
+
+    crew: Crew
+
+    async def wrap_tool_execute(
+        self, ctx: pydantic_ai.RunContext[None], *, handler: Any, args: Any, **_: Any
+    ) -> Any:
+        try:
+            return await handler(args)
+        except Exception as error:
+            if not self.crew.may_go_on(error):
+                denied = denial_in(error)
+                if denied:
+                    raise denied from None
+                raise
+            if isinstance(error, _FOR_THE_MODEL):
+                raise
+            raise ToolFailed(describe(error)) from error
+
+
+_FOR_THE_MODEL = (
+    ToolFailed,
+    pydantic_ai.ModelRetry,
+    pydantic_ai.exceptions.ToolFailedError,
+    pydantic_ai.exceptions.ToolRetryError,
+)

@@ -1,0 +1,125 @@
+"""Running a workflow in this process, under its policy."""
+
+from __future__ import annotations
+
+import asyncio
+import importlib.util
+import os
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+from opentelemetry import trace
+
+from mawl import gate, semconv
+from mawl.errors import MawlError
+from mawl.gate.action import denial_in
+from mawl.instrumentation import Settings, installation, instrument
+from mawl.prompts import Layer
+from mawl.workflows.failures import describe
+from mawl.workflows.inputs import Input, as_text
+
+if TYPE_CHECKING:
+    from mawl.policy import Policy
+    from mawl.workflows.loading import Workflow
+    from mawl.workflows.steps import Ending
+
+_running = threading.Lock()
+
+
+@dataclass
+class Result:
+    status: Literal["completed", "failed", "blocked"] = "completed"
+    answer: Any = None  # text, or the object that steps gave; None unless it completed
+    reason: str | None = None  # why it did not complete
+    run_id: str | None = None  # None if tracing is turned off
+    scripted: bool = False  # whether a script stood in for any agent's model
+    notes: list[str] = field(default_factory=list)  # what went wrong, and what was done instead
+    steps: dict[str, Ending] = field(default_factory=dict)
+
+
+def run(workflow: Workflow, input: object = None, *, progress: Callable[[str], None] | None = None) -> Result:
+    """Run a workflow to its end. `input` is text or JSON-like data, and defaults to the workflow's `task`.
+
+    While it runs, its policy is in force in the whole process, beside any that was there.
+
+    Raises:
+        MawlError: The input, a model, a function or a server is not usable. No agent has started.
+    """
+    given = input if isinstance(input, Input) else Input(workflow.spec.task if input is None else input)
+    if given.value is None and (not workflow.spec.steps or workflow.spec.input_schema is not None):
+        raise MawlError(f"{workflow.document.path} needs an input; give one, or write a `task` in the file")
+    given.check(workflow.spec.input_schema)
+    with under(workflow.policy):
+        require_framework()
+        return asyncio.run(_run(workflow, given.value, progress or (lambda _: None)))
+
+
+def require_framework() -> None:
+    if importlib.util.find_spec("pydantic_ai") is None:
+        raise MawlError('workflows run on Pydantic AI: pip install "mawl[lab]"')
+    # mawl's own output has the terminal, and nothing is fetched that the workflow does not name.
+    os.environ.setdefault("PYDANTIC_AI_NO_BANNER", "1")
+    os.environ.setdefault("PYDANTIC_AI_NO_VERSION_CHECK", "1")
+    warnings.filterwarnings("ignore", ".*request_limit", module="pydantic_ai|mawl")
+
+
+@contextmanager
+def under(policy: Policy) -> Iterator[None]:
+    """The gate holds two policies, the launcher's and the app's, and a workflow's displaces neither."""
+    if not _running.acquire(blocking=False):
+        raise MawlError("a workflow is already running in this process")
+    try:
+        with instrument():
+            launcher, app = installation.launcher, installation.app or Settings()
+            outer = launcher or Settings()
+            if outer.policy and app.policy:
+                raise MawlError("a workflow's policy goes beside one other, and two are in force")
+            if "pydantic_ai" in (outer.skip or ()) or "mcp" in (outer.skip or ()):
+                raise MawlError(
+                    "a workflow cannot be held to its policy without the adapters that --skip names"
+                )
+            outer = replace(outer, policy=outer.policy or app.policy)
+            installation.apply(outer, replace(app, policy=policy, skip=None))
+            try:
+                yield
+            finally:
+                installation.apply(launcher, app)
+    finally:
+        _running.release()
+
+
+async def _run(workflow: Workflow, task: object, progress: Callable[[str], None]) -> Result:
+    from mawl.workflows import layouts, steps
+    from mawl.workflows.crew import Crew
+
+    spec = workflow.spec
+    result = Result(scripted=any(spec.model_of(name).scripted for name in spec.agents))
+    request = () if task is None else (Layer("user", as_text(task)),)
+    described = {semconv.WORKFLOW_LAYOUT: spec.arrangement, semconv.WORKFLOW_PATTERN: spec.pattern}
+
+    async def orchestrate() -> object:
+        async with exits:  # inside the span, so that a server's last messages belong to this run
+            await crew.gather(as_text(task or ""))
+            if spec.steps:
+                return await steps.Schedule(crew, request, result.steps).run()
+            return (await layouts.arrange(crew, request)).strip()
+
+    async def start() -> object:
+        if trace_id := trace.get_current_span().get_span_context().trace_id:
+            result.run_id = trace.format_trace_id(trace_id)
+        return await gate.arun(gate.AgentCall(workflow.name, task, spec.description), orchestrate)
+
+    async with AsyncExitStack() as exits:
+        crew = Crew(workflow, exits, progress)
+        result.notes = crew.notes
+        try:
+            result.answer = await gate.arun(gate.WorkflowCall(workflow.name, attributes=described), start)
+        except MawlError:
+            raise
+        except Exception as error:
+            result.status, result.reason = "blocked" if denial_in(error) else "failed", describe(error)
+    return result
