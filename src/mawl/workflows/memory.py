@@ -104,7 +104,7 @@ class Memory:
         return [search_memory] if self._settings.kind_for(agent) == "vector" else []
 
     def prompt(self, agent: str) -> str:
-        """What to add to the agent's instructions. Ask before each model call, since each is one read."""
+        """What must be in each of the agent's model calls."""
         if self._settings.kind_for(agent) != "blocks":
             return ""
         with self._span(semconv.SEARCH_MEMORY) as records:
@@ -149,12 +149,13 @@ class _Index:
     def __init__(self, records: Sequence[Record], model: str | None, folder: Path) -> None:
         from mawl.workflows import embedding
 
+        # First: usearch makes its native symbols global, and onnxruntime crashes if it loads after that.
+        self._embed = embedding.load(model, folder)
         try:
             from usearch.index import Index
         except ImportError:
             raise MawlError('Vector memory needs usearch: pip install "mawl[lab]"') from None
         self._records = records
-        self._embed = embedding.load(model, folder)
         self._vectors = Index(ndim=self._embed.dimensions, metric="cos", dtype="f32")
         self._vectors.add(range(len(records)), self._embed(r["content"] for r in records), threads=1)
 
