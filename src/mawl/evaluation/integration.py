@@ -29,6 +29,8 @@ def fates_of(run: Run, calls: Mapping[Step | None, list[Step]]) -> dict[Delegati
         child, caller = link.child, link.caller
         if link.mode != "return_to_caller" or child is None or caller is None or child.outcome != "ok":
             continue
+        if link.in_protocol:
+            continue
         if semconv.RESULT_TRACKED in child.attributes:
             record = record or _Record(run)
             used = record.used(child)

@@ -22,6 +22,7 @@ MOST_PROMPTS = 1024
 _OVERHEAD = 256  # bytes that a rendering takes besides its text
 _ANCHOR = 64  # characters
 _MOST_PLACES = 16  # past this many occurrences of an anchor, a plain search is quicker
+_MOST_SEARCHES = 256  # but each reads the whole input, so only the latest renderings get one
 
 
 class Identity(NamedTuple):
@@ -122,9 +123,8 @@ class Rendered:
                 if anchor >= offset and data.startswith(needle, anchor - offset)
             ]
         else:
-            starts = [
-                (start, needle) for needle in renderings if needle in data for start in _places(data, needle)
-            ]
+            recent = islice(reversed(renderings), _MOST_SEARCHES)
+            starts = [(start, needle) for needle in recent for start in _places(data, needle)]
         for _, needle in starts:
             renderings[needle] = renderings.pop(needle)
             self.shelves[identity] = self.shelves.pop(identity)

@@ -88,7 +88,7 @@ def mismatch(schema: Mapping[str, Any], value: object) -> str | None:
     from referencing import Registry
 
     # With an empty registry, a `$ref` to an address is never fetched.
-    error = best_match(Draft202012Validator(schema, registry=Registry()).iter_errors(value))  # type: ignore[arg-type]
+    error = best_match(Draft202012Validator(schema, registry=Registry()).iter_errors(value))
     if error is None:
         return None
     place = f" at {error.json_path[1:]}" if error.absolute_path else ""

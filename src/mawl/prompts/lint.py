@@ -117,7 +117,7 @@ class _Roster:
                 ("tools", "tool", self.tools),
                 ("delegates_to", "delegate", self.agents),
             ):
-                grants = [grant.name for grant in self.reach.grants(agent, subject)]  # type: ignore[arg-type]
+                grants = [grant.name for grant in self.reach.grants(agent, subject)]
                 for index, name in enumerate(getattr(prompt.allowed_actions, key)):
                     if overlaps(known, name) and not overlaps(grants + self.marked, name):
                         message = f"the policy does not grant {name} to {agent}"

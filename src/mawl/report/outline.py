@@ -41,7 +41,7 @@ def _below(run: Run, keep: Callable[[Step], bool]) -> dict[Step | None, list[Ste
     for step in _parents_first(run):
         link = step.delegation
         choices = (link.via, link.caller) if link is not None and step is link.child else (step.agent,)
-        if step.parent is not None and (link is None or step is not link.child):
+        if step.parent is not None and (link is None or step is not link.child or link.in_protocol):
             choices = (step.parent,)
         above = next(
             (choice for choice in choices if choice is not None and choice in stands_for), step.parent

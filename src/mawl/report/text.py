@@ -89,7 +89,10 @@ def print_tree(console: Console, run: Run, result: RunResult) -> None:
             return step is link.child
         quiet = step.plumbing or step.kind == "model" or step.kind == "mcp"
         if step.kind == "workflow" and step.children:  # its delegates stand under their caller, not under it
-            quiet = quiet or all(child.kind == "agent" and child.delegation for child in step.children)
+            quiet = quiet or all(
+                child.kind == "agent" and child.delegation and not child.delegation.in_protocol
+                for child in step.children
+            )
         return only_models or not quiet or step.outcome != "ok" or step.span_id in marks
 
     rows = outline(run, keep=worth_a_row, fold=True)

@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from mawl import semconv
+
 StepKind = Literal["workflow", "agent", "tool", "model", "mcp"]
 Mode = Literal["return_to_caller", "pass_control"]
 Outcome = Literal["ok", "failed", "denied", "interrupted", "cancelled"]
@@ -79,6 +81,12 @@ class Delegation(Struct, eq=False, kw_only=True):
     child: Step | None = None  # the delegate's agent run
     depth: int = 1  # a hand-back returns to the depth that its target had
     refused: bool = False
+
+    @property
+    def in_protocol(self) -> bool:
+        """Whether it is a question in a protocol's round: code chose to ask it, and code reads the answer."""
+        around = self.child and self.child.parent
+        return around is not None and around.kind == "workflow" and semconv.PROTOCOL_NAME in around.attributes
 
 
 class Run(Struct, eq=False, kw_only=True):

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _NO_DELEGATION = Dimension(None, "No agent delegated. If one did, record the app with `mawl run`.")
 _NO_DELEGATE = Dimension(None, "No delegate's own spans are in the trace. `mawl run` records them.")
 _NO_TASKS = Dimension(None, "The spans do not show what was delegated. Use `mawl run`, or capture content.")
+_ONLY_PROTOCOL = Dimension(None, "Every delegation was a protocol's question, which no agent chose to ask.")
 _NO_SIZES = Dimension(
     None, "The spans do not show how much was passed on. Use `mawl run`, or capture content."
 )
@@ -115,7 +116,7 @@ def task_decomposition(evidence: Evidence, faults: Faults) -> Dimension:
     started: dict[Step | None, int] = {}
     done: dict[Step | None, set[tuple[str, str, str | None]]] = {}
     for link in links:
-        if link.refused:
+        if link.refused or link.in_protocol:
             continue
         if task_key(link) is not None or evidence.distinct_calls(link.child):
             judged.add(link)
@@ -132,7 +133,7 @@ def task_decomposition(evidence: Evidence, faults: Faults) -> Dimension:
         misses.update(dict.fromkeys(_links_in(faults, "duplicate-task", wasted=True), "already done"))
     judged.update(misses)
     if not judged:
-        return _NO_TASKS
+        return _ONLY_PROTOCOL if all(link.in_protocol for link in links) else _NO_TASKS
     return _share(misses, len(judged), "task", "none repeated or overlapped another")
 
 

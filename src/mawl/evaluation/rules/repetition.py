@@ -93,7 +93,7 @@ def duplicate_task(evidence: Evidence) -> Iterator[Fault]:
     for link in links:
         if link.refused or not (steps := _steps(link)) or any(step.outcome != "ok" for step in steps):
             continue
-        key = task_key(link)
+        key = None if link.in_protocol else task_key(link)
         if key is None or (link.target, key) not in groups:
             news.append(steps[0].start)
         if key is not None:
