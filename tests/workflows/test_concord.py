@@ -187,6 +187,14 @@ def test_best_effort_names_who_falls_short_and_by_how_much():
     assert str(decision) == "CONCORD certified no decision. Its best effort is: a\nbob falls short by 0.3."
 
 
+def test_a_repair_is_offered_the_untried_options_and_none_is_held_when_there_are_none():
+    members = quarrel()
+    decision = decide(members, options=["a", "b", "c"])
+    assert (decision.status, decision.repair_rounds) == ("best_effort", 1)
+    repair = next(question for question in members["bob"].asked if getattr(question, "leader", None))
+    assert repair.schema()["properties"]["candidate"]["enum"] == ["c"]
+
+
 def test_a_score_missing_from_a_losing_candidate_still_forbids_certification():
     decision = decide({"ann": Voter({"a": 90}, "a"), "bob": Voter({"a": 90, "b": 90}, "b")})
     assert (decision.candidate, decision.floor, decision.certified) == ("a", 0.9, False)

@@ -122,7 +122,8 @@ class _Sitting:
 
     def next_to_repair(self) -> str | None:
         so_far = self.decision()
-        over = so_far.certified or so_far.unheard or self.repairs >= self.rules.budget
+        nothing_left = self.rules.options and self.ratings.keys() >= set(self.rules.options)
+        over = so_far.certified or so_far.unheard or nothing_left or self.repairs >= self.rules.budget
         return None if over else so_far.least_satisfied
 
     async def repair(self, proposer: str) -> None:

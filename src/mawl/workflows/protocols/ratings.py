@@ -82,7 +82,8 @@ class Propose(Question[Proposal]):
     answer: ClassVar[type[Answer]] = Proposal
 
     def schema(self) -> Schema:
-        candidate = {**TEXT, "enum": list(self.options)} if self.options else TEXT
+        untried = [option for option in self.options if option not in self.tried]
+        candidate = {**TEXT, "enum": untried} if untried else TEXT
         return object_of({"candidate": candidate, "reason": TEXT})
 
     def wording(self) -> str:
