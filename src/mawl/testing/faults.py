@@ -6,7 +6,7 @@ import hashlib
 import json
 import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any, Literal, Self
 from weakref import WeakKeyDictionary, WeakSet
@@ -34,6 +34,7 @@ Kind = Literal[
     "sandbox_terminated",
 ]
 Ordinal = Annotated[int, Field(ge=1, strict=True), BeforeValidator(whole)]
+Struck = Callable[[Action[Any], int], None]
 
 # The error, its text, and the HTTP status with which a model's provider would answer.
 _FAILURES: dict[str, tuple[type[Exception], str, int | None]] = {
@@ -87,18 +88,20 @@ class Fault(Section):
 
 
 @contextmanager
-def injecting(faults: Iterable[Fault], seed: int = 0) -> Iterator[None]:
+def injecting(faults: Iterable[Fault], seed: int = 0, *, struck: Struck | None = None) -> Iterator[None]:
     """Inject faults into the calls that the policy lets through, in all threads. mawl must be on.
 
-    A call gets the first fault that picks it, and its span then has `mawl.fault.kind`.
+    A call gets the first fault that picks it, and its span then has `mawl.fault.kind`. `struck` is told
+    of each such call, with the fault's index.
     """
-    with gate.intercepting(_Injector([_Armed(fault, at, seed) for at, fault in enumerate(faults)])):
+    armed = [_Armed(fault, at, seed, struck) for at, fault in enumerate(faults)]
+    with gate.intercepting(_Injector(armed)):
         yield
 
 
 class _Armed:
-    def __init__(self, fault: Fault, index: int, seed: int) -> None:
-        self.fault, self.index = fault, index
+    def __init__(self, fault: Fault, index: int, seed: int, struck: Struck | None) -> None:
+        self.fault, self.index, self._struck = fault, index, struck
         self._seed = seed if fault.seed is None else fault.seed
         self._target = next(key for key in _TARGETS if getattr(fault, key) is not None)
         self._named = matcher(getattr(fault, self._target))
@@ -128,6 +131,8 @@ class _Armed:
 
     def mark(self, action: Action[Any]) -> None:
         action.recording.add({semconv.FAULT_KIND: self.fault.kind, semconv.FAULT_INDEX: self.index})
+        if self._struck:
+            self._struck(action, self.index)
 
     def error(self, call: gate.Call) -> Exception:
         kind, text, status = _FAILURES[self.fault.kind]

@@ -1,0 +1,106 @@
+"""Finished runs, by what they depended on.
+
+runs/JOB/READS.jsonl    a run's spans
+runs/JOB/READS.json     its outcome, written last, so that a run is either whole or absent
+
+JOB is a digest of what is known before a run, and READS of the files and libraries that it then used.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from mawl.errors import MawlError
+from mawl.lab.jobs import Order, Outcome
+from mawl.lab.reads import Versions, digest
+
+FORMAT_VERSION = 1  # part of every key
+
+
+class Kept(NamedTuple):
+    outcome: Outcome
+    trace: Path
+
+
+class Cache:
+    def __init__(self, output: Path, lab: Path) -> None:
+        self._root, self._lab = output / "runs", lab
+        self._setting = [FORMAT_VERSION, metadata.version("mawl"), platform.python_version()]
+        self.versions = Versions()
+        self._digests: dict[tuple[object, ...], str | None] = {}
+
+    def key(self, order: Order) -> str:
+        return _digest([self._setting, os.path.relpath(order.cwd, self._lab), order.job])
+
+    def find(self, order: Order) -> Kept | None:
+        return next((kept for kept in self._all(order) if not self._why_not(order, kept)), None)
+
+    def why_missing(self, order: Order) -> str | None:
+        """What has changed since this job last ran, if it ever did."""
+        return next((self._why_not(order, kept) for kept in self._all(order)), None)
+
+    def keep(self, order: Order, outcome: Outcome, trace: bytes) -> Kept:
+        name = self._root / self.key(order) / _digest([outcome.reads, outcome.libraries])[:12]
+        with suppress(FileNotFoundError):  # an earlier run's outcome must not describe this trace
+            name.with_suffix(".json").unlink()
+        write(name.with_suffix(".jsonl"), trace)
+        write(name.with_suffix(".json"), msgspec.json.encode(outcome))
+        return Kept(outcome, name.with_suffix(".jsonl"))
+
+    def changed_file(self, order: Order, outcome: Outcome) -> str | None:
+        """One that the run read, and that is no longer as it found it."""
+        now = ((name, self._digest_of(Path(order.cwd, name))) for name in outcome.reads)
+        return next((name for name, found in now if found != outcome.reads[name]), None)
+
+    def _all(self, order: Order) -> Iterator[Kept]:
+        for path in sorted((self._root / self.key(order)).glob("*.json"), key=os.path.getmtime, reverse=True):
+            with suppress(OSError, ValueError, msgspec.DecodeError):  # damaged, so it is run again
+                if (trace := path.with_suffix(".jsonl")).is_file():
+                    yield Kept(msgspec.json.decode(path.read_bytes(), type=Outcome), trace)
+
+    def _why_not(self, order: Order, kept: Kept) -> str | None:
+        outcome = kept.outcome
+        if name := self.changed_file(order, outcome):
+            return f"{name} has changed"
+        for module, version in outcome.libraries.items():
+            if self.versions[module] != version:
+                return f"the version of {module} has changed"
+        if outcome.exceeded == "time":
+            return "the timeout is longer" if order.timeout > outcome.timeout else None
+        if outcome.failure and not kept.trace.stat().st_size:
+            return "it failed before its first call"  # a missing key or module, say: cheap to try again
+        return "the timeout is shorter" if order.timeout < min(outcome.seconds, outcome.timeout) else None
+
+    def _digest_of(self, path: Path) -> str | None:
+        try:
+            status = path.stat()
+        except OSError:
+            return None
+        seen = (path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        if seen not in self._digests:
+            self._digests[seen] = digest(str(path))
+        return self._digests[seen]
+
+
+def write(path: Path, content: bytes) -> None:
+    """The file appears whole or not at all."""
+    draft = path.with_name(f".{path.name}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(content)
+        draft.replace(path)
+    except OSError as error:
+        raise MawlError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value)).hexdigest()[:32]

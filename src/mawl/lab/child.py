@@ -1,0 +1,133 @@
+"""Inside the process of one run."""
+
+from __future__ import annotations
+
+import atexit
+import json
+import os
+import sys
+import tempfile
+import threading
+import traceback
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from mawl.errors import MawlError
+from mawl.instrumentation import Settings, installation, load_policy
+from mawl.lab.jobs import Order
+from mawl.lab.overlays import overlaying
+from mawl.lab.reads import Watcher, library_of
+from mawl.launcher import Program
+from mawl.policy import Policy
+
+TRACE, NOTES, STDOUT, STDERR = "trace.jsonl", "notes.jsonl", "stdout", "stderr"
+
+_held = ExitStack()  # never closed: the program's threads and exit handlers are under the overlays too
+
+
+def run(order: Order, scratch: Path) -> NoReturn:
+    """Ends the process as Python would, but for freeing every object, which takes longer than most runs."""
+    code = 1
+    try:
+        _redirect(order.job.stdin, scratch)
+        notes = _Notes(scratch / NOTES)
+        code = _exit_code(order, scratch, notes)
+        threading._shutdown()  # type: ignore[attr-defined]
+        atexit._run_exitfuncs()
+        notes.imports()
+        for stream in (sys.stdout, sys.stderr):
+            stream.flush()
+    finally:
+        os._exit(code)
+
+
+class _Notes:
+    """Lines for the worker to read when the run has ended, in whatever way."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = path.open("ab", buffering=0)
+        self._modules = set(sys.modules)
+        self._pid = os.getpid()
+
+    def __call__(self, *note: object) -> None:
+        with suppress(OSError):  # the program has closed what it inherited
+            self._file.write(json.dumps(note).encode() + b"\n")
+
+    def imports(self) -> None:
+        """The libraries' modules that are new since the last call, for the worker to import ahead."""
+        new = [(name, module) for name, module in list(sys.modules.items()) if name not in self._modules]
+        self._modules.update(name for name, _ in new)
+        specs = [
+            (name, object.__getattribute__(module, "__dict__").get("__spec__"))
+            for name, module in new
+            if isinstance(module, type(sys))
+        ]
+        self(
+            "import",
+            [name for name, spec in specs if spec and spec.name == name and library_of(spec.origin or "")],
+            None,
+        )
+
+    def watch_environment(self, event: str, args: tuple[Any, ...]) -> None:
+        """A program may set a variable for a library to read as it is imported, so the order matters."""
+        if event in ("os.putenv", "os.unsetenv") and os.getpid() == self._pid and not _importing_a_library():
+            self.imports()
+            self("set", os.fsdecode(args[0]), os.fsdecode(args[1]) if args[1:] else None)
+
+
+def _importing_a_library() -> bool:
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    nearest = next((frame for frame in frames if frame.f_code.co_name == "<module>"), None)
+    return nearest is not None and library_of(nearest.f_code.co_filename) is not None
+
+
+def _redirect(stdin: str, scratch: Path) -> None:
+    (scratch / "stdin").write_text(stdin, "utf-8", "replace")
+    appending = os.O_WRONLY | os.O_APPEND | os.O_CREAT
+    for number, (name, flags) in enumerate(
+        [("stdin", os.O_RDONLY), (STDOUT, appending), (STDERR, appending)]
+    ):
+        opened = os.open(scratch / name, flags)
+        os.dup2(opened, number)
+        os.close(opened)
+
+
+def _exit_code(order: Order, scratch: Path, notes: _Notes) -> int:
+    try:
+        _prepare(order, scratch, notes).run()
+    except SystemExit as leaving:
+        if leaving.code is None or isinstance(leaving.code, int):
+            return (leaving.code or 0) & 0xFF
+        print(leaving.code, file=sys.stderr)
+        return 1
+    except MawlError as error:
+        print(f"mawl: {error}", file=sys.stderr)
+        return 2
+    except BaseException as error:  # for a run that hung, this shows where
+        sys.excepthook(type(error), error, error.__traceback__)
+        return 1
+    return 0
+
+
+def _prepare(order: Order, scratch: Path, notes: _Notes) -> Program:
+    job, command = order.job, list(order.job.command)
+    for number, patch in enumerate(job.patches):
+        (path := scratch / f"patch-{number}.json").write_text(json.dumps(patch))
+        command += ["--patch", str(path)]
+    (temporary := scratch / "tmp").mkdir()
+    tempfile.tempdir = None
+    os.environ.update(MAWL_LAB_ITEM=job.item, MAWL_LAB_SEED=str(job.seed), TMPDIR=str(temporary))
+    if numbers := sys.modules.get("numpy.random"):
+        numbers.seed()  # unlike `random`, it would give every fork the same numbers
+    sys.dont_write_bytecode = True  # nothing is left among the system's files
+    sys.path.insert(0, "")  # the entry that -P left out, for the program to replace
+    sys.addaudithook(Watcher(notes, str(scratch), order.unread))
+    sys.addaudithook(notes.watch_environment)
+
+    ambient = load_policy(os.environ.get("MAWL_POLICY") or None)
+    first, *others = [*filter(None, [ambient]), *map(Policy.model_validate, job.policies)] or [None]
+    installation.apply(Settings(policy=first, out=scratch / TRACE, capture="replay", beside=tuple(others)), None)
+    if job.changes:
+        _held.enter_context(overlaying(job.changes, job.seed, lambda index, why: notes("change", index, why)))
+    return Program.parse(command)

@@ -1,0 +1,285 @@
+"""A lab from start to end: plan, run, measure, analyse, publish."""
+
+from __future__ import annotations
+
+import fcntl
+import inspect
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from mawl import documents
+from mawl.documents import Invalid
+from mawl.errors import MawlError
+from mawl.lab import page, steps, stored, tables
+from mawl.lab.analysis import Analysis, Exhibits
+from mawl.lab.cache import Cache, write
+from mawl.lab.folder import Lab, blaming
+from mawl.lab.metrics import BUILT_IN, Meter, meters_for
+from mawl.lab.plan import Plan, Slice
+from mawl.lab.results import FILE, PAGE, Results, Study
+from mawl.lab.running import Runner, Step
+from mawl.lab.schema import Endpoint, StepUse
+from mawl.lab.session import Session
+from mawl.lab.truth import check_for
+
+_LOCK = ".lock"  # it also marks a folder as one that labs may write in
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The flags of `mawl lab run`."""
+
+    overrides: Sequence[str] = ()
+    max_runs: int | None = None
+    limit: int | None = None
+    only: Sequence[str] = ()
+    model: str | None = None
+    model_url: str | None = None
+    judge: str | None = None
+    judge_url: str | None = None
+    output_dir: str | os.PathLike[str] | None = None
+    workers: int | None = None
+    dask: str | None = None
+    retry_failed: bool = False
+    fresh: bool = False
+
+    def departures(self) -> list[str]:
+        """Those that make the results differ from what the file alone would give."""
+        given = [("override", one) for one in self.overrides] + [("only", one) for one in self.only]
+        single = {"max-runs": self.max_runs, "limit": self.limit, "model": self.model, "judge": self.judge}
+        return [f"--{flag} {value}" for flag, value in (*given, *single.items()) if value]
+
+
+class PlannedRuns(msgspec.Struct):
+    cell: str
+    overlays: list[str]
+    items: int
+    repetitions: int
+    runs: int
+    cached: int
+
+
+class DryRun(msgspec.Struct):
+    name: str
+    cells: list[PlannedRuns]
+    runs: int
+    to_run: int  # equal runs of several cells count once
+    stale: dict[str, int]  # why runs that were made before are to be made again, and how many
+    problems: list[str]
+
+
+class Prepared:
+    """An experiment that has been checked as far as it can be without a run."""
+
+    def __init__(self, lab: Lab, options: Options) -> None:
+        self.lab, self._options = lab, options
+        chosen = {
+            "model": _endpoint(lab.experiment.model, options.model, options.model_url, "model"),
+            "judge": _endpoint(lab.experiment.judge, options.judge, options.judge_url, "judge"),
+        }
+        lab.experiment = lab.experiment.model_copy(update=chosen)
+        self.output = Path(options.output_dir or stored.default_output(lab.folder)).expanduser().resolve()
+        self._cache = Cache(self.output, lab.folder)
+        self._plan = Plan(lab, Slice(options.max_runs, options.limit, options.only))
+        self._meters = {study.name: meters_for(lab, study) for study in self._plan.studies}
+        written = lab.experiment.analysis
+        uses = [StepUse(use=name) for name in steps.DEFAULT] if written is None else written
+        self._steps = [(use, self._step(use, lab.place("analysis", n))) for n, use in enumerate(uses)]
+        self._plan.write_orders(self.output)
+        self._check_truths()
+
+    def dry_run(self) -> DryRun:
+        runner, cells, missing = self._runner(None), [], {}
+        for planned in self._plan.cells:
+            absent = [run.order for run in planned.runs if not runner.lookup(run.order)]
+            missing |= {self._cache.key(order): order for order in absent}
+            overlays, count = [layer.name for layer in planned.arm.layers], len(planned.runs)
+            cells.append(
+                PlannedRuns(
+                    planned.cell.name,
+                    overlays,
+                    len(planned.items),
+                    planned.n_runs,
+                    count,
+                    count - len(absent),
+                )
+            )
+        stale = Counter(filter(None, map(self._cache.why_missing, missing.values())))
+        return DryRun(
+            self.lab.name,
+            cells,
+            sum(cell.runs for cell in cells),
+            len(missing),
+            dict(stale),
+            self._cell_problems(),
+        )
+
+    def run(
+        self, progress: Callable[[Step], object] | None = None, say: Callable[[str], object] = lambda _: None
+    ) -> Results:
+        exhibits = Exhibits()
+        with _claimed(self.output):
+            with self._runner(progress) as runner:
+                session = Session(self._plan, self._meters, runner, self.output, say)
+                session.run()
+                session.measure()
+                cells = [planned.cell for planned in self._plan.cells]
+                for rows in (tables.summary_rows, tables.comparison_rows, tables.trial_rows):
+                    exhibits.keep("tables", _TABLES[rows], csv=tables.as_csv(list(rows(cells))))
+                for use, step in self._steps:
+                    say(f"analysing: {use.use}")
+                    for study in self._studies_for(use):
+                        with blaming(use.use):
+                            step(Analysis(session, exhibits, study), **use.arguments)
+            results = self._results(session, runner, exhibits)
+            _publish(results, exhibits, self.output)
+        return results
+
+    def _runner(self, progress: Callable[[Step], object] | None) -> Runner:
+        options = self._options
+        return Runner(
+            self._cache,
+            workers=options.workers,
+            dask=options.dask,
+            again=lambda outcome: options.fresh or (options.retry_failed and outcome.failure is not None),
+            progress=progress,
+        )
+
+    def _studies_for(self, use: StepUse) -> list[str | None]:
+        if use.study is not None:
+            return [use.study] if use.study in self._meters else []  # --only may have left it out
+        return list(self._meters) if use.use in steps.STEPS else [None]
+
+    def _step(self, use: StepUse, place: str) -> Callable[..., Any]:
+        studies = self.lab.experiment.studies
+        if use.study is not None and use.study not in studies:
+            advice = documents.suggest(use.study, studies) if studies else "this lab has no `studies`"
+            raise MawlError(f"{place}: there is no study {use.study!r}; {advice}")
+        if ":" not in use.use and use.use not in steps.STEPS:
+            advice = documents.suggest(use.use, steps.STEPS)
+            raise MawlError(f"{place}: there is no step {use.use!r} (your own is FILE.py:FUNCTION); {advice}")
+        step = steps.STEPS.get(use.use) or self.lab.function(use.use, place)
+        try:
+            inspect.signature(step).bind(None, **use.arguments)
+        except TypeError as error:
+            takes = ", ".join(list(inspect.signature(step).parameters)[1:]) or "nothing more"
+            raise MawlError(f"{place}: {use.use}: {error}; it takes {takes}") from None
+        if use.use in steps.STEPS and not self._options.only:
+            known = {m.metric.name: m for study in self._studies_for(use) for m in self._meters[study or ""]}
+            steps.check_arguments(use.arguments, known, place)
+        return step
+
+    def _check_truths(self) -> None:
+        for planned in self._plan.cells:
+            if _has_goal_success(self._meters[planned.cell.study]):
+                for item in (item for item in planned.items if item.expected is not None):
+                    try:
+                        check_for(item.expected)
+                    except Invalid as problem:
+                        raise MawlError(f"{item.place}: expected: {problem}") from None
+
+    def _cell_problems(self) -> list[str]:
+        return [f"{p.cell.name}: {problem}." for p in self._plan.cells for problem in p.cell.problems]
+
+    def _results(self, session: Session, runner: Runner, exhibits: Exhibits) -> Results:
+        cells = [planned.cell for planned in self._plan.cells]
+        unstable = [
+            f"{name} changed after a run had read it. Runs may have affected one another, and will be made again."
+            for name in sorted(runner.unstable)[:3]
+        ]
+        return Results(
+            name=self.lab.name,
+            description=self.lab.experiment.description,
+            experiment=str(self.lab.file.resolve()),
+            finished=datetime.now(UTC).isoformat(timespec="seconds"),
+            mawl=metadata.version("mawl"),
+            options=self._options.departures(),
+            models=sorted(session.models),
+            scripted=any(getattr(one, "scripted", False) for one in (*cells, *exhibits.listed)),
+            ran=runner.ran,
+            cached=runner.cached,
+            studies=[
+                Study(
+                    settings.name, settings.study.description, [m.metric for m in self._meters[settings.name]]
+                )
+                for settings in self._plan.studies
+            ],
+            cells=cells,
+            exhibits=exhibits.listed,
+            problems=[*self._cell_problems(), *session.problems, *unstable],
+            files=list(exhibits.files),
+        )
+
+
+_TABLES = {tables.summary_rows: "summary", tables.comparison_rows: "comparisons", tables.trial_rows: "trials"}
+
+
+@contextmanager
+def prepared(path: str | os.PathLike[str], options: Options) -> Iterator[Prepared]:
+    lab = Lab(path, options.overrides)
+    with lab.running_its_code():
+        yield Prepared(lab, options)
+
+
+def run(path: str | os.PathLike[str], **options: Any) -> Results:
+    """Run the lab in a folder. It takes the flags of `mawl lab run` as keywords, with `overrides` a list."""
+    with prepared(path, Options(**options)) as experiment:
+        return experiment.run()
+
+
+def _has_goal_success(meters: list[Meter]) -> bool:
+    return any(meter.measure is BUILT_IN["goal_success"][1] for meter in meters)
+
+
+def _endpoint(written: Endpoint | None, name: str | None, url: str | None, flag: str) -> Endpoint | None:
+    if not (name or url):
+        return written
+    name, url = name or (written and written.name), url or (written and written.url)
+    if not name or (flag == "judge" and not url):
+        raise MawlError(f"--{flag}{'-url' if url else ''} needs --{flag}{'' if url else '-url'} too")
+    return Endpoint.model_construct(name=name, url=url)
+
+
+@contextmanager
+def _claimed(output: Path) -> Iterator[None]:
+    try:
+        if (
+            output.is_dir()
+            and not (output / _LOCK).exists()
+            and any(not p.name.startswith(".") for p in output.iterdir())
+        ):
+            raise MawlError(f"{output} holds other files; give --output-dir an empty or a new folder")
+        stored.make_ignored(output)
+        lock = (output / _LOCK).open("w")
+    except OSError as error:
+        raise MawlError(
+            f"cannot write in {output}: {error.strerror}; --output-dir names another folder"
+        ) from None
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise MawlError(f"another lab is running in {output}; wait, or give --output-dir") from None
+        yield
+
+
+def _publish(results: Results, exhibits: Exhibits, output: Path) -> None:
+    earlier: list[str] = []
+    with suppress(MawlError):
+        earlier = stored.read_results(output).files
+    for name, content in exhibits.files.items():
+        write(output / name, content)
+    write(output / PAGE, page.render(results, output).encode())
+    write(output / FILE, msgspec.json.encode(results))
+    for path in (*output.glob("figures/*"), *output.glob("tables/*")):
+        if (name := path.relative_to(output).as_posix()) in earlier and name not in exhibits.files:
+            path.unlink()

@@ -1,0 +1,73 @@
+"""One run, as it is handed to a worker and as it comes back."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Limit = Literal["time", "output"]
+
+
+class Change(Struct, frozen=True):
+    """What an overlay does to the calls of the agents, or to the tools, that `pattern` matches."""
+
+    overlay: str
+    kind: Literal["instructions", "model", "results", "faults", "approve"]
+    pattern: str
+    value: Any
+
+    def __str__(self) -> str:
+        if self.kind == "faults":
+            return f"the {self.value['kind']} fault for {self.pattern}"
+        what = {"instructions": "instructions", "model": f"model {self.value}", "results": "result"}
+        return f"the {what[self.kind]} for {self.pattern}" if self.kind in what else "`approve`"
+
+
+class Job(Struct, frozen=True, kw_only=True):
+    """Each field affects the run, and is part of its key in the cache."""
+
+    command: list[str]
+    is_workflow: bool
+    env: dict[str, str]
+    stdin: str
+    item: str  # JSON, without the ground truth
+    repetition: int
+    seed: int
+    patches: list[dict[str, Any]]
+    policies: list[dict[str, Any]]
+    changes: list[Change]
+    files: dict[str, str | None]  # the digests of those that the experiment lists
+
+
+class Order(Struct, frozen=True):
+    """A job, and what decides where and for how long it runs."""
+
+    job: Job
+    cwd: str
+    timeout: float
+    unread: list[str]  # the lab's own files and folders, which no run is taken to depend on unseen
+
+
+class Outcome(Struct, kw_only=True):
+    """As the cache stores it."""
+
+    exit_code: int  # 128 + N after signal N
+    exceeded: Limit | None
+    timeout: float
+    seconds: float
+    stdout: str
+    stderr: str
+    reads: dict[str, str | None]  # the digest of each file, from the working folder; None if it was missing
+    libraries: dict[str, str]  # by top-level module: its distributions and their versions
+    applied: list[int]  # which of the job's changes took effect
+    unapplied: dict[int, str]  # which matched a call and could not take effect, and why
+
+    @property
+    def failure(self) -> str | None:
+        if self.exceeded == "time":
+            return f"stopped after {self.timeout:g} s"
+        if self.exceeded:
+            return "stopped for printing too much"
+        last = self.stderr.strip().rpartition("\n")[2].strip()[:300]
+        return f"exit {self.exit_code}{f': {last}' if last else ''}" if self.exit_code else None

@@ -1,0 +1,158 @@
+"""From a system, a stack of overlays and an item, to the order for one run."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mawl import documents
+from mawl.errors import MawlError
+from mawl.lab.datasets import Item
+from mawl.lab.folder import Lab, Layer
+from mawl.lab.jobs import Change, Job, Order
+from mawl.lab.reads import digest
+from mawl.lab.schema import System
+from mawl.launcher import Program
+
+_PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")
+# The variables by which clients choose a model or its server. Keys are no part of what a run is.
+_CHOOSES = re.compile(
+    r"\w*_(BASE_URL|API_BASE|MODEL|MODEL_NAME)|AZURE_OPENAI_ENDPOINT|OLLAMA_HOST|MAWL_POLICY"
+)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A system whose files have been found."""
+
+    command: list[str]
+    workflow: Path | None
+    cwd: Path
+    env: dict[str, str]
+    files: dict[str, str | None]
+
+
+@dataclass(frozen=True)
+class Arm:
+    """All that the runs of one cell have in common."""
+
+    subject: Subject
+    layers: Sequence[Layer]
+    timeout: float
+
+
+def subject_of(lab: Lab, system: System, place: str) -> Subject:
+    cwd = lab.path(system.cwd, place).resolve()
+    if not cwd.is_dir():
+        raise MawlError(f"{place}: {system.cwd} is not a folder")
+    workflow = lab.path(system.workflow, place) if system.workflow else None
+    if workflow:
+        command = [os.path.relpath(workflow.resolve(), cwd)]
+    else:
+        shared = {word: lab.expand(word) for word in system.command or ()}
+        words = [
+            w if shared[w] == w else os.path.relpath(lab.folder / shared[w], cwd)
+            for w in system.command or ()
+        ]
+        try:
+            with contextlib.chdir(cwd):
+                command = Program.parse(words).command
+        except MawlError as error:
+            raise MawlError(f"{place}: {error}") from None
+    files = {}
+    for pattern in system.files:
+        found = sorted(glob.glob(lab.expand(pattern), root_dir=lab.folder, recursive=True))  # noqa: PTH207
+        if not found:
+            raise MawlError(f"{place}: no file matches {pattern}")
+        for path in (lab.folder / name for name in found):
+            for file in sorted(path.rglob("[!.]*")) if path.is_dir() else [path]:
+                if file.is_file() and not {".mawl", "__pycache__"} & set(
+                    file.relative_to(lab.folder if file.is_relative_to(lab.folder) else path).parts
+                ):
+                    files[os.path.relpath(file, lab.folder)] = digest(str(file))
+    return Subject(command, workflow, cwd, system.env, files)
+
+
+def order_for(lab: Lab, arm: Arm, item: Item, repetition: int, unread: list[str]) -> Order:
+    subject, model = arm.subject, lab.experiment.model
+    layers = [*arm.layers, *lab.layers(item.overlays, item.place, item.source)]
+    shown = {"id": item.id, "input": item.input, **item.fields}
+    env = {
+        name: value for name, value in os.environ.items() if _CHOOSES.fullmatch(name) and "JUDGE" not in name
+    }
+    env |= subject.env
+    command, changes = list(subject.command), []
+    if model:
+        env |= {"MAWL_LAB_MODEL": model.name}
+        env |= dict.fromkeys(("MAWL_LAB_MODEL_URL", "OPENAI_BASE_URL") if model.url else (), model.url or "")
+        if subject.workflow:
+            command += ["--model", model.name, *(["--model-url", model.url] if model.url else [])]
+        else:
+            changes.append(Change("--model", "model", "*", model.name))
+    for layer in layers:
+        if layer.overlay.patch and not subject.workflow:
+            raise MawlError(f"{layer.place}: a `patch` changes a workflow, and this system is a command")
+        env |= layer.overlay.env
+        command += layer.overlay.args
+        changes += _changes(layer)
+    command = [_PLACEHOLDER.sub(lambda found: _field(shown, found[1], item), word) for word in command]
+    text = _as_text(item.input)
+    if subject.workflow and item.input is not None:
+        command.append(f"--input-text={text}")
+    drawn = hashlib.sha256(json.dumps([lab.experiment.seed, item.id, repetition]).encode()).digest()
+    job = Job(
+        command=command,
+        is_workflow=subject.workflow is not None,
+        env=dict(sorted(env.items())),
+        stdin="" if subject.workflow else text,
+        item=json.dumps(shown),
+        repetition=repetition,
+        seed=int.from_bytes(drawn[:4]) >> 1,
+        patches=[layer.overlay.patch for layer in layers if layer.overlay.patch],
+        policies=[_plain(layer.policy) for layer in layers if layer.policy],
+        changes=changes,
+        files=subject.files,
+    )
+    return Order(job, str(subject.cwd), arm.timeout, unread)
+
+
+def _changes(layer: Layer) -> Iterator[Change]:
+    name, overlay = layer.name, layer.overlay
+    models = {"*": overlay.model} if isinstance(overlay.model, str) else overlay.model or {}
+    yield from (Change(name, "model", agent, model) for agent, model in models.items())
+    yield from (Change(name, "instructions", agent, text) for agent, text in overlay.instructions.items())
+    yield from (Change(name, "results", tool, value) for tool, value in overlay.results.items())
+    for fault in overlay.faults:
+        target = fault.tool or fault.mcp_call or fault.delegate or fault.model or ""
+        yield Change(name, "faults", target if isinstance(target, str) else ", ".join(target), _plain(fault))
+    if overlay.approve is not None:
+        yield Change(name, "approve", "*", overlay.approve)
+
+
+def _plain(section: Any) -> dict[str, Any]:
+    return section.model_dump(mode="json", by_alias=True, exclude_unset=True)  # type: ignore[no-any-return]
+
+
+def _field(shown: dict[str, Any], name: str, item: Item) -> str:
+    if name == "expected":
+        raise MawlError("the command asks for {expected}, which the system must not see")
+    if name not in shown:
+        raise MawlError(
+            f"{item.place}: the command asks for {{{name}}}, which this item lacks; {documents.suggest(name, shown)}"
+        )
+    if shown[name] is None:
+        raise MawlError(f"{item.place}: the command asks for {{{name}}}, and this item has no {name}")
+    return _as_text(shown[name])
+
+
+def _as_text(value: Any) -> str:
+    text = "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text.encode(errors="replace").decode()

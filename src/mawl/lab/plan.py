@@ -1,0 +1,196 @@
+"""The runs that an experiment asks for."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from mawl import documents
+from mawl.errors import MawlError
+from mawl.lab.datasets import Item
+from mawl.lab.folder import Lab
+from mawl.lab.jobs import Order
+from mawl.lab.orders import Arm, Subject, order_for, subject_of
+from mawl.lab.results import Cell
+from mawl.lab.schema import Study, Variant
+from mawl.policy.globs import matcher
+from mawl.syntax import Location
+
+MAX_RUNS = 100_000
+
+Placed = tuple[Variant, Location]
+
+
+@dataclass(frozen=True)
+class Slice:
+    """The part of an experiment to run."""
+
+    max_runs: int | None = None
+    limit: int | None = None
+    only: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Planned:
+    item: Item
+    repetition: int  # from 1
+    order: Order
+
+
+@dataclass
+class PlannedCell:
+    cell: Cell  # its results are filled in later
+    arm: Arm
+    items: list[Item]
+    n_runs: int
+    runs: list[Planned] = field(default_factory=list)
+    workflow: Any = None  # as its patches leave it
+
+
+class Settings:
+    """A study's keys, each from the study if it is written there, and else from the top."""
+
+    def __init__(self, lab: Lab, name: str) -> None:
+        self.name, top = name, lab.experiment
+        own = top.studies.get(name, Study())
+        self._written = own.model_fields_set
+        inherited = {"description": ""} | ({"baseline": None} if "scenarios" in self._written else {})
+        self.study: Study = top.model_copy(
+            update=inherited | {key: getattr(own, key) for key in self._written}
+        )
+
+    def at(self, key: str) -> Location:
+        return ("studies", self.name, key) if key in self._written else (key,)
+
+
+class Plan:
+    def __init__(self, lab: Lab, part: Slice) -> None:
+        self.lab = lab
+        self._subjects: dict[Location, Subject] = {}
+        studies = [Settings(lab, name) for name in lab.experiment.studies or [""]]
+        self.cells = _chosen([cell for study in studies for cell in self._cells(study, part)], part.only)
+        self.studies = [study for study in studies if any(c.cell.study == study.name for c in self.cells)]
+        if (count := sum(len(cell.items) * cell.n_runs for cell in self.cells)) > MAX_RUNS:
+            raise MawlError(f"{lab.file}: that makes {count:,} runs, which is over the limit of {MAX_RUNS:,}")
+
+    def write_orders(self, output: Path) -> None:
+        """Last, when all of the lab's own files are known."""
+        for item in (item for cell in self.cells for item in cell.items):
+            self.lab.layers(item.overlays, item.place, item.source)
+        self.unread = sorted(map(str, {*self.lab.own_files, output}))
+        for cell in self.cells:
+            cell.runs = [
+                Planned(item, repetition, order_for(self.lab, cell.arm, item, repetition, self.unread))
+                for item in cell.items
+                for repetition in range(1, cell.n_runs + 1)
+            ]
+            cell.workflow = _patched(cell.arm)
+        for cell in self.cells:
+            if not cell.cell.is_baseline and _are_alike(cell, self.baseline_of(cell)):
+                cell.cell.problems.append("its overlays change nothing, so it is the baseline over again")
+
+    def baseline_of(self, planned: PlannedCell) -> PlannedCell:
+        return next(
+            other for other in self.cells if other.cell.is_baseline and _group(other) == _group(planned)
+        )
+
+    def _cells(self, settings: Settings, part: Slice) -> Iterator[PlannedCell]:
+        lab, study = self.lab, settings.study
+        baseline = study.baseline or next(iter(study.scenarios))
+        if baseline not in study.scenarios:
+            advice = documents.suggest(baseline, study.scenarios)
+            raise MawlError(
+                f"{lab.place(*settings.at('baseline'))}: there is no scenario {baseline!r}; {advice}"
+            )
+        if math.prod(map(len, [study.scenarios, *study.factors.values()])) > MAX_RUNS // 100:
+            raise MawlError(
+                f"{lab.place(*settings.at('factors'))}: that is over the limit of {MAX_RUNS // 100:,} cells"
+            )
+        for levels in itertools.product(*study.factors.values()):
+            factors = dict(zip(study.factors, levels, strict=True))
+            group = [
+                (study.factors[f][level], (*settings.at("factors"), f, level)) for f, level in factors.items()
+            ]
+            for name in sorted(study.scenarios, key=lambda name: name != baseline):
+                scenario = study.scenarios[name]
+                cell = Cell(
+                    study=settings.name,
+                    factors=factors,
+                    scenario=name,
+                    is_baseline=name == baseline,
+                    description=scenario.description,
+                )
+                yield self._cell(
+                    cell, settings, [*group, (scenario, (*settings.at("scenarios"), name))], part
+                )
+
+    def _cell(self, cell: Cell, settings: Settings, variants: list[Placed], part: Slice) -> PlannedCell:
+        lab, study = self.lab, settings.study
+
+        def last(key: str) -> tuple[Any, Location]:
+            written = [
+                (getattr(study, key), settings.at(key)),
+                *((getattr(v, key), (*at, key)) for v, at in variants),
+            ]
+            for value, at in reversed(written):
+                if value is not None:
+                    return value, at
+            raise MawlError(f"{lab.place(*variants[-1][1])}: {cell.name} has no `{key}`")
+
+        system, at = last("system")
+        if at not in self._subjects:
+            self._subjects[at] = subject_of(lab, system, lab.place(*at))
+        layers = [
+            layer for variant, where in variants for layer in lab.layers(variant.overlays, lab.place(*where))
+        ]
+        items = lab.items(*last("dataset"))[: part.limit]
+        n_runs = min(study.n_runs, part.max_runs or study.n_runs)
+        return PlannedCell(cell, Arm(self._subjects[at], layers, study.timeout), items, n_runs)
+
+
+def _group(planned: PlannedCell) -> tuple[str, str]:
+    return planned.cell.study, planned.cell.group
+
+
+def _chosen(cells: list[PlannedCell], only: Sequence[str]) -> list[PlannedCell]:
+    """Those whose name, or a part of it, each pattern matches, and their baselines."""
+    kept = cells
+    for pattern in only:
+        matches = matcher(pattern.split(","))
+        names = {id(c): [c.cell.name, *c.cell.name.split("/")] for c in kept}
+        if not (found := [c for c in kept if any(map(matches, names[id(c)]))]):
+            known = dict.fromkeys(name for parts in names.values() for name in parts[1:])
+            raise MawlError(f"--only {pattern} matches no cell; {documents.suggest(pattern, known)}")
+        kept = found
+    wanted, groups = set(map(id, kept)), set(map(_group, kept))
+    return [c for c in cells if id(c) in wanted or (c.cell.is_baseline and _group(c) in groups)]
+
+
+def _patched(arm: Arm) -> Any:
+    """A patch that breaks the workflow is found here, before anything has run."""
+    if arm.subject.workflow is None:
+        return None
+    from mawl import workflows
+
+    patching = [layer for layer in arm.layers if layer.overlay.patch]
+    try:
+        return workflows.load(arm.subject.workflow, [layer.overlay.patch or {} for layer in patching]).spec
+    except MawlError as error:
+        places = ", ".join(dict.fromkeys(layer.place for layer in patching))
+        raise MawlError(f"{error}{f' (patched by {places})' if places else ''}") from None
+
+
+def _are_alike(one: PlannedCell, other: PlannedCell) -> bool:
+    def essence(cell: PlannedCell) -> object:
+        jobs = [run.order.job for run in cell.runs]
+        return (
+            cell.workflow,
+            cell.arm.subject.cwd,
+            [(j.command, j.env, j.item, j.policies, j.changes) for j in jobs],
+        )
+
+    return essence(one) == essence(other)

@@ -1,0 +1,162 @@
+"""The workers on one machine."""
+
+from __future__ import annotations
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+import msgspec
+
+from mawl.errors import MawlError
+from mawl.lab.jobs import Order
+from mawl.lab.reads import Versions
+from mawl.lab.worker import Reply
+
+_MOST_IDLE = 12
+# A span that sampling dropped would be a call that never ran.
+_ALWAYS = {"OTEL_TRACES_SAMPLER": "always_on", "OTEL_SDK_DISABLED": "false", "PYTHONIOENCODING": "utf-8"}
+
+Kind = tuple[object, ...]  # runs of one kind may share a worker
+
+
+class Pool:
+    """`run` may be called from many threads at once."""
+
+    def __init__(self, versions: Versions | None = None) -> None:
+        self._versions = versions or Versions()
+        self._lock = threading.Lock()
+        self._idle: list[_Worker] = []
+        self._busy: set[_Worker] = set()
+        self._cold: set[Kind] = set()  # those whose libraries start threads as they are imported
+        self._closed = False
+
+    def run(self, order: Order) -> Reply:
+        job = order.job
+        program = None if job.is_workflow else tuple(job.command[: 1 + (job.command[0] == "-m")])
+        kind = (program, order.cwd, *sorted(job.env.items()))
+        while True:
+            worker = self._take(kind, order)
+            try:
+                answer = worker.ask(order)
+            except (EOFError, OSError):
+                raise MawlError(f"a worker ended during a run{worker.last_words()}") from None
+            finally:
+                with self._lock:
+                    self._busy.discard(worker)
+            if answer:
+                break
+            self._cold.add(kind)
+            worker.close()
+        self._give_back(worker)
+        reply = msgspec.msgpack.decode(answer, type=Reply)
+        with self._lock:
+            versions = {name: self._versions[name] for name in reply.outcome.libraries}
+        reply.outcome.libraries = {name: version for name, version in versions.items() if version}
+        return reply
+
+    def close(self) -> None:
+        """Ends the runs that are under way."""
+        with self._lock:
+            self._closed = True
+            workers, self._idle = [*self._idle, *self._busy], []
+        for worker in workers:
+            worker.hang_up()
+        for worker in workers:
+            worker.close()
+
+    def _take(self, kind: Kind, order: Order) -> _Worker:
+        with self._lock:
+            if self._closed:
+                raise MawlError("the lab has been stopped")
+            worker = next((w for w in reversed(self._idle) if w.kind == kind and w.is_alive), None)
+            if worker:
+                self._idle.remove(worker)
+            else:
+                # Elsewhere, system libraries do not survive a fork once they have been used.
+                worker = _Worker(kind, order, warm=sys.platform == "linux" and kind not in self._cold)
+            self._busy.add(worker)
+            return worker
+
+    def _give_back(self, worker: _Worker) -> None:
+        with self._lock:
+            self._idle.append(worker)
+            spare = self._idle.pop(0) if self._closed or len(self._idle) > _MOST_IDLE else None
+        if spare:
+            spare.close()
+
+
+class _Worker:
+    def __init__(self, kind: Kind, order: Order, *, warm: bool) -> None:
+        self.kind = kind
+        self._said = tempfile.TemporaryFile()  # noqa: SIM115 - it lasts as long as the process
+        self._socket, theirs = socket.socketpair()
+        self._socket.setblocking(True)
+        self._line = Connection(os.dup(self._socket.fileno()))
+        code = "import os; from mawl.lab.worker import main; leave = os._exit; main(); leave(0)"
+        with theirs:
+            try:
+                self._process = subprocess.Popen(
+                    [
+                        sys.executable,
+                        "-P",
+                        "-u",
+                        "-c",
+                        code,
+                        str(theirs.fileno()),
+                        "warm" if warm else "cold",
+                    ],
+                    env={**os.environ, **order.job.env, **_ALWAYS},
+                    cwd=order.cwd,
+                    stdin=subprocess.DEVNULL,
+                    stdout=self._said,
+                    stderr=self._said,
+                    pass_fds=[theirs.fileno()],
+                    start_new_session=True,  # Ctrl-C is for the lab, which then hangs up
+                )
+            except OSError as error:
+                raise MawlError(f"cannot start a run in {order.cwd}: {error.strerror}") from None
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def ask(self, order: Order) -> bytes:
+        self._line.send_bytes(msgspec.msgpack.encode(order))
+        return self._line.recv_bytes()
+
+    def last_words(self) -> str:
+        with suppress(ValueError):  # closed meanwhile
+            self._said.seek(0)
+            if said := self._said.read().decode(errors="replace").strip():
+                return ": " + said.rpartition("\n")[2]
+        return ""
+
+    def hang_up(self) -> None:
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self.hang_up()
+        self._process.wait()
+        for held in (self._socket, self._said):
+            held.close()
+
+
+_on_cluster: dict[str, Pool] = {}
+
+
+def run_on_cluster(lab: str, order: bytes) -> bytes:
+    """A Dask task. Each start of a lab has its own workers, since libraries may have changed meanwhile."""
+    pool = _on_cluster.setdefault(lab, Pool())
+    return msgspec.msgpack.encode(pool.run(msgspec.msgpack.decode(order, type=Order)))
+
+
+def leave_cluster(lab: str) -> None:
+    if pool := _on_cluster.get(lab):
+        pool.close()  # it stays listed, so that a task still on its way starts nothing

@@ -1,0 +1,169 @@
+"""What a run depends on, seen as it runs: the files that it reads and the libraries that it imports."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import importlib.util
+import itertools
+import os
+import site
+import sys
+import sysconfig
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import mawl
+import mawl_instrumentations
+
+_MACHINE = ("/dev/", "/etc/", "/proc/", "/run/", "/sys/", "/usr/lib/", "/usr/share/")
+_OURS = tuple(folder + os.sep for folder in (*mawl.__path__, *mawl_instrumentations.__path__))
+_NEIGHBOURS = 2000  # files beside a script that another process runs
+
+Note = Callable[..., None]
+
+
+def digest(path: str) -> str | None:
+    """Of a file's bytes, or of the names in a folder. None if there is neither."""
+    try:
+        if Path(path).is_dir():
+            names = sorted(entry.name for entry in Path(path).iterdir() if _is_visible(entry.name))
+            return hashlib.sha256(os.fsencode("/".join(names))).hexdigest()
+        if not Path(path).is_file():  # reading a pipe would wait, and take what the system is to get
+            return None
+        with Path(path).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except (OSError, ValueError):
+        return None
+
+
+def library_of(path: str) -> str | None:
+    """The top-level module that a file of Python's, of an installed package or of mawl's belongs to."""
+    if path.startswith(_OURS):
+        return "mawl"
+    for root in _library_roots():
+        if path.startswith(root):
+            return path[len(root) :].partition(os.sep)[0].partition(".")[0]
+    return None
+
+
+@functools.cache
+def _library_roots() -> list[str]:
+    folders = {*site.getsitepackages(), site.getusersitepackages()}
+    folders |= set(map(sysconfig.get_path, ("stdlib", "platstdlib")))
+    folders |= set(map(os.path.realpath, folders))
+    return sorted((folder + os.sep for folder in folders), key=len, reverse=True)
+
+
+class Versions:
+    """The installed distributions behind each top-level module, looked up once."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, str] = {}
+
+    @functools.cached_property
+    def _distributions(self) -> dict[str, list[str]]:
+        return dict(metadata.packages_distributions())
+
+    def __getitem__(self, module: str) -> str:
+        if module not in self._known:
+            names = sorted(set(self._distributions.get(module, ())))
+            self._known[module] = ", ".join(f"{name} {metadata.version(name)}" for name in names)
+        return self._known[module]
+
+
+class Watcher:
+    """An audit hook. It notes each thing at once, so that a run that is killed has left its notes."""
+
+    def __init__(self, note: Note, scratch: str, unread: Iterable[str]) -> None:
+        self._note = note
+        self._ignored = (*_MACHINE, scratch + os.sep)
+        self._unread = set(map(Path, unread))
+        self._seen: set[tuple[str, str]] = set()
+        self._busy = threading.local()
+
+    def __call__(self, event: str, args: tuple[Any, ...]) -> None:
+        handler = _HANDLERS.get(event)
+        if handler is None or getattr(self._busy, "on", False):
+            return
+        self._busy.on = True
+        try:
+            with suppress(OSError, ValueError, TypeError):  # the call itself is about to say what is wrong
+                handler(self, *args)
+        finally:
+            self._busy.on = False
+
+    def _open(self, path: Any, _mode: object, flags: int) -> None:
+        if isinstance(path, int) or flags & os.O_DIRECTORY:
+            return
+        name = os.fsdecode(path)
+        if name.endswith(".pyc") and "__pycache__" in name:
+            name = importlib.util.source_from_cache(name)
+        if flags & os.O_WRONLY or flags & (os.O_TRUNC | os.O_EXCL | os.O_APPEND):
+            self._found("wrote", name)
+        elif not Path(name).is_dir():
+            self._found("read", name)
+
+    def _list(self, path: Any) -> None:
+        caller = sys._getframe(2).f_globals.get("__name__", "")
+        if not isinstance(path, int) and "importlib" not in caller:  # each import looks through sys.path
+            self._found("read", os.fsdecode(path or "."))
+
+    def _connect(self, database: Any) -> None:
+        self._found("read", os.fsdecode(database).removeprefix("file:").partition("?")[0] or ":memory:")
+
+    def _start(self, _program: object, words: Any, cwd: Any, _env: object) -> None:
+        """Another process is out of sight. It is taken to read the files that it is given, and their neighbours."""
+        folder = Path(os.fsdecode(cwd or "."))
+        words = [words] if isinstance(words, str | bytes | os.PathLike) else words
+        words = [os.fsdecode(word) for word in words]
+        for word in {*words, *" ".join(words).split()}:
+            module = word.partition(".")[0] if "-m" in words else word
+            for path in (folder / word, folder / f"{module}.py", folder / module / "__init__.py"):
+                with suppress(OSError):  # most words are no paths
+                    if path.is_file() and self._found("given", str(path)) and path.suffix == ".py":
+                        for other in itertools.islice(self._below(path.resolve().parent), _NEIGHBOURS):
+                            self._found("given", str(other))
+
+    def _shell(self, command: Any) -> None:
+        self._start(None, command, None, None)
+
+    def _below(self, folder: Path) -> Iterator[Path]:
+        for path in sorted(folder.iterdir()):
+            if path in self._unread or not _is_visible(path.name) or path.stem == "README":
+                continue
+            if not path.is_dir():
+                yield path
+            elif not (path.is_symlink() or path.name == "node_modules" or (path / "pyvenv.cfg").exists()):
+                yield from self._below(path)
+
+    def _found(self, how: str, name: str) -> bool:
+        """Whether it is a file of the system's own, not seen before in this way."""
+        path = os.path.normpath(Path.cwd() / name)
+        if (library := library_of(path + os.sep)) is not None:
+            how, path = "library", library
+        elif path.startswith(self._ignored):
+            return False
+        if (how, path) in self._seen or ("wrote", path) in self._seen:
+            return False
+        self._seen.add((how, path))
+        self._note(how, path, digest(path) if how in ("read", "given") else None)
+        return how != "library"
+
+
+_HANDLERS: dict[str, Callable[..., None]] = {
+    "open": Watcher._open,
+    "os.listdir": Watcher._list,
+    "os.scandir": Watcher._list,
+    "os.system": Watcher._shell,
+    "sqlite3.connect": Watcher._connect,
+    "subprocess.Popen": Watcher._start,
+}
+
+
+def _is_visible(name: str) -> bool:
+    return not name.startswith(".") and name != "__pycache__"

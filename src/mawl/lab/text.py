@@ -1,0 +1,91 @@
+"""A lab's plan and results in the terminal."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.text import Text
+
+from mawl.evaluation.words import plural
+from mawl.lab import wording
+from mawl.lab.results import PAGE, SCRIPTED, Cell, Metric, Results
+from mawl.report.terminal import plain, show, table
+
+if TYPE_CHECKING:
+    from mawl.lab.experiment import DryRun
+
+_STYLES = {"better": "green", "worse": "red", "higher": "cyan", "lower": "cyan", "": "dim"}
+
+
+def print_plan(console: Console, plan: DryRun) -> None:
+    grid = table("Cell", "Overlays", "Items", "Repeats", "Runs", "Cached", right="Items,Repeats,Runs,Cached")
+    for cell in plan.cells:
+        counts = (f"{count:,}" for count in (cell.items, cell.repetitions, cell.runs, cell.cached))
+        grid.add_row(plain(cell.cell), plain(", ".join(cell.overlays) or "-", "dim"), *counts)
+    show(console, grid)
+    console.print(plain(f"{plan.name}: {plural(plan.runs, 'run')}, {plan.to_run:,} to make.", "bold"))
+    for why, count in plan.stale.items():
+        console.print(plain(f"{plural(count, 'run')} to make again: {why}."))
+    for problem in plan.problems:
+        console.print(plain(problem, "yellow"))
+
+
+def print_results(console: Console, results: Results, output: Path) -> None:
+    counts = f"{plural(results.runs, 'run')}, {results.failed:,} failed ({results.ran:,} made, {results.cached:,} from the cache)"
+    console.print(Text.assemble(plain(results.name, "bold"), f": {counts}"))
+    if results.scripted:
+        console.print(plain(SCRIPTED, "yellow"))
+    for study in results.studies:
+        cells = [cell for cell in results.cells if cell.study == study.name]
+        grid = table(
+            study.name and plain(study.name).plain,
+            "",
+            "Mean",
+            "95%",
+            "Items",
+            "Change",
+            "95%",
+            "",
+            right="Mean,Items,Change",
+        )
+        for metric in wording.shown(results, study):
+            for number, cell in enumerate(cells):
+                grid.add_row(plain("" if number else metric.title, "bold"), *_row(cell, metric))
+        if grid.rows:
+            console.print()
+            show(console, grid)
+    console.print()
+    failures = Counter(trial.failure for cell in results.cells for trial in cell.trials if trial.failure)
+    for failure, count in failures.most_common(3):
+        console.print(plain(f"{plural(count, 'run')} failed with {failure}", "red"), soft_wrap=True)
+    if failures:
+        console.print(plain("Failed runs are kept like any other; --retry-failed makes them again.", "dim"))
+    for problem in results.problems:
+        console.print(plain(problem, "yellow"), soft_wrap=True)
+    page = output / PAGE
+    console.print(
+        plain(
+            f"Figures and tables: {page.relative_to(Path.cwd()) if page.is_relative_to(Path.cwd()) else page}"
+        ),
+        soft_wrap=True,
+    )
+
+
+def _row(cell: Cell, metric: Metric) -> list[Text]:
+    estimate, difference = cell.estimates[metric.name], cell.differences.get(metric.name)
+    name = "/".join(filter(None, (cell.group, cell.scenario))) + (" (!)" if cell.problems else "")
+    row = [
+        plain(name),
+        plain(wording.amount(estimate.mean, metric)),
+        plain(wording.interval(estimate, metric), "dim"),
+        plain(estimate.items, "dim"),
+    ]
+    if difference is None or difference.mean is None:
+        return row
+    verdict = wording.verdict(difference, metric)
+    said = ", ".join(filter(None, (wording.p_value(difference.p_holm), verdict)))
+    change = plain(wording.amount(difference.mean, metric, signed=True))
+    return [*row, change, plain(wording.interval(difference, metric), "dim"), plain(said, _STYLES[verdict])]

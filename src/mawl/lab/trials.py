@@ -1,0 +1,113 @@
+"""One finished run, as metrics and analysis steps see it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from mawl import semconv
+from mawl.demo.replies import MODEL as SCRIPTED_MODEL
+from mawl.evaluation import Evaluator
+from mawl.testing.child import read_back
+from mawl.traces import Run, Span, Step, TraceError, parse_spans
+
+if TYPE_CHECKING:
+    from mawl.evaluation.judge import Judge
+    from mawl.evaluation.results import Judgement, RunResult
+    from mawl.lab.cache import Kept
+    from mawl.lab.datasets import Item
+    from mawl.lab.results import Cell
+
+
+class Trial:
+    """One item, run once under one scenario. Its spans are read when they are first asked for."""
+
+    def __init__(
+        self, cell: Cell, item: Item, repetition: int, kept: Kept, evaluator: Evaluator, judge: Judge | None
+    ) -> None:
+        self.study, self.factors, self.group, self.scenario = (
+            cell.study,
+            cell.factors,
+            cell.group,
+            cell.scenario,
+        )
+        self.item, self.repetition = item, repetition
+        outcome, self.trace = kept
+        self.answer, self.stderr, self.exit_code = outcome.stdout.strip(), outcome.stderr, outcome.exit_code
+        self.failure = outcome.failure
+        self.failed, self.timed_out = outcome.failure is not None, outcome.exceeded == "time"
+        self.metrics: dict[str, float | None] = {}
+        self._outcome, self._evaluator, self._judge = outcome, evaluator, judge
+
+    def __repr__(self) -> str:
+        return f"<Trial {self.scenario} {self.item.id} #{self.repetition}>"
+
+    @cached_property
+    def spans(self) -> list[Span]:
+        found = []
+        for line in self.trace.read_bytes().splitlines():
+            with suppress(TraceError):  # the last line of a run that was killed
+                found += parse_spans(line)
+        return sorted(found, key=lambda span: span.start)
+
+    @cached_property
+    def runs(self) -> list[Run]:
+        """In order of starting."""
+        return read_back(self.trace)[0]
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for run in self.runs for step in run.steps]
+
+    @property
+    def seconds(self) -> float | None:
+        """From the first span's start to the last one's end. For a run that hung, the time that it was given."""
+        if self.timed_out:
+            return self._outcome.timeout
+        return (max(run.end for run in self.runs) - self.runs[0].start) / 1e9 if self.runs else None
+
+    @property
+    def scripted(self) -> bool:
+        """Whether the spans say that a script answered a model call."""
+        return any(
+            step.attributes.get(semconv.MODEL_SCRIPTED)
+            or SCRIPTED_MODEL in (step.name, step.attributes.get(semconv.RESPONSE_MODEL))
+            for step in self.steps
+            if step.kind == "model"
+        )
+
+    @cached_property
+    def evaluations(self) -> list[RunResult]:
+        return [self._evaluator(run) for run in self.runs]
+
+    @cached_property
+    def judgement(self) -> Judgement | None:
+        return self._judge(self.runs[-1]) if self._judge and self.runs else None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the answer, the exit code and the tree of calls. Times and span ids are no part of it."""
+        roots = [step for step in self.steps if step.parent is None]
+        return _digest([self._outcome.stdout, self.exit_code, _trees(roots)])
+
+    def forget(self) -> None:
+        """Let go of the spans, which are read again if they are needed."""
+        for name in ("spans", "runs"):
+            vars(self).pop(name, None)
+
+
+def _trees(siblings: list[Step]) -> list[str]:
+    """Sorted, since calls that are made in parallel start in any order."""
+    trees = []
+    for step in siblings:
+        ruling = step.ruling and (step.ruling.verdict, step.ruling.rule, step.ruling.approval)
+        what = [step.kind, step.name, step.input, step.output, step.outcome, step.error, ruling]
+        trees.append(_digest([*what, _trees(step.children)]))
+    return sorted(trees)
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, default=repr).encode()).hexdigest()

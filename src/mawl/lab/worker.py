@@ -1,0 +1,174 @@
+"""A process that forks one child for each run, having imported the libraries that earlier runs did.
+
+It takes orders over a socket. When that closes, because the lab has ended or been killed, it ends its run
+and leaves.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import importlib
+import json
+import os
+import select
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from mawl.instrumentation import installation
+from mawl.lab import child
+from mawl.lab.jobs import Limit, Order, Outcome
+from mawl.lab.reads import library_of
+
+MAX_OUTPUT = 16 * 2**20
+_KEPT_STDERR = 16_000  # characters, from its end
+_IDLE = 300  # seconds after which a worker that was left on a cluster goes
+_GRACE = 1.0  # seconds that a hung run gets to end its spans
+_TICK = 0.004
+_PR_SET_CHILD_SUBREAPER = 36
+
+Notes = list[tuple[str, Any, Any]]
+
+
+class Reply(msgspec.Struct):
+    outcome: Outcome  # its libraries have no versions yet
+    trace: bytes
+
+
+def main() -> None:
+    """The arguments are the number of a socket, and `warm` if it is to import ahead."""
+    line, warm = Connection(int(sys.argv[1])), "warm" in sys.argv[2:]
+    os.set_inheritable(line.fileno(), False)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` leaves it ignored
+    if sys.platform == "linux":  # orphans of a run, in whatever session, become this process's children
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    installation.adapters.start(frozenset(), strict=False)
+    notes: Notes = []
+    with suppress(EOFError, ConnectionError):
+        while line.poll(_IDLE):
+            order = msgspec.msgpack.decode(line.recv_bytes(), type=Order)
+            if warm and not _import_ahead(notes, order):
+                line.send_bytes(b"")
+                break
+            # A TemporaryDirectory would be removed by the child's exit handlers.
+            scratch = Path(tempfile.mkdtemp(prefix="mawl-lab-")).resolve()
+            try:
+                reply, notes = _run(order, scratch, line)
+            finally:
+                shutil.rmtree(scratch, ignore_errors=True)
+            line.send_bytes(msgspec.msgpack.encode(reply))
+
+
+def _import_ahead(notes: Notes, order: Order) -> bool:
+    """Import what the last run did, under the variables that it had set. False if a fork is then unsafe."""
+    command = order.job.command
+    own = command[1].partition(".")[0] if command[0] == "-m" else None  # the system itself, installed
+    before: dict[str, str | None] = {}
+    for kind, subject, value in notes:
+        if kind == "set" and os.environ.get(subject) != value:
+            before.setdefault(subject, os.environ.get(subject))
+            _set(subject, value)
+        for name in subject if kind == "import" else ():
+            if name.partition(".")[0] != own:
+                with suppress(Exception, SystemExit):  # the run will meet the error itself
+                    importlib.import_module(name)
+    for name, value in before.items():
+        _set(name, value)
+    gc.freeze()  # or each child's collector would touch, and so copy, every page
+    return threading.active_count() == 1 and installation.app is None
+
+
+def _set(name: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value
+
+
+def _run(order: Order, scratch: Path, line: Connection) -> tuple[Reply, Notes]:
+    for name in (child.TRACE, child.NOTES, child.STDOUT, child.STDERR):
+        (scratch / name).touch()
+    started = time.monotonic()
+    if (pid := os.fork()) == 0:
+        line.close()
+        os.setpgid(0, 0)
+        child.run(order, scratch)
+    try:
+        code, exceeded = _wait(pid, started + order.timeout, scratch, line)
+        if exceeded == "time":
+            os.kill(pid, signal.SIGINT)
+            _wait(pid, time.monotonic() + _GRACE, scratch, line)
+    finally:
+        _end_all(pid)
+    notes: Notes = [json.loads(note) for note in (scratch / child.NOTES).read_bytes().split(b"\n")[:-1]]
+    written = {path for kind, path, _ in notes if kind == "wrote"}
+    reads = [(p, d) for kind, p, d in notes if kind == "read" or (kind == "given" and p not in written)]
+    libraries = {name for kind, name, _ in notes if kind == "library"} | {
+        library_of(getattr(module, "__dict__", {}).get("__file__") or "")
+        for module in list(sys.modules.values())
+    }
+    outcome = Outcome(
+        exit_code=code,
+        exceeded=exceeded,
+        timeout=order.timeout,
+        seconds=time.monotonic() - started,
+        stdout=_text(scratch / child.STDOUT),
+        stderr=_text(scratch / child.STDERR)[-_KEPT_STDERR:],
+        reads={os.path.relpath(path): digest for path, digest in sorted(dict(reversed(reads)).items())},
+        libraries=dict.fromkeys(sorted(filter(None, libraries)), ""),
+        applied=sorted({index for kind, index, why in notes if kind == "change" and why is None}),
+        unapplied={index: why for kind, index, why in notes if kind == "change" and why},
+    )
+    return Reply(outcome, (scratch / child.TRACE).read_bytes()), notes
+
+
+def _wait(pid: int, deadline: float, scratch: Path, line: Connection) -> tuple[int, Limit | None]:
+    while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
+        if select.select([line], [], [], _TICK)[0]:
+            raise EOFError
+        if time.monotonic() > deadline:
+            return 128 + signal.SIGKILL, "time"
+        if _has_said_too_much(scratch):
+            return 128 + signal.SIGKILL, "output"
+    code = os.waitstatus_to_exitcode(ended[1])
+    return 128 - code if code < 0 else code, "output" if _has_said_too_much(scratch) else None
+
+
+def _has_said_too_much(scratch: Path) -> bool:
+    return any((scratch / name).stat().st_size > MAX_OUTPUT for name in (child.STDOUT, child.STDERR))
+
+
+def _end_all(pid: int) -> None:
+    """The run's group, and on Linux whatever has left it, as MCP servers do."""
+    with suppress(ProcessLookupError, PermissionError):  # macOS says the latter of zombies
+        os.killpg(pid, signal.SIGKILL)
+    with suppress(ChildProcessError):
+        while True:
+            if not os.waitpid(-1, os.WNOHANG)[0]:
+                for orphan in _children():
+                    os.kill(orphan, signal.SIGKILL)
+                time.sleep(_TICK)
+
+
+def _children() -> list[int]:
+    found = []
+    for status in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):  # it has ended meanwhile
+            if int(status.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
+                found.append(int(status.parent.name))
+    return found
+
+
+def _text(path: Path) -> str:
+    with path.open("rb") as file:
+        return file.read(MAX_OUTPUT).decode(errors="replace")
