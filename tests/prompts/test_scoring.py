@@ -50,3 +50,15 @@ def test_a_protocols_questions_are_no_fan_out_and_no_duplicates():
 def test_members_are_shown_under_their_round():
     polled({sc.PROTOCOL_NAME: "concord"}).write("a.json")
     assert "├─ concord.score (workflow)\n  │  ├─ sales" in mawl("evaluate", "a.json").out
+
+
+def test_one_tool_call_may_give_an_agent_several_tasks():
+    def findings(*tasks):
+        with solo() as trace, trace.tool("consult", {"about": "shipping"}, "Friday."):
+            for task in tasks:
+                with trace.agent("sales", task, f"Done: {task}"):
+                    trace.model()
+        return rules(trace)
+
+    assert "duplicate-task" not in findings("Propose a day.", "Rate Friday.")
+    assert "duplicate-task" in findings("Rate Friday.", "Rate Friday.")

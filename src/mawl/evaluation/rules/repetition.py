@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -90,10 +91,16 @@ def duplicate_task(evidence: Evidence) -> Iterator[Fault]:
         return
     groups: dict[tuple[str, str], list[Delegation]] = {}
     news = [tool.start for tool in evidence.tools if tool.outcome == "ok" and evidence.has_side_effects(tool)]
+    started = Counter(link.via for link in links)
     for link in links:
         if link.refused or not (steps := _steps(link)) or any(step.outcome != "ok" for step in steps):
             continue
-        key = None if link.in_protocol else task_key(link)
+        if link.in_protocol:
+            key = None
+        elif link.child is not None and started[link.via] > 1:  # the tool's arguments are no one agent's task
+            key = link.child.input_key
+        else:
+            key = task_key(link)
         if key is None or (link.target, key) not in groups:
             news.append(steps[0].start)
         if key is not None:
@@ -132,5 +139,6 @@ def _adds_nothing(old: Delegation, new: Delegation, news: list[int], evidence: E
 
 def _same_answer(old: Delegation, new: Delegation) -> bool:
     # A hand-off tool's result only acknowledges it.
-    pairs = [(old.child, new.child), *([(old.via, new.via)] if new.mode == "return_to_caller" else [])]
+    by_tool = new.mode == "return_to_caller" and old.via is not new.via
+    pairs = [(old.child, new.child), *([(old.via, new.via)] if by_tool else [])]
     return any(a and b and a.output_key is not None and a.output_key == b.output_key for a, b in pairs)
