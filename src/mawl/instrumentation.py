@@ -34,7 +34,6 @@ class Settings:
     """`None` stands for "not given"."""
 
     policy: Policy | None = None
-    beside: tuple[Policy, ...] | None = None  # a launcher's further policies; a call must pass them all
     out: Path | None = None
     endpoint: str | None = None
     capture: Level | None = None
@@ -44,6 +43,7 @@ class Settings:
     secrets: Secrets | None = None
     redaction: Redaction | None = None
     max_content_bytes: int | None = None
+    beside: tuple[Policy, ...] | None = None  # a launcher's further policies; a call must pass them all
 
     def over(self, earlier: Settings) -> Settings:
         given = {f.name: value for f in fields(self) if (value := getattr(self, f.name)) is not None}
