@@ -9,11 +9,14 @@ from mawl.cli import (
     evaluate,
     export,
     inspect,
+    lab,
     policy,
+    prompts,
     replay,
     run,
     runs,
     scenarios,
+    serve,
     test,
 )
 
@@ -32,6 +35,9 @@ app.command("test")(test.run_specs)
 app.command()(export.export)
 app.command()(scenarios.eval_workflow)
 app.command()(doctor.doctor)
+app.add_typer(prompts.app, name="prompts")
+app.add_typer(lab.app, name="lab")
+app.command()(serve.serve)
 
 
 app.command()(evaluate.evaluate)
