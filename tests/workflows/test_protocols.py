@@ -240,3 +240,12 @@ def test_the_settings_import_nothing_of_the_lab_extra():
     code = "import sys, mawl.workflows.memory, mawl.workflows.protocols; print(*sys.modules)"
     loaded = set(python("-c", code).stdout.split())
     assert not loaded & {"fastembed", "huggingface_hub", "numpy", "pydantic_ai", "usearch"}
+
+
+@pytest.mark.parametrize("concord", ["on_request", "always"])
+def test_a_healthy_protocol_is_no_finding(traced, concord):
+    traced()
+    workflows.run(load({"accord": True, "concord": concord}))
+    (result,) = traced.runs()
+    assert [finding.rule for finding in result.findings if finding.severity != "info"] == []
+    assert result.dimensions["task_decomposition"].score == 100

@@ -1,0 +1,34 @@
+version: 1
+description: A lead and five specialists handle an incident. Does a protocol for agreeing get them to the right action?
+libraries: {shared: ../library}
+system: "shared:incident/team.yaml"
+dataset: "shared:incident/incidents.yaml"
+n_runs: 5
+timeout: 1800  # with both protocols, a real model is called about a hundred times
+scripted: true
+scenarios:
+  baseline: [overlays/common.yaml]
+  concord: [overlays/common.yaml, overlays/concord.yaml]
+  concord-always: [overlays/common.yaml, overlays/concord.yaml, {patch: {protocol: {concord: always}}}]
+  accord: [overlays/common.yaml, overlays/accord.yaml]
+  both: [overlays/common.yaml, overlays/concord.yaml, overlays/accord.yaml]
+metrics:
+  - goal_success
+  - {use: "metrics.py:convened", title: CONCORD was held}
+  - {use: "metrics.py:certified", title: Certified, better: higher}
+  - {use: "metrics.py:correct", title: CONCORD chose the right action, better: higher}
+  - {use: "metrics.py:committed", title: The lead took CONCORD's action}
+  - {use: "metrics.py:worst_off", title: Lowest satisfaction, better: higher}
+  - {use: "metrics.py:mean_satisfaction", title: Mean satisfaction, better: higher}
+  - {use: "metrics.py:repair_rounds", title: Repair rounds, better: lower}
+  - {use: "metrics.py:locked", title: Contract locked, better: higher}
+  - {use: "metrics.py:coverage", title: Coverage of the frame, better: higher}
+  - {use: "metrics.py:rounds", title: Rounds, better: lower}
+  - model_calls
+  - tokens
+  - cost
+analysis:
+  - "metrics.py:certification"
+  - {use: tradeoff, with: {quality: goal_success, cost: tokens}}
+  - "metrics.py:tokens_by_phase"
+  - "metrics.py:least_satisfied"
