@@ -1,4 +1,4 @@
-"""`mawl policy check`, `learn`, `preview` and `schema`."""
+"""`mawl policy check`, `learn`, `preview`, `export` and `schema`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import typer
 
 from mawl.cli import reporting
 from mawl.cli.reporting import FormatOption, TextOrJson
-from mawl.errors import PolicyError
+from mawl.errors import MawlError, PolicyError
 
 if TYPE_CHECKING:
     from mawl.traces import Run
@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 PolicyArgument = Annotated[Path, typer.Argument(metavar="POLICY", help="A policy file, in YAML or JSON.")]
 RunsArgument = Annotated[list[str], typer.Argument(metavar="RUN...", help=reporting.RUN_HELP)]
 
-app = typer.Typer(no_args_is_help=True, help="Check a policy, learn one from runs, or preview its effect.")
+app = typer.Typer(
+    no_args_is_help=True, help="Check a policy, learn one from runs, preview its effect, or export it."
+)
 
 
 @app.command()
@@ -95,6 +97,53 @@ def preview(
     emit("preview", report, format)
     if fail_on_change and (found.changes or found.undecided):
         raise typer.Exit(1)
+
+
+@app.command()
+def export(
+    policy: PolicyArgument,
+    collector: Annotated[
+        bool, typer.Option("--collector", help="As a configuration for the OpenTelemetry Collector.")
+    ] = False,
+    service: Annotated[
+        list[str] | None,
+        typer.Option("--service", metavar="GLOB", help="Only for these services' spans. Repeat it for more."),
+    ] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="A file to write it to.")] = None,
+    format: FormatOption = TextOrJson.text,
+) -> None:
+    """Have a Collector flag the calls that break this policy, in apps that do not run mawl."""
+    import yaml
+
+    from mawl import documents
+    from mawl.policy import Policy
+    from mawl.policy.ottl import Translation
+    from mawl.report.phrases import clean
+
+    if not collector:
+        raise MawlError("say what to export it for: --collector")
+    reporting.refuse_to_overwrite(output, [policy])
+    document = documents.read(policy, Policy, error=PolicyError)
+    translation = Translation(document.value, reporting.split(service))
+    omitted: list[dict[str, Any]] = [
+        {"line": document.line(o.at), "what": o.what, "reason": o.reason} for o in translation.omissions
+    ]
+    omitted.sort(key=lambda omission: omission["line"])
+    with reporting.writing(output) as out:
+        if format is TextOrJson.json:
+            report = {
+                "schema": 1,
+                "file": document.path,
+                "config": translation.config(),
+                "untranslated": omitted,
+            }
+            print(json.dumps(report, indent=2), file=out)
+            return
+        out.write("# From `mawl policy export --collector`. Give it as a --config after collector.yaml.\n")
+        yaml.safe_dump(translation.config(), out, sort_keys=False, width=sys.maxsize)
+    for omission in omitted:
+        said = "{}:{line}: not translated: {what}: {reason}".format(document.path, **omission)
+        print(clean(said), file=sys.stderr)
 
 
 @app.command()
