@@ -1,0 +1,26 @@
+# Tempo 3 in one process, on a local disk, for compose.yaml.
+
+server:
+  http_listen_port: 3200
+
+distributor:
+  # The default cuts each value at 2 KiB, and a run with a cut result cannot be replayed. 0 is no limit.
+  max_attribute_bytes: 0
+  receivers:
+    otlp:
+      protocols:
+        http: {endpoint: "0.0.0.0:4320"}
+
+storage:
+  trace:
+    backend: local
+    local: {path: /var/tempo/blocks}
+    wal: {path: /var/tempo/wal}
+
+overrides:
+  defaults:
+    global:
+      max_bytes_per_trace: 50000000  # ten times the default, since a recorded run holds every prompt
+
+usage_report:
+  reporting_enabled: false

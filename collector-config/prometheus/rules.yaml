@@ -1,0 +1,99 @@
+groups:
+  - name: mawl-policy
+    rules:
+      # increase() needs two samples, and so would miss the first denial under each rule. These subtract
+      # what a series stood at five minutes ago, or nothing if it is new. The counters never reset: a
+      # Collector that starts again has another collector_instance_id, and so new series.
+      - record: mawl:refusals:new5m
+        expr: |
+          sum without (instance, job, collector_instance_id) (
+            mawl_refusals_total - (last_over_time(mawl_refusals_total[1h] offset 5m) or 0 * mawl_refusals_total)
+          )
+      - record: mawl:alarms:new5m
+        expr: |
+          sum without (instance, job, collector_instance_id) (
+            mawl_alarms_total - (last_over_time(mawl_alarms_total[1h] offset 5m) or 0 * mawl_alarms_total)
+          )
+
+      # One refusal sets off one of the next six.
+      - alert: MawlDenied
+        expr: mawl:refusals:new5m{cause="rule", outcome="denied"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.service }}: {{ $value }} denied by {{ $labels.rule }} in five minutes"
+      - alert: MawlWouldDeny
+        expr: mawl:refusals:new5m{cause="rule", outcome="would_deny"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.service }}: {{ $value }} ran against {{ $labels.rule }} in five minutes"
+      - alert: MawlApprovalRefused
+        expr: mawl:refusals:new5m{outcome="approval_refused"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.service }}: {{ $value }} got no approval under {{ $labels.rule }} in five minutes"
+      - alert: MawlEscalation
+        expr: mawl:refusals:new5m{cause="escalation", outcome=~"denied|would_deny"} > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.service }}: an agent reached past its authority ({{ $labels.rule }})"
+      - alert: MawlBudgetExhausted
+        expr: mawl:refusals:new5m{cause="budget", outcome=~"denied|would_deny"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.service }}: a run used up its {{ $labels.rule }}"
+      - alert: MawlLoop
+        expr: mawl:refusals:new5m{cause="loop", outcome=~"denied|would_deny"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.service }}: a run is going round in circles ({{ $labels.rule }})"
+
+      - alert: MawlMonitorAlarm
+        expr: mawl:alarms:new5m{monitor!=""} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.service }}: a run passed the threshold of the {{ $labels.monitor }} monitor"
+
+      # Silence must not pass for calm.
+      - alert: MawlTooManySeries
+        expr: mawl:refusals:new5m{otel_metric_overflow="true"} > 0 or mawl:alarms:new5m{otel_metric_overflow="true"} > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The Collector is at its limit of series, and counts new kinds of refusal without their labels
+      - alert: MawlCollectorDown
+        expr: up{job="mawl-collector"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The Collector at {{ $labels.instance }} does not answer, so no refusal is being counted"
+
+  # `mawl serve` starts each of its series at zero, so increase() is right for these.
+  - name: mawl-runs
+    rules:
+      - alert: MawlLoopFound
+        expr: |
+          sum by (service, rule) (
+            increase(mawl_findings_total{rule=~"delegation-loop|repeated-tool-call|retry-storm"}[5m])
+          ) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.service }}: the evaluator found {{ $labels.rule }} in a run"
+      - alert: MawlScoreFalling
+        expr: |
+          (
+            sum by (service) (increase(mawl_run_score_sum[6h] offset 30m))
+              / sum by (service) (increase(mawl_run_score_count[6h] offset 30m))
+            - sum by (service) (increase(mawl_run_score_sum[30m]))
+              / sum by (service) (increase(mawl_run_score_count[30m]))
+          ) > 10
+          and sum by (service) (increase(mawl_run_score_count[30m])) >= 20
+          and sum by (service) (increase(mawl_run_score_count[6h] offset 30m)) >= 20
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.service }}: the mean score is {{ printf "%.0f" $value }} below that of the six hours before'
+      - alert: MawlServeDown
+        expr: up{job="mawl-serve"} == 0 and max_over_time(up{job="mawl-serve"}[1d]) == 1  # not if you never ran one
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "mawl serve at {{ $labels.instance }} does not answer, so its runs are not being scored"
