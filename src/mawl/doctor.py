@@ -33,7 +33,7 @@ class Result:
     remedy: str | None = None
 
 
-def examine(policy_file: Path | None, endpoint: str | None) -> Iterator[Result]:
+def examine(policy_file: Path | None, endpoint: str | None, workflow: Path | None = None) -> Iterator[Result]:
     versions = f"mawl {metadata.version('mawl')}, opentelemetry-sdk {metadata.version('opentelemetry-sdk')}"
     yield Result("python", "ok", f"{platform.python_version()} at {sys.executable}; {versions}")
     yield from _adapters()
@@ -41,7 +41,12 @@ def examine(policy_file: Path | None, endpoint: str | None) -> Iterator[Result]:
     yield verdict
     yield _store()
     yield _endpoint(endpoint)
-    yield _sandbox(needed=policy is not None and any(tool.isolation for tool in policy.tools.values()))
+    policies = [policy] if policy else []
+    if workflow:
+        verdict, policy = _workflow(workflow)
+        policies += [policy] if policy else []
+        yield verdict
+    yield _sandbox(needed=any(tool.isolation for policy in policies for tool in policy.tools.values()))
 
 
 def _adapters() -> Iterator[Result]:
@@ -92,6 +97,25 @@ def _policy(file: Path | None) -> tuple[Result, Policy | None]:
             "policy", "failed", f"{file} has errors ({errors})", f"See: mawl policy check {file}"
         ), policy
     return Result("policy", "ok", f"{file}, in {policy.mode} mode"), policy
+
+
+def _workflow(file: Path) -> tuple[Result, Policy | None]:
+    from mawl import workflows
+    from mawl.workflows.running import rehearse
+
+    try:
+        workflow = workflows.load(file)
+        with redirect_stdout(sys.stderr):
+            served = rehearse(workflow)
+    except MawlError as error:
+        return Result("workflow", "failed", str(error), "`mawl run` would stop here too."), None
+    models = dict.fromkeys(workflow.spec.model_of(agent).name for agent in workflow.spec.agents)
+    found = [
+        f"{file} loads, with {', '.join(workflow.spec.agents)}",
+        f"model: {', '.join(models)} (not asked)",
+        *(f"{server} serves {', '.join(tools) or 'no tool'}" for server, tools in served.items()),
+    ]
+    return Result("workflow", "ok", "; ".join(found)), workflow.policy
 
 
 def _store() -> Result:

@@ -23,7 +23,7 @@ class Program:
 
     @classmethod
     def parse(cls, command: list[str]) -> Program:
-        """From `app.py ARGS`, `-m module ARGS` or `workflow.yaml ARGS`, with or without a `python` in front."""
+        """From `app.py ARGS` or `-m module ARGS`, which may start with `python`, or `workflow.yaml ARGS`."""
         if command and Path(command[0]).name.rstrip("0123456789.") == "python":
             command = command[1:]
         is_module = command[:1] == ["-m"]
@@ -62,6 +62,19 @@ class Program:
             error.__traceback__ = _from_the_app(error.__traceback__)
             sys.excepthook(type(error), error, error.__traceback__)
             sys.exit(1)
+
+
+def names_a_workflow(path: str | Path) -> bool:
+    """For commands that take other documents too. One that cannot be read is left to their own loader."""
+    from mawl import documents, syntax
+
+    if not str(path).lower().endswith(DOCUMENTS):
+        return False
+    try:
+        written = syntax.parse(documents.read_text(path)).value
+    except (MawlError, syntax.Malformed):
+        return False
+    return isinstance(written, dict) and "agents" in written
 
 
 def _forget_shadowed(folder: Path) -> None:

@@ -16,6 +16,10 @@ _STYLES = {"ok": "green", "unused": "dim", "failed": "bold red"}
 
 
 def doctor(
+    workflow: Annotated[
+        Path | None,
+        typer.Argument(help="A workflow to check. Its functions are imported and its servers started."),
+    ] = None,
     policy: Annotated[Path | None, typer.Option(envvar="MAWL_POLICY", help="A policy to check.")] = None,
     endpoint: Annotated[str | None, typer.Option(help="An OTLP base URL to try.")] = None,
     format: Annotated[TextOrJson, typer.Option(help="How to print the results.")] = TextOrJson.text,
@@ -25,7 +29,7 @@ def doctor(
     from mawl.report.terminal import console_for, plain, show, table
 
     print("Trying each installed framework...", file=sys.stderr)
-    results = list(examine(policy, endpoint))
+    results = list(examine(policy, endpoint, workflow))
     if format is TextOrJson.json:
         print(json.dumps({"schema": 1, "checks": [asdict(result) for result in results]}, indent=2))
     else:

@@ -1,7 +1,8 @@
-"""`mawl permissions inspect`, `inspect`, `agents list`, `workflow inspect` and `task inspect`."""
+"""`mawl permissions inspect`, `inspect`, `agents list`, `workflow` and `task inspect`."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -35,7 +36,7 @@ def _group(help: str) -> typer.Typer:
 
 permissions = _group("See what a policy lets an agent do.")
 agents = _group("See which agents there are.")
-workflow = _group("See a run's tasks.")
+workflow = _group("See a run's tasks, or a workflow's policy.")
 task = _group("See what one agent run was given.")
 inspect = _group("See an agent's permissions, or an MCP server's tools and trust.")
 inspect.add_typer(_agent := _group("An agent."), name="agent")
@@ -76,13 +77,70 @@ def inspect_server(
 
 @agents.command("list")
 def list_agents(
-    policy: PolicyOption = None, runs: RunsOption = None, format: FormatOption = TextOrJson.text
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[WORKFLOW]", help="List this workflow's agents instead.")
+    ] = None,
+    policy: PolicyOption = None,
+    runs: RunsOption = None,
+    format: FormatOption = TextOrJson.text,
 ) -> None:
-    """List the agents that the policy names or that have run."""
+    """List the agents that the policy names or that have run, or those of a workflow."""
+    if file:
+        if runs:
+            raise MawlError("--run lists the agents that ran, and a workflow those that it has; give one")
+        _list_roster(file, format)
+        return
     from mawl.evaluation import inventory
 
     loaded = _policy(policy)
     emit("agents", {"agents": inventory.agents(loaded, _runs(runs, loaded))}, format)
+
+
+def _list_roster(file: Path, format: TextOrJson) -> None:
+    from mawl import workflows
+    from mawl.report.terminal import console_for, plain, show, table
+
+    roster = workflows.load(file).roster()
+    if format is TextOrJson.json:
+        emit("agents", {"agents": roster}, format)
+        return
+    columns = ("name", "role", "prompt", "model", "tools", "delegates_to")
+    grid = table(*(column.replace("_", " ") for column in columns))
+    for agent in roster:
+        cells = (agent[column] or "" for column in columns)
+        grid.add_row(*(plain(cell if isinstance(cell, str) else ", ".join(cell)) for cell in cells))
+    with reporting.writing(None) as out:
+        show(console_for(out), grid)
+
+
+@workflow.command("policy")
+def workflow_policy(
+    file: Annotated[Path, typer.Argument(metavar="WORKFLOW")],
+    patch: Annotated[list[Path] | None, typer.Option(help="An RFC 7396 merge patch to apply first.")] = None,
+    format: FormatOption = TextOrJson.text,
+) -> None:
+    """Check a workflow, and print the policy that it compiles to."""
+    import yaml
+
+    from mawl import workflows
+
+    written = workflows.load(file, patch or ()).policy.model_dump(exclude_unset=True)
+    with reporting.writing(None) as out:
+        if format is TextOrJson.json:
+            print(json.dumps(written, indent=2), file=out)
+        else:
+            yaml.safe_dump(
+                written, out, sort_keys=False, default_flow_style=None, allow_unicode=True, width=110
+            )
+
+
+@workflow.command("schema")
+def workflow_schema() -> None:
+    """Print the JSON Schema of a workflow file."""
+    from mawl.documents import json_schema
+    from mawl.workflows.schema import Spec
+
+    print(json.dumps(json_schema(Spec), indent=2))
 
 
 @workflow.command("inspect")

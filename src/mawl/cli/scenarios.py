@@ -11,7 +11,7 @@ import typer
 from mawl.cli.reporting import FormatOption, TextOrJson, refuse_to_overwrite, split, writing
 from mawl.errors import MawlError
 
-_TARGET = "A Python file, -m and a module, or a scenario file. Put the program's own options after `--`."
+_TARGET = "A Python file, -m and a module, a workflow or a scenario file. Its own options go after `--`."
 
 
 def eval_workflow(
@@ -39,7 +39,7 @@ def eval_workflow(
 
     command = [*(["-m", module] if module else []), *(target or ())]
     if not command:
-        raise MawlError("Name what to test: a Python file, -m and a module, or a scenario file.")
+        raise MawlError("Name what to test: a Python file, -m and a module, a workflow or a scenario file.")
     if not timeout > 0:
         raise MawlError("--timeout must be more than 0 seconds.")
     app, chosen = select(command, split(scenario), policy, task)

@@ -24,7 +24,7 @@ def run_specs(
         list[str] | None,
         typer.Argument(
             metavar="SPEC...",
-            help="Spec files, or folders of *.test.yaml. With --from: `--` and the program to replay.",
+            help="Specs, workflows, or folders of *.test.yaml. With --from: `--` and the program to replay.",
         ),
     ] = None,
     from_run: Annotated[

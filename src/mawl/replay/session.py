@@ -104,7 +104,9 @@ def _listed(names: Iterable[str]) -> Iterable[str]:
 def _from_the_environment() -> Settings:
     """What the app's own `instrument()` would have read, had it come first."""
     out = os.environ.get("MAWL_OUT")
-    return Settings(load_policy(os.environ.get("MAWL_POLICY") or None), Path(out).absolute() if out else None)
+    return Settings(
+        load_policy(os.environ.get("MAWL_POLICY") or None), out=Path(out).absolute() if out else None
+    )
 
 
 class Guard(gate.Interceptor):

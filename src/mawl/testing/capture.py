@@ -61,7 +61,7 @@ class Capture(Expect):
         checked = [Fault.model_validate(fault) for fault in faults]
         # Under a launcher `instrument()` does not read these variables, so they are read for it.
         inherited = _from_the_environment() if launcher is None and app is None else None
-        ours = Settings(self._policy, self.trace, capture=capture)
+        ours = Settings(self._policy, out=self.trace, capture=capture)
         installation.apply(ours.over(launcher or Settings()), app or inherited)
         self._settings.callback(_restore, launcher, inherited, interceptors.installed)
         if checked:
@@ -104,4 +104,4 @@ def _restore(launcher: Settings | None, inherited: Settings | None, found: tuple
 def _from_the_environment() -> Settings:
     out = os.environ.get("MAWL_OUT")
     policy = load_policy(os.environ.get("MAWL_POLICY") or None)
-    return Settings(policy, Path(out).expanduser().resolve() if out else None)
+    return Settings(policy, out=Path(out).expanduser().resolve() if out else None)

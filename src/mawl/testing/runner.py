@@ -10,11 +10,11 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from mawl import documents, semconv
+from mawl import documents, semconv, workflows
 from mawl.documents import Document
 from mawl.errors import MawlError
 from mawl.evaluation.spelling import flow, tidy
-from mawl.launcher import Program
+from mawl.launcher import Program, names_a_workflow
 from mawl.policy import load
 from mawl.testing.assertions import Expect, expect
 from mawl.testing.capture import LENIENCE, held
@@ -57,7 +57,16 @@ def read_specs(given: Iterable[str]) -> list[Document[Spec]]:
         if not found:
             raise MawlError(f"{path} has no file whose name ends in {', '.join(SUFFIXES)}")
         paths |= {each.resolve(): each for each in found}
-    return [documents.read(path, Spec) for path in paths.values()]
+    return [
+        _completes(path) if names_a_workflow(path) else documents.read(path, Spec) for path in paths.values()
+    ]
+
+
+def _completes(workflow: Path) -> Document[Spec]:
+    """A workflow carries its own task and success conditions, so it can stand for a spec."""
+    workflows.load(workflow)
+    spec = Spec(version=1, command=[f"./{workflow.name}"], expect=[Expectation(status="completed")])
+    return Document(spec, str(workflow), {})
 
 
 def run_spec(document: Document[Spec], trace: Path) -> SpecResult:

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import graphlib
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 from mawl.documents import Invalid, nearest, suggest
-from mawl.policy.globs import is_glob, matcher
+from mawl.policy.globs import is_glob, matcher, overlaps
+from mawl.policy.reach import listed
 from mawl.policy.state import APP
+from mawl.workflows import memory
+from mawl.workflows.protocols import settings as protocol
 from mawl.workflows.schema import FINISH, Agent, Spec, Step, asking
 
 _TYPO = 0.8  # how alike two names must be for one to be taken as a slip for the other
 
 
-def check(spec: Spec) -> None:
+def check(spec: Spec, root: str) -> None:
     _names(spec)
     _layout(spec)
     for name, agent in spec.agents.items():
@@ -25,6 +28,7 @@ def check(spec: Spec) -> None:
         with within("steps", name):
             _step(spec, step)
     _order(spec)
+    _guards(spec, root)
     with within("memory"):
         spec.memory.check(spec.roster)
     with within("protocol"):
@@ -101,7 +105,7 @@ def _agent(spec: Spec, agent: Agent) -> None:
             raise Invalid(f"the tool {name} has neither a function nor returns", "tools", index)
         _known("tool", name, defined, "tools", index)
     callable_ = [*defined, *(agent.tools or ()), *map(asking, spec.agents)]
-    for index, line in enumerate(agent.script):
+    for index, line in enumerate(() if agent.mcp_servers else agent.script):
         for name in line.call or ():
             if name not in callable_ and (near := nearest(name, callable_, _TYPO)):
                 raise Invalid(f"no tool is named {name!r}; did you mean {near!r}?", "script", index, "call")
@@ -124,6 +128,32 @@ def _step(spec: Spec, step: Step) -> None:
         if subject == "calls" and not agent.mcp_servers:
             own = [*spec.memory.tools(step.agent), *spec.protocol.tools(step.agent, spec.roster)]
             _one("tool", rest, [*spec.tools, *own, *map(asking, spec.agents)], "success", path)
+
+
+def _guards(spec: Spec, root: str) -> None:
+    """A rule, manifest, gate or ceiling with a misspelt name would guard nothing, and in silence."""
+    tools = [
+        *(name for name, tool in spec.tools.items() if tool.defined),
+        *(name for agent in spec.agents.values() for name in agent.tools or ()),
+        *map(asking, spec.agents),
+        *(memory.TOOL, protocol.TOOL),  # whether or not they are on, since a patch may turn them on
+    ]
+    agents = [*spec.agents, root, APP]
+    known = {"tool": tools, "delegate": agents, "agent": agents, "mcp": list(spec.mcp_servers)}
+
+    def each(key: str, names: Iterable[str], *at: str | int) -> None:
+        for name in names:
+            if not overlaps(known[key], name):
+                _known({"delegate": "agent", "mcp": "MCP server"}.get(key, key), name, known[key], *at)
+
+    for index, rule in enumerate(spec.rules):
+        for key in known:
+            each(key, listed(getattr(rule, key)), "rules", index, key)
+    for name, tool in spec.tools.items():
+        each("tool", [name], "tools", name)
+        each("tool", tool.after, "tools", name, "after")
+    for name, agent in spec.agents.items():
+        each("tool", agent.passes if isinstance(agent.passes, list) else (), "agents", name, "passes")
 
 
 def _order(spec: Spec) -> None:

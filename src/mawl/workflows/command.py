@@ -7,6 +7,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from dataclasses import asdict
 from typing import NoReturn
 
@@ -64,7 +65,14 @@ def main(path: str, arguments: Sequence[str]) -> None:
         whose = "" if len(scripted) == len(spec.agents) else f" of {', '.join(scripted)}"
         _tell(f"the model{whose} is scripted; --model chooses a real one")
     slow = sys.stderr.isatty() or len(scripted) < len(spec.agents)
-    result = run(workflow, given or os.environ.get("MAWL_TASK") or None, progress=_tell if slow else None)
+    if given is None:
+        given = os.environ.get("MAWL_TASK") or None  # a scenario's
+    try:
+        with redirect_stdout(sys.stderr):  # what a tool prints is no part of the answer
+            result = run(workflow, given, progress=_tell if slow else None)
+    except KeyboardInterrupt:
+        _tell("interrupted")
+        sys.exit(130)
     if options.format == "json":
         print(json.dumps({"schema": 1, **asdict(result)}, indent=2))
     elif result.status == "completed":

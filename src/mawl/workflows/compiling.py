@@ -6,7 +6,6 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from mawl.policy import Policy
 from mawl.policy.globs import escape, matcher
 from mawl.policy.schema import AgentSpec, ToolSpec
 from mawl.workflows.schema import Server, Spec, asking
@@ -52,12 +51,6 @@ def askable(spec: Spec, caller: str) -> list[str]:
     """The agents that this one's model may delegate to by itself. The layout's own are not offered twice."""
     listed, directed = matcher(spec.agents[caller].delegates_to or ()), spec.directed_by(caller)
     return [name for name in spec.agents if listed(name) and name not in (caller, *directed)]
-
-
-def as_yaml(policy: Policy) -> str:
-    import yaml
-
-    return yaml.safe_dump(policy.model_dump(exclude_unset=True), sort_keys=False, default_flow_style=None)
 
 
 def _root(spec: Spec) -> dict[str, Any]:

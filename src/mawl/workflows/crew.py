@@ -54,16 +54,19 @@ class Crew:
         self.workflow, self.spec, self.progress = workflow, workflow.spec, progress
         self.notes: list[str] = []
         self.toolbox = Toolbox(workflow)
-        self.models = {name: self._model(name, exits) for name in self.spec.agents}
+        chosen = dict.fromkeys(map(self.spec.model_of, self.spec.agents))
+        real = {choice: models.connect(choice, exits) for choice in chosen if not choice.scripted}
+        self.models = {
+            name: real.get(self.spec.model_of(name)) or self._scripted(name) for name in self.spec.agents
+        }
+        self.team = Team(self.spec.protocol, self.spec.roster, self._consult, workflow.folder)
         self._exits = exits
-        self._at_the_table = {name: Seat(self, name) for name in self.spec.agents}
+        self._at_the_table = {name: Seat(self, name, consulted=True) for name in self.spec.agents}
 
-    async def gather(self, task: str) -> None:
-        """Connect the servers, open the memory, and hold any protocol that comes before the work."""
+    async def gather(self) -> None:
+        """Connect the servers and open the memory, which have spans and so belong inside the run."""
         await self.toolbox.connect(self._exits)
         self.memory = Memory(self.spec.memory, self.workflow.folder)
-        self.team = Team(self.spec.protocol, self.spec.roster, self._consult, self.workflow.folder)
-        await self.team.start(task)
 
     def seat(self, agent: str) -> Seat:
         return Seat(self, agent)
@@ -79,10 +82,7 @@ class Crew:
             return False
         return self.spec.on_denial == "continue" or denial_in(error) is None
 
-    def _model(self, agent: str, exits: AsyncExitStack) -> pydantic_ai.models.Model:
-        choice = self.spec.model_of(agent)
-        if not choice.scripted:
-            return models.connect(choice, exits)
+    def _scripted(self, agent: str) -> pydantic_ai.models.Model:
         manifest = Directory(self.workflow.policy).tool
 
         def harmless(tool: str) -> bool:
@@ -98,7 +98,7 @@ class Crew:
 
         async def reply() -> str:
             try:
-                return await seat.say(brief, tools=True, alone=True)
+                return await seat.say(brief, tools=True)
             except WorkFailed:
                 return ""  # to a protocol, a missing answer
 
@@ -108,7 +108,8 @@ class Crew:
 class Seat:
     """One agent at one job. It remembers its calls, so that a later turn or attempt need not repeat them."""
 
-    def __init__(self, crew: Crew, name: str) -> None:
+    def __init__(self, crew: Crew, name: str, *, consulted: bool = False) -> None:
+        self._consulted = consulted  # by a protocol, which wants this agent's own word and no delegate's
         self.crew, self.name, self.spec = crew, name, crew.spec.agents[name]
         self.pattern = self.spec.pattern or crew.spec.pattern
         self.done: list[Done] = []
@@ -134,8 +135,8 @@ class Seat:
     async def reason(self, brief: Brief) -> str:
         return await patterns.PATTERNS[self.pattern](self, brief)
 
-    async def say(self, brief: Brief, *, tools: bool = False, alone: bool = False) -> str:
-        return str(await self._turn(brief, self._agent(brief, str, tools=tools, alone=alone)))
+    async def say(self, brief: Brief, *, tools: bool = False) -> str:
+        return str(await self._turn(brief, self._agent(brief, str, tools=tools)))
 
     async def act(self, brief: Brief) -> str | None:
         """One model call, and the tools that it asks for. Returns its answer, if it gave one instead."""
@@ -145,7 +146,7 @@ class Seat:
     async def decide(
         self, brief: Brief, schema: dict[str, Any], *, tools: bool = False
     ) -> dict[str, Any] | None:
-        """A JSON object that fits the schema. None if the model gives none, though told twice what is wrong."""
+        """A JSON object that fits the schema. None if the model gives none in three tries."""
         shape = pydantic_ai.StructuredDict(schema)
         native = self.crew.spec.model_of(self.name).structured == "native"
         kind = pydantic_ai.NativeOutput if native else pydantic_ai.PromptedOutput
@@ -166,12 +167,10 @@ class Seat:
         """Its tools' names, for a turn in which it is to think about them and call none."""
         served = [name for names in self.crew.toolbox.served.values() for name in names]
         granted = Directory(self.crew.workflow.policy).agent(self.name).tools or ()
-        names = [tool.name for tool in self._tools(alone=False)] + [one for one in served if one in granted]
+        names = [tool.name for tool in self._tools()] + [one for one in served if one in granted]
         return f" You will be able to call: {', '.join(names)}." if names else ""
 
-    def _agent(
-        self, brief: Brief, output: Any, *, tools: bool, alone: bool = False
-    ) -> pydantic_ai.Agent[None, Any]:
+    def _agent(self, brief: Brief, output: Any, *, tools: bool) -> pydantic_ai.Agent[None, Any]:
         crew, choice = self.crew, self.crew.spec.model_of(self.name)
         described = {**brief.attributes, **({semconv.MODEL_SCRIPTED: True} if choice.scripted else {})}
         return pydantic_ai.Agent(
@@ -181,7 +180,7 @@ class Seat:
             output_type=output,
             model_settings=models.settings_of(choice),
             retries=2,
-            tools=self._tools(alone=alone) if tools else (),
+            tools=self._tools() if tools else (),
             toolsets=crew.toolbox.toolsets(self.name) if tools else None,
             capabilities=[_Setbacks(crew)],
             metadata={SPAN_ATTRIBUTES: described},
@@ -198,13 +197,13 @@ class Seat:
             layers.append(Layer("workflow", description, self.crew.workflow.name))
         return layers
 
-    def _tools(self, *, alone: bool) -> list[pydantic_ai.Tool[None]]:
+    def _tools(self) -> list[pydantic_ai.Tool[None]]:
         crew = self.crew
-        own = [*crew.toolbox.functions(self.name), *map(pydantic_ai.Tool, crew.memory.tools(self.name))]
-        if alone:
+        own = [*crew.toolbox.functions(self.name), *map(pydantic_ai.Tool[None], crew.memory.tools(self.name))]
+        if self._consulted:
             return own
         delegations = map(self._delegation, askable(crew.spec, self.name))
-        return [*own, *delegations, *map(pydantic_ai.Tool, crew.team.tools(self.name))]
+        return [*own, *delegations, *map(pydantic_ai.Tool[None], crew.team.tools(self.name))]
 
     def _delegation(self, target: str) -> pydantic_ai.Tool[None]:
         async def ask(task: str) -> str:
@@ -222,7 +221,7 @@ class Seat:
 
     def _data(self, brief: Brief) -> str:
         layers = [Layer("memory", self.crew.memory.prompt(self.name))]
-        if brief.phase != "protocol":
+        if not self._consulted:
             layers.append(Layer("child", self.crew.team.notes(), "protocol"))
         layers = [*(layer for layer in layers if layer.text), *brief.given]
         for tool, arguments, result, _ in self.done:
@@ -267,7 +266,7 @@ class _Unusable(WorkFailed):
 
 @dataclass
 class _Setbacks(AbstractCapability[None]):
-    """A tool or delegate that fails is its caller's to deal with, as is a denial unless that stops the run."""
+    """A tool or delegate that fails is its caller's to deal with. So is a denial, unless it stops the run."""
 
     crew: Crew
 

@@ -27,6 +27,8 @@ class Input:
     lines: dict[Location, int] = field(default_factory=dict)
 
     def check(self, schema: dict[str, Any] | None) -> None:
+        if isinstance(self.value, str) and not self.value.strip():
+            raise MawlError(f"{self.source} is empty")
         if schema is not None and (found := breach(schema, self.value)):
             at, message = found
             lines = (self.lines.get(at[:length]) for length in range(len(at), -1, -1))

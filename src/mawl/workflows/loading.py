@@ -15,11 +15,13 @@ from mawl.documents import Document, Invalid, Patch
 from mawl.errors import MawlError
 from mawl.policy import Policy
 from mawl.policy.globs import is_glob
-from mawl.policy.lint import Remark, lint
+from mawl.policy.lint import lint
 from mawl.policy.state import APP
 from mawl.workflows import checks
 from mawl.workflows.compiling import compile_policy
 from mawl.workflows.schema import Model, Spec
+
+_NEVER_MEANT = ("after-cycle", "impossible-condition")  # of what a policy's linter finds
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,21 @@ class Workflow:
     def error(self, message: str, *at: str | int) -> MawlError:
         """A complaint about the key at this place, with its file and line."""
         return _error(self.document, Invalid(message, *at))
+
+    def roster(self) -> list[dict[str, Any]]:
+        """Each agent, with the grants that it is left with once the workflow is compiled."""
+        granted = {"tools", "delegates_to", "mcp_servers", "capabilities"}
+        return [
+            {
+                "name": name,
+                "role": agent.role,
+                "prompt": self.prompts[name].reference if name in self.prompts else None,
+                "model": self.spec.model_of(name).name,
+                "pattern": agent.pattern or self.spec.pattern,
+                **self.policy.agents[name].model_dump(include=granted),
+            }
+            for name, agent in self.spec.agents.items()
+        ]
 
     def with_model(self, name: str, url: str | None = None, key_env: str | None = None) -> Workflow:
         """Every agent on this model. Settings stay; the file's URLs and keys, meant for others, do not."""
@@ -68,7 +85,7 @@ def load(path: str | os.PathLike[str], patches: Iterable[Patch] = ()) -> Workflo
     spec, file = document.value, Path(path).expanduser().absolute()
     name = spec.name or _name_from(file, spec)
     try:
-        checks.check(spec)
+        checks.check(spec, name)
         policy = _policy(spec, name)
         chosen, prompt_files = _prompts(spec, file.parent)
         code = list(_code(spec, file.parent))
@@ -96,7 +113,7 @@ def _merge(target: Any, patch: Any) -> Any:
 
 
 def _ready_for(patch: Any, target: Any, key: str = "") -> Any:
-    """The target with its short forms written out, and without any key that the patch would send elsewhere."""
+    """The target with its short forms written out, less any key that the patch would send elsewhere."""
     if not isinstance(patch, dict):
         return target
     if isinstance(target, str) and key in ("model", "prompt"):
@@ -120,16 +137,10 @@ def _policy(spec: Spec, name: str) -> Policy:
         details = failure.errors()[0]
         cause = details.get("ctx", {}).get("error", details["msg"])
         raise Invalid(str(cause), *details["loc"], *getattr(cause, "at", ())) from None
-    for remark in filter(_is_a_slip, lint(policy)):
-        raise Invalid(remark.message, *remark.at)
+    for remark in lint(policy):
+        if remark.code in _NEVER_MEANT:
+            raise Invalid(remark.message, *remark.at)
     return policy
-
-
-def _is_a_slip(remark: Remark) -> bool:
-    """A rule or gate with a misspelt name would guard nothing, and a workflow knows all of its agents."""
-    if remark.at[0] == "tools" and "after" not in remark.at:
-        return remark.code == "unknown-tool" and "did you mean" in remark.message
-    return remark.code == "unknown-agent" or (remark.severity == "error" and remark.code != "over-ceiling")
 
 
 def _prompts(spec: Spec, folder: Path) -> tuple[dict[str, prompts.Prompt], list[Path]]:

@@ -17,6 +17,7 @@ from opentelemetry import trace
 from mawl import gate, semconv
 from mawl.errors import MawlError
 from mawl.gate.action import denial_in
+from mawl.gate.calls import Attributes
 from mawl.instrumentation import Settings, installation, instrument
 from mawl.prompts import Layer
 from mawl.workflows.failures import describe
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from mawl.workflows.loading import Workflow
     from mawl.workflows.steps import Ending
 
+_ADAPTERS = frozenset({"pydantic_ai", "mcp"})
 _running = threading.Lock()
 
 
@@ -54,11 +56,25 @@ def run(workflow: Workflow, input: object = None, *, progress: Callable[[str], N
         raise MawlError(f"{workflow.document.path} needs an input; give one, or write a `task` in the file")
     given.check(workflow.spec.input_schema)
     with under(workflow.policy):
-        require_framework()
+        _require_framework()
         return asyncio.run(_run(workflow, given.value, progress or (lambda _: None)))
 
 
-def require_framework() -> None:
+def rehearse(workflow: Workflow) -> dict[str, list[str]]:
+    """Do all that comes before a run's first agent. Returns each MCP server's tools."""
+    _require_framework()
+    from mawl.workflows.crew import Crew
+
+    async def prepare() -> dict[str, list[str]]:
+        async with AsyncExitStack() as exits:
+            crew = Crew(workflow, exits, lambda _: None)
+            await crew.gather()
+            return crew.toolbox.served
+
+    return asyncio.run(prepare())
+
+
+def _require_framework() -> None:
     if importlib.util.find_spec("pydantic_ai") is None:
         raise MawlError('workflows run on Pydantic AI: pip install "mawl[lab]"')
     # mawl's own output has the terminal, and nothing is fetched that the workflow does not name.
@@ -69,25 +85,20 @@ def require_framework() -> None:
 
 @contextmanager
 def under(policy: Policy) -> Iterator[None]:
-    """The gate holds two policies, the launcher's and the app's, and a workflow's displaces neither."""
+    """As one of the launcher's, so that it displaces no other, and no tool's code can take it back."""
     if not _running.acquire(blocking=False):
         raise MawlError("a workflow is already running in this process")
     try:
         with instrument():
-            launcher, app = installation.launcher, installation.app or Settings()
-            outer = launcher or Settings()
-            if outer.policy and app.policy:
-                raise MawlError("a workflow's policy goes beside one other, and two are in force")
-            if "pydantic_ai" in (outer.skip or ()) or "mcp" in (outer.skip or ()):
-                raise MawlError(
-                    "a workflow cannot be held to its policy without the adapters that --skip names"
-                )
-            outer = replace(outer, policy=outer.policy or app.policy)
-            installation.apply(outer, replace(app, policy=policy, skip=None))
+            launcher = installation.launcher or Settings()
+            if needed := _ADAPTERS.intersection(launcher.skip or ()):
+                raise MawlError(f"a workflow cannot be held to its policy with --skip {min(needed)}")
+            earlier = installation.launcher
+            installation.apply(replace(launcher, beside=(*(launcher.beside or ()), policy)), installation.app)
             try:
                 yield
             finally:
-                installation.apply(launcher, app)
+                installation.apply(earlier, installation.app)
     finally:
         _running.release()
 
@@ -99,11 +110,15 @@ async def _run(workflow: Workflow, task: object, progress: Callable[[str], None]
     spec = workflow.spec
     result = Result(scripted=any(spec.model_of(name).scripted for name in spec.agents))
     request = () if task is None else (Layer("user", as_text(task)),)
-    described = {semconv.WORKFLOW_LAYOUT: spec.arrangement, semconv.WORKFLOW_PATTERN: spec.pattern}
+    described: Attributes = {
+        semconv.WORKFLOW_LAYOUT: spec.arrangement,
+        semconv.WORKFLOW_PATTERN: spec.pattern,
+    }
 
     async def orchestrate() -> object:
         async with exits:  # inside the span, so that a server's last messages belong to this run
-            await crew.gather(as_text(task or ""))
+            await crew.gather()
+            await crew.team.start(as_text(task or ""))
             if spec.steps:
                 return await steps.Schedule(crew, request, result.steps).run()
             return (await layouts.arrange(crew, request)).strip()

@@ -134,7 +134,7 @@ class PromptUse(Section):
     id: Name
     version: Name | None = None
     """Default: the newest release."""
-    variables: dict[str, Any] = {}
+    variables: dict[str, Any] = Field(default={})
 
 
 ModelChoice = Annotated[
@@ -149,6 +149,15 @@ PromptChoice = Annotated[
         lambda value: {"id": value} if isinstance(value, str) else value,
         json_schema_input_type=str | PromptUse,
     ),
+]
+# These read their own short form. Only the JSON Schema has to be told of it.
+MemoryChoice = Annotated[
+    MemorySettings,
+    BeforeValidator(lambda value: value, json_schema_input_type=Literal["none"] | MemorySettings),
+]
+ProtocolChoice = Annotated[
+    ProtocolSettings,
+    BeforeValidator(lambda value: value, json_schema_input_type=Literal["none"] | ProtocolSettings),
 ]
 
 
@@ -188,7 +197,7 @@ class Agent(AgentSpec):
     """In place of the workflow's."""
     pattern: Pattern | None = None
     """In place of the workflow's."""
-    script: list[Line] = []
+    script: list[Line] = Field(default=[])
     """What the scripted model does as this agent. Other models ignore it."""
 
 
@@ -220,8 +229,8 @@ class Server(Section):
 
     command: str | list[str] | None = None
     """Starts it, in the workflow's folder. No shell reads it."""
-    env: dict[Name, str] = {}
-    pass_env: list[Variable] = []
+    env: dict[Name, str] = Field(default={})
+    pass_env: list[Variable] = Field(default=[])
     """Variables of mawl's own environment that it is given."""
     url: Url | None = None
     key_env: Variable | None = None
@@ -246,13 +255,13 @@ class Server(Section):
 class Step(Section):
     agent: Name
     task: Text
-    depends_on: list[Name] = []
+    depends_on: list[Name] = Field(default=[])
     """Steps that must succeed first. It is given their outputs."""
-    needs: list[Name] = []
+    needs: list[Name] = Field(default=[])
     """Capabilities that the task calls for. The evaluator holds them against the agent's."""
     output_schema: JsonSchema | None = None
     """Asks for a JSON object of this shape."""
-    success: Success = {}
+    success: Success = Field(default={})
     """Conditions on `output` and `calls.TOOL`, all required."""
     retries: Annotated[Count, Field(le=20)] = 0
     timeout: Seconds | None = None
@@ -273,14 +282,14 @@ class Spec(Section):
     prompts: Name = "prompts"
     """The folder of prompt files."""
     agents: Annotated[dict[Identifier, Agent], Field(min_length=1)]
-    tools: dict[Name, Tool] = {}
-    mcp_servers: dict[Identifier, Server] = {}
-    steps: dict[Identifier, Step] = {}
+    tools: dict[Name, Tool] = Field(default={})
+    mcp_servers: dict[Identifier, Server] = Field(default={})
+    steps: dict[Identifier, Step] = Field(default={})
     layout: Layout | None = None
     """Default: `steps` if there are any, else `lead`."""
     pattern: Pattern = "direct"
-    memory: MemorySettings = MemorySettings()
-    protocol: ProtocolSettings = ProtocolSettings()
+    memory: MemoryChoice = MemorySettings.model_validate("none")
+    protocol: ProtocolChoice = ProtocolSettings.model_validate("none")
     lead: Name | None = None
     """The agent that writes the answer. Default: the first."""
     team: list[Name] | None = None
@@ -300,10 +309,10 @@ class Spec(Section):
     budget: Budget | None = None
     """For the whole run."""
     mode: Literal["enforce", "audit"] = "enforce"
-    rules: list[Rule] = []
+    rules: list[Rule] = Field(default=[])
     limits: Limits = Limits()
-    monitors: dict[MonitorName, Monitor] = {}
-    prices: dict[Name, Price] = {}
+    monitors: dict[MonitorName, Monitor] = Field(default={})
+    prices: dict[Name, Price] = Field(default={})
     approval_timeout: Amount = 300.0
 
     @model_validator(mode="before")

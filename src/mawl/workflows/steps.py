@@ -15,6 +15,7 @@ from mawl.workflows.failures import WorkFailed, describe, together
 from mawl.workflows.inputs import as_text
 
 if TYPE_CHECKING:
+    from mawl.gate.calls import Attributes
     from mawl.prompts import Layer
     from mawl.workflows.crew import Crew, Seat
     from mawl.workflows.schema import Step
@@ -64,13 +65,13 @@ class Schedule:
         brief = first = Brief(step.task, (*self._request, *given), name)
         seat, attempt = self._crew.seat(step.agent), 1
         while True:
-            where = {semconv.STEP_NAME: name, semconv.STEP_ATTEMPT: attempt}
+            where: Attributes = {semconv.STEP_NAME: name, semconv.STEP_ATTEMPT: attempt}
             try:
                 return await seat.attend(
                     brief, partial(_attempt, seat, brief, step), needs=step.needs, attributes=where
                 )
             except Exception as error:
-                # A denial would only be given again, and a model that is asked again may look for a way round.
+                # A denial would only come again, and a model that is asked again may look for a way round.
                 if attempt > step.retries or denial_in(error) or not self._crew.may_go_on(error):
                     raise
                 # Other errors say nothing that a model can act on, and their text differs in a replay.

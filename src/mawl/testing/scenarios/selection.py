@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mawl.documents import suggest
 from mawl.errors import MawlError
+from mawl.launcher import names_a_workflow
 from mawl.policy import load as load_policy
 from mawl.testing.scenarios.orchestration import structure_of
 from mawl.testing.scenarios.schema import BUILT_IN, Scenario, load
@@ -21,7 +22,7 @@ def select(
     target: list[str], wanted: list[str], policy: Path | None, task: str | None
 ) -> tuple[App, dict[str, Scenario]]:
     """`target` is a program or a scenario file. Each of `wanted` is a scenario's name, or another file."""
-    own = Path(target[0]) if is_scenario_file(target[0]) else None
+    own = Path(target[0]) if is_scenario_file(target[0]) and not names_a_workflow(target[0]) else None
     paths = [*filter(None, [own]), *map(Path, filter(is_scenario_file, wanted))]
     files = {path: load(path) for path in paths}
     policy = policy or next((Path(file.policy) for file in files.values() if file.policy), None)
@@ -36,6 +37,11 @@ def select(
         raise MawlError(
             f"{own} has no `command`; add one, or run: mawl eval-workflow APP.py --scenario {own}"
         )
+
+    if app.program.is_workflow:
+        from mawl.workflows import command as workflow
+
+        workflow.parse(app.program.target, app.program.arguments)
 
     written: dict[str, Scenario] = {}
     for path, file in files.items():

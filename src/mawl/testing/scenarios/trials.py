@@ -57,11 +57,19 @@ class App:
         program = Program.parse(words)
         if not program.is_module:
             program = replace(program, target=os.path.abspath(program.target))  # noqa: PTH100 - keeps links
+        if program.is_workflow:  # what its arguments mean is known, so its patches and input can be found
+            program = replace(program, arguments=tuple(_from(home, word) for word in program.arguments))
         return cls(program, home.absolute(), policy)
 
     @property
     def is_given_task(self) -> bool:
         return any(PLACEHOLDER in argument for argument in self.program.arguments)
+
+
+def _from(home: Path, argument: str) -> str:
+    option = "--patch=" if argument.startswith("--patch=") else ""
+    path = home / argument.removeprefix(option)
+    return f"{option}{path.absolute()}" if os.path.isfile(path) else argument  # noqa: PTH113 - may be long text
 
 
 @dataclass
