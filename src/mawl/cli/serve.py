@@ -65,8 +65,6 @@ def serve(
     rules = [rule.id for rule in evaluator.rules]
     settings = repr((version("mawl"), SCORING, rules, threshold, policy and documents.read_text(policy)))
     kept = Store(store or Store.default().root, max_bytes=keep_mb and keep_mb * 2**20)
-    # uvicorn raises the signal again once it has stopped, and this way the scorer gets to stop too.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
         suppress(KeyboardInterrupt),
         app.listen(host, port) as listener,
@@ -76,6 +74,8 @@ def serve(
         scoring.working(),
     ):
         server = app.http_server(app.App(scoring, token=token, content=content, workspaces=workspace or ()))
+        # uvicorn raises the signal again once it has stopped, and this way the scorer gets to stop too.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         print(f"mawl: serving {app.url_of(listener)}", file=sys.stderr, flush=True)
         server.run([listener])
 

@@ -19,6 +19,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from mawl.errors import MawlError
 from mawl.server import access, metrics, otlp
+from mawl.server.labs import LabPages
 from mawl.server.pages import RunPages
 from mawl.server.receiver import Receiver, media_type
 from mawl.server.refusal import Refusal
@@ -40,6 +41,8 @@ class App:
         self._service, self._token = service, token
         self._site = Site(has_labs=bool(workspaces))
         pages = RunPages(service, content=content).by_path()
+        if workspaces:
+            pages |= LabPages(workspaces, content=content).by_path()
         self._routes = Starlette(
             routes=[
                 Route(_TRACES, Receiver(service).export, methods=["POST"]),

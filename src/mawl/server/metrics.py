@@ -42,6 +42,7 @@ class Counted(Struct):
 
     run: bool = False
     findings: dict[str, int] = {}
+    waited_at: int = 0  # how many spans it had when it was last given time to fill its gaps
 
 
 class Metrics(Collector):
@@ -71,13 +72,10 @@ class Metrics(Collector):
         diagnostics.logger().warning(event, **fields)
 
     def count(self, result: RunResult, counted: Counted, *, over: bool) -> Counter[Series]:
-        """What a result adds, which is noted in `counted`.
-
-        Half a run can seem to ignore a result or an error, so only its severe findings count.
-        """
+        """What a result adds, which is noted in `counted`. Until a run is over, that is only findings."""
         service = result.service if result.service in self._services else OTHER
         amounts: Counter[Series] = Counter()
-        found = Counter(f.rule for f in result.findings if over or f.severity in ("error", "critical"))
+        found = Counter(finding.rule for finding in result.findings)
         for rule, count in (found - Counter(counted.findings)).items():
             amounts["findings", service, rule] = count
             counted.findings[rule] = found[rule]

@@ -66,7 +66,7 @@ class RunPages:
     def _run(self, request: Request) -> Page:
         trace = self._find(request.path_params["id"])
         run, result = self._scored(trace)
-        running, cut = trace["state"] == "running", bool(trace["cut"])
+        running, cut = trace["status"] == "running", bool(trace["cut"])
         status = "running" if running else result.status
         return Page(
             "one.html",
@@ -87,7 +87,7 @@ class RunPages:
         if sum(trace["spans"] for side in sides for trace in side) > MAX_COMPARED_SPANS:
             raise Refusal(400, f"these runs have over {MAX_COMPARED_SPANS:,} spans; use `mawl compare`")
         before, after = ([self._scored(trace)[1] for trace in side] for side in sides)
-        partial = [t["id"] for side in sides for t in side if t["cut"] or t["state"] == "running"]
+        partial = [t["id"] for side in sides for t in side if t["cut"] or t["status"] == "running"]
         comparison = compare(before, after)
         return Page(
             "comparison.html",

@@ -26,8 +26,6 @@ State = Literal["running", "completed", "failed", "blocked", "incomplete", "unsc
 _NAME, _AGENTS = 120, 20
 _LARGEST = 2**63 - 1  # one run's absurd number must not break the list of all
 _FROM = "FROM runs JOIN traces ON number = trace"
-# A run with late spans is open again for a moment, but it is not running.
-_STATE = "CASE WHEN closes IS NOT NULL AND NOT ended THEN 'running' ELSE status END"
 
 
 class Found(Struct):
@@ -53,16 +51,16 @@ class Row(Struct, kw_only=True):
     scripted: bool = False
 
     @classmethod
-    def of(cls, result: RunResult) -> Row:
+    def of(cls, result: RunResult, *, over: bool) -> Row:
         found = Counter((finding.rule, finding.severity) for finding in result.findings)
         tokens = phrases.total_tokens(result.usage)
         return cls(
             id=result.id,
-            status=result.status,
+            status=result.status if over else "running",
             service=result.service and phrases.clean(result.service, _NAME),
             start_unix_nano=min(max(result.start_unix_nano, 0), _LARGEST),
             seconds=result.seconds,
-            score=result.score,
+            score=result.score if over else None,
             measured=result.measured,
             agents=[phrases.clean(name, _NAME) for name in result.agents[:_AGENTS]],
             findings=[Found(rule, severity, count) for (rule, severity), count in found.items()],
@@ -125,7 +123,7 @@ class Runs:
 
     def starting_with(self, prefix: str) -> list[sqlite3.Row]:
         """The traces of two runs at most, which is enough to tell that a prefix is too short."""
-        query = f"SELECT traces.*, {_STATE} AS state {_FROM} WHERE id >= ? AND id < ? LIMIT 2"
+        query = f"SELECT traces.*, status {_FROM} WHERE id >= ? AND id < ? LIMIT 2"
         return self._index.rows(query, prefix, prefix + "g")
 
     def services(self) -> list[str]:
@@ -137,7 +135,7 @@ class Runs:
         tests = {
             "instr(words, ?)": filters.q and filters.q.strip().casefold(),
             "service = ?": filters.service,
-            f"{_STATE} = ?": filters.status,
+            "status = ?": filters.status,
             "severity >= ?": filters.severity and SEVERITIES.index(filters.severity),
             "instr(rules, ?)": filters.rule and f"\n{filters.rule}\n",
             "score < ?": filters.under,
@@ -146,21 +144,18 @@ class Runs:
         matches = f"{_FROM} WHERE {' AND '.join(given) or 'true'}"
         order = "start DESC" if filters.order == "newest" else "score IS NULL, score, start DESC"
         found = self._index.rows(
-            f"SELECT listed, {_STATE} {matches} ORDER BY {order} LIMIT ? OFFSET ?",
+            f"SELECT listed {matches} ORDER BY {order} LIMIT ? OFFSET ?",
             *given.values(),
             PAGE + 1,
             PAGE * (filters.page - 1),
         )
         [summary] = self._index.rows(
-            "SELECT count(*), count(*) FILTER (WHERE state = 'running'),"
+            "SELECT count(*), count(*) FILTER (WHERE status = 'running'),"
             " count(*) FILTER (WHERE severity >= ?),"
-            " round(avg(score) FILTER (WHERE state != 'running'), 1)"
-            f" FROM (SELECT score, severity, {_STATE} AS state {matches} ORDER BY start DESC LIMIT {SUMMED})",
+            " round(avg(score), 1)"
+            f" FROM (SELECT score, severity, status {matches} ORDER BY start DESC LIMIT {SUMMED})",
             SEVERITIES.index("error"),
             *given.values(),
         )
-        rows = [
-            msgspec.structs.replace(msgspec.json.decode(listed, type=Row), status=state)
-            for listed, state in found[:PAGE]
-        ]
+        rows = [msgspec.json.decode(listed, type=Row) for [listed] in found[:PAGE]]
         return Listing(rows, len(found) > PAGE, Summary(*summary))

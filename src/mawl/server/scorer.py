@@ -14,46 +14,48 @@ from mawl.evaluation import Evaluator, RunResult
 from mawl.server.index import Index, Series
 from mawl.server.metrics import Counted, Metrics
 from mawl.server.runs import Row, Runs
+from mawl.traces import Run
 
 _AT_ONCE = 200  # traces in one transaction
 _SPANS_AT_ONCE = 10_000
+_REPETITION = ("delegation-loop", "retry-storm", "repeated-side-effect")  # which need no caller to be known
 _PASSING = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 class Scorer:
     def __init__(
-        self, evaluator: Evaluator, runs: Runs, index: Index, metrics: Metrics, clock: Callable[[], float]
+        self,
+        evaluator: Evaluator,
+        runs: Runs,
+        index: Index,
+        metrics: Metrics,
+        idle: float,
+        clock: Callable[[], float],
     ) -> None:
         self._evaluator, self._runs, self._index = evaluator, runs, index
-        self._metrics, self._clock = metrics, clock
+        self._metrics, self._idle, self._clock = metrics, idle, clock
 
-    def close_some(self) -> bool:
-        """Score traces that are over. False if there was none."""
-        return self._score(self._due("closes"), over=True)
+    def close_some(self, by: float) -> bool:
+        """Score traces that were over by then. False if there was none."""
+        return self._score(self._due("WHERE closes <= ? ORDER BY closes", by), closing=True)
 
     def look_at_some(self) -> bool:
-        """Score traces that are still open, or that are only to be listed. The open ones go first."""
-        still_open = self._due("looks", "AND closes IS NOT NULL", "INDEXED BY closing")
-        return self._score(still_open or self._due("looks"), over=False)
+        """Score traces that are still open or, failing those, ones that are only to be listed."""
+        now = self._clock()
+        still_open = self._due("INDEXED BY closing WHERE closes IS NOT NULL AND looks <= ?", now)
+        return self._score(still_open or self._due("WHERE looks <= ? ORDER BY looks", now), closing=False)
 
-    def _due(self, column: str, condition: str = "", hint: str = "") -> list[sqlite3.Row]:
-        query = f"SELECT * FROM traces {hint} WHERE {column} <= ? {condition} ORDER BY {column} LIMIT ?"
+    def _due(self, which: str, moment: float) -> list[sqlite3.Row]:
         due, spans = [], 0
-        for trace in self._index.rows(query, self._clock(), _AT_ONCE):
+        for trace in self._index.rows(f"SELECT * FROM traces {which} LIMIT {_AT_ONCE}", moment):
             due.append(trace)
             if (spans := spans + trace["spans"]) > _SPANS_AT_ONCE:
                 break
         return due
 
-    def _score(self, traces: list[sqlite3.Row], *, over: bool) -> bool:
+    def _score(self, traces: list[sqlite3.Row], *, closing: bool) -> bool:
         amounts: Counter[Series] = Counter()
-        scored = []
-        for trace in traces:
-            counted = msgspec.json.decode(trace["counted"] or b"{}", type=Counted)
-            result, row = self._evaluate(trace)
-            if result and trace["closes"] is not None:
-                amounts.update(self._metrics.count(result, counted, over=over))
-            scored.append((trace["number"], row, None if over else trace["closes"], counted))
+        scored = [(trace["number"], *self._score_one(trace, closing, amounts)) for trace in traces]
         if scored:
             with self._index.transaction() as db:
                 for number, row, closes, counted in scored:
@@ -66,15 +68,50 @@ class Scorer:
                 self._index.add(amounts)
         return bool(scored)
 
-    def _evaluate(self, trace: sqlite3.Row) -> tuple[RunResult | None, Row | None]:
+    def _score_one(
+        self, trace: sqlite3.Row, closing: bool, amounts: Counter[Series]
+    ) -> tuple[Row | None, float | None, Counted]:
+        """Its row of the list, when it closes if it stays open, and what it has counted by now."""
+        counted = msgspec.json.decode(trace["counted"] or b"{}", type=Counted)
+        closes = None if closing else trace["closes"]
         try:
             run = self._runs.load(trace)
             result = run and self._evaluator(run)
-            return result, result and Row.of(result)
         except Exception as error:
             if isinstance(error, sqlite3.Error) or getattr(error, "errno", None) in _PASSING:
                 raise  # no fault of this trace, which stays due
             # The error's message may quote the trace. `mawl evaluate ID` shows it to whoever may read that.
             kind = type(error).__name__
             self._metrics.problem("evaluation", "cannot score a run", run=trace["id"], error=kind)
-            return None, Row(id=trace["id"], start_unix_nano=time.time_ns())
+            return Row(id=trace["id"], start_unix_nano=time.time_ns()), closes, counted
+        if not (run and result):
+            return None, closes, counted
+        if closing and trace["ended"] and run.missing_parents and counted.waited_at != trace["spans"]:
+            # The root overtook other spans, as it does when a request has to be sent again.
+            counted.waited_at, closes = trace["spans"], self._clock() + self._idle
+        over = closes is None
+        if not over:
+            result = _so_far(run, result)
+        if trace["closes"] is not None:  # or it is history, or only being listed anew
+            amounts.update(self._metrics.count(result, counted, over=over))
+        return Row.of(result, over=over), closes, counted
+
+
+def _so_far(run: Run, result: RunResult) -> RunResult:
+    """What can be said of a run that is not over, which is only its severe findings.
+
+    Half a run seems to ignore results and errors. And a call whose callers have not ended seems to have none,
+    so a refusal by the server's policy stands only if the app's own recorded it too.
+    """
+    refused = {step.span_id for step in run.steps if step.ruling and step.ruling.verdict != "allow"}
+    findings = [
+        finding
+        for finding in result.findings
+        if finding.severity in ("error", "critical")
+        and (
+            result.policy_check is None
+            or finding.rule in _REPETITION
+            or refused.intersection(finding.span_ids)
+        )
+    ]
+    return msgspec.structs.replace(result, findings=findings)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import sqlite3
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
@@ -19,6 +21,7 @@ from mawl.server.runs import Runs
 from mawl.server.scorer import Scorer
 from mawl.store import Store
 
+_STEP_SECONDS = 0.1  # at least, so that a trickle of requests is taken in few transactions
 _REST_SECONDS = 0.25
 
 
@@ -42,8 +45,11 @@ class Service:
         self.metrics = Metrics(index, self.rules, services)
         self.metrics.backlog = self.backlog
         self._follower = Follower(store, index, self.metrics, idle, clock)
-        self._scorer = Scorer(evaluator, self.runs, index, self.metrics, clock)
+        self._scorer = Scorer(evaluator, self.runs, index, self.metrics, idle, clock)
         self._taken = 0  # of the bytes that the journal has written; less than 0 while older ones are unread
+        # A run is over only if nothing for it waits unread, so silence is judged as of `_read_until`.
+        self._marks: deque[tuple[int, float]] = deque(maxlen=1000)  # bytes written, and by when
+        self._clock, self._read_until = clock, -math.inf
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._work, name="mawl-scorer", daemon=True)
         try:
@@ -62,11 +68,14 @@ class Service:
 
         Nothing is read while runs are overdue, so a scorer that falls behind shows in the backlog.
         """
-        written = self.journal.written
+        now, written = self._clock(), self.journal.written
         read = self._follower.step()
         self._taken = written - self._follower.unread
+        self._marks.append((written, now))
+        while self._marks and self._marks[0][0] <= self._taken:
+            self._read_until = self._marks.popleft()[1]
         closed = False
-        while not self._stop.is_set() and self._scorer.close_some():
+        while not self._stop.is_set() and self._scorer.close_some(self._read_until):
             closed = True
         looked = not self._follower.unread and self._scorer.look_at_some()
         return read or closed or looked
@@ -85,10 +94,10 @@ class Service:
 
     def _work(self) -> None:
         while not self._stop.is_set():
+            started = time.monotonic()
             try:
                 busy = self.step()
             except Exception as error:  # a scorer that stopped would silence every alert
                 self.metrics.problem("store", "cannot use the store, and will try again", cause=repr(error))
                 busy = False
-            if not busy:
-                self._stop.wait(_REST_SECONDS)
+            self._stop.wait(started + _STEP_SECONDS - time.monotonic() if busy else _REST_SECONDS)

@@ -53,6 +53,8 @@ filters?.addEventListener("change", ({ target }) => target.matches("select") && 
 filters?.addEventListener("formdata", ({ formData }) => {
   for (const [name, value] of [...formData]) if (!value) formData.delete(name);
 });
+if (localStorage.theme) document.documentElement.dataset.theme = localStorage.theme;
+theme.addEventListener("click", () => (localStorage.theme = document.documentElement.dataset.theme));
 addEventListener("change", allowComparing);
 addEventListener("pageshow", allowComparing);
 if (fetched) {

@@ -1,0 +1,24 @@
+import pytest
+
+from support.serving import Stepped
+
+
+@pytest.fixture
+def start():
+    """Starts a server on the test's store, after stopping the one before."""
+    running = []
+
+    def start(**options):
+        if running:
+            running.pop().close()
+        running.append(Stepped(**options))
+        return running[0]
+
+    yield start
+    for server in running:
+        server.close()
+
+
+@pytest.fixture
+def server(start):
+    return start()
