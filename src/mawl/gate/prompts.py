@@ -66,7 +66,7 @@ class Rendered:
         needle = _encoded(text.strip())  # frameworks strip instructions
         if not needle or len(needle) > MOST_BYTES // 2:
             return
-        nested = tuple(one for value in values for one in self.found_in(_encoded(value)))
+        nested = tuple(dict.fromkeys(one for value in values for one in self.found_in(_encoded(value))))
         with self._lock:
             shelf = self.shelves.pop(identity, None) or _Shelf(_encoded(fixed.strip()[-_ANCHOR:]))
             self.shelves[identity] = shelf
