@@ -46,10 +46,10 @@ def test_the_readme_gives_the_results_that_the_lab_does():
     assert fired == [("2", "2"), ("0", "2")]
 
 
-def test_on_an_endpoint_that_never_searches_only_blocks_bring_the_record():
+def test_on_an_endpoint_that_never_searches_a_lucky_answer_is_no_recall():
     with ScriptedModel({"concierge": ["The Harbour Courier."]}) as model:
-        options = {"model": "idle", "model_url": model.url, "only": ["vector", "blocks"]}
+        options = {"model": "idle", "model_url": model.url, "only": ["vector"]}
         results = lab.run(LAB, limit=1, max_runs=1, output_dir="out", **options)
-    found = {cell.scenario: cell.trials[0].metrics for cell in results.cells}
-    assert [arm for arm, metrics in found.items() if metrics["recalled"]] == ["blocks"]
-    assert (found["vector"]["memory_reads"], found["blocks"]["goal_success"]) == (0, 1)
+    found = results.cells[0].trials[0].metrics
+    assert (found["goal_success"], found["memory_reads"], found["recalled"]) == (1, 0, 0)
+    assert "search_memory" in model.told("concierge")

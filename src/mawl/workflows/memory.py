@@ -162,5 +162,6 @@ class _Index:
     def nearest(self, query: str, count: int) -> list[Record]:
         # Exact, so that a query finds the same records in every run. A workflow's file holds few enough.
         matches = self._vectors.search(self._embed([query])[0], min(count, len(self._records)), exact=True)
-        found = zip(matches.keys.tolist(), matches.distances.tolist(), strict=True)
-        return [{**self._records[key], "score": round(1 - distance, 3)} for key, distance in found]
+        records: list[Record] = [self._records[key] for key in matches.keys.tolist()]
+        distances = zip(records, matches.distances.tolist(), strict=True)
+        return [{**record, "score": round(1 - distance, 3)} for record, distance in distances]

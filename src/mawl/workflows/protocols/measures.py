@@ -75,7 +75,7 @@ def _of_concord(outcome: Outcome) -> dict[str, float | None]:
     return {
         "certified": outcome.status == "success",
         "worst_off": get(semconv.PROTOCOL_FLOOR),
-        "mean_satisfaction": fmean(scores) if scores else None,
+        "mean_satisfaction": fmean(scores) if scores and isinstance(scores, list) else None,
         "candidates": get(semconv.PROTOCOL_CANDIDATES),
         "missing_scores": get(semconv.PROTOCOL_MISSING),
         "self_preference": get(semconv.PROTOCOL_SELF_PREFERENCE),
