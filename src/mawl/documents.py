@@ -123,7 +123,7 @@ def text_from(file: IO[bytes], name: str, *, error: type[MawlError] = MawlError)
     if len(data) > MAX_BYTES:
         raise error(f"{name}: the file is over the limit of {MAX_BYTES:,} bytes")
     try:
-        return _decode(data)
+        return decode(data)
     except Malformed as problem:
         raise error(f"{name}:{problem.line}: {problem}") from None
 
@@ -193,12 +193,21 @@ def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     return by_folded[close[0]] if close else None
 
 
-def _decode(data: bytes) -> str:
+def decode(data: bytes) -> str:
+    """Raises `Malformed`."""
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as cause:
         line = data.count(b"\n", 0, cause.start) + 1
         raise Malformed("the text is not UTF-8; save the file as UTF-8", line) from None
+
+
+_decode = decode
+
+
+def validate(value: object, model: type[Model]) -> Model:
+    """A value that came from no file, with the same messages. Raises `Malformed`."""
+    return _validate(Tree(value), model)
 
 
 def _validate(tree: Tree, model: type[Model]) -> Model:

@@ -162,3 +162,22 @@ def test_the_stand_in_favours_no_verdict():
     verdicts = [fill(VERDICT, Random(seed), str)["verdict"] for seed in range(1000)]
 
     assert 450 < verdicts.count("accept") < 550
+
+
+def test_an_mcp_servers_url_gets_its_bearer_token(model, monkeypatch):
+    monkeypatch.setattr(model, "next_step", lambda _: demo.Fail(401))
+    servers = {"s": {"url": model.url, "key_env": "MY_KEY"}}
+    with pytest.raises(mawl.MawlError, match="cannot connect") as refused:
+        play(write(agents={"a": {"tools": ["*"], "mcp_servers": ["s"]}}, mcp_servers=servers))
+
+    assert (f"Bearer {KEY}" in model.headers[0], KEY in str(refused.value)) == (True, False)
+
+
+def test_the_stand_in_differs_with_its_seed_or_else_a_labs(monkeypatch):
+    def answer(**chosen):
+        return play(solo(chosen)).result.answer
+
+    first, second = answer(seed=1), answer(seed=2)
+    monkeypatch.setenv("MAWL_LAB_SEED", "2")
+
+    assert answer(seed=1) == first != second == answer()

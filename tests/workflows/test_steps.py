@@ -238,3 +238,34 @@ def test_an_mcp_server_over_http(tmp_path):
     assert played.result.answer == again.answer == "A-7 was lost in transit"
     assert played.steps("shipping_status")[0].attributes["mawl.mcp.server"] == "shipping"
     assert "(off)" in denied.result.answer
+
+
+def test_a_tool_that_exits_fails_the_run():
+    name = paying(PAY, REPORT)
+    script("def pay():\n    raise SystemExit(0)", "bank.py")
+
+    assert play(name).result.reason == "a tool called sys.exit"
+
+
+@pytest.mark.slow
+def test_a_server_gets_only_the_variables_that_are_named(monkeypatch):
+    server = """
+        import os
+        from mcp.server.mcpserver import MCPServer
+
+        server = MCPServer("env", log_level="ERROR")
+
+        @server.tool()
+        def variables() -> str:
+            return " ".join(sorted(name for name in os.environ if name.startswith("OURS_")))
+
+        server.run()
+    """
+    monkeypatch.setenv("OURS_PASSED", "1")
+    monkeypatch.setenv("OURS_KEPT", "1")
+    started = {"command": ["python", script(server)], "env": {"OURS_SET": "1"}, "pass_env": ["OURS_PASSED"]}
+    agent = {"mcp_servers": ["s"], "tools": ["*"], "script": [{"call": {"variables": {}}}, REPORT]}
+
+    assert (
+        play(write(agents={"a": agent}, mcp_servers={"s": started})).result.answer == "OURS_PASSED OURS_SET"
+    )

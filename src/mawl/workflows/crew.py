@@ -261,7 +261,7 @@ class Seat:
 
 
 class _Unusable(WorkFailed):
-    pass
+    """The model replied, but with nothing, or not in the form that was asked for."""
 
 
 @dataclass
@@ -275,10 +275,11 @@ class _Setbacks(AbstractCapability[None]):
     ) -> Any:
         try:
             return await handler(args)
+        except SystemExit:  # or the process would end, with no answer and perhaps with 0
+            raise RunStopped("a tool called sys.exit") from None
         except Exception as error:
             if not self.crew.may_go_on(error):
-                denied = denial_in(error)
-                if denied:
+                if denied := denial_in(error):
                     raise denied from None
                 raise
             if isinstance(error, _FOR_THE_MODEL):

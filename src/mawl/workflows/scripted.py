@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -97,8 +98,9 @@ def scripted(agent: str, script: Sequence[Line], harmless: Callable[[str], bool]
 
     async def respond(history: list[messages.ModelMessage], info: AgentInfo) -> messages.ModelResponse:
         sent = Sent.read(history, info)
-        fingerprint = sha256(ascii((agent, (info.model_settings or {}).get("seed"), sent.text)).encode())
-        mark = fingerprint.hexdigest()[:12]
+        # A lab's repetitions would otherwise all be the same run.
+        seed = (info.model_settings or {}).get("seed", os.environ.get("MAWL_LAB_SEED"))
+        mark = sha256(ascii((agent, str(seed), sent.text)).encode()).hexdigest()[:12]
         reply, delay = _follow(script, sent) or (_stand_in(agent, sent, mark, harmless), 0)
         await asyncio.sleep(delay)
         if isinstance(reply, str):
