@@ -62,3 +62,15 @@ def test_one_tool_call_may_give_an_agent_several_tasks():
 
     assert "duplicate-task" not in findings("Propose a day.", "Rate Friday.")
     assert "duplicate-task" in findings("Rate Friday.", "Rate Friday.")
+
+
+def test_fan_out_is_counted_within_a_layouts_round():
+    def score(round_of):
+        with solo() as trace:
+            for number in range(12):
+                extra = {sc.WORKFLOW_ROUND: round_of(number)}
+                with trace.agent(f"member-{number % 4}", f"Turn {number}.", extra=extra):
+                    trace.model()
+        return scored(trace).dimensions["task_decomposition"].score
+
+    assert (score(lambda number: number // 4), score(lambda number: 1)) == (100, 66.7)

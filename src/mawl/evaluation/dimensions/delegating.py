@@ -6,6 +6,7 @@ from collections import Counter
 from math import inf
 from typing import TYPE_CHECKING
 
+from mawl import semconv
 from mawl.evaluation.evidence import Evidence, Faults
 from mawl.evaluation.integration import latest_model_call
 from mawl.evaluation.results import Dimension
@@ -113,15 +114,17 @@ def task_decomposition(evidence: Evidence, faults: Faults) -> Dimension:
     limit = evidence.thresholds.fan_out or evidence.manifests.fan_out or DEFAULT_FAN_OUT
     misses = {}
     judged = set()
-    started: dict[Step | None, int] = {}
+    started: dict[tuple[Step | None, str], int] = {}
     done: dict[Step | None, set[tuple[str, str, str | None]]] = {}
     for link in links:
         if link.refused or link.in_protocol:
             continue
         if task_key(link) is not None or evidence.distinct_calls(link.child):
             judged.add(link)
-        started[link.caller] = started.get(link.caller, 0) + 1
-        if started[link.caller] > limit and link.caller is not None:
+        # A layout's next round asks the same team again, and is no wider for that.
+        wave = link.caller, str(link.child and link.child.attributes.get(semconv.WORKFLOW_ROUND))
+        started[wave] = started.get(wave, 0) + 1
+        if started[wave] > limit and link.caller is not None:
             misses[link] = f"went past a fan-out of {limit}"
         if evidence.has_equal_calls and link.child is not None and link.child.outcome == "ok":
             own, siblings = evidence.distinct_calls(link.child), done.setdefault(link.caller, set())
