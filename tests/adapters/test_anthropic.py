@@ -19,6 +19,8 @@ from opentelemetry.sdk.trace import TracerProvider
 
 import mawl
 from mawl.demo import messages_api
+from mawl.lab.jobs import Change
+from mawl.lab.overlays import overlaying
 from mawl.replay import replaying
 from mawl.testing import Fault, injecting
 from support.model import INPUT_TOKENS, MODEL, OUTPUT_TOKENS, Fail, prompt
@@ -327,6 +329,25 @@ def test_an_injected_fault_is_the_clients_own_error(model, traced):
     with injecting([Fault(kind="timeout", model=MODEL)]), pytest.raises(anthropic.APITimeoutError):
         WAYS["create"](connect(model.url, max_retries=1))
     assert model.heard == []
+
+
+def test_an_overlays_instructions_are_sent_once_in_each_attempt(traced):
+    replies, sent = [httpx2.Response(200, json=WHOLE), httpx2.Response(529, json={})], []
+    system = [{"type": "text", "text": "Be kind."}]
+    traced()
+    with overlaying([Change("terse", "instructions", "*", "Be brief.")], 0, lambda *_: None):
+        client = answering(lambda body: sent.append(body["system"]) or replies.pop(), max_retries=1)
+        client.messages.create(**{**ASK, "system": system})
+    assert [[block["text"] for block in blocks] for blocks in sent] == [["Be kind.", "Be brief."]] * 2
+    assert (len(system), len(traced.spans)) == (1, 1)
+
+
+def test_an_overlay_stands_in_for_a_runners_tool(model, traced):
+    model.script["clerk"], paid = [[("send_refund", {"amount": 40})], "Done."], []
+    traced()
+    with overlaying([Change("stub", "results", "send_refund", {"receipt": 7})], 0, lambda *_: None):
+        run_tools(model, [refunding(anthropic.Anthropic, paid)], anthropic.Anthropic)
+    assert (paid, [block["content"] for block in heard_results(model)]) == ([], ['{"receipt": 7}'])
 
 
 def test_a_retry_that_succeeds_spends_one_call_of_the_budget(traced):

@@ -13,6 +13,7 @@ import httpx2
 from mawl import gate
 from mawl.gate import messages
 from mawl.gate.messages import field, listed
+from mawl_instrumentations.overlays import with_instructions
 
 Json = dict[str, Any]
 
@@ -64,6 +65,10 @@ class Request(gate.ModelCall):
 
     def switch(self, model: str) -> bool:
         self.body["model"] = model
+        return True
+
+    def instruct(self, text: str) -> bool:
+        self.body["system"] = with_instructions(self.body.get("system"), text)
         return True
 
     def read(self, result: Any) -> gate.Outcome:

@@ -17,6 +17,7 @@ from mawl import gate, semconv
 from mawl.patching import Patcher
 from mawl.policy.decision import PolicyDenied
 from mawl_instrumentations.anthropic.api import plain
+from mawl_instrumentations.overlays import as_text
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -34,6 +35,9 @@ class Tool(gate.ToolCall):
     def read(self, result: Any) -> gate.Outcome:
         return gate.Outcome(plain(result))
 
+    def wrap(self, value: object) -> Any:
+        return as_text(value)
+
 
 @dataclass(eq=False, kw_only=True)
 class Member(gate.ToolCall):
@@ -50,6 +54,9 @@ class Member(gate.ToolCall):
 
     def load(self, data: Any) -> Any:
         return {**data, "tool_use_id": self.use.id}
+
+    def wrap(self, value: object) -> Any:
+        return self.load({"type": "tool_result", "content": as_text(value)})
 
     def revealed(self) -> Any:
         return self.use.model_copy(update={"input": self.reveal(self.use.input)})

@@ -19,6 +19,7 @@ from mawl.gate.messages import field, parsed
 from mawl.policy.decision import PolicyDenied
 from mawl_instrumentations.autogen.spans import LAYER
 from mawl_instrumentations.autogen.tools import ToolUse, delegate_of, server_of
+from mawl_instrumentations.overlays import as_text
 
 _refusals: WeakValueDictionary[int, Any] = WeakValueDictionary()  # by id, as results cannot be hashed
 
@@ -39,6 +40,9 @@ class Asked(ToolUse):
 
     def load(self, data: Any) -> Any:
         return FunctionExecutionResult(name=self.name, call_id=self.call_id, **data)
+
+    def wrap(self, value: object) -> Any:
+        return self.load({"content": as_text(value), "is_error": False})
 
     def own_span(self) -> None:
         return None
@@ -108,6 +112,9 @@ class Code(gate.ToolCall):
 
     def load(self, data: Any) -> Any:
         return CodeResult(**data)
+
+    def wrap(self, value: object) -> Any:
+        return CodeResult(exit_code=0, output=as_text(value))
 
 
 async def execute_code(wrapped: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:

@@ -26,6 +26,9 @@ class Agent(gate.AgentCall):
 class Tool(gate.ToolCall):
     layer = LAYER
 
+    def wrap(self, value: object) -> Any:
+        raise NotImplementedError("Claude Code runs its tools itself")
+
     def read(self, result: Any) -> gate.Outcome:
         if isinstance(result, gate.Outcome):
             return result

@@ -14,6 +14,7 @@ from mawl.gate.streams import first_step
 from mawl.patching import Patcher
 from mawl_instrumentations.langgraph import nodes
 from mawl_instrumentations.langgraph.content import LAYER, is_message, translate
+from mawl_instrumentations.overlays import with_instructions
 
 _CHAT = "langchain_core.language_models.chat_models:BaseChatModel"
 _COMPLETION = "langchain_core.language_models.llms:BaseLLM"
@@ -28,6 +29,7 @@ class Chat(gate.ModelCall):
 
     def __init__(self, model: Any, args: Any, kwargs: Any, *, streamed: bool = False) -> None:
         self.model, self.tools = model, kwargs.get("tools")
+        self.args = args
         self.input = args[0] if args else kwargs.get("input")
         known = {}
         with contained("naming a model"):
@@ -60,6 +62,17 @@ class Chat(gate.ModelCall):
         if self.streamed or not names:  # a stream is already bound to its model
             return False
         self.model = self.model.model_copy(update=dict.fromkeys(names, model))
+        return True
+
+    def instruct(self, text: str) -> bool:
+        from langchain_core.messages import SystemMessage
+
+        if self.streamed or isinstance(self, Completion) or not isinstance(self.input, list):
+            return False  # a stream is already bound to its messages
+        sent = list(self.input)
+        first = sent.pop(0) if sent and isinstance(sent[0], SystemMessage) else SystemMessage("")
+        self.input = [first.model_copy(update={"content": with_instructions(first.content, text)}), *sent]
+        self.args = self.input, *self.args[1:]
         return True
 
     def read(self, result: Any) -> gate.Outcome:
@@ -164,7 +177,7 @@ def _generate(kind: type[Chat]) -> Callable[..., Any]:
     def wrapper(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
         with _place().active():
             call = kind(model, args, kwargs)
-            return gate.run(call, lambda: _on(call.model, wrapped, model)(*args, **kwargs))
+            return gate.run(call, lambda: _on(call.model, wrapped, model)(*call.args, **kwargs))
 
     return wrapper
 
@@ -173,7 +186,7 @@ def _agenerate(kind: type[Chat]) -> Callable[..., Any]:
     async def wrapper(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
         with (await _aplace()).active():
             call = kind(model, args, kwargs)
-            return await gate.arun(call, lambda: _on(call.model, wrapped, model)(*args, **kwargs))
+            return await gate.arun(call, lambda: _on(call.model, wrapped, model)(*call.args, **kwargs))
 
     return wrapper
 

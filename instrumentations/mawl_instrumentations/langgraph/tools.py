@@ -13,6 +13,7 @@ from mawl.gate.messages import field
 from mawl.patching import Patcher
 from mawl_instrumentations.langgraph import nodes
 from mawl_instrumentations.langgraph.content import LAYER, answer_in, is_a, is_command, is_message
+from mawl_instrumentations.overlays import as_text
 
 _MCP_MODULES = ("langchain.mcp.", "langchain_mcp_adapters.")
 
@@ -54,6 +55,13 @@ class Tool(gate.ToolCall):
         if is_message(loaded):
             loaded.tool_call_id = self.call_id
         return loaded
+
+    def wrap(self, value: object) -> Any:
+        from langchain_core.messages import ToolMessage
+
+        if self.call_id is None:
+            return value
+        return ToolMessage(as_text(value), tool_call_id=self.call_id, name=self.name)
 
     def types(self) -> Iterable[object]:
         return _function(self.tool), field(sys.modules.get("langgraph.types"), "Interrupt")

@@ -58,6 +58,9 @@ class Use(gate.ToolCall):
     def load(self, data: Any) -> Any:
         return ToolOutput(self.name, raw_input=dict(self.arguments), **data)
 
+    def wrap(self, value: object) -> Any:
+        return self.load({"content": str(value), "raw_output": value})
+
     def types(self) -> list[object]:
         return [self.tool.real_fn] if isinstance(self.tool, FunctionTool) else []
 

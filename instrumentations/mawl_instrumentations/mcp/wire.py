@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from mawl import PolicyDenied, gate, semconv
+from mawl_instrumentations.overlays import as_text
 
 if TYPE_CHECKING:
     from mawl_instrumentations.mcp.catalog import Listed
@@ -59,6 +60,12 @@ class Request:
 
 class ToolRequest(Request, gate.ToolCall):
     answers_with_result = True
+
+    def wrap(self, value: object) -> Json:
+        """As the SDK's servers send it, since a client checks the data against the tool's output schema."""
+        data = value if isinstance(value, dict) else {"result": value}
+        content = [{"type": "text", "text": as_text(value)}]
+        return {"result": {"resultType": "complete", "content": content, "structuredContent": data}}
 
 
 class OtherRequest(Request, gate.McpCall):

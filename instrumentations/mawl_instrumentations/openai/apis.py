@@ -11,6 +11,7 @@ from mawl import gate
 from mawl.gate import messages
 from mawl.gate.messages import field, listed
 from mawl_instrumentations.openai.errors import client_error
+from mawl_instrumentations.overlays import with_instructions
 
 Json = dict[str, Any]
 
@@ -24,7 +25,8 @@ class Request(gate.ModelCall, ABC):
 
     layer = "openai"
     body: Mapping[str, Any] | None = None
-    options: Any = None  # the client's, from which it builds the request; None if the URL names the model
+    options: Any = None  # the client's, from which it builds the request
+    deployed: bool = False  # the URL names the model
     unparsed: str | None = None  # the type of the error with which `parse` turned the reply down
 
     def read(self, result: Any) -> gate.Outcome:
@@ -47,10 +49,15 @@ class Request(gate.ModelCall, ABC):
         return client_error(error, status)
 
     def switch(self, model: str) -> bool:
-        if self.options:
-            self.options.extra_json = {**(self.options.extra_json or {}), "model": model}
-            self.options.json_data = {**self.options.json_data, "model": model}
-        return self.options is not None
+        if not self.deployed:
+            self.send("model", model)
+        return not self.deployed
+
+    def send(self, key: str, value: object) -> None:
+        """Change the request, and nothing that the app gave."""
+        self.options.extra_json = {**(self.options.extra_json or {}), key: value}
+        self.options.json_data = {**self.options.json_data, key: value}
+        self.body = {**(self.body or {}), key: value}
 
     def dump(self, result: Any) -> object:
         return result if isinstance(result, dict | str) else result.to_dict(mode="json", warnings=False)
@@ -70,6 +77,14 @@ class Request(gate.ModelCall, ABC):
 class Chat(Request):
     def given(self) -> object:
         return [messages.from_chat(item) for item in listed(field(self.body, "messages"))]
+
+    def instruct(self, text: str) -> bool:
+        """In the first message, since many chat templates allow a system prompt nowhere else."""
+        sent = list(listed(field(self.body, "messages")))
+        is_there = bool(sent) and field(sent[0], "role") in ("system", "developer")
+        first = sent.pop(0) if is_there else {"role": "system"}
+        self.send("messages", [{**first, "content": with_instructions(first.get("content"), text)}, *sent])
+        return True
 
     def translate(self, result: Any) -> gate.Outcome:
         return messages.chat_reply(result)
@@ -119,6 +134,10 @@ class Text(Request):
 class Responses(Request):
     def given(self) -> object:
         return messages.from_responses(field(self.body, "input"), field(self.body, "instructions"))
+
+    def instruct(self, text: str) -> bool:
+        self.send("instructions", with_instructions(field(self.body, "instructions"), text))
+        return True
 
     def translate(self, result: Any) -> gate.Outcome:
         outcome = messages.responses_reply(result)

@@ -90,7 +90,8 @@ def _model_call(client: Any, asked: Json) -> Request | None:
             semconv.SERVER_PORT: address.port or (443 if address.scheme == "https" else 80),
         },
         body=sent,
-        options=None if deployment else options,
+        options=options,
+        deployed=bool(deployment),
     )
     for kind in call.hosted():
         gate.unseen(f"the {kind} tool, which runs at the model's provider", hosted=kind)

@@ -59,6 +59,9 @@ class _FunctionCall(gate.ToolCall):
             output = data["shown"]  # it was not rebuilt, and the model is shown its `str` anyway
         return _FunctionToolInvocationResult(output, is_sdk_generated_error=bool(self.error))
 
+    def wrap(self, value: object) -> Any:
+        return _FunctionToolInvocationResult(value)
+
     def types(self) -> Iterable[object]:
         return field(self.tool, "__wrapped__"), ToolOutputText, ToolOutputImage, ToolOutputFileContent
 

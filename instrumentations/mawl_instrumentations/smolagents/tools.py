@@ -39,6 +39,9 @@ class Use(gate.ToolCall):
     def load(self, data: Any) -> Any:
         return handle_agent_output_types(data, self.tool.output_type) if self.sanitized else data
 
+    def wrap(self, value: object) -> Any:
+        return self.load(value)
+
     def types(self) -> Iterable[object]:
         return [inspect.unwrap(getattr(self.tool, "forward", self.tool))]
 

@@ -21,6 +21,7 @@ from mawl.gate.recording import error_type
 from mawl.gate.streams import aprogress
 from mawl.patching import Patcher
 from mawl.policy.decision import PolicyDenied
+from mawl_instrumentations.overlays import as_text
 from mawl_instrumentations.strands import LAYER, SCOPE
 
 Events = AsyncGenerator[Any, None]
@@ -54,6 +55,9 @@ class Tool(gate.ToolCall):
         if "interrupts" in data:
             return ToolInterruptEvent(self.use, [Interrupt(**fields) for fields in data["interrupts"]])
         return ToolResultEvent({**data, "toolUseId": self.call_id})
+
+    def wrap(self, value: object) -> Any:
+        return self.load({"status": "success", "content": [{"text": as_text(value)}]})
 
     def own_span(self) -> Span | None:
         return native.current(SCOPE, semconv.EXECUTE_TOOL)
