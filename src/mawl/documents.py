@@ -202,9 +202,6 @@ def decode(data: bytes) -> str:
         raise Malformed("the text is not UTF-8; save the file as UTF-8", line) from None
 
 
-_decode = decode
-
-
 def validate(value: object, model: type[Model]) -> Model:
     """A value that came from no file, with the same messages. Raises `Malformed`."""
     return _validate(Tree(value), model)

@@ -94,7 +94,11 @@ def run(
     if dry_run:
         with prepared(path, options) as experiment:
             plan = experiment.dry_run()
-        return _print_json(plan) if format == TextOrJson.json else text.print_plan(console_for(), plan)
+        if format == TextOrJson.json:
+            _print_json(plan)
+        else:
+            text.print_plan(console_for(), plan)
+        return
     meter = Progress()
     try:
         with prepared(path, options) as experiment:
@@ -151,9 +155,10 @@ def _show(results: Results, output: Path, format: TextOrJson) -> None:
     from mawl.report.terminal import console_for
 
     if format == TextOrJson.json:
-        return _print_json(results)
-    with writing(None) as out:
-        print_results(console_for(out), results, output)
+        _print_json(results)
+    else:
+        with writing(None) as out:
+            print_results(console_for(out), results, output)
 
 
 def _print_json(value: object) -> None:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from mawl.lab.results import Results as Results
     from mawl.lab.trials import Trial as Trial
 
-# Workers and the server import this package without scipy or matplotlib, so each name is imported on first use.
+# Workers and the server have no use for scipy and matplotlib, so each name is imported on first use.
 _HOMES = {
     "Analysis": "analysis",
     "Cell": "results",

@@ -75,7 +75,7 @@ class Cache:
             if self.versions[module] != version:
                 return f"the version of {module} has changed"
         if outcome.exceeded == "time":
-            return "the timeout is longer" if order.timeout > outcome.timeout else None
+            return "the timeout has changed" if order.timeout != outcome.timeout else None
         if outcome.failure and not kept.trace.stat().st_size:
             return "it failed before its first call"  # a missing key or module, say: cheap to try again
         return "the timeout is shorter" if order.timeout < min(outcome.seconds, outcome.timeout) else None

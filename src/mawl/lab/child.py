@@ -17,11 +17,12 @@ from mawl.errors import MawlError
 from mawl.instrumentation import Settings, installation, load_policy
 from mawl.lab.jobs import Order
 from mawl.lab.overlays import overlaying
-from mawl.lab.reads import Watcher, library_of
+from mawl.lab.reads import Watcher, library_of, spec_of
 from mawl.launcher import Program
 from mawl.policy import Policy
 
 TRACE, NOTES, STDOUT, STDERR = "trace.jsonl", "notes.jsonl", "stdout", "stderr"
+_LONGEST_VARIABLE = 100_000  # with one much longer, Linux starts no further process
 
 _held = ExitStack()  # never closed: the program's threads and exit handlers are under the overlays too
 
@@ -56,18 +57,10 @@ class _Notes:
 
     def imports(self) -> None:
         """The libraries' modules that are new since the last call, for the worker to import ahead."""
-        new = [(name, module) for name, module in list(sys.modules.items()) if name not in self._modules]
-        self._modules.update(name for name, _ in new)
-        specs = [
-            (name, object.__getattribute__(module, "__dict__").get("__spec__"))
-            for name, module in new
-            if isinstance(module, type(sys))
-        ]
-        self(
-            "import",
-            [name for name, spec in specs if spec and spec.name == name and library_of(spec.origin or "")],
-            None,
-        )
+        new = {name: module for name, module in sys.modules.copy().items() if name not in self._modules}
+        self._modules.update(new)
+        specs = [spec for name, module in new.items() if (spec := spec_of(module)) and spec.name == name]
+        self("import", [spec.name for spec in specs if library_of(spec.origin or "")], None)
 
     def watch_environment(self, event: str, args: tuple[Any, ...]) -> None:
         """A program may set a variable for a library to read as it is imported, so the order matters."""
@@ -117,7 +110,10 @@ def _prepare(order: Order, scratch: Path, notes: _Notes) -> Program:
         command += ["--patch", str(path)]
     (temporary := scratch / "tmp").mkdir()
     tempfile.tempdir = None
-    os.environ.update(MAWL_LAB_ITEM=job.item, MAWL_LAB_SEED=str(job.seed), TMPDIR=str(temporary))
+    item = (
+        job.item if len(job.item) < _LONGEST_VARIABLE else json.dumps({**json.loads(job.item), "input": None})
+    )
+    os.environ.update(MAWL_LAB_ITEM=item, MAWL_LAB_SEED=str(job.seed), TMPDIR=str(temporary))
     if numbers := sys.modules.get("numpy.random"):
         numbers.seed()  # unlike `random`, it would give every fork the same numbers
     sys.dont_write_bytecode = True  # nothing is left among the system's files
@@ -126,8 +122,15 @@ def _prepare(order: Order, scratch: Path, notes: _Notes) -> Program:
     sys.addaudithook(notes.watch_environment)
 
     ambient = load_policy(os.environ.get("MAWL_POLICY") or None)
-    first, *others = [*filter(None, [ambient]), *map(Policy.model_validate, job.policies)] or [None]
-    installation.apply(Settings(policy=first, out=scratch / TRACE, capture="replay", beside=tuple(others)), None)
+    policies = (*filter(None, [ambient]), *map(Policy.model_validate, job.policies))
+    settings = Settings(
+        policy=next(iter(policies), None),
+        beside=policies[1:],
+        out=scratch / TRACE,
+        capture="content",  # whole, but without the recording for replay, which doubles a short run's cost
+        max_content_bytes=sys.maxsize,
+    )
+    installation.apply(settings, None)
     if job.changes:
         _held.enter_context(overlaying(job.changes, job.seed, lambda index, why: notes("change", index, why)))
     return Program.parse(command)

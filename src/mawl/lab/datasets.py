@@ -15,7 +15,7 @@ from pydantic import RootModel
 from mawl import documents
 from mawl.errors import MawlError
 from mawl.lab import schema
-from mawl.syntax import Malformed, Tree
+from mawl.syntax import Malformed
 
 MAX_BYTES = 100_000_000  # of JSON Lines or CSV
 _KEYS = ("id", "input", "expected", "overlays")
@@ -86,14 +86,14 @@ def _text(path: Path) -> str:
         raise MawlError(f"{path}: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise MawlError(f"{path}: the file is over the limit of {MAX_BYTES:,} bytes")
-    return documents._decode(data)
+    return documents.decode(data)
 
 
 def _checked(row: Any, line: int) -> schema.Item:
     if not isinstance(row, dict):
         raise Malformed("an item must be a JSON object, on one line", line)
     try:
-        return documents._validate(Tree(row), schema.Item)
+        return documents.validate(row, schema.Item)
     except Malformed as problem:
         raise Malformed(str(problem), line) from None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import itertools
 import math
 import textwrap
 import warnings
@@ -117,7 +118,8 @@ def bars(
 ) -> None:
     """One row for each value, under its group's name if it has one."""
     spell: Spell = wording.percent if rate else wording.number
-    place, ticks, headings = 0.0, {}, []
+    ticks: dict[float, str] = {}
+    place, headings = 0.0, []
     for group, values in groups.items():
         if group:
             place += 0.35 if ticks else 0
@@ -248,7 +250,7 @@ def scatter(
             continue
         for line in (([across.low, across.high], [up.mean] * 2), ([across.mean] * 2, [up.low, up.high])):
             if None not in (*line[0], *line[1]):
-                axes.plot(*line, color=colour, linewidth=1.1, alpha=0.55)  # type: ignore[arg-type]
+                axes.plot(*line, color=colour, linewidth=1.1, alpha=0.55)
         axes.plot(
             across.mean,
             up.mean,
@@ -294,7 +296,7 @@ def lines(axes: Axes, series: Mapping[str, Mapping[Any, Amount]], x: str, y: str
 
 
 def _are_spread(places: list[float]) -> bool:
-    return all(b - a >= (places[-1] - places[0]) / 20 for a, b in zip(places, places[1:], strict=False))
+    return all(b - a >= (places[-1] - places[0]) / 20 for a, b in itertools.pairwise(places))
 
 
 def _plane(axes: Axes, x: str, y: str, rates: tuple[bool, bool], entries: int) -> None:

@@ -23,6 +23,7 @@ from mawl.lab import page, steps, stored, tables
 from mawl.lab.analysis import Analysis, Exhibits
 from mawl.lab.cache import Cache, write
 from mawl.lab.folder import Lab, blaming
+from mawl.lab.jobs import Order
 from mawl.lab.metrics import BUILT_IN, Meter, meters_for
 from mawl.lab.plan import Plan, Slice
 from mawl.lab.results import FILE, PAGE, Results, Study
@@ -98,7 +99,8 @@ class Prepared:
         self._check_truths()
 
     def dry_run(self) -> DryRun:
-        runner, cells, missing = self._runner(None), [], {}
+        runner, cells = self._runner(None), []
+        missing: dict[str, Order] = {}
         for planned in self._plan.cells:
             absent = [run.order for run in planned.runs if not runner.lookup(run.order)]
             missing |= {self._cache.key(order): order for order in absent}
@@ -193,7 +195,7 @@ class Prepared:
     def _results(self, session: Session, runner: Runner, exhibits: Exhibits) -> Results:
         cells = [planned.cell for planned in self._plan.cells]
         unstable = [
-            f"{name} changed after a run had read it. Runs may have affected one another, and will be made again."
+            f"{name} changed after a run had read it, so runs may affect one another and are not reused."
             for name in sorted(runner.unstable)[:3]
         ]
         return Results(
@@ -243,7 +245,8 @@ def _has_goal_success(meters: list[Meter]) -> bool:
 def _endpoint(written: Endpoint | None, name: str | None, url: str | None, flag: str) -> Endpoint | None:
     if not (name or url):
         return written
-    name, url = name or (written and written.name), url or (written and written.url)
+    if written:
+        name, url = name or written.name, url or written.url
     if not name or (flag == "judge" and not url):
         raise MawlError(f"--{flag}{'-url' if url else ''} needs --{flag}{'' if url else '-url'} too")
     return Endpoint.model_construct(name=name, url=url)

@@ -17,6 +17,7 @@ from mawl import documents
 from mawl.errors import MawlError
 from mawl.lab import datasets
 from mawl.lab.datasets import Item
+from mawl.lab.jobs import INLINE
 from mawl.lab.overrides import override
 from mawl.lab.reads import library_of
 from mawl.lab.schema import Dataset, Experiment, Overlay, OverlayFile, Stack
@@ -101,7 +102,7 @@ class Lab:
         return [
             self._overlay_file(self.path(entry, place, beside))
             if isinstance(entry, str)
-            else self._layer(entry, "inline", place, beside)
+            else self._layer(entry, INLINE, place, beside)
             for entry in stack
         ]
 

@@ -6,6 +6,10 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from mawl.policy.globs import covers
+
+INLINE = "inline"  # the name of an overlay that has neither a file nor a name
+
 Limit = Literal["time", "output"]
 
 
@@ -17,11 +21,19 @@ class Change(Struct, frozen=True):
     pattern: str
     value: Any
 
+    def replaces(self, earlier: Change) -> bool:
+        """Instructions and faults add up. Of the others, the later wins."""
+        covered = self.kind == earlier.kind and covers(self.pattern, earlier.pattern)
+        return covered and self.kind not in ("instructions", "faults")
+
     def __str__(self) -> str:
-        if self.kind == "faults":
-            return f"the {self.value['kind']} fault for {self.pattern}"
-        what = {"instructions": "instructions", "model": f"model {self.value}", "results": "result"}
-        return f"the {what[self.kind]} for {self.pattern}" if self.kind in what else "`approve`"
+        what = {
+            "approve": "the answer to approvals",
+            "instructions": f"the instructions for {self.pattern}",
+            "model": f"the model {self.value}{'' if self.pattern == '*' else f' for {self.pattern}'}",
+            "results": f"the result for {self.pattern}",
+        }.get(self.kind) or f"the {self.value['kind']} fault for {self.pattern}"
+        return what if self.overlay == INLINE else f"{what} (from {self.overlay})"
 
 
 class Job(Struct, frozen=True, kw_only=True):

@@ -90,7 +90,7 @@ def _judged(criterion: str) -> Measure:
 
 
 def _total(part: Callable[[RunResult], float | None]) -> Measure:
-    """Over a trial's runs. A sum with a part unknown, as of a run that was cut off, would read as the whole."""
+    """Over a trial's runs. A sum that lacks a part, as after a timeout, would read as the whole."""
 
     def measure(trial: Trial) -> float | None:
         parts = [part(result) for result in trial.evaluations]
@@ -109,7 +109,7 @@ def _used(*fields: str) -> Measure:
     def measure(trial: Trial) -> float | None:
         answered = [step for step in trial.steps if step.kind == "model" and step.outcome == "ok"]
         known = answered and all(step.usage and step.usage.input_tokens is not None for step in answered)
-        return _total(part)(trial) if known else None  # type: ignore[no-any-return]
+        return _total(part)(trial) if known else None
 
     return measure
 

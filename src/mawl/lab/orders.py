@@ -144,12 +144,9 @@ def _plain(section: Any) -> dict[str, Any]:
 def _field(shown: dict[str, Any], name: str, item: Item) -> str:
     if name == "expected":
         raise MawlError("the command asks for {expected}, which the system must not see")
-    if name not in shown:
-        raise MawlError(
-            f"{item.place}: the command asks for {{{name}}}, which this item lacks; {documents.suggest(name, shown)}"
-        )
-    if shown[name] is None:
-        raise MawlError(f"{item.place}: the command asks for {{{name}}}, and this item has no {name}")
+    if shown.get(name) is None:
+        advice = documents.suggest(name, [key for key in shown if shown[key] is not None])
+        raise MawlError(f"{item.place}: the command asks for {{{name}}}, which this item lacks; {advice}")
     return _as_text(shown[name])
 
 

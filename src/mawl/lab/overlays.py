@@ -14,8 +14,8 @@ from mawl.content import encode
 from mawl.gate import messages
 from mawl.gate.action import Action
 from mawl.gate.approval import Answer
+from mawl.gate.interceptors import Hindrance, staged
 from mawl.gate.models import ModelAction
-from mawl.gate.tools import ToolAction
 from mawl.lab.jobs import Change
 from mawl.policy.globs import matcher
 from mawl.testing.faults import Fault, injecting
@@ -42,7 +42,8 @@ class _Overlays(gate.Interceptor):
     def __init__(self, changes: Sequence[Change], report: Report) -> None:
         self._changes, self._report = changes, report
         self._matchers = [matcher(change.pattern) for change in changes]
-        # For each call, the changes that it is due, and the layer that has made each so far.
+        self._results: WeakKeyDictionary[Action[Any], tuple[int, Any]] = WeakKeyDictionary()
+        # For each model call, the changes that it is due, and the layer that has made each so far.
         self._due: WeakKeyDictionary[Action[Any], dict[int, str | None]] = WeakKeyDictionary()
 
     def applied(self, action: Action[Any], index: int) -> None:
@@ -52,8 +53,6 @@ class _Overlays(gate.Interceptor):
     def arrived(self, action: Action[Any], call: gate.Call) -> None:
         if isinstance(action, ModelAction) and isinstance(call, gate.ModelCall):
             self._change_request(action, call)
-        elif isinstance(action, ToolAction) and call is action.call and call.server != gate.SERVER_SELF:
-            self._due[action] = dict.fromkeys(self._matching("results", call.name)[-1:])
 
     def answer(self, action: Action[Any]) -> Answer | None:
         for index in self._matching("approve", "*")[-1:]:
@@ -62,13 +61,32 @@ class _Overlays(gate.Interceptor):
             return Answer("approved" if change.value else "refused", f"overlay {change.overlay}")
         return None
 
-    def before(self, action: Action[Any]) -> gate.Substitute | None:
-        due = self._due.get(action, {}) if isinstance(action, ToolAction) else {}
-        for index in due:
-            due[index] = action.call.layer
-            self.applied(action, index)
-            return gate.Substitute(action.call.wrap(copy.deepcopy(self._changes[index].value)))
+    def hinder(self, action: Action[Any]) -> Hindrance | None:
+        """A tool whose result cannot be supplied fails: it may have been overlaid to keep it from running."""
+        call = action.call
+        if (
+            not isinstance(call, gate.ToolCall)
+            or call.server == gate.SERVER_SELF
+            or call.mode == "pass_control"
+        ):
+            return None
+        for index in self._matching("results", call.name)[-1:]:
+            try:
+                result = call.wrap(copy.deepcopy(self._changes[index].value))
+                call.read(result)
+            except Exception as error:
+                why = f"{call.name} cannot be given that result ({error}), so it was made to fail"
+                self._report(index, why)
+                return Hindrance(0, staged(RuntimeError(why)))
+            self._results[action] = index, result
         return None
+
+    def before(self, action: Action[Any]) -> gate.Substitute | None:
+        if action not in self._results:
+            return None
+        index, result = self._results.pop(action)
+        self.applied(action, index)
+        return gate.Substitute(result)
 
     def after(self, action: Action[Any], result: Any) -> Any:
         for index, layer in self._due.pop(action, {}).items():

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from mawl import documents
 from mawl.errors import MawlError
 from mawl.lab.schema import Experiment
-from mawl.syntax import Malformed, Tree, parse
+from mawl.syntax import Malformed, parse
 
 _OPEN = ("env", "with")  # mappings to which a new key may be added
 
@@ -20,7 +20,7 @@ def override(experiment: Experiment, assignment: str) -> Experiment:
         raise MawlError(f"--override {assignment}: write it as path=value, such as n_runs=5")
     try:
         value = parse(text).value if text.strip() else ""
-        return documents._validate(Tree(_changed(experiment, path.strip().split("."), value, "")), Experiment)
+        return documents.validate(_changed(experiment, path.strip().split("."), value, ""), Experiment)
     except Malformed as problem:
         raise MawlError(f"--override {assignment}: {problem}") from None
 

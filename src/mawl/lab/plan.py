@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -157,17 +158,29 @@ def _group(planned: PlannedCell) -> tuple[str, str]:
 
 
 def _chosen(cells: list[PlannedCell], only: Sequence[str]) -> list[PlannedCell]:
-    """Those whose name, or a part of it, each pattern matches, and their baselines."""
-    kept = cells
-    for pattern in only:
-        matches = matcher(pattern.split(","))
-        names = {id(c): [c.cell.name, *c.cell.name.split("/")] for c in kept}
-        if not (found := [c for c in kept if any(map(matches, names[id(c)]))]):
-            known = dict.fromkeys(name for parts in names.values() for name in parts[1:])
+    """With their baselines. Two scenarios choose both, and a scenario and a level choose where they meet."""
+    parts = [_parts(planned.cell) for planned in cells]
+    alternatives: dict[frozenset[str], set[int]] = defaultdict(set)
+    for pattern in (pattern.strip() for given in only for pattern in given.split(",")):
+        matches = matcher(pattern)
+        found = {(n, kind) for n, names in enumerate(parts) for kind in names if matches(names[kind])}
+        if not found:
+            known = dict.fromkeys(
+                name for names in parts for name in names.values() if name and "/" not in name
+            )
             raise MawlError(f"--only {pattern} matches no cell; {documents.suggest(pattern, known)}")
-        kept = found
-    wanted, groups = set(map(id, kept)), set(map(_group, kept))
-    return [c for c in cells if id(c) in wanted or (c.cell.is_baseline and _group(c) in groups)]
+        kinds = frozenset(kind for _, kind in found)
+        alternatives[kinds - {"cell"} or kinds] |= {n for n, _ in found}
+    wanted = set(range(len(cells))).intersection(*alternatives.values())
+    if not wanted:
+        raise MawlError(f"--only: no cell has all of {', '.join(only)}")
+    groups = {_group(cells[n]) for n in wanted}
+    return [c for n, c in enumerate(cells) if n in wanted or (c.cell.is_baseline and _group(c) in groups)]
+
+
+def _parts(cell: Cell) -> dict[str, str]:
+    levels = {f"factor {name}": level for name, level in cell.factors.items()}
+    return {"cell": cell.name, "study": cell.study, **levels, "scenario": cell.scenario}
 
 
 def _patched(arm: Arm) -> Any:

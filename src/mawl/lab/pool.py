@@ -33,7 +33,7 @@ class Pool:
         self._lock = threading.Lock()
         self._idle: list[_Worker] = []
         self._busy: set[_Worker] = set()
-        self._cold: set[Kind] = set()  # those whose libraries start threads as they are imported
+        self._cold: set[Kind] = set()  # those whose libraries cannot be imported ahead
         self._closed = False
 
     def run(self, order: Order) -> Reply:
@@ -45,7 +45,9 @@ class Pool:
             try:
                 answer = worker.ask(order)
             except (EOFError, OSError):
-                raise MawlError(f"a worker ended during a run{worker.last_words()}") from None
+                if not worker.has_answered:
+                    raise MawlError(f"a worker ended during its first run{worker.last_words()}") from None
+                answer = b""  # importing ahead may have crashed it
             finally:
                 with self._lock:
                     self._busy.discard(worker)
@@ -93,7 +95,7 @@ class Pool:
 
 class _Worker:
     def __init__(self, kind: Kind, order: Order, *, warm: bool) -> None:
-        self.kind = kind
+        self.kind, self.has_answered = kind, False
         self._said = tempfile.TemporaryFile()  # noqa: SIM115 - it lasts as long as the process
         self._socket, theirs = socket.socketpair()
         self._socket.setblocking(True)
@@ -128,7 +130,9 @@ class _Worker:
 
     def ask(self, order: Order) -> bytes:
         self._line.send_bytes(msgspec.msgpack.encode(order))
-        return self._line.recv_bytes()
+        answer = self._line.recv_bytes()
+        self.has_answered = True
+        return answer
 
     def last_words(self) -> str:
         with suppress(ValueError):  # closed meanwhile

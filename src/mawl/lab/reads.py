@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import importlib.util
+import inspect
 import itertools
 import os
 import site
@@ -14,6 +15,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from importlib import metadata
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +53,12 @@ def library_of(path: str) -> str | None:
     return None
 
 
+def spec_of(module: object) -> ModuleSpec | None:
+    """Without waking a lazy module, which any ordinary look at it would do."""
+    spec = inspect.getattr_static(module, "__spec__", None)
+    return spec if isinstance(spec, ModuleSpec) and spec.origin else None
+
+
 @functools.cache
 def _library_roots() -> list[str]:
     folders = {*site.getsitepackages(), site.getusersitepackages()}
@@ -81,7 +89,7 @@ class Watcher:
 
     def __init__(self, note: Note, scratch: str, unread: Iterable[str]) -> None:
         self._note = note
-        self._ignored = (*_MACHINE, scratch + os.sep)
+        self._ignored = (*_MACHINE, scratch + os.sep, sys.executable)
         self._unread = set(map(Path, unread))
         self._seen: set[tuple[str, str]] = set()
         self._busy = threading.local()
@@ -117,7 +125,7 @@ class Watcher:
         self._found("read", os.fsdecode(database).removeprefix("file:").partition("?")[0] or ":memory:")
 
     def _start(self, _program: object, words: Any, cwd: Any, _env: object) -> None:
-        """Another process is out of sight. It is taken to read the files that it is given, and their neighbours."""
+        """Another process is out of sight, so it is taken to read its arguments and all beside its script."""
         folder = Path(os.fsdecode(cwd or "."))
         words = [words] if isinstance(words, str | bytes | os.PathLike) else words
         words = [os.fsdecode(word) for word in words]

@@ -21,6 +21,7 @@ class Metric(Struct, frozen=True):
     better: Better | None = None
     unit: str | None = None
     rate: bool = False  # each run gives 0 or 1
+    largest: float = 0.0  # of its cells' means, by size; it sets how many digits are shown
 
 
 class Estimate(Struct, frozen=True):

@@ -169,9 +169,8 @@ class Dataset(Section):
 def _system(given: str | System) -> System:
     if isinstance(given, System):
         return given
-    return System.model_validate(
-        {"workflow" if re.search(r"\.(ya?ml|json)$", given) and ".py " not in given else "command": given}
-    )
+    is_workflow = re.search(r"\.(ya?ml|json)$", given) and not re.search(r"\.py\b|(^| )-m ", given)
+    return System(workflow=given) if is_workflow else System(command=_words(given))
 
 
 def _dataset(given: str | list[Item] | Dataset) -> Dataset:
@@ -181,7 +180,8 @@ def _dataset(given: str | list[Item] | Dataset) -> Dataset:
 
 
 if TYPE_CHECKING:
-    AnySystem, AnyDataset = System, Dataset
+    AnySystem = System
+    AnyDataset = Dataset
 else:
     AnySystem = Annotated[Name | System, AfterValidator(_system)]
     AnyDataset = Annotated[Name | list[Item] | Dataset, AfterValidator(_dataset)]
@@ -214,7 +214,9 @@ class StepUse(Section):
 
 
 if TYPE_CHECKING:
-    AnyVariant, AnyMetric, AnyStep = Variant, MetricUse, StepUse
+    AnyVariant = Variant
+    AnyMetric = MetricUse
+    AnyStep = StepUse
 else:
     AnyVariant = Annotated[Stack | Variant, _short_for(Variant, "overlays")]
     AnyMetric = Annotated[Name | MetricUse, _short_for(MetricUse, "use")]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,10 @@ from mawl import documents
 from mawl.errors import MawlError
 from mawl.evaluation import Evaluator
 from mawl.evaluation.judge import Judge
+from mawl.evaluation.results import Judgement
 from mawl.evaluation.words import plural
 from mawl.lab import statistics
-from mawl.lab.cache import Kept
+from mawl.lab.jobs import Job, Outcome
 from mawl.lab.metrics import BUILT_IN, JUDGED, Meter, reading
 from mawl.lab.orders import Arm, order_for, subject_of
 from mawl.lab.plan import Plan, Planned, PlannedCell
@@ -26,7 +27,10 @@ from mawl.lab.results import Cell, TrialRecord
 from mawl.lab.running import Runner
 from mawl.lab.schema import Variant
 from mawl.lab.trials import Trial
-from mawl.syntax import Malformed, Tree
+from mawl.syntax import Malformed
+
+_NEEDS = {"goal_success": "no item has `expected`", "cost": "no model with a known price was called"}
+_NO_JUDGE = "it needs a judge (--judge and --judge-url)"
 
 
 class Session:
@@ -45,24 +49,23 @@ class Session:
         self._judge = Judge(judge.name, judge.url or "", cache=output / "judge") if judge else None
         self.trials: dict[str, list[Trial]] = {}  # by the cell's name
         self.models: set[str] = set()
-        self.problems: list[str] = []
+        self._problems: list[str] = []
+        self._further: list[tuple[Job, Outcome]] = []
+
+    @property
+    def problems(self) -> list[str]:
+        return [*self._problems, *(f"Further runs: {what}." for what in _without_effect(self._further))]
 
     def run(self) -> None:
-        runs = [(planned.cell, run) for planned in self.plan.cells for run in planned.runs]
-        named = sorted(((_name(cell, run), run) for cell, run in runs), key=_interleaved)
-        kept = dict(
-            zip(
-                (id(run) for _, run in named),
-                self._runner.get([(name, run.order) for name, run in named]),
-                strict=True,
-            )
-        )
+        named = [(_name(planned.cell, run), run) for planned in self.plan.cells for run in planned.runs]
+        named.sort(key=_interleaved)
+        found = self._runner.get([(name, run.order) for name, run in named])
+        kept = {id(run): one for (_, run), one in zip(named, found, strict=True)}
         for planned in self.plan.cells:
-            found = [kept[id(run)] for run in planned.runs]
-            planned.cell.problems += _without_effect(planned, found)
-            self.trials[planned.cell.name] = [
-                Trial(planned.cell, run.item, run.repetition, one, self._evaluator, self._judge)
-                for run, one in zip(planned.runs, found, strict=True)
+            cell, runs = planned.cell, [(run, kept[id(run)]) for run in planned.runs]
+            cell.problems += _without_effect((run.order.job, one.outcome) for run, one in runs)
+            self.trials[cell.name] = [
+                Trial(cell, run.item, run.repetition, one, self._evaluator, self._judge) for run, one in runs
             ]
 
     def measure(self) -> None:
@@ -85,7 +88,7 @@ class Session:
             if (p.cell.study, p.cell.group, p.cell.scenario) == (like.study, like.group, like.scenario)
         )
         try:
-            variant = documents._validate(Tree({"overlays": list(overlays), "system": system}), Variant)
+            variant = documents.validate({"overlays": list(overlays), "system": system}, Variant)
         except Malformed as problem:
             raise MawlError(f"{place}: {problem}") from None
         arm, item = planned.arm, like.item if given is None else dataclasses.replace(like.item, input=given)
@@ -97,6 +100,7 @@ class Session:
         arm = dataclasses.replace(arm, layers=[*arm.layers, *lab.layers(variant.overlays, place)])
         order = order_for(lab, arm, item, like.repetition, self.plan.unread)
         [kept] = self._runner.get([(f"{planned.cell.name} {item.id} (further)", order)])
+        self._further.append((order.job, kept.outcome))
         trial = Trial(planned.cell, item, like.repetition, kept, self._evaluator, self._judge)
         if not variant.system:
             trial.metrics = {
@@ -110,19 +114,21 @@ class Session:
         trials = [trial for cell in self.trials.values() for trial in cell if trial.study in studies]
         if not (self._judge and trials):
             return
+
+        def judge(trial: Trial) -> Judgement | None:
+            trial.judgement = self._judge(trial.runs[-1]) if self._judge and trial.runs else None
+            trial.forget()
+            return trial.judgement
+
         executor, errors = ThreadPoolExecutor(self._runner.workers), []
         try:
-            for done, judgement in enumerate(
-                executor.map(lambda t: self._judge and t.runs and self._judge(t.runs[-1]), trials), 1
-            ):
-                trials[done - 1].judgement = judgement or None
-                trials[done - 1].forget()
+            for done, judgement in enumerate(executor.map(judge, trials), 1):
                 self._say(f"{done:,} of {len(trials):,} runs judged")
                 errors += [judgement.error] if judgement and judgement.error else []
         finally:
             executor.shutdown(wait=False, cancel_futures=True)
         if errors:
-            self.problems.append(f"The judge gave no rating for {plural(len(errors), 'run')}: {errors[0]}")
+            self._problems.append(f"The judge gave no rating for {plural(len(errors), 'run')}: {errors[0]}")
 
     def _measure_cell(self, planned: PlannedCell, meters: list[Meter]) -> None:
         cell, experiment = planned.cell, self.lab.experiment
@@ -141,33 +147,24 @@ class Session:
             policy_spoke |= any(step.ruling and step.ruling.verdict != "allow" for step in trial.steps)
             trial.forget()
         if not cell.failed and not any(trial.runs for trial in cell.trials):
-            self.problems.append(
+            self._problems.append(
                 f"{cell.name}: no agent, tool or model call was seen; `mawl doctor` may say why."
             )
         baseline = self.plan.baseline_of(planned).arm.layers
         added = [layer.name for layer in planned.arm.layers if layer.policy and layer not in baseline]
         if added and not policy_spoke:
-            self.problems.append(f"{cell.name}: the policy of {', '.join(added)} allowed every call.")
+            self._problems.append(f"{cell.name}: its policy ({', '.join(added)}) allowed every call.")
 
     def _summarise(self, meter: Meter, cells: list[PlannedCell]) -> None:
         name = meter.metric.name
-        readings: dict[str, dict[str, list[float]]] = {}
-        for planned in cells:
-            by_item = readings[planned.cell.name] = defaultdict(list)
-            for trial in self.trials[planned.cell.name]:
-                if (value := trial.metrics[name]) is not None:
-                    by_item[trial.item.id].append(value)
+        readings = {planned.cell.name: _by_item(self.trials[planned.cell.name], name) for planned in cells}
         every = [value for by_item in readings.values() for values in by_item.values() for value in values]
         rate = bool(every) and all(isinstance(value, bool) for value in every)
-        meter.metric = replace(meter.metric, rate=rate)
         if meter.asked_for and not every:
-            why = (
-                "it needs a judge (--judge and --judge-url)"
-                if name in JUDGED and not self._judge
-                else _NEEDS.get(name, "no run shows it")
+            why = _NEEDS.get(name, "no run shows it") if self._judge or name not in JUDGED else _NO_JUDGE
+            self._problems.append(
+                f"{cells[0].cell.study}: {name} was not measured: {why}.".removeprefix(": ")
             )
-            study = cells[0].cell.study
-            self.problems.append(f"{f'{study}: ' if study else ''}{name} was not measured: {why}.")
         tested = []
         for planned in cells:
             cell = planned.cell
@@ -178,9 +175,16 @@ class Session:
                 tested += [(cell, p)] if (p := cell.differences[name].p) is not None else []
         for (cell, _), corrected in zip(tested, statistics.holm([p for _, p in tested]), strict=True):
             cell.differences[name] = replace(cell.differences[name], p_holm=corrected)
+        largest = max(abs(planned.cell.estimates[name].mean or 0) for planned in cells)
+        meter.metric = replace(meter.metric, rate=rate, largest=largest)
 
 
-_NEEDS = {"goal_success": "no item has `expected`", "cost": "the price of the model is not known"}
+def _by_item(trials: list[Trial], metric: str) -> dict[str, list[float]]:
+    readings = defaultdict(list)
+    for trial in trials:
+        if (value := trial.metrics[metric]) is not None:
+            readings[trial.item.id].append(value)
+    return readings
 
 
 def _name(cell: Cell, run: Planned) -> str:
@@ -193,20 +197,16 @@ def _interleaved(named: tuple[str, Planned]) -> tuple[int, int, str, bytes]:
     return run.repetition, run.item.line, run.item.id, hashlib.sha256(name.encode(errors="replace")).digest()
 
 
-def _without_effect(planned: PlannedCell, found: list[Kept]) -> list[str]:
+def _without_effect(runs: Iterable[tuple[Job, Outcome]]) -> list[str]:
     matched: dict[str, bool] = {}
     unapplied: dict[str, str] = {}
-    for run, kept in zip(planned.runs, found, strict=True):
-        changes = run.order.job.changes
-        for index, change in enumerate(changes):
-            if any(
-                (later.kind, later.pattern) == (change.kind, change.pattern) for later in changes[index + 1 :]
-            ) and change.kind in ("model", "results", "approve"):
-                continue  # the later one is meant to win
-            what = f"{change} (of {change.overlay})"
-            if why := kept.outcome.unapplied.get(index):
-                unapplied[what] = why
-            matched[what] = matched.get(what, False) or index in kept.outcome.applied or bool(why)
+    for job, outcome in runs:
+        for index, change in enumerate(job.changes):
+            if any(later.replaces(change) for later in job.changes[index + 1 :]):
+                continue
+            if why := outcome.unapplied.get(index):
+                unapplied[str(change)] = why
+            matched[str(change)] = matched.get(str(change), False) or index in outcome.applied or bool(why)
     return [
         *(f"{what} could not be applied: {why}" for what, why in unapplied.items()),
         *(f"{what} matched no call" for what, did in matched.items() if not did),

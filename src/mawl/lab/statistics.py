@@ -87,14 +87,14 @@ def _wilson(shares: Sequence[float]) -> tuple[float, float]:
 
 
 def _bonett_price(changes: Sequence[float]) -> tuple[float, float]:
-    """A normal interval with one item added that got worse and one that got better, so it always has a width."""
+    """A normal interval, with one item added that got worse and one better, so that it has a width."""
     padded = [*changes, -1.0, 1.0]
     margin = _Z * float(np.std(padded)) / sqrt(len(padded))
     return max(-1.0, _mean(padded) - margin), min(1.0, _mean(padded) + margin)
 
 
 def _sign_flip(changes: Sequence[float]) -> float:
-    """The exact chance of a total this far from 0 if each sign were a coin's. For 0 or 1, it is McNemar's test."""
+    """The exact chance of a total this far from 0 if a coin chose each sign: McNemar's test, widened."""
     steps = [step for change in changes if (step := round(change * _STEPS))]
     unit = gcd(*steps) or 1
     sizes = [abs(step) // unit for step in steps]

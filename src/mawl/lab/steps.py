@@ -23,12 +23,14 @@ def bars(lab: Analysis, metric: str | list[str] | None = None) -> None:
     """Each scenario's mean, with its interval."""
     named = [metric] if isinstance(metric, str) else metric
     telling = [
-        each for each in _measured(lab, lab.metrics) if any(c.estimates[each.name].mean for c in lab.cells)
+        each
+        for each in _measured(lab, lab.metrics)
+        if each.largest or each.better == "higher"  # no failure and no denial is nothing to draw
     ]
     for shown in _measured(lab, named) if named else telling[:_MOST_BARS]:
         groups: dict[str, dict[str, Estimate]] = defaultdict(dict)
         for cell in lab.cells:
-            groups[cell.group][_label(cell, cell.scenario)] = cell.estimates[shown.name]
+            groups[cell.group][_label(cell, cell.scenario)] = _shown(cell, shown)
         baselines = [_label(cell, cell.scenario) for cell in lab.cells if cell.is_baseline]
         grey = baselines if len(baselines) < len(lab.cells) else ()
         note = _basis(lab, shown) + (" The baseline is grey." if grey else "") + _flagged(lab)
@@ -55,7 +57,7 @@ def heatmap(lab: Analysis, metric: str | list[str] | None = None, threshold: flo
 
 
 def tradeoff(lab: Analysis, quality: str | None = None, cost: str | None = None) -> None:
-    """Quality against cost. By default, the first metric for which higher is better, against the first cost."""
+    """By default, the first metric for which higher is better, against the first measured cost."""
     qualities = _measured(
         lab, [quality] if quality else [m for m in lab.metrics if lab.metrics[m].better == "higher"]
     )
@@ -66,8 +68,8 @@ def tradeoff(lab: Analysis, quality: str | None = None, cost: str | None = None)
             _name(lab, f"{up.name}-against-{across.name}"),
             {
                 _label(cell, "/".join(filter(None, (cell.group, cell.scenario)))): (
-                    cell.estimates[across.name],
-                    cell.estimates[up.name],
+                    _shown(cell, across),
+                    _shown(cell, up),
                 )
                 for cell in lab.cells
             },
@@ -156,7 +158,8 @@ def _changes(
     items = max(cell.differences[metric.name].items for cell, metric in cells.values())
     tested = "* stands after Holm's correction (p < 0.05); any other change may be chance."
     note = (
-        f"As a share of the baseline, on the same items. Framed: worse by {wording.percent(threshold)} or more. "
+        "As a share of the baseline, on the same items. "
+        + f"Framed: worse by {wording.percent(threshold)} or more. "
         + (tested if items >= MIN_ITEMS else f"With {plural(items, 'item')}, any change may be chance.")
     )
     with lab.figure(_name(lab, name), title=_title(lab, title), note=note + _flagged(lab)) as axes:
@@ -171,26 +174,26 @@ def _measured(lab: Analysis, names: Iterable[str]) -> list[Metric]:
 def _basis(lab: Analysis, metric: Metric) -> str:
     estimates = [cell.estimates[metric.name] for cell in lab.cells if cell.estimates[metric.name].items]
     fewest, most = min(e.items for e in estimates), max(e.items for e in estimates)
-    items = plural(most, "item") if fewest == most else f"{fewest} to {most} items"
-    drawn = [estimate.low is not None for estimate in estimates]
-    lacking = (
-        "too few items"
-        if most < MIN_ITEMS
-        else "every item gave the same"
-        if fewest >= MIN_ITEMS
-        else "too few items, or all gave the same"
-    )
-    intervals = (
-        ", with 95% intervals"
-        if all(drawn)
-        else f", with 95% intervals (none where {lacking})"
-        if any(drawn)
-        else f"; no intervals, as {lacking}".replace("as too few", "as there are too few")
-    )
+    said = f"Means over {plural(most, 'item') if fewest == most else f'{fewest} to {most} items'}"
+    lacking = {
+        "there are too few items" if e.items < MIN_ITEMS else "all items agree"
+        for e in estimates
+        if e.low is None
+    }
+    why = " or ".join(sorted(lacking))
+    if any(estimate.low is not None for estimate in estimates):
+        said += f", with 95% intervals{f' except where {why}' if why else ''}."
+    else:
+        said += f". No intervals: {why}."
     failed = sum(cell.failed for cell in lab.cells)
-    return f"Means over {items}{intervals}." + (
-        f" {failed} of {len(lab.trials)} runs failed." if failed else ""
-    )
+    return f"{said} {failed} of {len(lab.trials)} runs failed." if failed else said
+
+
+def _shown(cell: Cell, metric: Metric) -> Estimate:
+    """In the unit that the axis names."""
+    estimate, scale = cell.estimates[metric.name], 1 if metric.rate else wording.scale_of(metric)
+    mean, low, high = (value and value * scale for value in (estimate.mean, estimate.low, estimate.high))
+    return Estimate(mean, low, high)
 
 
 def _label(cell: Cell, text: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -34,8 +35,9 @@ def print_plan(console: Console, plan: DryRun) -> None:
 
 
 def print_results(console: Console, results: Results, output: Path) -> None:
-    counts = f"{plural(results.runs, 'run')}, {results.failed:,} failed ({results.ran:,} made, {results.cached:,} from the cache)"
-    console.print(Text.assemble(plain(results.name, "bold"), f": {counts}"))
+    counts = f": {plural(results.runs, 'run')}, {results.failed:,} failed"
+    sources = f" ({results.ran:,} made, {results.cached:,} from the cache)"
+    console.print(Text.assemble(plain(results.name, "bold"), counts, sources))
     if results.scripted:
         console.print(plain(SCRIPTED, "yellow"))
     for study in results.studies:
@@ -58,9 +60,10 @@ def print_results(console: Console, results: Results, output: Path) -> None:
             console.print()
             show(console, grid)
     console.print()
-    failures = Counter(trial.failure for cell in results.cells for trial in cell.trials if trial.failure)
+    failed = (trial.failure for cell in results.cells for trial in cell.trials if trial.failure)
+    failures = Counter(re.sub(r"\b[0-9a-f]{16,}\b", "…", failure) for failure in failed)  # ids differ in each
     for failure, count in failures.most_common(3):
-        console.print(plain(f"{plural(count, 'run')} failed with {failure}", "red"), soft_wrap=True)
+        console.print(plain(f"{plural(count, 'run')} failed: {failure}", "red"), soft_wrap=True)
     if failures:
         console.print(plain("Failed runs are kept like any other; --retry-failed makes them again.", "dim"))
     for problem in results.problems:

@@ -64,7 +64,7 @@ class Trial:
 
     @property
     def seconds(self) -> float | None:
-        """From the first span's start to the last one's end. For a run that hung, the time that it was given."""
+        """From the first span's start to the last one's end. For a run that hung, its timeout."""
         if self.timed_out:
             return self._outcome.timeout
         return (max(run.end for run in self.runs) - self.runs[0].start) / 1e9 if self.runs else None

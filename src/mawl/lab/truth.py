@@ -40,8 +40,9 @@ def _rule(key: str, value: Any) -> Check:
         raise Invalid("it must be text or a number, or a list of them, and not empty")
     if key == "equals":
         return lambda answer: _folded(answer).rstrip(".") in [_folded(one).rstrip(".") for one in values]
-    combine = {"all": all, "any": any, "none": lambda found: not any(found)}[key]
-    return lambda answer: combine(_holds(answer, one) for one in values)  # type: ignore[operator, no-any-return]
+    if key == "all":
+        return lambda answer: all(_holds(answer, one) for one in values)
+    return lambda answer: any(_holds(answer, one) for one in values) == (key == "any")
 
 
 def _holds(answer: str, wanted: str | int | float) -> bool:

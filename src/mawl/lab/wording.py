@@ -24,25 +24,45 @@ def number(value: float, *, signed: bool = False) -> str:
 
 def percent(share: float, *, signed: bool = False) -> str:
     """Only all is 100%, and only none is 0%."""
-    value = share * 100
-    plain = round(value) not in (0, 100, -100) or abs(value - round(value)) < 1e-9
-    return number(round(value) if plain else round(value, 1) or value, signed=signed) + "%"
+    value = round(share * 100, 9)
+    places = next(n for n in range(10) if round(value, n) == value or abs(round(value, n)) not in (0, 100))
+    return f"{value:{'+' if signed and value else ''},.{places}f}%".replace("-", MINUS) if value else "0%"
 
 
-def amount(value: float | None, metric: Metric | None, *, signed: bool = False) -> str:
+def amount(value: float | None, metric: Metric, *, signed: bool = False) -> str:
     if value is None:
         return UNMEASURED
-    if metric and metric.rate:
-        return percent(value, signed=True).removesuffix("%") + " pts" if signed else percent(value)
-    return number(value, signed=signed) + (f" {metric.unit}" if metric and metric.unit else "")
+    if metric.rate and not signed:
+        return percent(value)
+    return f"{digits(value, metric, signed=signed)} {'pts' if metric.rate else unit(metric)}".strip()
+
+
+def digits(value: float, metric: Metric, *, signed: bool = False) -> str:
+    """In the metric's `unit`, and to the same place for all its values, so that a column lines up."""
+    scale = scale_of(metric)
+    largest = 100 if metric.rate else metric.largest * scale
+    if not 1e-6 <= largest < 1e12:
+        return number(value * scale, signed=signed)
+    places = max(0, 2 - math.floor(math.log10(largest)))
+    rounded = round(value * scale, places)
+    if not rounded:  # too small for the column, but only 0 is 0
+        return number(float(f"{value * scale:.1g}"), signed=signed)
+    return f"{rounded:{'+' if signed else ''},.{places}f}".replace("-", MINUS)
+
+
+def scale_of(metric: Metric) -> int:
+    return 100 if metric.rate else 1000 if metric.unit == "s" and metric.largest < 1 else 1
+
+
+def unit(metric: Metric) -> str:
+    return "ms" if scale_of(metric) == 1000 else metric.unit or ""
 
 
 def interval(of: Estimate | Difference, metric: Metric) -> str:
     if of.low is None or of.high is None:
         return ""
-    signed = isinstance(of, Difference)
-    ends = (number(round(end * 100) if metric.rate else end, signed=signed) for end in (of.low, of.high))
-    return "[{}, {}]".format(*ends)
+    low, high = (digits(end, metric, signed=isinstance(of, Difference)) for end in (of.low, of.high))
+    return f"[{low}, {high}]"
 
 
 def p_value(p: float | None) -> str:
@@ -60,7 +80,7 @@ def verdict(difference: Difference, metric: Metric) -> str:
 
 
 def axis(metric: Metric) -> str:
-    return f"{metric.title} ({metric.unit})" if metric.unit else metric.title
+    return f"{metric.title} ({unit(metric)})" if metric.unit else metric.title
 
 
 def value(given: Value) -> str:

@@ -7,6 +7,7 @@ and leaves.
 from __future__ import annotations
 
 import ctypes
+import functools
 import gc
 import importlib
 import json
@@ -25,17 +26,19 @@ from typing import Any
 
 import msgspec
 
+from mawl import diagnostics
+from mawl.content import Capture
 from mawl.instrumentation import installation
 from mawl.lab import child
 from mawl.lab.jobs import Limit, Order, Outcome
-from mawl.lab.reads import library_of
+from mawl.lab.reads import library_of, spec_of
 
 MAX_OUTPUT = 16 * 2**20
 _KEPT_STDERR = 16_000  # characters, from its end
 _IDLE = 300  # seconds after which a worker that was left on a cluster goes
 _GRACE = 1.0  # seconds that a hung run gets to end its spans
 _TICK = 0.004
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 Notes = list[tuple[str, Any, Any]]
 
@@ -50,9 +53,9 @@ def main() -> None:
     line, warm = Connection(int(sys.argv[1])), "warm" in sys.argv[2:]
     os.set_inheritable(line.fileno(), False)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` leaves it ignored
-    if sys.platform == "linux":  # orphans of a run, in whatever session, become this process's children
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    _ask_linux(_PR_SET_CHILD_SUBREAPER, 1)  # a run's orphans, in whatever session, become this one's children
     installation.adapters.start(frozenset(), strict=False)
+    _warm_the_gate()
     notes: Notes = []
     with suppress(EOFError, ConnectionError):
         while line.poll(_IDLE):
@@ -67,6 +70,13 @@ def main() -> None:
             finally:
                 shutil.rmtree(scratch, ignore_errors=True)
             line.send_bytes(msgspec.msgpack.encode(reply))
+
+
+def _warm_the_gate() -> None:
+    """What mawl puts off until it is needed would otherwise count towards a run's latency."""
+    Capture("content").json(b'{"token": "a://b"}')
+    diagnostics.logger()
+    importlib.import_module("mawl.policy.referee")
 
 
 def _import_ahead(notes: Notes, order: Order) -> bool:
@@ -88,6 +98,11 @@ def _import_ahead(notes: Notes, order: Order) -> bool:
     return threading.active_count() == 1 and installation.app is None
 
 
+def _ask_linux(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
 def _set(name: str, value: str | None) -> None:
     if value is None:
         os.environ.pop(name, None)
@@ -102,8 +117,11 @@ def _run(order: Order, scratch: Path, line: Connection) -> tuple[Reply, Notes]:
     if (pid := os.fork()) == 0:
         line.close()
         os.setpgid(0, 0)
+        _ask_linux(_PR_SET_PDEATHSIG, signal.SIGKILL)
         child.run(order, scratch)
     try:
+        with suppress(OSError):  # whichever of the two comes first makes the group
+            os.setpgid(pid, pid)
         code, exceeded = _wait(pid, started + order.timeout, scratch, line)
         if exceeded == "time":
             os.kill(pid, signal.SIGINT)
@@ -113,10 +131,7 @@ def _run(order: Order, scratch: Path, line: Connection) -> tuple[Reply, Notes]:
     notes: Notes = [json.loads(note) for note in (scratch / child.NOTES).read_bytes().split(b"\n")[:-1]]
     written = {path for kind, path, _ in notes if kind == "wrote"}
     reads = [(p, d) for kind, p, d in notes if kind == "read" or (kind == "given" and p not in written)]
-    libraries = {name for kind, name, _ in notes if kind == "library"} | {
-        library_of(getattr(module, "__dict__", {}).get("__file__") or "")
-        for module in list(sys.modules.values())
-    }
+    libraries = _libraries(len(sys.modules)) | {name for kind, name, _ in notes if kind == "library"}
     outcome = Outcome(
         exit_code=code,
         exceeded=exceeded,
@@ -124,12 +139,20 @@ def _run(order: Order, scratch: Path, line: Connection) -> tuple[Reply, Notes]:
         seconds=time.monotonic() - started,
         stdout=_text(scratch / child.STDOUT),
         stderr=_text(scratch / child.STDERR)[-_KEPT_STDERR:],
-        reads={os.path.relpath(path): digest for path, digest in sorted(dict(reversed(reads)).items())},
+        reads={_portable(path): digest for path, digest in sorted(dict(reversed(reads)).items())},
         libraries=dict.fromkeys(sorted(filter(None, libraries)), ""),
         applied=sorted({index for kind, index, why in notes if kind == "change" and why is None}),
         unapplied={index: why for kind, index, why in notes if kind == "change" and why},
     )
     return Reply(outcome, (scratch / child.TRACE).read_bytes()), notes
+
+
+@functools.cache
+def _libraries(_count: int) -> frozenset[str | None]:
+    """Those that every fork starts with. They are looked for again when the count of modules has changed."""
+    return frozenset(
+        library_of(spec.origin or "") for spec in map(spec_of, sys.modules.copy().values()) if spec
+    )
 
 
 def _wait(pid: int, deadline: float, scratch: Path, line: Connection) -> tuple[int, Limit | None]:
@@ -167,6 +190,11 @@ def _children() -> list[int]:
             if int(status.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
                 found.append(int(status.parent.name))
     return found
+
+
+def _portable(path: str) -> str:
+    """From the working folder if it is anywhere near, so that a project can move with its cache."""
+    return path if os.path.commonpath([path, Path.cwd()]) == os.sep else os.path.relpath(path)
 
 
 def _text(path: Path) -> str:

@@ -156,7 +156,7 @@ def _main() -> None:
 
 def _set_up(order: _Order, stack: ExitStack) -> Replay | None:
     policy = load_policy(order.policy or os.environ.get("MAWL_POLICY") or None)
-    installation.apply(Settings(policy, Path(order.trace), capture="replay"), None)
+    installation.apply(Settings(policy=policy, out=Path(order.trace), capture="replay"), None)
     if order.faults:
         from mawl.testing.faults import Fault, injecting
 
