@@ -4,7 +4,7 @@
 processors:
   tail_sampling:
     sampling_strategy: span-ingest  # a run is kept as soon as its refusal arrives, and not when it ends
-    # The wait starts at a run's first span. A refusal that comes after it is counted, and its run is lost.
+    # The wait starts at a run's first span. A later refusal is kept without the spans before it.
     decision_wait: ${env:SAMPLE_LONGEST_RUN:-15m}
     decision_wait_after_root_received: ${env:SAMPLE_AFTER_ROOT:-1m}
     num_traces: 50000

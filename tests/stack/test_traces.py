@@ -116,6 +116,11 @@ def test_spans_sent_over_grpc_reach_both_viewers(stack, jaeger, sink, monkeypatc
     assert set(sink.paths) == {"/v1/traces"}
 
 
+def decided(collector):
+    name = "otelcol_processor_tail_sampling_global_count_traces_sampled_total"
+    return sum(value for _, value in samples(collector.telemetry, name))
+
+
 def test_sampling_keeps_whole_the_runs_with_a_refusal_and_drops_the_rest(stack, sink):
     collector = stack.collector(
         sink.at, "sample.yaml", "file.yaml", SAMPLE_PERCENT="0", SAMPLE_AFTER_ROOT="1s"
@@ -131,13 +136,7 @@ def test_sampling_keeps_whole_the_runs_with_a_refusal_and_drops_the_rest(stack, 
     kept += desk.play(collector, "denial", mode="audit")
     kept += desk.play(collector, "fine", monitors={"tool_abuse": {"threshold": 0}})
 
-    def decided():
-        counts = samples(
-            collector.telemetry, "otelcol_processor_tail_sampling_global_count_traces_sampled_total"
-        )
-        return sum(value for _, value in counts)
-
-    eventually(lambda: decided() == len(kept) + len(dropped), 30)
+    eventually(lambda: decided(collector) == len(kept) + len(dropped))
     collector.send(slow.request([late]))
     eventually(lambda: any(span.span_id.hex() == late.id for span in sink.spans))  # before its run ends
     collector.send(slow.request([root]))
@@ -146,6 +145,16 @@ def test_sampling_keeps_whole_the_runs_with_a_refusal_and_drops_the_rest(stack, 
     wanted = [span.span_id for span in spans_of("own.jsonl") if span.trace_id in kept]
     assert sorted(span.span_id.hex() for span in sink.spans) == sorted([*wanted, root.id, early.id, late.id])
     assert {run.id for run in read(collector.file)} == {*kept, *dropped, slow.id}
+
+
+def test_a_denial_after_the_wait_is_kept_without_what_came_before(stack, sink):
+    collector = stack.collector(sink.at, "sample.yaml", SAMPLE_PERCENT="0", SAMPLE_LONGEST_RUN="1s")
+    trace = Trace()
+    collector.send(trace.request([trace.tool("lookup")]))
+    eventually(lambda: decided(collector) == 1)
+    collector.send(trace.request([trace.tool("pay", extra={"mawl.policy.decision": "deny"})]))
+    collector.stop()
+    assert sink.names == ["execute_tool pay"]
 
 
 def test_sampling_keeps_a_share_of_the_rest(stack, sink):
