@@ -222,7 +222,7 @@ def _regex_test(patterns: list[str]) -> TextTest:
         if "\b" in pattern:
             raise ValueError("holds a backspace, which is what \\b means in double quotes; use single quotes")
         try:
-            compiled.append((re.compile(pattern), _ANCHORED.search(pattern) is not None))
+            compiled.append((re.compile(pattern), ANCHORED.search(pattern) is not None))
         except (re.error, OverflowError, RecursionError) as error:
             raise ValueError(f"takes a regular expression, and {pattern!r} is not one: {error}") from None
 
@@ -241,7 +241,7 @@ def _regex_test(patterns: list[str]) -> TextTest:
     return test
 
 
-_ANCHORED = re.compile(r"^(?:\(\?[aisx]+\))?(?:\^|\\A)|(?<!\\)(?:\$|\\Z)\Z")
+ANCHORED = re.compile(r"^(?:\(\?[aisx]+\))?(?:\^|\\A)|(?<!\\)(?:\$|\\Z)\Z")
 
 OPERATORS: dict[str, Callable[[object], Test]] = {
     "eq": _eq,

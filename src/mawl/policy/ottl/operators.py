@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from mawl.policy.conditions import _ANCHORED, number
+from mawl.policy.conditions import ANCHORED, number
 from mawl.policy.ottl.language import (
     FALSE,
     TRUE,
@@ -141,7 +141,7 @@ def _regex(value: str, patterns: list[str]) -> Answers:
         known += [negated(last_newline)] if rewritten.needs_no_last_newline else []
         found.append(matches(value, rewritten.text))
         met.append(matches(value, rf"\A{rewritten.text}\z"))
-        met += [all_of(found[-1], negated(last_newline))] if _ANCHORED.search(pattern) else []
+        met += [all_of(found[-1], negated(last_newline))] if ANCHORED.search(pattern) else []
     return Answers(all_of(*known), any_of(*met), negated(any_of(*found)))
 
 
