@@ -6,18 +6,27 @@ INSTALL := $(BIN)/uv pip install --quiet --constraint constraints.txt
 # Many tests start a process, and without cached bytecode each would compile its frameworks afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-more matrix lint bench constraints
+.PHONY: demo reproduce test test-more test-stack matrix lint bench constraints
 
 demo: $(VENV)/.mawl
 	@$(BIN)/mawl demo
 	@echo "\nFor the mawl command: . $(BIN)/activate"
 
+reproduce: $(VENV)/.dev
+	set -e; for lab in examples/labs/*.lab; do $(BIN)/mawl lab run --progress $$lab; done
+
 test: $(VENV)/.dev
 	$(BIN)/pytest --quiet --numprocesses logical --dist worksteal
 
-# What needs more than Python: Chromium, bubblewrap, and clean installs from a wheel and a git URL.
+# What is slow, or needs more than Python: Chromium, bubblewrap, an embedding model, clean installs.
 test-more: $(VENV)/.dev
-	$(BIN)/pytest --quiet -m "browser or sandbox or install"
+	$(BIN)/python -m mawl.workflows.embedding
+	$(BIN)/pytest --quiet --numprocesses logical -m "browser or embedding or install or sandbox or slow"
+
+# Needs Go, Prometheus and Alertmanager.
+test-stack: $(VENV)/.dev
+	tests/stack/build
+	$(BIN)/pytest --quiet -m stack
 
 matrix: $(VENV)/.dev
 	PATH="$(abspath $(BIN)):$$PATH" nox
@@ -33,6 +42,7 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.bench $(VENV)/.dev
 	$(BIN)/python tests/benchmarks/adapters.py
 	$(BIN)/python tests/benchmarks/evaluator.py
+	$(BIN)/python tests/benchmarks/server.py
 	$(VENV)/bench/bin/python tests/benchmarks/sdk.py
 
 constraints: $(BIN)/uv
