@@ -2,7 +2,7 @@ version: 1
 description: A lead and five specialists handle an incident. Does a protocol for agreeing get them to the right action?
 libraries: {shared: ../library}
 system: "shared:incident/team.yaml"
-dataset: "shared:incident/incidents.yaml"
+dataset: {path: "shared:incident/incidents.yaml", limit: 6}  # one for each action; there are twelve
 n_runs: 5
 timeout: 1800  # with both protocols, a real model is called about a hundred times
 scripted: true
