@@ -157,6 +157,7 @@ def items_in(name, content):
             '{"id": "a", "input": "Café, now", "expected": "x", "kind": "k"}\r\n\r\n{"input": "two"}',
         ),
         ("d.csv", '\ufeffID, Input,expected,kind,\r\na, "Café, now",x,k,\r\n,,,,\r\n,two\r\n'),
+        ("d.csv", "id;input;expected;kind\na;Café, now;x;k\n;two;;\n"),
         ("d.CSV", 'id,input,expected,kind\na,"Café, now",x,k\n,two,,\n'.encode("utf-16")),
     ],
 )
@@ -167,10 +168,10 @@ def test_each_format_gives_the_same_items(name, content):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("d.csv", "id;input\na;b\n", "d.csv:1: the columns are separated by ';'"),
+        ("d.csv", "id,input\na,b\nc,\n", "d.csv:3: this item has no input, though others do"),
         ("d.csv", "id,input\na,one, two\n", "d.csv:2: a value stands in a column with no name"),
         ("d.csv", 'id,input\na,b\nc,"open\nd,e\n', "d.csv:3: not valid CSV"),
-        ("d.csv", "My cases\nid,input\n", "d.csv:1: the first row must name the columns"),
+        ("d.csv", "My cases\nid,input\n", "d.csv:1: the file must start with the names of its columns"),
         ("d.csv", "id,input\n", "d.csv:1: the dataset has no items"),
         ("d.csv", b"id,input\na,caf\xe9\n", "d.csv:2: the text is not UTF-8"),
         ("d.jsonl", '{"input": 1}\n{"input":\n2}', "d.jsonl:2: not JSON"),

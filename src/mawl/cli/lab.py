@@ -97,7 +97,8 @@ def run(
         if format == TextOrJson.json:
             _print_json(plan)
         else:
-            text.print_plan(console_for(), plan)
+            with writing(None) as out:
+                text.print_plan(console_for(out), plan)
         return
     meter = Progress()
     try:

@@ -73,6 +73,9 @@ def items_of(source: Path, written: list[tuple[int, schema.Item]]) -> list[Item]
                     f"{source}:{line}: the key {key!r} is too like {near!r}; correct or rename it"
                 )
         items[name] = Item(name, given.input, given.expected, fields, given.overlays, source, line)
+    lacking = [item for item in items.values() if item.input is None]
+    if 0 < len(lacking) < len(items):
+        raise MawlError(f"{lacking[0].place}: this item has no input, though others do")
     if not items:
         raise MawlError(f"{source}:1: the dataset has no items")
     return list(items.values())
@@ -124,21 +127,26 @@ def _csv(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
     rows = _rows(text)
     line, header = next(rows, (1, []))
     names = [name.casefold() if name.casefold() in _KEYS else name for name in header]
-    if len(names) == 1 and (mark := next((mark for mark in ";\t|" if mark in names[0]), None)):
-        raise Malformed(f"the columns are separated by {mark!r}; save the file with commas", line)
     if twice := [name for name in names if name and names.count(name) > 1]:
         raise Malformed(f"two columns are named {twice[0]!r}", line)
     if header and not set(_KEYS) & set(names):
-        raise Malformed("the first row must name the columns, such as id, input and expected", line)
+        raise Malformed(
+            "the file must start with the names of its columns, such as id, input and expected", line
+        )
     for line, cells in rows:
         if any(cell and not "".join(names[n : n + 1]) for n, cell in enumerate(cells)):
-            raise Malformed("a value stands in a column with no name; text with a comma needs quotes", line)
+            raise Malformed(
+                "a value stands in a column with no name; text that holds the separator needs quotes", line
+            )
         row: dict[str, Any] = {name: cell for name, cell in zip(names, cells, strict=False) if cell}
         yield line, {**row, "overlays": [row["overlays"]]} if "overlays" in row else row
 
 
 def _rows(text: str) -> Iterator[tuple[int, list[str]]]:
-    reader, line = csv.reader(io.StringIO(text, newline=None), strict=True, skipinitialspace=True), 1
+    # Spreadsheets save with any of these, and the names of the columns hold none.
+    mark = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+    lines, line = io.StringIO(text, newline=None), 1
+    reader = csv.reader(lines, delimiter=mark, strict=True, skipinitialspace=True)
     try:
         for row in reader:
             if any(cells := [cell.strip() for cell in row]):

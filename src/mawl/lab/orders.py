@@ -23,6 +23,7 @@ from mawl.lab.schema import System
 from mawl.launcher import Program
 
 _PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")
+_LIKE_INPUT = frozenset({"prompt", "query", "question", "task", "text"})
 # The variables by which clients choose a model or its server. Keys are no part of what a run is.
 _CHOOSES = re.compile(
     r"\w*_(BASE_URL|API_BASE|MODEL|MODEL_NAME)|AZURE_OPENAI_ENDPOINT|OLLAMA_HOST|MAWL_POLICY"
@@ -105,6 +106,8 @@ def order_for(lab: Lab, arm: Arm, item: Item, repetition: int, unread: list[str]
         changes += _changes(layer)
     command = [_PLACEHOLDER.sub(lambda found: _field(shown, found[1], item), word) for word in command]
     text = _as_text(item.input)
+    if subject.workflow and item.input is None and (meant := _LIKE_INPUT & item.fields.keys()):
+        raise MawlError(f"{item.place}: a workflow is given the item's `input`; rename {min(meant)!r}")
     if subject.workflow and item.input is not None:
         command.append(f"--input-text={text}")
     drawn = hashlib.sha256(json.dumps([lab.experiment.seed, item.id, repetition]).encode()).digest()
