@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from mawl import agent, flush, instrument
 from mawl.errors import MawlError
 from mawl.server import access, app
 from mawl.server.refusal import Refusal
@@ -97,6 +98,16 @@ def test_a_token_is_a_bearer_header_or_a_password_and_is_never_logged(start, cap
         assert server.post(good_run().request(), headers=headers).status == 200
         assert server.get("/runs", headers).status == 200
     assert TOKEN not in caplog.text
+
+
+def test_an_instrumented_app_sends_the_token_from_the_standard_variable(start, monkeypatch):
+    server = start(token=TOKEN)
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", f"Authorization=Bearer%20{TOKEN}")
+    with instrument(endpoint=server.url):
+        agent(name="clerk")(lambda: None)()
+        assert flush()
+    server.work()
+    assert len(server.get("/api/runs", {"Authorization": f"Bearer {TOKEN}"}).data["runs"]) == 1
 
 
 def test_health_needs_no_token_and_follows_the_scorer(start):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sqlite3
 from collections import Counter
 from collections.abc import Callable
@@ -22,6 +23,7 @@ FIRST_LOOK_SECONDS = 5.0
 MAX_RUN_SPANS = 50_000
 MAX_RUN_BYTES = 64 * 2**20
 
+_AT_LEISURE = 0.0  # a time that is always past, and so is seen to last
 _STEP_BYTES = 4 * 2**20
 _STEP_LINES = 2000
 
@@ -71,16 +73,14 @@ class Follower:
         """Give the traces that were open their time again, and rescore all if the evaluator has changed."""
         now = self._clock()
         with self._index.transaction() as db:
-            db.execute("UPDATE traces SET looks = ? WHERE looks IS NOT NULL", [now + self._pause(0)])
             db.execute(
-                "UPDATE traces SET seen = ?, closes = CASE WHEN ended THEN ? ELSE ? END"
+                "UPDATE traces SET seen = ?, closes = CASE WHEN ended THEN ? ELSE ? END, looks = ?"
                 " WHERE closes IS NOT NULL",
-                [now, now + self._wait(True, 0), now + self._idle],
+                [now, now + self._wait(True, 0), now + self._idle, now + self._pause(0)],
             )
-            if db.execute(
-                "UPDATE settings SET fingerprint = ? WHERE fingerprint != ?", [fingerprint] * 2
-            ).rowcount:
-                db.execute("UPDATE traces SET looks = ? WHERE closes IS NULL", [now])
+            if db.execute("SELECT fingerprint FROM settings").fetchone()[0] != fingerprint:
+                db.execute("UPDATE settings SET fingerprint = ?", [fingerprint])
+                db.execute("UPDATE traces SET looks = ? WHERE closes IS NULL", [_AT_LEISURE])
 
     def step(self) -> bool:
         """Read a few megabytes, news before history. False if there was nothing to read."""
@@ -179,8 +179,8 @@ class Follower:
             self._metrics.problem("too_large", "a run is too large to score whole", run=trace_id)
         if news:
             trace["closes"] = now + self._wait(trace["ended"], trace["spans"])
-        if trace["looks"] is None:
-            trace["looks"] = now + self._pause(now - trace["seen"]) if news else now
+        if trace["looks"] in (None, _AT_LEISURE):
+            trace["looks"] = now + self._pause(now - trace["seen"]) if trace["closes"] else _AT_LEISURE
         db.execute(
             "UPDATE traces SET closes = :closes, looks = :looks, ended = :ended, spans = :spans,"
             " bytes = :bytes, cut = :cut WHERE number = :number",
@@ -192,7 +192,7 @@ class Follower:
         return min(self._idle, max(SETTLE_SECONDS, spans / 1000)) if ended else self._idle
 
     def _pause(self, age: float) -> float:
-        """Looks at an open run grow rarer with its age, so that they cost about as much as the last one."""
+        """Each look at an open run reads all of it, so they grow rarer with its age."""
         return min(self._idle, max(FIRST_LOOK_SECONDS, age))
 
 
@@ -214,4 +214,6 @@ def _read(place: _Place) -> _Step:
                 continue
             for span in (span for group in groups for scope in group.scope_spans for span in scope.spans):
                 step.traces.setdefault(span.trace_id.lower(), {}).setdefault(where, []).append(span)
+        with suppress(OSError):  # after a power cut, the index must not be ahead of the segment
+            os.fsync(file.fileno())
     return step

@@ -80,8 +80,9 @@ class Index:
             if error.sqlite_errorname == "SQLITE_BUSY":
                 raise MawlError(f"another server is using {store.root}; give this one a --store") from None
             damaged = error.sqlite_errorname in ("SQLITE_NOTADB", "SQLITE_CORRUPT")
-            remedy = f". Delete {path.parent}, which holds no spans and is made again" if damaged else ""
-            raise MawlError(f"cannot use {path}: {error}{remedy}") from None
+            again = f"Delete {path.parent}, which holds no spans and is made again"
+            remedy = again if damaged else "Is the disk full, or read-only?"
+            raise MawlError(f"cannot use {path}: {error}. {remedy}") from None
         if version != VERSION:
             self._db.close()
             raise MawlError(

@@ -40,10 +40,8 @@ class Scorer:
         return self._score(self._due("WHERE closes <= ? ORDER BY closes", by), closing=True)
 
     def look_at_some(self) -> bool:
-        """Score traces that are still open or, failing those, ones that are only to be listed."""
-        now = self._clock()
-        still_open = self._due("INDEXED BY closing WHERE closes IS NOT NULL AND looks <= ?", now)
-        return self._score(still_open or self._due("WHERE looks <= ? ORDER BY looks", now), closing=False)
+        """Score traces that are still open, and then those that are only to be listed."""
+        return self._score(self._due("WHERE looks <= ? ORDER BY looks DESC", self._clock()), closing=False)
 
     def _due(self, which: str, moment: float) -> list[sqlite3.Row]:
         due, spans = [], 0
