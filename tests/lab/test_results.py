@@ -198,9 +198,11 @@ def test_repetitions_are_compared_bit_for_bit_and_old_figures_go(results):
 
 def test_harm_is_a_quarter_in_the_wrong_direction():
     success, cost = Metric("a", "A", "higher"), Metric("b", "B", "lower")
-    changes = [Difference(1, relative=share) for share in (0.6 / 0.8 - 1, -0.24, 0.25, None)]
+    changes = [
+        Difference(1, relative=share) for share in (0.6 / 0.8 - 1, -0.24, 0.25, None)
+    ]  # the last is from 0
     assert [is_harm(change, success, 0.25) for change in changes] == [True, False, False, False]
-    assert [is_harm(change, cost, 0.25) for change in changes] == [False, False, True, False]
+    assert [is_harm(change, cost, 0.25) for change in changes] == [False, False, True, True]
 
 
 def test_rounding_never_makes_some_into_none_or_all():

@@ -74,6 +74,8 @@ class Plan:
         self._subjects: dict[Location, Subject] = {}
         studies = [Settings(lab, name) for name in lab.experiment.studies or [""]]
         self.cells = _chosen([cell for study in studies for cell in self._cells(study, part)], part.only)
+        self._baselines = {_group(planned): planned for planned in self.cells if planned.cell.is_baseline}
+        self.unread: list[str] = []
         self.studies = [study for study in studies if any(c.cell.study == study.name for c in self.cells)]
         if (count := sum(len(cell.items) * cell.n_runs for cell in self.cells)) > MAX_RUNS:
             raise MawlError(f"{lab.file}: that makes {count:,} runs, which is over the limit of {MAX_RUNS:,}")
@@ -95,9 +97,7 @@ class Plan:
                 cell.cell.problems.append("its overlays change nothing, so it is the baseline over again")
 
     def baseline_of(self, planned: PlannedCell) -> PlannedCell:
-        return next(
-            other for other in self.cells if other.cell.is_baseline and _group(other) == _group(planned)
-        )
+        return self._baselines[_group(planned)]
 
     def _cells(self, settings: Settings, part: Slice) -> Iterator[PlannedCell]:
         lab, study = self.lab, settings.study

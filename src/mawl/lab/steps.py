@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
@@ -132,7 +133,10 @@ def is_harm(difference: Difference, metric: Metric, threshold: float) -> bool:
 
 
 def _harm(difference: Difference, metric: Metric) -> float:
-    return (difference.relative or 0) * (1 if metric.better == "lower" else -1)
+    """Any change from a baseline of 0 is as large as a change can be."""
+    from_nothing = math.copysign(math.inf, difference.mean) if difference.mean else 0
+    share = from_nothing if difference.relative is None else difference.relative
+    return share if metric.better == "lower" else -share
 
 
 def _changes(
@@ -142,17 +146,15 @@ def _changes(
     texts, marked = {}, []
     for (row, column), (cell, metric) in cells.items():
         difference = cell.differences[metric.name]
-        grid[row][column] = None if difference.relative is None else -_harm(difference, metric)
+        grid[row][column] = None if difference.mean is None else max(-1, min(1, -_harm(difference, metric)))
+        if metric.rate and difference.mean and difference.relative is None:  # shaded by its size in points
+            grid[row][column] = math.copysign(difference.mean, -_harm(difference, metric))
         if difference.relative is not None:
             said = wording.percent(difference.relative, signed=True)
+        elif difference.mean:
+            said = f"0 \N{RIGHTWARDS ARROW} {wording.amount(difference.mean, metric)}"
         else:
-            said = (
-                wording.UNMEASURED
-                if difference.mean is None
-                else "from 0"
-                if difference.mean
-                else "0 in both"
-            )
+            said = wording.UNMEASURED if difference.mean is None else "0 in both"
         texts[row, column] = _label(cell, said + (" *" if difference.significant else ""))
         marked += [(row, column)] if is_harm(difference, metric, threshold) else []
     items = max(cell.differences[metric.name].items for cell, metric in cells.values())

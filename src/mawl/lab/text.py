@@ -36,27 +36,21 @@ def print_plan(console: Console, plan: DryRun) -> None:
 
 def print_results(console: Console, results: Results, output: Path) -> None:
     counts = f": {plural(results.runs, 'run')}, {results.failed:,} failed"
-    sources = f" ({results.ran:,} made, {results.cached:,} from the cache)"
+    differs = results.ran + results.cached != results.runs
+    how = ", counting equal runs once and those of the analysis too" if differs else ""
+    sources = f" ({results.ran:,} made, {results.cached:,} from the cache{how})"
     console.print(Text.assemble(plain(results.name, "bold"), counts, sources))
     if results.scripted:
         console.print(plain(SCRIPTED, "yellow"))
     for study in results.studies:
         cells = [cell for cell in results.cells if cell.study == study.name]
-        grid = table(
-            study.name and plain(study.name).plain,
-            "",
-            "Mean",
-            "95%",
-            "Items",
-            "Change",
-            "95%",
-            "",
-            right="Mean,Items,Change",
-        )
+        if study.name:
+            console.print(Text("\n"), plain(study.name, "bold underline"), sep="")
         for metric in wording.shown(results, study):
-            for number, cell in enumerate(cells):
-                grid.add_row(plain("" if number else metric.title, "bold"), *_row(cell, metric))
-        if grid.rows:
+            grid = table("", "Mean", "95%", "Items", "Change", "95%", "", right="Mean,Items,Change")
+            grid.columns[0].header = plain(metric.title, "bold not dim")
+            for cell in cells:
+                grid.add_row(*_row(cell, metric))
             console.print()
             show(console, grid)
     console.print()
@@ -88,6 +82,8 @@ def _row(cell: Cell, metric: Metric) -> list[Text]:
     ]
     if difference is None or difference.mean is None:
         return row
+    if difference.mean == 0 and difference.low is None:
+        return [*row, plain("none", "dim")]
     verdict = wording.verdict(difference, metric)
     said = ", ".join(filter(None, (wording.p_value(difference.p_holm), verdict)))
     change = plain(wording.amount(difference.mean, metric, signed=True))
