@@ -69,7 +69,7 @@ def run(
 ) -> None:
     """Run a lab. Runs that have been made before, with nothing changed, are not made again."""
     if not (find_spec("scipy") and find_spec("matplotlib")):
-        raise MawlError('labs need scipy and matplotlib: pip install "mawl[lab]"')
+        raise MawlError("labs need scipy and matplotlib: install mawl with its [lab] extra")
     if sys.platform == "win32":
         raise MawlError("labs need Linux or macOS; on Windows, use WSL")
     from mawl.lab import stored, text

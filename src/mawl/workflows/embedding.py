@@ -58,7 +58,7 @@ def load(model: str | None = None, beside: Path = Path()) -> Embedder:
     try:
         return _embedder(locate(model or DEFAULT_MODEL, beside))
     except ImportError as error:
-        raise MawlError(f'Embeddings need {error.name}: pip install "mawl[lab]"') from None
+        raise MawlError(f"Embeddings need {error.name}: install mawl with its [lab] extra") from None
 
 
 _embedder = functools.cache(Embedder)

@@ -154,7 +154,7 @@ class _Index:
         try:
             from usearch.index import Index
         except ImportError:
-            raise MawlError('Vector memory needs usearch: pip install "mawl[lab]"') from None
+            raise MawlError("Vector memory needs usearch: install mawl with its [lab] extra") from None
         self._records = records
         self._vectors = Index(ndim=self._embed.dimensions, metric="cos", dtype="f32")
         self._vectors.add(range(len(records)), self._embed(r["content"] for r in records), threads=1)

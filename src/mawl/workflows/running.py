@@ -76,7 +76,7 @@ def rehearse(workflow: Workflow) -> dict[str, list[str]]:
 
 def _require_framework() -> None:
     if importlib.util.find_spec("pydantic_ai") is None:
-        raise MawlError('workflows run on Pydantic AI: pip install "mawl[lab]"')
+        raise MawlError("workflows run on Pydantic AI: install mawl with its [lab] extra")
     # mawl's own output has the terminal, and nothing is fetched that the workflow does not name.
     os.environ.setdefault("PYDANTIC_AI_NO_BANNER", "1")
     os.environ.setdefault("PYDANTIC_AI_NO_VERSION_CHECK", "1")
