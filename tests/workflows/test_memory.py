@@ -134,7 +134,7 @@ def test_a_model_that_is_not_there_stops_the_run_before_any_call(model, name, me
 
 def test_without_the_extra_the_message_names_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(mawl.MawlError, match=r'need huggingface_hub: pip install "mawl\[lab\]"'):
+    with pytest.raises(mawl.MawlError, match=r"need huggingface_hub: install mawl with its \[lab\] extra"):
         embedding.load()
 
 
