@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from mawl import prompts as prompts
     from mawl import sandbox as sandbox
     from mawl.binding import bind as bind
@@ -51,17 +53,28 @@ _HOMES = {
     "mawl.policy.decision": ["Decision", "PolicyDenied"],
 }
 __all__ = [name for names in _HOMES.values() for name in names]
+_MODULES = ("prompts", "sandbox")
+
+
+def _on_first_use(
+    package: dict[str, object], homes: dict[str, list[str]], modules: tuple[str, ...] = ()
+) -> "Callable[[str], object]":
+    """A package's `__getattr__`, given its globals. It is here so that sharing it costs no import."""
+
+    def find(name: str) -> object:
+        if name in modules:
+            return import_module(f"{package['__name__']}.{name}")
+        for home, names in homes.items():
+            if name in names:
+                package[name] = value = getattr(import_module(home), name)
+                return value
+        raise AttributeError(f"module {package['__name__']!r} has no attribute {name!r}")
+
+    return find
+
 
 if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
-
-    def __getattr__(name):
-        if name in ("prompts", "sandbox"):
-            return import_module(f"mawl.{name}")
-        for home, names in _HOMES.items():
-            if name in names:
-                globals()[name] = value = getattr(import_module(home), name)
-                return value
-        raise AttributeError(f"module 'mawl' has no attribute {name!r}")
+    __getattr__ = _on_first_use(globals(), _HOMES, _MODULES)
 
     def __dir__():
-        return [*__all__, "prompts", "sandbox"]
+        return [*__all__, *_MODULES]

@@ -1,7 +1,8 @@
 """Labs: change one thing, run it many times, and learn whether it mattered. `docs/labs.md` is the guide."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from mawl import _on_first_use
 
 if TYPE_CHECKING:
     from mawl.lab.analysis import Analysis as Analysis
@@ -15,20 +16,13 @@ if TYPE_CHECKING:
 
 # Workers and the server have no use for scipy and matplotlib, so each name is imported on first use.
 _HOMES = {
-    "Analysis": "analysis",
-    "Cell": "results",
-    "Difference": "results",
-    "Estimate": "results",
-    "Item": "datasets",
-    "Results": "results",
-    "Trial": "trials",
-    "run": "experiment",
+    "mawl.lab.analysis": ["Analysis"],
+    "mawl.lab.datasets": ["Item"],
+    "mawl.lab.experiment": ["run"],
+    "mawl.lab.results": ["Cell", "Difference", "Estimate", "Results"],
+    "mawl.lab.trials": ["Trial"],
 }
-__all__ = list(_HOMES)
+__all__ = [name for names in _HOMES.values() for name in names]
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name):
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    __getattr__ = _on_first_use(globals(), _HOMES)

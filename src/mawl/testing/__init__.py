@@ -1,7 +1,8 @@
 """Test what agents do. `docs/testing.md` is the guide."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from mawl import _on_first_use
 
 if TYPE_CHECKING:
     from mawl.testing.assertions import Expect as Expect
@@ -13,18 +14,11 @@ if TYPE_CHECKING:
 
 # Every pytest run imports this package for its plugin, so each name is imported on first use.
 _HOMES = {
-    "Expect": "assertions",
-    "Fault": "faults",
-    "Undecided": "observed",
-    "Unmet": "observed",
-    "expect": "assertions",
-    "injecting": "faults",
+    "mawl.testing.assertions": ["Expect", "expect"],
+    "mawl.testing.faults": ["Fault", "injecting"],
+    "mawl.testing.observed": ["Undecided", "Unmet"],
 }
-__all__ = list(_HOMES)
+__all__ = [name for names in _HOMES.values() for name in names]
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name):
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    __getattr__ = _on_first_use(globals(), _HOMES)

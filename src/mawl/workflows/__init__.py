@@ -6,8 +6,9 @@
 Loading imports no framework; `run` needs the `lab` extra.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from mawl import _on_first_use
 
 if TYPE_CHECKING:
     from mawl.workflows.loading import Workflow as Workflow
@@ -16,12 +17,11 @@ if TYPE_CHECKING:
     from mawl.workflows.running import run as run
 
 # Each name is imported on first use, so that memory and the protocols can be used with no workflow.
-_HOMES = {"Result": "running", "Workflow": "loading", "load": "loading", "run": "running"}
-__all__ = list(_HOMES)
+_HOMES = {
+    "mawl.workflows.loading": ["Workflow", "load"],
+    "mawl.workflows.running": ["Result", "run"],
+}
+__all__ = [name for names in _HOMES.values() for name in names]
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name):
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    __getattr__ = _on_first_use(globals(), _HOMES)
