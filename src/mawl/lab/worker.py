@@ -19,7 +19,7 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -38,9 +38,13 @@ _KEPT_STDERR = 16_000  # characters, from its end
 _IDLE = 300  # seconds after which a worker that was left on a cluster goes
 _GRACE = 1.0  # seconds that a hung run gets to end its spans
 _TICK = 0.004
+_SLOW_TICK = 0.05  # where the system wakes the worker as the run ends
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 Notes = list[tuple[str, Any, Any]]
+
+# Known before the first run, which would otherwise import them for the worker to import once more.
+_OF_ANY_WORKFLOW: Notes = [("import", ["mawl.workflows.command", "mawl.workflows.crew"], None)]
 
 
 class Reply(msgspec.Struct):
@@ -60,6 +64,7 @@ def main() -> None:
     with suppress(EOFError, ConnectionError):
         while line.poll(_IDLE):
             order = msgspec.msgpack.decode(line.recv_bytes(), type=Order)
+            notes = notes or (_OF_ANY_WORKFLOW if order.job.is_workflow else [])
             if warm and not _import_ahead(notes, order):
                 line.send_bytes(b"")
                 break
@@ -156,13 +161,18 @@ def _libraries(_count: int) -> frozenset[str | None]:
 
 
 def _wait(pid: int, deadline: float, scratch: Path, line: Connection) -> tuple[int, Limit | None]:
-    while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
-        if select.select([line], [], [], _TICK)[0]:
-            raise EOFError
-        if time.monotonic() > deadline:
-            return 128 + signal.SIGKILL, "time"
-        if _has_said_too_much(scratch):
-            return 128 + signal.SIGKILL, "output"
+    watched, tick = [line.fileno()], _TICK
+    with ExitStack() as held:
+        with suppress(AttributeError, OSError):  # only Linux has it
+            watched, tick = [*watched, os.pidfd_open(pid)], _SLOW_TICK
+            held.callback(os.close, watched[-1])
+        while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
+            if time.monotonic() > deadline:
+                return 128 + signal.SIGKILL, "time"
+            if _has_said_too_much(scratch):
+                return 128 + signal.SIGKILL, "output"
+            if line.fileno() in select.select(watched, [], [], tick)[0]:
+                raise EOFError
     code = os.waitstatus_to_exitcode(ended[1])
     return 128 - code if code < 0 else code, "output" if _has_said_too_much(scratch) else None
 
