@@ -1,26 +1,33 @@
 """`mawl evaluate --dask` on a real local cluster, and files behind URLs."""
 
+import asyncio
 import gzip
 import json
 import logging
 import os
 import random
 import signal
+import subprocess
+import sys
 import zipfile
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
 from mawl.evaluation import Evaluator, Rule, evaluate
-from mawl.traces import reader
+from mawl.evaluation.cluster import connect
+from mawl.evaluation.distributed import ClusterEvaluation
+from mawl.traces import files, reader
 from support import command
 from support.scoring import bad_run, good_run, mawl
+from support.serving import eventually
 from support.spans import Trace, request
 
 POLICY = "version: 1\nagents:\n  supervisor: {delegates_to: [researcher]}\n"
 
 
-def scatter(runs=60, files=12):
+def scatter(runs=60, parts=12):
     """Every trace over several files, with duplicates, a trace with no agent, and damage."""
     rng = random.Random(0)
     plain = Trace()
@@ -29,8 +36,8 @@ def scatter(runs=60, files=12):
     spans += [*rng.sample(spans, 40), *plain.spans]
     rng.shuffle(spans)
     Path("logs/old").mkdir(parents=True)
-    for number in range(files):
-        mine = spans[number::files]
+    for number in range(parts):
+        mine = spans[number::parts]
         lines = [json.dumps(request(mine[at : at + 5])) for at in range(0, len(mine), 5)]
         text = "\n".join([*lines, '{"resourceSpans": [{"cut'] if number == 4 else lines).encode()
         if number % 3:
@@ -148,11 +155,6 @@ def test_a_large_input_keeps_its_order_and_its_events(cluster, monkeypatch):
 
 @pytest.mark.slow
 def test_a_worker_killed_midway_loses_nothing():
-    from contextlib import ExitStack
-
-    from mawl.evaluation.cluster import connect
-    from mawl.evaluation.distributed import ClusterEvaluation
-
     scatter()
     expected = evaluate("logs")
     victim, death = expected.runs[30].id, Path("death").absolute()
@@ -191,3 +193,113 @@ def test_no_scheduler(monkeypatch):
         done = command.mawl("evaluate", good_run().write(), "--dask", address, exits=2)
         assert done.stderr.startswith("mawl: no Dask scheduler answers")
     port.close()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [(Path.unlink, "No such file"), (lambda path: path.write_text(""), "its copy is shorter")],
+)
+def test_a_file_that_a_worker_lacks_is_not_passed_over(cluster, monkeypatch, change, said):
+    scatter(runs=8)
+    find = files.find
+
+    def find_then_change(*arguments):
+        found = find(*arguments)
+        change(Path("logs/1.jsonl"))
+        return found
+
+    monkeypatch.setattr(files, "find", find_then_change)
+    done = mawl("evaluate", "logs", "--dask", cluster.scheduler_address)
+    assert (done.code, done.out) == (2, "")
+    assert f"a Dask worker cannot read logs/1.jsonl ({said}" in done.err
+
+
+@pytest.mark.slow
+def test_a_result_may_take_long_to_arrive(cluster, monkeypatch):
+    from distributed import Client
+
+    gather, started = Client._gather, []
+
+    async def slowly(client, futures, **options):
+        assert futures[0].key not in started, "the transfer was given up, and begun again"
+        started.append(futures[0].key)
+        await asyncio.sleep(0.7)
+        return await gather(client, futures, **options)
+
+    monkeypatch.setattr(Client, "_gather", slowly)
+    path = good_run().write()
+    assert mawl("evaluate", path, "--dask", cluster.scheduler_address).out == mawl("evaluate", path).out != ""
+
+
+@contextmanager
+def running(*arguments):
+    """A Python process in a group of its own, as a shell would start it."""
+    with subprocess.Popen(
+        [sys.executable, *map(str, arguments)],
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def last_words(process):
+    said = process.communicate(timeout=120)[1]
+    return process.returncode, [line for line in said.splitlines() if not line.endswith(" workers")]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
+def test_a_scheduler_that_is_lost_is_one_line(ending):
+    from distributed import Client
+
+    options = "--host 127.0.0.1 --port 0 --no-dashboard --dashboard-address 127.0.0.1:0"
+    with running("-m", "dask", "scheduler", *options.split()) as scheduler:
+        address = next(line for line in scheduler.stderr if "Scheduler at:" in line).split()[-1]
+        with running("-m", "mawl", "evaluate", good_run().write(), "--dask", address) as process:
+            with Client(address, set_as_default=False) as client:  # with no worker, the tasks wait
+                eventually(lambda: client.who_has() or process.poll() is not None)
+            scheduler.send_signal(ending)
+            assert last_words(process) == (2, ["mawl: the Dask scheduler was lost, or cancelled the work"])
+
+
+@pytest.mark.slow
+def test_ctrl_c_ends_a_local_cluster_quietly():
+    held = command.script("""
+        import pathlib, time
+        from mawl.cli import main
+        from mawl.evaluation.distributed import ClusterEvaluation
+
+        def wait(*_):
+            pathlib.Path("waiting").touch()
+            time.sleep(600)
+
+        if __name__ == "__main__":
+            ClusterEvaluation._gather = wait
+            main()
+    """)
+    with running(held, "evaluate", good_run().write(), "--dask", "local") as process:
+        eventually(lambda: Path("waiting").exists() or process.poll() is not None)
+        os.killpg(process.pid, signal.SIGINT)
+        assert last_words(process) == (130, [])  # the workers share its stderr, so they have gone too
+
+
+def test_the_last_run_is_not_for_a_cluster():
+    assert "evaluate `last` without it" in mawl("evaluate", "last", "--dask", "local").err
+
+
+@pytest.mark.parametrize("option", ["--output", "--events"])
+@pytest.mark.parametrize("source", ["logs", "logs/*.jsonl", "file://{here}/logs"])
+def test_no_result_replaces_traces_that_a_folder_or_glob_stands_for(option, source):
+    Path("logs").mkdir()
+    path = good_run().write("logs/a.jsonl")
+    spans, source = path.read_text(), source.format(here=Path.cwd())
+    assert "also an input" in mawl("evaluate", source, option, path).err
+    assert path.read_text() == spans
+    assert [mawl("evaluate", source, option, "logs/result.jsonl").code for _ in range(2)] == [0, 0]

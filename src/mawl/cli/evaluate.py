@@ -100,7 +100,7 @@ def evaluate(
     from mawl.evaluation.evaluator import Evaluation, open_sources
     from mawl.evaluation.requirements import Requirements
     from mawl.report.phrases import clean
-    from mawl.traces import Reader
+    from mawl.traces import Reader, files
 
     names = [*(from_otlp or ()), *(runs or ())]
     progress = reporting.Progress()
@@ -108,8 +108,8 @@ def evaluate(
     backend = query.reader(runs or [], progress.say)
     if backend and (from_otlp or dask):
         raise MawlError("a backend is read by itself, without --from-otlp or --dask")
-    if dask and judge:
-        raise MawlError("--judge cannot go with --dask, which would hand its key to the cluster")
+    if dask:
+        _check_for_cluster(names, judge)
     if not names and not backend:
         raise MawlError(
             "name what to evaluate: `mawl evaluate last`, or `mawl evaluate --from-otlp traces.json`"
@@ -117,7 +117,8 @@ def evaluate(
     if fail_under is not None and not 0 <= fail_under <= 100:
         raise MawlError("--fail-under takes a number from 0 to 100")
     for written in (output, Path(events) if events else None):
-        reporting.refuse_to_overwrite(written, [*names, *([policy] if policy else [])])
+        found = [written] if written and files.among(written, names) else []  # in a folder, or by a glob
+        reporting.refuse_to_overwrite(written, [*names, *found, *([policy] if policy else [])])
     evaluator = reporting.evaluator_for(
         policy,
         threshold,
@@ -156,6 +157,13 @@ def evaluate(
         sink.close()
     if requirements.verdict:
         raise typer.Exit(1)
+
+
+def _check_for_cluster(names: list[str], judge: str | None) -> None:
+    if judge:
+        raise MawlError("--judge cannot go with --dask, which would hand its key to the cluster")
+    if "last" in names and not Path("last").exists():
+        raise MawlError("--dask reads files and folders; evaluate `last` without it")
 
 
 def _judge(model: str, url: str | None, timeout: float, cached: bool) -> Judge:

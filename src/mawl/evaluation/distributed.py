@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 import mawl
 from mawl.errors import MawlError
+from mawl.evaluation.cluster import asking_the_scheduler
 from mawl.evaluation.evaluator import Evaluation, Evaluator
 from mawl.evaluation.results import RunResult
 from mawl.traces import Problem, Reader, Run, Span, Step, files, reader
@@ -80,7 +81,8 @@ class ClusterEvaluation(Evaluation):
         self._homes: dict[str, Future[_Traces]] = {}
 
     def whole(self, run: Run) -> Run:
-        spans = self._client.submit(_spans_of, self._homes[run.id], run.id).result()
+        with asking_the_scheduler():
+            [spans] = self._gather([self._client.submit(_spans_of, self._homes[run.id], run.id)], "fetched")
         return assemble(spans) or run
 
     def _results(self) -> Iterator[tuple[Run, RunResult]]:
@@ -94,12 +96,14 @@ class ClusterEvaluation(Evaluation):
         shuffled = pieces.groupby(attrgetter("trace_id"), shuffle="tasks").to_delayed(optimize_graph=False)
         evaluator = delayed(self._evaluator, traverse=False)
         scoring = [delayed(_score)(traces, evaluator, self._only) for traces in shuffled]
-        reported, homes, partitions = self._compute([read.problems for read in reads], shuffled, scoring)
+        with asking_the_scheduler():
+            reported, homes, scores = self._compute([read.problems for read in reads], shuffled, scoring)
+            damage, partitions = self._gather(reported, "read"), self._gather(scores, "scored")
 
         scored: list[_Scored] = []
         tally.spans = tally.skipped_spans = 0
-        tally.problems = [problem for problems in self._gather(reported, "read") for problem in problems]
-        for home, partition in zip(homes, self._gather(partitions, "scored"), strict=True):
+        tally.problems = [problem for problems in damage for problem in problems]
+        for home, partition in zip(homes, partitions, strict=True):
             scored += partition.scored
             tally.spans += partition.spans
             tally.skipped_spans += partition.skipped_spans
@@ -117,17 +121,17 @@ class ClusterEvaluation(Evaluation):
         )
         return [[next(futures) for _ in group] for group in groups]
 
-    def _gather(self, futures: list[Future[Any]], verb: str) -> Iterator[Any]:
+    def _gather(self, futures: list[Future[Any]], verb: str) -> list[Any]:
+        results = []
         for future in futures:
-            while True:
+            while not future.done():
                 try:
-                    result = future.result(timeout=0.5)
+                    future.exception(timeout=0.5)  # unlike `result`, it puts no limit on the transfer
                 except TimeoutError:
                     finished, workers = sum(one.done() for one in futures), len(self._client.nthreads())
                     self._say(f"{finished:,} of {len(futures):,} parts {verb}, on {workers} workers")
-                else:
-                    yield result
-                    break
+            results.append(future.result())
+        return results
 
 
 class _Batch:
@@ -158,6 +162,7 @@ def _read(batch: _Batch) -> _Read:
         raise MawlError(f"a Dask worker has mawl {mawl.__version__}, and this is mawl {batch.version}")
     read = _Read([], [])
     for number, source in batch.sources.items():
+        _require(source)
         traces: dict[str, list[Span]] = defaultdict(list)
         ends = {}
         for position, spans in reader.read_file(source, read.problems, alone=batch.alone):
@@ -169,6 +174,19 @@ def _read(batch: _Batch) -> _Read:
             for trace_id, spans in traces.items()
         )
     return read
+
+
+def _require(source: files.Source) -> None:
+    """To pass over a file that only this worker lacks would score the rest of its traces as whole."""
+    try:
+        source.open().close()
+        if isinstance(source.path, Path) and source.path.stat().st_size < source.size:
+            raise OSError("its copy is shorter")
+    except OSError as error:
+        raise MawlError(
+            f"a Dask worker cannot read {source.name} ({error.strerror or error}); "
+            "every worker needs the same files, at the same path or behind a URL"
+        ) from None
 
 
 def _score(traces: _Traces, evaluator: Evaluator, only: str | None) -> _Partition:

@@ -74,6 +74,20 @@ def find(sources: Sequence[str | Path], cleanup: ExitStack) -> list[Source]:
     return list(found.values())
 
 
+def among(path: Path, sources: Sequence[str | Path]) -> bool:
+    """Whether `path` holds spans, and is one of the local files that `sources` stand for."""
+    if not path.is_file():
+        return False
+    local = (given.removeprefix("file://") for given in map(str, sources))
+    found = (
+        file for given in local if not remote.is_url(given) for file in _files_in(_matches(_path(given)))
+    )
+    if not any(file.is_file() and path.samefile(file) for file in found):
+        return False
+    documents = Documents(Source(str(path), path, path.stat().st_size, named=True), formats.trace_ids)
+    return any(trace_ids for _, trace_ids in documents)
+
+
 def shown(given: str | Path) -> str:
     return remote.shown(str(given)) if remote.is_url(str(given)) else str(given)
 
@@ -87,20 +101,28 @@ def _find_remote(url: str) -> list[Source]:
 
 
 def _find(given: str, cleanup: ExitStack) -> list[Source]:
-    path = Path(given).expanduser() if given.startswith("~/") else Path(given)
+    path = _path(given)
     if given == "-":
         return [_spool("standard input", sys.stdin.buffer, cleanup)]
     if path.is_file():
         return [Source(given, path, path.stat().st_size, named=True)]
     if path.exists() and not path.is_dir():  # a pipe, such as the shell's <(...)
         return [_spool(given, cleanup.enter_context(path.open("rb")), cleanup)]
-    matches = [path] if path.is_dir() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-    if not matches:
-        raise TraceError(f"{given}: no such file or folder")
-    files = [file for match in matches for file in (_in_folder(match) if match.is_dir() else [match])]
-    if not files:
-        raise TraceError(f"{given}: {_NO_TRACE_FILES}")
+    if not (files := _files_in(_matches(path))):
+        raise TraceError(f"{given}: {_NO_TRACE_FILES if _matches(path) else 'no such file or folder'}")
     return [Source(str(file), file, file.stat().st_size, named=False) for file in files]
+
+
+def _path(given: str) -> Path:
+    return Path(given).expanduser() if given.startswith("~/") else Path(given)
+
+
+def _matches(path: Path) -> list[Path]:
+    return [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+
+
+def _files_in(matches: list[Path]) -> list[Path]:
+    return [file for match in matches for file in (_in_folder(match) if match.is_dir() else [match])]
 
 
 def _in_folder(folder: Path) -> list[Path]:
