@@ -24,7 +24,6 @@ CONFIG = ROOT / "collector-config"
 
 http = requests.Session()
 http.trust_env = False
-_taken = set()
 
 
 @functools.cache
@@ -34,14 +33,6 @@ def built(name):
     if not path.exists():
         pytest.fail("Run tests/stack/build first, as `make test-stack` does.")
     return path
-
-
-def address():
-    while True:
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            if (port := listener.getsockname()[1]) not in _taken:
-                _taken.add(port)
-                return f"127.0.0.1:{port}"
 
 
 def eventually(check, seconds=120):
@@ -169,21 +160,30 @@ class Stack(ExitStack):
         super().__init__()
         self.folder = folder
 
+    def address(self):
+        """The port stays bound, with no listener, so that Linux gives it only to one who asks by number."""
+        holder = self.enter_context(socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{holder.getsockname()[1]}"
+
     def start(self, kind, command, at, **environment):
         program = kind(self.folder, command, at, **environment)
         self.callback(program.stop)
         return program
 
     def jaeger(self):
-        addresses = {name: address() for name in ("JAEGER_OTLP", "JAEGER_UI", "JAEGER_GRPC")}
+        addresses = {name: self.address() for name in ("JAEGER_OTLP", "JAEGER_UI", "JAEGER_GRPC")}
         command = [built("jaeger"), *configs([CONFIG / "backends/jaeger.yaml"], addresses)]
         jaeger = self.start(Jaeger, command, addresses["JAEGER_UI"], **addresses)
         jaeger.otlp = addresses["JAEGER_OTLP"]
         return jaeger.wait_for(lambda: "Everything is ready" in jaeger.log)
 
     def collector(self, jaeger, *files, settings=(), **environment):
-        environment |= {name: address() for name in ("COLLECTOR_GRPC", "COLLECTOR_HTTP", "COLLECTOR_METRICS")}
-        host, port = address().split(":")
+        environment |= {
+            name: self.address() for name in ("COLLECTOR_GRPC", "COLLECTOR_HTTP", "COLLECTOR_METRICS")
+        }
+        host, port = self.address().split(":")
         environment |= {
             "COLLECTOR_TELEMETRY_HOST": host,
             "COLLECTOR_TELEMETRY_PORT": port,
@@ -204,7 +204,7 @@ class Stack(ExitStack):
         return collector.wait_for(lambda: "Everything is ready" in collector.log)
 
     def serve(self, *options, **environment):
-        at = address()
+        at = self.address()
         port = at.rpartition(":")[2]
         command = [
             sys.executable,
@@ -225,7 +225,7 @@ class Stack(ExitStack):
         """Prometheus and Alertmanager, and the webhook that they call."""
         webhook = self.enter_context(Webhook())
         self.callback(webhook.shutdown)
-        folder, alerts_at, at = self.folder / "prometheus", address(), address()
+        folder, alerts_at, at = self.folder / "prometheus", self.address(), self.address()
         (folder / "targets").mkdir(parents=True)
         for name in ("prometheus.yaml", "rules.yaml"):
             (folder / name).symlink_to(CONFIG / "prometheus" / name)
