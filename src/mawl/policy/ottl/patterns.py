@@ -23,6 +23,7 @@ _LACKING = {
     "ASSERT_NOT": "a look-ahead or look-behind",
     "AT_NON_BOUNDARY": r"\B",
     "ATOMIC_GROUP": "an atomic group",
+    "FAILURE": "a look-ahead or look-behind",  # an empty negative one, as later Pythons parse it
     "GROUPREF": "a back-reference",
     "GROUPREF_EXISTS": "a conditional group",
     "POSSESSIVE_REPEAT": "a possessive repeat",
