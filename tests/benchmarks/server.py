@@ -28,7 +28,7 @@ from mawl.export.request import line_of, merged, protobuf, spans_of
 from support.serving import JSON, PROTOBUF, Process, eventually
 from support.spans import Trace, pairs, request
 
-LEAST_RATIO = 0.2
+LEAST_RATIO = 0.2  # with batches; the cost of small requests is only reported
 MOST_GROWTH = 1.1  # of resident memory
 CLIENTS = 4
 MARK = "feedc0de"  # each trace id starts with it, and each pass puts its own number there
