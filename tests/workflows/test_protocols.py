@@ -129,6 +129,7 @@ def test_the_figures_need_no_content(traced):
         "locked": True,
         "coverage": 1,
         "flagged": 1,
+        "phase_coverage": 1,
         "certified": True,
         "worst_off": 0.7,
         "mean_satisfaction": 0.8,
@@ -140,6 +141,35 @@ def test_the_figures_need_no_content(traced):
     }
     assert "roll_back" not in traced.text
     assert "Restore checkout" not in traced.text
+
+
+def test_what_became_of_the_contract(traced):
+    traced(capture="content")
+    meanings = {"resolved": "Customers can pay", "error_rate": "Failures a second", "roll": "Deploy"}
+    agents = {"lead": {"script": [{"say": "The Error rate is unresolved, so no rollback.\n$given"}]}}
+    for name, own in (("db", {}), ("ops", {"roll": "A kind of bread"})):
+        agents[name] = specialist(name, "wait", 70)
+        agents[name]["script"].insert(0, {"when": "Define each", "say": {"definitions": meanings | own}})
+    answer = workflows.run(load({"accord": True, "terms": list(meanings)}, agents=agents)).answer
+    run = recorded(traced)
+    figures, contract = measure(run), answer.splitlines()[1]
+
+    assert contract.startswith(CONTRACT)  # and a quotation is no use of its terms
+    assert (figures["term_agreement"], figures["term_use"]) == (2 / 3, 1 / 3)
+    last = [step for step in run.steps if step.kind == "model"][-1]
+    sent = sum(len(part["content"]) for message in last.input for part in message["parts"])
+    assert figures["contract_overhead"] == pytest.approx(len(contract) / sent, rel=0.01)
+
+    for text, figure in (("no rollback", "term_use"), ("Checkout is down", "contract_overhead")):
+        Path("cut.jsonl").write_text(traced.text.replace(text, "[CUT: 9 more bytes]"))
+        (cut,) = Reader("cut.jsonl")
+        assert figures.keys() - measure(cut).keys() == {figure}
+
+
+def test_only_the_phases_that_were_finished_are_covered(traced):
+    traced()
+    workflows.run(load({"accord": True}, budget={"model_calls": 3}))
+    assert measure(recorded(traced))["phase_coverage"] == 1 / 5
 
 
 @pytest.mark.parametrize("reply", ["I rate it 90.", ""])
@@ -154,7 +184,7 @@ def test_a_model_that_answers_out_of_format_certifies_and_locks_nothing(traced, 
     assert CONTRACT not in model.told("lead")
     figures = measure(recorded(traced))
     assert (figures["certified"], figures["locked"]) == (False, False)
-    assert not {"worst_off", "mean_satisfaction", "coverage", "tokens.score"} & figures.keys()
+    assert not {"worst_off", "mean_satisfaction", "coverage", "tokens.score", "term_use"} & figures.keys()
 
 
 def test_tokens_by_phase_add_up_to_what_the_server_was_asked(traced):

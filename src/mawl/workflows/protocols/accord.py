@@ -16,6 +16,8 @@ from mawl.workflows.protocols.rounds import Findings, Rounds
 from mawl.workflows.protocols.statements import Convene, Frame, Ground, Statement, Verify
 
 FlagKind = Literal["duplicate_role", "singleton", "disputed_term", "gap", "unverifiable", "no_answer"]
+PHASES = ("convene", "frame", "ground", "verify", "lock")
+HEADING = "The team's contract (ACCORD): "  # the rest of the line is the contract
 
 
 class Flag(TypedDict):
@@ -44,7 +46,7 @@ class Contract:
         return merging.coverage([len(clause["support"]) for clause in self.problem_frame])
 
     def __str__(self) -> str:
-        return f"The team's contract (ACCORD): {json.dumps(asdict(self), ensure_ascii=False)}"
+        return HEADING + json.dumps(asdict(self), ensure_ascii=False)
 
 
 @dataclass(frozen=True, kw_only=True)

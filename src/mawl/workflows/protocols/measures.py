@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from mawl import semconv
+from mawl.content import is_cut, is_redacted
 from mawl.gate.messages import parsed
+from mawl.workflows.protocols.accord import HEADING, PHASES
 
 if TYPE_CHECKING:
     from mawl.traces import Run, Step
+
+_CONTRACT = re.compile(f"{re.escape(HEADING)}.*")
 
 
 @dataclass(frozen=True)
@@ -53,8 +58,8 @@ def measure(run: Run) -> dict[str, float]:
     """
     found = outcomes(run)
     figures: dict[str, float | None] = {}
-    for outcome in found:
-        figures.update(_of_concord(outcome) if outcome.protocol == "concord" else _of_accord(outcome))
+    for protocol, outcome in {outcome.protocol: outcome for outcome in found}.items():
+        figures.update(_of_concord(outcome) if protocol == "concord" else _of_accord(outcome, run))
     phases: dict[str, list[Step]] = {}
     for step in (step for outcome in found for step in outcome.rounds):
         phases.setdefault(step.attributes[semconv.PROTOCOL_PHASE], []).append(step)
@@ -82,13 +87,63 @@ def _of_concord(outcome: Outcome) -> dict[str, float | None]:
     }
 
 
-def _of_accord(outcome: Outcome) -> dict[str, float | None]:
-    get = outcome.step.attributes.get
+def _of_accord(outcome: Outcome, run: Run) -> dict[str, float | None]:
+    get, locked = outcome.step.attributes.get, outcome.status == "locked"
+    held = {step.attributes[semconv.PROTOCOL_PHASE] for step in outcome.rounds if step.outcome == "ok"}
+    glossary = _glossary(outcome)
+    later = [
+        step
+        for step in run.steps
+        if locked and step.kind == "model" and step.outcome == "ok" and step.start >= outcome.step.end
+    ]
     return {
-        "locked": outcome.status == "locked",
+        "locked": locked,
         "coverage": get(semconv.PROTOCOL_COVERAGE),
         "flagged": get(semconv.PROTOCOL_FLAGGED),
+        "phase_coverage": len(held.intersection(PHASES)) / len(PHASES),
+        "term_agreement": fmean(glossary.values()) if glossary else None,
+        "term_use": _term_use(list(glossary), _whole([step.output for step in later])),
+        "contract_overhead": _overhead(_whole([step.input for step in later])),
     }
+
+
+def _glossary(outcome: Outcome) -> dict[str, bool]:
+    """Whether each term was agreed. Empty unless the span holds all of the glossary, as it was."""
+    glossary = (outcome.result or {}).get("glossary")
+    if not isinstance(glossary, dict) or any(is_cut(term) or is_redacted(term) for term in glossary):
+        return {}
+    agreed = {
+        term: entry.get("agreed") if isinstance(entry, dict) else None for term, entry in glossary.items()
+    }
+    return {} if None in agreed.values() else {term: one is True for term, one in agreed.items()}
+
+
+def _whole(contents: list[Any]) -> str | None:
+    """Their text, if each was captured in full."""
+    from mawl.evaluation.words import text_of  # here, so that no workflow waits for the evaluator to load
+
+    if not contents or None in contents or is_cut(repr(contents)):
+        return None
+    return "\n".join(map(text_of, contents))
+
+
+def _term_use(terms: list[str], written: str | None) -> float | None:
+    if not terms or written is None:
+        return None
+    # A model that quotes the contract has every term, and has used none.
+    words = _spaced(_CONTRACT.sub("", written))
+    return fmean(_spaced(term) in words for term in terms)
+
+
+def _spaced(text: str) -> str:
+    """So that `error_rate` is found in "the Error rate.", and not in "error rates"."""
+    return " {} ".format(" ".join(re.findall(r"[^\W_]+", text.casefold())))
+
+
+def _overhead(sent: str | None) -> float | None:
+    """In characters, since no provider counts the tokens of a part. Unknown if it went in another form."""
+    contract = sum(map(len, _CONTRACT.findall(sent or "")))
+    return contract / len(sent) if sent and contract else None
 
 
 def _tokens(steps: list[Step]) -> int | None:
