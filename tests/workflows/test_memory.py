@@ -160,6 +160,13 @@ def test_a_failed_download_is_a_clear_message(tmp_path):
     assert set(asked) == {"/Xenova/all-MiniLM-L6-v2/resolve/main/config.json"}
 
 
+def test_an_app_that_has_imported_usearch_gets_a_message_and_no_crash(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "usearch", sys)
+    monkeypatch.delitem(sys.modules, "onnxruntime", raising=False)
+    with pytest.raises(mawl.MawlError, match="after usearch: import it first"):
+        embedding.Embedder(tmp_path)
+
+
 @pytest.mark.embedding
 @pytest.mark.usefixtures("on_disk")
 class TestVectorMemory:
@@ -221,6 +228,11 @@ class TestVectorMemory:
         Path("desk/minilm").symlink_to(on_disk)
         workflows.run(load(model, "vector", path="desk/team.yaml", results=1, model="minilm"))
         assert "shellfish" in model.told("host")
+
+    def test_a_tools_module_may_import_usearch(self, model):
+        Path("own.py").write_text("import usearch.index\ndef own(): ...")
+        load(model, "vector", {"tools": {"own": {"function": "own.py:own"}}})
+        assert python("-m", "mawl", "run", "team.yaml").stdout == "Booked.\n"
 
     def test_damaged_weights_are_a_clear_message(self, on_disk):
         Path("damaged/onnx").mkdir(parents=True)

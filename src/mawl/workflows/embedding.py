@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import json
 import os
 import sys
@@ -32,6 +33,7 @@ class Embedder:
     """A sentence-transformers model with mean pooling. Its vectors have length 1."""
 
     def __init__(self, folder: Path) -> None:
+        load_runtime()
         from fastembed import TextEmbedding
         from fastembed.common.model_description import ModelSource, PoolingType
 
@@ -51,6 +53,15 @@ class Embedder:
         # The tokenizer refuses half a surrogate pair, which a model's JSON can hold.
         readable = [text.encode(errors="replace").decode() for text in texts]
         return numpy.array(list(self._model.embed(readable)), dtype=numpy.float32)
+
+
+def load_runtime() -> None:
+    """usearch makes its native symbols global, and onnxruntime ends the process if it loads after that."""
+    if "usearch" in sys.modules and "onnxruntime" not in sys.modules:
+        raise MawlError(
+            "Embeddings need onnxruntime, which crashes if it loads after usearch: import it first."
+        )
+    importlib.import_module("onnxruntime")
 
 
 def load(model: str | None = None, beside: Path = Path()) -> Embedder:

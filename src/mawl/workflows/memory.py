@@ -149,8 +149,7 @@ class _Index:
     def __init__(self, records: Sequence[Record], model: str | None, folder: Path) -> None:
         from mawl.workflows import embedding
 
-        # First: usearch makes its native symbols global, and onnxruntime crashes if it loads after that.
-        self._embed = embedding.load(model, folder)
+        self._embed = embedding.load(model, folder)  # before usearch: see `load_runtime`
         try:
             from usearch.index import Index
         except ImportError:

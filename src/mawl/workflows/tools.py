@@ -8,7 +8,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -22,7 +22,7 @@ from mawl.policy.globs import matcher
 from mawl.workflows.failures import describe
 from mawl.workflows.loading import Workflow
 from mawl.workflows.models import key_in
-from mawl.workflows.schema import Server, Tool
+from mawl.workflows.schema import Server, Spec, Tool
 
 _STARTING = 60  # seconds for a server to answer its first request
 
@@ -34,6 +34,11 @@ class Toolbox:
         self._modules: dict[str, ModuleType] = {}
         self._servers: dict[str, AbstractToolset[None]] = {}
         self.served: dict[str, list[str]] = {}  # each server's tools, once it is connected
+        if _may_embed(self._spec):
+            from mawl.workflows import embedding
+
+            with suppress(ImportError, MawlError):  # reported when an embedding is needed, if one is
+                embedding.load_runtime()  # now, since a function's module may import usearch
         self._own = {name: self._build(name, tool) for name, tool in self._spec.tools.items() if tool.defined}
 
     def functions(self, agent: str) -> list[pydantic_ai.Tool[None]]:
@@ -102,6 +107,10 @@ class Toolbox:
                 f"{source} has no function {name}" + (f"; {suggest(name, found)}" if found else "")
             )
         return found[name]  # type: ignore[no-any-return]
+
+
+def _may_embed(spec: Spec) -> bool:
+    return spec.memory.kind == "vector" or (spec.protocol.accord and spec.protocol.similarity != "difflib")
 
 
 def _import(source: str, folder: Path) -> ModuleType:
