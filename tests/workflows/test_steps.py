@@ -1,11 +1,13 @@
 """Steps, tools, and a workflow's policy beside others."""
 
+import signal
 from pathlib import Path
 
 import pytest
 
 import mawl
 from mawl import workflows
+from mawl.launcher import Program
 from mawl.replay import replaying
 from mawl.testing import Fault, injecting
 from support.command import script
@@ -238,6 +240,28 @@ def test_an_mcp_server_over_http(tmp_path):
     assert played.result.answer == again.answer == "A-7 was lost in transit"
     assert played.steps("shipping_status")[0].attributes["mawl.mcp.server"] == "shipping"
     assert "(off)" in denied.result.answer
+
+
+def test_ctrl_c_still_says_where_the_run_is(traced, capsys):
+    name = paying(PAY, REPORT)
+    pressed = """
+        import asyncio, signal
+
+        async def pay():
+            signal.raise_signal(signal.SIGINT)
+            await asyncio.Event().wait()
+    """
+    script(pressed, "bank.py")
+    traced()
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    try:
+        with pytest.raises(SystemExit, match="130"):
+            Program.parse([name]).run()
+    finally:
+        signal.signal(signal.SIGINT, inherited)
+
+    told = capsys.readouterr().err
+    assert told.endswith(f"trace: {traced.path}\nmawl: run {traced.spans[0].trace_id} was interrupted\n")
 
 
 def test_a_tool_that_exits_fails_the_run():

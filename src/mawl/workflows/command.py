@@ -17,7 +17,7 @@ from mawl.report.phrases import clean
 from mawl.store import Store
 from mawl.workflows import inputs
 from mawl.workflows.loading import Workflow, load
-from mawl.workflows.running import Result, run
+from mawl.workflows.running import Result, run_into
 
 _LAUNCHERS = ("--policy", "--out", "--endpoint", "--record", "--ask", "--skip")
 
@@ -67,17 +67,18 @@ def main(path: str, arguments: Sequence[str]) -> None:
     slow = sys.stderr.isatty() or len(scripted) < len(spec.agents)
     if given is None:
         given = os.environ.get("MAWL_TASK") or None  # a scenario's
+    result = Result()
     try:
         with redirect_stdout(sys.stderr):  # what a tool prints is no part of the answer
-            result = run(workflow, given, progress=_tell if slow else None)
+            run_into(result, workflow, given, _tell if slow else None)
     except KeyboardInterrupt:
-        _tell("interrupted")
+        _report(result, "was interrupted")
         sys.exit(130)
     if options.format == "json":
         print(json.dumps({"schema": 1, **asdict(result)}, indent=2))
     elif result.status == "completed":
         _print_answer(inputs.as_text(result.answer))
-    _report(result)
+    _report(result, "was blocked" if result.status == "blocked" else result.status)
     if result.status != "completed":
         sys.exit(1)
 
@@ -90,13 +91,12 @@ def _print_answer(answer: str) -> None:
     print(answer.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
-def _report(result: Result) -> None:
+def _report(result: Result, ending: str) -> None:
     for note in result.notes:
         _tell(f"note: {note}")
     if result.run_id:
         settings = (installation.launcher or Settings()).over(installation.app or Settings())
         _tell(f"trace: {settings.out or settings.endpoint or _usual_place(result.run_id)}")
-    ending = {"completed": "completed", "failed": "failed", "blocked": "was blocked"}[result.status]
     # Last, since those who run a program quote its last line.
     _tell(f"run {result.run_id or '(not traced)'} {ending}" + (f": {result.reason}" if result.reason else ""))
 

@@ -51,13 +51,22 @@ def run(workflow: Workflow, input: object = None, *, progress: Callable[[str], N
     Raises:
         MawlError: The input, a model, a function or a server is not usable. No agent has started.
     """
+    result = Result()
+    run_into(result, workflow, input, progress)
+    return result
+
+
+def run_into(
+    result: Result, workflow: Workflow, input: object, progress: Callable[[str], None] | None
+) -> None:
+    """Fills in the result as it goes, so that the caller has the run's id and notes after a Ctrl-C too."""
     given = input if isinstance(input, Input) else Input(workflow.spec.task if input is None else input)
     if given.value is None and (not workflow.spec.steps or workflow.spec.input_schema is not None):
         raise MawlError(f"{workflow.document.path} needs an input; give one, or write a `task` in the file")
     given.check(workflow.spec.input_schema)
     with under(workflow.policy):
         _require_framework()
-        return asyncio.run(_run(workflow, given.value, progress or (lambda _: None)))
+        asyncio.run(_run(result, workflow, given.value, progress or (lambda _: None)))
 
 
 def rehearse(workflow: Workflow) -> dict[str, list[str]]:
@@ -103,12 +112,12 @@ def under(policy: Policy) -> Iterator[None]:
         _running.release()
 
 
-async def _run(workflow: Workflow, task: object, progress: Callable[[str], None]) -> Result:
+async def _run(result: Result, workflow: Workflow, task: object, progress: Callable[[str], None]) -> None:
     from mawl.workflows import layouts, steps
     from mawl.workflows.crew import Crew
 
     spec = workflow.spec
-    result = Result(scripted=any(spec.model_of(name).scripted for name in spec.agents))
+    result.scripted = any(spec.model_of(name).scripted for name in spec.agents)
     request = () if task is None else (Layer("user", as_text(task)),)
     described: Attributes = {
         semconv.WORKFLOW_LAYOUT: spec.arrangement,
@@ -137,4 +146,3 @@ async def _run(workflow: Workflow, task: object, progress: Callable[[str], None]
             raise
         except Exception as error:
             result.status, result.reason = "blocked" if denial_in(error) else "failed", describe(error)
-    return result
