@@ -13,7 +13,6 @@ import os
 import platform
 from collections.abc import Iterator
 from contextlib import suppress
-from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,7 +33,7 @@ class Kept(NamedTuple):
 class Cache:
     def __init__(self, output: Path, lab: Path) -> None:
         self._root, self._lab = output / "runs", lab
-        self._setting = [FORMAT_VERSION, metadata.version("mawl"), platform.python_version()]
+        self._setting = [FORMAT_VERSION, platform.python_version()]
         self.versions = Versions()
         self._digests: dict[tuple[object, ...], str | None] = {}
 

@@ -80,8 +80,30 @@ class Versions:
     def __getitem__(self, module: str) -> str:
         if module not in self._known:
             names = sorted(set(self._distributions.get(module, ())))
-            self._known[module] = ", ".join(f"{name} {metadata.version(name)}" for name in names)
+            known = _own_code() if module == "mawl" else ", ".join(map(_release, names))
+            self._known[module] = known
         return self._known[module]
+
+
+def _release(name: str) -> str:
+    """What is installed from git or a folder keeps one version over many changes, so its files count too."""
+    found = metadata.distribution(name)
+    if found.read_text("direct_url.json") is None:
+        return f"{name} {found.version}"
+    # Its scripts and its metadata name the places that it was installed from and to.
+    files = (f for f in found.files or () if f.parts[0] != ".." and not f.parts[0].endswith(".dist-info"))
+    return f"{name} {found.version} {_joined(f'{f} {f.hash.value}' for f in files if f.hash)}"
+
+
+def _own_code() -> str:
+    """From the files themselves, since an editable install lists none."""
+    files = ((path, folder) for folder in _OURS for path in Path(folder).rglob("*"))
+    named = ((path, path.relative_to(folder)) for path, folder in files if path.is_file())
+    return _joined(f"{name} {digest(str(path))}" for path, name in named if all(map(_is_visible, name.parts)))
+
+
+def _joined(lines: Iterable[str]) -> str:
+    return hashlib.sha256(os.fsencode("\n".join(sorted(lines)))).hexdigest()[:16]
 
 
 class Watcher:
