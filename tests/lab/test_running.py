@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from mawl import MawlError
+from mawl.lab.reads import Versions
 from support.command import mawl
 from support.labs import DESK, amounts, answers, cell, over, paid, plan, run, write
 
@@ -61,6 +62,16 @@ def test_an_overlay_without_effect_is_reported_and_an_item_may_bring_its_own():
     ]
     assert (paid(), results.failed) == ([5, 5, 5], 3)
     assert "typos (!)" in mawl("lab", "run", "desk.lab", "--strict", exits=1).stdout
+
+
+def test_an_argument_that_the_system_ignores_is_remarked_on():
+    app = DESK + "\n    print('--loud' in sys.argv)"
+    write(
+        {"desk.py": app},
+        scenarios={"baseline": [], "loud": [{"args": "--loud"}], "typo": [{"args": "--luod"}]},
+    )
+    [problem] = run().problems
+    assert problem.startswith("typo: each run had the same calls and answer as its baseline's")
 
 
 def test_a_change_that_an_adapter_cannot_make_is_reported_and_the_tool_does_not_run():
@@ -207,6 +218,8 @@ def test_the_cache_depends_on_all_that_a_run_used_and_on_nothing_else(monkeypatc
     kept = outcome.read_text()
     outcome.write_text(kept.replace("PyYAML ", "PyYAML 0."))
     assert plan().stale == {"the version of yaml has changed": 1}
+    outcome.write_text(kept.replace(Versions()["mawl"], "other code"))
+    assert plan().stale == {"the version of mawl has changed": 1}
     outcome.write_text(kept[:50])
     assert plan().to_run == 1
     outcome.write_text(kept)

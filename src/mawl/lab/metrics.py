@@ -83,6 +83,8 @@ def _goal_success(trial: Trial) -> bool | None:
 
 def _judged(criterion: str) -> Measure:
     def measure(trial: Trial) -> float | None:
+        if trial.failed and trial.is_judged:  # left out, it would raise the mean of a scenario that crashes
+            return 0
         opinion = trial.judgement and trial.judgement.criteria.get(criterion)
         return None if not opinion or opinion.score is None else opinion.score / 100
 

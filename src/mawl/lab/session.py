@@ -112,6 +112,7 @@ class Session:
         judged = [BUILT_IN[name][1] for name in JUDGED]
         studies = {study for study, meters in self.meters.items() if any(m.measure in judged for m in meters)}
         trials = [trial for cell in self.trials.values() for trial in cell if trial.study in studies]
+        trials = [trial for trial in trials if not trial.failed]
         if not (self._judge and trials):
             return
 
@@ -150,10 +151,31 @@ class Session:
             self._problems.append(
                 f"{cell.name}: no agent, tool or model call was seen; `mawl doctor` may say why."
             )
-        baseline = self.plan.baseline_of(planned).arm.layers
-        added = [layer.name for layer in planned.arm.layers if layer.policy and layer not in baseline]
+        baseline = self.plan.baseline_of(planned)
+        added = [
+            layer.name for layer in planned.arm.layers if layer.policy and layer not in baseline.arm.layers
+        ]
         if added and not policy_spoke:
             self._problems.append(f"{cell.name}: its policy ({', '.join(added)}) allowed every call.")
+        elif not (cell.is_baseline or cell.problems) and self._went_alike(cell, baseline.cell):
+            self._problems.append(
+                f"{cell.name}: each run had the same calls and answer as its baseline's, "
+                "so its overlays may have no effect."
+            )
+
+    def _went_alike(self, cell: Cell, baseline: Cell) -> bool:
+        """The only sign of a variable or an argument that is ignored, or of a patch to an idle agent."""
+        theirs = {(trial.item.id, trial.repetition): trial for trial in self.trials[baseline.name]}
+
+        def alike(trial: Trial) -> bool:
+            if trial.failed or (other := theirs.get((trial.item.id, trial.repetition))) is None:
+                return False
+            same = trial.fingerprint == other.fingerprint
+            trial.forget()
+            other.forget()
+            return same
+
+        return all(map(alike, self.trials[cell.name]))
 
     def _summarise(self, meter: Meter, cells: list[PlannedCell]) -> None:
         name = meter.metric.name

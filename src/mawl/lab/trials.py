@@ -39,6 +39,7 @@ class Trial:
         self.answer, self.stderr, self.exit_code = outcome.stdout.strip(), outcome.stderr, outcome.exit_code
         self.failure = outcome.failure
         self.failed, self.timed_out = outcome.failure is not None, outcome.exceeded == "time"
+        self.is_judged = judge is not None
         self.metrics: dict[str, float | None] = {}
         self._outcome, self._evaluator, self._judge = outcome, evaluator, judge
 
