@@ -13,7 +13,8 @@ from typer.testing import CliRunner
 
 from mawl import MawlError
 from mawl.cli.app import app
-from mawl.lab import datasets
+from mawl.lab import datasets, reads
+from mawl.lab.experiment import Options, prepared
 from mawl.lab.folder import Lab
 from mawl.lab.truth import check_for
 from mawl.syntax import parse
@@ -63,6 +64,55 @@ def test_a_scenario_that_is_the_baseline_over_again_is_reported():
     patches = {name: [{"patch": {"layout": name}}] for name in ("lead", "pipeline")}
     write({"team.yaml": team}, system="team.yaml", scenarios={"baseline": [], **patches})
     assert plan().problems == ["lead: its overlays change nothing, so it is the baseline over again."]
+
+
+def test_a_model_is_checked_before_any_run_and_must_not_undo_a_comparison_of_models():
+    team = json.dumps({"version": 1, "agents": {"a": {}}})
+    scenarios = {
+        "baseline": [],
+        "larger": [{"patch": {"agents": {"a": {"model": {"name": "openai:large"}, "role": "Asks."}}}}],
+        "warmer": [{"patch": {"model": {"temperature": 1}}}],
+    }
+    write({"team.yaml": team}, system="team.yaml", scenarios=scenarios)
+    assert plan().problems == []
+    assert plan(model="openai:small").problems == [
+        "larger: the lab's model (--model) replaces the one that its patch chooses."
+    ]
+    with pytest.raises(MawlError, match="'small' names no provider"):
+        plan(model="small")
+
+
+def test_the_files_key_goes_only_to_the_files_server():
+    own, other = "http://127.0.0.1:1/v1", "http://127.0.0.1:2/v1"
+    write(model={"name": "small", "url": own, "key_env": "OWN"})
+
+    def key(**options):
+        with prepared("desk.lab", Options(**options)) as experiment:
+            return experiment.lab.experiment.model.key_env
+
+    assert (key(), key(model="large"), key(model_url=other)) == ("OWN", "OWN", None)
+    assert key(model_url=other, model_key_env="OTHER") == "OTHER"
+
+
+def test_code_that_changes_under_one_version_number_is_another_version(monkeypatch, tmp_path):
+    about, own = tmp_path / "site/desk-1.0.dist-info", tmp_path / "own"
+    about.mkdir(parents=True)
+    (own / "__pycache__").mkdir(parents=True)
+    (about / "METADATA").write_text("Name: desk\nVersion: 1.0\n")
+    (about / "direct_url.json").write_text("{}")
+    (about.parent / "desk.py").touch()
+    monkeypatch.syspath_prepend(about.parent)
+    monkeypatch.setattr(reads, "_OURS", (str(own),))
+    monkeypatch.setattr(reads.Versions, "_distributions", {"desk": ["desk"], "mawl": ["mawl"]})
+
+    def versions(code, rest):
+        (about / "RECORD").write_text(f"desk.py,sha256={code},1\n{about.name}/METADATA,sha256={rest},1\n")
+        (own / "gate.py").write_text(code)
+        (own / "__pycache__/gate.pyc").write_text(rest)
+        return {reads.Versions()[name] for name in ("desk", "mawl")}
+
+    assert versions("a", "x") == versions("a", "y")
+    assert not versions("a", "x") & versions("b", "x")
 
 
 @pytest.mark.parametrize(

@@ -120,3 +120,15 @@ def test_a_workflow_is_patched_sent_to_another_model_and_judged_once(model):
     estimates = cell(results, "changed").estimates
     assert (estimates["goal_success"].mean, estimates["relevancy"].mean) == (0, 0.75)
     assert estimates["recursion_health"].mean == 100
+    keyed = run(model="small", model_url=model.url, model_key_env="DESK_KEY", only=["baseline"])
+    assert "the environment variable DESK_KEY is not set" in keyed.cells[0].trials[0].failure
+
+
+def test_a_failed_run_counts_against_the_judges_metrics():
+    ratings = {name: {"rating": 5} for name in ("goal_success", "relevancy", "agent_choice")}
+    write(dataset=[{"input": 5}, {"input": "no number"}], metrics=["relevancy", "judged_success"])
+    assert run().cells[0].estimates["relevancy"].mean is None
+    with ScriptedModel() as judge:
+        judge.next_step = lambda body: (json.dumps(ratings), [])
+        estimates = run(judge="big", judge_url=judge.url).cells[0].estimates
+    assert (estimates["relevancy"].mean, estimates["judged_success"].mean) == (0.5, 0.5)

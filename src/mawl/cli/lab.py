@@ -47,6 +47,9 @@ def run(
     model_url: Annotated[
         str | None, typer.Option(metavar="URL", help="Its OpenAI-compatible server.")
     ] = None,
+    model_key_env: Annotated[
+        str | None, typer.Option(metavar="VAR", help="For a workflow: the variable that holds its key.")
+    ] = None,
     judge: Annotated[str | None, typer.Option(metavar="NAME", help="The model that judges answers.")] = None,
     judge_url: Annotated[
         str | None, typer.Option(metavar="URL", help="Its OpenAI-compatible server.")
@@ -83,6 +86,7 @@ def run(
         only=only or (),
         model=model,
         model_url=model_url,
+        model_key_env=model_key_env,
         judge=judge,
         judge_url=judge_url,
         output_dir=output_dir,

@@ -28,7 +28,7 @@ from mawl.lab.metrics import BUILT_IN, Meter, meters_for
 from mawl.lab.plan import Plan, Slice
 from mawl.lab.results import FILE, PAGE, Results, Study
 from mawl.lab.running import Runner, Step
-from mawl.lab.schema import Endpoint, StepUse
+from mawl.lab.schema import Endpoint, Model, StepUse
 from mawl.lab.session import Session
 from mawl.lab.truth import check_for
 
@@ -45,6 +45,7 @@ class Options:
     only: Sequence[str] = ()
     model: str | None = None
     model_url: str | None = None
+    model_key_env: str | None = None
     judge: str | None = None
     judge_url: str | None = None
     output_dir: str | os.PathLike[str] | None = None
@@ -84,7 +85,7 @@ class Prepared:
     def __init__(self, lab: Lab, options: Options) -> None:
         self.lab, self._options = lab, options
         chosen = {
-            "model": _endpoint(lab.experiment.model, options.model, options.model_url, "model"),
+            "model": _model(lab.experiment.model, options),
             "judge": _endpoint(lab.experiment.judge, options.judge, options.judge_url, "judge"),
         }
         lab.experiment = lab.experiment.model_copy(update=chosen)
@@ -240,6 +241,17 @@ def run(path: str | os.PathLike[str], **options: Any) -> Results:
 
 def _has_goal_success(meters: list[Meter]) -> bool:
     return any(meter.measure is BUILT_IN["goal_success"][1] for meter in meters)
+
+
+def _model(written: Model | None, options: Options) -> Model | None:
+    chosen, key_env = _endpoint(written, options.model, options.model_url, "model"), options.model_key_env
+    if chosen is None:
+        if key_env:
+            raise MawlError("--model-key-env needs --model too")
+        return None
+    if written and written.url == chosen.url and (chosen.url or written.name == chosen.name):
+        key_env = key_env or written.key_env  # the file's key goes only where the file would send it
+    return Model.model_construct(name=chosen.name, url=chosen.url, key_env=key_env)
 
 
 def _endpoint(written: Endpoint | None, name: str | None, url: str | None, flag: str) -> Endpoint | None:

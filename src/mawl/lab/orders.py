@@ -96,6 +96,7 @@ def order_for(lab: Lab, arm: Arm, item: Item, repetition: int, unread: list[str]
         env |= dict.fromkeys(("MAWL_LAB_MODEL_URL", "OPENAI_BASE_URL") if model.url else (), model.url or "")
         if subject.workflow:
             command += ["--model", model.name, *(["--model-url", model.url] if model.url else [])]
+            command += ["--model-key-env", model.key_env] if model.key_env else []
         else:
             changes.append(Change("--model", "model", "*", model.name))
     for layer in layers:

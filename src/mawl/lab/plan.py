@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,11 +14,11 @@ from typing import Any
 from mawl import documents
 from mawl.errors import MawlError
 from mawl.lab.datasets import Item
-from mawl.lab.folder import Lab
+from mawl.lab.folder import Lab, Layer
 from mawl.lab.jobs import Order
 from mawl.lab.orders import Arm, Subject, order_for, subject_of
 from mawl.lab.results import Cell
-from mawl.lab.schema import Study, Variant
+from mawl.lab.schema import Model, Study, Variant
 from mawl.policy.globs import matcher
 from mawl.syntax import Location
 
@@ -85,16 +86,33 @@ class Plan:
         for item in (item for cell in self.cells for item in cell.items):
             self.lab.layers(item.overlays, item.place, item.source)
         self.unread = sorted(map(str, {*self.lab.own_files, output}))
+        loaded: dict[tuple[Path | None, str], Any] = {}
         for cell in self.cells:
             cell.runs = [
                 Planned(item, repetition, order_for(self.lab, cell.arm, item, repetition, self.unread))
                 for item in cell.items
                 for repetition in range(1, cell.n_runs + 1)
             ]
-            cell.workflow = _patched(cell.arm)
+            key = (
+                cell.arm.subject.workflow,
+                json.dumps([layer.overlay.patch for layer in _patching(cell.arm)]),
+            )
+            if key not in loaded:
+                loaded[key] = _patched(cell.arm, self.lab.experiment.model)
+            cell.workflow = loaded[key]
         for cell in self.cells:
             if not cell.cell.is_baseline and _are_alike(cell, self.baseline_of(cell)):
                 cell.cell.problems.append("its overlays change nothing, so it is the baseline over again")
+        if self.lab.experiment.model:
+            self._note_replaced_models()
+
+    def _note_replaced_models(self) -> None:
+        first: dict[object, PlannedCell] = {}
+        for cell in self.cells:
+            if (path := cell.arm.subject.workflow) and _choose_other_models(
+                cell, first.setdefault((cell.cell.study, path), cell)
+            ):
+                cell.cell.problems.append("the lab's model (--model) replaces the one that its patch chooses")
 
     def baseline_of(self, planned: PlannedCell) -> PlannedCell:
         return self._baselines[_group(planned)]
@@ -183,18 +201,36 @@ def _parts(cell: Cell) -> dict[str, str]:
     return {"cell": cell.name, "study": cell.study, **levels, "scenario": cell.scenario}
 
 
-def _patched(arm: Arm) -> Any:
-    """A patch that breaks the workflow is found here, before anything has run."""
+def _patching(arm: Arm) -> list[Layer]:
+    return [layer for layer in arm.layers if layer.overlay.patch]
+
+
+def _patched(arm: Arm, model: Model | None) -> Any:
+    """A patch that breaks the workflow, or a model that it cannot take, is found before any run."""
     if arm.subject.workflow is None:
         return None
     from mawl import workflows
 
-    patching = [layer for layer in arm.layers if layer.overlay.patch]
+    patching = _patching(arm)
     try:
-        return workflows.load(arm.subject.workflow, [layer.overlay.patch or {} for layer in patching]).spec
+        workflow = workflows.load(arm.subject.workflow, [layer.overlay.patch or {} for layer in patching])
     except MawlError as error:
         places = ", ".join(dict.fromkeys(layer.place for layer in patching))
         raise MawlError(f"{error}{f' (patched by {places})' if places else ''}") from None
+    if model:
+        workflow.with_model(model.name, model.url, model.key_env)
+    return workflow.spec
+
+
+def _choose_other_models(one: PlannedCell, other: PlannedCell) -> bool:
+    ours, theirs = (
+        {
+            agent: cell.workflow.model_of(agent).model_dump(include={"name", "url"})
+            for agent in cell.workflow.agents
+        }
+        for cell in (one, other)
+    )
+    return any(ours[agent] != theirs[agent] for agent in ours.keys() & theirs.keys())
 
 
 def _are_alike(one: PlannedCell, other: PlannedCell) -> bool:

@@ -231,6 +231,11 @@ class Endpoint(Section):
     """An OpenAI-compatible base URL."""
 
 
+class Model(Endpoint):
+    key_env: Name | None = None
+    """For a workflow: the environment variable that holds the key."""
+
+
 class Study(Section):
     """Scenarios to compare, and what to compare them on."""
 
@@ -260,7 +265,7 @@ class Experiment(Study):
     studies: dict[Label, Study] = Field(default={})
     """Each takes what it does not set from the top."""
     analysis: list[AnyStep] | None = None
-    model: Endpoint | None = None
+    model: Model | None = None
     """The model for the whole system, in place of its own."""
     judge: Endpoint | None = None
     scripted: bool = False
