@@ -69,6 +69,21 @@ def cli(*arguments, exits=0):
         ),
         ("Look.", "Look., success: {output: {over: 1}}", ":12: steps.first.success.output.over: unknown op"),
         ("Look.", "Look., success: {calls.look: {gt: 0}}", ":12: steps.first.success.calls.look: no tool"),
+        (
+            "Say.",
+            "Say., success: {calls.lookup: {eq: 0}}",
+            ":13: steps.second.success.calls.lookup: only boss's own calls count",
+        ),
+        (
+            "Say.",
+            "Say., output_schema: {type: object, properties: {paid: {}}}, success: {output.paidd: {eq: 1}}",
+            ":13: steps.second.success.output.paidd: the output has no field 'paidd'; did you mean 'paid'",
+        ),
+        (
+            "steps:",
+            "  search_memory: {returns: 1}\nmemory: {kind: vector, records: {a: b}}\nsteps:",
+            ":11: tools.search_memory: the memory or the protocol has a tool of this name",
+        ),
         ("  boss:", "  the boss:", ":4: agents.the boss: 'the boss' must start with a letter"),
         *(
             ("steps:", f"{line}\nsteps:", f":11: {said}")

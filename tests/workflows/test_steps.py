@@ -202,10 +202,12 @@ def test_the_stand_in_calls_a_real_tool_only_if_it_is_read_only(effects, called)
         ("bank.py:pya", "did you mean 'pay'"),
         ("broken.py:pay", "ZeroDivisionError"),
         ("no_such:pay", "No module"),
+        ("unguarded.py:pay", "SystemExit"),
     ],
 )
 def test_a_function_that_does_not_load_stops_the_run_before_any_call(function, said):
     script("1 / 0", "broken.py")
+    script("raise SystemExit(0)", "unguarded.py")
     Path("patch.yaml").write_text(f"tools:\n  pay:\n    function: {function}")
     with pytest.raises(mawl.MawlError, match=f"^patch.yaml:3: tools.pay.function: .*{said}"):
         play(paying(PAY), patches=["patch.yaml"])
@@ -232,6 +234,9 @@ def test_an_mcp_server_over_http(tmp_path):
             mawl.MawlError, match=r"agents.tracker.tools\[0\]: .*did you mean 'shipping_status'"
         ):
             play(name, patches=[{"agents": {"tracker": {"tools": ["shiping_status"]}}}], out="typo.jsonl")
+        miscounted = {"steps": {"s": step("tracker", success={"calls.shiping_status": {"eq": 0}})}}
+        with pytest.raises(mawl.MawlError, match=r"steps.s.success.*did you mean 'shipping_status'"):
+            play(name, patches=[miscounted], out="typo.jsonl")
         denied = play(
             name, patches=[{"rules": [{"id": "off", "effect": "deny", "mcp": "shipping"}]}], out="off.jsonl"
         )

@@ -12,6 +12,7 @@ from mawl.policy.globs import is_glob, matcher, overlaps
 from mawl.policy.reach import listed
 from mawl.policy.state import APP
 from mawl.workflows import memory
+from mawl.workflows.compiling import askable, built_in
 from mawl.workflows.protocols import settings as protocol
 from mawl.workflows.schema import FINISH, Agent, Spec, Step, asking
 
@@ -66,6 +67,8 @@ def _names(spec: Spec) -> None:
             raise Invalid("a tool's name has up to 64 letters, digits, _ and -", "tools", name)
         if tool.defined and name in map(asking, spec.agents):
             raise Invalid("this is the name of the tool that delegates to that agent", "tools", name)
+        if tool.defined and any(name in built_in(spec, agent) for agent in spec.agents):
+            raise Invalid("the memory or the protocol has a tool of this name; choose another", "tools", name)
     reached: dict[object, str] = {}
     for name, server in spec.mcp_servers.items():
         if (first := reached.setdefault(server.url or tuple(server.argv), name)) != name:
@@ -120,14 +123,32 @@ def _step(spec: Spec, step: Step) -> None:
             raise Invalid(f"needs lists capabilities; to wait for {name}, write depends_on", "needs", index)
     if step.output_schema is not None and step.output_schema.get("type") != "object":
         raise Invalid("a step's output is text or a JSON object; write type: object", "output_schema")
-    agent = spec.agents[step.agent]
     for path in step.success:
         subject, _, rest = path.partition(".")
-        if subject == "output" and rest and step.output_schema is None:
-            raise Invalid("only a step with an output_schema has fields in its output", "success", path)
-        if subject == "calls" and not agent.mcp_servers:
-            own = [*spec.memory.tools(step.agent), *spec.protocol.tools(step.agent, spec.roster)]
-            _one("tool", rest, [*spec.tools, *own, *map(asking, spec.agents)], "success", path)
+        if subject == "output" and rest:
+            _field(step, rest.partition(".")[0], "success", path)
+    if not spec.agents[step.agent].mcp_servers:
+        counted(spec, step)
+
+
+def _field(step: Step, name: str, *at: str) -> None:
+    if step.output_schema is None:
+        raise Invalid("only a step with an output_schema has fields in its output", *at)
+    fields = step.output_schema.get("properties", {})
+    if name not in fields and (near := nearest(name, fields, _TYPO)):
+        raise Invalid(f"the output has no field {name!r}; did you mean {near!r}?", *at)
+
+
+def counted(spec: Spec, step: Step, served: Collection[str] = ()) -> None:
+    """A count of calls that its agent cannot make is always 0, whatever the agent's delegates do."""
+    tools = [*(name for name, tool in spec.tools.items() if tool.defined), *served]
+    others = [*built_in(spec, step.agent), *map(asking, askable(spec, step.agent))]
+    granted = [*filter(matcher(spec.agents[step.agent].tools or ()), tools), *others]
+    for path in step.success:
+        subject, _, name = path.partition(".")
+        if subject == "calls" and name not in granted:
+            _one("tool", name, [*tools, *others, *map(asking, spec.agents)], "success", path)
+            raise Invalid(f"only {step.agent}'s own calls count, and it cannot call {name}", "success", path)
 
 
 def _guards(spec: Spec, root: str) -> None:

@@ -15,8 +15,8 @@ _AS_WRITTEN = {"mode", "rules", "limits", "monitors", "prices", "approval_timeou
 
 def compile_policy(spec: Spec, root: str) -> dict[str, Any]:
     """The policy's document. Agents get what the file lists and the layout needs, and nothing else."""
-    built_in = {name: _built_in(spec, name) for name in spec.agents}
-    everyones = {tool: effects for tools in built_in.values() for tool, effects in tools.items()}
+    provided = {name: built_in(spec, name) for name in spec.agents}
+    everyones = {tool: effects for tools in provided.values() for tool, effects in tools.items()}
     agents = {root: _root(spec)}
     for name, agent in spec.agents.items():
         delegates = [
@@ -25,7 +25,7 @@ def compile_policy(spec: Spec, root: str) -> dict[str, Any]:
             *spec.protocol.delegates(name, spec.roster),
         ]
         agents[name] = _written(agent, AgentSpec) | {
-            "tools": [*(agent.tools or ()), *built_in[name]],
+            "tools": [*(agent.tools or ()), *provided[name]],
             "delegates_to": list(dict.fromkeys(delegates)),
             "mcp_servers": agent.mcp_servers or [],
         }
@@ -61,7 +61,8 @@ def _root(spec: Spec) -> dict[str, Any]:
     return root | ({"budget": spec.budget.model_dump(exclude_unset=True)} if spec.budget else {})
 
 
-def _built_in(spec: Spec, agent: str) -> dict[str, tuple[str, ...]]:
+def built_in(spec: Spec, agent: str) -> dict[str, tuple[str, ...]]:
+    """The tools that memory and the protocol give this agent, with their effects."""
     return {**spec.memory.tools(agent), **spec.protocol.tools(agent, spec.roster)}
 
 

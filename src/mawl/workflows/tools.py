@@ -16,9 +16,10 @@ from typing import Any
 import pydantic_ai
 from pydantic_ai import AbstractToolset
 
-from mawl.documents import suggest
+from mawl.documents import Invalid, suggest
 from mawl.errors import MawlError
 from mawl.policy.globs import matcher
+from mawl.workflows import checks
 from mawl.workflows.failures import describe
 from mawl.workflows.loading import Workflow
 from mawl.workflows.models import key_in
@@ -72,7 +73,8 @@ class Toolbox:
             self._check_names(agent)
 
     def _check_names(self, agent: str) -> None:
-        known = [*self._own, *(tool for name in self._servers_of(agent) for tool in self.served[name])]
+        served = [tool for name in self._servers_of(agent) for tool in self.served[name]]
+        known = [*self._own, *served]
         for index, listed in enumerate(self._spec.agents[agent].tools or ()):
             found = list(filter(matcher(listed), known))
             twice = next((name for name in found if found.count(name) > 1), None)
@@ -80,6 +82,12 @@ class Toolbox:
                 message = f"no tool is named {listed!r}; {suggest(listed, known)}"
                 message = f"two of its tools are named {twice}" if twice else message
                 raise self._workflow.error(message, "agents", agent, "tools", index)
+        for name, step in self._spec.steps.items():
+            try:
+                if step.agent == agent:
+                    checks.counted(self._spec, step, served)
+            except Invalid as problem:
+                raise self._workflow.error(str(problem), "steps", name, *problem.at) from None
 
     def _servers_of(self, agent: str) -> list[str]:
         return list(filter(matcher(self._spec.agents[agent].mcp_servers or ()), self._spec.mcp_servers))
@@ -94,7 +102,7 @@ class Toolbox:
             return pydantic_ai.Tool.from_schema(fixed, name, tool.description, parameters)
         try:
             return pydantic_ai.Tool(self._function(tool.function), name=name, description=tool.description)
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # a script with no main guard exits when it is imported
             raise self._workflow.error(describe(error), "tools", name, "function") from None
 
     def _function(self, reference: str) -> Callable[..., Any]:
