@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from hashlib import sha256
 from random import Random
 from string import Template
@@ -84,12 +85,16 @@ def _piece(kind: str, source: str, text: str) -> tuple[str, str, str]:
 
 
 def _schema_in(text: str) -> dict[str, Any] | None:
+    return next(filter(None, map(_checked, reversed(_SCHEMA.findall(text)))), None)
+
+
+@lru_cache(256)  # a protocol sends the same few again and again, and the check costs more than the call
+def _checked(written: str) -> dict[str, Any] | None:
     from jsonschema import Draft202012Validator, SchemaError
 
-    for written in reversed(_SCHEMA.findall(text)):
-        with suppress(ValueError, SchemaError):
-            Draft202012Validator.check_schema(schema := json.loads(written))
-            return dict(schema)
+    with suppress(ValueError, SchemaError):
+        Draft202012Validator.check_schema(schema := json.loads(written))
+        return dict(schema)
     return None
 
 
