@@ -43,5 +43,7 @@ theme.addEventListener("click", () => {
   root.theme = dark ? "light" : "dark";
 });
 
-addEventListener("hashchange", follow);
-if (runs.length) follow();
+if (runs.length) {
+  addEventListener("hashchange", follow);
+  follow();
+}
