@@ -3,6 +3,7 @@
 import json
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -136,6 +137,14 @@ def test_a_busy_backend_is_asked_again(tempo):
     answers = [(429, "slow down", ("Retry-After", "0"))]
     tempo.interfere = lambda request: answers.pop() if answers else None
     assert len(ids(tempo.search("--format", "json"))) == 2
+
+
+def test_a_backend_that_asks_for_an_hour_does_not_get_it(tempo, monkeypatch):
+    pauses = []
+    monkeypatch.setattr("urllib3.util.retry.time", SimpleNamespace(sleep=pauses.append))
+    tempo.interfere = lambda request: (429, "over quota", ("Retry-After", "3600"))
+    assert "HTTP 429: 'over quota'" in refusal(tempo.search())
+    assert pauses == [20] * 3
 
 
 @pytest.mark.parametrize(

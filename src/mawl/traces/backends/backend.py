@@ -21,7 +21,16 @@ from mawl.urls import check_url
 T = TypeVar("T")
 
 TIMEOUT = 60.0  # seconds of silence
-_RETRY = Retry(
+_LONGEST_PAUSE = 20.0  # seconds
+
+
+class _Retry(Retry):
+    def parse_retry_after(self, retry_after: str) -> float:
+        """A backend may ask for hours, in which the command would seem to hang."""
+        return min(super().parse_retry_after(retry_after), _LONGEST_PAUSE)
+
+
+_RETRY = _Retry(
     total=3,
     connect=0,
     read=False,
