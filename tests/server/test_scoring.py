@@ -12,7 +12,7 @@ from mawl.errors import MawlError
 from mawl.evaluation import Evaluator, Rule
 from mawl.server import follower
 from mawl.store import Store
-from support.scoring import bad_run, decided, good_run, mawl, scored, solo
+from support.scoring import ask, bad_run, decided, good_run, mawl, rules, scored, solo
 from support.serving import IDLE, Stepped
 from support.spans import Trace
 
@@ -77,6 +77,27 @@ def test_half_a_run_breaks_the_servers_policy_only_where_the_app_refused_too(sta
     assert server.metric("mawl_findings_total", rule="tool-policy") == 1
 
 
+@pytest.mark.parametrize(("failures", "storms"), [(3, 0), (4, 1)])
+def test_half_a_run_is_a_retry_storm_only_if_no_success_could_excuse_it(server, failures, storms):
+    with solo() as trace:
+        tries = [trace.tool("fetch", error="down") for _ in range(failures)]
+        success = trace.tool("fetch")
+    assert rules(trace).count("retry-storm") == storms
+    for spans in tries, [success, trace.spans[0]]:
+        server.send(spans)
+        server.work(5)
+        assert server.metric("mawl_findings_total", rule="retry-storm") == storms
+
+
+def test_a_delegate_that_has_ended_is_a_retry_storm_at_once(server):
+    with solo() as trace, ask(trace, "clerk"):
+        for _ in range(3):
+            trace.tool("fetch", error="down")
+    server.send(trace.spans[1:])
+    server.work(5)
+    assert server.metric("mawl_findings_total", rule="retry-storm") == 1
+
+
 def test_a_run_that_never_pauses_is_looked_at_ever_more_rarely(start):
     looks = []
     server = start(evaluator=Evaluator(rules=[Rule("watch", "info", lambda e: looks.append(e) or (), "")]))
@@ -112,6 +133,17 @@ def test_a_root_that_overtook_other_spans_waits_for_them(server):
     server.work(2)
     assert server.metric("mawl_runs_total", status="completed") == 1
     assert (server.metric("mawl_run_score_sum"), server.metric("mawl_findings_total")) == (100, 0)
+
+
+def test_a_restart_does_not_cut_short_the_wait_for_a_gap(start):
+    server, trace = start(), good_run()
+    server.send(trace.spans[:2] + trace.spans[4:])
+    server.work(2)
+    server = start()
+    server.work(10)  # an exporter backs off while the server is away
+    server.send(trace.spans[2:4])
+    server.work(2)
+    assert server.metric("mawl_runs_total", status="completed") == server.metric("mawl_runs_total") == 1
 
 
 def test_a_gap_that_is_never_filled_does_not_keep_a_run_open(server):

@@ -73,9 +73,9 @@ class Follower:
         """Give the traces that were open their time again, and rescore all if the evaluator has changed."""
         now = self._clock()
         with self._index.transaction() as db:
-            db.execute(
-                "UPDATE traces SET seen = ?, closes = CASE WHEN ended THEN ? ELSE ? END, looks = ?"
-                " WHERE closes IS NOT NULL",
+            db.execute(  # one that was scored and left open may be waiting for a request to be sent again
+                "UPDATE traces SET seen = ?, closes = CASE WHEN ended AND counted IS NULL THEN ? ELSE ? END,"
+                " looks = ? WHERE closes IS NOT NULL",
                 [now, now + self._wait(True, 0), now + self._idle, now + self._pause(0)],
             )
             if db.execute("SELECT fingerprint FROM settings").fetchone()[0] != fingerprint:

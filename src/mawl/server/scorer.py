@@ -6,11 +6,13 @@ import errno
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import groupby
 
 import msgspec
 
 from mawl.evaluation import Evaluator, RunResult
+from mawl.evaluation.attempts import attempts_of, rounds_of
 from mawl.server.index import Index, Series
 from mawl.server.metrics import Counted, Metrics
 from mawl.server.runs import Row, Runs
@@ -89,23 +91,26 @@ class Scorer:
             counted.waited_at, closes = trace["spans"], self._clock() + self._idle
         over = closes is None
         if not over:
-            result = _so_far(run, result)
+            result = _so_far(run, result, self._evaluator._thresholds.failures)
         if trace["closes"] is not None:  # or it is history, or only being listed anew
             amounts.update(self._metrics.count(result, counted, over=over))
         return Row.of(result, over=over), closes, counted
 
 
-def _so_far(run: Run, result: RunResult) -> RunResult:
+def _so_far(run: Run, result: RunResult, failures: int) -> RunResult:
     """What can be said of a run that is not over, which is only its severe findings.
 
     Half a run seems to ignore results and errors. And a call whose callers have not ended seems to have none,
-    so a refusal by the server's policy stands only if the app's own recorded it too.
+    so a refusal by the server's policy stands only if the app's own recorded it too. Failures are a storm
+    only once no later success can excuse them.
     """
     refused = {step.span_id for step in run.steps if step.ruling and step.ruling.verdict != "allow"}
+    storming = refused.union(_beyond_excuse(run, failures))
     findings = [
         finding
         for finding in result.findings
         if finding.severity in ("error", "critical")
+        and (finding.rule != "retry-storm" or storming.intersection(finding.span_ids))
         and (
             result.policy_check is None
             or finding.rule in _REPETITION
@@ -113,3 +118,12 @@ def _so_far(run: Run, result: RunResult) -> RunResult:
         )
     ]
     return msgspec.structs.replace(result, findings=findings)
+
+
+def _beyond_excuse(run: Run, failures: int) -> Iterator[str]:
+    """The tries of an agent that has ended, or among which more than `failures` rounds failed in a row."""
+    for tries in attempts_of(run):
+        owner = tries[0].owner
+        streaks = (len(list(rounds)) for failed, rounds in groupby(rounds_of(tries)) if failed)
+        if (owner is not None and not owner.inferred) or max(streaks, default=0) > failures:
+            yield from (attempt.step.span_id for attempt in tries)
