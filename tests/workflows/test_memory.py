@@ -138,6 +138,7 @@ def test_without_the_extra_the_message_names_it(monkeypatch):
         embedding.load()
 
 
+@pytest.mark.slow
 def test_a_failed_download_is_a_clear_message(tmp_path):
     asked = []
 

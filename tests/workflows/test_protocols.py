@@ -172,7 +172,7 @@ def test_only_the_phases_that_were_finished_are_covered(traced):
     assert measure(recorded(traced))["phase_coverage"] == 1 / 5
 
 
-@pytest.mark.parametrize("reply", ["I rate it 90.", ""])
+@pytest.mark.parametrize("reply", ["I rate it 90.", pytest.param("", marks=pytest.mark.slow)])
 def test_a_model_that_answers_out_of_format_certifies_and_locks_nothing(traced, reply):
     traced(capture="content")
     with ScriptedModel({"lead": ["Done."], "db": [reply], "ops": [reply]}) as model:
@@ -236,6 +236,7 @@ def test_what_a_member_read_taints_the_lead(traced, concord):
     assert traced.denials == ["refused"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("concord", ["on_request", "always"])
 def test_a_run_with_both_protocols_replays(traced, concord):
     traced(capture="replay")
@@ -266,6 +267,7 @@ def test_a_mistake_is_reported_with_its_line(protocol, message):
         workflows.load("team.yaml")
 
 
+@pytest.mark.slow
 def test_the_settings_import_nothing_of_the_lab_extra():
     code = "import sys, mawl.workflows.memory, mawl.workflows.protocols; print(*sys.modules)"
     loaded = set(python("-c", code).stdout.split())

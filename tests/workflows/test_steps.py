@@ -213,6 +213,7 @@ def test_a_function_that_does_not_load_stops_the_run_before_any_call(function, s
         play(paying(PAY), patches=["patch.yaml"])
 
 
+@pytest.mark.slow
 def test_a_server_that_does_not_start_is_reported_with_its_line():
     name = write(
         agents={"a": {"tools": ["*"], "mcp_servers": ["s"]}}, mcp_servers={"s": {"command": "./absent"}}
