@@ -4,8 +4,8 @@ libraries: {shared: ../library}
 n_runs: 3
 factors:
   team:
-    incident: {system: "shared:incident/team.yaml", dataset: {path: "shared:incident/incidents.yaml", limit: 3}}
-    trip: {system: "shared:trip/team.yaml", dataset: {path: "shared:trip/trips.yaml", limit: 3}}
+    incident: {system: "shared:incident/team.yaml", dataset: {path: "shared:incident/incidents.yaml", limit: 5}}
+    trip: {system: "shared:trip/team.yaml", dataset: {path: "shared:trip/trips.yaml", limit: 5}}
   layout:
     lead: []
     debate: ["shared:no-delegation.yaml", {patch: {layout: open-debate}}]
