@@ -117,3 +117,18 @@ def test_a_looser_policy_shows_what_it_would_let_through():
         mawl.tool(name="pay")(lambda: None)()
     [change] = preview(policy("default: allow"), read("t.jsonl")).changes
     assert (change.agent, change.name, change.before, change.after) == ("app", "pay", "deny", "allow")
+
+
+def test_a_call_whose_caller_or_earlier_calls_are_lost_is_undecided():
+    rules = mawl.Policy(
+        version=1, agents={"desk": {"tools": ["check", "pay"]}}, tools={"pay": {"after": ["check"]}}
+    )
+    trace = Trace()
+    with trace.agent("desk"):
+        trace.tool("check")
+        trace.tool("pay", extra={"gen_ai.agent.name": "desk"})
+    _, check, pay = trace.spans
+    assert preview(rules, [trace.run()]).verdicts == {"allow": 3}
+    for survivor, why in (check, "its caller's span is missing"), (pay, "spans are missing from the run"):
+        found = preview(rules, [trace.run([survivor])])
+        assert (found.changes, [call.reason for call in found.undecided]) == ([], [why])

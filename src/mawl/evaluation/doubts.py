@@ -14,13 +14,26 @@ from mawl.policy.decision import Check, Decision
 from mawl.policy.engine import Engine
 from mawl.policy.request import SERVER_UNKNOWN, Request
 from mawl.policy.rules import CompiledRule
+from mawl.policy.state import APP
 from mawl.traces.dialects.mawl import wrote
-from mawl.traces.model import Step
+from mawl.traces.model import Run, Step
 
 _ARGUMENTS = "its arguments were not recorded"
 _SERVER = "the trace does not say which MCP server it went to"
 _AFTER_GUARDS = {Check.GRANT, Check.DEFAULT, Check.NO_GRANT, Check.SERVER}
 _CHECKS = frozenset(Check)
+
+
+def about_lost_spans(run: Run, step: Step, request: Request, decision: Decision) -> str | None:
+    """Why a refusal may be due only to a span that is missing."""
+    if not run.missing_parents:
+        return None
+    # mawl's own spans name their caller, so one that names none was really made outside any agent.
+    if decision.rule in (Check.NO_GRANT, Check.SERVER) and request.actor.name == APP and not wrote(step):
+        return "its caller's span is missing"
+    if decision.rule == Check.AFTER and run.status == "incomplete":
+        return "spans are missing from the run"
+    return None
 
 
 class Doubts:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from mawl import semconv as sc
 from mawl.content import injection_signals
 from mawl.evaluation import recorded
-from mawl.evaluation.doubts import Doubts
+from mawl.evaluation.doubts import Doubts, about_lost_spans
 from mawl.policy import state
 from mawl.policy.conditions import UNKNOWN, parse_path
 from mawl.policy.decision import Check, Decision
@@ -51,7 +51,7 @@ class Reenactor:
         self.unrecorded: dict[str, object] = dict.fromkeys(asked - {*FACTS, *_SCOPED}, UNKNOWN)
 
     def cases(self, run: Run) -> list[Case]:
-        return _Scene(self).play(run)
+        return _Scene(self, run).play()
 
     def forget(self) -> None:
         self.conversations.clear()
@@ -68,8 +68,8 @@ class _Place:
 
 
 class _Scene:
-    def __init__(self, reenactor: Reenactor) -> None:
-        self.reenactor = reenactor
+    def __init__(self, reenactor: Reenactor, run: Run) -> None:
+        self.reenactor, self.run = reenactor, run
         self.referee, self.engine = reenactor.referee, reenactor.engine
         self.cases: list[Case] = []
         self.places: dict[Step, _Place] = {}
@@ -77,9 +77,9 @@ class _Scene:
         self.open: dict[Step, Admission] = {}
         self.tickets: dict[Step, Request] = {}  # tool calls that were decided as delegations, until used
 
-    def play(self, run: Run) -> list[Case]:
+    def play(self) -> list[Case]:
         ending: list[tuple[int, int, Step]] = []
-        for order, step in enumerate(_causes_first(run.steps)):
+        for order, step in enumerate(_causes_first(self.run.steps)):
             while ending and ending[0][0] <= step.start:
                 self.end(heapq.heappop(ending)[2])
             self.begin(step)
@@ -202,7 +202,8 @@ class _Scene:
 
     def decide(self, step: Step, request: Request) -> None:
         admission, doubts = self.referee.admit(request), self.places[step].doubts
-        doubt = doubts.about(step, request, admission.decision)
+        doubt = about_lost_spans(self.run, step, request, admission.decision)
+        doubt = doubt or doubts.about(step, request, admission.decision)
         approval = step.ruling.approval if step.ruling else None
         if doubt:  # take it to have gone as it did
             (self.referee.charge if recorded.ran(step) else self.referee.refund)(admission)
