@@ -1,7 +1,10 @@
 """Steps, tools, and a workflow's policy beside others."""
 
+import asyncio
 import signal
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -110,6 +113,73 @@ def test_a_step_that_timed_out_replays():
         assert workflows.run(workflows.load(name)).answer == played.result.answer == "Fine."
 
 
+def outlasting(monkeypatch, *lines, effects, **keys):
+    """A step whose first attempt times out at the moment when `stall` is called, however slow the machine."""
+    clocks, timeout = [], asyncio.timeout
+
+    def clock(seconds):
+        clocks.append(timeout(seconds))
+        return clocks[-1]
+
+    async def stall():
+        while not Path("paid").exists():
+            await asyncio.sleep(0)
+        for _ in range(50):  # turns of the loop, in which a call that has ended returns
+            await asyncio.sleep(0)
+        clocks[0].reschedule(0)
+        await asyncio.Event().wait()
+
+    async def pay():
+        with Path("paid").open("a") as paid:
+            paid.write("5")
+        return "Paid."
+
+    monkeypatch.setattr("mawl.workflows.steps.asyncio", SimpleNamespace(**vars(asyncio) | {"timeout": clock}))
+    monkeypatch.setitem(sys.modules, "till", SimpleNamespace(pay=pay, stall=stall))
+    tools = {"pay": {"function": "till:pay"}, "stall": {"function": "till:stall", "effects": effects}}
+    agents = {
+        "clerk": {"tools": ["*"], "script": [*lines, {"say": "$results"}]},
+        "boss": {
+            "delegates_to": ["clerk"],
+            "script": [{"call": {"ask_clerk": {"task": "Pay."}}, "times": 2}],
+        },
+    }
+    steps = {"s": step(keys.pop("agent", "clerk"), retries=1, timeout=600, **keys)}
+    return play(write(agents=agents, tools=tools, steps=steps))
+
+
+def test_a_call_that_ended_beside_one_that_timed_out_counts_in_the_retry(monkeypatch):
+    both = {"call": {"pay": {}, "stall": {}}}
+    played = outlasting(monkeypatch, both, effects=["read"], success={"calls.pay": {"eq": 1}})
+
+    assert (played.result.status, played.result.notes, Path("paid").read_text()) == ("completed", [], "5")
+    assert "called pay with {}:\nPaid." in played.turns[-1].data
+    assert "called stall with {}:\nIt was interrupted" in played.turns[-1].data
+
+
+def test_a_step_is_not_retried_while_a_side_effect_is_in_doubt(monkeypatch):
+    played = outlasting(monkeypatch, PAY, {"call": {"stall": {}}}, effects=["external"])
+
+    assert played.result.reason == "step s: it took over 600 s, and a retry might repeat stall"
+    assert played.result.notes == ["a call to stall was cut off, and may have had its effect"]
+    assert len(played.steps("clerk")) == 1
+
+
+def test_nor_after_a_side_effect_of_a_delegate_that_was_cut_off(monkeypatch):
+    played = outlasting(monkeypatch, PAY, {"call": {"stall": {}}}, effects=["read"], agent="boss")
+
+    assert played.result.reason == "step s: it took over 600 s, and a retry might repeat pay"
+    assert Path("paid").read_text() == "5"
+
+
+def test_parallel_steps_cannot_overspend_a_budget():
+    played = play(
+        paying(PAY, REPORT, budget={"tool_calls": 2}, steps={name: step("clerk") for name in "abcd"})
+    )
+
+    assert sorted(call.outcome for call in played.steps("pay")) == ["denied", "denied", "ok", "ok"]
+
+
 def test_a_denial_is_not_retried():
     played = play(paying(PAY, budget={"model_calls": 1}, steps={"s": step("clerk", retries=3)}))
 
@@ -138,6 +208,15 @@ def test_structured_output_is_checked_and_flows_on():
     played = play(write(agents={"counter": counter, "teller": says("It is $count")}, steps=steps))
 
     assert (played.result.answer, len(played.of("counter"))) == ('It is {"n": 4}', 2)
+
+
+def test_a_schema_that_no_model_can_be_given_is_refused_before_any_step():
+    tree = {"type": "object", "properties": {"child": {"$ref": "#/$defs/tree"}}}
+    steps = {"a": step("clerk"), "b": step("clerk", "a", output_schema=tree | {"$defs": {"tree": tree}})}
+    with pytest.raises(mawl.MawlError, match=r"^team.yaml:\d+: steps.b.output_schema: .*recursive"):
+        play(paying(PAY, REPORT, steps=steps))
+
+    assert not Path("paid").exists()
 
 
 def test_taint_reaches_a_dependent_step():

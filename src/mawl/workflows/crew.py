@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pydantic_ai
 from pydantic_ai import messages
@@ -21,7 +23,8 @@ from mawl.workflows import models, patterns
 from mawl.workflows.briefs import Brief
 from mawl.workflows.compiling import askable
 from mawl.workflows.failures import RunStopped, WorkFailed, describe
-from mawl.workflows.inputs import as_text, breach
+from mawl.workflows.inputs import breach
+from mawl.workflows.ledger import Ledger
 from mawl.workflows.memory import Memory
 from mawl.workflows.protocols import Team
 from mawl.workflows.schema import asking
@@ -34,16 +37,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _AS_JSON = "Reply with one JSON object, and nothing else. It must fit this JSON Schema: {schema}"
-_NO_RESULT = "It was interrupted, and may or may not have had its effect."
-
-
-class Done(NamedTuple):
-    """A call that an agent has made."""
-
-    tool: str
-    arguments: str
-    result: str
-    succeeded: bool
 
 
 class Crew:
@@ -53,7 +46,12 @@ class Crew:
         """Whatever can be found wrong with no call made is found here."""
         self.workflow, self.spec, self.progress = workflow, workflow.spec, progress
         self.notes: list[str] = []
-        self.toolbox = Toolbox(workflow)
+        self.toolbox, self.directory = Toolbox(workflow), Directory(workflow.policy)
+        for name, step in self.spec.steps.items():
+            try:
+                pydantic_ai.StructuredDict(step.output_schema or {"type": "object"})
+            except pydantic_ai.UserError as error:
+                raise workflow.error(str(error), "steps", name, "output_schema") from None
         chosen = dict.fromkeys(map(self.spec.model_of, self.spec.agents))
         real = {choice: models.connect(choice, exits) for choice in chosen if not choice.scripted}
         self.models = {
@@ -82,13 +80,11 @@ class Crew:
             return False
         return self.spec.on_denial == "continue" or denial_in(error) is None
 
+    def harmless(self, tool: str) -> bool:
+        return not self.toolbox.is_real(tool) or self.directory.tool(tool).effects == ["read"]
+
     def _scripted(self, agent: str) -> pydantic_ai.models.Model:
-        manifest = Directory(self.workflow.policy).tool
-
-        def harmless(tool: str) -> bool:
-            return not self.toolbox.is_real(tool) or manifest(tool).effects == ["read"]
-
-        return scripted(agent, self.spec.agents[agent].script, harmless)
+        return scripted(agent, self.spec.agents[agent].script, self.harmless)
 
     async def _consult(self, agent: str, text: str) -> str:
         seat, message = self._at_the_table[agent], Layer("child", text, "protocol")
@@ -106,13 +102,13 @@ class Crew:
 
 
 class Seat:
-    """One agent at one job. It remembers its calls, so that a later turn or attempt need not repeat them."""
+    """One agent at one job."""
 
     def __init__(self, crew: Crew, name: str, *, consulted: bool = False) -> None:
         self._consulted = consulted  # by a protocol, which wants this agent's own word and no delegate's
         self.crew, self.name, self.spec = crew, name, crew.spec.agents[name]
         self.pattern = self.spec.pattern or crew.spec.pattern
-        self.done: list[Done] = []
+        self.ledger = Ledger()
 
     async def attend(
         self,
@@ -166,7 +162,7 @@ class Seat:
     def abilities(self) -> str:
         """Its tools' names, for a turn in which it is to think about them and call none."""
         served = [name for names in self.crew.toolbox.served.values() for name in names]
-        granted = Directory(self.crew.workflow.policy).agent(self.name).tools or ()
+        granted = self.crew.directory.agent(self.name).tools or ()
         names = [tool.name for tool in self._tools()] + [one for one in served if one in granted]
         return f" You will be able to call: {', '.join(names)}." if names else ""
 
@@ -182,7 +178,7 @@ class Seat:
             retries=2,
             tools=self._tools() if tools else (),
             toolsets=crew.toolbox.toolsets(self.name) if tools else None,
-            capabilities=[_Setbacks(crew)],
+            capabilities=[_Setbacks(crew, self.ledger)],
             metadata={SPAN_ATTRIBUTES: described},
         )
 
@@ -224,7 +220,7 @@ class Seat:
         if not self._consulted:
             layers.append(Layer("child", self.crew.team.notes(), "protocol"))
         layers = [*(layer for layer in layers if layer.text), *brief.given]
-        for tool, arguments, result, _ in self.done:
+        for tool, arguments, result, _ in self.ledger.done:
             layers.append(Layer("tool", f"You have already called {tool} with {arguments}:\n{result}", tool))
         return assemble(layers).user or "Begin."
 
@@ -240,24 +236,13 @@ class Seat:
                         node = await run.next(node)
                 finally:
                     pending = node.request.parts if agent.is_model_request_node(node) else ()
-                    self._remember([*(part for item in run.all_messages() for part in item.parts), *pending])
+                    parts = (part for item in run.all_messages() for part in item.parts)
+                    self.ledger.enter([*parts, *pending])
         except UsageLimitExceeded:
             raise WorkFailed(f"{self.name} had not finished after {most} model calls (max_turns)") from None
         except UnexpectedModelBehavior as error:
             raise _Unusable(f"{self.name}'s model gave no usable reply ({error.message})") from None
         return run.result.output if run.result else None
-
-    def _remember(self, parts: Sequence[object]) -> None:
-        """In the order of asking, which unlike that of finishing is the same in a replay."""
-        returned = messages.ToolReturnPart | messages.RetryPromptPart
-        results = {part.tool_call_id: part for part in parts if isinstance(part, returned)}
-        for call in (part for part in parts if isinstance(part, messages.ToolCallPart)):
-            result = results.get(call.tool_call_id)
-            worked = isinstance(result, messages.ToolReturnPart) and result.outcome == "success"
-            arguments = " ".join(as_text(call.args).splitlines())
-            self.done.append(
-                Done(call.tool_name, arguments, as_text(result.content) if result else _NO_RESULT, worked)
-            )
 
 
 class _Unusable(WorkFailed):
@@ -269,12 +254,24 @@ class _Setbacks(AbstractCapability[None]):
     """A tool or delegate that fails is its caller's to deal with. So is a denial, unless it stops the run."""
 
     crew: Crew
+    ledger: Ledger
 
     async def wrap_tool_execute(
-        self, ctx: pydantic_ai.RunContext[None], *, handler: Any, args: Any, **_: Any
+        self,
+        ctx: pydantic_ai.RunContext[None],
+        *,
+        call: messages.ToolCallPart,
+        handler: Any,
+        args: Any,
+        **_: Any,
     ) -> Any:
+        harmless = self.crew.harmless(call.tool_name)
         try:
-            return await handler(args)
+            return await self.ledger.watch(call, partial(handler, args), harmless=harmless)
+        except asyncio.CancelledError:
+            if not harmless:
+                self.crew.notes.append(f"a call to {call.tool_name} was cut off, and may have had its effect")
+            raise
         except SystemExit:  # or the process would end, with no answer and perhaps with 0
             raise RunStopped("a tool called sys.exit") from None
         except Exception as error:

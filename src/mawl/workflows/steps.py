@@ -74,6 +74,8 @@ class Schedule:
                 # A denial would only come again, and a model that is asked again may look for a way round.
                 if attempt > step.retries or denial_in(error) or not self._crew.may_go_on(error):
                     raise
+                if doubt := ", ".join(dict.fromkeys(seat.ledger.in_doubt)):
+                    raise WorkFailed(f"{describe(error)}, and a retry might repeat {doubt}") from error
                 # Other errors say nothing that a model can act on, and their text differs in a replay.
                 why = [said("failure", describe(error))] if isinstance(error, WorkFailed) else []
                 brief, attempt = first.then(name, "Your last attempt failed. Try again.", *why), attempt + 1
@@ -87,7 +89,7 @@ async def _attempt(seat: Seat, brief: Brief, step: Step) -> object:
         if clock.expired():
             raise WorkFailed(f"it took over {step.timeout:g} s") from None
         raise
-    calls = Counter(call.tool for call in seat.done if call.succeeded)
+    calls = Counter(call.tool for call in seat.ledger.done if call.succeeded)
     for path, tests in step.success.items():
         subject, _, rest = path.partition(".")
         value = calls[rest] if subject == "calls" else dig(output, tuple(filter(None, rest.split("."))))
