@@ -135,7 +135,7 @@ class Adapters:
             return AdapterStatus("active", f"will be hooked when {installed[0].module} is imported")
         return AdapterStatus("skipped", f"{adapter.hooks[0].distribution} is not installed")
 
-    def _imported(self, name: str, hook: Hook, module: ModuleType) -> None:
+    def _imported(self, name: str, hook: Hook, module: ModuleType | None) -> None:
         with self._lock:
             wanted = self._on and name not in self._skip and _is_framework(hook, module)
             if not wanted or hook in self._patchers or hook in self._failures:
@@ -190,10 +190,12 @@ def _release(version: str) -> tuple[int, ...]:
     return (*map(int, re.findall(r"\d+", numbers[0] if numbers else "")), 0, 0, 0)[:4]
 
 
-def _is_framework(hook: Hook, module: ModuleType) -> bool:
+def _is_framework(hook: Hook, module: ModuleType | None) -> bool:
+    if module is None:  # which is how an app blocks an import
+        return False
     if all(hasattr(module, name) for name in hook.exports):
         return True
-    if hook.installed is None or not module.__file__:
+    if hook.installed is None or not (file := getattr(module, "__file__", None)):
         return False
     home = metadata.distribution(hook.distribution).locate_file(hook.module.partition(".")[0])
-    return Path(module.__file__).is_relative_to(str(home))
+    return Path(file).is_relative_to(str(home))

@@ -3,6 +3,7 @@
 import importlib
 import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 import wrapt
@@ -124,3 +125,11 @@ def test_an_adapter_that_does_not_load_is_an_error_when_enforcing(install):
 def test_a_misspelt_skip_is_named():
     with pytest.raises(mawl.MawlError, match=r"'langraph'.*langgraph"):
         mawl.instrument(skip=["langraph"])
+
+
+@pytest.mark.parametrize("stand_in", [None, ModuleType("tinybot")], ids=["blocked", "stubbed"])
+def test_a_framework_that_the_app_has_blocked_or_stubbed_is_left_alone(install, stand_in):
+    install()
+    sys.modules["tinybot"] = stand_in
+    mawl.instrument(NOTHING_GRANTED)
+    assert mawl.instrument().failed == {}
