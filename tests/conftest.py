@@ -1,6 +1,9 @@
+import functools
 import os
 
 import pytest
+import typer.main
+import typer.testing
 from hypothesis import settings
 
 from mawl import diagnostics
@@ -31,6 +34,8 @@ os.environ.update(
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
+BUILT_ONCE = functools.cache(typer.main.get_command)
+
 
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
@@ -52,6 +57,13 @@ def internal_errors(monkeypatch):
 def _uninstrumented(internal_errors):
     yield
     installation.apply(None, None)
+
+
+@pytest.fixture(autouse=True)
+def _one_command_line(monkeypatch):
+    """Typer builds every command anew for each call, which costs far more than running one of these."""
+    monkeypatch.setattr(typer.main, "get_command", BUILT_ONCE)
+    monkeypatch.setattr(typer.testing, "_get_command", BUILT_ONCE)
 
 
 @pytest.fixture
