@@ -88,6 +88,7 @@ def adapter(session, name, age):
     if not any(line.startswith("fastmcp") for line in alone):
         tests = [path for path in tests if "fastmcp" not in path]
     tests += ["tests/test_examples.py", *(["tests/conformance"] if framework.drivers else [])]
+    tests += ["tests/prompts/test_spans.py"] if framework.drivers else []
     if age == "oldest" and framework.too_new:
         tests += ["-k", f"not ({framework.too_new})"]
     chosen = {"FRAMEWORK": name, "CONFORMANCE_DRIVERS": framework.drivers}

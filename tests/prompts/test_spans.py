@@ -63,7 +63,7 @@ def test_each_agent_of_a_real_framework_has_its_own_prompt_named(name, mode, tra
     with model.ScriptedModel() as scripted:
         Desk(driver, scripted).run(mode if mode in driver.modes else None)
 
-    calls = traced.decided(sc.OPERATION, sc.CHAT)
+    calls = traced.decided(sc.REQUEST_MODEL, model.MODEL)
     assert len(calls) == len(scripted.heard)
     for span in calls:
         used = prompts[span[sc.AGENT_NAME]]
