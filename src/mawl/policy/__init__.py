@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from mawl import _on_first_use
 
 if TYPE_CHECKING:
     from mawl.policy.loading import load
@@ -12,10 +13,4 @@ if TYPE_CHECKING:
 __all__ = ["Policy", "load"]
 
 # Imported on first use: an app that has no policy never pays for pydantic and yaml.
-_HOMES = {"Policy": "mawl.policy.schema", "load": "mawl.policy.loading"}
-
-
-def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+__getattr__ = _on_first_use(globals(), {"mawl.policy.schema": ["Policy"], "mawl.policy.loading": ["load"]})
