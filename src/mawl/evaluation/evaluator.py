@@ -75,7 +75,7 @@ class Evaluator:
             policy = load(Path(policy))
         self._policy = policy
         self._manifests = Manifests(policy)
-        self._thresholds = thresholds or Thresholds()
+        self.thresholds = thresholds or Thresholds()
         self._expected = _names(expected_agents)
         self._judge = judge
         known = [*BUILT_IN, *installed_rules(), *rules]
@@ -86,7 +86,7 @@ class Evaluator:
 
     def __call__(self, run: Run) -> RunResult:
         previewed = self._preview(run)
-        evidence = Evidence(run, self._thresholds, self._manifests, previewed, self._expected)
+        evidence = Evidence(run, self.thresholds, self._manifests, previewed, self._expected)
         faults, findings = self._apply_rules(evidence)
         dimensions = {name: measure(evidence, faults) for name, measure in DIMENSIONS.items()}
         score, measured, capped_by = score_of(dimensions, run.status, findings)

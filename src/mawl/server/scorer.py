@@ -91,7 +91,7 @@ class Scorer:
             counted.waited_at, closes = trace["spans"], self._clock() + self._idle
         over = closes is None
         if not over:
-            result = _so_far(run, result, self._evaluator._thresholds.failures)
+            result = _so_far(run, result, self._evaluator.thresholds.failures)
         if trace["closes"] is not None:  # or it is history, or only being listed anew
             amounts.update(self._metrics.count(result, counted, over=over))
         return Row.of(result, over=over), closes, counted
