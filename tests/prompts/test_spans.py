@@ -63,7 +63,8 @@ def test_each_agent_of_a_real_framework_has_its_own_prompt_named(name, mode, tra
     with model.ScriptedModel() as scripted:
         Desk(driver, scripted).run(mode if mode in driver.modes else None)
 
-    calls = traced.decided(sc.REQUEST_MODEL, model.MODEL)
+    naming_it = traced.decided(sc.REQUEST_MODEL, model.MODEL)  # as some frameworks' agent spans do
+    calls = [span for span in naming_it if span[sc.OPERATION] != sc.INVOKE_AGENT]
     assert len(calls) == len(scripted.heard)
     for span in calls:
         used = prompts[span[sc.AGENT_NAME]]
