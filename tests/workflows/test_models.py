@@ -116,6 +116,28 @@ def test_native_structured_output_sends_the_schema(model):
     assert played.result.notes == []
 
 
+def test_without_tags_data_still_stays_out_of_the_instructions(model):
+    steps = {
+        "draft": {"agent": "a", "task": "Draft it."},
+        "check": {"agent": "a", "task": "Check it.", "depends_on": ["draft"]},
+    }
+    play(solo({"name": "tiny", "url": model.url, "tags": False}, steps=steps, task="Greet Zoë."))
+
+    sent = [[(one["role"], one["content"]) for one in heard.body["messages"]] for heard in model.heard]
+    assert sent == [
+        [("system", "You are the a agent.\n\nDraft it."), ("user", "Greet Zoë.")],
+        [
+            ("system", "You are the a agent.\n\nCheck it."),
+            ("user", "From user:\nGreet Zoë.\n\nFrom draft:\nHello."),
+        ],
+    ]
+
+
+def test_a_script_finds_its_input_though_tags_are_off():
+    echo = write(agents={"a": {"script": [{"say": "$input"}]}}, model={"tags": False}, task="Greet Zoë.")
+    assert play(echo).result.answer == "Greet Zoë."
+
+
 def test_an_overlay_can_add_to_the_instructions_that_are_sent(model):
     class Instructing(gate.Interceptor):
         def arrived(self, action, call):

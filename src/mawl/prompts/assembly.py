@@ -67,16 +67,25 @@ def _escaped(bracket: re.Match[str]) -> str:
 @dataclass(frozen=True)
 class Assembly:
     layers: tuple[Layer, ...]  # the trusted ones first
+    tags: bool = True
 
     @property
     def system(self) -> str:
         """The trusted layers, for the system message. Untrusted ones never change it."""
-        return "\n\n".join([*(layer.block for layer in self.layers if layer.trusted), NOTICE])
+        trusted = [layer for layer in self.layers if layer.trusted]
+        if not self.tags:
+            return "\n\n".join(layer.text for layer in trusted)
+        return "\n\n".join([*(layer.block for layer in trusted), NOTICE])
 
     @property
     def user(self) -> str:
         """The untrusted layers, for the user's message."""
-        return "\n\n".join(layer.block for layer in self.layers if not layer.trusted)
+        data = [layer for layer in self.layers if not layer.trusted]
+        if self.tags:
+            return "\n\n".join(layer.block for layer in data)
+        if len(data) == 1:
+            return data[0].text
+        return "\n\n".join(f"From {layer.source or layer.kind}:\n{layer.text}" for layer in data)
 
     @property
     def messages(self) -> list[dict[str, str]]:
@@ -85,11 +94,14 @@ class Assembly:
         return [{"role": role, "content": content} for role, content in said.items() if content]
 
 
-def assemble(*layers: Layer | Iterable[Layer]) -> Assembly:
-    """Order the trusted layers from runtime to task. The untrusted ones follow, in the order given."""
+def assemble(*layers: Layer | Iterable[Layer], tags: bool = True) -> Assembly:
+    """Order the trusted layers from runtime to task. The untrusted ones follow, in the order given.
+
+    A small model may talk about the tags and not do its work. Without them the two messages still keep data
+    out of the instructions, but one piece of data can pose as another.
+    """
     flat = [layer for given in layers for layer in ([given] if isinstance(given, Layer | str) else given)]
     if not all(isinstance(layer, Layer) for layer in flat):
         raise PromptError("assemble takes layers; use prompt.layer(...), or Layer(KIND, text) for other text")
-    return Assembly(
-        tuple(sorted(flat, key=lambda one: TRUSTED.index(one.kind) if one.trusted else len(TRUSTED)))
-    )
+    ordered = sorted(flat, key=lambda one: TRUSTED.index(one.kind) if one.trusted else len(TRUSTED))
+    return Assembly(tuple(ordered), tags)

@@ -109,6 +109,8 @@ class Seat:
         self.crew, self.name, self.spec = crew, name, crew.spec.agents[name]
         self.pattern = self.spec.pattern or crew.spec.pattern
         self.ledger = Ledger()
+        model = crew.spec.model_of(name)
+        self._tags = model.tags or model.scripted  # a script finds its input by them
 
     async def attend(
         self,
@@ -172,7 +174,7 @@ class Seat:
         return pydantic_ai.Agent(
             crew.models[self.name],
             name=self.name,
-            instructions=assemble(self._standing(), brief.instruction).system,
+            instructions=assemble(self._standing(), brief.instruction, tags=self._tags).system,
             output_type=output,
             model_settings=models.settings_of(choice),
             retries=2,
@@ -222,7 +224,7 @@ class Seat:
         layers = [*(layer for layer in layers if layer.text), *brief.given]
         for tool, arguments, result, _ in self.ledger.done:
             layers.append(Layer("tool", f"You have already called {tool} with {arguments}:\n{result}", tool))
-        return assemble(layers).user or "Begin."
+        return assemble(layers, tags=self._tags).user or "Begin."
 
     async def _turn(self, brief: Brief, agent: pydantic_ai.Agent[None, Any], *, once: bool = False) -> Any:
         most = self.crew.spec.max_turns

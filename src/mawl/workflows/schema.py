@@ -115,6 +115,8 @@ class Model(Section):
     """Seconds, for each request."""
     structured: Literal["prompted", "native"] = "prompted"
     """Whether a JSON reply is asked for in words, or by the provider's own JSON Schema mode."""
+    tags: bool = True
+    """Whether instructions and data are sent between tags. A small model may do better without."""
 
     @property
     def scripted(self) -> bool:
