@@ -129,7 +129,7 @@ def _translate(item: native.ModelMessage) -> Iterator[messages.Message]:
         content = messages.field(part, "content")
         if call_id := messages.field(part, "tool_call_id"):
             yield messages.message("tool", [messages.tool_response(call_id, content)])
-        else:
+        elif content is not None:  # the others are the framework's own bookkeeping
             role = "system" if isinstance(part, native.SystemPromptPart) else "user"
             yield messages.message(role, messages.content_parts(content))
 
