@@ -1,5 +1,6 @@
-"""Each adapter on its real framework, at the oldest supported version and at the newest: `make matrix`."""
+"""Each adapter on its real framework, at the oldest and the newest supported version: `make matrix`."""
 
+import json
 import shutil
 import sys
 from dataclasses import dataclass
@@ -47,7 +48,9 @@ FRAMEWORKS = {
     "crewai": Framework(["crewai"], "crewai"),
     "mcp": Framework(["mcp", "openai"]),
     "openai": Framework(["openai"]),
-    "openai_agents": Framework(["openai-agents"], "openai_agents,openai_agents_responses"),
+    "openai_agents": Framework(
+        ["openai-agents"], "openai_agents,openai_agents_responses", too_new="live_input"
+    ),
     "pydantic_ai": Framework(["pydantic-ai-slim[openai,mcp]"], "pydantic_ai,pydantic_ai_native"),
     "smolagents": Framework(["smolagents[openai,mcp]", "mcp<2", "websockets"], "smolagents"),
     "strands": Framework(["strands-agents[openai]"], "strands"),
@@ -60,18 +63,39 @@ def installed(session):
     return set(session.run("uv", "pip", "freeze", "--quiet", silent=True, external=True).splitlines())
 
 
+def hooks_of(name):
+    return metadata.entry_points(group="mawl.instrumentations")[name].load().hooks
+
+
+def supported(session, names, age):
+    """As constraints, so that a hook on an optional package does not bring that package in."""
+    hooks = [hook for name in names for hook in hooks_of(name)]
+    lines = (f"{hook.distribution}=={hook.oldest}" if age == "oldest" else hook.versions for hook in hooks)
+    pins = Path(session.create_tmp(), "supported.txt")
+    pins.write_text("\n".join(lines))
+    return "--constraint", str(pins)
+
+
+def warn_of_later_releases(session, name):
+    """One beyond the range needs its source read before it is let in, and is no fault of this commit."""
+    listed = session.run(
+        "uv", "pip", "list", "--quiet", "--outdated", "--format=json", silent=True, external=True
+    )
+    ours = {hook.distribution for hook in hooks_of(name)}
+    for package in json.loads(listed):
+        if package["name"] in ours:
+            session.warn(f"{package['name']} {package['latest_version']} is out, and was not tested.")
+
+
 @nox.session
 @nox.parametrize("age", ["oldest", "newest"], ids=["oldest", "newest"])
 @nox.parametrize("name", list(FRAMEWORKS), ids=list(FRAMEWORKS))
 def adapter(session, name, age):
     framework = FRAMEWORKS[name]
-    hooks = metadata.entry_points(group="mawl.instrumentations")[name].load().hooks
-    # As constraints, so that a hook on an optional package does not bring that package in.
-    pins = Path(session.create_tmp(), "oldest.txt")
-    pins.write_text("\n".join(f"{hook.distribution}=={hook.oldest}" for hook in hooks))
-    session.install(
-        *framework.packages, *(["--constraint", str(pins), *framework.with_oldest] if age == "oldest" else ())
-    )
+    besides = framework.with_oldest if age == "oldest" else ()
+    session.install(*framework.packages, *besides, *supported(session, [name], age))
+    if age == "newest":
+        warn_of_later_releases(session, name)
 
     alone = installed(session)
     if age == "newest" and passed_at_oldest.get(name) == alone:
@@ -103,7 +127,8 @@ def adapter(session, name, age):
 @nox.session
 def beside(session):
     """Beside OpenInference, OpenLLMetry and Logfire."""
-    together = [FRAMEWORKS[name].packages for name in ("langgraph", "openai_agents", "pydantic_ai")]
+    names = "langgraph", "openai_agents", "pydantic_ai"
+    together = [*(FRAMEWORKS[name].packages for name in names), supported(session, names, "newest")]
     makers = "openinference-instrumentation", "opentelemetry-instrumentation"
     peers = [f"{maker}-{name}" for maker in makers for name in ("langchain", "openai-agents")]
     session.install(*chain(*together), *peers, "logfire>=6", "pytest", "hypothesis", "--editable", ".")

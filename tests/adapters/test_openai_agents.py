@@ -7,6 +7,7 @@ import json
 from typing import Annotated
 
 import agents
+import openai
 import pydantic
 import pytest
 from agents import Agent, FunctionTool, ModelResponse, Runner, RunState, Usage, function_tool, handoff
@@ -16,10 +17,11 @@ from openai._models import construct_type
 from openai.types.responses import ResponseOutputItem, ResponseStreamEvent
 
 import mawl
-from conformance.drivers.openai_agents import finished
+from conformance.drivers.openai_agents import connect, finished
 from mawl import gate
 from mawl.content.typed import encode_typed
 from mawl.replay.rebuild import Builder
+from support.model import MODEL, ScriptedModel, prompt
 from support.shipping import ShippingServer
 from support.traced import deny
 
@@ -120,6 +122,26 @@ def test_any_model_class_is_gated_and_cleaned_up_once(traced, pay, mode):
     with pytest.raises(mawl.PolicyDenied):
         run(agent, mode)
     assert len(agent.model.heard) == 2
+
+
+@both_modes
+def test_a_request_cut_short_by_live_input_still_costs_a_turn(traced, mode):
+    traced()
+    queue, sent = agents.RunInputQueue(), []
+
+    async def interrupt(response):
+        sent.append(response)
+        if len(sent) < 5:
+            queue.steer("No, wait.")
+            await asyncio.Event().wait()
+
+    with ScriptedModel({"clerk": ["Done."]}) as server:
+        http = openai.DefaultAsyncHttpxClient(trust_env=False, event_hooks={"response": [interrupt]})
+        model = agents.OpenAIResponsesModel(MODEL, connect(server.url).with_options(http_client=http))
+        agent = Agent(name="clerk", instructions=prompt("clerk"), model=model)
+        with pytest.raises(agents.MaxTurnsExceeded):
+            run(agent, mode, max_turns=2, run_config=agents.RunConfig(input_queue=queue))
+    assert (len(sent), len(traced.named("invoke_agent clerk"))) == (2, 1)
 
 
 def test_usage_that_the_provider_leaves_out_is_unknown_and_not_free(traced, pay):

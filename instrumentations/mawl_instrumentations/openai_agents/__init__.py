@@ -18,7 +18,7 @@ from mawl.adapters import Adapter, Hook
 
 
 def _hook(module: str, install: str, *exports: str) -> Hook:
-    return Hook(module, f"{__name__}.{install}", "openai-agents", "0.25", "0.29", exports)
+    return Hook(module, f"{__name__}.{install}", "openai-agents", "0.25", "0.31", exports)
 
 
 ADAPTER = Adapter(

@@ -115,6 +115,10 @@ class _GatedModel(wrapt.ObjectProxy):  # type: ignore[type-arg]
         call = _describe(self.__wrapped__, args, kwargs, streamed=True)
         return gate.astream(call, lambda: call.model.stream_response(*args, **kwargs), _Ending())
 
+    def _reports_dispatch(self, *, stream: bool) -> bool:
+        # If true, the SDK charges the turn when this very object sends, which a proxy never does.
+        return False
+
 
 def _describe(model: Any, args: Args, kwargs: Kwargs, *, streamed: bool = False) -> _ModelCall:
     asked = dict(zip(_PARAMETERS, args, strict=False)) | kwargs

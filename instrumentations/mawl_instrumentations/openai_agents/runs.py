@@ -70,7 +70,8 @@ class Run:
             await self._retrace(self._resumed, given)
         with (self._agent or await self._start(agent, given)).active():
             step = await proceed()
-        if isinstance(step.next_step, NextStepHandoff):
+        # A turn that live input cut short has no next step.
+        if isinstance(getattr(step, "next_step", None), NextStepHandoff):
             self._hand_over()
         return step
 
