@@ -30,6 +30,12 @@ def test_there_are_nine():
     assert [path.name[:2] for path in sorted(EXAMPLES.glob("*.yaml"))] == [f"0{n}" for n in range(1, 10)]
 
 
+def test_the_patch_for_a_small_model_fits_each():
+    patch = EXAMPLES.parent / "small-model" / "patch.yaml"
+    for path in EXAMPLES.glob("*.yaml"):
+        assert workflows.load(path, patches=[patch]).spec.model.tags is False
+
+
 def test_basic_delegation():
     played = play(example("01"), "What became of A-1002?")
 
