@@ -21,7 +21,10 @@ from mawl.demo.claude_code import ScriptedCli
 from mawl.demo.messages_api import ScriptedMessages
 from mawl.errors import InstrumentationError
 from mawl.gate import SERVER_UNKNOWN
+from mawl.lab.jobs import Change
+from mawl.lab.overlays import overlaying
 from mawl.replay import Diverged, replaying
+from mawl.testing.faults import Fault, injecting
 from mawl_instrumentations.claude_agent_sdk import calls, hooks
 from support.model import MODEL, Fail, prompt
 from support.traced import deny
@@ -180,6 +183,22 @@ def test_an_approver_is_asked_once(desk, traced):
     traced(rules=[{"id": "ask", "effect": "approve", "tool": "pay"}], approver=approver)
     desk.run({"boss": [[pay(900)], [pay(40)], "Done."]})
     assert (asked, desk.paid) == ([900, 40], [40])
+
+
+def test_a_tool_whose_result_is_overlaid_fails_and_does_not_run(desk, traced):
+    traced()
+    reports = []
+    with overlaying([Change("stub", "results", "pay", "sent")], 0, lambda _, why: reports.append(why)):
+        desk.run({"boss": [[pay(40)], "Done."]})
+    assert desk.paid == []
+    assert "Claude Code runs its tools itself" in reports[0]
+
+
+def test_a_tool_that_is_made_to_fail_does_not_run(desk, traced):
+    traced()
+    with injecting([Fault(kind="network_unavailable", tool="pay", call=1, message="No route.")], 0):
+        desk.run({"boss": [[pay(40)], [pay(50)], "Done."]})
+    assert (desk.paid, "No route." in desk.heard) == ([50], True)
 
 
 def test_a_result_that_breaks_its_manifest_is_withheld(desk, traced):

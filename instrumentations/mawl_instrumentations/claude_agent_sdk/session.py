@@ -11,6 +11,7 @@ import anyio
 
 from mawl import gate
 from mawl.gate.control import Position
+from mawl.gate.interceptors import is_staged
 from mawl.gate.messages import listed
 from mawl.policy.decision import PolicyDenied
 from mawl_instrumentations.claude_agent_sdk import calls
@@ -25,7 +26,7 @@ class Use:
 
     call: calls.Tool
     passage: gate.Passage = field(default_factory=gate.Passage)
-    refusal: PolicyDenied | None = None
+    refusal: Exception | None = None
     decided: anyio.Event = field(default_factory=anyio.Event)
     rewrites: int = 0
 
@@ -143,6 +144,9 @@ class Session:
 def _refusing(use: Use) -> Iterator[None]:
     try:
         yield
-    except PolicyDenied as denied:
-        use.refusal = denied
-        use.passage.fail(denied)
+    except Exception as error:
+        # An overlay's or a fault's error must be a refusal too: out of a hook, it would let the tool run.
+        if not (isinstance(error, PolicyDenied) or is_staged(error)):
+            raise
+        use.refusal = error
+        use.passage.fail(error)
