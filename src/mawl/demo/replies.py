@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-MODEL = "scripted-model"
+from mawl import semconv
+
+MODEL = semconv.SCRIPTED_MODEL
 INPUT_TOKENS, OUTPUT_TOKENS = 100, 20
 
 Json = dict[str, Any]

@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from mawl import semconv
-from mawl.demo.replies import MODEL as SCRIPTED_MODEL
 from mawl.evaluation import Evaluator
 from mawl.testing.child import read_back
 from mawl.traces import Run, Span, Step, TraceError, parse_spans
@@ -75,7 +74,7 @@ class Trial:
         """Whether the spans say that a script answered a model call."""
         return any(
             step.attributes.get(semconv.MODEL_SCRIPTED)
-            or SCRIPTED_MODEL in (step.name, step.attributes.get(semconv.RESPONSE_MODEL))
+            or semconv.SCRIPTED_MODEL in (step.name, step.attributes.get(semconv.RESPONSE_MODEL))
             for step in self.steps
             if step.kind == "model"
         )
