@@ -7,6 +7,7 @@ import inspect
 import itertools
 import json
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -44,7 +45,7 @@ A = TypeVar("A", bound=Answer)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Question(Generic[A]):
+class Question(ABC, Generic[A]):
     """A function reads its fields, and a model its `prompt()`."""
 
     task: str
@@ -58,11 +59,11 @@ class Question(Generic[A]):
         reply = f"Reply with one JSON object that fits this schema.\nJSON Schema: {json.dumps(self.schema())}"
         return "\n\n".join(filter(None, [f"Your team's task:\n{self.task}", self.wording(), again, reply]))
 
-    def wording(self) -> str:
-        raise NotImplementedError
+    @abstractmethod
+    def wording(self) -> str: ...
 
-    def schema(self) -> Schema:
-        raise NotImplementedError
+    @abstractmethod
+    def schema(self) -> Schema: ...
 
     def accept(self, answer: A) -> A:
         """Raise `ValueError` if an answer of the right shape does not answer this question."""
