@@ -37,7 +37,7 @@ def test_a_healthy_set_up_passes_and_nothing_is_left_behind(receiver):
 def test_each_fault_is_named_with_its_remedy(monkeypatch):
     adapters = Adapters()
     adapters.known.clear()
-    adapters.known["rich"] = Adapter((Hook("rich", "builtins:print", "rich", "1", "2"),))
+    adapters.known["rich"] = Adapter((Hook("rich", "builtins:print", "rich", "98", "99"),))
     monkeypatch.setattr(installation, "adapters", adapters)
     Path("policy.yaml").write_text("version: 1\nrulez: []")
     Path("file").touch()
@@ -49,7 +49,7 @@ def test_each_fault_is_named_with_its_remedy(monkeypatch):
     failed = {name: check for name, check in checks.items() if check["state"] == "failed"}
     assert failed.keys() == {"rich", "policy", "store", "endpoint"}
     assert all(check["remedy"] for check in failed.values())
-    assert 'pip install "rich>=1,<2"' in failed["rich"]["remedy"]
+    assert 'pip install "rich>=98,<99"' in failed["rich"]["remedy"]
 
 
 def test_a_missing_sandbox_fails_only_if_the_policy_requires_one(monkeypatch):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import pkgutil
-import re
 import sys
 import threading
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from importlib import metadata
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Literal
@@ -17,7 +18,7 @@ import wrapt
 
 from mawl import diagnostics
 from mawl.errors import InstrumentationError, MawlError
-from mawl.patching import Patcher
+from mawl.patching import Patcher, SeamError, release
 
 ENTRY_POINTS = "mawl.instrumentations"
 
@@ -29,20 +30,44 @@ class Hook:
     module: str
     install: str  # as `package.module:function`
     distribution: str
-    oldest: str
-    below: str  # the first version that is not supported
+    oldest: str  # an older release is not hooked
+    below: str  # the first release that is untested; it is hooked if its seams are all as expected
     exports: tuple[str, ...] = ()  # names that tell the framework from an app's own module of the same name
+    also_in: str | None = None  # another distribution that ships the module, in other releases
+    optional: bool = False  # a release that drops the module leaves no call unchecked
+
+    @property
+    def package(self) -> str:
+        return self.module.partition(".")[0]
+
+    @property
+    def source(self) -> metadata.Distribution | None:
+        """The installed distribution. A frozen app has no metadata, and is judged by its seams alone."""
+        names = filter(None, (self.distribution, self.also_in))
+        return next((found for name in names for found in metadata.distributions(name=name)), None)
 
     @property
     def installed(self) -> str | None:
-        try:
-            return metadata.version(self.distribution)
-        except metadata.PackageNotFoundError:
-            return None
+        return source.version if (source := self.source) else None
 
     @property
     def versions(self) -> str:
         return f"{self.distribution}>={self.oldest},<{self.below}"
+
+    def is_untested(self, version: str | None) -> bool:
+        return version is not None and release(version) >= release(self.below)
+
+
+@dataclass(frozen=True)
+class Probe:
+    """How `mawl doctor` proves an adapter, in a process of its own that has these `variables`.
+
+    `attempt(tool)` has the real framework try one call named `tool.__name__`, with a scripted model.
+    It calls `tool("4417")` if, and only if, that call gets through.
+    """
+
+    attempt: str  # as `package.module:function`
+    variables: Mapping[str, str] = field(default_factory=dict)  # to turn off the framework's own telemetry
 
 
 @dataclass(frozen=True)
@@ -50,6 +75,7 @@ class Adapter:
     """What an entry point in `mawl.instrumentations` names. Its module must not import the framework."""
 
     hooks: tuple[Hook, ...]
+    probe: Probe | None = None
 
 
 @dataclass(frozen=True)
@@ -79,7 +105,9 @@ class Adapters:
                 try:
                     self._known[entry.name] = entry.load()
                 except Exception as error:
-                    self._broken[entry.name] = f"the {entry.name} adapter does not load ({error!r})"
+                    self._broken[entry.name] = (
+                        f"the {entry.name} adapter does not load ({_cause(error)}). Reinstall it"
+                    )
         return self._known
 
     def check_names(self, names: frozenset[str]) -> None:
@@ -100,6 +128,8 @@ class Adapters:
                 elif hook not in self._watched:
                     self._watched.add(hook)
                     wrapt.register_post_import_hook(partial(self._imported, name, hook), hook.module)
+                if name not in skip and hook.package != hook.module and not hook.optional:
+                    wrapt.register_post_import_hook(partial(self._package_imported, name, hook), hook.package)
         self._strict = strict  # only now, so that one failure does not leave the other frameworks unhooked
         for name, adapter in self.known.items():
             for hook in adapter.hooks:
@@ -127,7 +157,7 @@ class Adapters:
             return AdapterStatus("skipped", "named in skip=" if self._on else "mawl is off")
         installed = [hook for hook in adapter.hooks if hook.installed]
         for hook in adapter.hooks:
-            if problem := self._failures.get(hook) or _unsupported(hook):
+            if problem := self._failures.get(hook) or (hook is adapter.hooks[0] and _too_old(hook)):
                 return AdapterStatus("failed", problem)
         if any(hook in self._patchers for hook in adapter.hooks):
             return AdapterStatus("active", "hooked")
@@ -140,35 +170,52 @@ class Adapters:
             wanted = self._on and name not in self._skip and _is_framework(hook, module)
             if not wanted or hook in self._patchers or hook in self._failures:
                 return
-            patcher = self._patchers[hook] = Patcher()
+            version = hook.installed
+            patcher = self._patchers[hook] = Patcher(version)
         try:
-            problem = _unsupported(hook)
+            problem = _too_old(hook)
             if problem is None:
                 pkgutil.resolve_name(hook.install)(patcher)
         except Exception as error:
-            problem = f"{hook.module} is not as mawl expects ({error!r}); {hook.versions} is supported"
+            problem = _cannot_hook(hook, _cause(error))
         if problem:
-            self._remove(hook)  # half of an adapter would look as if it were enforcing
-            self._failures[hook] = problem
-            if self._strict:
-                self._watched.discard(hook)  # the import is about to fail, and its hook is spent
-            if self not in sys.meta_path:
-                sys.meta_path.insert(0, self)
-            self._complain(name, self._failures.get(hook))
+            self._fail(name, hook, problem)
+        elif hook.is_untested(version):
+            diagnostics.warn_once(
+                f"{hook.distribution} {version} is untested: it is newer than the releases that mawl was "
+                "tested on. It is hooked, since its seams are as expected. `mawl doctor` tries a denial on it"
+            )
+
+    def _package_imported(self, name: str, hook: Hook, package: ModuleType | None) -> None:
+        """A release that has moved a hook's module would never import it, and so would run unchecked."""
+        wanted = self._on and name not in self._skip and hook not in self._failures
+        if not wanted or hook.module in sys.modules or not hook.is_untested(hook.installed):
+            return
+        if _is_installed_copy(hook, package) and not _exists(hook.module, package):
+            self._fail(name, hook, _cannot_hook(hook, f"the module {hook.module} is missing"))
+
+    def _fail(self, name: str, hook: Hook, problem: str) -> None:
+        self._remove(hook)  # half of an adapter would look as if it were enforcing
+        self._failures[hook] = problem
+        if self._strict:
+            self._watched.discard(hook)  # the import is about to fail, and its hook is spent
+        if self not in sys.meta_path:
+            sys.meta_path.insert(0, self)
+        self._complain(name, problem)
 
     def find_spec(self, module: str, path: object = None, target: object = None, /) -> None:
         """An import hook fires once. An app that swallows its error must not get through on a second try."""
         for name, adapter in self.known.items():
             for hook in adapter.hooks:
-                if hook.module == module:
+                if module in (hook.module, hook.package):
                     self._complain(name, self._failures.get(hook))
 
     def _complain(self, name: str, problem: str | None) -> None:
         if problem:
             if self._strict:
                 raise InstrumentationError(
-                    f"The policy cannot be enforced: {problem}. To run with that framework unchecked, "
-                    f"give skip=[{name!r}] or --skip {name}."
+                    f"The policy cannot be enforced: {problem}, or give skip=[{name!r}] or --skip {name} "
+                    "to run that framework unchecked."
                 )
             diagnostics.warn_once(f"the {name} adapter is off: {problem}")
 
@@ -178,24 +225,43 @@ class Adapters:
             patcher.undo()
 
 
-def _unsupported(hook: Hook) -> str | None:
-    version = hook.installed  # a frozen app has no metadata, and is judged by its patch points alone
-    if version is None or _release(hook.oldest) <= _release(version) < _release(hook.below):
+def _too_old(hook: Hook) -> str | None:
+    version = hook.installed
+    if version is None or release(version) >= release(hook.oldest):
         return None
-    return f"{hook.distribution} {version} is not supported; {hook.versions} is"
+    return _cannot_hook(hook, f"it is older than {hook.oldest}, and lacks the seams that mawl needs")
 
 
-def _release(version: str) -> tuple[int, ...]:
-    numbers = re.match(r"[\d.]*", version)
-    return (*map(int, re.findall(r"\d+", numbers[0] if numbers else "")), 0, 0, 0)[:4]
+def _cannot_hook(hook: Hook, cause: str) -> str:
+    framework = f"{hook.distribution} {hook.installed or '(version unknown)'}"
+    return f'{framework} cannot be hooked: {cause}. Install "{hook.versions}"'
+
+
+def _cause(error: Exception) -> str:
+    text = str(error) if isinstance(error, SeamError) else f"{type(error).__name__}: {error}"
+    return " ".join(text.split())
+
+
+def _exists(module: str, package: ModuleType | None) -> bool:
+    """Whether a package has a module, found without importing anything."""
+    folders = list(getattr(package, "__path__", ()))
+    for part in module.split(".")[1:]:
+        spec = PathFinder.find_spec(part, folders)
+        if spec is None:
+            return False
+        folders = [str(Path(folder, part)) for folder in folders]
+    return True
 
 
 def _is_framework(hook: Hook, module: ModuleType | None) -> bool:
     if module is None:  # which is how an app blocks an import
         return False
-    if all(hasattr(module, name) for name in hook.exports):
-        return True
-    if hook.installed is None or not (file := getattr(module, "__file__", None)):
+    return all(hasattr(module, name) for name in hook.exports) or _is_installed_copy(hook, module)
+
+
+def _is_installed_copy(hook: Hook, module: ModuleType | None) -> bool:
+    """Whether the module is the distribution's, and not an app's own of the same name."""
+    if (source := hook.source) is None:
         return False
-    home = metadata.distribution(hook.distribution).locate_file(hook.module.partition(".")[0])
-    return Path(file).is_relative_to(str(home))
+    places = [getattr(module, "__file__", None), *getattr(module, "__path__", ())]
+    return any(Path(place).is_relative_to(str(source.locate_file(hook.package))) for place in places if place)

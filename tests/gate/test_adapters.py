@@ -63,7 +63,7 @@ def test_a_framework_is_hooked_whenever_it_is_imported(install, imported_first):
 
 
 @pytest.mark.parametrize("imported_first", [True, False])
-@pytest.mark.parametrize(("fault", "named"), [({"version": "2.0"}, "2.0"), ({"methods": ["use"]}, "think")])
+@pytest.mark.parametrize(("fault", "named"), [({"version": "1.1"}, "1.1"), ({"methods": ["use"]}, "think")])
 def test_one_that_cannot_be_hooked_is_an_error_when_enforcing(install, imported_first, fault, named):
     install(**fault)
     if imported_first:
@@ -77,7 +77,7 @@ def test_one_that_cannot_be_hooked_is_an_error_when_enforcing(install, imported_
 
 
 def test_a_failed_import_that_the_app_swallows_fails_again(install):
-    install(version="2.0")
+    install(version="1.1")
     mawl.instrument(NOTHING_GRANTED)
     for _ in range(2):
         with pytest.raises(mawl.InstrumentationError):
