@@ -1,137 +1,108 @@
-"""Each adapter on its real framework, at the oldest and the newest supported version: `make matrix`."""
+"""Each adapter on real releases of its framework, each in an environment of its own.
 
-import json
-import shutil
+`tests/matrix/ADAPTER.toml` has the `packages` that an app on that framework installs, its conformance
+`drivers`, and a table under `releases` for each environment, with these keys:
+
+    packages   more requirements, such as the pins that choose the release
+    as_of      a date: everything is resolved as it was then, and mawl must fit beside the result
+    python     3.11, unless it is given
+
+`make matrix` runs those named `oldest` and `newest`, and `make matrix-full` runs them all.
+"""
+
 import sys
-from dataclasses import dataclass
+import tomllib
 from importlib import metadata
 from itertools import chain
 from pathlib import Path
 
 import nox
 
+from mawl.patching import release as release_of
+
 nox.options.default_venv_backend = "uv"
 RESULTS = Path(".nox/results")
-
-
-@dataclass
-class Framework:
-    packages: list[str]  # what an app on it would install
-    drivers: str = ""  # in tests/conformance/drivers
-    with_oldest: tuple[str, ...] = ()  # what its oldest version needs besides, to work today
-    too_new: str = ""  # tests of what its oldest version does not have, as an expression for `pytest -k`
-
-
-# By the adapter's name.
 FRAMEWORKS = {
-    "a2a": Framework(["a2a-sdk[http-server]", "uvicorn"]),
-    "adk": Framework(["google-adk[openai,mcp]"], "adk"),
-    "anthropic": Framework(["anthropic"]),
-    # Resolved later, for the OTLP exporter, googleapis-common-protos would break AutoGen's pin of protobuf.
-    "autogen": Framework(
-        ["autogen-agentchat", "autogen-ext[openai,mcp]", "mcp<2", "googleapis-common-protos"], "autogen"
-    ),
-    "claude_agent_sdk": Framework(["claude-agent-sdk"]),
-    "langgraph": Framework(
-        ["langgraph", "langchain[mcp]", "langchain-openai", "langgraph-checkpoint-sqlite"],
-        "langgraph",
-        with_oldest=("langgraph-prebuilt==1.0.5", "langchain-mcp-adapters", "mcp<2"),
-        too_new="third_event_protocol",
-    ),
-    "llamaindex": Framework(
-        ["llama-index-core", "llama-index-llms-openai-like", "llama-index-tools-mcp"], "llamaindex"
-    ),
-    "maf": Framework(
-        [*(f"agent-framework-{part}" for part in ("core", "openai", "orchestrations")), "mcp", "tenacity"],
-        "maf",
-    ),
-    "crewai": Framework(["crewai"], "crewai"),
-    "mcp": Framework(["mcp", "openai"]),
-    "openai": Framework(["openai"]),
-    "openai_agents": Framework(
-        ["openai-agents"], "openai_agents,openai_agents_responses", too_new="live_input"
-    ),
-    "pydantic_ai": Framework(["pydantic-ai-slim[openai,mcp]"], "pydantic_ai,pydantic_ai_native"),
-    "smolagents": Framework(["smolagents[openai,mcp]", "mcp<2", "websockets"], "smolagents"),
-    "strands": Framework(["strands-agents[openai]"], "strands"),
+    path.stem: tomllib.loads(path.read_text()) for path in sorted(Path("tests/matrix").glob("*.toml"))
 }
-
-passed_at_oldest = {}
+TEST_TOOLS = "pytest", "hypothesis", "packaging"
+ENVIRONMENTS = [
+    nox.param(
+        release.get("python", "3.11"),
+        name,
+        label,
+        id=f"{name}-{label}",
+        tags=["ends" if label in ("oldest", "newest") else "between"],
+    )
+    for name, framework in FRAMEWORKS.items()
+    for label, release in framework["releases"].items()
+]
 
 
 def installed(session):
-    return set(session.run("uv", "pip", "freeze", "--quiet", silent=True, external=True).splitlines())
+    listed = session.run("uv", "pip", "freeze", "--quiet", "--exclude-editable", silent=True, external=True)
+    return dict(line.split("==") for line in listed.splitlines())
 
 
 def hooks_of(name):
     return metadata.entry_points(group="mawl.instrumentations")[name].load().hooks
 
 
-def supported(session, names, age):
+def constraints(session, lines):
+    path = Path(session.create_tmp(), "constraints.txt")
+    path.write_text("\n".join(lines))
+    return "--constraint", str(path)
+
+
+def tested_ranges(session, *names):
     """As constraints, so that a hook on an optional package does not bring that package in."""
-    hooks = [hook for name in names for hook in hooks_of(name)]
-    lines = (f"{hook.distribution}=={hook.oldest}" if age == "oldest" else hook.versions for hook in hooks)
-    pins = Path(session.create_tmp(), "supported.txt")
-    pins.write_text("\n".join(lines))
-    return "--constraint", str(pins)
+    hooks = chain.from_iterable(map(hooks_of, names))
+    return constraints(session, (f"{hook.distribution}<{hook.below}" for hook in hooks))
 
 
-def warn_of_later_releases(session, name):
-    """One beyond the range needs its source read before it is let in, and is no fault of this commit."""
-    listed = session.run(
-        "uv", "pip", "list", "--quiet", "--outdated", "--format=json", silent=True, external=True
-    )
-    ours = {hook.distribution for hook in hooks_of(name)}
-    for package in json.loads(listed):
-        if package["name"] in ours:
-            session.warn(f"{package['name']} {package['latest_version']} is out, and was not tested.")
-
-
-@nox.session
-@nox.parametrize("age", ["oldest", "newest"], ids=["oldest", "newest"])
-@nox.parametrize("name", list(FRAMEWORKS), ids=list(FRAMEWORKS))
-def adapter(session, name, age):
+def install(session, name, label):
+    """Install the framework, and then mawl, which may move none of its packages. Return those."""
     framework = FRAMEWORKS[name]
-    besides = framework.with_oldest if age == "oldest" else ()
-    session.install(*framework.packages, *besides, *supported(session, [name], age))
-    if age == "newest":
-        warn_of_later_releases(session, name)
-
+    release = framework["releases"][label]
+    as_of = ["--exclude-newer", str(release["as_of"])] if "as_of" in release else []
+    packages = [*framework["packages"], *release.get("packages", ())]
+    session.install(*packages, *as_of, *tested_ranges(session, name))
     alone = installed(session)
-    if age == "newest" and passed_at_oldest.get(name) == alone:
-        for result in RESULTS.glob(f"{name}-oldest.*"):
-            shutil.copy(result, result.with_stem(f"{name}-newest"))
-        session.log("These very versions have just passed as the oldest.")
-        return
-    session.install("--editable", ".")
-    if moved := alone - installed(session):
-        session.error(f"installing mawl changed {', '.join(sorted(moved))}")
-
-    session.install("pytest", "hypothesis")
-    tests = [str(path) for path in Path("tests/adapters").glob(f"test_{name}*.py") if owner(path) == name]
-    if not any(line.startswith("fastmcp") for line in alone):
-        tests = [path for path in tests if "fastmcp" not in path]
-    tests += ["tests/test_examples.py", *(["tests/conformance"] if framework.drivers else [])]
-    tests += ["tests/prompts/test_spans.py"] if framework.drivers else []
-    if age == "oldest" and framework.too_new:
-        tests += ["-k", f"not ({framework.too_new})"]
-    chosen = {"FRAMEWORK": name, "CONFORMANCE_DRIVERS": framework.drivers}
-    RESULTS.mkdir(parents=True, exist_ok=True)
-    (RESULTS / f"{name}-{age}.txt").write_text("\n".join(alone))
-    report = [] if session.posargs else [f"--junitxml={RESULTS.absolute()}/{name}-{age}.xml"]
-    session.run("pytest", "--quiet", *report, *(session.posargs or tests), env=chosen)
-    if age == "oldest" and not session.posargs:
-        passed_at_oldest[name] = alone
+    first = hooks_of(name)[0]
+    if label == "oldest" and release_of(alone[first.distribution]) != release_of(first.oldest):
+        session.error(f"the adapter's oldest release is {first.oldest}, not {alone[first.distribution]}")
+    pins = constraints(session, map("==".join, alone.items())) if as_of else ()
+    session.install("--editable", ".", *pins)
+    if moved := alone.items() - installed(session).items():
+        session.error(f"installing mawl changed {', '.join(sorted(dict(moved)))}")
+    session.install(*TEST_TOOLS, *constraints(session, map("==".join, alone.items())))
+    return alone
 
 
 @nox.session
+@nox.parametrize(("python", "name", "label"), ENVIRONMENTS)
+def adapter(session, name, label):
+    """The adapter's own tests, its example, its probe and the conformance suite."""
+    alone = install(session, name, label)
+    drivers = ",".join(FRAMEWORKS[name].get("drivers", ()))
+    tests = [str(path) for path in Path("tests/adapters").glob(f"test_{name}*.py") if owner(path) == name]
+    tests += ["tests/test_examples.py", "tests/test_probes.py"]
+    tests += ["tests/conformance", "tests/prompts/test_spans.py"] if drivers else []
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    (RESULTS / f"{name}-{label}.txt").write_text("\n".join(map("==".join, alone.items())))
+    report = [] if session.posargs else [f"--junitxml={RESULTS.absolute()}/{name}-{label}.xml"]
+    chosen = {"FRAMEWORK": name, "CONFORMANCE_DRIVERS": drivers}
+    session.run("pytest", "--quiet", *report, *(session.posargs or tests), env=chosen)
+
+
+@nox.session(tags=["ends"])
 def beside(session):
     """Beside OpenInference, OpenLLMetry and Logfire."""
     names = "langgraph", "openai_agents", "pydantic_ai"
-    together = [*(FRAMEWORKS[name].packages for name in names), supported(session, names, "newest")]
+    together = [*(FRAMEWORKS[name]["packages"] for name in names), tested_ranges(session, *names)]
     makers = "openinference-instrumentation", "opentelemetry-instrumentation"
     peers = [f"{maker}-{name}" for maker in makers for name in ("langchain", "openai-agents")]
-    session.install(*chain(*together), *peers, "logfire>=6", "pytest", "hypothesis", "--editable", ".")
+    session.install(*chain(*together), *peers, "logfire>=6", *TEST_TOOLS, "--editable", ".")
     session.run("pytest", "--quiet", "-m", "beside", "tests/beside", *session.posargs)
 
 
@@ -142,5 +113,4 @@ def table(session):
 
 
 def owner(test_file):
-    names = metadata.entry_points(group="mawl.instrumentations").names
-    return max((name for name in names if test_file.name.startswith(f"test_{name}")), key=len)
+    return max((name for name in FRAMEWORKS if test_file.name.startswith(f"test_{name}")), key=len)

@@ -8,6 +8,7 @@ from hypothesis import settings
 
 from mawl import diagnostics
 from mawl.instrumentation import installation
+from support.frameworks import has
 from support.traced import Traced
 
 # Before any framework is imported: none of them may phone home, and none of the developer's
@@ -16,6 +17,9 @@ for name in list(os.environ):
     if name.startswith(("MAWL_", "OTEL_", "OPENAI_", "ANTHROPIC_")):
         del os.environ[name]
 os.environ.update(
+    AGENT_FRAMEWORK_USER_AGENT_DISABLED="true",
+    ANONYMIZED_TELEMETRY="False",
+    AWS_EC2_METADATA_DISABLED="true",
     CREWAI_DISABLE_TELEMETRY="true",
     CREWAI_DISABLE_TRACKING="true",
     CREWAI_DISABLE_VERSION_CHECK="true",
@@ -23,12 +27,17 @@ os.environ.update(
     DO_NOT_TRACK="1",
     FASTMCP_CHECK_FOR_UPDATES="off",
     FASTMCP_SHOW_SERVER_BANNER="false",
+    HF_HUB_DISABLE_TELEMETRY="1",
     LANGCHAIN_TRACING_V2="false",
+    LANGGRAPH_CLI_NO_ANALYTICS="1",
     LANGSMITH_TRACING="false",
+    LITELLM_LOCAL_MODEL_COST_MAP="True",
+    NO_GCE_CHECK="true",
     NO_PROXY="127.0.0.1",
     OPENAI_AGENTS_DISABLE_TRACING="1",
     PYDANTIC_AI_NO_BANNER="1",
     PYDANTIC_AI_NO_VERSION_CHECK="1",
+    TEMPORAL_VERSION_CHECK_DISABLED="1",
 )
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
@@ -70,6 +79,13 @@ def _one_command_line(monkeypatch):
 def traced(tmp_path):
     """Call it as `mawl.instrument`, with a policy's keys as keywords, and read the spans from it."""
     return Traced(tmp_path / "traces.json")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leave out the tests of a feature that the installed release of their framework does not have."""
+    left_out = {item for item in items if not all(has(*mark.args) for mark in item.iter_markers("needs"))}
+    items[:] = [item for item in items if item not in left_out]
+    config.hook.pytest_deselected(items=list(left_out))
 
 
 def pytest_sessionfinish(session):

@@ -31,7 +31,7 @@ def install(patch: Patcher) -> None:
 
 ADAPTER = Adapter(
     (
-        Hook("mcp", f"{__name__}:install", "mcp", oldest="1.30", below="3", exports=("ClientSession",)),
+        Hook("mcp", f"{__name__}:install", "mcp", oldest="1.12", below="3", exports=("ClientSession",)),
         Hook("fastmcp.server.server", f"{__name__}.fast:install", "fastmcp-slim", oldest="4.2", below="5"),
     )
 )
