@@ -5,7 +5,6 @@ import asyncio
 import pytest
 from fastmcp import Client, FastMCP
 from fastmcp.server.middleware import Middleware
-from fastmcp.server.transforms.search import RegexSearchTransform
 
 import mawl
 from support.traced import deny
@@ -39,7 +38,7 @@ def call(server, name, arguments=None):
 
 def test_a_mounted_tool_is_one_call_with_its_defaults(traced, server, paid):
     front = FastMCP("front")
-    front.mount(server, namespace="till")
+    front.mount(server, "till")
     traced(
         agents={"clerk": {"tools": ["till_pay"], "budget": {"tool_calls": 1}}},
         rules=[deny(tool="till_pay", when={"args.amount": {"gt": 5}})],
@@ -63,8 +62,11 @@ def test_a_call_is_decided_as_middleware_leaves_it(traced, server, paid):
     assert paid == []
 
 
+@pytest.mark.needs("fastmcp>=3.1")
 @pytest.mark.parametrize(("amount", "expected"), [(1, [1]), (500, [])])
 def test_a_tool_behind_a_search_transform_is_decided(traced, server, paid, amount, expected):
+    from fastmcp.server.transforms.search import RegexSearchTransform
+
     server.add_transform(RegexSearchTransform())
     traced(rules=[deny(tool="pay", when={"args.amount": {"gt": 100}})])
     result = call(server, "call_tool", {"name": "pay", "arguments": {"amount": amount}})

@@ -11,11 +11,10 @@ import time
 import mcp
 import pytest
 from mcp.client.stdio import stdio_client
-from mcp.client.streamable_http import streamable_http_client
 
 import mawl
 from support import depot
-from support.depot import McpError, over, plain, said
+from support.depot import McpError, over, plain, said, streamable_http_client
 from support.traced import deny, read_spans
 
 KEY = "shared-by-both-ends"

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import anyio
 import mcp
+from mcp.client import streamable_http
 from pydantic import BaseModel
 
 import mawl
@@ -19,6 +20,9 @@ else:
     from mcp.shared.memory import create_connected_server_and_client_session
 
 McpError = mcp.MCPError if V2 else mcp.McpError
+streamable_http_client = (
+    getattr(streamable_http, "streamable_http_client", None) or streamable_http.streamablehttp_client
+)
 
 
 class Parcel(BaseModel):
@@ -80,7 +84,7 @@ async def in_process(server, **options):
         async with mcp.Client(server, **options) as client:
             yield client.session
     else:
-        async with create_connected_server_and_client_session(server) as session:
+        async with create_connected_server_and_client_session(server._mcp_server) as session:
             yield session
 
 

@@ -31,7 +31,14 @@ def install(patch: Patcher) -> None:
 
 ADAPTER = Adapter(
     (
-        Hook("mcp", f"{__name__}:install", "mcp", oldest="1.12", below="3", exports=("ClientSession",)),
-        Hook("fastmcp.server.server", f"{__name__}.fast:install", "fastmcp-slim", oldest="4.2", below="5"),
+        Hook("mcp", f"{__name__}:install", "mcp", oldest="1.9", below="2.5", exports=("ClientSession",)),
+        Hook(
+            "fastmcp.server.server",
+            f"{__name__}.fast:install",
+            "fastmcp",
+            oldest="2.9",
+            below="4.3",
+            also_in="fastmcp-slim",
+        ),
     )
 )

@@ -6,10 +6,10 @@ import re
 from typing import Any, ClassVar, NoReturn
 
 from fastmcp.exceptions import ToolError
-from fastmcp.server import low_level
+from fastmcp.server.dependencies import get_context
 
 from mawl import PolicyDenied, gate, semconv
-from mawl.patching import Patcher
+from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.mcp import server, wire
 
 _ALIAS = re.compile(r"^__[\da-f]{12}_")  # under which an app's tool can be called besides its own name
@@ -33,8 +33,11 @@ class ResolvedTool(server.ServedTool):
 
 
 def install(patch: Patcher) -> None:
-    patch.wrap("fastmcp.server.server:FastMCP.call_tool", _call_tool)
-    if hasattr(low_level, "seam_span"):
+    if patch.since("3"):
+        patch.wrap("fastmcp.server.server:FastMCP.call_tool", _call_tool)
+    else:
+        patch.intercept("fastmcp.tools.tool_manager:ToolManager.call_tool", _call_managed_tool)
+    if patch.since("4"):
         patch.wrap("fastmcp.server.low_level:seam_span", server.note_span)
 
 
@@ -50,3 +53,12 @@ async def _call_tool(wrapped: Any, app: Any, args: Any, kwargs: Any) -> Any:
         return await gate.arun(call, lambda: wrapped(name, call.reveal(arguments), **options))
 
     return await bound(*args, **kwargs)
+
+
+async def _call_managed_tool(proceed: Proceed, self: Any, key: str, arguments: Any) -> Any:
+    incoming = server.current.get()
+    app: Any = incoming and get_context().fastmcp
+    if incoming is None or incoming.server is not app._mcp_server or self is not app._tool_manager:
+        return await proceed()
+    call = await incoming.tool_call(ResolvedTool, key, arguments)
+    return await gate.arun(call, lambda: proceed(arguments=call.reveal(arguments)))

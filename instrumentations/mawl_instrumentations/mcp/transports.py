@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 import gc
 import inspect
+import pkgutil
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
-from importlib import import_module
 from types import AsyncGeneratorType
 from typing import Any
 
@@ -17,17 +17,17 @@ from mawl_instrumentations.mcp import addresses
 from mawl_instrumentations.mcp.addresses import Address
 
 _TRANSPORTS = {
-    "mcp.client.sse": "sse_client",
-    "mcp.client.stdio": "stdio_client",
-    "mcp.client.streamable_http": "streamable_http_client",
-    "mcp.shared.memory": "create_client_server_memory_streams",
+    "mcp.client.sse": ("sse_client",),
+    "mcp.client.stdio": ("stdio_client",),
+    "mcp.client.streamable_http": ("streamable_http_client", "streamablehttp_client"),
+    "mcp.shared.memory": ("create_client_server_memory_streams",),
 }
 _open: dict[int, Address] = {}  # by the id of the client's write stream, for as long as it is held open
 
 
 def install(patch: Patcher) -> None:
-    for module, name in _TRANSPORTS.items():
-        _watch(patch, getattr(import_module(module), name))
+    for module, names in _TRANSPORTS.items():
+        _watch(patch, pkgutil.resolve_name(patch.first(*(f"{module}:{name}" for name in names))))
 
 
 def address_of(stream: Any) -> Address:
@@ -62,7 +62,7 @@ def _recover(stream: object) -> Address:
     """A transport that was opened unwatched is a suspended generator, which still has its arguments."""
     for found in gc.get_objects():
         frame = found.ag_frame if type(found) is AsyncGeneratorType else None
-        if frame and _TRANSPORTS.get(frame.f_globals.get("__name__", "")) == frame.f_code.co_name:
+        if frame and frame.f_code.co_name in _TRANSPORTS.get(frame.f_globals.get("__name__", ""), ()):
             variables = frame.f_locals
             if any(value is stream for value in variables.values()):
                 return _address(variables)

@@ -39,7 +39,7 @@ def _link(session: Any) -> Link:
 
 
 def _listing(cursor: str | None) -> Any:
-    return mcp.types.ListToolsRequest(params=mcp.types.PaginatedRequestParams(cursor=cursor))
+    return mcp.types.ListToolsRequest(method="tools/list", params={"cursor": cursor})
 
 
 async def _send_request(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:
@@ -112,7 +112,7 @@ async def _handle_request(wrapped: Any, server: Any, args: Any, kwargs: Any) -> 
         data.get("params", {}),
         message.request_id,
         session.client_params and str(session.client_params.protocolVersion),
-        getattr(message.message_metadata, "request_context", None),
+        getattr(getattr(message, "message_metadata", None), "request_context", None),
         list_tools,
     )
     with suppress(_UnansweredError):
