@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import json
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import aclosing, closing, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import aclosing, closing, suppress
 from functools import partial
 from typing import Any, Protocol
 
@@ -26,8 +26,11 @@ class Request(Protocol):
         """Add a stream's event to the reply so far, and say whether the reply is now whole."""
 
 
-class Reply:
-    """Put together from a body's bytes. Ends the call when it is whole, or when it never will be."""
+class _Reply:
+    """Put together from a body's bytes. Ends the call when it is whole, or when it never will be.
+
+    Each read of the body goes inside its `with` block.
+    """
 
     def __init__(self, call: Request, passage: gate.Passage) -> None:
         self._call, self._passage = call, passage
@@ -35,17 +38,15 @@ class Reply:
         self._unread: list[bytes] = []
         self._data: list[bytes] = []  # the lines of the event that is arriving
         self._reading = self._ended = False
+        self.on_end: Callable[[], object] = lambda: None
 
-    @contextmanager
-    def reading(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         self._reading = True
-        try:
-            yield
-        except BaseException as error:
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._reading = False
+        if error is not None:
             self._fail(error)
-            raise
-        finally:
-            self._reading = False
 
     def add(self, chunk: bytes | None) -> None:
         """None is the end of the body."""
@@ -60,8 +61,7 @@ class Reply:
                 *lines, rest = b"".join(self._unread).split(b"\n")
                 self._unread = [rest]
                 done = any(self._line(line.rstrip(b"\r")) for line in lines) or done
-        if done and not self._ended:
-            self._ended = True
+        if done and self._end():
             self._passage.finish(self._whole)
 
     def closed(self) -> None:
@@ -84,33 +84,47 @@ class Reply:
         return self._call.fold(self._whole, event)
 
     def _fail(self, error: BaseException) -> None:
-        if not self._ended:
-            self._ended = True
+        if self._end():
             self._passage.fail(error)
+
+    def _end(self) -> bool:
+        """False if it has ended already."""
+        ended, self._ended = self._ended, True
+        self.on_end()
+        return not ended
 
 
 class StreamError(Exception):
     """Recorded, never raised: the provider sent an error in place of the rest of a reply."""
 
 
-def follow(response: Any, reply: Reply, *, asynchronous: bool) -> None:
-    if response.is_closed:  # it has been read already
-        reply.add(response.content)
-        reply.add(None)
-        return
-    weakref.finalize(response, reply.closed).atexit = False  # it may be dropped unread
-    if asynchronous:
-        response.aiter_bytes = partial(_read_async, response.aiter_bytes, reply)
-        response.aclose = partial(_close, response.aclose, reply)
-    else:
-        response.iter_bytes = partial(_read, response.iter_bytes, reply)
-        response.close = partial(_close, response.close, reply)
+def follow(response: Any, call: Request, passage: gate.Passage, *, asynchronous: bool) -> None:
+    reply = _Reply(call, passage)
+    with contained("following a model's reply"):
+        if response.is_closed:  # it has been read already
+            reply.add(response.content)
+            reply.add(None)
+            return
+        watchers = _ASYNC_WATCHERS if asynchronous else _WATCHERS
+        for name, watcher in watchers.items():
+            setattr(response, name, partial(watcher, getattr(response, name), reply))
+        dropped = weakref.finalize(response, reply.closed)
+        dropped.atexit = False
+        reply.on_end = partial(_unfollow, dropped, watchers)
 
 
-def _read(read: Callable[..., Any], reply: Reply, *args: Any, **kwargs: Any) -> Iterator[bytes]:
+def _unfollow(dropped: weakref.finalize[Any, Any], watchers: Iterable[str]) -> None:
+    """The watchers make a reference cycle, which would keep the run's state alive."""
+    if alive := dropped.detach():
+        for name in watchers:
+            if isinstance(vars(alive[0]).get(name), partial):  # unless another library has wrapped it since
+                delattr(alive[0], name)
+
+
+def _read(read: Callable[..., Any], reply: _Reply, *args: Any, **kwargs: Any) -> Iterator[bytes]:
     with closing(read(*args, **kwargs)) as chunks:
         while True:
-            with reply.reading():
+            with reply:
                 chunk = next(chunks, None)
             reply.add(chunk)
             if chunk is None:
@@ -119,11 +133,11 @@ def _read(read: Callable[..., Any], reply: Reply, *args: Any, **kwargs: Any) -> 
 
 
 async def _read_async(
-    read: Callable[..., Any], reply: Reply, *args: Any, **kwargs: Any
+    read: Callable[..., Any], reply: _Reply, *args: Any, **kwargs: Any
 ) -> AsyncIterator[bytes]:
     async with aclosing(read(*args, **kwargs)) as chunks:
         while True:
-            with reply.reading():
+            with reply:
                 chunk = await anext(chunks, None)
             reply.add(chunk)
             if chunk is None:
@@ -131,9 +145,13 @@ async def _read_async(
             yield chunk
 
 
-def _close(close: Callable[[], Any], reply: Reply) -> Any:
+def _close(close: Callable[[], Any], reply: _Reply) -> Any:
     reply.closed()
     return close()
+
+
+_WATCHERS: dict[str, Callable[..., Any]] = {"iter_bytes": _read, "close": _close}
+_ASYNC_WATCHERS: dict[str, Callable[..., Any]] = {"aiter_bytes": _read_async, "aclose": _close}
 
 
 def _object(data: bytes) -> Json:

@@ -5,16 +5,12 @@ import gc
 import inspect
 import json
 import ssl
+import sys
 from contextlib import AsyncExitStack
 
 import anthropic
-import httpx2
 import pydantic
 import pytest
-from anthropic.lib.tools import _beta_session_runner
-from anthropic.lib.tools._beta_functions import BetaBuiltinFunctionTool, ToolError
-from anthropic.lib.tools._toolsets._runnable import BetaRunnableToolset
-from anthropic.types.beta import BetaToolUseBlock
 from opentelemetry.sdk.trace import TracerProvider
 
 import mawl
@@ -26,6 +22,7 @@ from mawl.testing import Fault, injecting
 from support.model import INPUT_TOKENS, MODEL, OUTPUT_TOKENS, Fail, prompt
 from support.traced import deny
 
+http = sys.modules[anthropic.DefaultHttpxClient.__mro__[1].__module__.partition(".")[0]]  # httpx or httpx2
 NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading certificates is most of a client's cost
 
 ANSWER = '{"verdict": "Order ORD-4417 was lost in transit."}'
@@ -60,7 +57,7 @@ def model(_server):
 
 
 def connect(url, kind=anthropic.Anthropic, transport=None, **more):
-    pool = httpx2.AsyncClient if kind.__name__.startswith("Async") else httpx2.Client
+    pool = http.AsyncClient if kind.__name__.startswith("Async") else http.Client
     http_client = pool(verify=NO_TLS, transport=transport, trust_env=False)
     more = {"max_retries": 0, "http_client": http_client, **more}
     client = kind(base_url=url, api_key="none", **more)
@@ -76,7 +73,7 @@ def client(model):
 
 def answering(answer, kind=anthropic.Anthropic, **more):
     """A client with no connection. `answer` makes the response from the request's body."""
-    transport = httpx2.MockTransport(lambda request: answer(json.loads(request.content)))
+    transport = http.MockTransport(lambda request: answer(json.loads(request.content)))
     return connect("http://127.0.0.1", kind, transport, **more)
 
 
@@ -85,17 +82,27 @@ def frames(events):
 
 
 def streaming(chunks):
-    return httpx2.Response(200, content=chunks, headers={"content-type": "text/event-stream"})
+    return http.Response(200, content=chunks, headers={"content-type": "text/event-stream"})
 
 
-class Passing(anthropic.Middleware):
-    def handle(self, request, call_next):
-        return call_next(request)
-
-    async def handle_async(self, request, call_next):
-        return await call_next(request)
+def passing(request, call_next):
+    return call_next(request)
 
 
+async def passing_async(request, call_next):
+    return await call_next(request)
+
+
+def with_middleware(client):
+    middleware = passing if isinstance(client, anthropic.Anthropic) else passing_async
+    return client.with_options(middleware=[middleware])
+
+
+def since(version):
+    return pytest.mark.needs(f"anthropic>={version}")
+
+
+has_middleware, has_runner = since("0.108"), since("0.68")
 WHOLE, EVENTS = messages_api.reply({}, ANSWER, [])
 WAYS = {
     "create": lambda c: c.messages.create(**ASK),
@@ -107,9 +114,12 @@ WAYS = {
     "lazy-streamed": lambda c: c.messages.with_streaming_response.create(**ASK, stream=True),
     "beta": lambda c: c.beta.messages.create(**ASK),
     "beta-helper": lambda c: c.beta.messages.stream(**ASK, output_format=Verdict),
-    "middleware": lambda c: c.with_options(middleware=[Passing()]).messages.stream(**ASK),
+    "middleware": lambda c: with_middleware(c).messages.stream(**ASK),
 }
-each_way = pytest.mark.parametrize("way", WAYS.values(), ids=list(WAYS))
+NEWER = {"parse": "0.77", "beta": "0.36", "beta-helper": "0.73", "middleware": "0.108"}
+each_way = pytest.mark.parametrize(
+    "way", [pytest.param(way, id=name, marks=since(NEWER.get(name, "0"))) for name, way in WAYS.items()]
+)
 each_client = pytest.mark.parametrize("kind", [anthropic.Anthropic, anthropic.AsyncAnthropic])
 
 
@@ -188,6 +198,7 @@ def test_a_replay_can_ask_another_model(model, client, traced):
     assert [heard.body["model"] for heard in model.heard] == [MODEL, "cheaper"]
 
 
+@since("0.47")
 def test_thinking_and_citations_survive_a_replay_of_a_stream(traced):
     cited = {"type": "char_location", "cited_text": "lost", "document_index": 0}
     blocks = [
@@ -238,7 +249,9 @@ def rewriting(request, call_next):
     [
         lambda c: c.messages.create(**ASK, extra_body={"model": "dear"}),
         lambda c: c.post("v1/messages?v=2", body={**ASK, "model": "dear"}, cast_to=object),
-        lambda c: c.with_options(middleware=[rewriting]).messages.create(**ASK),
+        pytest.param(
+            lambda c: c.with_options(middleware=[rewriting]).messages.create(**ASK), marks=has_middleware
+        ),
     ],
     ids=["extra_body", "post", "middleware"],
 )
@@ -249,6 +262,7 @@ def test_the_rule_sees_the_model_that_is_really_asked(model, client, traced, way
     assert model.heard == []
 
 
+@has_middleware
 @pytest.mark.parametrize("streamed", [False, True])
 def test_a_fallback_after_a_refusal_is_a_call_of_its_own(traced, streamed):
     refusal = {"stop_reason": "refusal", "stop_details": {"type": "refusal", "fallback_credit_token": "t"}}
@@ -258,7 +272,7 @@ def test_a_fallback_after_a_refusal_is_a_call_of_its_own(traced, streamed):
         asked.append(body["model"])
         ending = refusal if body["model"] == MODEL else EVENTS[-2]["delta"]
         events = [EVENTS[0], {**EVENTS[-2], "delta": ending}, EVENTS[-1]]
-        return streaming(iter(frames(events))) if streamed else httpx2.Response(200, json=WHOLE | ending)
+        return streaming(iter(frames(events))) if streamed else http.Response(200, json=WHOLE | ending)
 
     def run():
         fallback = anthropic.BetaRefusalFallbackMiddleware([{"model": "dear"}])
@@ -287,9 +301,10 @@ def test_messages_given_as_a_generator_are_recorded_and_still_sent(model, client
     assert "Where is it?" in traced.spans[0]["gen_ai.input.messages"]
 
 
+@since("0.41")
 def test_counting_tokens_asks_no_model(traced):
     traced(rules=[deny(model="*")])
-    client = answering(lambda _: httpx2.Response(200, json={"input_tokens": 3}))
+    client = answering(lambda _: http.Response(200, json={"input_tokens": 3}))
     assert client.messages.count_tokens(model=MODEL, messages=ASK["messages"]).input_tokens == 3
     assert traced.spans == []
 
@@ -332,7 +347,7 @@ def test_an_injected_fault_is_the_clients_own_error(model, traced):
 
 
 def test_an_overlays_instructions_are_sent_once_in_each_attempt(traced):
-    replies, sent = [httpx2.Response(200, json=WHOLE), httpx2.Response(529, json={})], []
+    replies, sent = [http.Response(200, json=WHOLE), http.Response(529, json={})], []
     system = [{"type": "text", "text": "Be kind."}]
     traced()
     with overlaying([Change("terse", "instructions", "*", "Be brief.")], 0, lambda *_: None):
@@ -342,6 +357,7 @@ def test_an_overlays_instructions_are_sent_once_in_each_attempt(traced):
     assert (len(system), len(traced.spans)) == (1, 1)
 
 
+@has_runner
 def test_an_overlay_stands_in_for_a_runners_tool(model, traced):
     model.script["clerk"], paid = [[("send_refund", {"amount": 40})], "Done."], []
     traced()
@@ -351,7 +367,7 @@ def test_an_overlay_stands_in_for_a_runners_tool(model, traced):
 
 
 def test_a_retry_that_succeeds_spends_one_call_of_the_budget(traced):
-    replies = [httpx2.Response(200, json=WHOLE), httpx2.Response(529, json={})]
+    replies = [http.Response(200, json=WHOLE), http.Response(529, json={})]
     traced(agents={"app": {"budget": {"model_calls": 1}}})
     with mawl.scope():
         WAYS["create"](answering(lambda _: replies.pop(), max_retries=1))
@@ -361,7 +377,7 @@ def test_a_retry_that_succeeds_spends_one_call_of_the_budget(traced):
 def test_cached_tokens_count_as_input(traced):
     usage = {**WHOLE["usage"], "cache_read_input_tokens": 900, "cache_creation_input_tokens": 50}
     traced()
-    WAYS["create"](answering(lambda _: httpx2.Response(200, json={**WHOLE, "usage": usage})))
+    WAYS["create"](answering(lambda _: http.Response(200, json={**WHOLE, "usage": usage})))
     (span,) = traced.spans
     assert span["gen_ai.usage.input_tokens"] == INPUT_TOKENS + 950
     assert span["gen_ai.usage.cache_read.input_tokens"] == 900
@@ -409,14 +425,15 @@ def test_an_error_in_a_stream_fails_the_span(traced):
 
 
 def test_a_cloud_client_is_named_and_decided_before_its_model_moves_into_the_url(traced):
-    transport = httpx2.MockTransport(lambda _: httpx2.Response(200, json=WHOLE))
+    transport = http.MockTransport(lambda _: http.Response(200, json=WHOLE))
     where = {"region": "eu", "project_id": "desk", "access_token": "none", "base_url": "http://127.0.0.1"}
     traced()
-    pool = httpx2.Client(transport=transport, trust_env=False)
+    pool = http.Client(transport=transport, trust_env=False)
     WAYS["create"](anthropic.AnthropicVertex(**where, http_client=pool))
     assert traced.one(f"chat {MODEL}")["gen_ai.provider.name"] == "gcp.vertex_ai"
 
 
+@since("0.41")
 def test_what_the_gate_cannot_see_is_warned_about_once(client, traced, caplog):
     traced(default="allow")
     tools = [
@@ -425,8 +442,8 @@ def test_what_the_gate_cannot_see_is_warned_about_once(client, traced, caplog):
         {"name": "lookup", "input_schema": {"type": "object"}},
     ]
     for _ in range(2):
-        client.beta.messages.create(**ASK, tools=tools, fallbacks=[{"model": "dear"}])
-        answering(lambda _: httpx2.Response(200, json={})).messages.batches.create(requests=[])
+        client.messages.create(**ASK, tools=tools, extra_body={"fallbacks": [{"model": "dear"}]})
+        answering(lambda _: http.Response(200, json={})).messages.batches.create(requests=[])
 
     hosted, fallback, batch = (record.getMessage() for record in caplog.records if record.name == "mawl")
     assert ("web_search" in hosted, "fallback" in fallback, "batch" in batch) == (True, True, True)
@@ -467,6 +484,7 @@ def heard_results(model):
 
 @each_client
 @pytest.mark.parametrize("stream", [False, True])
+@has_runner
 def test_a_runners_tool_is_decided_on_what_it_will_get_and_the_model_hears_why(model, traced, kind, stream):
     asked, paid = [{"amount": 900}, {}, {"amount": "40"}], []
     model.script["clerk"] = [[("send_refund", arguments) for arguments in asked], "Done."]
@@ -481,6 +499,7 @@ def test_a_runners_tool_is_decided_on_what_it_will_get_and_the_model_hears_why(m
 
 @each_client
 @pytest.mark.parametrize("stream", [False, True])
+@has_runner
 def test_a_runner_is_replayed_with_no_model_and_no_tool(model, traced, kind, stream):
     model.script["clerk"] = [[("send_refund", {"amount": 900})], [("send_refund", {"amount": 40})], "Done."]
     tools = [refunding(kind, paid := [])]
@@ -491,6 +510,7 @@ def test_a_runner_is_replayed_with_no_model_and_no_tool(model, traced, kind, str
     assert (paid, len(model.heard)) == ([40], 3)
 
 
+@has_runner
 def test_a_tool_that_fails_or_is_misused_tells_the_model_what_it_would_have(model, traced):
     @anthropic.beta_tool
     def divide(by: int) -> str:
@@ -507,6 +527,7 @@ def test_a_tool_that_fails_or_is_misused_tells_the_model_what_it_would_have(mode
     assert failures == ["ZeroDivisionError", "ValueError"]
 
 
+@has_runner
 def test_a_decorated_tool_is_one_call_and_a_refused_delegate_is_its_error(model, traced):
     started = []
 
@@ -522,10 +543,11 @@ def test_a_decorated_tool_is_one_call_and_a_refused_delegate_is_its_error(model,
     assert "Not billing." in heard_results(model)[0]["content"]
 
 
+@has_runner
 def test_a_built_in_tool_is_gated(model, traced):
     ran = []
 
-    class Bash(BetaBuiltinFunctionTool):
+    class Bash(anthropic.lib.tools.BetaBuiltinFunctionTool):
         def to_dict(self):
             return {"type": "bash_20250124", "name": "bash"}
 
@@ -540,7 +562,11 @@ def test_a_built_in_tool_is_gated(model, traced):
     assert traced.named("execute_tool bash")[1]["gen_ai.tool.call.result"] == '"listed"'
 
 
+@since("1.12")
 def test_a_toolsets_action_is_gated(traced):
+    from anthropic.lib.tools._toolsets._runnable import BetaRunnableToolset
+    from anthropic.types.beta import BetaToolUseBlock
+
     ran = []
 
     class Computer(BetaRunnableToolset):
@@ -562,7 +588,10 @@ def test_a_toolsets_action_is_gated(traced):
 
 
 @each_client
+@since("0.103")
 def test_a_session_runners_tool_is_gated(traced, kind):
+    from anthropic.lib.tools import ToolError, _beta_session_runner
+
     tool = refunding(kind, paid := [])
     traced(rules=[LARGE])
     assert asyncio.run(_beta_session_runner.run_runnable_tool(tool, {"amount": 40})) == "sent"
@@ -571,6 +600,7 @@ def test_a_session_runners_tool_is_gated(traced, kind):
     assert paid == [40]
 
 
+@since("1.14")
 def test_beside_the_clients_own_spans_each_call_counts_once(model, traced):
     model.script["clerk"] = [[("send_refund", {"amount": 40})], "Done."]
     provider = TracerProvider()

@@ -17,6 +17,7 @@ from opentelemetry import trace
 
 import mawl
 from mawl import gate
+from support.frameworks import has
 from support.model import INPUT_TOKENS, MODEL, OUTPUT_TOKENS, Fail, ScriptedModel, prompt
 from support.traced import deny
 
@@ -74,11 +75,15 @@ def wire(model, **more):
     return http.post(f"{model.url}/chat/completions", json={**CHAT, **more}, verify=NO_TLS).content
 
 
+def helpers(client):
+    return client.chat.completions if has("openai>=1.92") else client.beta.chat.completions
+
+
 WAYS = {
     "chat": lambda c: c.chat.completions.create(**CHAT),
     "chat-streamed": lambda c: c.chat.completions.create(**CHAT, **USAGE, stream=True),
-    "chat-parse": lambda c: c.chat.completions.parse(**CHAT, response_format=Verdict),
-    "chat-helper": lambda c: c.chat.completions.stream(**CHAT, **USAGE),
+    "chat-parse": lambda c: helpers(c).parse(**CHAT, response_format=Verdict),
+    "chat-helper": lambda c: helpers(c).stream(**CHAT, **USAGE),
     "chat-raw": lambda c: c.chat.completions.with_raw_response.create(**CHAT),
     "chat-raw-streamed": lambda c: c.with_raw_response.chat.completions.create(**CHAT, **USAGE, stream=True),
     "chat-lazy": lambda c: c.chat.completions.with_streaming_response.create(**CHAT),

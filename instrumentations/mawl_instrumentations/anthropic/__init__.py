@@ -17,4 +17,6 @@ patch on `request`, which is enough for the `openai` client, would let those thr
 
 from mawl.adapters import Adapter, Hook
 
-ADAPTER = Adapter((Hook("anthropic", f"{__name__}.client:install", "anthropic", oldest="2.20", below="3"),))
+ADAPTER = Adapter(
+    (Hook("anthropic", f"{__name__}.client:install", "anthropic", oldest="0.28", below="2.26"),)
+)

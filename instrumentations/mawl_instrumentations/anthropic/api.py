@@ -1,21 +1,19 @@
-"""What a request and a reply look like on the Messages API."""
+"""What a request and a reply look like on the Messages API, and on the older Text Completions API."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import anthropic
-import httpx2
 
 from mawl import gate
 from mawl.gate import messages
 from mawl.gate.messages import field, listed
+from mawl_instrumentations import clients
+from mawl_instrumentations.clients import Json
 from mawl_instrumentations.overlays import with_instructions
-
-Json = dict[str, Any]
 
 # Tools whose calls come back to the app, which runs them. The provider runs all others itself.
 _RUN_BY_THE_APP = ("custom", "bash_", "browser_", "computer_", "memory_", "text_editor_")
@@ -27,17 +25,8 @@ _GROWS = {
 }
 
 
-@dataclass(slots=True, eq=False, kw_only=True)
-class Request(gate.ModelCall):
-    """Its result is the reply as plain data, however the app asked for it."""
-
+class Request(clients.Request):
     layer = "anthropic"
-    body: Json
-
-    def given(self) -> object:
-        system = messages.content_parts(self.body.get("system"))
-        turns = [_message(item) for item in listed(self.body.get("messages"))]
-        return [messages.message("system", system), *turns] if system else turns
 
     def offered(self) -> list[str] | None:
         if field(self.body, "thread", "type") == "continue" and "tools" not in self.body:
@@ -54,24 +43,24 @@ class Request(gate.ModelCall):
             yield "mcp_toolset"
 
     def own_error(self, error: Exception, status: int | None) -> Exception:
-        request = httpx2.Request("POST", "/")
-        own: Exception = anthropic.APIConnectionError(message=str(error), request=request)
-        if status:
-            kind = anthropic.PermissionDeniedError if status == 403 else anthropic.InternalServerError
-            own = kind(str(error), response=httpx2.Response(status, request=request), body=None)
-        elif isinstance(error, TimeoutError):
-            own = anthropic.APITimeoutError(request)
-        return own
+        return clients.own_error(anthropic, error, status)
 
-    def switch(self, model: str) -> bool:
-        self.body["model"] = model
-        return True
+    def frame(self, event: Json) -> str:
+        return f"event: {event['type']}\ndata: {json.dumps(event)}\n\n"
+
+
+class Messages(Request):
+    def given(self) -> object:
+        system = messages.content_parts(self.body.get("system"))
+        turns = [_message(item) for item in listed(self.body.get("messages"))]
+        return [messages.message("system", system), *turns] if system else turns
 
     def instruct(self, text: str) -> bool:
-        self.body["system"] = with_instructions(self.body.get("system"), text)
+        self.send("system", with_instructions(self.body.get("system"), text))
         return True
 
-    def read(self, result: Any) -> gate.Outcome:
+    def translate(self, result: Any) -> gate.Outcome:
+        result = self.dump(result)
         said = messages.message("assistant", _parts(result.get("content")), result.get("stop_reason"))
         usage = _usage(result.get("usage"))
         return messages.reply([said], usage, model=result.get("model"), response_id=result.get("id"))
@@ -95,13 +84,33 @@ class Request(gate.ModelCall):
         return bool(reply.get("stop_reason"))
 
     def events(self, reply: Json) -> Iterator[Json]:
-        """A stream that folds to this reply."""
         ending = {name: value for name, value in reply.items() if name.startswith("stop_")}
         yield {"type": "message_start", "message": {**reply, **dict.fromkeys(ending), "content": []}}
         for index, block in enumerate(reply["content"]):
             yield from ({**event, "index": index} for event in _block_events(block))
         yield {"type": "message_delta", "delta": ending, "usage": reply["usage"]}
         yield {"type": "message_stop"}
+
+
+class Text(Request):
+    def given(self) -> object:
+        return [messages.message("user", messages.content_parts(self.body.get("prompt")))]
+
+    def translate(self, result: Any) -> gate.Outcome:
+        text, reason, model = (field(result, name) for name in ("completion", "stop_reason", "model"))
+        said = messages.message("assistant", [messages.text(text)], reason)
+        return messages.reply([said], None, model=model, response_id=field(result, "id"))
+
+    def fold(self, reply: Json, event: Json) -> bool:
+        if "completion" in event:
+            reply.update(event, completion=reply.get("completion", "") + event["completion"])
+        return bool(reply.get("stop_reason"))
+
+    def events(self, reply: Json) -> Iterator[Json]:
+        yield {**reply, "type": "completion"}
+
+
+APIS: dict[str | None, type[Request]] = {"v1/messages": Messages, "v1/complete": Text}
 
 
 def _message(item: Any) -> messages.Message:

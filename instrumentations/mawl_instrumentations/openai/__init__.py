@@ -15,7 +15,7 @@ from mawl.adapters import Adapter, Hook
 
 
 def _hook(module: str, install: str) -> Hook:
-    return Hook(module, f"{__name__}.{install}", "openai", oldest="1.83", below="4")
+    return Hook(module, f"{__name__}.{install}", "openai", oldest="1.0", below="3.78")
 
 
 ADAPTER = Adapter(

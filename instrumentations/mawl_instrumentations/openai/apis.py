@@ -2,37 +2,27 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from mawl import gate
 from mawl.gate import messages
 from mawl.gate.messages import field, listed
+from mawl_instrumentations import clients
+from mawl_instrumentations.clients import Json
 from mawl_instrumentations.openai.errors import client_error
 from mawl_instrumentations.overlays import with_instructions
-
-Json = dict[str, Any]
 
 # Tools whose calls come back to the app, which runs them. The provider runs all others itself.
 _RUN_BY_THE_APP = {"function", "custom", "namespace", "local_shell", "apply_patch", "tool_search"}
 
 
-@dataclass(slots=True, eq=False)
-class Request(gate.ModelCall, ABC):
-    """Its result is the client's own object, or the same as plain data if it was streamed or left raw."""
-
+@dataclass(eq=False, kw_only=True)
+class Request(clients.Request):
     layer = "openai"
-    body: Mapping[str, Any] | None = None
-    options: Any = None  # the client's, from which it builds the request
-    deployed: bool = False  # the URL names the model
-    unparsed: str | None = None  # the type of the error with which `parse` turned the reply down
-
-    def read(self, result: Any) -> gate.Outcome:
-        outcome = self.translate(result)
-        outcome.error = outcome.error or self.unparsed
-        return outcome
+    deployed: bool = False  # the client's URL names the model
 
     def offered(self) -> list[str]:
         return messages.tool_names(field(self.body, "tools"))
@@ -49,29 +39,10 @@ class Request(gate.ModelCall, ABC):
         return client_error(error, status)
 
     def switch(self, model: str) -> bool:
-        if not self.deployed:
-            self.send("model", model)
-        return not self.deployed
+        return not self.deployed and super().switch(model)
 
-    def send(self, key: str, value: object) -> None:
-        """Change the request, and nothing that the app gave."""
-        self.options.extra_json = {**(self.options.extra_json or {}), key: value}
-        self.options.json_data = {**self.options.json_data, key: value}
-        self.body = {**(self.body or {}), key: value}
-
-    def dump(self, result: Any) -> object:
-        return result if isinstance(result, dict | str) else result.to_dict(mode="json", warnings=False)
-
-    @abstractmethod
-    def translate(self, result: Any) -> gate.Outcome: ...
-
-    @abstractmethod
-    def fold(self, reply: Json, event: Json) -> bool:
-        """Add a stream's event to the reply so far, and say whether the reply is now whole."""
-
-    @abstractmethod
-    def events(self, reply: Json) -> Iterator[Json]:
-        """A stream that folds to this reply."""
+    def frame(self, event: Json) -> str:
+        return f"data: {json.dumps(event)}\n\n"
 
 
 class Chat(Request):
@@ -153,11 +124,11 @@ class Responses(Request):
         return response_events(reply)
 
 
-APIS: dict[str, type[Request]] = {
-    "/chat/completions": Chat,
-    "/completions": Text,
-    "/responses": Responses,
-    "/responses/compact": Responses,
+APIS: dict[str | None, type[Request]] = {
+    "chat/completions": Chat,
+    "completions": Text,
+    "responses": Responses,
+    "responses/compact": Responses,
 }
 
 
