@@ -16,7 +16,8 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Protocol
+from weakref import WeakSet
 
 from mawl import diagnostics
 from mawl.errors import MawlError
@@ -35,6 +36,19 @@ _COMMAND = ".command.json"
 class Command(NamedTuple):
     argv: tuple[str, ...]
     cwd: str
+
+
+class Writer(Protocol):
+    def catch_up(self, timeout: float) -> bool: ...
+
+
+writers: WeakSet[Writer] = WeakSet()  # those of this process that may have spans waiting for a file
+
+
+def wait_for_writers() -> None:
+    """Let this process's ended spans reach their files, before it reads them."""
+    for writer in list(writers):
+        writer.catch_up(1.5)
 
 
 class Store:

@@ -21,6 +21,7 @@ from mawl import diagnostics
 from mawl.diagnostics import contained
 from mawl.errors import MawlError
 from mawl.export.address import Address
+from mawl.export.deferred import on_event_loop, start_thread
 from mawl.export.delivery import BATCH_BYTES, Outcome, deliver
 from mawl.export.exits import EXIT_SECONDS, Exits
 from mawl.export.transports import transport_for
@@ -49,6 +50,7 @@ class EndpointSink:
         self._set_aside: deque[tuple[Path, int]] = deque()  # in the store, until the endpoint is back
         self._calls: SimpleQueue[SimpleQueue[bool] | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
+        self._storing: threading.Thread | None = None  # the sender may be stuck in a request
         self._unused = True
         self._failures = 0  # in a row
         self._not_before = 0.0  # the endpoint's own Retry-After
@@ -67,8 +69,11 @@ class EndpointSink:
                 self._exits.watch_abrupt_ones()
             if self._waiting_bytes - len(line) < BATCH_BYTES <= self._waiting_bytes and not self._failures:
                 self._calls.put(None)
-        while self._waiting_bytes > MEMORY_BYTES and self._waiting:
-            self._keep(self._take(), resend=True)
+        if self._waiting_bytes > MEMORY_BYTES:
+            if not on_event_loop():
+                self._make_room()
+            elif not (self._storing and self._storing.is_alive()):
+                self._storing = start_thread(self._make_room, "mawl-store")
         if self._closed or self._exits.exiting:
             self.finish(EXIT_SECONDS)
 
@@ -111,12 +116,12 @@ class EndpointSink:
         self._begin()
 
     def _start(self) -> None:
-        if self._thread:
-            return
-        thread = threading.Thread(target=self._work, name="mawl-export", daemon=True)
-        with suppress(RuntimeError):  # the interpreter is shutting down, so `finish` stores the spans
-            thread.start()
-            self._thread = thread
+        """With no thread, as when the interpreter is exiting, `finish` stores the spans."""
+        self._thread = self._thread or start_thread(self._work, "mawl-export")
+
+    def _make_room(self) -> None:
+        while self._waiting_bytes > MEMORY_BYTES and self._waiting:
+            self._keep(self._take(), resend=True)
 
     def _wait(self, timeout: float) -> bool:
         if not (self._waiting or self._in_hand or self._set_aside):

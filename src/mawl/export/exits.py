@@ -1,11 +1,15 @@
-"""A last word before the process ends, however it ends."""
+"""Saves spans on normal exit, `os._exit` and SIGTERM, and when an event loop stops."""
 
 from __future__ import annotations
 
+import asyncio
 import atexit
+import functools
 import os
 from collections.abc import Callable
+from typing import Any
 
+from mawl import store
 from mawl.diagnostics import contained
 from mawl.export.patches import Patches
 from mawl.export.sigterm import Sigterm
@@ -25,6 +29,7 @@ class Exits:
 
     def watch(self) -> None:
         atexit.register(self._at_exit)
+        self._patches.wrap(asyncio.BaseEventLoop, "run_forever", _writing_afterwards)
 
     def watch_abrupt_ones(self) -> None:
         """Also call it on SIGTERM, and on `os._exit`, which ends multiprocessing's children."""
@@ -58,3 +63,16 @@ class Exits:
 
         _exit.__module__, _exit.__qualname__ = "os", "_exit"  # so that it still pickles
         return _exit
+
+
+def _writing_afterwards(run_forever: Callable[[Any], None]) -> Callable[[Any], None]:
+    """The code after `asyncio.run` finds the run's spans in their file."""
+
+    @functools.wraps(run_forever)
+    def run(loop: Any) -> None:
+        try:
+            run_forever(loop)
+        finally:
+            store.wait_for_writers()
+
+    return run

@@ -1,7 +1,6 @@
 """Spans to a file or the local store.
 
-Each span is one append, made as it ends. With no buffer and no thread, there is nothing for a
-signal to lose or a fork to double, and the kernel keeps several processes' lines apart.
+Each write is one append of whole lines, with no buffer, so the kernel keeps several processes' lines apart.
 """
 
 from __future__ import annotations
@@ -35,24 +34,26 @@ class FileSink:
         self._dropped = 0
         self._dropped_at_flush = 0
 
-    def write(self, line: bytes) -> None:
+    def write(self, lines: bytes) -> None:
         with self._lock:
             try:
                 if (now := time.monotonic()) >= self._recheck_at:
                     self._recheck_at = now + RECHECK_SECONDS
                     self._open()
                 if self._fd is None:
-                    self._dropped += 1
-                else:
-                    self._append(self._fd, line)
+                    self._dropped += lines.count(b"\n")
+                elif left := self._append(self._fd, lines):
+                    self.drop(left.count(b"\n"), "there was room for only part of a span")
             except (OSError, MawlError) as error:
-                self._dropped += 1
-                diagnostics.warn_once(
-                    f"mawl cannot write spans to {self._name()}; the app is not affected",
-                    cause=getattr(error, "strerror", None) or str(error),
-                )
+                self.drop(lines.count(b"\n"), getattr(error, "strerror", None) or str(error))
             if self._closed:  # the span was on its way here as mawl was being turned off
                 self._release()
+
+    def drop(self, spans: int, cause: str) -> None:
+        self._dropped += spans
+        diagnostics.warn_once(
+            f"mawl cannot write spans to {self._name()}; the app is not affected", cause=cause
+        )
 
     def flush(self, timeout: float) -> bool:
         """Whether every span since the last flush was written."""
@@ -99,15 +100,14 @@ class FileSink:
             with suppress(OSError):
                 os.close(fd)
 
-    def _append(self, fd: int, line: bytes) -> None:
+    def _append(self, fd: int, lines: bytes) -> bytes:
+        """Returns what there was no room for."""
         size = os.lseek(fd, 0, os.SEEK_END) if self._seekable else 0
         if size != self._end and (not self._seekable or _ends_torn(fd, size)):
-            line = b"\n" + line
-        written = os.write(fd, line)
-        if written < len(line):
-            self._end = -1
-            raise OSError("there was room for only part of a span")
-        self._end = size + written if self._seekable else 0
+            lines = b"\n" + lines
+        written = os.write(fd, lines)
+        self._end = -1 if written < len(lines) else size + written if self._seekable else 0
+        return lines[written:]
 
 
 class StoreSink(FileSink):
@@ -121,10 +121,11 @@ class StoreSink(FileSink):
     def _next_path(self) -> Path:
         return self._store.new_segment()
 
-    def _append(self, fd: int, line: bytes) -> None:
-        super()._append(fd, line)
+    def _append(self, fd: int, lines: bytes) -> bytes:
+        left = super()._append(fd, lines)
         if self._end >= store.SEGMENT_BYTES:
             self._release()
+        return left
 
 
 def _ends_torn(fd: int, size: int) -> bool:

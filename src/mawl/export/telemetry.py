@@ -7,8 +7,9 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import ClassVar, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 from opentelemetry.sdk import trace as sdk
 from opentelemetry.trace import NoOpTracer, NoOpTracerProvider, ProxyTracerProvider, Tracer, TracerProvider
@@ -19,6 +20,7 @@ from mawl.diagnostics import contained
 from mawl.errors import MawlError
 from mawl.export import address, encode, filtering, limits
 from mawl.export.address import Address
+from mawl.export.deferred import DeferredSink
 from mawl.export.exits import EXIT_SECONDS, Exits
 from mawl.export.files import FileSink, StoreSink
 from mawl.export.providers import StandIn, global_provider
@@ -41,6 +43,10 @@ class Sink(Protocol):
 
 # How to make each sink, by a key that stays the same as long as the destination does
 Destinations = dict[object, Callable[[Exits], Sink]]
+
+
+class _StoreKey(NamedTuple):
+    variable: str | None
 
 
 class Tap(sdk.SpanProcessor):
@@ -146,14 +152,14 @@ class Telemetry:
         if not has_endpoint and (self._own or not self._app_provider()):
             asked = asked | _endpoint_in_environment(exporters)
         store = Store.default()
-        return asked or {("store", os.environ.get("MAWL_STORE")): lambda _: StoreSink(store)}
+        return asked or {_StoreKey(os.environ.get("MAWL_STORE")): partial(DeferredSink, StoreSink(store))}
 
     def _shared(self) -> list[Sink]:
         """The sinks that the app's provider feeds too. To type `mawl run` is to ask for a record."""
         return [
             sink
             for key, sink in self._sinks.items()
-            if key in self._asked or (Store.command and isinstance(sink, StoreSink))
+            if key in self._asked or (Store.command and isinstance(key, _StoreKey))
         ]
 
     def _app_provider(self) -> TracerProvider | None:
@@ -219,7 +225,7 @@ def _named(out: str | os.PathLike[str] | None, endpoint: str | None) -> Destinat
         if path.is_dir():
             raise MawlError(f"out must name a file, and {out} is a folder")
         # Known by the name given, so that it stays the same file if the app has changed folder.
-        named[Path(out)] = lambda _: FileSink(path)
+        named[Path(out)] = partial(DeferredSink, FileSink(path))
     return named
 
 

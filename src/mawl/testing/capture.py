@@ -91,7 +91,7 @@ class Capture(Expect):
         return None
 
     def _read(self) -> Observed:
-        runs, damage = read_back(self.trace)  # each span was written as it ended
+        runs, damage = read_back(self.trace)
         return Observed(runs, self._policy, damage)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from mawl.store import Store
+from mawl.store import Store, wait_for_writers
 from mawl.traces import files, formats
 from mawl.traces.reader import Reader
 from mawl.traces.span import TraceError
@@ -17,6 +17,7 @@ _ID = re.compile(r"[0-9a-fA-F]{1,32}")
 
 def resolve(run: str | Path, *, progress: Callable[[int], object] | None = None) -> Reader:
     """A reader of `run`: a trace file, `last`, or the id of a run in the local store, or the start of one."""
+    wait_for_writers()
     if run == "last" and not Path(run).is_file():
         segments = _recorded()
         trace_id = _last(segments)
@@ -30,6 +31,7 @@ def resolve(run: str | Path, *, progress: Callable[[int], object] | None = None)
 
 def read_store(*, progress: Callable[[int], object] | None = None) -> Reader:
     """A reader of every run in the local store."""
+    wait_for_writers()
     return Reader(_recorded(), progress=progress)
 
 

@@ -12,6 +12,7 @@ from typing import IO, TYPE_CHECKING
 
 import msgspec
 
+from mawl.store import wait_for_writers
 from mawl.traces import files, formats
 from mawl.traces.assemble import assemble
 from mawl.traces.files import Documents, Position, Problem, Source
@@ -52,6 +53,7 @@ class Reader:
     def __iter__(self) -> Iterator[Run]:
         self.spans = self.skipped_spans = 0
         self.problems.clear()
+        wait_for_writers()
         with ExitStack() as cleanup:
             for spans in self._traces(cleanup):
                 self.spans += len(spans)
