@@ -1,17 +1,20 @@
-"""`mawl.bind`: takes the current agent, and mawl's settings, into another process."""
+"""Takes mawl's settings into other processes, and with `mawl.bind` the current agent too."""
 
 from __future__ import annotations
 
 import os
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Generic, ParamSpec, TypeVar
 
+import wrapt
 from opentelemetry import context
 
 from mawl.gate import conversations, remote, runtime, scopes
 from mawl.instrumentation import Settings, installation
+from mawl.patching import Patcher, Proceed
+from mawl.store import Command, Store
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -41,9 +44,10 @@ class _Bound(Generic[P, T]):
             )
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
-        if runtime.setup is None:
+        elsewhere = os.getpid() != self.origin
+        if runtime.setup is None or (elsewhere and self.settings[1] and installation.app is None):
             installation.apply(*self.settings)
-        elif os.getpid() != self.origin:  # a worker that has outlived a reload
+        elif elsewhere:  # a worker that has outlived a reload
             here = installation.launcher, installation.app
             policies = [settings.policy if settings else None for settings in self.settings]
             if policies != [settings.policy if settings else None for settings in here]:
@@ -65,6 +69,35 @@ class _Bound(Generic[P, T]):
         conversations.restore(task.actor.run.ledger, self.state)
         task.workflow.memory.items += self.items
         return task
+
+
+def _extend_to_spawned_children(patch: Patcher) -> None:
+    """Put the launcher's settings in force in each interpreter that `multiprocessing` starts.
+
+    Web servers start their workers that way, and so do reloaders.
+    """
+
+    def prepare(proceed: Proceed) -> dict[str, object]:
+        # The child unpickles this before it imports any of the app.
+        return {**proceed(), "mawl": _Launched(_portable(installation.launcher), Store.command)}
+
+    patch.intercept("multiprocessing.spawn:get_preparation_data", prepare)
+
+
+@dataclass
+class _Launched:
+    settings: Settings | None
+    command: Command | None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return launch, (self.settings, self.command)
+
+
+def launch(settings: Settings | None, command: Command | None) -> None:
+    """Put `mawl run`'s settings in force, here and in the processes that this one spawns."""
+    Store.command = command
+    installation.apply(settings, None)
+    wrapt.register_post_import_hook(lambda _: _extend_to_spawned_children(Patcher()), "multiprocessing.spawn")
 
 
 def _portable(settings: Settings | None) -> Settings | None:

@@ -18,7 +18,9 @@ class HandOver(BaseException):
 
 
 def run(
-    command: Annotated[list[str], typer.Argument(metavar="(APP.py | -m MODULE | WORKFLOW.yaml) [ARGS]...")],
+    command: Annotated[
+        list[str], typer.Argument(metavar="(APP.py | -m MODULE | SCRIPT | WORKFLOW.yaml) [ARGS]...")
+    ],
     policy: Annotated[
         Path | None, typer.Option(envvar="MAWL_POLICY", help="The policy to hold it to.")
     ] = None,
@@ -31,10 +33,11 @@ def run(
     skip: Annotated[list[str] | None, typer.Option(help="An adapter to leave off.")] = None,
 ) -> None:
     """Run an unmodified Python program, or a workflow, instrumented."""
+    from mawl.binding import launch
     from mawl.gate.approval import ask_in_terminal
-    from mawl.instrumentation import Settings, installation, load_policy
+    from mawl.instrumentation import Settings, load_policy
     from mawl.launcher import Program
-    from mawl.store import Store
+    from mawl.store import Command
 
     program = Program.parse(command)
     settings = Settings(
@@ -45,6 +48,5 @@ def run(
         approver=ask_in_terminal if ask else None,
         skip=frozenset(skip or ()),
     )
-    Store.note_command(program.command)
-    installation.apply(settings, None)
+    launch(settings, Command(tuple(program.command), str(Path.cwd())))
     raise HandOver(program.run)
