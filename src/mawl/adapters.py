@@ -12,7 +12,7 @@ from importlib import metadata
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import wrapt
 
@@ -54,6 +54,10 @@ class Hook:
     def versions(self) -> str:
         return f"{self.distribution}>={self.oldest},<{self.below}"
 
+    @property
+    def remedy(self) -> str:
+        return f'Run pip install "{self.versions}"'
+
     def is_untested(self, version: str | None) -> bool:
         return version is not None and release(version) >= release(self.below)
 
@@ -84,18 +88,28 @@ class AdapterStatus:
     reason: str
 
 
+class Problem(NamedTuple):
+    """Why a framework cannot be hooked."""
+
+    cause: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.cause}. {self.remedy}"
+
+
 class Adapters:
     """All adapters of this process. Import hooks cannot be withdrawn, so there is one of these, for good."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()  # never held while importing, which takes locks of its own
         self._known: dict[str, Adapter] | None = None
-        self._broken: dict[str, str] = {}
+        self.broken: dict[str, Problem] = {}  # those that do not load, once `known` has been read
         self._on = self._strict = False
         self._skip: frozenset[str] = frozenset()
         self._watched: set[Hook] = set()
         self._patchers: dict[Hook, Patcher] = {}
-        self._failures: dict[Hook, str] = {}
+        self._failures: dict[Hook, Problem] = {}
 
     @property
     def known(self) -> dict[str, Adapter]:
@@ -105,13 +119,13 @@ class Adapters:
                 try:
                     self._known[entry.name] = entry.load()
                 except Exception as error:
-                    self._broken[entry.name] = (
-                        f"the {entry.name} adapter does not load ({_cause(error)}). Reinstall it"
+                    self.broken[entry.name] = Problem(
+                        f"the {entry.name} adapter does not load ({_cause(error)})", "Reinstall it"
                     )
         return self._known
 
     def check_names(self, names: frozenset[str]) -> None:
-        if unknown := names - self.known.keys() - self._broken.keys():
+        if unknown := names - self.known.keys() - self.broken.keys():
             raise MawlError(
                 f"There is no adapter {min(unknown)!r} to skip. There are: {', '.join(self.known)}."
             )
@@ -134,8 +148,8 @@ class Adapters:
         for name, adapter in self.known.items():
             for hook in adapter.hooks:
                 self._complain(name, self._failures.get(hook))
-        for name in self._broken.keys() - skip:  # nothing says which framework it would have guarded
-            self._complain(name, self._broken[name])
+        for name in self.broken.keys() - skip:  # nothing says which framework it would have guarded
+            self._complain(name, self.broken[name])
 
     def stop(self) -> None:
         self._on = False
@@ -146,19 +160,23 @@ class Adapters:
 
     def unhooked(self) -> dict[str, str]:
         """The imported modules that could not be hooked, and why. Far cheaper than `status`."""
-        return {hook.module: why for hook, why in self._failures.items()}
+        return {hook.module: why.cause for hook, why in self._failures.items()}
+
+    def problem(self, name: str) -> Problem | None:
+        """Why an adapter has failed, or is sure to."""
+        hooks = self.known[name].hooks
+        return next(filter(None, map(self._failures.get, hooks)), None) or _too_old(hooks[0])
 
     def status(self) -> dict[str, AdapterStatus]:
         known = {name: self._status(name, adapter) for name, adapter in self.known.items()}
-        return known | {name: AdapterStatus("failed", why) for name, why in self._broken.items()}
+        return known | {name: AdapterStatus("failed", str(why)) for name, why in self.broken.items()}
 
     def _status(self, name: str, adapter: Adapter) -> AdapterStatus:
         if not self._on or name in self._skip:
             return AdapterStatus("skipped", "named in skip=" if self._on else "mawl is off")
         installed = [hook for hook in adapter.hooks if hook.installed]
-        for hook in adapter.hooks:
-            if problem := self._failures.get(hook) or (hook is adapter.hooks[0] and _too_old(hook)):
-                return AdapterStatus("failed", problem)
+        if problem := self.problem(name):
+            return AdapterStatus("failed", str(problem))
         if any(hook in self._patchers for hook in adapter.hooks):
             return AdapterStatus("active", "hooked")
         if installed:
@@ -194,7 +212,7 @@ class Adapters:
         if _is_installed_copy(hook, package) and not _exists(hook.module, package):
             self._fail(name, hook, _cannot_hook(hook, f"the module {hook.module} is missing"))
 
-    def _fail(self, name: str, hook: Hook, problem: str) -> None:
+    def _fail(self, name: str, hook: Hook, problem: Problem) -> None:
         self._remove(hook)  # half of an adapter would look as if it were enforcing
         self._failures[hook] = problem
         if self._strict:
@@ -210,7 +228,7 @@ class Adapters:
                 if module in (hook.module, hook.package):
                     self._complain(name, self._failures.get(hook))
 
-    def _complain(self, name: str, problem: str | None) -> None:
+    def _complain(self, name: str, problem: Problem | None) -> None:
         if problem:
             if self._strict:
                 raise InstrumentationError(
@@ -225,16 +243,16 @@ class Adapters:
             patcher.undo()
 
 
-def _too_old(hook: Hook) -> str | None:
+def _too_old(hook: Hook) -> Problem | None:
     version = hook.installed
     if version is None or release(version) >= release(hook.oldest):
         return None
     return _cannot_hook(hook, f"it is older than {hook.oldest}, and lacks the seams that mawl needs")
 
 
-def _cannot_hook(hook: Hook, cause: str) -> str:
+def _cannot_hook(hook: Hook, cause: str) -> Problem:
     framework = f"{hook.distribution} {hook.installed or '(version unknown)'}"
-    return f'{framework} cannot be hooked: {cause}. Install "{hook.versions}"'
+    return Problem(f"{framework} cannot be hooked: {cause}", hook.remedy)
 
 
 def _cause(error: Exception) -> str:

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 import platform
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, redirect_stdout
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import Literal
 
-from mawl import sandbox
+from mawl import probe, sandbox
 from mawl.adapters import Adapter
 from mawl.errors import MawlError
 from mawl.export.address import Address
 from mawl.export.transports import Failure, transport_for
-from mawl.instrumentation import installation, instrument
+from mawl.instrumentation import installation
 from mawl.policy import Policy, load
 from mawl.policy.lint import lint
 from mawl.store import Store
@@ -49,38 +49,31 @@ def examine(policy_file: Path | None, endpoint: str | None, workflow: Path | Non
     yield _sandbox(needed=any(tool.isolation for policy in policies for tool in policy.tools.values()))
 
 
-def _adapters() -> Iterator[Result]:
-    """Import each installed framework under mawl, which checks its version and every patch point."""
-    with tempfile.TemporaryDirectory() as scratch:
-        # In audit mode, so that a failure is reported and not raised; and with no span sent anywhere.
-        with instrument(Policy(version=1, mode="audit"), Path(scratch, "spans")):
-            results = [
-                _adapter(name, adapter) for name, adapter in sorted(installation.adapters.known.items())
-            ]
-        yield from results
+def _adapters() -> list[Result]:
+    adapters = installation.adapters
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        results = list(pool.map(_adapter, adapters.known, adapters.known.values()))
+    results += [Result(name, "failed", *why) for name, why in adapters.broken.items()]
+    return sorted(results, key=lambda result: result.check)
 
 
 def _adapter(name: str, adapter: Adapter) -> Result:
+    """Have each installed framework try a call that a policy denies, in a process of its own."""
     first_hooks = {hook.distribution: hook for hook in reversed(adapter.hooks)}
-    installed = {hook: version for hook in first_hooks.values() if (version := hook.installed)}
-    for hook in installed:
-        try:
-            with redirect_stdout(sys.stderr):
-                importlib.import_module(hook.module)
-        except Exception as error:
-            remedy = f"Reinstall {hook.distribution}. It fails with or without mawl."
-            return Result(name, "failed", f"import {hook.module} raises {error!r}", remedy)
-    status = installation.adapters.status()[name]
-    if status.state == "failed":
-        wanted = " ".join(f'"{hook.versions}"' for hook in installed)
-        return Result(
-            name, "failed", status.reason, f"pip install {wanted}, or run it unchecked with --skip {name}."
-        )
+    installed = {hook: version for hook in reversed(first_hooks.values()) if (version := hook.installed)}
     if not installed:
-        return Result(name, "unused", status.reason)
-    return Result(
-        name, "ok", ", ".join(f"{hook.distribution} {version}" for hook, version in installed.items())
+        return Result(name, "unused", f"{adapter.hooks[0].distribution} is not installed")
+    print(f"Trying {name}...", file=sys.stderr)
+    if problem := probe.in_subprocess(name):
+        return Result(
+            name, "failed", problem.cause, f"{problem.remedy}, or run it unchecked with --skip {name}."
+        )
+    versions = ", ".join(
+        f"{hook.distribution} {version}{' (newer than those tested)' * hook.is_untested(version)}"
+        for hook, version in installed.items()
     )
+    proof = "a scripted call was denied, and did not run" if adapter.probe else "hooked; it has no probe"
+    return Result(name, "ok", f"{versions}: {proof}")
 
 
 def _policy(file: Path | None) -> tuple[Result, Policy | None]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -28,7 +27,6 @@ def doctor(
     from mawl.doctor import examine
     from mawl.report.terminal import console_for, plain, show, table
 
-    print("Trying each installed framework...", file=sys.stderr)
     results = list(examine(policy, endpoint, workflow))
     if format is TextOrJson.json:
         print(json.dumps({"schema": 1, "checks": [asdict(result) for result in results]}, indent=2))
