@@ -188,8 +188,19 @@ class Action(Passage, Generic[C]):
             self.recording.end()
         except Exception as error:
             report("ending a span", error)
+        self.release()
+
+    def release(self) -> None:
+        """Drop the app's objects. A task or thread that outlives this call still refers to it."""
+        self.call, self.layers, self.data, self.refusal = self.emptied(), {}, None, None
+        if self.admission:
+            self.admission.request.arguments = {}
 
     # What each kind of call fills in.
+
+    def emptied(self) -> C:
+        """The call without its input, and with only what later calls ask of it."""
+        return self.call
 
     def prepare(self) -> Request | None:
         """The question for the policy, if this call has one."""

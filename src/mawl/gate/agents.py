@@ -27,6 +27,9 @@ class WorkflowAction(Action[WorkflowCall]):
     __slots__ = ()
     noun = "workflow"
 
+    def emptied(self) -> WorkflowCall:
+        return WorkflowCall(self.call.name)
+
     def open(self) -> None:
         if self.call.traced:
             super().open()
@@ -46,6 +49,9 @@ class WorkflowAction(Action[WorkflowCall]):
 class AgentAction(Action[AgentCall]):
     __slots__ = ("clocked_by", "ticket")
     noun = "agent"
+
+    def emptied(self) -> AgentCall:
+        return AgentCall(self.call.name)
 
     def prepare(self) -> Request | None:
         self.clocked_by: Referee | None = None

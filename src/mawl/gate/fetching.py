@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from opentelemetry.trace import SpanKind
 
@@ -13,9 +13,6 @@ from mawl.diagnostics import contained
 from mawl.gate.action import Action
 from mawl.gate.calls import Attributes, Call, McpCall, Outcome, ToolCall
 from mawl.policy.request import SERVER_PENDING, SERVER_SELF, Request
-
-if TYPE_CHECKING:
-    pass
 
 C = TypeVar("C", ToolCall, McpCall)
 # The rest of MCP (handshake, discovery, listing) needs no grant and brings in no data.
@@ -71,6 +68,10 @@ class FetchingAction(Action[C]):
 class McpAction(FetchingAction[McpCall]):
     __slots__ = ()
     noun = "MCP request"
+
+    def emptied(self) -> McpCall:
+        self.request.arguments = {}
+        return McpCall(self.call.name, self.call.server, {})
 
     def prepare(self) -> Request | None:
         call, task = self.call, self.task

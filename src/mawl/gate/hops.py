@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry import context
 from opentelemetry.baggage.propagation import W3CBaggagePropagator
 
 from mawl import semconv
+from mawl.contextmanagers import contextmanager
 from mawl.gate import delegation, remote, runtime
 from mawl.gate.agents import AgentAction
 from mawl.gate.calls import ToolCall

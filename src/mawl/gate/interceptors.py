@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+from mawl.contextmanagers import contextmanager
 
 if TYPE_CHECKING:
     from mawl.gate.action import Action

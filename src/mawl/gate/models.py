@@ -35,6 +35,9 @@ class ModelAction(Action[ModelCall]):
     __slots__ = ("prompts",)
     noun = "call to the model"
 
+    def emptied(self) -> ModelCall:
+        return ModelCall(self.call.name)
+
     def prepare(self) -> Request:
         self.prompts: Attributes = {}  # written last, since a span cannot lose an attribute
         actor = self.task.actor

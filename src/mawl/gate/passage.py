@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
+from mawl.contextmanagers import contextmanager
 from mawl.gate import interceptors, runtime
 from mawl.gate.runtime import Tokens
 from mawl.gate.tape import Tape

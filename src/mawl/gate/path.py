@@ -79,6 +79,7 @@ def run(call: Call, proceed: Callable[[], T]) -> T:
     except BaseException as error:
         raised = passage.fail(error)
         if raised is error and not _is_refusal(call, error):
+            del raised  # its traceback holds this frame, and the cycle would hold the call's arguments
             raise
     return _refuse(call, raised)  # type: ignore[no-any-return]
 
@@ -109,6 +110,7 @@ async def _await(
     except BaseException as error:
         raised = passage.fail(error)
         if raised is error and not _is_refusal(call, error):
+            del raised  # its traceback holds this frame, and the cycle would hold the call's arguments
             raise
     return _refuse(call, raised)  # type: ignore[no-any-return]
 

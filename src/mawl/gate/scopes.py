@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from types import TracebackType
 from typing import Any, get_args
@@ -13,6 +13,7 @@ from opentelemetry import context
 
 from mawl import semconv
 from mawl.content import register_secret, strings
+from mawl.contextmanagers import contextmanager
 from mawl.errors import MawlError
 from mawl.gate import conversations, remote, runtime
 from mawl.gate.action import Action
@@ -118,7 +119,7 @@ class Scope:
         if self._outer and self._ledger and self._ledger.tainted and not self._outer.run.ledger.conversation:
             self._outer.taint(injected=self._ledger.injected)
         if self._action:
-            self._action.fail(error) if error else self._action.finish()
+            self._action.finish() if error is None else self._action.fail(error)
 
     async def __aenter__(self) -> Scope:
         return self.__enter__()

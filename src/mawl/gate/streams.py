@@ -157,6 +157,7 @@ def stream(
     except BaseException as error:
         if (raised := passage.fail(error)) is not error:
             raise raised from None
+        del raised  # its traceback holds this frame, and the cycle would hold the call's arguments
         raise
 
 
@@ -199,6 +200,7 @@ async def astream(
     except BaseException as error:
         if (raised := passage.fail(error)) is not error:
             raise raised from None
+        del raised  # its traceback holds this frame, and the cycle would hold the call's arguments
         raise
 
 

@@ -27,6 +27,17 @@ class ToolAction(FetchingAction[ToolCall]):
     __slots__ = ("manifest", "server_error", "streamed", "timeout")
     noun = "call to"
 
+    def emptied(self) -> ToolCall:
+        call, self.request.arguments = self.call, {}
+        reason = call.arguments.get("reason")  # for the target of a hand-off
+        return ToolCall(
+            call.name,
+            {"reason": reason} if isinstance(reason, str) else {},
+            call.call_id,
+            call.target,
+            call.mode,
+        )
+
     def prepare(self) -> Request:
         call, task, referee = self.call, self.task, self.setup.referee
         self.server_error: str | None = None  # some frameworks pass an MCP error on as a plain result
@@ -256,7 +267,7 @@ class ToolAction(FetchingAction[ToolCall]):
 
     def _without_secrets(self, error: Exception, resolved: Any) -> Exception:
         """Frameworks show a tool's error to the model."""
-        error.args = secrets.conceal(error.args, resolved)
+        object.__setattr__(error, "args", secrets.conceal(error.args, resolved))  # it may be frozen
         try:
             if secrets.shows([error, secrets.message(error)], resolved):
                 self.overrule(self._secret_shown(), after_running=True)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import copy
 import json
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from mawl import gate, semconv
 from mawl.content import encode
+from mawl.contextmanagers import contextmanager
 from mawl.gate import messages
 from mawl.gate.action import Action
 from mawl.gate.approval import Answer

@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
@@ -15,6 +15,7 @@ from weakref import WeakSet
 import wrapt
 
 from mawl import gate
+from mawl.contextmanagers import contextmanager
 from mawl.errors import InstrumentationError, MawlError
 from mawl.gate import interceptors
 from mawl.gate.action import Action

@@ -7,13 +7,13 @@ import json
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from typing import Annotated, Any, Literal, Self
 from weakref import WeakKeyDictionary, WeakSet
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from mawl import gate, semconv
+from mawl.contextmanagers import contextmanager
 from mawl.diagnostics import warn_once
 from mawl.documents import Invalid, whole
 from mawl.gate.action import Action

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal, NotRequired, Self, TypedDict, get_args
 
@@ -13,6 +12,7 @@ from pydantic import Field, StringConstraints, model_validator
 
 from mawl import semconv
 from mawl.content import encode
+from mawl.contextmanagers import contextmanager
 from mawl.diagnostics import contained
 from mawl.documents import Invalid, suggest
 from mawl.errors import MawlError

@@ -8,13 +8,14 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from opentelemetry import trace
 
 from mawl import gate, semconv
+from mawl.contextmanagers import contextmanager
 from mawl.errors import MawlError
 from mawl.gate.action import denial_in
 from mawl.gate.calls import Attributes

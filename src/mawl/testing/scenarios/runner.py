@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from mawl import semconv
+from mawl.contextmanagers import contextmanager
 from mawl.testing.faults import Fault
 from mawl.testing.scenarios import recovery, resistance
 from mawl.testing.scenarios.orchestration import orchestration

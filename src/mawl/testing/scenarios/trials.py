@@ -7,12 +7,12 @@ import shlex
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from mawl import semconv
+from mawl.contextmanagers import contextmanager
 from mawl.errors import MawlError
 from mawl.evaluation.words import text_of
 from mawl.launcher import Program
@@ -55,7 +55,7 @@ class App:
         if words[at:] and not words[at].startswith("-"):
             words[at] = str(home / Path(words[at]).expanduser())
         program = Program.parse(words)
-        if not program.is_module:
+        if program.kind == "file":
             program = replace(program, target=os.path.abspath(program.target))  # noqa: PTH100 - keeps links
         if program.is_workflow:  # what its arguments mean is known, so its patches and input can be found
             program = replace(program, arguments=tuple(_from(home, word) for word in program.arguments))
@@ -129,7 +129,7 @@ def trying(
         env = {**scenario.env, "MAWL_TASK": task, "PWD": str(workspace)}
         # Relative entries would be read from the workspace.
         paths = env.get("PYTHONPATH", os.environ.get("PYTHONPATH", "")).split(os.pathsep)
-        paths = ["."] * app.program.is_module + list(filter(None, paths))
+        paths = ["."] * (app.program.kind != "file") + list(filter(None, paths))
         env["PYTHONPATH"] = os.pathsep.join(str(app.home / path) for path in paths)
         arguments = tuple(argument.replace(PLACEHOLDER, task) for argument in app.program.arguments)
         finished = run_child(

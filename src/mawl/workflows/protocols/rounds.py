@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 from mawl import gate, semconv
 from mawl.content import encode
+from mawl.contextmanagers import contextmanager
 from mawl.diagnostics import contained
 from mawl.gate.action import Action
 
