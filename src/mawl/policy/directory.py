@@ -28,9 +28,12 @@ class Directory:
             return "self"
         if address in (SERVER_PENDING, SERVER_UNKNOWN):
             return None
+        is_url = address.startswith(("http://", "https://"))
+        # Some clients add a slash to the URL that they were given.
+        spellings = {address, address.removesuffix("/")} if is_url else {address}
         for name, spec in self._policy.mcp_servers.items():
-            pattern = spec.url if address.startswith(("http://", "https://")) else spec.command
-            if pattern is not None and matcher(pattern)(address):
+            pattern = spec.url if is_url else spec.command
+            if pattern is not None and any(map(matcher(pattern), spellings)):
                 return name
         return None
 
