@@ -6,6 +6,7 @@
     packages   more requirements, such as the pins that choose the release
     as_of      a date: everything is resolved as it was then, and mawl must fit beside the result
     python     3.11, unless it is given
+    only       for a part of the framework: only its own `packages` go in, and only these tests run
 
 `make matrix` runs those named `oldest` and `newest`, and `make matrix-full` runs them all.
 """
@@ -65,7 +66,7 @@ def install(session, name, label):
     framework = FRAMEWORKS[name]
     release = framework["releases"][label]
     as_of = ["--exclude-newer", str(release["as_of"])] if "as_of" in release else []
-    packages = [*framework["packages"], *release.get("packages", ())]
+    packages = [*(() if "only" in release else framework["packages"]), *release.get("packages", ())]
     session.install(*packages, *as_of, *tested_ranges(session, name))
     alone = installed(session)
     first = hooks_of(name)[0]
@@ -88,6 +89,7 @@ def adapter(session, name, label):
     tests = [str(path) for path in Path("tests/adapters").glob(f"test_{name}*.py") if owner(path) == name]
     tests += ["tests/test_examples.py", "tests/test_probes.py"]
     tests += ["tests/conformance", "tests/prompts/test_spans.py"] if drivers else []
+    tests = FRAMEWORKS[name]["releases"][label].get("only", tests)
     RESULTS.mkdir(parents=True, exist_ok=True)
     (RESULTS / f"{name}-{label}.txt").write_text("\n".join(map("==".join, alone.items())))
     report = [] if session.posargs else [f"--junitxml={RESULTS.absolute()}/{name}-{label}.xml"]
