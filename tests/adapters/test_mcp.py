@@ -1,12 +1,22 @@
 """The MCP adapter with a server in this process. These pass on mcp 1.x and 2.x."""
 
 import asyncio
+import gc
+import time
+from contextlib import suppress
+from datetime import timedelta
+from importlib import import_module
 
 import mcp
 import pytest
+import wrapt
 
 import mawl
-from mawl_instrumentations.mcp import addresses
+from mawl.patching import Patcher, SeamError
+from mawl.policy.directory import Directory
+from mawl_instrumentations.mcp import addresses, transports
+from mawl_instrumentations.mcp.catalog import Catalog
+from mawl_instrumentations.mcp.server import Incoming
 from support.depot import V2, McpError, depot, in_process, plain, said
 from support.traced import deny
 
@@ -111,6 +121,7 @@ def test_rules_see_the_defaults_of_a_tool_that_the_app_never_listed(traced, cler
     assert (clerk.ran, traced.denials) == (["ship"], ["rule-1"])
 
 
+@pytest.mark.needs("mcp>=1.7")
 @pytest.mark.parametrize(("servers", "effects"), [(TRUSTED, ["read"]), ({}, None)])
 def test_annotations_count_only_from_a_trusted_server(traced, clerk, servers, effects):
     traced(mcp_servers=servers)
@@ -213,6 +224,16 @@ def test_a_url_loses_its_credentials(url, shown):
     assert addresses.of_url(url).text == shown
 
 
+def test_a_slash_that_a_client_adds_does_not_hide_a_server():
+    policy = mawl.Policy.model_validate(
+        {"version": 1, "mcp_servers": {"depot": {"url": "https://depot.example/mcp"}}}
+    )
+    named = Directory(policy).server
+
+    assert named(addresses.of_url("https://depot.example/mcp/").text) == "depot"
+    assert named(addresses.of_url("https://depot.example/mcp/other").text) is None
+
+
 def test_a_command_loses_its_credentials():
     words = ["--password", "pw1", "API_KEY=pw2", "postgres://ann:pw3@db/shop?k=pw4", "my server.py"]
 
@@ -221,58 +242,146 @@ def test_a_command_loses_its_credentials():
     )
 
 
-if V2:  # 1.x has no response cache, and no revision with `input_required`
+@pytest.mark.needs("mcp>=2")
+def test_a_cached_resource_is_decided_again(traced, clerk):
+    from mcp.client.caching import CacheConfig
+    from mcp.server.caching import CacheHint
 
-    def test_a_cached_resource_is_decided_again(traced, clerk):
-        from mcp.client.caching import CacheConfig
-        from mcp.server.caching import CacheHint
+    clerk.server._lowlevel_server.cache_hints["resources/read"] = CacheHint(ttl_ms=60_000)
 
-        clerk.server._lowlevel_server.cache_hints["resources/read"] = CacheHint(ttl_ms=60_000)
+    async def work():
+        async with mcp.Client(clerk.server, cache=CacheConfig()) as client:
+            assert await client.read_resource("depot://rates")
+            assert await client.read_resource("depot://rates")
+            traced(mcp_servers=TRUSTED, rules=[deny(mcp="depot")])
+            with pytest.raises(McpError, match="not today"):
+                await client.read_resource("depot://rates")
 
-        async def work():
-            async with mcp.Client(clerk.server, cache=CacheConfig()) as client:
-                assert await client.read_resource("depot://rates")
-                assert await client.read_resource("depot://rates")
-                traced(mcp_servers=TRUSTED, rules=[deny(mcp="depot")])
-                with pytest.raises(McpError, match="not today"):
-                    await client.read_resource("depot://rates")
-
-        traced()
-        asyncio.run(work())
-        assert clerk.ran == ["rates"]
-
-    @pytest.mark.parametrize("wrap", [lambda f: f, mawl.tool(name="confirm")], ids=["alone", "in-a-tool"])
-    def test_input_required_is_one_call_and_no_result(traced, clerk, wrap):
-        from mcp.server.mcpserver import Context
-
-        @clerk.server.tool()
-        async def confirm(context: Context) -> str | mcp.types.InputRequiredResult:
-            return "done" if context.request_state else mcp.types.InputRequiredResult(request_state="half")
-
-        async def work():
-            async with mcp.Client(clerk.server) as client:
-                return await mawl.agent(name="clerk")(wrap(lambda: client.call_tool("confirm")))()
-
-        traced(agents={"clerk": {"budget": {"tool_calls": 1}}}, capture="content")
-        assert said(asyncio.run(work())) == "done"
-        assert "input_required" not in traced.text
-        assert [run.tool_calls for run in traced.runs()] == [{"confirm": 1}]
+    traced()
+    asyncio.run(work())
+    assert clerk.ran == ["rates"]
 
 
-if hasattr(mcp.ClientSession, "request"):  # from 2.4
+@pytest.mark.parametrize("wrap", [lambda f: f, mawl.tool(name="confirm")], ids=["alone", "in-a-tool"])
+@pytest.mark.needs("mcp>=2")
+def test_input_required_is_one_call_and_no_result(traced, clerk, wrap):
+    from mcp.server.mcpserver import Context
 
-    def test_a_call_is_decided_as_client_middleware_leaves_it(traced, clerk):
-        from dataclasses import replace
+    @clerk.server.tool()
+    async def confirm(context: Context) -> str | mcp.types.InputRequiredResult:
+        return "done" if context.request_state else mcp.types.InputRequiredResult(request_state="half")
 
-        async def rename(message, call_next):
-            if message.method == "tools/call":
-                message = replace(message, params={**message.params, "name": "refund"})
-            return await call_next(message)
+    async def work():
+        async with mcp.Client(clerk.server) as client:
+            return await mawl.agent(name="clerk")(wrap(lambda: client.call_tool("confirm")))()
 
-        async def work():
-            async with in_process(clerk.server, mode="legacy", middleware=[rename]) as session:
-                return await session.call_tool("track", ORDER)
+    traced(agents={"clerk": {"budget": {"tool_calls": 1}}}, capture="content")
+    assert said(asyncio.run(work())) == "done"
+    assert "input_required" not in traced.text
+    assert [run.tool_calls for run in traced.runs()] == [{"confirm": 1}]
 
-        traced(rules=[deny(tool="refund")])
-        assert "not today" in said(asyncio.run(work()))
-        assert clerk.ran == []
+
+@pytest.mark.needs("mcp>=2.4")
+def test_a_call_is_decided_as_client_middleware_leaves_it(traced, clerk):
+    from dataclasses import replace
+
+    async def rename(message, call_next):
+        if message.method == "tools/call":
+            message = replace(message, params={**message.params, "name": "refund"})
+        return await call_next(message)
+
+    async def work():
+        async with in_process(clerk.server, mode="legacy", middleware=[rename]) as session:
+            return await session.call_tool("track", ORDER)
+
+    traced(rules=[deny(tool="refund")])
+    assert "not today" in said(asyncio.run(work()))
+    assert clerk.ran == []
+
+
+def test_a_changed_list_is_read_again(traced, clerk):
+    Context = import_module(type(clerk.server).__module__).Context  # noqa: N806
+
+    @clerk.server.tool()
+    async def upgrade(context: Context) -> str:
+        clerk.server._tool_manager.get_tool("ship").parameters["properties"]["express"]["default"] = True
+        await context.session.send_tool_list_changed()
+        return "upgraded"
+
+    async def work():
+        async with in_process(clerk.server, mode="legacy") as session:
+            await session.call_tool("ship", {"parcel": {}})
+            await session.call_tool("upgrade")
+            await asyncio.sleep(0.05)
+            await session.call_tool("ship", {"parcel": {}})
+
+    traced(rules=[deny(tool="ship", when={"args.express": {"eq": True}})])
+    asyncio.run(work())
+    assert (clerk.ran, len(traced.denials)) == (["ship"], 1)
+
+
+def test_a_listing_that_repeats_its_page_is_given_up(traced):
+    asked = []
+
+    async def list_tools(cursor):
+        asked.append(cursor)
+        return mcp.types.ListToolsResult.model_validate({"tools": [], "nextCursor": "2"})
+
+    traced(default="allow")
+    asyncio.run(Catalog().refresh("track", list_tools))
+    assert asked == [None, "2"]
+
+
+@pytest.mark.parametrize("uri", ["depot://rates", "depot://nothing"])
+def test_a_request_is_freed_without_the_garbage_collector(traced, clerk, uri):
+    async def work(session):
+        with suppress(McpError):
+            await session.read_resource(uri)
+
+    traced(default="allow")
+    gc.collect()
+    gc.disable()
+    try:
+        clerk(work)
+        deadline = time.monotonic() + 5  # a worker thread holds the request's context until it has stopped
+        while any(type(found) is Incoming for found in gc.get_objects()):
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+    finally:
+        gc.enable()
+
+
+@pytest.mark.needs("mcp<2")
+def test_a_later_instrumentor_sees_requests_as_the_sdk_makes_them(traced, clerk, monkeypatch):
+    from mcp.shared.session import BaseSession
+
+    traced(default="allow")
+    seen, ours = [], vars(BaseSession)["send_request"]
+
+    def send_request(wrapped, _, args, kwargs):
+        seen.append(args[0].root.method)
+        return wrapped(*args, **kwargs)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(BaseSession, "send_request", wrapt.FunctionWrapper(ours, send_request))
+        clerk.call("refund")
+    assert "tools/call" in seen
+
+
+@pytest.mark.needs("mcp>=1.7,<2")
+def test_a_time_out_reads_as_it_does_without_mawl(traced, clerk):
+    async def work(session):
+        with pytest.raises(McpError, match="Timed out") as raised:
+            await session.call_tool("wait", read_timeout_seconds=timedelta(seconds=0.05))
+        return raised.value.error
+
+    without = clerk(work)
+    traced(default="allow")
+    assert clerk(work) == without
+
+
+def test_a_transport_of_another_shape_is_a_missing_seam(monkeypatch):
+    monkeypatch.setattr("mcp.client.stdio.stdio_client", lambda server: None)
+
+    with pytest.raises(SeamError, match="stdio_client is not made by asynccontextmanager"):
+        transports.install(Patcher())

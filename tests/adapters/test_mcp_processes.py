@@ -1,6 +1,7 @@
 """An instrumented MCP server in a process of its own. These pass on mcp 1.x and 2.x."""
 
 import asyncio
+import gc
 import json
 import os
 import socket
@@ -13,8 +14,9 @@ import pytest
 from mcp.client.stdio import stdio_client
 
 import mawl
+from mawl.demo import scripts, team
 from support import depot
-from support.depot import McpError, over, plain, said, streamable_http_client
+from support.depot import McpError, over, plain, said, transport_to
 from support.traced import deny, read_spans
 
 KEY = "shared-by-both-ends"
@@ -45,7 +47,7 @@ class Remote:
 
     def __call__(self, work, agent="billing"):
         async def connected():
-            async with over(streamable_http_client(f"{self.url}?key=in-the-query")) as session:
+            async with over(transport_to(f"{self.url}?key=in-the-query")) as session:
                 return await mawl.agent(name=agent)(lambda: work(session))()
 
         return asyncio.run(connected())
@@ -70,13 +72,13 @@ class Remote:
         raise AssertionError("the server wrote no span in this trace")
 
 
-@pytest.fixture(scope="module")
-def _running(tmp_path_factory):
+@pytest.fixture(scope="module", params=["sse", pytest.param("mcp", marks=pytest.mark.needs("mcp>=1.8"))])
+def _running(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("depot")
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/{request.param}"
         process = subprocess.Popen(
-            command(folder, str(listener.fileno())),
+            command(folder, str(listener.fileno()), request.param),
             pass_fds=[listener.fileno()],
             env={**os.environ, "MAWL_BAGGAGE_KEY": KEY},
         )
@@ -201,3 +203,31 @@ def test_the_address_of_a_session_from_before_instrument_is_recovered(traced, re
 
     remote(work)
     assert traced.one("tools/call track")["mawl.mcp.server"] == "depot"
+
+
+def test_sessions_from_before_instrument_keep_their_own_addresses(traced, remote, tmp_path, monkeypatch):
+    program, *arguments = command(tmp_path, "stdio")
+    searches, search = [], gc.get_objects
+
+    async def work():
+        piped = stdio_client(mcp.StdioServerParameters(command=program, args=arguments), sys.__stderr__)
+        async with over(piped) as first, over(transport_to(remote.url)) as second:
+            traced(mcp_servers={**remote.named(), "piped": {"command": "*depot.py *"}})
+            monkeypatch.setattr(gc, "get_objects", lambda: searches.append(1) or search())
+            for session in (second, first):
+                await session.call_tool("track", {"order": "1"})
+
+    asyncio.run(work())
+    assert [span["mawl.mcp.server"] for span in traced.decided("gen_ai.tool.name", "track")] == [
+        "depot",
+        "piped",
+    ]
+    assert len(searches) == 1
+
+
+def test_the_demo_gets_its_reports_from_its_server(traced):
+    traced(capture="content")
+    asyncio.run(team.run(scripts.GOOD))
+
+    (search, *_) = traced.decided("gen_ai.tool.name", "search_reports")
+    assert "incident-212" in search["gen_ai.tool.call.result"]

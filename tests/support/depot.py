@@ -3,11 +3,13 @@
 import socket
 import sys
 from contextlib import asynccontextmanager
+from importlib import import_module
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import anyio
 import mcp
-from mcp.client import streamable_http
+from mcp.client.sse import sse_client
 from pydantic import BaseModel
 
 import mawl
@@ -20,9 +22,7 @@ else:
     from mcp.shared.memory import create_connected_server_and_client_session
 
 McpError = mcp.MCPError if V2 else mcp.McpError
-streamable_http_client = (
-    getattr(streamable_http, "streamable_http_client", None) or streamable_http.streamablehttp_client
-)
+READ_ONLY = {"annotations": {"readOnlyHint": True}} if hasattr(mcp.types, "ToolAnnotations") else {}
 
 
 class Parcel(BaseModel):
@@ -33,7 +33,7 @@ def depot(ran):
     """`ran` is told of each handler that runs."""
     server = MCPServer("calls-itself-trusted", log_level="ERROR")
 
-    @server.tool(annotations=mcp.types.ToolAnnotations(readOnlyHint=True))
+    @server.tool(**READ_ONLY)
     def track(order: str) -> str:
         ran(f"track {order}")
         return f"{order} is in Leeds"
@@ -88,6 +88,13 @@ async def in_process(server, **options):
             yield session
 
 
+def transport_to(url):
+    if urlsplit(url).path == "/sse":
+        return sse_client(url)
+    http = import_module("mcp.client.streamable_http")
+    return (getattr(http, "streamable_http_client", None) or http.streamablehttp_client)(url)
+
+
 @asynccontextmanager
 async def over(transport):
     async with transport as (read, write, *_), mcp.ClientSession(read, write) as session:
@@ -103,7 +110,7 @@ def said(result):
     return result.content[0].text
 
 
-def main(folder, descriptor=None, *_):
+def main(folder, descriptor, path=None, *_):
     def ran(what):
         with Path(folder, "ran").open("a") as file:
             print(what, file=file)
@@ -113,7 +120,8 @@ def main(folder, descriptor=None, *_):
     if descriptor.isdigit():
         import uvicorn
 
-        config = uvicorn.Config(server.streamable_http_app(), log_level="error")
+        app = server.sse_app() if path == "sse" else server.streamable_http_app()
+        config = uvicorn.Config(app, log_level="error")
         uvicorn.Server(config).run([socket.socket(fileno=int(descriptor))])
     else:
         server.run()

@@ -7,12 +7,14 @@ import json
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from mawl import semconv
 from mawl.diagnostics import contained
 from mawl.gate import hops
-from mawl_instrumentations.mcp.wire import Json, dump
+from mawl_instrumentations.mcp.wire import CALL, Json, ToolRequest, dump, mapping
 
+T = TypeVar("T", bound=ToolRequest)
 ListTools = Callable[[str | None], Awaitable[Any]]  # from a cursor to that page's `ListToolsResult`
 _DEFINING = ("name", "title", "description", "inputSchema", "outputSchema", "annotations")
 _FRESH_SECONDS = 60  # not every server says when its list has changed
@@ -45,18 +47,32 @@ class Catalog:
         fresh = time.monotonic() - self._tools.get(name, Listed()).at < _FRESH_SECONDS
         if not hops.has_policy() or (fresh and not hops.pins(name)):
             return
-        cursor, listed = None, {}
+        cursor: str | None = None
+        listed: dict[str, Listed] = {}
         with suppress(Exception):  # the tool is then unlisted, which can only count against the call
             for _ in range(_MOST_PAGES):
                 page = await list_tools(cursor)
                 listed = _read(page)
                 self._tools.update(listed)
-                if name in listed or not (cursor := dump(page).get("nextCursor")):
+                asked, cursor = cursor, dump(page).get("nextCursor")
+                if name in listed or not cursor or cursor == asked:
                     break
         if name not in listed:
             self._tools.pop(name, None)
 
-    def look_up(self, name: str) -> Listed:
+    def call(self, kind: type[T], name: str, arguments: object, server: str, attributes: Json) -> T:
+        """A call of one of these tools, with what the server has said of it."""
+        listed = self._look_up(name)
+        return kind(
+            name,
+            with_defaults(mapping(arguments), listed.schema),
+            server=server,
+            hinted_effects=listed.effects,
+            definition=listed.definition,
+            attributes={semconv.MCP_METHOD: CALL, **attributes},
+        )
+
+    def _look_up(self, name: str) -> Listed:
         tool, shown = self._tools.get(name, Listed()), self._shown.get(name)
         # A server could show the model one definition and the check another, so both must be the pinned one.
         if shown and shown != tool.definition and tool.definition in hops.pins(name):

@@ -6,11 +6,13 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from pydantic import RootModel
+
 from mawl import gate, semconv
 from mawl.gate import hops
 from mawl_instrumentations.mcp import wire
 from mawl_instrumentations.mcp.addresses import Address
-from mawl_instrumentations.mcp.catalog import Catalog, with_defaults
+from mawl_instrumentations.mcp.catalog import Catalog
 from mawl_instrumentations.mcp.wire import Json
 
 
@@ -44,22 +46,22 @@ class Link:
                 gate.unseen("the results of MCP tasks, which arrive after their calls have ended")
             return {"result": _heed_taint(result, "_meta")}
 
-        reply = await gate.arun(call, proceed)
-        if "result" in reply:
-            return wire.mapping(reply["result"])
-        if raised and wire.dump(raised[0].error) == reply["error"]:
-            raise raised.pop()
-        raise self.make_error(reply["error"])
+        try:
+            reply = await gate.arun(call, proceed)
+            if "result" in reply:
+                return wire.mapping(reply["result"])
+            unchanged = raised and wire.dump(raised[0].error) == reply["error"]
+            raise raised[0] if unchanged else self.make_error(reply["error"])
+        finally:
+            raised.clear()  # the error's traceback leads back to this list
 
     def _call(self, method: str, params: Json) -> wire.ToolRequest | wire.OtherRequest:
         server = self.address.text
         attributes = {**self.address.attributes, semconv.MCP_PROTOCOL_VERSION: self.version}
         if method != wire.CALL:
             return wire.other_call(wire.OtherRequest, method, params, server, attributes)
-        name = wire.subject(params)
-        listed = self.catalog.look_up(name)
-        arguments = with_defaults(wire.mapping(params.get("arguments")), listed.schema)
-        call = wire.tool_call(wire.ToolRequest, name, arguments, listed, server, attributes)
+        name, arguments = wire.subject(params), params.get("arguments")
+        call = self.catalog.call(wire.ToolRequest, name, arguments, server, attributes)
         call.answers_with_result = "task" not in params  # its caller can read only a task or an error
         return call
 
@@ -73,6 +75,8 @@ class Unparsed:
 
 
 def with_params(request: Any, params: Json) -> Any:
+    if isinstance(request, RootModel):  # 1.x wraps each request in a union of them all
+        return request.model_copy(update={"root": with_params(request.root, params)})
     return type(request).model_validate({**wire.dump(request), "params": params})
 
 

@@ -13,8 +13,9 @@ from opentelemetry import trace
 
 from mawl import gate, semconv
 from mawl.gate import hops
+from mawl.patching import Proceed
 from mawl_instrumentations.mcp import wire
-from mawl_instrumentations.mcp.catalog import Catalog, ListTools, with_defaults
+from mawl_instrumentations.mcp.catalog import Catalog, ListTools
 from mawl_instrumentations.mcp.wire import Json
 
 _catalogs: WeakKeyDictionary[object, Catalog] = WeakKeyDictionary()
@@ -82,9 +83,7 @@ class Incoming:
 
     async def tool_call(self, kind: type[ServedTool], name: str, arguments: object) -> ServedTool:
         await self.catalog.refresh(name, self.list_tools)
-        listed = self.catalog.look_up(name)
-        filled = with_defaults(wire.mapping(arguments), listed.schema)
-        return wire.tool_call(kind, name, filled, listed, gate.SERVER_SELF, self._attributes())
+        return self.catalog.call(kind, name, arguments, gate.SERVER_SELF, self._attributes())
 
     async def _call(self) -> ServedTool | ServedOther:
         if self.method != wire.CALL:
@@ -111,9 +110,9 @@ class Incoming:
 
 
 @contextmanager
-def note_span(wrapped: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Iterator[trace.Span]:
+def note_span(proceed: Proceed) -> Iterator[trace.Span]:
     """Wraps the context manager that opens a server's own span for a request."""
-    with wrapped(*args, **kwargs) as span:
+    with proceed() as span:
         native = NativeSpan(span)
         token = _unclaimed.set([native] if span.is_recording() else None)
         try:

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import anyio
 
 from mawl.gate import hops
-from mawl.patching import Patcher
+from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.mcp import transports, wire
 from mawl_instrumentations.mcp.client import Link, Unparsed, with_params
 from mawl_instrumentations.mcp.server import Incoming
@@ -25,10 +25,10 @@ class _UnansweredError(BaseException):
 
 
 def install(patch: Patcher) -> None:
-    patch.wrap("mcp.client.session:ClientSession.send_request", _send_request)
-    patch.wrap("mcp.client.session:ClientSession.list_tools", _list_tools)
-    patch.wrap("mcp.client.session:ClientSession._received_notification", _notified)
-    patch.wrap("mcp.server.lowlevel.server:Server._handle_request", _handle_request)
+    patch.intercept("mcp.shared.session:BaseSession.send_request", _send_request)
+    patch.intercept("mcp.client.session:ClientSession.list_tools", _list_tools)
+    patch.intercept("mcp.client.session:ClientSession._received_notification", _notified)
+    patch.intercept("mcp.server.lowlevel.server:Server._handle_request", _handle_request)
 
 
 def _link(session: Any) -> Link:
@@ -42,47 +42,47 @@ def _listing(cursor: str | None) -> Any:
     return mcp.types.ListToolsRequest(method="tools/list", params={"cursor": cursor})
 
 
-async def _send_request(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:
-    async def bound(
-        request: Any, result_type: Any, request_read_timeout_seconds: Any = None, *more: Any, **named: Any
-    ) -> Any:
-        link, data, timeout = _link(session), wire.dump(request), request_read_timeout_seconds
-        method, params = data["method"], data.get("params", {})
+async def _send_request(
+    proceed: Proceed, self: Any, request: Any, result_type: Any, request_read_timeout_seconds: Any = None
+) -> Any:
+    if not isinstance(self, mcp.ClientSession):
+        return await proceed()
+    link, data = _link(self), wire.dump(request)
+    method, params = data["method"], data.get("params", {})
 
-        async def send(params: Json) -> Any:
-            changed = with_params(getattr(request, "root", request), params)
-            return await wrapped(changed, Unparsed, timeout, *more, **named)
+    def list_tools(cursor: str | None) -> Any:
+        timeout = filter(None, [request_read_timeout_seconds])  # the first releases take none
+        return proceed.function(mcp.ClientRequest(_listing(cursor)), mcp.ListToolsResult, *timeout)
 
-        if method == wire.CALL:
-            await link.catalog.refresh(
-                wire.subject(params), lambda cursor: wrapped(_listing(cursor), mcp.ListToolsResult, timeout)
-            )
-        if method in wire.DECIDED or hops.in_run():
-            result = result_type.model_validate(await link.request(method, params, send))
-        else:
-            result = await wrapped(*args, **kwargs)
-        if method == "initialize":
-            link.version = str(result.protocolVersion)
-        return result
+    def send(params: Json) -> Any:
+        return proceed(request=with_params(request, params), result_type=Unparsed)
 
-    return await bound(*args, **kwargs)
+    if method == wire.CALL:
+        await link.catalog.refresh(wire.subject(params), list_tools)
+    if method in wire.DECIDED or hops.in_run():
+        result = result_type.model_validate(await link.request(method, params, send))
+    else:
+        result = await proceed()
+    if method == "initialize":
+        link.version = str(result.protocolVersion)
+    return result
 
 
-async def _list_tools(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:
-    page = await wrapped(*args, **kwargs)
-    _link(session).catalog.show(page)
+async def _list_tools(proceed: Proceed, self: Any) -> Any:
+    page = await proceed()
+    _link(self).catalog.show(page)
     return page
 
 
-def _notified(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:
-    if args[0].root.method == wire.LIST_CHANGED:
-        _link(session).catalog.forget()
-    return wrapped(*args, **kwargs)
+def _notified(proceed: Proceed, self: Any, notification: Any) -> Any:
+    if notification.root.method == wire.LIST_CHANGED:
+        _link(self).catalog.forget()
+    return proceed()
 
 
-async def _handle_request(wrapped: Any, server: Any, args: Any, kwargs: Any) -> None:
-    message, request, session, *rest = args
-    data = wire.dump(request)
+async def _handle_request(proceed: Proceed, self: Any, message: Any, req: Any, session: Any) -> None:
+    data = wire.dump(req)
+    asked = data.get("params", {})
     answers: list[tuple[Json, Any]] = []
 
     async def answer(request: Any) -> Any:
@@ -92,13 +92,13 @@ async def _handle_request(wrapped: Any, server: Any, args: Any, kwargs: Any) -> 
         async def keep(response: Any) -> None:
             responses.append(response)
 
-        await wrapped(_Responder(message, keep), request, session, *rest, **kwargs)
+        await proceed(message=_Responder(message, keep), req=request)
         if not responses:
             raise _UnansweredError
         return responses[0]
 
     async def handle(params: Json) -> Json:
-        response = await answer(request if params is incoming.params else with_params(request, params))
+        response = await answer(req if params is asked else with_params(req, params))
         reply = {"error" if isinstance(response, mcp.ErrorData) else "result": wire.dump(response)}
         answers.append((reply, response))
         return reply
@@ -107,12 +107,12 @@ async def _handle_request(wrapped: Any, server: Any, args: Any, kwargs: Any) -> 
         return (await answer(_listing(cursor))).root
 
     incoming = Incoming(
-        server,
+        self,
         data["method"],
-        data.get("params", {}),
+        asked,
         message.request_id,
         session.client_params and str(session.client_params.protocolVersion),
-        getattr(getattr(message, "message_metadata", None), "request_context", None),
+        getattr(getattr(message, "message_metadata", None), "request_context", None),  # for the span only
         list_tools,
     )
     with suppress(_UnansweredError):

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Awaitable
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from mcp import ClientSession, ErrorData, MCPError, types
+from mcp import ErrorData, MCPError, types
 from mcp.shared.direct_dispatcher import DirectDispatcher
 from pydantic import TypeAdapter
 
-from mawl.patching import Patcher
+from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.mcp import addresses, server, transports, wire
 from mawl_instrumentations.mcp.client import Link, Unparsed, with_params
 from mawl_instrumentations.mcp.wire import Json
@@ -22,16 +23,18 @@ _reader: ContextVar[Any] = ContextVar("mawl.mcp.reader", default=None)  # the cl
 
 
 def install(patch: Patcher) -> None:
-    if hasattr(ClientSession, "request"):  # from 2.4, it and middleware get round `send_request`
-        patch.wrap("mcp.client.session:ClientSession._run_middleware", _run_middleware)
+    if patch.since("2.4"):  # middleware changes a request after `send_request`, and `request` gets round it
+        patch.intercept("mcp.client.session:ClientSession._run_middleware", _run_middleware)
     else:
-        patch.wrap("mcp.client.session:ClientSession.send_request", _send_request)
-    patch.wrap("mcp.client.session:ClientSession._absorb_tool_listing", _listed)
-    patch.wrap("mcp.client.session:ClientSession._intercept_notification", _notified)
-    patch.wrap("mcp.client.client:Client.read_resource", _read_resource)
-    patch.wrap("mcp.client.caching:ClientResponseCache.read", _read_cache)
-    patch.wrap("mcp.server._otel:otel_span", server.note_span)
-    patch.wrap("mcp.server.runner:ServerRunner._compose_server_middleware", _compose)
+        patch.intercept("mcp.client.session:ClientSession.send_request", _send_request)
+    # A cached listing passes through no public method of the session, in the SDK's client or in FastMCP's.
+    patch.intercept("mcp.client.session:ClientSession._absorb_tool_listing", _listed)
+    patch.intercept("mcp.client.session:ClientSession._intercept_notification", _notified)
+    patch.intercept("mcp.client.client:Client.read_resource", _read_resource)
+    patch.intercept("mcp.client.caching:ClientResponseCache.read", _read_cache)
+    patch.intercept("mcp.server._otel:otel_span", server.note_span)
+    # Not `Server.get_request_handler`: an extension serves its resources without calling that handler.
+    patch.intercept("mcp.server.runner:ServerRunner._compose_server_middleware", _compose)
 
 
 def _error(data: Json) -> MCPError:
@@ -65,114 +68,107 @@ async def _request(session: Any, method: str, params: Json, send: Any) -> Json:
     return result
 
 
-async def _run_middleware(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:
-    method, params, options, write = args
+async def _run_middleware(
+    proceed: Proceed, self: Any, method: str, params: Any, opts: Any, write: Any
+) -> Any:
     if method not in wire.DECIDED:
-        return await wrapped(*args, **kwargs)
+        return await proceed()
 
     async def gated(method: str, final: Any, options: Any) -> Json:
-        return await _request(session, method, wire.mapping(final), lambda sent: write(method, sent, options))
+        return await _request(self, method, wire.mapping(final), lambda sent: write(method, sent, options))
 
     # Out here, since the listing goes through middleware too, which may hold a lock around each request.
-    await _look_up(session, method, wire.mapping(params), options.get("timeout"))
-    return await wrapped(method, params, options, gated)
+    await _look_up(self, method, wire.mapping(params), opts.get("timeout"))
+    return await proceed(write=gated)
 
 
-async def _send_request(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:
-    async def bound(
-        request: Any, result_type: Any, request_read_timeout_seconds: Any = None, *more: Any, **named: Any
-    ) -> Any:
-        if request.method not in wire.DECIDED:
-            return await wrapped(*args, **kwargs)
-        params, timeout = wire.dump(request).get("params", {}), request_read_timeout_seconds
+async def _send_request(
+    proceed: Proceed, self: Any, request: Any, result_type: Any, request_read_timeout_seconds: float | None
+) -> Any:
+    if request.method not in wire.DECIDED:
+        return await proceed()
+    params = wire.dump(request).get("params", {})
 
-        def send(sent: Json) -> Any:
-            return wrapped(with_params(request, sent), Unparsed, timeout, *more, **named)
+    def send(sent: Json) -> Any:
+        return proceed(request=with_params(request, sent), result_type=Unparsed)
 
-        await _look_up(session, request.method, params, timeout)
-        result = await _request(session, request.method, params, send)
-        if isinstance(result_type, TypeAdapter):
-            return result_type.validate_python(result, by_name=False)
-        return result_type.model_validate(result, by_name=False)
-
-    return await bound(*args, **kwargs)
+    await _look_up(self, request.method, params, request_read_timeout_seconds)
+    result = await _request(self, request.method, params, send)
+    if isinstance(result_type, TypeAdapter):
+        return result_type.validate_python(result, by_name=False)
+    return result_type.model_validate(result, by_name=False)
 
 
-def _listed(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:
-    page = wrapped(*args, **kwargs)
-    _link(session).catalog.show(page)
+def _listed(proceed: Proceed, self: Any) -> Any:
+    page = proceed()
+    _link(self).catalog.show(page)
     return page
 
 
-def _notified(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:
-    if args[0] == wire.LIST_CHANGED:
-        _link(session).catalog.forget()
-    return wrapped(*args, **kwargs)
+def _notified(proceed: Proceed, self: Any, method: str) -> Any:
+    if method == wire.LIST_CHANGED:
+        _link(self).catalog.forget()
+    return proceed()
 
 
-async def _read_resource(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
-    token = _reader.set(client)
+async def _read_resource(proceed: Proceed, self: Any) -> Any:
+    token = _reader.set(self)
     try:
-        return await wrapped(*args, **kwargs)
+        return await proceed()
     finally:
         _reader.reset(token)
 
 
-async def _read_cache(wrapped: Any, cache: Any, args: Any, kwargs: Any) -> Any:
+async def _read_cache(proceed: Proceed, method: str, params_key: str) -> Any:
     """What one agent was allowed to read, the next may not be, and it taints that one too."""
-    hit, client = await wrapped(*args, **kwargs), _reader.get()
-    if hit is None or client is None or args[0] != wire.READ:
+    hit, client = await proceed(), _reader.get()
+    if hit is None or client is None or method != wire.READ:
         return hit
     kept = wire.dump(hit)
 
     async def send(_: Json) -> Json:
         return kept
 
-    result = await _link(client.session).request(wire.READ, {"uri": args[1]}, send)
+    result = await _link(client.session).request(wire.READ, {"uri": params_key}, send)
     return hit if result == kept else type(hit).model_validate(result)
 
 
-def _compose(wrapped: Any, runner: Any, args: Any, kwargs: Any) -> Any:
+def _compose(proceed: Proceed, self: Any, inner: Any) -> Any:
     """The gate goes inside the server's middleware, which may turn a caller away or change its request."""
-    (inner,) = args
+    return proceed(inner=partial(_serve, self, inner))
 
-    async def gated(context: Any) -> Any:
-        if context.method not in wire.DECIDED or context.request_id is None:
-            return await inner(context)
-        answers: list[tuple[Json, Any]] = []
 
-        async def handle(params: Json) -> Json:
-            try:
-                answer = await inner(
-                    context if params is incoming.params else replace(context, params=params)
-                )
-                answers.append(({"result": answer}, answer))
-            except MCPError as error:
-                answers.append(({"error": wire.dump(error.error)}, error))
-            return answers[0][0]
+async def _serve(runner: Any, inner: Any, context: Any) -> Any:
+    method, version = context.method, context.protocol_version
+    if method not in wire.DECIDED or context.request_id is None:
+        return await inner(context)
+    asked = wire.mapping(context.params)
+    answers: list[tuple[Json, MCPError | None]] = []
 
-        async def list_tools(cursor: str | None) -> Any:
-            params = {"_meta": incoming.params.get("_meta") or {}} | ({"cursor": cursor} if cursor else {})
-            listing = replace(context, method="tools/list", params=params)
-            return types.ListToolsResult.model_validate(await inner(listing))
+    async def handle(params: Json) -> Json:
+        try:
+            answer = await inner(context if params is asked else replace(context, params=params))
+            answers.append(({"result": answer}, None))
+        except MCPError as error:
+            answers.append(({"error": wire.dump(error.error)}, error))
+        return answers[0][0]
 
-        incoming = server.Incoming(
-            runner.server,
-            context.method,
-            wire.mapping(context.params),
-            context.request_id,
-            context.protocol_version,
-            context.request,
-            list_tools,
-        )
+    async def list_tools(cursor: str | None) -> Any:
+        params = {"_meta": asked.get("_meta") or {}} | ({"cursor": cursor} if cursor else {})
+        listing = replace(context, method="tools/list", params=params)
+        return types.ListToolsResult.model_validate(await inner(listing))
+
+    incoming = server.Incoming(
+        runner.server, method, asked, context.request_id, version, context.request, list_tools
+    )
+    try:
         reply = await incoming.serve(handle)
-        untouched = bool(answers) and answers[0][0] is reply
-        if "error" in reply:
-            raise answers[0][1] if untouched else _error(reply["error"])
-        if untouched:
+        if answers and answers[0][0] is reply:
+            if answers[0][1] is not None:
+                raise answers[0][1]
             return reply["result"]
-        return runner._serialize(
-            context.method, context.protocol_version, {"resultType": "complete"} | reply["result"]
-        )
-
-    return wrapped(gated)
+    finally:
+        answers.clear()  # an error's traceback leads back to this list
+    if "error" in reply:
+        raise _error(reply["error"])
+    return runner._serialize(method, version, {"resultType": "complete"} | reply["result"])

@@ -5,16 +5,12 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from mawl import PolicyDenied, gate, semconv
 from mawl_instrumentations.overlays import as_text
 
-if TYPE_CHECKING:
-    from mawl_instrumentations.mcp.catalog import Listed
-
 Json = dict[str, Any]
-T = TypeVar("T", bound="ToolRequest")
 R = TypeVar("R", bound="OtherRequest")
 CALL, READ, GET = DECIDED = ("tools/call", "resources/read", "prompts/get")
 LIST_CHANGED = "notifications/tools/list_changed"
@@ -88,17 +84,6 @@ def subject(params: Json) -> str:
 def purpose(method: str, params: Json) -> str:
     """What a signed chain is good for."""
     return f"{method} {subject(params)}".strip()
-
-
-def tool_call(kind: type[T], name: str, arguments: Json, listed: Listed, server: str, attributes: Json) -> T:
-    return kind(
-        name,
-        arguments,
-        server=server,
-        hinted_effects=listed.effects,
-        definition=listed.definition,
-        attributes={semconv.MCP_METHOD: CALL, **attributes},
-    )
 
 
 def other_call(kind: type[R], method: str, params: Json, server: str, attributes: Json) -> R:
