@@ -2,14 +2,22 @@
 
 import os
 
-from langchain.agents import create_agent
-from langchain.tools import tool
+from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 
 import mawl
 from mawl.demo.model import MODEL, ScriptedModel, prompt
+
+try:
+    from langchain.agents import create_agent
+except ImportError:  # before LangChain 1.0
+    from langgraph.prebuilt import create_react_agent
+
+    def create_agent(model, tools, *, system_prompt, name):
+        return create_react_agent(model, tools, prompt=system_prompt, name=name)
+
 
 os.environ.update(LANGSMITH_TRACING="false", LANGSMITH_TRACING_V2="false", LANGCHAIN_TRACING_V2="false")
 

@@ -1,48 +1,30 @@
-"""LangChain's tools and models, and each way to run a graph. The models are scripted."""
+"""Each way to run a graph, and what the app sees of it. The models are scripted."""
 
 import asyncio
-import itertools
+import gc
 import json
 import subprocess
 import sys
+import weakref
+from typing import Annotated, Any, TypedDict
+from unittest.mock import MagicMock
 
 import pytest
-from langchain.agents import create_agent
-from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.language_models import FakeListLLM
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import BaseTool, StructuredTool, Tool, tool
-from langgraph.prebuilt import create_react_agent
+from langchain_core.tools import InjectedToolCallId, StructuredTool, tool
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import InjectedState, ToolNode, create_react_agent
 from langgraph.pregel.remote import RemoteGraph
 from langgraph.types import Command, Send
 from opentelemetry import trace
-from pydantic import BaseModel, Field
 
 import mawl
 from mawl import gate
 from mawl.content import encode
-from support.graphs import ASK, model, paying, refund, refunds
+from support.graphs import ASK, WAYS, create_agent, each_way, model, paying, refund, refunds
 from support.traced import deny
 
 LARGE = deny(tool="refund", when={"args.amount": {"gt": 100}})
-
-
-async def drain(items):
-    return [item async for item in items]
-
-
-WAYS = {
-    "invoke": lambda runnable, given: runnable.invoke(given),
-    "ainvoke": lambda runnable, given: asyncio.run(runnable.ainvoke(given)),
-    "stream": lambda runnable, given: list(runnable.stream(given)),
-    "astream": lambda runnable, given: asyncio.run(drain(runnable.astream(given))),
-    "astream_events": lambda runnable, given: asyncio.run(
-        drain(runnable.astream_events(given, version="v2"))
-    ),
-    "batch": lambda runnable, given: runnable.batch([given]),
-    "abatch": lambda runnable, given: asyncio.run(runnable.abatch([given])),
-}
-each_way = pytest.mark.parametrize("way", WAYS.values(), ids=list(WAYS))
 
 
 def clerk(make=create_agent, **options):
@@ -63,6 +45,7 @@ def test_each_way_to_run_a_prebuilt_agent_is_gated(traced, way, make):
     assert {span.parent_id for span in calls} == {root.id}
 
 
+@pytest.mark.needs("langgraph>=1.2")
 @pytest.mark.filterwarnings("ignore:.*v3")
 def test_the_third_event_protocol_is_gated_for_graphs_and_models(traced):
     traced(rules=[LARGE])
@@ -81,86 +64,6 @@ def test_a_batch_is_a_run_for_each_input(traced):
     assert len({span.trace_id for span in traced.spans}) == 3
 
 
-@each_way
-def test_a_model_alone_is_one_call_and_can_be_refused(traced, way):
-    traced(rules=[deny(model="barred")])
-    way(model("m"), "hello")
-    with pytest.raises(mawl.PolicyDenied):
-        way(model("barred"), "hello")
-
-    assert traced.one("chat m")["gen_ai.usage.output_tokens"] == 2
-
-
-@each_way
-def test_a_text_completion_model_can_be_refused(traced, way):
-    llm = FakeListLLM(responses=["one", "two", "three"])
-    traced(capture="content")
-    way(llm, "hello")
-    traced(rules=[deny(model="*")])
-    with pytest.raises(mawl.PolicyDenied):
-        way(llm, "hello")
-
-    assert llm.i == 1
-    assert "one" in traced.spans[0]["gen_ai.output.messages"]
-
-
-def test_a_model_that_cannot_stream_is_still_one_call(traced):
-    traced()
-    list(model("m").model_copy(update={"disable_streaming": True}).stream("hello"))
-
-    assert [span.name for span in traced.spans] == ["chat m"]
-
-
-@each_way
-def test_the_apps_own_call_of_a_denied_tool_raises(traced, way):
-    traced(rules=[LARGE])
-    way(refund, {"amount": 5})
-    with pytest.raises(mawl.PolicyDenied):
-        way(refund, {"amount": 500})
-
-    assert refunds() == [5]
-
-
-def test_a_denied_tool_call_with_an_id_is_answered_with_an_error_message(traced):
-    traced(rules=[LARGE])
-    reply = refund.invoke({"type": "tool_call", "name": "refund", "id": "c1", "args": {"amount": 500}})
-
-    assert (type(reply), reply.status, reply.tool_call_id, refunds()) == (ToolMessage, "error", "c1", [])
-
-
-def test_the_tool_gets_the_very_arguments_that_were_decided_on(traced):
-    amounts = itertools.count(100)
-
-    class Arguments(BaseModel):
-        amount: int = Field(default_factory=lambda: next(amounts))
-
-    pay = StructuredTool.from_function(lambda amount: amount, None, "refund", "Pay.", args_schema=Arguments)
-    traced(rules=[LARGE])
-
-    assert pay.invoke({}) == 100
-    with pytest.raises(mawl.PolicyDenied):
-        pay.invoke({})
-
-
-def test_rules_see_the_arguments_of_every_kind_of_tool(traced):
-    class Subclassed(BaseTool):
-        def _run(self, amount: int = 7):
-            return amount
-
-    def pay(amount=7):
-        return amount
-
-    traced(capture="content")
-    Subclassed(name="a", description="Pay.").invoke({})
-    StructuredTool(name="b", func=pay, args_schema={"type": "object", "properties": {}}).invoke({})
-    refund.invoke("7")
-    Tool("d", pay, "Pay.").invoke("7")
-    Tool("e", pay, "Pay.").invoke({"__arg1": 900})
-
-    seen = [json.loads(span["gen_ai.tool.call.arguments"]) for span in traced.spans]
-    assert [arguments["amount"] for arguments in seen] == [7, 7, "7", "7", 900]
-
-
 def test_invalid_arguments_fail_as_they_would_have(traced):
     agent = create_agent(model("m", paying("lots")), [refund])
     without = agent.invoke(ASK)["messages"][2].content
@@ -168,24 +71,6 @@ def test_invalid_arguments_fail_as_they_would_have(traced):
 
     assert agent.invoke(ASK)["messages"][2].content == without
     assert traced.one("execute_tool refund").failed
-
-
-def test_callbacks_are_given_a_secrets_reference_and_the_tool_its_value(traced):
-    seen = []
-
-    class Watcher(BaseCallbackHandler):
-        def on_tool_start(self, serialized, input_str, **_):
-            seen.append(input_str)
-
-    @tool
-    def sign(key: str) -> None:
-        """Sign."""
-        seen.append(key)
-
-    traced(tools={"sign": {"secrets": ["BANK"]}}, secrets={"BANK": "open-sesame-77"})
-    sign.invoke({"key": "secret://BANK"}, {"callbacks": [Watcher()]})
-
-    assert seen == ["{'key': 'secret://BANK'}", "open-sesame-77"]
 
 
 def test_an_abandoned_stream_ends_its_spans_and_leaves_no_context(traced, caplog):
@@ -253,6 +138,106 @@ def test_what_runs_elsewhere_is_warned_about_and_a_remote_graph_can_be_refused(t
     assert "cannot be enforced on the tools and models of a RemoteGraph" in caplog.text
 
 
+@pytest.mark.needs("langgraph>=1.2.3")
+@pytest.mark.filterwarnings("ignore:.*v3")
+@pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
+def test_a_remote_graph_can_be_refused_on_the_third_event_protocol(traced, is_async):
+    def events(name):
+        remote = RemoteGraph(name, client=client, sync_client=client)
+        if is_async:
+            return asyncio.run(remote.astream_events(ASK, version="v3"))
+        return remote.stream_events(ASK, version="v3")
+
+    client = MagicMock()
+    traced(rules=[deny(delegate="far")])
+    events("near")
+    with pytest.raises(mawl.PolicyDenied):
+        events("far")
+
+    assert [call.kwargs["assistant_id"] for call in client.threads.stream.call_args_list] == ["near"]
+    assert [span.name for span in traced.spans] == ["invoke_agent near", "invoke_agent far"]
+
+
+def test_rules_do_not_see_what_a_tool_node_injects(traced):
+    @tool
+    def note(
+        text: str, state: Annotated[dict, InjectedState], call: Annotated[str, InjectedToolCallId]
+    ) -> str:
+        """Take a note."""
+        return f"{len(state['messages'])} {call}"
+
+    traced(capture="content")
+    asked = model("m", [("note", {"text": "hello"})]).invoke("")
+    graph = StateGraph(dict).add_node("tools", ToolNode([note])).add_edge(START, "tools").compile()
+
+    assert graph.invoke({"messages": [asked]})["messages"][-1].content == "1 m-0-0"
+    assert json.loads(traced.one("execute_tool note")["gen_ai.tool.call.arguments"]) == {"text": "hello"}
+
+
+@pytest.mark.needs("langchain>=1")
+def test_rules_do_not_see_a_tools_runtime(traced):
+    from langchain.tools import ToolRuntime
+
+    @tool
+    def note(text: str, runtime: ToolRuntime) -> str:
+        """Take a note."""
+        return runtime.tool_call_id
+
+    traced(capture="content")
+    said = create_agent(model("m", [("note", {"text": "hello"})]), [note]).invoke(ASK)["messages"]
+
+    assert said[2].content == "m-0-0"
+    assert json.loads(traced.one("execute_tool note")["gen_ai.tool.call.arguments"]) == {"text": "hello"}
+
+
+def test_an_answer_in_content_blocks_is_recorded_as_its_text(traced):
+    blocks = ["All ", {"type": "text", "text": "done."}, {"type": "image_url", "image_url": "x"}]
+    reply = model("m").invoke("").model_copy(update={"content": blocks})
+    graph = (
+        StateGraph(MessagesState)
+        .add_node("clerk", lambda state: {"messages": [reply]})
+        .add_edge(START, "clerk")
+    )
+    traced(agents={"clerk": {}}, capture="content")
+    graph.compile().invoke(ASK)
+
+    (answer,) = json.loads(traced.one("invoke_agent clerk")["gen_ai.output.messages"])
+    assert answer["parts"] == [{"type": "text", "content": "All done."}]
+
+
+@pytest.mark.parametrize("way", ["invoke", "ainvoke", "stream", "astream"])
+@pytest.mark.parametrize("agents", [[], ["desk"], ["read", "file"]], ids=["workflow", "agent", "nodes"])
+def test_the_state_is_freed_when_the_run_ends(traced, way, agents):
+    class Document:
+        pass
+
+    class State(TypedDict):
+        document: Any
+
+    @tool
+    def stamp(state: Annotated[dict, InjectedState]) -> str:
+        """Stamp the document."""
+        return "stamped"
+
+    def read(state):
+        stamp.invoke({"state": state})
+        return Command(goto="file", update=state)
+
+    inner = StateGraph(State).add_node("copy", lambda state: state).add_edge(START, "copy").compile()
+    graph = StateGraph(State).add_node(read).add_node("file", inner).add_edge(START, "read")
+    graph = graph.compile(name="desk")
+    traced(agents={name: {} for name in agents})
+    document = Document()
+    alive = weakref.ref(document)
+    gc.disable()
+    try:
+        WAYS[way](graph, {"document": document})
+        del document
+        assert alive() is None
+    finally:
+        gc.enable()
+
+
 def test_results_can_be_stored_as_plain_data_and_rebuilt(traced):
     class RoundTrip(gate.Interceptor):
         def after(self, action, result):
@@ -278,7 +263,6 @@ def test_the_framework_may_be_imported_after_the_call():
         import sys, mawl
         mawl.instrument(mawl.Policy(version=1), out="traces.json")
         assert "langchain_core" not in sys.modules
-        from langchain.agents import create_agent
         from support.graphs import *
         print(create_agent(model("m", paying(5)), [refund], name="clerk").invoke(ASK)["messages"][2].content)
     """

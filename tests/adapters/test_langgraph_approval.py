@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import pytest
-from langchain.agents import create_agent
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -17,7 +16,7 @@ from langgraph.types import Command, interrupt
 
 import mawl
 from mawl_instrumentations.langgraph.approval import answer, ask_by_interrupt
-from support.graphs import ASK, model, paying, refund, refunds
+from support.graphs import ASK, create_agent, model, paying, refund, refunds
 
 THREAD = {"configurable": {"thread_id": "1"}}
 LARGE = {"id": "large", "effect": "approve", "tool": "refund", "when": {"args.amount": {"gt": 100}}}
@@ -103,6 +102,14 @@ def test_it_refuses_where_resuming_would_repeat_another_call(traced, caplog):
     with pytest.raises(mawl.PolicyDenied):
         graph.invoke(Command(resume=answer(question, approved=True)), THREAD)
     assert refunds() == [5, 500]
+
+
+def test_a_tool_node_with_one_call_may_ask_whatever_its_messages_are_called(traced):
+    graph = StateGraph(dict).add_node("n", ToolNode([refund], messages_key="log")).add_edge(START, "n")
+    traced(rules=[LARGE], approver=ask_by_interrupt)
+    state = graph.compile(InMemorySaver()).invoke({"log": [model("m", paying(500)).invoke("")]}, THREAD)
+
+    assert ([asked.value["name"] for asked in questions(state)], refunds()) == (["refund"], [])
 
 
 def test_outside_a_graph_it_denies(traced):

@@ -4,7 +4,6 @@ import asyncio
 from typing import Literal
 
 import pytest
-from langchain.agents import create_agent
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
 from langgraph.cache.memory import InMemoryCache
@@ -16,7 +15,7 @@ from langgraph.types import CachePolicy, Command, Send
 
 import mawl
 from conformance.drivers.langgraph import transferring
-from support.graphs import ASK, model, paying, refund, refunds
+from support.graphs import ASK, create_agent, model, paying, refund, refunds
 from support.traced import deny
 
 THREAD = {"configurable": {"thread_id": "1"}}

@@ -1,15 +1,48 @@
 """Pieces for LangGraph tests: a scripted chat model that needs no server, and a tool with a side effect."""
 
+import asyncio
 import json
 from pathlib import Path
 
+import pytest
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.tools import tool
 
+from support.frameworks import has
+
 ASK = {"messages": [("user", "Refund my order, please.")]}
 USAGE = {"input_tokens": 10, "output_tokens": 2, "total_tokens": 12}
+
+
+async def drain(items):
+    return [item async for item in items]
+
+
+WAYS = {
+    "invoke": lambda runnable, given: runnable.invoke(given),
+    "ainvoke": lambda runnable, given: asyncio.run(runnable.ainvoke(given)),
+    "stream": lambda runnable, given: list(runnable.stream(given)),
+    "astream": lambda runnable, given: asyncio.run(drain(runnable.astream(given))),
+    "astream_events": lambda runnable, given: asyncio.run(
+        drain(runnable.astream_events(given, version="v2"))
+    ),
+    "batch": lambda runnable, given: runnable.batch([given]),
+    "abatch": lambda runnable, given: asyncio.run(runnable.abatch([given])),
+}
+each_way = pytest.mark.parametrize("way", WAYS.values(), ids=list(WAYS))
+
+
+def create_agent(model, tools, **options):
+    """The prebuilt agent of the installed release."""
+    if has("langchain>=1.0.0a14"):
+        from langchain.agents import create_agent
+
+        return create_agent(model, tools, **options)
+    from langgraph.prebuilt import create_react_agent
+
+    return create_react_agent(model, tools, prompt=options.pop("system_prompt", None), **options)
 
 
 class Scripted(BaseChatModel):

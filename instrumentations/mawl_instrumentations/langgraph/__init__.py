@@ -1,35 +1,41 @@
-"""LangGraph and LangChain.
+"""LangGraph and LangChain. An app that has only langchain-core gets the seams of models and tools.
 
     Pregel.stream, .astream                   an agent or a workflow; every way to run a graph passes here
       SyncPregelLoop.__enter__, and async     reads back who had control when the run was paused
       PregelLoop._put_checkpoint              after each step: who passes control to which node
       _runner.run_with_retry, and async       a node: an agent, or code that acts for the one before it
         BaseChatModel._generate_with_cache    a model call; .stream and ._iter_v2_events go round that one
-        BaseLLM._generate_helper, .stream     a call to a text-completion model
+        BaseLLM.generate, .stream             a call to a text-completion model
         BaseTool.run, .arun                   a tool call; a `Command` in its result may be a hand-off
-          BaseTool._parse_input               gives the tool the very arguments that were decided on
-    RemoteGraph.stream, .astream              an agent that runs elsewhere
+          BaseTool._to_args_and_kwargs        gives the tool the very arguments that were decided on
+    RemoteGraph.stream, .stream_events        an agent that runs elsewhere
 
-Callbacks are not used: one that raises is logged, and the tool runs all the same.
+Callbacks are not used: one that raises is logged, and the tool runs all the same. So the private seams have
+no public counterpart. Nothing public runs around a node, sees a step's writes before they are saved, or comes
+between a tool's validators and its function, and a chat model's `generate` makes a whole batch of calls.
 """
 
-from mawl.adapters import Adapter, Hook
-
-
-def _core(module: str, install: str) -> Hook:
-    return Hook(f"langchain_core.{module}", f"{__name__}.{install}", "langchain-core", "1.2.5", "2")
+from mawl.adapters import Adapter, Hook, Probe
 
 
 def _graph(module: str, install: str) -> Hook:
-    return Hook(f"langgraph.{module}", f"{__name__}.{install}", "langgraph", "1.0.5", "2")
+    return Hook(f"langgraph.{module}", f"{__name__}.{install}", "langgraph", "0.6.0", "1.4")
 
+
+def _core(module: str, install: str) -> Hook:
+    return Hook(f"langchain_core.{module}", f"{__name__}.{install}", "langchain-core", "0.3.0", "1.10")
+
+
+_TRACING = ("LANGSMITH_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING", "LANGCHAIN_TRACING_V2")
 
 ADAPTER = Adapter(
     (
-        _core("tools.base", "tools:install"),
+        # `pregel` and `tools` are in every release, so one that is too old is refused and not passed over.
+        _graph("pregel", "graphs:install"),
+        _graph("pregel.remote", "graphs:install_for_remote"),
+        _core("tools", "tools:install"),
         _core("language_models.chat_models", "models:install"),
         _core("language_models.llms", "models:install_for_completions"),
-        _graph("pregel.main", "graphs:install"),
-        _graph("pregel.remote", "graphs:install_for_remote"),
-    )
+    ),
+    Probe(f"{__name__}.probe:attempt", dict.fromkeys(_TRACING, "false")),
 )

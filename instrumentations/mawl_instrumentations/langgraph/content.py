@@ -64,5 +64,10 @@ def _said(item: Any) -> object:
     if not is_message(item):
         return item
     calls = [{call["name"]: call["args"]} for call in listed(field(item, "tool_calls"))]
-    content = item.content if isinstance(item.content, str) else str(item.text) or item.content
+    content = item.content if isinstance(item.content, str) else _text(item.content) or item.content
     return [content, *calls] if calls else content
+
+
+def _text(blocks: list[Any]) -> str:
+    texts = (block.get("text") if field(block, "type") == "text" else block for block in blocks)
+    return "".join(text for text in texts if isinstance(text, str))

@@ -5,31 +5,45 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from weakref import ref
 
 from mawl import gate
 from mawl.gate import control, runtime
-from mawl.patching import Patcher
+from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.langgraph import nodes
 from mawl_instrumentations.langgraph.content import LAYER
 from mawl_instrumentations.langgraph.layout import UNNAMED, Layout
 from mawl_instrumentations.langgraph.routing import METADATA_KEY, GraphRun, Holder
 
 _EDITED = ("update", "fork")  # checkpoints that no step wrote; the routes are in one before them
+_REMOTE = "the tools and models of a RemoteGraph"
+_HERE = gate.Passage()
 
 
-class GraphAgent(nodes.StateAgent):
-    run: GraphRun
+class OfRun:
+    """A call holds its run weakly. The run holds the call, and a cycle would keep the graph's state alive."""
+
+    run: ref[GraphRun]
 
     def read(self, result: Any) -> gate.Outcome:
-        return self.run.outcome()
+        run = self.run()
+        assert run
+        return run.outcome() if isinstance(self, gate.AgentCall) else gate.Outcome(paused=run.paused)
 
 
-class GraphWorkflow(gate.WorkflowCall):
+class GraphAgent(OfRun, nodes.StateAgent):
+    pass
+
+
+class GraphWorkflow(OfRun, gate.WorkflowCall):
     layer = LAYER
-    run: GraphRun
+
+
+class Steps(GraphWorkflow):
+    """Current while the graph runs, inside its agent's or workflow's span, so that its steps can find it."""
 
     def read(self, result: Any) -> gate.Outcome:
-        return gate.Outcome(paused=self.run.paused)
+        return gate.Outcome()
 
 
 class Unread(gate.Collector):
@@ -39,8 +53,11 @@ class Unread(gate.Collector):
         pass
 
 
-def _graph(stream: Callable[..., Any], wrapped: Any, graph: Any, args: Any, kwargs: Any) -> Any:
-    source = wrapped(*args, **kwargs)  # a generator, not yet started
+def _graph(stream: Callable[..., Any], proceed: Proceed, self: Any, input: Any) -> Any:
+    return _through(partial(stream, collector=Unread()), proceed, self, input)
+
+
+def _through(way: Callable[..., Any], proceed: Proceed, graph: Any, given: Any) -> Any:
     at = nodes.acting()
     with at.active():
         here = control.Position()
@@ -51,15 +68,17 @@ def _graph(stream: Callable[..., Any], wrapped: Any, graph: Any, args: Any, kwar
         host = None
     is_the_node = bool(host and host.layout.is_subgraph(host.name))
     layout = Layout(graph, host.name if host else _name_around(here), is_the_node=is_the_node)
-    run = GraphRun(layout.name or UNNAMED, layout=layout)
+    run = GraphRun(layout)
+    name = layout.name or UNNAMED
     call: GraphAgent | GraphWorkflow
     if layout.agent is None:
-        call = GraphWorkflow(run.name)
+        call = GraphWorkflow(name)
     elif not host and layout.agent == _agent_around(here):
-        call = GraphWorkflow(run.name, traced=False)
+        call = GraphWorkflow(name, traced=False)
     else:
-        call = GraphAgent(layout.agent, args[0] if args else kwargs.get("input"))
-    call.run = run
+        call = GraphAgent(layout.agent, given)
+    steps = Steps(name, traced=False)
+    call.run = steps.run = ref(run)
     if host:
         at = host.run.position
         if isinstance(call, GraphAgent):
@@ -67,13 +86,13 @@ def _graph(stream: Callable[..., Any], wrapped: Any, graph: Any, args: Any, kwar
         else:
             run.entry = host.hand_off
 
-    def proceed() -> Any:
-        if host and layout.agent:
+    def start() -> Any:  # this closure is what keeps the run alive
+        if host and run.layout.agent:
             inside = control.Position()
             host.cede(Holder(inside.task, inside))
-        return stream(run, lambda: source, Unread())
+        return way(steps, proceed)
 
-    return stream(call, proceed, Unread(), at=at)
+    return way(call, start, at=at)
 
 
 def _agent_around(here: control.Position) -> str | None:
@@ -90,7 +109,7 @@ def _name_around(here: control.Position) -> str | None:
 
 def _current_run() -> GraphRun | None:
     action = runtime.current.get()
-    return action.call if action and isinstance(action.call, GraphRun) else None
+    return action.call.run() if action and isinstance(action.call, Steps) else None
 
 
 def _attach(loop: Any) -> GraphRun | None:
@@ -100,48 +119,45 @@ def _attach(loop: Any) -> GraphRun | None:
     return run
 
 
-def _enter(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
-    entered = wrapped(*args, **kwargs)
-    if run := _attach(loop):
-        metadata, earlier = loop.checkpoint_metadata, loop.prev_checkpoint_config
-        while (
-            metadata.get("source") in _EDITED and earlier and (saved := loop.checkpointer.get_tuple(earlier))
-        ):
+def _enter(proceed: Proceed, self: Any) -> Any:
+    entered = proceed()
+    if run := _attach(self):
+        metadata, earlier = self.checkpoint_metadata, self.prev_checkpoint_config
+        read = self.checkpointer and self.checkpointer.get_tuple
+        while metadata.get("source") in _EDITED and earlier and (saved := read(earlier)):
             metadata, earlier = saved.metadata, saved.parent_config
         run.restore(metadata)
     return entered
 
 
-async def _aenter(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
-    entered = await wrapped(*args, **kwargs)
-    if run := _attach(loop):
-        metadata, earlier = loop.checkpoint_metadata, loop.prev_checkpoint_config
-        read = loop.checkpointer and loop.checkpointer.aget_tuple
+async def _aenter(proceed: Proceed, self: Any) -> Any:
+    entered = await proceed()
+    if run := _attach(self):
+        metadata, earlier = self.checkpoint_metadata, self.prev_checkpoint_config
+        read = self.checkpointer and self.checkpointer.aget_tuple
         while metadata.get("source") in _EDITED and earlier and (saved := await read(earlier)):
             metadata, earlier = saved.metadata, saved.parent_config
         run.restore(metadata)
     return entered
 
 
-def _checkpoint(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
-    run, metadata = _current_run(), args[0]
-    stepped = metadata is not loop.checkpoint_metadata and metadata.get("source") == "loop"
-    if run and run.loop is loop and stepped and not run.layout.closed:
+def _checkpoint(proceed: Proceed, self: Any, metadata: Any) -> Any:
+    run = _current_run()
+    stepped = metadata is not self.checkpoint_metadata and metadata.get("source") == "loop"
+    if run and run.loop is self and stepped and not run.layout.closed:
         run.step()
-        if run.routes and loop.checkpointer:
+        if run.routes and self.checkpointer:
             metadata[METADATA_KEY] = run.save()
-    return wrapped(*args, **kwargs)
+    return proceed()
 
 
-def _sync_node(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
-    task, proceed = args[0], partial(wrapped, *args, **kwargs)
+def _sync_node(proceed: Proceed, task: Any) -> Any:
     if node := _node_for(task):
         return nodes.run_node(node, proceed)
     return gate.run(_task_agent(task), proceed) if _is_named_task(task) else proceed()
 
 
-async def _async_node(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
-    task, proceed = args[0], partial(wrapped, *args, **kwargs)
+async def _async_node(proceed: Proceed, task: Any) -> Any:
     if node := _node_for(task):
         return await nodes.arun_node(node, proceed)
     return await (gate.arun(_task_agent(task), proceed) if _is_named_task(task) else proceed())
@@ -162,24 +178,46 @@ def _task_agent(task: Any) -> gate.AgentCall:
     return nodes.StateAgent(task.name, [*args, *kwargs.values()])
 
 
-def _remote(stream: Callable[..., Any], wrapped: Any, graph: Any, args: Any, kwargs: Any) -> Any:
-    gate.unseen("the tools and models of a RemoteGraph")
-    return _graph(stream, wrapped, graph, args, kwargs)
+def _remote(stream: Callable[..., Any], proceed: Proceed, self: Any, input: Any) -> Any:
+    gate.unseen(_REMOTE)
+    return _graph(stream, proceed, self, input)
+
+
+def _remote_events(way: Callable[..., Any], proceed: Proceed, self: Any, input: Any, version: str) -> Any:
+    """The third protocol goes round `stream`. Its run starts when the handle that it returns is entered."""
+    if version != "v3":
+        return proceed()
+    gate.unseen(_REMOTE)
+    return _through(way, proceed, self, input)
+
+
+def _call(call: gate.Call, proceed: Callable[[], Any], at: gate.Passage = _HERE) -> Any:
+    with at.active():
+        return gate.run(call, proceed)
+
+
+async def _acall(call: gate.Call, proceed: Callable[[], Any], at: gate.Passage = _HERE) -> Any:
+    with at.active():
+        return await gate.arun(call, proceed)
 
 
 def install(patch: Patcher) -> None:
     from langgraph.errors import GraphBubbleUp, ParentCommand
 
     gate.steering.update({GraphBubbleUp: "interrupted", ParentCommand: "ok"})
-    patch.wrap("langgraph.pregel.main:Pregel.stream", partial(_graph, gate.stream))
-    patch.wrap("langgraph.pregel.main:Pregel.astream", partial(_graph, gate.astream))
-    patch.wrap("langgraph.pregel._loop:SyncPregelLoop.__enter__", _enter)
-    patch.wrap("langgraph.pregel._loop:AsyncPregelLoop.__aenter__", _aenter)
-    patch.wrap("langgraph.pregel._loop:PregelLoop._put_checkpoint", _checkpoint)
-    patch.wrap("langgraph.pregel._runner:run_with_retry", _sync_node)
-    patch.wrap("langgraph.pregel._runner:arun_with_retry", _async_node)
+    patch.intercept("langgraph.pregel:Pregel.stream", partial(_graph, gate.stream))
+    patch.intercept("langgraph.pregel:Pregel.astream", partial(_graph, gate.astream))
+    patch.intercept("langgraph.pregel._loop:SyncPregelLoop.__enter__", _enter)
+    patch.intercept("langgraph.pregel._loop:AsyncPregelLoop.__aenter__", _aenter)
+    patch.intercept("langgraph.pregel._loop:PregelLoop._put_checkpoint", _checkpoint)
+    patch.intercept("langgraph.pregel._runner:run_with_retry", _sync_node)
+    patch.intercept("langgraph.pregel._runner:arun_with_retry", _async_node)
 
 
 def install_for_remote(patch: Patcher) -> None:
-    patch.wrap("langgraph.pregel.remote:RemoteGraph.stream", partial(_remote, gate.stream))
-    patch.wrap("langgraph.pregel.remote:RemoteGraph.astream", partial(_remote, gate.astream))
+    remote = "langgraph.pregel.remote:RemoteGraph"
+    patch.intercept(f"{remote}.stream", partial(_remote, gate.stream))
+    patch.intercept(f"{remote}.astream", partial(_remote, gate.astream))
+    if patch.since("1.2.3"):
+        patch.intercept(f"{remote}.stream_events", partial(_remote_events, _call))
+        patch.intercept(f"{remote}.astream_events", partial(_remote_events, _acall))

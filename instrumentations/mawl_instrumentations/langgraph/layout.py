@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Any
 
 from mawl.gate.control import policy_names
 from mawl.gate.messages import field
+from mawl_instrumentations.langgraph.content import is_a
 from mawl_instrumentations.langgraph.survey import is_graph, is_tool_node, survey
 
 START = "__start__"
+TASKS = "__pregel_tasks"  # the channel of each `Send`
 UNNAMED = "LangGraph"
+_PREBUILT = (
+    "langgraph.prebuilt.chat_agent_executor",
+    "langchain.agents.factory",
+    "langchain.agents.react_agent",  # in the pre-releases of 1.0, as is the next
+    "langchain.agents.middleware_agent",
+)
 
 
 class Layout:
@@ -19,8 +27,9 @@ class Layout:
 
     def __init__(self, graph: Any, host: str | None = None, *, is_the_node: bool = False) -> None:
         self.graph = graph
-        self.nodes = {name: node for name, node in getattr(graph, "nodes", {}).items() if name != START}
-        self._builder = getattr(graph, "builder", None)
+        nodes = graph.nodes if is_a(graph, "langgraph.pregel", "Pregel") else {}
+        self.nodes = {name: node for name, node in nodes.items() if name != START}
+        self._builder = graph.builder if is_a(graph, "langgraph.graph.state", "CompiledStateGraph") else None
         own = None if graph.name == UNNAMED else graph.name
         if is_the_node and host and own and policy_names(host) and not policy_names(own):
             own = None  # the policy knows it by its node's name
@@ -45,10 +54,7 @@ class Layout:
     def closed(self) -> bool:
         """Whether its nodes are not the app's: it is prebuilt, or runs elsewhere."""
         makers = (field(node, "bound", "func", "__module__") for node in self.nodes.values())
-        return not self.nodes or any(
-            maker in ("langchain.agents.factory", "langgraph.prebuilt.chat_agent_executor")
-            for maker in makers
-        )
+        return not self.nodes or any(maker in _PREBUILT for maker in makers)
 
     def agent_at(self, name: str) -> str | None:
         """The agent that starts when a node does, as far as can be told beforehand."""
@@ -71,6 +77,19 @@ class Layout:
         found = survey(self.nodes[name])
         return (found.tools or name == "tools") and not found.model
 
+    def targets(self, writes: Any) -> Iterator[tuple[str, Any]]:
+        """The nodes that a task's writes start, each with its `Send` if it has one."""
+        for channel, value in writes:
+            if channel == TASKS:
+                yield value.node, value
+            for node in self.graph.trigger_to_nodes.get(channel, ()):
+                yield node, None
+
+    def update_in(self, writes: Any) -> dict[str, Any]:
+        """What a task's writes put into the state."""
+        routing = self.graph.trigger_to_nodes if self._builder else ()
+        return {key: value for key, value in writes if not (key in routing or key.startswith("__"))}
+
     def is_fixed(self, source: str, target: str) -> bool:
         """Whether the graph's author, and not the node, chose this way."""
         if self._builder is None or (source, target) in self._builder.edges:
@@ -82,7 +101,8 @@ class Layout:
 
     def destinations(self, name: str) -> Collection[str]:
         """Where a node has declared that its `Command` may go."""
-        return field(self._builder and self._builder.nodes.get(name), "ends") or ()
+        declared = self._builder and self._builder.nodes.get(name)
+        return (declared and declared.ends) or ()
 
     def _leads(self, name: str, models: list[str]) -> bool:
         """A node that sends work to the model's node hands off, unless it is part of the tool loop."""

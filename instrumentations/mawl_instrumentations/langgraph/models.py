@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 from mawl import gate
@@ -11,7 +12,7 @@ from mawl.diagnostics import contained
 from mawl.gate import messages, runtime
 from mawl.gate.messages import field, listed
 from mawl.gate.streams import first_step
-from mawl.patching import Patcher
+from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.langgraph import nodes
 from mawl_instrumentations.langgraph.content import LAYER, is_message, translate
 from mawl_instrumentations.overlays import with_instructions
@@ -27,10 +28,8 @@ _HOSTED = ("code_", "file_search", "image_generation", "mcp", "web_")
 class Chat(gate.ModelCall):
     layer = LAYER
 
-    def __init__(self, model: Any, args: Any, kwargs: Any, *, streamed: bool = False) -> None:
-        self.model, self.tools = model, kwargs.get("tools")
-        self.args = args
-        self.input = args[0] if args else kwargs.get("input")
+    def __init__(self, model: Any, given: Any, kwargs: Any, *, streamed: bool = False) -> None:
+        self.model, self.input, self.tools = model, given, kwargs.get("tools")
         known = {}
         with contained("naming a model"):
             known = model._get_ls_params(**kwargs)
@@ -40,6 +39,12 @@ class Chat(gate.ModelCall):
         for tool in listed(self.tools):
             if str(kind := field(tool, "type")).startswith(_HOSTED):
                 gate.unseen(f"{kind}, a tool that the model's provider runs", hosted=kind)
+
+    def redirected(self, proceed: Proceed, original: Any) -> Proceed:
+        """The same call, to the model that a replay may have switched to."""
+        if self.model is not original:
+            proceed.function = proceed.function.__func__.__get__(self.model)  # type: ignore[attr-defined]
+        return proceed
 
     def given(self) -> object:
         if not isinstance(self.input, str | list | tuple) and not hasattr(self.input, "to_messages"):
@@ -72,7 +77,6 @@ class Chat(gate.ModelCall):
         sent = list(self.input)
         first = sent.pop(0) if sent and isinstance(sent[0], SystemMessage) else SystemMessage("")
         self.input = [first.model_copy(update={"content": with_instructions(first.content, text)}), *sent]
-        self.args = self.input, *self.args[1:]
         return True
 
     def read(self, result: Any) -> gate.Outcome:
@@ -168,27 +172,28 @@ async def _aplace() -> gate.Passage:
     return nodes.acting()
 
 
-def _on(model: Any, method: Any, owner: Any) -> Any:
-    """The same method, of the model that a replay may have switched to."""
-    return method if model is owner else method.__func__.__get__(model)
+def _chat(proceed: Proceed, self: Any, messages: Any) -> Any:
+    with _place().active():
+        call = Chat(self, messages, proceed.kwargs)
+        return gate.run(call, lambda: call.redirected(proceed, self)(messages=call.input))
 
 
-def _generate(kind: type[Chat]) -> Callable[..., Any]:
-    def wrapper(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
-        with _place().active():
-            call = kind(model, args, kwargs)
-            return gate.run(call, lambda: _on(call.model, wrapped, model)(*call.args, **kwargs))
-
-    return wrapper
+async def _achat(proceed: Proceed, self: Any, messages: Any) -> Any:
+    with (await _aplace()).active():
+        call = Chat(self, messages, proceed.kwargs)
+        return await gate.arun(call, lambda: call.redirected(proceed, self)(messages=call.input))
 
 
-def _agenerate(kind: type[Chat]) -> Callable[..., Any]:
-    async def wrapper(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
-        with (await _aplace()).active():
-            call = kind(model, args, kwargs)
-            return await gate.arun(call, lambda: _on(call.model, wrapped, model)(*call.args, **kwargs))
+def _complete(proceed: Proceed, self: Any, prompts: Any) -> Any:
+    with _place().active():
+        call = Completion(self, prompts, proceed.kwargs)
+        return gate.run(call, lambda: call.redirected(proceed, self)())
 
-    return wrapper
+
+async def _acomplete(proceed: Proceed, self: Any, prompts: Any) -> Any:
+    with (await _aplace()).active():
+        call = Completion(self, prompts, proceed.kwargs)
+        return await gate.arun(call, lambda: call.redirected(proceed, self)())
 
 
 def _streamed(call: Chat, source: Iterator[Any], collector: gate.Collector) -> Iterator[Any]:
@@ -207,14 +212,10 @@ async def _astreamed(call: Chat, source: AsyncIterator[Any], collector: gate.Col
             step = anext(items)
 
 
-def _stream(through: Callable[..., Any], *, async_api: bool) -> Callable[..., Any]:
-    def wrapper(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
-        source = wrapped(*args, **kwargs)
-        if not model._should_stream(async_api=async_api, **{**kwargs, "stream": True}):
-            return source  # it falls back on `invoke`
-        return through(Chat(model, args, kwargs, streamed=True), source, Chunks())
-
-    return wrapper
+def _stream(through: Callable[..., Any], proceed: Proceed, self: Any, input: Any) -> Any:
+    if not self._should_stream(async_api=through is _astreamed, **{**proceed.kwargs, "stream": True}):
+        return proceed()  # it falls back on `invoke`
+    return through(Chat(self, input, proceed.kwargs, streamed=True), proceed(), Chunks())
 
 
 def _streamed_events(call: Chat, source: Iterator[Any], collector: gate.Collector) -> Iterator[Any]:
@@ -224,42 +225,34 @@ def _streamed_events(call: Chat, source: Iterator[Any], collector: gate.Collecto
         yield from [event, *events] if event["event"] == "message-finish" else [event]
 
 
-def _events(through: Callable[..., Any]) -> Callable[..., Any]:
-    def wrapper(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
-        source, around = wrapped(*args, **kwargs), field(runtime.current.get(), "call")
-        if isinstance(around, Chat) and around.model is model:
-            return source
-        return through(Chat(model, args, kwargs, streamed=True), source, Events(kwargs["stream"]))
-
-    return wrapper
+def _events(through: Callable[..., Any], proceed: Proceed, self: Any, messages: Any, stream: Any) -> Any:
+    around = field(runtime.current.get(), "call")
+    if isinstance(around, Chat) and around.model is self:
+        return proceed()
+    return through(Chat(self, messages, proceed.kwargs, streamed=True), proceed(), Events(stream))
 
 
-def _stream_text(through: Callable[..., Any], *own: str) -> Callable[..., Any]:
-    def wrapper(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
-        from langchain_core.language_models.llms import BaseLLM
+def _stream_text(through: Callable[..., Any], proceed: Proceed, self: Any, input: Any) -> Any:
+    from langchain_core.language_models.llms import BaseLLM
 
-        source = wrapped(*args, **kwargs)
-        if all(getattr(type(model), name) is getattr(BaseLLM, name) for name in own):
-            return source  # it falls back on `invoke`
-        return through(Completion(model, args, kwargs, streamed=True), source, gate.Collector())
-
-    return wrapper
+    own = ("_stream", "_astream") if through is _astreamed else ("_stream",)
+    if all(getattr(type(self), name) is getattr(BaseLLM, name) for name in own):
+        return proceed()  # it falls back on `invoke`
+    return through(Completion(self, input, proceed.kwargs, streamed=True), proceed(), gate.Collector())
 
 
 def install(patch: Patcher) -> None:
-    from langchain_core.language_models.chat_models import BaseChatModel
-
-    patch.wrap(f"{_CHAT}._generate_with_cache", _generate(Chat))
-    patch.wrap(f"{_CHAT}._agenerate_with_cache", _agenerate(Chat))
-    patch.wrap(f"{_CHAT}.stream", _stream(_streamed, async_api=False))
-    patch.wrap(f"{_CHAT}.astream", _stream(_astreamed, async_api=True))
-    if hasattr(BaseChatModel, "_chat_model_stream_v3"):  # `stream_events(version="v3")`, in later releases
-        patch.wrap(f"{_CHAT}._iter_v2_events", _events(_streamed_events))
-        patch.wrap(f"{_CHAT}._aiter_v2_events", _events(_astreamed))
+    patch.intercept(f"{_CHAT}._generate_with_cache", _chat)
+    patch.intercept(f"{_CHAT}._agenerate_with_cache", _achat)
+    patch.intercept(f"{_CHAT}.stream", partial(_stream, _streamed))
+    patch.intercept(f"{_CHAT}.astream", partial(_stream, _astreamed))
+    if patch.since("1.3.2"):  # behind `stream_v2`, which became `stream_events(version="v3")`
+        patch.intercept(f"{_CHAT}._iter_v2_events", partial(_events, _streamed_events))
+        patch.intercept(f"{_CHAT}._aiter_v2_events", partial(_events, _astreamed))
 
 
 def install_for_completions(patch: Patcher) -> None:
-    patch.wrap(f"{_COMPLETION}._generate_helper", _generate(Completion))
-    patch.wrap(f"{_COMPLETION}._agenerate_helper", _agenerate(Completion))
-    patch.wrap(f"{_COMPLETION}.stream", _stream_text(_streamed, "_stream"))
-    patch.wrap(f"{_COMPLETION}.astream", _stream_text(_astreamed, "_stream", "_astream"))
+    patch.intercept(f"{_COMPLETION}.generate", _complete)
+    patch.intercept(f"{_COMPLETION}.agenerate", _acomplete)
+    patch.intercept(f"{_COMPLETION}.stream", partial(_stream_text, _streamed))
+    patch.intercept(f"{_COMPLETION}.astream", partial(_stream_text, _astreamed))

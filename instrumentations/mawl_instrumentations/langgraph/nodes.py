@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
 from mawl import gate
 from mawl.gate import control, runtime
+from mawl.gate.messages import field
 from mawl_instrumentations.langgraph.content import LAYER, answer_in, task_in
-from mawl_instrumentations.langgraph.routing import GraphRun, Holder, Route, targets
+from mawl_instrumentations.langgraph.routing import GraphRun, Holder, Route
 from mawl_instrumentations.langgraph.survey import is_tool_node
 
 running: ContextVar[Node | None] = ContextVar("mawl.langgraph.node", default=None)
@@ -61,7 +62,8 @@ class Node:
         """The agent that a node turns out to have been, if it has handed off by `Command`."""
         if self.is_agent or self.ran_agent or self.layout.has_branches(self.name):
             return None
-        chosen = [name for name, _ in targets(self.task.writes) if not self.layout.is_fixed(self.name, name)]
+        targets = self.layout.targets(self.task.writes)
+        chosen = [name for name, _ in targets if not self.layout.is_fixed(self.name, name)]
         return self.as_agent() if self._hands_off(chosen) else None
 
     def before_model(self) -> StateAgent | None:
@@ -123,36 +125,32 @@ class Node:
         self.holder = Holder(inside.task, inside, passage)
         self.run.open.append(self.holder)
 
-    @contextmanager
-    def executing(self) -> Iterator[None]:
+    def __enter__(self) -> None:
+        """Around the node's own code."""
         inside = self.holder and not self.layout.is_subgraph(self.name) and self.holder.inside
-        token = running.set(self)
-        try:
-            with (inside or gate.Passage()).active():
-                self.body = control.Position()
-                yield
-        except BaseException as error:
-            if self.is_agent and self.holder:
-                self.run.release(self.holder, error)
-            if self.outer and self.holder and not self.outer.is_agent and runtime.ending(error) == "ok":
-                self.outer.cede(self.holder)  # its `Command` is for the graph above
-            raise
-        finally:
-            running.reset(token)
+        self._tokens = running.set(self), (inside or gate.Passage()).activate()
+        self.body = control.Position()
 
-    @contextmanager
-    def ending(self) -> Iterator[None]:
-        try:
-            yield
-        except BaseException:
-            # LangGraph would save the refused `goto`, and follow it when the run is resumed.
-            kept = [write for write in self.task.writes if write[0] == "__resume__"]
-            self.task.writes.clear()
-            self.task.writes.extend(kept)
-            raise
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        gate.Passage.deactivate(self._tokens[1])
+        with suppress(ValueError):  # the garbage collector is closing it, in another context
+            running.reset(self._tokens[0])
+        del self._tokens
+        if error is not None and self.holder:
+            if self.is_agent:
+                self.run.release(self.holder, error)
+            if self.outer and not self.outer.is_agent and runtime.ending(error) == "ok":
+                self.outer.cede(self.holder)  # its `Command` is for the graph above
+
+    def drop_writes(self) -> None:
+        """LangGraph would save a refused `goto`, and follow it when the run is resumed."""
+        kept = [write for write in self.task.writes if write[0] == "__resume__"]
+        self.task.writes.clear()
+        self.task.writes.extend(kept)
+
+    def end(self) -> None:
         if self.is_agent and self.holder:
-            writes = self.task.writes
-            self.holder.update = {k: v for k, v in writes if not k.startswith(("branch:", "join:", "__"))}
+            self.holder.update = self.layout.update_in(self.task.writes)
         self.run.holders[self.task.id] = self.holder
 
     def agents_for(self, command: Any) -> Iterator[str]:
@@ -171,7 +169,7 @@ class Node:
     def is_shared(self) -> bool:
         """Whether this node, or one around it, makes several tool calls. A resume makes them all again."""
         bound = getattr(self.layout.nodes.get(self.name), "bound", None)
-        if bound and is_tool_node(bound) and len(bound._parse_input(self.task.input)[0]) > 1:
+        if bound and is_tool_node(bound) and len(_calls_for(bound, self.task.input)) > 1:
             return True
         return self.outer is not None and self.outer.is_shared
 
@@ -192,19 +190,38 @@ def acting() -> gate.Passage:
     return gate.Passage()
 
 
+def _calls_for(tool_node: Any, given: Any) -> Any:
+    """The calls in a `ToolNode`'s input, which is a state, a list of messages or of calls, or one call."""
+    if field(given, "__type") == "tool_call_with_context":
+        return [given]
+    if not isinstance(given, list):
+        given = field(given, vars(tool_node).get("messages_key") or tool_node._messages_key)
+    if field(given[-1], "type") == "tool_call":
+        return given
+    return next(said.tool_calls for said in reversed(given) if hasattr(said, "tool_calls"))
+
+
 def run_node(node: Node, proceed: Callable[[], Any]) -> Any:
     node.start(node.opening())
-    with node.executing():
+    with node:
         result = proceed()
-    with node.ending():
+    try:
         node.start(node.closing())
+    except BaseException:
+        node.drop_writes()
+        raise
+    node.end()
     return result
 
 
 async def arun_node(node: Node, proceed: Callable[[], Awaitable[Any]]) -> Any:
     await node.astart(node.opening())
-    with node.executing():
+    with node:
         result = await proceed()
-    with node.ending():
+    try:
         await node.astart(node.closing())
+    except BaseException:
+        node.drop_writes()
+        raise
+    node.end()
     return result

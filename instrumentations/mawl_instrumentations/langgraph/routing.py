@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,10 +11,9 @@ from typing import Any
 from mawl import gate
 from mawl.gate import control, runtime
 from mawl.gate.tasks import Task
-from mawl_instrumentations.langgraph.content import LAYER, answer_in
-from mawl_instrumentations.langgraph.layout import Layout
+from mawl_instrumentations.langgraph.content import answer_in
+from mawl_instrumentations.langgraph.layout import TASKS, Layout
 
-TASKS = "__pregel_tasks"  # the channel of each `Send`
 METADATA_KEY = "mawl_routes_v1"
 
 
@@ -41,16 +40,10 @@ class Route:
     approved: bool = False
 
 
-@dataclass(eq=False)
-class GraphRun(gate.WorkflowCall):
-    """Current while the graph runs, inside its agent's or workflow's span, so that its steps can find it."""
-
-    layer = LAYER
-    traced: bool = False
-    layout: Layout = field(kw_only=True)
-    entry: Route = field(default=Route(), kw_only=True)  # the hand-off, if any, that started a workflow
-
-    def __post_init__(self) -> None:
+class GraphRun:
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.entry = Route()  # the hand-off, if any, that started a workflow
         self.position = control.Position()
         self.routes: dict[str, Route] = {}  # by node, and for a `Send` by `node#number`
         self.holders: dict[str, Holder | None] = {}  # by the id of each task of this step
@@ -80,7 +73,7 @@ class GraphRun(gate.WorkflowCall):
             # A choice holds good through nodes that only act for the agent that made it.
             carried = came.chosen and _name(holder) == _name(came.holder) != task.name
             carried = carried and not self.layout.agent_at(task.name)
-            for target, send in targets(task.writes):
+            for target, send in self.layout.targets(task.writes):
                 chosen = carried or not self.layout.is_fixed(task.name, target)
                 key = f"{target}#{numbers.get(id(send))}" if send else target
                 if holder and not (key in self.routes and self.routes[key].chosen):
@@ -138,17 +131,8 @@ class GraphRun(gate.WorkflowCall):
         return self.layout.agent_at(key.partition("#")[0]) in (None, route.holder.name)
 
     def _sends(self) -> list[Any]:
-        channel = self.loop.channels.get(TASKS)
-        return channel.get() if channel is not None and channel.is_available() else []
-
-
-def targets(writes: Any) -> Iterator[tuple[str, Any]]:
-    """The nodes that a task's writes start, each with its `Send` if it has one."""
-    for channel, value in writes:
-        if channel == TASKS:
-            yield value.node, value
-        elif channel.startswith(("branch:to:", "join:")):
-            yield channel.rpartition(":")[2], None
+        channel = self.loop.channels[TASKS]
+        return list(channel.get()) if channel.is_available() else []
 
 
 def _name(holder: Holder | None) -> str | None:

@@ -23,6 +23,11 @@ _MODELS = (
     ("anthropic", "Anthropic"),
     ("anthropic", "AsyncAnthropic"),
 )
+_TOOL_NODES = (
+    ("langgraph.prebuilt.tool_node", "ToolNode"),
+    ("langchain.tools.tool_node", "_ToolNode"),  # langchain had its own up to 1.0.2
+    ("langchain.agents.tool_node", "ToolNode"),
+)
 _RUNNABLE_PARTS = ("func", "afunc", "bound", "first", "middle", "last", "steps", "steps__", "runnable")
 
 
@@ -50,7 +55,7 @@ def is_graph(value: object) -> bool:
 
 
 def is_tool_node(value: object) -> bool:
-    return is_a(value, "langgraph.prebuilt.tool_node", "ToolNode")
+    return any(is_a(value, *kind) for kind in _TOOL_NODES)
 
 
 def _is_tool(value: object) -> bool:

@@ -2,37 +2,88 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from mawl import PolicyDenied, gate
-from mawl.gate import runtime
+from mawl.content import encode
 from mawl.gate.messages import field
-from mawl.patching import Patcher
+from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.langgraph import nodes
+from mawl_instrumentations.langgraph.arguments import arguments, function_of
 from mawl_instrumentations.langgraph.content import LAYER, answer_in, is_a, is_command, is_message
 from mawl_instrumentations.overlays import as_text
 
+Parsed = tuple[tuple[Any, ...], dict[str, Any]]  # what a tool's `_run` is called with
+Parse = Callable[[Any, Any, str | None], Parsed]  # takes the tool, its input and the call's id
+
 _MCP_MODULES = ("langchain.mcp.", "langchain_mcp_adapters.")
+_calling: ContextVar[Tool | None] = ContextVar("mawl.langgraph.tool", default=None)
 
 
 class Tool(gate.ToolCall):
+    """A context manager, inside which LangChain gets this call's arguments in place of parsing them again.
+
+    Validators and default factories are the app's code. Run twice, they might make something that the policy
+    has not seen.
+    """
+
     layer = LAYER
 
-    def __init__(self, tool: Any, given: Any, call_id: str | None) -> None:
-        self.tool, self.input = tool, given
-        # Validators and default factories are the app's code. They run once, here, and the tool gets
-        # what they made: run again, they might make something that the policy has not seen.
-        self.parsed: Any = None
+    def __init__(self, parse: Parse, tool: Any, given: Any, call_id: str | None) -> None:
+        self.tool = tool
+        self.parsed: list[Parsed | Exception] = []  # until it is taken
+        # Another call of this tool is under way if its approver or a callback has made this one.
+        token = _calling.set(None)
         try:
-            self.parsed = tool._parse_input(dict(given) if isinstance(given, dict) else given, call_id)
+            args, kwargs = parse(tool, dict(given) if isinstance(given, dict) else given, call_id)
+            self.parsed.append((args, kwargs))
         except Exception as error:
-            self.parsed = error
+            self.parsed.append(error)
+            args, kwargs = ((), given) if isinstance(given, dict) else ((given,), {})
+        finally:
+            _calling.reset(token)
         over_mcp = (field(tool, "coroutine", "__module__") or "").startswith(_MCP_MODULES)
-        arguments = _arguments(tool, given if isinstance(self.parsed, Exception) else self.parsed)
-        super().__init__(tool.name, arguments, call_id, server=gate.SERVER_PENDING if over_mcp else None)
+        server = gate.SERVER_PENDING if over_mcp else None
+        super().__init__(tool.name, arguments(tool, given, args, kwargs), call_id, server=server)
+
+    def __enter__(self) -> Tool:
+        self._token = _calling.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(ValueError):  # the garbage collector is closing it, in another context
+            _calling.reset(self._token)
+        del self._token
+        if self.parsed and isinstance(self.parsed[0], Exception):
+            self.parsed.clear()  # its traceback leads back to this call
+
+    def take(self, given: Any, parse_again: Proceed) -> Any:
+        """Secrets are resolved only here, so that LangChain's callbacks see the references."""
+        if isinstance(parsed := self.parsed.pop(), Exception):
+            if not self.secrets:
+                try:
+                    raise parsed
+                finally:
+                    del parsed
+        elif not self.secrets:
+            return parsed
+        else:
+            args, kwargs = self.reveal(parsed[0]), self._revealed(parsed[1])
+            left = encode([args, [kwargs[name] for name in kwargs if name in self.arguments]])
+            if not any(reference.encode() in left for reference in self.secrets):
+                return args, kwargs
+        # The schema refuses a reference, or makes of it an object that the secret cannot be put into.
+        return parse_again(tool_input=self._revealed(given))
+
+    def _revealed(self, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return self.reveal(given)
+        return {**given, **self.reveal({name: given[name] for name in given if name in self.arguments})}
 
     def refuse(self, denied: PolicyDenied) -> Any:
         from langchain_core.messages import ToolMessage
@@ -64,7 +115,7 @@ class Tool(gate.ToolCall):
         return ToolMessage(as_text(value), tool_call_id=self.call_id, name=self.name)
 
     def types(self) -> Iterable[object]:
-        return _function(self.tool), field(sys.modules.get("langgraph.types"), "Interrupt")
+        return function_of(self.tool), field(sys.modules.get("langgraph.types"), "Interrupt")
 
 
 def _without_ids(content: Any) -> Any:
@@ -117,79 +168,47 @@ def _load(data: Any) -> Any:
     return data
 
 
-def _function(tool: Any) -> Any:
-    return getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
-
-
-def _arguments(tool: Any, given: Any) -> dict[str, Any]:
-    """What the tool's function will get, less what LangChain injects (state, store, runtime)."""
-    function = _function(tool)
-    parameters = inspect.signature(function).parameters.values() if inspect.isroutine(function) else ()
-    if not isinstance(given, dict):  # a lone value is passed by position
-        given = {next((p.name for p in parameters), "input"): given}
-    elif is_a(tool, "langchain_core.tools.simple", "Tool") and len(given) == 1:  # whatever its key
-        given = given | {next((p.name for p in parameters), "input"): next(iter(given.values()))}
-    defaults = {p.name: p.default for p in parameters if p.default is not p.empty and p.name != "config"}
-    return _own(tool, defaults | given)
-
-
-def _own(tool: Any, given: dict[str, Any]) -> dict[str, Any]:
-    """Older releases miss an injected runtime if the tool's schema is plain JSON, as an MCP tool's is."""
-    own = tool._filter_injected_args(given).items()
-    return {
-        name: value for name, value in own if not is_a(value, "langgraph.prebuilt.tool_node", "ToolRuntime")
-    }
-
-
 def _hand_offs(result: Any) -> Iterator[str]:
     if node := nodes.running.get():
         for command in filter(is_command, result if isinstance(result, list) else [result]):
             yield from node.agents_for(command)
 
 
-def _call(tool: Any, args: Any, kwargs: Any) -> Tool:
-    return Tool(tool, args[0] if args else kwargs.get("tool_input"), kwargs.get("tool_call_id"))
-
-
-def _run(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> Any:
-    def proceed() -> Any:
-        result = wrapped(*args, **kwargs)
+def _run(parse: Parse, proceed: Proceed, self: Any, tool_input: Any, tool_call_id: str | None) -> Any:
+    def run() -> Any:
+        result = proceed()
         for agent in _hand_offs(result):
             gate.hand_off(agent)
         return result
 
-    with nodes.acting().active():
-        return gate.run(_call(tool, args, kwargs), proceed)
+    with nodes.acting().active(), Tool(parse, self, tool_input, tool_call_id) as call:
+        return gate.run(call, run)
 
 
-async def _arun(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> Any:
-    async def proceed() -> Any:
-        result = await wrapped(*args, **kwargs)
+async def _arun(parse: Parse, proceed: Proceed, self: Any, tool_input: Any, tool_call_id: str | None) -> Any:
+    async def run() -> Any:
+        result = await proceed()
         for agent in _hand_offs(result):
             await gate.ahand_off(agent)
         return result
 
-    with nodes.acting().active():
-        return await gate.arun(_call(tool, args, kwargs), proceed)
+    with nodes.acting().active(), Tool(parse, self, tool_input, tool_call_id) as call:
+        return await gate.arun(call, run)
 
 
-def _parse_input(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> Any:
-    call = field(runtime.current.get(), "call")
-    if not (isinstance(call, Tool) and call.tool is tool and args and call.parsed is not None):
-        return wrapped(*args, **kwargs)
-    given, parsed, call.parsed = args[0], call.parsed, None
-    if call.secrets:  # resolved only here, so that LangChain's callbacks see the references
-        own = _own(tool, given) if isinstance(given, dict) else None
-        revealed = call.reveal(given) if own is None else {**given, **call.reveal(own)}
-        return wrapped(revealed, *args[1:], **kwargs)
-    if next(kind for kind in type(tool).__mro__ if "_parse_input" in vars(kind)).__name__ != "BaseTool":
-        return wrapped(*args, **kwargs)  # a subclass is in the middle of its own parsing
-    if isinstance(parsed, Exception):
-        raise parsed
-    return parsed
+def _to_args_and_kwargs(proceed: Proceed, self: Any, tool_input: Any) -> Any:
+    call = _calling.get()
+    return call.take(tool_input, proceed) if call and call.tool is self and call.parsed else proceed()
 
 
 def install(patch: Patcher) -> None:
-    patch.wrap("langchain_core.tools.base:BaseTool.run", _run)
-    patch.wrap("langchain_core.tools.base:BaseTool.arun", _arun)
-    patch.wrap("langchain_core.tools.base:BaseTool._parse_input", _parse_input)
+    from langchain_core.tools.base import BaseTool
+
+    takes_id = patch.since("0.3.23")
+
+    def parse(tool: Any, given: Any, call_id: str | None) -> Any:
+        return tool._to_args_and_kwargs(given, call_id) if takes_id else tool._to_args_and_kwargs(given)
+
+    patch.intercept("langchain_core.tools.base:BaseTool.run", partial(_run, parse))
+    patch.intercept("langchain_core.tools.base:BaseTool.arun", partial(_arun, parse))
+    patch.intercept_overrides(BaseTool, "_to_args_and_kwargs", _to_args_and_kwargs)

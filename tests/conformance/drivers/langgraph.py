@@ -4,19 +4,28 @@ import asyncio
 import ssl
 import warnings
 from contextlib import AsyncExitStack
+from typing import Annotated
 
 import openai
-from langchain.agents import create_agent
-from langchain.agents.middleware import AgentMiddleware
-from langchain.tools import ToolRuntime, tool
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import StructuredTool
+from langchain_core.tools import InjectedToolCallId, StructuredTool, tool
 from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 
 from conformance.team import Driver
+from support.frameworks import has
+from support.graphs import create_agent
 from support.model import MODEL, prompt
+
+HAS_MIDDLEWARE = has("langchain>=1.0.0a14")  # before that, a `ToolNode` reports each failure to the model
+if HAS_MIDDLEWARE:
+    from langchain.agents.middleware import AgentMiddleware
+    from langchain.tools import InjectedState
+else:
+    from langgraph.prebuilt import InjectedState
+
+    AgentMiddleware = object
 
 NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading certificates would be most of each test
 
@@ -60,9 +69,11 @@ def asking(name, agent):
 
 def transferring(name, node=None):
     @tool(f"transfer_to_{name}", description=f"Hand the conversation to {name}.")
-    def transfer(runtime: ToolRuntime) -> Command:
-        note = ToolMessage(f"Transferred to {name}", tool_call_id=runtime.tool_call_id)
-        update = {"messages": [*runtime.state["messages"], note]}
+    def transfer(
+        state: Annotated[dict, InjectedState], call_id: Annotated[str, InjectedToolCallId]
+    ) -> Command:
+        note = ToolMessage(f"Transferred to {name}", tool_call_id=call_id)
+        update = {"messages": [*state["messages"], note]}
         return Command(goto=node or name, graph=Command.PARENT, update=update)
 
     return transfer
@@ -80,9 +91,8 @@ def team(lead, model, mcp_tools):
         tools = [*member.tools, *mcp_tools.get(member.name, ())]
         tools += [asking(other.name, agent(other)) for other in member.asks]
         tools += [transferring(other.name) for other in member.hands_off_to]
-        return create_agent(
-            model, tools, system_prompt=prompt(member.name), name=member.name, middleware=[ReportFailures()]
-        )
+        options = {"middleware": [ReportFailures()]} if HAS_MIDDLEWARE else {}
+        return create_agent(model, tools, system_prompt=prompt(member.name), name=member.name, **options)
 
     if not lead.hands_off_to:
         return agent(lead)
