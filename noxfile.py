@@ -97,6 +97,45 @@ def adapter(session, name, label):
     session.run("pytest", "--quiet", *report, *(session.posargs or tests), env=chosen)
 
 
+@nox.session(python="3.11", tags=["ends"])
+def floors(session):
+    """The tests that need no framework, with each of mawl's dependencies at its lowest release."""
+    required = tomllib.loads(Path("pyproject.toml").read_text())["project"]["dependencies"]
+    lowest = [requirement.replace(">=", "==") for requirement in required]
+    # What those need in turn is as it was when the youngest came out. That typer needs an older click.
+    session.install("--exclude-newer", "2025-10-20", *lowest, "click<8.2", "fsspec", "openai")
+    pins = constraints(session, map("==".join, installed(session).items()))
+    session.install("--editable", ".", *TEST_TOOLS, *pins)
+    core(session)
+
+
+@nox.session
+@nox.parametrize("python", ["3.12", "3.13", "3.14"], tags=[["between"], ["between"], ["ends"]])
+def interpreter(session):
+    """The same tests on a later Python, with the newest dependencies."""
+    session.install("--editable", ".", "fsspec", "openai", *TEST_TOOLS)
+    core(session)
+
+
+def core(session):
+    folders = [
+        "content",
+        "evaluation",
+        "export",
+        "gate",
+        "policy",
+        "prompts",
+        "replay",
+        "report",
+        "server",
+        "testing",
+        "traces",
+    ]
+    tests = [*(f"tests/{folder}" for folder in folders), "tests/test_demo.py"]
+    no_framework = "--ignore-glob", "*/test_frameworks.py", "-k", "not real_framework"
+    session.run("pytest", "--quiet", *no_framework, *(session.posargs or tests))
+
+
 @nox.session(tags=["ends"])
 def beside(session):
     """Beside OpenInference, OpenLLMetry and Logfire."""

@@ -149,6 +149,7 @@ def records(request):
     }
 
 
+@pytest.mark.needs("opentelemetry-proto>=1.34")  # to parse an event's name
 def test_events_are_tied_to_the_spans_that_they_judge(monkeypatch):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "x-team=blue")
     trace = bad_run()
@@ -167,6 +168,7 @@ def test_events_are_tied_to_the_spans_that_they_judge(monkeypatch):
     assert len(events) == 1 + 8 + 3
 
 
+@pytest.mark.needs("opentelemetry-proto>=1.34")  # to parse an event's name
 def test_events_can_go_to_a_file():
     mawl("evaluate", good_run().write(), "--events", "out/events.jsonl")
     assert (

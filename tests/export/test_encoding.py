@@ -30,6 +30,7 @@ def through_protobuf(*lines):
     return ExportTraceServiceRequest.FromString(request.protobuf(request.merged(lines)))
 
 
+@pytest.mark.needs("opentelemetry-sdk>=1.34")  # an older encoder leaves out a scope's attributes
 def test_a_full_span_equals_what_the_official_encoder_makes(make_app):
     app = make_app(
         resource=Resource({"service.name": "desk"}, "https://example.com/resource"),

@@ -71,6 +71,7 @@ def test_check_gives_lines_and_fails_on_errors_or_when_strict(command):
     assert command("policy check p.yaml", exits=2).startswith("mawl: p.yaml:8: unknown key 'rsk'")
 
 
+@pytest.mark.needs("pydantic>=2.12")  # an older one words the schema differently
 def test_the_published_schema_is_current_and_agrees_with_the_loader(command):
     published = json.loads(SCHEMA.read_text())
     assert json.loads(command("policy schema")) == json.loads(" ".join(SCHEMA.read_text().split())), (

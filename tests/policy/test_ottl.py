@@ -133,6 +133,7 @@ def export(*arguments):
     return CliRunner().invoke(app, ["export", "policy.yaml", *arguments], catch_exceptions=False)
 
 
+@pytest.mark.needs("typer>=0.16")  # whose test runner keeps stderr apart
 def test_the_command_prints_a_configuration_and_says_what_it_left_out():
     done = export("--collector", "--service", "pay-*")
     assert yaml.safe_load(done.stdout) == Translation(policy(POLICY), ["pay-*"]).config()

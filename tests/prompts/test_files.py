@@ -225,6 +225,7 @@ def test_no_prompts_is_bad_input():
     assert mawl("prompts", "lint").code == 2
 
 
+@pytest.mark.needs("pydantic>=2.12")  # an older one words the schema differently
 def test_the_published_schema_is_current_and_takes_the_examples():
     schema = json.loads((ROOT / "docs/schemas/prompt.json").read_text())
     assert schema == json.loads(mawl("prompts", "schema").out), (

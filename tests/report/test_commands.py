@@ -271,6 +271,7 @@ def test_names_stay_text_in_html_and_content_is_left_out_unless_asked_for(hostil
     assert "lost in transit" in mawl("evaluate", hostile, "--format", "html", "--content").out
 
 
+@pytest.mark.needs("typer>=0.17")  # an older one imports rich itself
 def test_json_output_imports_no_renderer(both):
     program = (
         "import atexit, sys; from mawl.cli import main;"

@@ -164,6 +164,7 @@ def test_bad_usage_is_refused(arguments, message):
         evaluate(*arguments, exits=2)
 
 
+@pytest.mark.needs("pydantic>=2.12")  # an older one words the schema differently
 def test_the_published_schema_is_current():
     published = json.loads((ROOT / "docs" / "schemas" / "scenarios.json").read_text())
     assert published == documents.json_schema(Scenarios), "write documents.json_schema(Scenarios) to it"

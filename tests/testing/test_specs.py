@@ -116,6 +116,7 @@ def test_every_assertion_can_be_written_in_a_spec(command, recorded):
     assert written == set(Expectation.model_fields) - {"expected_failure"}
 
 
+@pytest.mark.needs("pydantic>=2.12")  # an older one words the schema differently
 def test_the_published_schema_is_current_and_judges_specs(command):
     schema = json.loads(SCHEMA.read_text())
     assert schema == json.loads(command("--schema")), "run: mawl test --schema > docs/schemas/spec.json"
