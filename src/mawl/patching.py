@@ -10,6 +10,7 @@ import importlib
 import inspect
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from inspect import Parameter
 from typing import Any, NamedTuple
 from weakref import WeakSet
@@ -27,6 +28,16 @@ _BY_KEYWORD_ONLY = 1 << 30  # a position that no call reaches
 
 class SeamError(Exception):
     """A function that an adapter must wrap is missing or has changed."""
+
+
+class _Wrapper(wrapt.FunctionWrapper):  # type: ignore[type-arg]
+    """Tells mawl's wrappers from those of other libraries."""
+
+
+class _OnInstance(partial[Any]):
+    """A wrapper that lives in an app's object, which must stay fit for `deepcopy`. wrapt's are not."""
+
+    __wrapped__: Callable[..., Any]
 
 
 class _Place(NamedTuple):
@@ -107,6 +118,29 @@ class Patcher:
         contract = _parameters(base, declared)
         self._cover(base, name, lambda method: _by_name(handler, _parameters(base, method), contract))
 
+    def intercept_replaced(self, instance: object, base: type, name: str, handler: Handler) -> None:
+        """Call this before an object's method is used, for one that `intercept_overrides` cannot know of.
+
+        That is a method assigned to the object, or to its class after the class was made, or one of a class
+        that only looks like `base`. If it calls the method that it replaced, both handlers get the call.
+        """
+        method = inspect.getattr_static(instance, name, None)
+        if method is None or type(method) is _Wrapper:
+            return
+        contract = _parameters(base, inspect.getattr_static(base, name))
+        if inspect.isfunction(method) and name not in getattr(instance, "__dict__", ()):
+            kind = type(instance)
+            self._replace(kind, name, method, _by_name(handler, _parameters(kind, method), contract))
+            return
+        method = method.__wrapped__ if isinstance(method, _OnInstance) else getattr(instance, name)
+        wrapper = _by_name(handler, _parameters(instance, method), contract)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return wrapper(method, instance, args, kwargs) if self._on else method(*args, **kwargs)
+
+        vars(instance)[name] = ours = _OnInstance(call)
+        ours.__wrapped__ = method
+
     def wrap(self, target: str, wrapper: Wrapper) -> None:
         """Wrap a target in wrapt's form, which leaves its signature unchecked."""
         owner, name, original = _resolve(target)
@@ -157,7 +191,7 @@ class Patcher:
 
     def _replace(self, owner: Any, name: str, original: Any, wrapper: Wrapper) -> None:
         inherited = name not in vars(owner)
-        ours = wrapt.FunctionWrapper(original, wrapper, enabled=lambda: self._on)
+        ours = _Wrapper(original, wrapper, enabled=lambda: self._on)
         setattr(owner, name, ours)
 
         def restore() -> None:

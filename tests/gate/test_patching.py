@@ -1,6 +1,7 @@
 """A handler gets a seam's arguments by name, however they were passed, and a changed seam is refused."""
 
 import asyncio
+import copy
 import functools
 import sys
 from types import ModuleType
@@ -119,3 +120,28 @@ def test_a_seam_that_has_moved_is_found_in_either_place(bot):
 def test_a_release_of_unknown_version_needs_every_seam():
     versions = "1.9", "1.10.0rc1", "1.10.2", None
     assert [Patcher(version).since("1.10") for version in versions] == [False, True, True, True]
+
+
+@pytest.mark.parametrize("where", ["object", "class", "look-alike", "nowhere"])
+def test_a_replaced_method_is_intercepted_once(bot, where):
+    def use(self, name, amount=3):
+        return name, amount, None
+
+    def handler(proceed, self, tool):
+        seen.append((self, tool))
+        return proceed(tool="refund")
+
+    patch, seen = Patcher(), []
+    patch.intercept_overrides(bot, "use", handler)
+    instance = (type("Other", (), {"use": use}) if where == "look-alike" else type("Sub", (bot,), {}))()
+    if where == "object":
+        instance.use = functools.partial(use, None)
+    elif where == "class":
+        type(instance).use = use
+    for _ in range(2):
+        patch.intercept_replaced(instance, bot, "use", handler)
+
+    assert (instance.use("pay"), seen) == (("refund", 3, None), [(instance, "pay")])
+    assert copy.deepcopy(instance).use("pay") == ("refund", 3, None)
+    patch.undo()
+    assert instance.use("pay") == ("pay", 3, None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from opentelemetry import context
 
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from mawl.policy.referee import Referee
+
+C = TypeVar("C", bound=Call)
 
 
 class Position(Passage):
@@ -57,6 +59,12 @@ def current_call() -> Call | None:
     """The call that this code is directly inside, for a seam that its framework may enter twice."""
     action = runtime.current.get()
     return action.call if action and not action.ended else None
+
+
+def current_layers(kind: type[C]) -> list[C]:
+    """That call as each layer of one kind has described it, outermost first."""
+    action = runtime.current.get()
+    return [call for call in action.layers.values() if isinstance(call, kind)] if action else []
 
 
 def enforcing() -> bool:
