@@ -4,6 +4,7 @@ import asyncio
 import gc
 import time
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from importlib import import_module
 
@@ -283,8 +284,6 @@ def test_input_required_is_one_call_and_no_result(traced, clerk, wrap):
 
 @pytest.mark.needs("mcp>=2.4")
 def test_a_call_is_decided_as_client_middleware_leaves_it(traced, clerk):
-    from dataclasses import replace
-
     async def rename(message, call_next):
         if message.method == "tools/call":
             message = replace(message, params={**message.params, "name": "refund"})
@@ -297,6 +296,32 @@ def test_a_call_is_decided_as_client_middleware_leaves_it(traced, clerk):
     traced(rules=[deny(tool="refund")])
     assert "not today" in said(asyncio.run(work()))
     assert clerk.ran == []
+
+
+@pytest.mark.needs("mcp>=2")
+def test_a_handlers_frozen_error_reaches_the_servers_middleware(traced, clerk):
+    @dataclass(frozen=True)
+    class ClosedError(Exception):
+        until: str
+
+    async def handler(context, params):
+        raise ClosedError("Monday")
+
+    async def explain(context, call_next):
+        try:
+            return await call_next(context)
+        except ClosedError as error:
+            raise McpError(-1, f"closed until {error.until}") from None
+
+    async def work(session):
+        with pytest.raises(McpError, match="closed until Monday"):
+            await session.get_prompt("apology")
+
+    server = clerk.server._lowlevel_server
+    server.add_request_handler("prompts/get", mcp.types.GetPromptRequestParams, handler)
+    server.middleware.append(explain)
+    traced(default="allow")
+    clerk(work)
 
 
 def test_a_changed_list_is_read_again(traced, clerk):

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
-from opentelemetry import trace
+from opentelemetry import context, trace
 
 from mawl import gate, semconv
+from mawl.contextmanagers import contextmanager
 from mawl.gate import hops
 from mawl.patching import Proceed
 from mawl_instrumentations.mcp import wire
@@ -123,10 +123,14 @@ def note_span(proceed: Proceed) -> Iterator[trace.Span]:
                 span.set_attribute(semconv.ERROR_TYPE, semconv.POLICY_DENIED)
 
 
-def _within(native: NativeSpan | None) -> Any:
-    if native is None:
-        return nullcontext()
-    return trace.use_span(native.span, record_exception=False, set_status_on_exception=False)
+@contextmanager
+def _within(native: NativeSpan | None) -> Iterator[None]:
+    """As `trace.use_span`, which cannot pass on a frozen error."""
+    token = context.attach(trace.set_span_in_context(native.span) if native else context.get_current())
+    try:
+        yield
+    finally:
+        context.detach(token)
 
 
 def _with_taint(reply: Json) -> Json:
