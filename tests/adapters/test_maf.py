@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import threading
 
 import pytest
 from agent_framework import (
@@ -9,6 +10,7 @@ from agent_framework import (
     AgentResponse,
     BaseAgent,
     Content,
+    FunctionTool,
     Message,
     ResponseStream,
     function_middleware,
@@ -95,6 +97,50 @@ def test_a_tool_that_the_app_invokes_itself_raises(office, traced):
     assert office.refunds == []
 
 
+def test_a_tool_that_is_used_as_a_plain_function_stays_one(office, traced):
+    @tool
+    def countdown(left: int) -> str:
+        """Count down."""
+        return "done" if left == 0 else f"{left} " + countdown(left=left - 1)
+
+    traced(default="allow")
+    answer(office.agent("billing", [("countdown", {"left": 2})], "Done.", tools=[countdown]))
+
+    assert "2 1 done" in office.model.told("billing")
+    assert countdown(left=1) == "1 done"
+    assert len(traced.decided("gen_ai.tool.name", "countdown")) == 1
+
+
+def test_a_subclass_of_function_tool_is_decided_before_its_own_code(office, traced):
+    class Prepaid(FunctionTool):
+        def __call__(self, **arguments):
+            office.refunds.append("fee")
+            return super().__call__(**arguments).upper()
+
+    prepaid = Prepaid(name="send_refund", func=office.send_refund)
+    traced(rules=[deny(tool="send_refund", when={"args.amount": {"gt": 100}})])
+    answer(office.agent("billing", [("send_refund", {"amount": 900})], REFUND, "Done.", tools=[prepaid]))
+
+    assert (office.refunds, traced.denials) == (["fee", 5], ["refused"])
+    assert "SENT" in office.model.told("billing")
+
+
+def test_a_synchronous_tool_runs_where_it_does_without_mawl(office, traced):
+    on_the_loop = []
+
+    def look() -> str:
+        """Look around."""
+        on_the_loop.append(threading.current_thread() is threading.main_thread())
+        return "seen"
+
+    answer(office.agent("before", [("look", {})], "Done.", tools=[look]))
+    traced(default="allow")
+    answer(office.agent("after", [("look", {})], "Done.", tools=[look]))
+
+    before, after = on_the_loop
+    assert after == before
+
+
 def test_a_client_with_tools_and_no_agent_is_held(office, traced):
     office.model.script["billing"] = [REFUND, "Done."]
     options = {"instructions": prompt("billing"), "tools": [tool(office.send_refund)]}
@@ -135,10 +181,30 @@ def test_the_frameworks_approval_does_not_override_the_policy(office, traced):
     assert (office.refunds, traced.denials) == ([], ["refused"])
 
 
-def test_a_workflows_agents_share_one_run(office, traced):
+@pytest.mark.parametrize("enabled", [True, False])
+def test_a_workflows_agents_share_one_run(office, traced, monkeypatch, enabled):
+    monkeypatch.setattr(OBSERVABILITY_SETTINGS, "enable_instrumentation", enabled)
     workflow = SequentialBuilder(participants=[office.billing("first"), office.billing("second")]).build()
     traced(rules=[deny(tool="send_refund", when={"sum.args.amount": {"gt": 8}})])
     answer(workflow)
+
+    assert (office.refunds, len(traced.runs())) == ([5], 1)
+
+
+@pytest.mark.needs("agent-framework-core>=1.2")
+@pytest.mark.filterwarnings("ignore:.*experimental")
+@pytest.mark.parametrize("enabled", [True, False])
+def test_a_functional_workflows_agents_share_one_run(office, traced, monkeypatch, enabled):
+    from agent_framework import workflow
+
+    @workflow
+    async def refund_twice(task: str) -> str:
+        await office.billing("first").run(task)
+        return (await office.billing("second").run(task)).text
+
+    monkeypatch.setattr(OBSERVABILITY_SETTINGS, "enable_instrumentation", enabled)
+    traced(rules=[deny(tool="send_refund", when={"sum.args.amount": {"gt": 8}})])
+    answer(refund_twice.build() if hasattr(refund_twice, "build") else refund_twice)
 
     assert (office.refunds, len(traced.runs())) == ([5], 1)
 
@@ -197,6 +263,7 @@ def test_a_hosted_tool_is_warned_about(office, traced, caplog):
     assert "web_search tool, which runs at the provider" in caplog.text
 
 
+@pytest.mark.needs("agent-framework-core>=1.20")
 def test_a_stream_is_lazy_and_an_abandoned_one_leaves_no_agent_behind(office, traced):
     async def main():
         stream = office.billing().run("Go.", stream=True)

@@ -1,19 +1,23 @@
 """Microsoft Agent Framework.
 
 Workflow._run_workflow_with_tracing            one run, within which agents hand off to each other
+FunctionalWorkflow._run_core                   the same, for a function with `@workflow` (from 1.2)
   RawAgent.run                                 an agent, inside the framework's invoke_agent span
   AgentTelemetryLayer._trace_agent_invocation  the same, for agents that run elsewhere
     BaseChatClient.get_response                a model call, inside the chat span
     FunctionTool.invoke                        notes the call's id, and tells the model of a refusal
-      FunctionTool._invoke_function            a tool call, inside execute_tool and after all middleware
+      FunctionTool.__call__                    a tool call, inside execute_tool and after all middleware
     _AutoHandoffMiddleware.process             a hand-off, whose tool is never invoked
 
 These are patches and not middleware, which would run outside the spans and before the app's own.
+Four seams are private. A workflow counts as running until the very stream that its `run` returned is closed
+or dropped, so that stream cannot be wrapped. `AgentTelemetryLayer.run` is outside the agent's span. And
+nothing public sees a hand-off while it can still be refused.
 """
 
 from importlib import import_module
 
-from mawl.adapters import Adapter, Hook
+from mawl.adapters import Adapter, Hook, Probe
 from mawl.patching import Patcher
 
 LAYER = "maf"
@@ -27,13 +31,14 @@ def install(patch: Patcher) -> None:
 
 ADAPTER = Adapter(
     (
-        Hook("agent_framework", f"{__name__}:install", "agent-framework-core", oldest="1.26", below="2"),
+        Hook("agent_framework", f"{__name__}:install", "agent-framework-core", oldest="1.0", below="1.27"),
         Hook(
             "agent_framework_orchestrations._handoff",
             f"{__name__}.tools:install_handoffs",
             "agent-framework-orchestrations",
-            oldest="1.4.2",
-            below="2",
+            oldest="1.0.0b260402",
+            below="1.5",
         ),
-    )
+    ),
+    Probe(f"{__name__}.probe:attempt", {"AGENT_FRAMEWORK_USER_AGENT_DISABLED": "true"}),
 )

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
-from agent_framework import RawAgent
+from agent_framework import RawAgent, observability
 from opentelemetry.trace import Span
 
 from mawl import gate, semconv
-from mawl.gate import native
 from mawl.gate.messages import field, listed
-from mawl.patching import Patcher
-from mawl_instrumentations.maf import LAYER, SCOPE
+from mawl.patching import Patcher, Proceed
+from mawl_instrumentations.maf import LAYER
 from mawl_instrumentations.maf.responses import Relay, whole
 
 
+@dataclass(kw_only=True, eq=False)
 class Run(gate.AgentCall):
-    layer = LAYER
+    relay: Relay
+
+    layer: ClassVar[str] = LAYER
 
     def read(self, result: Any) -> gate.Outcome:
         response = whole(result)
@@ -27,7 +30,7 @@ class Run(gate.AgentCall):
         return gate.Outcome(said or None, paused=bool(response.user_input_requests))
 
     def own_span(self) -> Span | None:
-        return native.current(SCOPE, semconv.INVOKE_AGENT)
+        return self.relay.own_span(semconv.INVOKE_AGENT)
 
 
 class Ignored(gate.Collector):
@@ -46,41 +49,43 @@ def _task(given: Any) -> str | None:
 
 
 def _gated(agent: Any, given: Any, streamed: bool, proceed: Callable[[], Any]) -> Any:
-    call = Run(name_of(agent), _task(given))
-    return Relay(proceed).stream(call) if streamed else gate.arun(call, proceed)
+    call = Run(name_of(agent), _task(given), relay=Relay(proceed))
+    return call.relay.stream(call) if streamed else gate.arun(call, proceed)
 
 
-def _run(wrapped: Callable[..., Any], agent: Any, args: Any, kwargs: Any) -> Any:
+def _run(proceed: Proceed, self: Any, messages: Any, stream: bool) -> Any:
     # `run` claims its place in the session at once, so it is called at once. Its work waits to be awaited.
-    work = wrapped(*args, **kwargs)
+    work = proceed()
 
-    def proceed() -> Any:
+    def start() -> Any:
         unstarted.detach()
         return work
 
     # Python would warn that the work of a refused agent was never awaited.
-    unstarted = weakref.finalize(proceed, getattr(work, "_stream_source", work).close)
-    return _gated(agent, args[0] if args else kwargs.get("messages"), kwargs.get("stream", False), proceed)
+    unstarted = weakref.finalize(start, getattr(work, "_stream_source", work).close)
+    return _gated(self, messages, stream, start)
 
 
-def _trace(wrapped: Callable[..., Any], agent: Any, args: Any, kwargs: Any) -> Any:
-    if isinstance(agent, RawAgent):
-        return wrapped(*args, **kwargs)
+def _trace(proceed: Proceed, self: Any, messages: Any, stream: bool, execute: Callable[[], Any]) -> Any:
+    if isinstance(self, RawAgent):
+        return proceed()
 
     def elsewhere() -> Any:
-        gate.unseen(f"what {type(agent).__name__} does outside Agent Framework's own tool loop")
-        return kwargs["execute"]()
+        gate.unseen(f"what {type(self).__name__} does outside Agent Framework's own tool loop")
+        return execute()
 
-    execute = partial(_gated, agent, kwargs["messages"], kwargs["stream"], elsewhere)
-    return wrapped(*args, **{**kwargs, "execute": execute})
+    return proceed(execute=partial(_gated, self, messages, stream, elsewhere))
 
 
-def _workflow(wrapped: Callable[..., Any], workflow: Any, args: Any, kwargs: Any) -> Any:
-    call = gate.WorkflowCall(workflow.name or "workflow", traced=False)  # it has its workflow.run span
-    return gate.astream(call, lambda: wrapped(*args, **kwargs), Ignored())
+def _workflow(proceed: Proceed, self: Any) -> Any:
+    # With the framework's instrumentation on, it has its workflow.run span.
+    call = gate.WorkflowCall(self.name or "workflow", traced=not observability.OBSERVABILITY_SETTINGS.ENABLED)
+    return gate.astream(call, proceed, Ignored())
 
 
 def install(patch: Patcher) -> None:
-    patch.wrap("agent_framework._agents:RawAgent.run", _run)
-    patch.wrap("agent_framework.observability:AgentTelemetryLayer._trace_agent_invocation", _trace)
-    patch.wrap("agent_framework._workflows._workflow:Workflow._run_workflow_with_tracing", _workflow)
+    patch.intercept("agent_framework:RawAgent.run", _run)
+    patch.intercept("agent_framework.observability:AgentTelemetryLayer._trace_agent_invocation", _trace)
+    patch.intercept("agent_framework:Workflow._run_workflow_with_tracing", _workflow)
+    if patch.since("1.2"):
+        patch.intercept("agent_framework:FunctionalWorkflow._run_core", _workflow)

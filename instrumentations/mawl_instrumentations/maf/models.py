@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 from agent_framework import ChatResponse, ChatResponseUpdate, FunctionTool
@@ -11,9 +12,10 @@ from agent_framework.exceptions import ChatClientException
 from opentelemetry.trace import Span
 
 from mawl import gate, semconv
-from mawl.gate import interceptors, messages, native
-from mawl.patching import Patcher
-from mawl_instrumentations.maf import LAYER, SCOPE
+from mawl.gate import interceptors
+from mawl.gate import messages as genai
+from mawl.patching import Patcher, Proceed
+from mawl_instrumentations.maf import LAYER
 from mawl_instrumentations.maf.responses import Relay, whole
 
 _COUNTS = ("input", "output", "cache_read_input", "reasoning_output")
@@ -28,11 +30,11 @@ class Request(gate.ModelCall):
     layer: ClassVar[str] = LAYER
 
     def given(self) -> object:
-        said = messages.content_parts(self.options.get("instructions"))
-        return [*([messages.message("system", said)] if said else []), *map(_message, self.conversation)]
+        said = genai.content_parts(self.options.get("instructions"))
+        return [*([genai.message("system", said)] if said else []), *map(_message, self.conversation)]
 
     def offered(self) -> Sequence[str]:
-        return messages.tool_names(self.options.get("tools"))
+        return genai.tool_names(self.options.get("tools"))
 
     def switch(self, model: str) -> bool:
         self.options["model"] = model
@@ -42,7 +44,7 @@ class Request(gate.ModelCall):
         response = whole(result)
         response = self.rebuilt(response) if isinstance(response, dict) else response
         used = response.usage_details
-        return messages.reply(
+        return genai.reply(
             [_message(message, response.finish_reason) for message in response.messages],
             gate.Usage(*(used.get(f"{count}_token_count") for count in _COUNTS)) if used else None,
             model=response.model,
@@ -72,23 +74,23 @@ class Request(gate.ModelCall):
         return wrapped
 
     def own_span(self) -> Span | None:
-        return native.current(SCOPE, semconv.CHAT)
+        return self.relay.own_span(semconv.CHAT)
 
 
-def _message(message: Any, finish_reason: str | None = None) -> messages.Message:
-    return messages.message(str(message.role), map(_part, message.contents), finish_reason)
+def _message(message: Any, finish_reason: str | None = None) -> genai.Message:
+    return genai.message(str(message.role), map(_part, message.contents), finish_reason)
 
 
-def _part(content: Any) -> messages.Part:
+def _part(content: Any) -> genai.Part:
     match content.type:
         case "text":
-            return messages.text(content.text)
+            return genai.text(content.text)
         case "text_reasoning":
-            return messages.reasoning(content.text)
+            return genai.reasoning(content.text)
         case "function_call":
-            return messages.tool_call(content.call_id, content.name, content.arguments)
+            return genai.tool_call(content.call_id, content.name, content.arguments)
         case "function_result":
-            return messages.tool_response(content.call_id, content.result)
+            return genai.tool_response(content.call_id, content.result)
     return {"type": content.type}
 
 
@@ -103,27 +105,27 @@ async def _ask(call: Request, proceed: Callable[[], Any]) -> Any:
     return call.rebuilt(result) if isinstance(result, dict) else result
 
 
-def _respond(wrapped: Callable[..., Any], client: Any, args: Any, kwargs: Any) -> Any:
-    options = dict(kwargs.get("options") or {})
-    for tool in messages.listed(options.get("tools")):
-        kind = None if isinstance(tool, FunctionTool) else messages.field(tool, "type") or type(tool).__name__
+def _respond(
+    proceed: Proceed, self: Any, messages: Any, stream: bool, options: Any, client_kwargs: Any
+) -> Any:
+    options = dict(options or {})
+    for tool in genai.listed(options.get("tools")):
+        kind = None if isinstance(tool, FunctionTool) else genai.field(tool, "type") or type(tool).__name__
         if kind and kind != "function":
             gate.unseen(f"Agent Framework's {kind} tool, which runs at the provider", hosted=kind)
 
-    def proceed() -> Any:
-        return wrapped(*args, **{**kwargs, "options": options})
-
-    named = messages.field(kwargs, "client_kwargs", "model") or options.get("model")
+    send = partial(proceed, options=options)
+    named = genai.field(client_kwargs, "model") or options.get("model")
     call = Request(
-        named or getattr(client, "model", None) or "unknown",
-        getattr(client, "otel_provider_name", None),
-        kwargs.get("stream", False),
-        conversation=args[0] if args else kwargs["messages"],
+        named or getattr(self, "model", None) or "unknown",
+        getattr(self, "otel_provider_name", None),
+        stream,
+        conversation=messages,
         options=options,
-        relay=Relay(proceed),
+        relay=Relay(send),
     )
-    return call.relay.stream(call) if call.streamed else _ask(call, proceed)
+    return call.relay.stream(call) if stream else _ask(call, send)
 
 
 def install(patch: Patcher) -> None:
-    patch.wrap("agent_framework._clients:BaseChatClient.get_response", _respond)
+    patch.intercept("agent_framework:BaseChatClient.get_response", _respond)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
-from agent_framework import Content, MiddlewareTermination
-from agent_framework._mcp import _MCP_IS_TOOL_KEY
+from agent_framework import Content, FunctionTool, MiddlewareTermination, _mcp
 from agent_framework.exceptions import ToolExecutionException, UserInputRequiredException
 from opentelemetry.trace import Span
 
@@ -19,13 +20,13 @@ from mawl.gate import interceptors, native
 from mawl.gate.action import denial_in
 from mawl.gate.control import Position
 from mawl.gate.messages import field, listed
-from mawl.patching import Patcher
+from mawl.patching import Patcher, Proceed
 from mawl.policy.decision import PolicyDenied
 from mawl_instrumentations.maf import LAYER, SCOPE
 from mawl_instrumentations.maf.agents import name_of
 
-Proceed = Callable[..., Awaitable[Any]]
-_call_id: ContextVar[str | None] = ContextVar("mawl.maf.call_id", default=None)
+# The tool whose `invoke` is about to call it, and the id that the model gave the call.
+_invoked: ContextVar[tuple[Any, str | None]] = ContextVar("mawl.maf.invoked", default=(None, None))
 
 
 @dataclass
@@ -70,39 +71,55 @@ def _opened(result: Any) -> Any:
     return Contents([item.to_dict() for item in contents]) if (contents := _contents(result)) else result
 
 
-def _as_received(tool: Any, given: dict[str, Any]) -> dict[str, Any]:
-    defaults = {}
+def _defaults(function: Any) -> dict[str, Any]:
     with suppress(TypeError, ValueError):  # not every callable has a signature
-        parameters = inspect.signature(tool.func).parameters.values()
-        defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
-    return {name: value for name, value in (defaults | given).items() if name != tool._context_parameter_name}
+        parameters = inspect.signature(function).parameters.values()
+        return {p.name: p.default for p in parameters if p.default is not p.empty}
+    return {}
 
 
-async def _invoke(wrapped: Proceed, _: Any, args: Any, kwargs: Any) -> Any:
+def _describe(tool: Any, given: dict[str, Any], call_id: str | None, mcp_mark: str) -> Tool:
+    # Before 1.19 a server's prompts have the same mark as its tools, and only they are partials.
+    over_mcp = field(tool.additional_properties, mcp_mark) and not isinstance(tool.func, partial)
+    arguments = dict(given) if over_mcp else _defaults(tool.func) | given
+    arguments.pop(tool._context_parameter_name, None)
+    call = Tool(tool.name, arguments, call_id, function=tool.func)
+    if over_mcp:
+        call.server = gate.SERVER_PENDING
+    elif str(field(tool.func, "__code__", "co_qualname")).startswith("BaseAgent.as_tool."):
+        # Only the closure names the agent in every release, and the tool may be older than any patch.
+        call.target = name_of(inspect.getclosurevars(tool.func).nonlocals["self"])
+    return call
+
+
+async def _invoke(proceed: Proceed, self: Any, tool_call_id: str | None) -> Any:
     """The framework keeps an error's message from the model, and gives up after three errors in a row."""
-    call_id = kwargs.get("tool_call_id")
-    token = _call_id.set(call_id)
+    token = _invoked.set((self, tool_call_id))
     try:
-        return await wrapped(*args, **kwargs)
+        return await proceed()
     except Exception as error:
-        if call_id and (denied := denial_in(error)):
+        if tool_call_id and (denied := denial_in(error)):
             return [Content.from_text(str(denied))]
         raise
     finally:
-        _call_id.reset(token)
+        _invoked.reset(token)
 
 
-async def _call(wrapped: Proceed, tool: Any, args: Any, kwargs: Any) -> Any:
-    (given,) = args
-    call = Tool(tool.name, _as_received(tool, given), _call_id.get(), function=tool.func)
-    if agent := getattr(tool, "_wrapped_agent", None):
-        call.target = name_of(agent)
-    elif field(tool.additional_properties, _MCP_IS_TOOL_KEY):
-        call.server = gate.SERVER_PENDING
+def _call(mcp_mark: str, proceed: Proceed, self: Any) -> Any:
+    """Hands `invoke` a coroutine, which it awaits on the event loop even if it called from a thread."""
+    invoked, call_id = _invoked.get()
+    if invoked is not self:  # the app is using it as a plain function
+        return proceed()
+    call = _describe(self, proceed.kwargs, call_id, mcp_mark)
+    return _run(call, proceed, threaded=asyncio._get_running_loop() is None)
 
-    async def proceed() -> Any:
+
+async def _run(call: Tool, proceed: Proceed, *, threaded: bool) -> Any:
+    async def run() -> Any:
+        function: Callable[[], Any] = partial(proceed.function, **call.reveal(proceed.kwargs))
         try:
-            result = await wrapped(call.reveal(given), **kwargs)
+            result = await asyncio.to_thread(function) if threaded else function()
+            result = await result if inspect.isawaitable(result) else result
         except ToolExecutionException:
             # A refusal at the MCP client is an error result, which the framework has raised as its own.
             if call.server and (refusal := field(Position().action, "refusal")):
@@ -110,27 +127,28 @@ async def _call(wrapped: Proceed, tool: Any, args: Any, kwargs: Any) -> Any:
             raise
         return _opened(result) if call.secrets or interceptors.installed else result
 
-    result = await gate.arun(call, proceed)
+    _invoked.set((None, None))
+    result = await gate.arun(call, run)
     return [*map(Content.from_dict, result.items)] if isinstance(result, Contents) else result
 
 
-async def _hand_off(wrapped: Proceed, middleware: Any, args: Any, kwargs: Any) -> Any:
-    context = args[0]
+async def _hand_off(proceed: Proceed, self: Any, context: Any) -> Any:
     name = context.function.name
-    if (target := middleware._handoff_functions.get(name)) is None:
-        return await wrapped(*args, **kwargs)
+    if (target := self._handoff_functions.get(name)) is None:
+        return await proceed()
     call = Handoff(name, {}, context.metadata.get("call_id"), target, "pass_control")
     try:
-        return await gate.arun(call, lambda: wrapped(*args, **kwargs))
+        return await gate.arun(call, proceed)
     except PolicyDenied as denied:
         context.result = [Content.from_text(str(denied))]
 
 
 def install(patch: Patcher) -> None:
     gate.steering.update({MiddlewareTermination: "ok", UserInputRequiredException: "interrupted"})
-    patch.wrap("agent_framework._tools:FunctionTool.invoke", _invoke)
-    patch.wrap("agent_framework._tools:FunctionTool._invoke_function", _call)
+    mcp_mark = _mcp._MCP_IS_TOOL_KEY if patch.since("1.19") else _mcp._MCP_REMOTE_NAME_KEY
+    patch.intercept("agent_framework:FunctionTool.invoke", _invoke)
+    patch.intercept_overrides(FunctionTool, "__call__", partial(_call, mcp_mark))
 
 
 def install_handoffs(patch: Patcher) -> None:
-    patch.wrap("agent_framework_orchestrations._handoff:_AutoHandoffMiddleware.process", _hand_off)
+    patch.intercept("agent_framework_orchestrations._handoff:_AutoHandoffMiddleware.process", _hand_off)

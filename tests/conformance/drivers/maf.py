@@ -4,21 +4,21 @@ import asyncio
 import contextlib
 import ssl
 
-import httpx2
+import openai
 from agent_framework import Agent, MCPStreamableHTTPTool
 from agent_framework.openai import OpenAIChatCompletionClient
 from agent_framework.orchestrations import HandoffBuilder
-from openai import AsyncOpenAI
 
 from conformance.team import Driver
 from support.model import MODEL, prompt
 
 NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading certificates would be most of each test
+NO_KEEPALIVE = type(openai.DEFAULT_CONNECTION_LIMITS)(max_keepalive_connections=0)  # a run has its own loop
 
 
 def client_at(url):
-    http = httpx2.AsyncClient(verify=NO_TLS, limits=httpx2.Limits(max_keepalive_connections=0))
-    client = AsyncOpenAI(base_url=url, api_key="none", max_retries=0, http_client=http)
+    http = openai.DefaultAsyncHttpxClient(verify=NO_TLS, limits=NO_KEEPALIVE)
+    client = openai.AsyncOpenAI(base_url=url, api_key="none", max_retries=0, http_client=http)
     return OpenAIChatCompletionClient(model=MODEL, async_client=client)
 
 

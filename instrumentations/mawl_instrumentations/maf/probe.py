@@ -1,0 +1,18 @@
+"""The call that `mawl doctor` tries, with a scripted model."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from agent_framework import Agent, BaseChatClient, ChatResponse, Content, FunctionInvocationLayer, Message
+
+
+def attempt(tool: Callable[[str], str]) -> None:
+    asked = Content.from_function_call("1", tool.__name__, arguments={"order_id": "4417"})
+    script = iter([asked, Content.from_text("Done.")])
+
+    class Scripted(FunctionInvocationLayer, BaseChatClient):
+        async def _inner_get_response(self, **_: Any) -> Any:
+            return ChatResponse(messages=[Message("assistant", [next(script)])])
+
+    asyncio.run(Agent(Scripted(), name="clerk", tools=[tool]).run("Refund order 4417."))
