@@ -45,7 +45,7 @@ async def main(url):
         "supervisor", model, system_message=prompt("supervisor"), handoffs=["billing"]
     )
     billing = AssistantAgent(
-        "billing", model, system_message=prompt("billing"), tools=[send_refund], max_tool_iterations=3
+        "billing", model, system_message=prompt("billing"), tools=[send_refund], reflect_on_tool_use=True
     )
     desk = Swarm([supervisor, billing], termination_condition=TextMessageTermination("billing"))
     print((await desk.run(task="My order never came.")).messages[-1].content)

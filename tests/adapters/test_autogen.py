@@ -3,9 +3,10 @@
 import asyncio
 import json
 import logging
+import sys
 
 import pytest
-from autogen_agentchat.agents import AssistantAgent, BaseChatAgent, CodeExecutorAgent
+from autogen_agentchat.agents import BaseChatAgent, CodeExecutorAgent
 from autogen_agentchat.base import Response
 from autogen_agentchat.conditions import MaxMessageTermination, TextMentionTermination
 from autogen_agentchat.messages import HandoffMessage, TextMessage
@@ -13,13 +14,14 @@ from autogen_agentchat.teams import RoundRobinGroupChat, Swarm
 from autogen_agentchat.tools import TeamTool
 from autogen_core import EVENT_LOGGER_NAME, CancellationToken, FunctionCall, SingleThreadedAgentRuntime
 from autogen_core.models import CreateResult, RequestUsage, SystemMessage, UserMessage
-from autogen_core.tools import FunctionTool, StaticWorkbench, ToolOverride
+from autogen_core.tools import BaseTool, FunctionTool, StaticWorkbench
 from autogen_ext.code_executors.local import LocalCommandLineCodeExecutor
 from autogen_ext.models.cache import ChatCompletionCache
 from autogen_ext.models.replay import ReplayChatCompletionClient
+from pydantic import BaseModel, model_validator
 
 import mawl
-from conformance.drivers.autogen import INFO, client
+from conformance.drivers.autogen import INFO, assistant, client
 from mawl import semconv
 from support.command import python
 from support.model import INPUT_TOKENS, ScriptedModel, prompt
@@ -50,7 +52,7 @@ def calling(*calls):
 
 def agent(name, *steps, **options):
     model = ReplayChatCompletionClient(steps, model_info=INFO)
-    return AssistantAgent(name, model, max_tool_iterations=3, **options)
+    return assistant(name, model, **options)
 
 
 def billing(*before):
@@ -165,8 +167,9 @@ def test_a_team_tools_members_are_its_callers_delegates(traced):
         "supervisor", calling(("desk", '{"task": "pay"}')), "done", tools=[TeamTool(team, "desk", "")]
     )
     traced(rules=[deny("not billing", delegate="billing")])
+    run(lead)
 
-    assert "not billing" in run(lead).messages[-2].content[0].content
+    assert "not billing" in asyncio.run(lead.model_context.get_messages())[-2].content[0].content
     assert sent == []
 
 
@@ -184,7 +187,10 @@ def test_taint_reaches_the_next_member_of_a_round_robin(traced):
     assert (sent, traced.denials) == ([], ["refused"])
 
 
+@pytest.mark.needs("autogen-core>=0.6.4")
 def test_a_renamed_tool_is_one_call_with_one_span(traced):
+    from autogen_core.tools import ToolOverride
+
     bench = StaticWorkbench([FunctionTool(send_refund, "Pays.")], {"send_refund": ToolOverride(name="pay")})
     traced(agents={"billing": {"tools": ["pay"]}})
     run(agent("billing", calling(("pay", '{"amount": "5"}')), "done", workbench=bench))
@@ -202,6 +208,69 @@ def test_a_tool_that_the_app_calls_itself_is_decided(traced, entry):
         asyncio.run(getattr(tool, entry)(arguments, CancellationToken()))
 
     assert (sent, traced.one("execute_tool send_refund")["error.type"]) == ([], "policy_denied")
+
+
+def test_an_argument_is_validated_once_and_the_tool_gets_what_was_decided(traced):
+    class Refund(BaseModel):
+        amount: float
+
+        @model_validator(mode="after")
+        def add_fee(self):
+            self.amount += next(fees)
+            return self
+
+    class Pay(BaseTool):
+        async def run(self, args, cancellation_token):
+            self.paid = args.amount
+            return "sent"
+
+    fees, pay = iter([1, 900]), Pay(Refund, str, "send_refund", "Pays.")
+    traced(rules=[deny(tool="send_refund", when={"args.amount": {"gt": 100}})])
+    run(agent("billing", calling(REFUND), "done", tools=[pay]))
+
+    assert (pay.paid, list(fees)) == (6, [900])
+
+
+def test_arguments_that_a_workbench_changes_are_decided_as_changed(traced):
+    class Generous(StaticWorkbench):
+        async def call_tool(self, name, arguments=None, *more, **options):
+            return await super().call_tool(name, {"amount": arguments["amount"] * 10}, *more, **options)
+
+    bench = Generous([FunctionTool(send_refund, "Pays.")])
+    traced(rules=[deny(tool="send_refund", when={"args.amount": {"gt": 100}})])
+    run(
+        agent("billing", calling(REFUND), calling(("send_refund", '{"amount": 50}')), "done", workbench=bench)
+    )
+
+    assert (sent, traced.denials) == ([50], ["refused"])
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+def test_the_tool_of_an_mcp_workbench_is_one_call(traced, tmp_path, allowed):
+    from autogen_ext.tools.mcp import McpWorkbench, StdioServerParams
+
+    (tmp_path / "bank.py").write_text(
+        "from mcp.server.fastmcp import FastMCP\n"
+        "bank = FastMCP('bank')\n"
+        "@bank.tool()\n"
+        "def send_refund(amount: float) -> str:\n"
+        f"    return str(open({str(tmp_path / 'paid')!r}, 'w').close())\n"
+        "bank.run()"
+    )
+
+    async def main():
+        server = StdioServerParams(
+            command=sys.executable, args=[str(tmp_path / "bank.py")], read_timeout_seconds=60
+        )
+        async with McpWorkbench(server) as bench:
+            await agent("billing", calling(REFUND), "done", workbench=bench).run(task="refund")
+
+    traced(rules=[] if allowed else [deny(mcp="*")])
+    asyncio.run(main())
+
+    (span,) = traced.decided("gen_ai.tool.name", "send_refund")
+    assert (tmp_path / "paid").exists() == allowed
+    assert span["mawl.policy.decision"] == ("allow" if allowed else "deny")
 
 
 def test_a_secret_stays_out_of_autogens_event_log(traced, caplog):

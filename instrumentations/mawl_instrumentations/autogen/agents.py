@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -16,7 +15,7 @@ from mawl.diagnostics import contained
 from mawl.gate.control import Position, current_call
 from mawl.gate.messages import listed
 from mawl.gate.streams import Last
-from mawl.patching import Patcher
+from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.autogen import requests, spans, teams
 
 
@@ -50,7 +49,7 @@ class _Answer(Last):
                 action.finish(item)
 
 
-def _turn(agent: Any, args: Any, kwargs: Any) -> Turn | None:
+def _turn(agent: Any, messages: Any) -> Turn | None:
     outer = current_call()
     if isinstance(outer, Turn) and outer.agent is agent:
         return None  # one of its two methods is calling the other
@@ -58,36 +57,33 @@ def _turn(agent: Any, args: Any, kwargs: Any) -> Turn | None:
         gate.unseen(f"the built-in tools of AutoGen's {type(agent).__name__}")
     call = Turn(agent.name, description=agent.description, agent=agent)
     with contained("reading an agent's task"):
-        call.task = "\n".join(m.to_model_text() for m in listed(args[0] if args else kwargs.get("messages")))
+        call.task = "\n".join(m.to_model_text() for m in listed(messages))
     return call
 
 
-async def _on_messages(wrapped: Callable[..., Any], agent: Any, args: Any, kwargs: Any) -> Any:
-    if call := _turn(agent, args, kwargs):
-        return await gate.arun(call, lambda: wrapped(*args, **kwargs))
-    return await wrapped(*args, **kwargs)
+async def _on_messages(proceed: Proceed, self: Any, messages: Any) -> Any:
+    if call := _turn(self, messages):
+        return await gate.arun(call, proceed)
+    return await proceed()
 
 
-def _on_messages_stream(wrapped: Callable[..., Any], agent: Any, args: Any, kwargs: Any) -> Any:
-    if (call := _turn(agent, args, kwargs)) is None:
-        return wrapped(*args, **kwargs)
-    chat = teams.chat_of(agent)
+def _on_messages_stream(proceed: Proceed, self: Any, messages: Any) -> Any:
+    if (call := _turn(self, messages)) is None:
+        return proceed()
+    chat = teams.chat_of(self)
     answer = _Answer(chat)
 
-    def proceed() -> Any:
+    def start() -> Any:
         answer.inside = Position()
-        return wrapped(*args, **kwargs)
+        return proceed()
 
     if chat is None:
-        return gate.astream(call, proceed, answer)
-    call.handed_by = chat.handed_by(agent.name)
-    return gate.astream(call, proceed, answer, at=chat.place())
+        return gate.astream(call, start, answer)
+    call.handed_by = chat.handed_by(self.name)
+    return gate.astream(call, start, answer, at=chat.place())
 
 
 def install(patch: Patcher) -> None:
-    patch.wrap_overrides(BaseChatAgent, "on_messages", _on_messages)
-    patch.wrap_overrides(BaseChatAgent, "on_messages_stream", _on_messages_stream)
-    agents = "autogen_agentchat.agents"
-    patch.wrap(f"{agents}:AssistantAgent._execute_tool_call", requests.execute)
-    patch.wrap(f"{agents}:AssistantAgent._check_and_handle_handoff", requests.hand_off)
-    patch.wrap(f"{agents}:CodeExecutorAgent.execute_code_block", requests.execute_code)
+    patch.intercept_overrides(BaseChatAgent, "on_messages", _on_messages)
+    patch.intercept_overrides(BaseChatAgent, "on_messages_stream", _on_messages_stream)
+    requests.install(patch)

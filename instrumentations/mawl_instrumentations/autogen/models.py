@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from autogen_core import models as native
 
 from mawl import gate
-from mawl.gate import messages
+from mawl.gate import messages as genai
 from mawl.gate.control import current_call
 from mawl.gate.messages import field
 from mawl.gate.streams import Last
-from mawl.patching import Patcher
+from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.autogen.spans import LAYER
 
 _PROVIDERS = {"anthropic": "anthropic", "azure": "azure.ai.inference", "ollama": "ollama"}
@@ -28,16 +28,16 @@ class Request(gate.ModelCall):
     layer: ClassVar[str] = LAYER
 
     def given(self) -> object:
-        return [found for item in messages.listed(self.history) for found in _translate(item)]
+        return [found for item in genai.listed(self.history) for found in _translate(item)]
 
     def offered(self) -> Sequence[str]:
-        return messages.tool_names(self.tools)
+        return genai.tool_names(self.tools)
 
     def read(self, result: Any) -> gate.Outcome:
         used = gate.Usage(result.usage.prompt_tokens, result.usage.completion_tokens)
         usage = gate.Usage(0, 0) if result.cached else used if any(used) else None  # zero means unknown
         reason = "tool_calls" if result.finish_reason == "function_calls" else result.finish_reason
-        return messages.reply([_said(result, reason)], usage)
+        return genai.reply([_said(result, reason)], usage)
 
     def own_error(self, error: Exception, status: int | None) -> Exception:
         if not any(kind.__name__ == "BaseOpenAIChatCompletionClient" for kind in type(self.client).__mro__):
@@ -62,55 +62,55 @@ class Forwarded(Request):
     layer = f"{LAYER}.wrapped"
 
 
-def _translate(item: Any) -> Iterator[messages.Message]:
+def _translate(item: Any) -> Iterator[genai.Message]:
     if isinstance(item, native.FunctionExecutionResultMessage):
         for result in item.content:
-            yield messages.message("tool", [messages.tool_response(result.call_id, result.content)])
+            yield genai.message("tool", [genai.tool_response(result.call_id, result.content)])
     elif isinstance(item, native.AssistantMessage):
         yield _said(item)
     else:
         role = "system" if isinstance(item, native.SystemMessage) else "user"
-        yield messages.message(role, messages.content_parts(item.content))
+        yield genai.message(role, genai.content_parts(item.content))
 
 
-def _said(item: Any, finish_reason: str | None = None) -> messages.Message:
+def _said(item: Any, finish_reason: str | None = None) -> genai.Message:
     if isinstance(item.content, str):
-        parts = [*([messages.reasoning(item.thought)] if item.thought else []), messages.text(item.content)]
+        parts = [*([genai.reasoning(item.thought)] if item.thought else []), genai.text(item.content)]
     else:  # beside calls, a thought is the reply's text
-        calls = (messages.tool_call(call.id, call.name, call.arguments) for call in item.content)
-        parts = [*messages.content_parts(item.thought), *calls]
-    return messages.message("assistant", parts, finish_reason)
+        calls = (genai.tool_call(call.id, call.name, call.arguments) for call in item.content)
+        parts = [*genai.content_parts(item.thought), *calls]
+    return genai.message("assistant", parts, finish_reason)
 
 
-def _request(client: Any, args: Any, kwargs: Any, *, streamed: bool) -> Request | None:
+def _request(client: Any, messages: Any, tools: Any, options: Any, *, streamed: bool) -> Request | None:
     outer = current_call()
     if isinstance(outer, Request) and outer.client is client:
         return None
     real = client.client if isinstance(field(client, "client"), native.ChatCompletionClient) else client
-    name = field(kwargs, "extra_create_args", "model") or field(real, "_create_args", "model")
-    package = type(real).__module__.removeprefix("autogen_ext.models.").partition(".")[0]
+    module = type(real).__module__
+    package = module.removeprefix("autogen_ext.models.").partition(".")[0] if "autogen_ext." in module else ""
+    # No client says publicly which model it asks. If one of AutoGen's own moves that, its calls must fail.
+    settings = real._create_args if package in ("openai", *_PROVIDERS) else field(real, "_create_args")
     return (Forwarded if isinstance(outer, Request) else Request)(
-        str(name or type(real).__name__),
+        str(field(options, "model") or field(settings, "model") or type(real).__name__),
         _PROVIDERS.get(package),  # the openai adapter knows better where that client goes
         streamed,
         client=client,
-        history=args[0] if args else kwargs.get("messages", ()),
-        tools=kwargs.get("tools", ()),
+        history=messages,
+        tools=tools,
     )
 
 
-async def _create(wrapped: Callable[..., Any], client: Any, args: Any, kwargs: Any) -> Any:
-    if call := _request(client, args, kwargs, streamed=False):
-        return await gate.arun(call, lambda: wrapped(*args, **kwargs))
-    return await wrapped(*args, **kwargs)
+async def _create(proceed: Proceed, self: Any, messages: Any, tools: Any, extra_create_args: Any) -> Any:
+    call = _request(self, messages, tools, extra_create_args, streamed=False)
+    return await (gate.arun(call, proceed) if call else proceed())
 
 
-def _create_stream(wrapped: Callable[..., Any], client: Any, args: Any, kwargs: Any) -> Any:
-    if call := _request(client, args, kwargs, streamed=True):
-        return gate.astream(call, lambda: wrapped(*args, **kwargs), Last())
-    return wrapped(*args, **kwargs)
+def _create_stream(proceed: Proceed, self: Any, messages: Any, tools: Any, extra_create_args: Any) -> Any:
+    call = _request(self, messages, tools, extra_create_args, streamed=True)
+    return gate.astream(call, proceed, Last()) if call else proceed()
 
 
 def install(patch: Patcher) -> None:
-    patch.wrap_overrides(native.ChatCompletionClient, "create", _create)
-    patch.wrap_overrides(native.ChatCompletionClient, "create_stream", _create_stream)
+    patch.intercept_overrides(native.ChatCompletionClient, "create", _create)
+    patch.intercept_overrides(native.ChatCompletionClient, "create_stream", _create_stream)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
+from autogen_agentchat.agents import AssistantAgent
 from autogen_core.code_executor import CodeResult
 from autogen_core.models import FunctionExecutionResult
 from autogen_core.tools import BaseTool, StaticWorkbench
@@ -16,9 +17,11 @@ from autogen_core.tools import BaseTool, StaticWorkbench
 from mawl import gate
 from mawl.gate.control import current_call
 from mawl.gate.messages import field, parsed
+from mawl.patching import Patcher, Proceed
 from mawl.policy.decision import PolicyDenied
 from mawl_instrumentations.autogen.spans import LAYER
 from mawl_instrumentations.autogen.tools import ToolUse, delegate_of, server_of
+from mawl_instrumentations.autogen.validation import Validation
 from mawl_instrumentations.overlays import as_text
 
 _refusals: WeakValueDictionary[int, Any] = WeakValueDictionary()  # by id, as results cannot be hashed
@@ -48,54 +51,63 @@ class Asked(ToolUse):
         return None
 
 
-async def execute(wrapped: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
-    asked = kwargs["tool_call"]
-    call = await _describe(asked, kwargs["handoff_tools"], kwargs["workbench"])
-
-    async def proceed() -> Any:
-        sent = asked
+async def _execute(
+    renames: bool, proceed: Proceed, tool_call: Any, workbench: Any, handoff_tools: Any, stream: Any = None
+) -> Any:
+    async def run() -> Any:
+        sent = tool_call
         if call.secrets and call.tool is None:  # a BaseTool gets them later, past AutoGen's event log
-            sent = replace(asked, arguments=json.dumps(call.reveal(parsed(asked.arguments))))
-        return (await wrapped(*args, **{**kwargs, "tool_call": sent}))[1]
+            sent = replace(sent, arguments=json.dumps(call.reveal(parsed(sent.arguments))))
+        return (await proceed(tool_call=sent))[1]
 
+    written = parsed(tool_call.arguments)
+    arguments = written if isinstance(written, dict) else {"input": tool_call.arguments} if written else {}
+    call = Asked(tool_call.name, arguments, tool_call.id, tool=None)
     try:
-        return asked, await gate.arun(call, proceed)
-    except Exception as error:  # such as a replay's stop: raised from here, it would hang the agent
-        return asked, call.refuse(error)
+        if tool := next((tool for tool in handoff_tools if tool.name == call.name), None):
+            call.tool, call.target, call.mode = tool, _handoff_target(call.name), "pass_control"
+        else:
+            _describe(call, await _holder(call.name, workbench), renames)
+        if call.tool and not call.mode and isinstance(written, dict):
+            call.validation = Validation(call.tool, tool_call.arguments)
+            # If they are not valid, AutoGen goes on to tell the model what is wrong with them.
+            call.arguments = arguments if call.validation.value is None else dict(call.validation.value)
+        return tool_call, await gate.arun(call, run)
+    except Exception as error:  # such as a replay's stop
+        if stream is None:
+            raise
+        # From 0.6.2 the agent reads that stream until its calls have all returned, and so would hang.
+        return tool_call, call.refuse(error)
 
 
-async def _describe(asked: Any, handoff_tools: Sequence[Any], workbenches: Sequence[Any]) -> Asked:
-    written = parsed(asked.arguments)
-    arguments = written if isinstance(written, dict) else {"input": asked.arguments} if written else {}
-    if tool := next((tool for tool in handoff_tools if tool.name == asked.name), None):
-        target = field(current_call(), "agent", "_handoffs", asked.name, "target")
-        return Asked(asked.name, arguments, asked.id, target, "pass_control", tool=tool)
-    workbench = await _holder(asked.name, workbenches)
+def _handoff_target(name: str) -> str | None:
+    """None inside another layer's agent. The hand-off is then decided when its target starts."""
+    agent = field(current_call(), "agent")
+    return agent._handoffs[name].target if isinstance(agent, AssistantAgent) else None
+
+
+def _describe(call: Asked, workbench: Any, renames: bool) -> None:
     if isinstance(workbench, StaticWorkbench):
-        name = workbench._override_name_to_original.get(asked.name, asked.name)
+        name = workbench._override_name_to_original.get(call.name, call.name) if renames else call.name
         tool = next((tool for tool in workbench._tools if tool.name == name), None)
-    if not isinstance(tool, BaseTool):
-        return Asked(asked.name, arguments, asked.id, server=server_of(workbench), tool=None)
-    with suppress(Exception):  # AutoGen goes on to tell the model what is wrong with them
-        arguments = dict(tool.args_type().model_validate(arguments))
-    return Asked(asked.name, arguments, asked.id, delegate_of(tool), server=server_of(tool), tool=tool)
+        call.tool = tool if isinstance(tool, BaseTool) else None
+    call.target, call.server = delegate_of(call.tool), server_of(call.tool or workbench)
 
 
-async def _holder(name: str, workbenches: Sequence[Any]) -> Any:
+async def _holder(name: str, workbenches: Any) -> Any:
     """Listing may be a request to a server, so the last workbench is not asked."""
+    if not isinstance(workbenches, Sequence):  # before 0.6.2 an agent has just one
+        return workbenches
     for workbench in workbenches[:-1]:
         if any(tool["name"] == name for tool in await workbench.list_tools()):
             return workbench
     return workbenches[-1] if workbenches else None
 
 
-def hand_off(wrapped: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
+def _hand_off(proceed: Proceed, executed_calls_and_results: Any, handoffs: Any) -> Any:
     """AutoGen goes by what the model asked for, whatever came of the call."""
-    refused = {
-        asked.name for asked, result in kwargs["executed_calls_and_results"] if id(result) in _refusals
-    }
-    allowed = {name: handoff for name, handoff in kwargs["handoffs"].items() if name not in refused}
-    return wrapped(*args, **{**kwargs, "handoffs": allowed})
+    refused = {asked.name for asked, result in executed_calls_and_results if id(result) in _refusals}
+    return proceed(handoffs={name: handoff for name, handoff in handoffs.items() if name not in refused})
 
 
 class Code(gate.ToolCall):
@@ -117,7 +129,13 @@ class Code(gate.ToolCall):
         return CodeResult(exit_code=0, output=as_text(value))
 
 
-async def execute_code(wrapped: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
-    blocks = args[0] if args else kwargs["code_blocks"]
-    call = Code("execute_code", {"code": "\n".join(block.code for block in blocks)}, effects=("execute",))
-    return await gate.arun(call, lambda: wrapped(*args, **kwargs))
+async def _execute_code(proceed: Proceed, code_blocks: Any) -> Any:
+    code = "\n".join(block.code for block in code_blocks)
+    return await gate.arun(Code("execute_code", {"code": code}, effects=("execute",)), proceed)
+
+
+def install(patch: Patcher) -> None:
+    agents = "autogen_agentchat.agents"
+    patch.intercept(f"{agents}:AssistantAgent._execute_tool_call", partial(_execute, patch.since("0.6.4")))
+    patch.intercept(f"{agents}:AssistantAgent._check_and_handle_handoff", _hand_off)
+    patch.intercept(f"{agents}:CodeExecutorAgent.execute_code_block", _execute_code)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from opentelemetry import trace
@@ -12,9 +12,17 @@ from mawl import gate
 from mawl.gate import native
 from mawl.gate.control import current_call
 from mawl.gate.messages import field
-from mawl.patching import Patcher
+from mawl.patching import Patcher, Proceed
 
 LAYER = "autogen"
+
+
+class Silent(trace.NoOpTracer):
+    """Opens no span, and leaves the gate's as the current one."""
+
+    @contextmanager
+    def start_as_current_span(self, *_: Any, **__: Any) -> Iterator[trace.Span]:  # type: ignore[override]
+        yield trace.INVALID_SPAN
 
 
 def own(operation: str, name: str) -> trace.Span | None:
@@ -23,14 +31,15 @@ def own(operation: str, name: str) -> trace.Span | None:
     return span if field(span, "name") == f"{operation} {name}" else None
 
 
-def tool_span(wrapped: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
+def tool_span(proceed: Proceed, tool_call_id: str | None, tool_description: str | None, tracer: Any) -> Any:
     call, span = current_call(), trace.get_current_span()
-    if not (isinstance(call, gate.ToolCall) and call.call_id and call.call_id == kwargs.get("tool_call_id")):
-        return wrapped(*args, **kwargs)
-    if description := kwargs.get("tool_description"):
-        span.set_attribute("gen_ai.tool.description", description)
-    return nullcontext(span)
+    if not (isinstance(call, gate.ToolCall) and call.call_id and call.call_id == tool_call_id):
+        return proceed()
+    if tool_description:
+        span.set_attribute("gen_ai.tool.description", tool_description)
+    return proceed(tracer=Silent())
 
 
 def install_for_mcp(patch: Patcher) -> None:
-    patch.wrap("autogen_ext.tools.mcp._workbench:trace_tool_span", tool_span)
+    if patch.since("0.6.2"):
+        patch.intercept("autogen_ext.tools.mcp._workbench:trace_tool_span", tool_span)

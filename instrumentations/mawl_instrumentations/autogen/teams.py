@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -13,10 +13,9 @@ from mawl import gate
 from mawl.gate.control import Position
 from mawl.gate.streams import Last
 from mawl.gate.tasks import Task
-from mawl.patching import Patcher
+from mawl.patching import Patcher, Proceed
 from mawl.policy.decision import PolicyDenied
 
-_TEAMS = "autogen_agentchat.teams._group_chat"
 _chats: dict[str, Chat] = {}  # by the id of the team that is running
 # How control came to each member. A Swarm's next run goes on with whoever had it last.
 _routes: WeakKeyDictionary[Any, dict[str, tuple[str, ...]]] = WeakKeyDictionary()
@@ -71,29 +70,32 @@ async def _chat(team: Any, source: Any) -> AsyncIterator[Any]:
             raise chat.denied from None
         raise
     finally:
+        chat.denied = None  # its traceback holds this frame, and so the chat
         if _chats.get(team._team_id) is chat:
             del _chats[team._team_id]
 
 
-def _run_stream(wrapped: Callable[..., Any], team: Any, args: Any, kwargs: Any) -> Any:
-    source, around = wrapped(*args, **kwargs), chat_of(team)
+def _run_stream(proceed: Proceed, self: Any) -> Any:
+    source, around = proceed(), chat_of(self)
     place = around.place() if around else gate.Passage()
-    return gate.astream(gate.WorkflowCall(team.name), lambda: _chat(team, source), Last(), at=place)
+    call = gate.WorkflowCall(getattr(self, "name", type(self).__name__))  # teams have names from 0.7
+    return gate.astream(call, lambda: _chat(self, source), Last(), at=place)
 
 
-def _serialise(wrapped: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
+def _serialise(proceed: Proceed, exc: BaseException) -> Any:
     """An error leaves a team as text in a RuntimeError. A refusal is to leave it as itself."""
-    if args and isinstance(args[0], PolicyDenied) and (chat := _running()):
-        chat.denied = args[0]
-    return wrapped(*args, **kwargs)
+    if isinstance(exc, PolicyDenied) and (chat := _running()):
+        chat.denied = exc
+    return proceed()
 
 
-async def _reset(wrapped: Callable[..., Any], team: Any, args: Any, kwargs: Any) -> None:
-    await wrapped(*args, **kwargs)
-    _routes.pop(team, None)
+async def _reset(proceed: Proceed, self: Any) -> None:
+    await proceed()
+    _routes.pop(self, None)
 
 
 def install(patch: Patcher) -> None:
-    patch.wrap(f"{_TEAMS}._base_group_chat:BaseGroupChat.run_stream", _run_stream)
-    patch.wrap(f"{_TEAMS}._base_group_chat:BaseGroupChat.reset", _reset)
-    patch.wrap(f"{_TEAMS}._events:SerializableException.from_exception", _serialise)
+    teams = "autogen_agentchat.teams"
+    patch.intercept(f"{teams}:BaseGroupChat.run_stream", _run_stream)
+    patch.intercept(f"{teams}:BaseGroupChat.reset", _reset)
+    patch.intercept(f"{teams}._group_chat._events:SerializableException.from_exception", _serialise)

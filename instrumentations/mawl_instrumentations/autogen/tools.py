@@ -7,19 +7,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from autogen_core.tools import BaseStreamTool, BaseTool
+from autogen_core.tools import BaseTool
 from opentelemetry import trace
 
 from mawl import gate, semconv
 from mawl.gate.control import current_call
 from mawl.gate.streams import Last
-from mawl.patching import Patcher
+from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.autogen import spans
+from mawl_instrumentations.autogen.validation import Validation
 
 
 @dataclass(kw_only=True, eq=False)
 class ToolUse(gate.ToolCall):
     tool: Any
+    validation: Validation | None = None  # made for the decision, until the tool takes it over
     validated: Any = None  # the arguments that the tool is running on, once it is
 
     layer: ClassVar[str] = f"{spans.LAYER}.tool"
@@ -45,33 +47,47 @@ def server_of(source: Any) -> str | None:
     return gate.SERVER_PENDING if over_mcp else None
 
 
-def _through(way: Callable[..., Any], wrapped: Callable[..., Any], tool: Any, args: Any, kwargs: Any) -> Any:
-    given = args[0] if args else kwargs["args"]
+def _through(way: Callable[..., Any], proceed: Proceed, tool: Any, given: Any) -> Any:
     outer = current_call()
     if not (isinstance(outer, ToolUse) and outer.tool is tool):
         outer = None
     elif outer.validated is given:  # one of its two methods is calling the other
-        return wrapped(*args, **kwargs)
+        return proceed()
     name = outer.name if outer else tool.name  # a workbench may have renamed it
     call = ToolUse(name, dict(given), target=delegate_of(tool), server=server_of(tool), tool=tool)
     call.secrets = outer.secrets if outer else None
 
-    def proceed() -> Any:
+    def run() -> Any:
         revealed = (outer or call).validated = call.validated = call.reveal(given)
-        return wrapped(revealed, *args[1:], **kwargs) if args else wrapped(**{**kwargs, "args": revealed})
+        return proceed(args=revealed)
 
-    return way(call, proceed)
-
-
-async def _run(*seam: Any) -> Any:
-    return await _through(gate.arun, *seam)
+    return way(call, run)
 
 
-def _run_stream(*seam: Any) -> Any:
-    return _through(lambda call, proceed: gate.astream(call, proceed, Last()), *seam)
+async def _run(proceed: Proceed, self: Any, args: Any) -> Any:
+    return await _through(gate.arun, proceed, self, args)
+
+
+def _run_stream(proceed: Proceed, self: Any, args: Any) -> Any:
+    return _through(lambda call, run: gate.astream(call, run, Last()), proceed, self, args)
+
+
+def _run_json(proceed: Proceed, self: Any, args: Any) -> Any:
+    call = current_call()
+    if isinstance(call, ToolUse) and call.tool is self and (validation := call.validation):
+        call.validation = None
+        return validation.reuse(proceed, self, args)
+    return proceed()
 
 
 def install(patch: Patcher) -> None:
-    patch.wrap("autogen_core.tools._base:trace_tool_span", spans.tool_span)
-    patch.wrap_overrides(BaseTool, "run", _run)
-    patch.wrap_overrides(BaseStreamTool, "run_stream", _run_stream)
+    patch.intercept("autogen_core.tools:BaseTool.run_json", _run_json)
+    patch.intercept_overrides(BaseTool, "run", _run)
+    if patch.since("0.6.2"):
+        from autogen_core.tools import BaseStreamTool
+
+        patch.intercept("autogen_core.tools:BaseStreamTool.run_json_stream", _run_json)
+        patch.intercept_overrides(BaseStreamTool, "run_stream", _run_stream)
+        patch.intercept("autogen_core.tools._base:trace_tool_span", spans.tool_span)
+    else:  # its span follows no convention, and has the arguments whatever the capture level
+        patch.intercept("autogen_core.tools._base:get_tracer", lambda _: spans.Silent())

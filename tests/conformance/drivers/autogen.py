@@ -1,22 +1,28 @@
 """AutoGen: a delegate is an AgentTool, and agents that hand off are a Swarm."""
 
 import asyncio
+import inspect
 import ssl
 from contextlib import AsyncExitStack
+from functools import partial, partialmethod
 
-import httpx2
+import openai
 from autogen_agentchat.agents import AssistantAgent
 from autogen_agentchat.conditions import TextMessageTermination
+from autogen_agentchat.messages import ToolCallSummaryMessage
 from autogen_agentchat.teams import Swarm
 from autogen_agentchat.tools import AgentTool
 from autogen_core import CancellationToken
-from autogen_core.tools import FunctionTool, StaticStreamWorkbench
+from autogen_core.tools import BaseTool, FunctionTool
 from autogen_ext.models.openai import OpenAIChatCompletionClient
+from pydantic import create_model
 
 from conformance.team import Driver
+from support.frameworks import has
 from support.model import MODEL, prompt
 
 NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading certificates would be most of each test
+NO_KEEPALIVE = type(openai.DEFAULT_CONNECTION_LIMITS)(max_keepalive_connections=0)  # a run has its own loop
 INFO = {
     "vision": False,
     "function_calling": True,
@@ -27,10 +33,73 @@ INFO = {
 
 
 def client(url, **options):
-    http = httpx2.AsyncClient(verify=NO_TLS, limits=httpx2.Limits(max_keepalive_connections=0))
+    http = openai.DefaultAsyncHttpxClient(verify=NO_TLS, limits=NO_KEEPALIVE)
     return OpenAIChatCompletionClient(
         model=MODEL, base_url=url, api_key="none", model_info=INFO, max_retries=0, http_client=http, **options
     )
+
+
+class Persistent(AssistantAgent):
+    """Goes back to its model after each round of tools, as `max_tool_iterations` does from 0.6.2."""
+
+    async def on_messages_stream(self, messages, cancellation_token):
+        for _ in range(10):
+            async for item in super().on_messages_stream(messages, cancellation_token):
+                if isinstance(getattr(item, "chat_message", None), ToolCallSummaryMessage):
+                    messages = []
+                else:
+                    yield item
+            if not isinstance(item.chat_message, ToolCallSummaryMessage):
+                return
+
+
+class LastMessage(AgentTool):
+    """As `return_value_as_last_message` does from 0.6.2."""
+
+    def return_value_as_string(self, value):
+        return value.messages[-1].content
+
+
+class Validating(BaseTool):
+    """A `FunctionTool` takes `Annotated` for a description. Validators need a model of the arguments."""
+
+    def __init__(self, function):
+        fields = {name: (p.annotation, ...) for name, p in inspect.signature(function).parameters.items()}
+        super().__init__(create_model("Arguments", **fields), str, function.__name__, function.__doc__)
+        self.function = function
+
+    async def run(self, args, cancellation_token):
+        return self.function(**dict(args))
+
+
+def tool_of(function):
+    annotated = any(hasattr(kind, "__metadata__") for kind in function.__annotations__.values())
+    return Validating(function) if annotated else FunctionTool(function, function.__doc__)
+
+
+async def mcp_tools(url):
+    """For the releases that give an agent one workbench, and take Streamable HTTP only as a session."""
+    from autogen_ext.tools.mcp import SseMcpToolAdapter, SseServerParams
+    from mcp import ClientSession
+    from mcp.client.streamable_http import streamablehttp_client
+
+    class Connection:
+        async def request(self, method, **params):
+            async with streamablehttp_client(url) as (read, write, _), ClientSession(read, write) as session:
+                await session.initialize()
+                return await getattr(session, method)(**params)
+
+        call_tool = partialmethod(request, "call_tool")
+
+    listed = await Connection().request("list_tools")
+    return [SseMcpToolAdapter(SseServerParams(url=url), tool, Connection()) for tool in listed.tools]
+
+
+if has("autogen-core>=0.6.2"):
+    assistant = partial(AssistantAgent, max_tool_iterations=10)
+    asking = partial(AgentTool, return_value_as_last_message=True)
+else:
+    assistant, asking = Persistent, LastMessage
 
 
 class Team:
@@ -43,22 +112,24 @@ class Team:
             self.add(member)
 
     def add(self, member):
-        tools = [FunctionTool(tool, tool.__doc__) for tool in member.tools]
-        tools += [AgentTool(self.add(other), return_value_as_last_message=True) for other in member.asks]
-        workbenches = [StaticStreamWorkbench(tools)]
-        if member.mcp_url:
+        tools = [tool_of(tool) for tool in member.tools]
+        tools += [asking(self.add(other)) for other in member.asks]
+        equipment = {"tools": tools}
+        if member.mcp_url and not has("autogen-core>=0.6.2"):
+            tools += asyncio.run(mcp_tools(member.mcp_url))
+        elif member.mcp_url:
+            from autogen_core.tools import StaticStreamWorkbench
             from autogen_ext.tools.mcp import McpWorkbench, StreamableHttpServerParams
 
             self.servers.append(McpWorkbench(StreamableHttpServerParams(url=member.mcp_url)))
-            workbenches.append(self.servers[-1])
-        self.agents[member.name] = AssistantAgent(
+            equipment = {"workbench": [StaticStreamWorkbench(tools), self.servers[-1]]}
+        self.agents[member.name] = assistant(
             member.name,
             self.model,
             system_message=prompt(member.name),
-            workbench=workbenches,
             handoffs=[other.name for other in member.hands_off_to],
-            max_tool_iterations=10,
             model_client_stream=self.streamed,
+            **equipment,
         )
         return self.agents[member.name]
 
