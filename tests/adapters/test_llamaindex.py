@@ -5,8 +5,8 @@ import json
 
 import pytest
 from llama_index.core.agent.workflow import AgentWorkflow, FunctionAgent, ReActAgent
-from llama_index.core.llms import ChatMessage, MockLLM
-from llama_index.core.tools import BaseTool, FunctionTool, ToolMetadata, ToolOutput
+from llama_index.core.llms import ChatMessage, CompletionResponse, MockLLM
+from llama_index.core.tools import BaseTool, FunctionTool, QueryEngineTool, ToolMetadata, ToolOutput
 from llama_index.core.workflow import Context, HumanResponseEvent, InputRequiredEvent
 from pydantic import BaseModel, Field
 from workflows.errors import WorkflowCancelledByUser
@@ -15,6 +15,7 @@ import mawl
 from conformance.drivers.llamaindex import llm
 from mawl import semconv
 from support.command import python
+from support.frameworks import has
 from support.model import ScriptedModel, prompt
 from support.traced import deny
 
@@ -93,7 +94,10 @@ def test_a_ceiling_holds_when_a_saved_context_is_used_again(traced, agent, model
 
     async def main():
         ctx = Context(desk)
-        await desk.run(user_msg="hello", ctx=ctx)
+        handler = desk.run(user_msg="hello", ctx=ctx)
+        async for _ in handler.stream_events():  # old releases cannot load the events that were left unread
+            pass
+        await handler
         model.script["billing"] = [REFUND, "done"]
         await desk.run(user_msg="refund", ctx=Context.from_dict(desk, json.loads(json.dumps(ctx.to_dict()))))
 
@@ -118,10 +122,8 @@ def test_waiting_for_a_person_is_no_error_and_is_counted_once(traced, agent):
     asyncio.run(main())
 
     assert sent == [5]
-    assert [span.get(semconv.STOPPED) for span in traced.named("execute_tool confirm")] == [
-        "interrupted",
-        None,
-    ]
+    pauses = ["interrupted"] * has("llama-index-workflows>=2.9")  # before that, the tool itself waits
+    assert [span.get(semconv.STOPPED) for span in traced.named("execute_tool confirm")] == [*pauses, None]
     assert not any(span.failed for span in traced.spans)
 
 
@@ -145,16 +147,20 @@ def test_a_cancelled_run_ends_its_spans_and_is_no_failure(traced, agent):
     assert [span.name for span in stopped] == ["invoke_agent clerk", "execute_tool wait"]
 
 
-def test_a_react_agent_is_held_too(traced, model):
-    model.script["billing"] = ['Thought: pay\nAction: send_refund\nAction Input: {"amount": 5}']
-    billing = ReActAgent(
-        name="billing", system_prompt=prompt("billing"), llm=llm(model.url), tools=[send_refund]
-    )
+def test_a_react_agent_is_held_too(traced):
+    heard = []
+
+    class Scripted(MockLLM):
+        def stream_complete(self, prompt, formatted=False, **options):
+            heard.append(prompt)
+            act = 'Action: send_refund\nAction Input: {"amount": 5}' if len(heard) == 1 else "Answer: done"
+            yield CompletionResponse(text=f"Thought: pay\n{act}", delta=f"Thought: pay\n{act}")
+
     traced(rules=[deny("not today", tool="send_refund", agent="billing")])
-    run(billing, max_iterations=2, early_stopping_method="generate")
+    run(ReActAgent(name="billing", llm=Scripted(), tools=[send_refund]))
 
     assert sent == []
-    assert "not today" in model.told("billing")
+    assert "not today" in heard[1]
 
 
 def test_the_tool_that_carries_a_structured_reply_needs_no_grant(traced, model):
@@ -185,6 +191,7 @@ def test_each_way_into_a_tool_is_decided_once(traced, enter):
     assert (sent, len(traced.named("execute_tool send_refund"))) == ([5], 2)
 
 
+@pytest.mark.needs("llama-index-core>=0.14.16")
 def test_conditions_see_bound_arguments_and_field_defaults(traced):
     def pay(account: str, amount: float = Field(500)) -> str:
         return send_refund(amount)
@@ -195,6 +202,55 @@ def test_conditions_see_bound_arguments_and_field_defaults(traced):
     tool.call()
 
     assert sent == [500]
+
+
+def test_conditions_see_bound_arguments(traced):
+    tool = FunctionTool.from_defaults(send_refund, partial_params={"amount": 500})
+    traced(rules=[deny(tool="send_refund", when={"args.amount": {"eq": 500}})])
+    tool.call(amount=5)
+    with pytest.raises(mawl.PolicyDenied):
+        tool.call()
+
+    assert sent == [5]
+
+
+@pytest.mark.needs("llama-index-core<0.13")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("method", ["chat", "achat", "query"])
+def test_an_agent_that_is_no_workflow_has_its_own_grants(traced, model, method):
+    from llama_index.core.agent import FunctionCallingAgent
+
+    model.script["billing"] = [REFUND, [("send_refund", {"amount": 900})], "done"]
+    tools = [FunctionTool.from_defaults(send_refund)]
+    billing = FunctionCallingAgent.from_tools(tools, llm=llm(model.url), system_prompt=prompt("billing"))
+    traced(
+        default="deny",
+        agents={"FunctionCallingAgent": {"tools": ["send_refund"]}},
+        rules=[deny("too much", tool="send_refund", when={"args.amount": {"gt": 100}})],
+    )
+    answer = getattr(billing, method)("refund")
+
+    assert str(asyncio.run(answer) if method == "achat" else answer) == "done"
+    # It tries a lone argument by position and then, if that fails, by name.
+    assert (sent, traced.denials) == ([5], ["refused"] * 2)
+    assert "too much" in model.told("billing")
+    assert len(traced.named("invoke_agent FunctionCallingAgent")) == 1
+
+
+@pytest.mark.needs("llama-index-core<0.13")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_an_agent_that_is_no_workflow_is_a_delegate_inside_a_tool(traced, agent, model):
+    from llama_index.core.agent import FunctionCallingAgent
+
+    model.script["billing"] = [REFUND, "done"]
+    tools = [FunctionTool.from_defaults(send_refund)]
+    billing = FunctionCallingAgent.from_tools(tools, llm=llm(model.url), system_prompt=prompt("billing"))
+    ask = QueryEngineTool.from_defaults(billing, "ask")
+    traced(rules=[deny("closed today", delegate="FunctionCallingAgent")])
+    run(agent("supervisor", [("ask", {"input": "refund"})], "done", tools=[ask]))
+
+    assert (sent, model.told("billing")) == ([], "")
+    assert "closed today" in model.told("supervisor")
 
 
 @pytest.mark.parametrize("allowed", [True, False])

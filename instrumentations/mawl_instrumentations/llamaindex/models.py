@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from mawl.gate import messages
 from mawl.gate.control import Position, current_call
 from mawl.gate.messages import field
 from mawl.gate.streams import Last
-from mawl.patching import Patcher
+from mawl.patching import Patcher, Proceed
 
 LAYER = "llamaindex"
 _COUNTS = ("prompt_tokens", "completion_tokens"), ("input_tokens", "output_tokens")
@@ -63,7 +64,15 @@ class Request(gate.ModelCall):
             return None
         usage = _usage(result)
         said = result.model_dump(mode="json", include={"message", "text"})
+        if "message" in said and (calls := _calls_beside(result.message)):
+            said["message"]["additional_kwargs"]["tool_calls"] = calls  # the integration wants its objects
         return {**said, "additional_kwargs": dict(zip(_COUNTS[0], usage or (), strict=False))}
+
+    def types(self) -> list[object]:
+        """An integration imports the classes of its provider's tool calls into its own modules."""
+        kinds = (kind for kind in type(self.llm).__mro__ if kind.__module__.startswith("llama_index.llms."))
+        names = (item for kind in kinds for item in vars(sys.modules[kind.__module__]).items())
+        return [found for name, found in names if "ToolCall" in name]
 
     def load(self, data: Any) -> Any:
         if data is None:
@@ -95,67 +104,85 @@ def _translate(item: Any) -> messages.Message:
     if item.role == "tool":
         answer = messages.tool_response(item.additional_kwargs.get("tool_call_id"), item.content)
         return messages.message("tool", [answer])
-    return messages.message(item.role.value, (_part(b) for b in item.blocks if field(b, "text") != ""))
+    parts = [_part(block) for block in item.blocks if field(block, "text") != ""]
+    return messages.message(item.role.value, [*parts, *map(_tool_call, _calls_beside(item))])
 
 
 def _part(block: Any) -> messages.Part:
-    if isinstance(block, native.TextBlock):
-        return messages.text(block.text)
-    if isinstance(block, native.ThinkingBlock):
-        return messages.reasoning(block.content)
-    if isinstance(block, native.ToolCallBlock):
-        return messages.tool_call(block.tool_call_id, block.tool_name, block.tool_kwargs)
+    match block.block_type:
+        case "text":
+            return messages.text(block.text)
+        case "thinking":
+            return messages.reasoning(block.content)
+        case "tool_call":
+            return messages.tool_call(block.tool_call_id, block.tool_name, block.tool_kwargs)
     return {"type": block.block_type}
 
 
-def _request(llm: Any, args: Any, kwargs: Any, *, streamed: bool) -> Request | None:
+def _calls_beside(item: Any) -> list[Any]:
+    """An integration that does not make blocks of tool calls keeps them in its provider's form."""
+    if any(block.block_type == "tool_call" for block in item.blocks):
+        return []
+    return list(messages.listed(item.additional_kwargs.get("tool_calls")))
+
+
+def _tool_call(call: Any) -> messages.Part:
+    function = field(call, "function") or call
+    arguments = field(function, "arguments") or field(function, "input") or field(function, "args") or {}
+    return messages.tool_call(field(call, "id"), field(function, "name"), arguments)
+
+
+def _request(llm: Any, asked: Any, options: Any, *, streamed: bool) -> Request | None:
     outer = current_call()
     if isinstance(llm, StructuredLLM) or (isinstance(outer, Request) and outer.llm is llm):
         return None  # it only parses another's reply, or one of its methods is calling another
     for tool in messages.tool_names(field(llm, "built_in_tools")):
         gate.unseen(f"the {tool} tool, which runs at the model's provider", hosted=tool)
     # Not from `metadata`, for which some integrations ask their server.
-    names = (kwargs.get("model"), field(llm, "model"), field(llm, "model_name"), type(llm).__name__)
+    names = (options.get("model"), field(llm, "model"), field(llm, "model_name"), type(llm).__name__)
     return (Forwarded if isinstance(outer, Request) else Request)(
         next(name for name in names if isinstance(name, str)),
         streamed=streamed,
         llm=llm,
-        asked=args[0] if args else kwargs.get("messages", kwargs.get("prompt")),
-        tools=kwargs.get("tools"),
+        asked=asked,
+        tools=options.get("tools"),
     )
 
 
-def _whole(wrapped: Callable[..., Any], llm: Any, args: Any, kwargs: Any) -> Any:
-    call, proceed = _request(llm, args, kwargs, streamed=False), partial(wrapped, *args, **kwargs)
+def _whole(proceed: Proceed, llm: Any, asked: Any) -> Any:
+    call = _request(llm, asked, proceed.kwargs, streamed=False)
     return gate.run(call, proceed) if call else proceed()
 
 
-async def _whole_async(wrapped: Callable[..., Any], llm: Any, args: Any, kwargs: Any) -> Any:
-    call, proceed = _request(llm, args, kwargs, streamed=False), partial(wrapped, *args, **kwargs)
+async def _whole_async(proceed: Proceed, llm: Any, asked: Any) -> Any:
+    call = _request(llm, asked, proceed.kwargs, streamed=False)
     return await (gate.arun(call, proceed) if call else proceed())
 
 
-def _stream(wrapped: Callable[..., Any], llm: Any, args: Any, kwargs: Any) -> Any:
-    call, proceed = _request(llm, args, kwargs, streamed=True), partial(wrapped, *args, **kwargs)
+def _stream(proceed: Proceed, llm: Any, asked: Any) -> Any:
+    call = _request(llm, asked, proceed.kwargs, streamed=True)
     return gate.stream(call, proceed, Last(), at=Position()) if call else proceed()
 
 
-async def _stream_async(wrapped: Callable[..., Any], llm: Any, args: Any, kwargs: Any) -> Any:
-    async def proceed() -> AsyncIterator[Any]:
-        async with aclosing(await wrapped(*args, **kwargs)) as replies:
+async def _stream_async(proceed: Proceed, llm: Any, asked: Any) -> Any:
+    async def pull() -> AsyncIterator[Any]:
+        async with aclosing(await proceed()) as replies:
             async for reply in replies:
                 yield reply
 
-    call = _request(llm, args, kwargs, streamed=True)
-    return gate.astream(call, proceed, Last(), at=Position()) if call else await wrapped(*args, **kwargs)
+    call = _request(llm, asked, proceed.kwargs, streamed=True)
+    return gate.astream(call, pull, Last(), at=Position()) if call else await proceed()
+
+
+def _chat(way: Callable[..., Any], proceed: Proceed, self: Any, messages: Any) -> Any:
+    return way(proceed, self, messages)
+
+
+def _complete(way: Callable[..., Any], proceed: Proceed, self: Any, prompt: Any) -> Any:
+    return way(proceed, self, prompt)
 
 
 def install(patch: Patcher) -> None:
-    for prefix, wrapper in {
-        "": _whole,
-        "a": _whole_async,
-        "stream_": _stream,
-        "astream_": _stream_async,
-    }.items():
-        patch.wrap_overrides(LLM, f"{prefix}chat", wrapper)
-        patch.wrap_overrides(LLM, f"{prefix}complete", wrapper)
+    for prefix, way in {"": _whole, "a": _whole_async, "stream_": _stream, "astream_": _stream_async}.items():
+        patch.intercept_overrides(LLM, f"{prefix}chat", partial(_chat, way))
+        patch.intercept_overrides(LLM, f"{prefix}complete", partial(_complete, way))

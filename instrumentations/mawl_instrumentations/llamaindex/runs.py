@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
 from llama_index.core.agent.workflow import AgentWorkflow, BaseWorkflowAgent, ToolCall
 from workflows import Context
-from workflows.errors import WorkflowCancelledByUser
-from workflows.events import Event
-from workflows.runtime.types.results import WaitingForEvent
+from workflows.errors import WorkflowCancelledByUser, WorkflowRuntimeError
+from workflows.events import Event, StopEvent
 
 from mawl import gate
 from mawl.diagnostics import contained
+from mawl.gate.action import denial_in
 from mawl.gate.control import Position
 from mawl.gate.messages import field
 from mawl.gate.tasks import Task
-from mawl.patching import Patcher
+from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.llamaindex import tools
 from mawl_instrumentations.llamaindex.models import LAYER
 
@@ -71,55 +70,63 @@ class Run:
         for passage in (self._turn, self._whole):
             passage.fail(asyncio.CancelledError() if stopped else error)
 
-    def end(self, done: asyncio.Task[Any]) -> None:
+    def end(self, done: asyncio.Future[Any]) -> None:
         if error := asyncio.CancelledError() if done.cancelled() else done.exception():
             self.fail(error)
             return
+        result = done.result()
         for passage in (self._turn, self._whole):
             with contained("ending a run"):
-                passage.finish(done.result().result)
+                passage.finish(result.result if isinstance(result, StopEvent) else result)
 
 
-def _start(wrapped: Callable[..., Any], workflow: Any, args: Any, kwargs: Any) -> Any:
-    run = Run(workflow)
+def _start(proceed: Proceed, self: Any) -> Any:
+    run = Run(self)
     token = _run.set(run)
     try:
         with run.position.active():
-            handler = wrapped(*args, **kwargs)
+            handler = proceed()
     except BaseException as error:
         run.fail(error)
         raise
     finally:
         _run.reset(token)
-    handler._result_task.add_done_callback(run.end)
+    # A newer handler is no future. A task that awaited it would end the spans after the app had gone on.
+    (handler if asyncio.isfuture(handler) else handler._result_task).add_done_callback(run.end)
     return handler
 
 
-async def _step(wrapped: Callable[..., Any], workflow: Any, args: Any, kwargs: Any) -> Any:
+def _fail(proceed: Proceed, exception: BaseException) -> Any:
+    """Before 0.14 a workflow wraps what a step raises. A refusal is to leave it as itself."""
+    denied = denial_in(exception) if isinstance(exception, WorkflowRuntimeError) else None
+    return proceed(exception=denied or exception)
+
+
+async def _step(proceed: Proceed, self: Any) -> Any:
     run = _run.get()
-    if run is None or run.workflow is not workflow:
+    if run is None or run.workflow is not self:
         gate.unseen("the agents of a LlamaIndex run whose start mawl did not see")
-        return await wrapped(*args, **kwargs)
-    ctx, event = _context_and_event(args, kwargs)
-    if isinstance(workflow, AgentWorkflow):
+        return await proceed()
+    ctx, event = _context_and_event(proceed)
+    if isinstance(self, AgentWorkflow):
         name = field(event, "current_agent_name") or await ctx.store.get("current_agent_name")
     else:
-        name = workflow.name
+        name = self.name
     turn = await run.turn_of(name, ctx.store)
     asked = None
     if isinstance(event, ToolCall):
-        asked = tools.Asked(event.tool_name, event.tool_id, _may_take_over(workflow, name))
+        asked = tools.Asked(event.tool_name, event.tool_id, _may_take_over(self, name))
     token = tools.asked.set(asked)
     try:
         with turn.active():
-            return await wrapped(*args, **kwargs)
+            return await proceed()
     finally:
         tools.asked.reset(token)
 
 
-def _context_and_event(args: Any, kwargs: Any) -> tuple[Any, Any]:
+def _context_and_event(step: Proceed) -> tuple[Any, Any]:
     """By type, since a subclass may name its step's parameters as it likes."""
-    given = [*args, *kwargs.values()]
+    given = [*step.args, *step.kwargs.values()]
     return next(v for v in given if isinstance(v, Context)), next(v for v in given if isinstance(v, Event))
 
 
@@ -131,9 +138,9 @@ def _may_take_over(workflow: Any, name: str) -> list[str]:
 
 
 def install(patch: Patcher) -> None:
-    gate.steering[WaitingForEvent] = "interrupted"
-    patch.wrap("workflows.workflow:Workflow.run", _start)
+    patch.intercept("workflows:Workflow.run", _start)
+    if not patch.since("0.14"):
+        patch.intercept("workflows.handler:WorkflowHandler.set_exception", _fail)
     for kind in (BaseWorkflowAgent, AgentWorkflow):
         for step in _STEPS:
-            getattr(kind, step)  # a step that is gone must fail the hook
-            patch.wrap_overrides(kind, step, _step)
+            patch.intercept_overrides(kind, step, _step)

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 from llama_index.core.tools import BaseTool, FunctionTool, ToolOutput
@@ -65,13 +66,13 @@ class Use(gate.ToolCall):
         return [self.tool.real_fn] if isinstance(self.tool, FunctionTool) else []
 
 
-def _arguments(tool: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+def _arguments(tool: Any, args: Any, kwargs: Any, fills_fields: bool) -> dict[str, Any]:
     """LlamaIndex neither validates nor converts them, but it does add to them."""
     if not isinstance(tool, FunctionTool):
         return {**({"input": args[0] if len(args) == 1 else args} if args else {}), **kwargs}
     parameters = inspect.signature(tool.real_fn).parameters
     defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
-    given = {**defaults, **tool._field_defaults, **tool.partial_params, **kwargs}
+    given = {**defaults, **(tool._field_defaults if fills_fields else {}), **tool.partial_params, **kwargs}
     for at, (name, parameter) in enumerate(list(parameters.items())[: len(args)]):
         if parameter.kind is parameter.VAR_POSITIONAL:
             given[name] = args[at:]
@@ -81,13 +82,13 @@ def _arguments(tool: Any, args: Any, kwargs: Any) -> dict[str, Any]:
     return given
 
 
-def _use(tool: Any, args: Any, kwargs: Any) -> Use | None:
+def _use(tool: Any, args: Any, kwargs: Any, fills_fields: bool) -> Use | None:
     tool = tool.base_tool if isinstance(tool, BaseToolAsyncAdapter) else tool
-    function = field(tool, "_real_fn")
+    function = tool.real_fn if isinstance(tool, FunctionTool) else None
     origin = f"{field(function, '__module__')}:{field(function, '__qualname__')}"
     if origin.startswith(_OUTPUT_PARSERS):
         return None
-    arguments, outer = _arguments(tool, args, kwargs), current_call()
+    arguments, outer = _arguments(tool, args, kwargs, fills_fields), current_call()
     if (
         isinstance(outer, Use)
         and outer.tool is tool
@@ -109,18 +110,20 @@ def _revealed(call: Use, wrapped: Callable[..., Any], args: Any, kwargs: Any) ->
     return wrapped(*call.reveal(args), **call.reveal({**(bound or {}), **kwargs}))
 
 
-def _call(wrapped: Callable[..., Any], tool: Any, args: Any, kwargs: Any) -> Any:
-    if call := _use(tool, args, kwargs):
+def _call(fills_fields: bool, wrapped: Callable[..., Any], tool: Any, args: Any, kwargs: Any) -> Any:
+    if call := _use(tool, args, kwargs, fills_fields):
         return gate.run(call, lambda: _revealed(call, wrapped, args, kwargs))
     return wrapped(*args, **kwargs)
 
 
-async def _acall(wrapped: Callable[..., Any], tool: Any, args: Any, kwargs: Any) -> Any:
-    if call := _use(tool, args, kwargs):
+async def _acall(fills_fields: bool, wrapped: Callable[..., Any], tool: Any, args: Any, kwargs: Any) -> Any:
+    if call := _use(tool, args, kwargs, fills_fields):
         return await gate.arun(call, lambda: _revealed(call, wrapped, args, kwargs))
     return await wrapped(*args, **kwargs)
 
 
 def install(patch: Patcher) -> None:
+    fills_fields = patch.since("0.14.16")  # with the default of each parameter that is a `Field`
     for method, wrapper in {"__call__": _call, "call": _call, "acall": _acall}.items():
-        patch.wrap_overrides(BaseTool, method, wrapper)
+        patch.first(f"llama_index.core.tools:AsyncBaseTool.{method}")  # BaseTool declares only `__call__`
+        patch.wrap_overrides(BaseTool, method, partial(wrapper, fills_fields))

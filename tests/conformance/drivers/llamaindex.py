@@ -1,24 +1,26 @@
 """LlamaIndex: a delegate is a tool that runs an agent, and agents that hand off are an AgentWorkflow."""
 
 import asyncio
+import inspect
 import os
 import ssl
 
-import httpx2
+import openai
 from llama_index.core.agent.workflow import AgentWorkflow, FunctionAgent
 from llama_index.core.tools import FunctionTool
 from llama_index.llms.openai_like import OpenAILike
-from openai import AsyncOpenAI
 
 from conformance.team import Driver
 from support.model import MODEL, prompt
 
 os.environ.pop("TIKTOKEN_CACHE_DIR", None)  # so that it uses its bundled vocabulary, and downloads none
 NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading certificates would be most of each test
+NO_KEEPALIVE = type(openai.DEFAULT_CONNECTION_LIMITS)(max_keepalive_connections=0)  # a run has its own loop
+CAN_WAIT = "streaming" in FunctionAgent.model_fields  # for a whole reply; an old release always streams
 
 
 def http():
-    return httpx2.AsyncClient(verify=NO_TLS, limits=httpx2.Limits(max_keepalive_connections=0))
+    return openai.DefaultAsyncHttpxClient(verify=NO_TLS, limits=NO_KEEPALIVE)
 
 
 def llm(url):
@@ -31,7 +33,9 @@ def llm(url):
         is_function_calling_model=True,
         max_retries=0,
         additional_kwargs={"stream_options": {"include_usage": True}},
-        async_openai_client=AsyncOpenAI(base_url=url, api_key="none", max_retries=0, http_client=http()),
+        async_openai_client=openai.AsyncOpenAI(
+            base_url=url, api_key="none", max_retries=0, http_client=http()
+        ),
     )
 
 
@@ -45,11 +49,18 @@ def asking(agent):
 async def mcp_tools(url):
     from llama_index.tools.mcp import BasicMCPClient, McpToolSpec
 
-    return await McpToolSpec(BasicMCPClient(url, http_client=http())).to_tool_list_async()
+    options = {"http_client": http()} if "http_client" in inspect.signature(BasicMCPClient).parameters else {}
+    return await McpToolSpec(BasicMCPClient(url, **options)).to_tool_list_async()
 
 
 class LlamaIndex(Driver):
     modes = ("async", "stream")  # its agents have no synchronous API
+    if not CAN_WAIT:
+        unsupported = {
+            "test_faults_in_a_delegate_and_its_model_reach_the_agent_that_asked": (
+                "an old release's agents always stream, and no text is injected into a stream"
+            ),
+        }
 
     def build(self, lead, url):
         model, agents, team = llm(url), [], [lead]
@@ -75,7 +86,7 @@ class LlamaIndex(Driver):
         top = AgentWorkflow([*map(make, team)], root_agent=lead.name) if team[1:] else make(lead)
 
         async def run(question, mode):
-            for agent in agents:
+            for agent in agents if CAN_WAIT else ():
                 agent.streaming = mode == "stream"
             handler = top.run(user_msg=question)
             if mode == "stream":
