@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import inspect
 import itertools
 import json
 from typing import Annotated
@@ -10,7 +11,7 @@ import agents
 import openai
 import pydantic
 import pytest
-from agents import Agent, FunctionTool, ModelResponse, Runner, RunState, Usage, function_tool, handoff
+from agents import Agent, FunctionTool, ModelResponse, Runner, Usage, function_tool, handoff
 from agents.mcp import MCPServerStreamableHttp
 from agents.tool_context import ToolContext
 from openai._models import construct_type
@@ -20,13 +21,20 @@ import mawl
 from conformance.drivers.openai_agents import connect, finished
 from mawl import gate
 from mawl.content.typed import encode_typed
+from mawl.errors import InstrumentationError
 from mawl.replay.rebuild import Builder
+from mawl_instrumentations.openai_agents import internals
+from support.frameworks import has
 from support.model import MODEL, ScriptedModel, prompt
 from support.shipping import ShippingServer
 from support.traced import deny
 
 both_modes = pytest.mark.parametrize("mode", ["async", "stream"])
 _ids = itertools.count()
+
+
+def since(release):
+    return pytest.mark.needs(f"openai-agents>={release}")
 
 
 def item(kind, **fields):
@@ -57,21 +65,21 @@ class Scripted(agents.Model):
             step = await step()
         if isinstance(step, str):
             part = {"type": "output_text", "text": step, "annotations": []}
-            return {
+            step = {
                 "type": "message",
                 "id": "m",
                 "role": "assistant",
                 "status": "completed",
                 "content": [part],
             }
-        return step
+        return step if isinstance(step, list) else [step]
 
     async def get_response(self, system_instructions, input, *_, **__):
-        output = [construct_type(type_=ResponseOutputItem, value=await self._next(input))]
+        output = [construct_type(type_=ResponseOutputItem, value=value) for value in await self._next(input)]
         return ModelResponse(output, Usage(requests=1, input_tokens=self.tokens), None)
 
     async def stream_response(self, system_instructions, input, *_, **__):
-        response = {"id": "r", "output": [await self._next(input)]}
+        response = {"id": "r", "output": await self._next(input)}
         yield construct_type(
             type_=ResponseStreamEvent, value={"type": "response.completed", "response": response}
         )
@@ -103,6 +111,18 @@ def pay(paid):
     return pay
 
 
+def invoke(tool, **arguments):
+    """Call a tool as an app does, with no agent."""
+    written = json.dumps(arguments)
+    known = {"tool_name": tool.name, "tool_call_id": "c", "tool_arguments": written}
+    fields = inspect.signature(ToolContext).parameters
+    return tool.on_invoke_tool(ToolContext(None, **{k: v for k, v in known.items() if k in fields}), written)
+
+
+def loop_task(result):
+    return result.run_loop_task if has("openai-agents>=0.8") else result._run_impl_task
+
+
 def endings(traced):
     """The class of each span's error, or what stopped it."""
     return {s.name: (s.get("error.type") or "").split(".")[-1] or s.get("mawl.stopped") for s in traced.spans}
@@ -113,10 +133,13 @@ def endings(traced):
 
 @both_modes
 def test_any_model_class_is_gated_and_cleaned_up_once(traced, pay, mode):
-    agent = clerk(use("pay"), tools=[pay])
+    agent, without = clerk(use("pay"), tools=[pay]), clerk(use("pay"), tools=[pay])
+    run(without, mode)
+    cleanups = without.model.cleanups
+    assert cleanups == has("openai-agents>=0.18.3")
     traced()
     run(agent, mode)
-    assert (len(traced.named("chat Scripted")), agent.model.cleanups) == (2, 1)
+    assert (len(traced.named("chat Scripted")), agent.model.cleanups) == (2, cleanups)
 
     traced(rules=[deny(model="Scripted")])
     with pytest.raises(mawl.PolicyDenied):
@@ -124,6 +147,7 @@ def test_any_model_class_is_gated_and_cleaned_up_once(traced, pay, mode):
     assert len(agent.model.heard) == 2
 
 
+@since("0.30")
 @both_modes
 def test_a_request_cut_short_by_live_input_still_costs_a_turn(traced, mode):
     traced()
@@ -150,6 +174,7 @@ def test_usage_that_the_provider_leaves_out_is_unknown_and_not_free(traced, pay)
         run(Agent(name="clerk", model=Scripted(use("pay"), tokens=0), tools=[pay]))
 
 
+@since("0.2")
 def test_hosted_tools_and_realtime_sessions_are_warned_about_once(traced, pay, caplog):
     from agents.realtime import RealtimeAgent, RealtimeRunner
 
@@ -190,7 +215,15 @@ def test_rules_see_what_validators_and_nested_defaults_make_of_the_arguments(tra
 
 
 @pytest.mark.parametrize("arguments", ["{", "[1]", '{"amount": "much"}'])
-def test_bad_arguments_get_the_sdks_own_answer(traced, pay, paid, arguments):
+def test_bad_arguments_get_the_sdks_own_answer(traced, paid, arguments):
+    failures = []
+
+    @function_tool(
+        failure_error_function=lambda _, error: failures.append(type(error).__name__) or str(error)
+    )
+    def pay(amount: float = 500) -> None:
+        paid.append(amount)
+
     step = item("function_call", name="pay", arguments=arguments)
     without, with_mawl = clerk(step, tools=[pay]), clerk(step, tools=[pay])
     run(without)
@@ -198,7 +231,7 @@ def test_bad_arguments_get_the_sdks_own_answer(traced, pay, paid, arguments):
     run(with_mawl)
 
     assert (with_mawl.model.heard, paid) == (without.model.heard, [])
-    assert endings(traced)["execute_tool pay"] == "ModelBehaviorError"
+    assert failures == [endings(traced)["execute_tool pay"]] * 2
 
 
 def test_a_hand_built_tool_is_decided_with_its_schemas_defaults_and_gets_its_secret(traced):
@@ -218,14 +251,145 @@ def test_a_hand_built_tool_is_decided_with_its_schemas_defaults_and_gets_its_sec
 
 
 def test_the_apps_own_call_of_a_tool_is_gated(traced, pay, paid):
-    def call(arguments):
-        context = ToolContext(None, tool_name="pay", tool_call_id="c", tool_arguments=arguments)
-        return asyncio.run(pay.on_invoke_tool(context, arguments))
-
     traced(rules=[deny(tool="pay", when={"args.amount": {"gt": 100}})])
     with pytest.raises(mawl.PolicyDenied):
-        call("{}")
-    assert (call('{"amount": 1}'), paid) == ("paid", [1])
+        asyncio.run(invoke(pay))
+    assert (asyncio.run(invoke(pay, amount=1)), paid) == ("paid", [1])
+
+
+def test_a_frozen_error_reaches_the_apps_own_call(traced):
+    @dataclasses.dataclass(frozen=True)
+    class Declined(Exception):
+        code: str
+
+    @function_tool(failure_error_function=None)
+    async def charge() -> None:
+        raise Declined("51")
+
+    async def main():
+        with pytest.raises(Declined):
+            await invoke(charge)
+
+    traced()
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("error", [ValueError, LookupError])
+def test_a_validator_that_refuses_runs_once(traced, paid, error):
+    tried = []
+
+    def check(pin):
+        tried.append(pin)
+        if len(tried) % 2:  # a second try would get through
+            raise error("wrong PIN")
+        return pin
+
+    class Card(pydantic.BaseModel):
+        pin: Annotated[str, pydantic.AfterValidator(check)]
+
+    @function_tool
+    def unlock(card: Card) -> None:
+        paid.append(card)
+
+    traced()
+    run(clerk(use("unlock", card={"pin": "0000"}), tools=[unlock]))
+    assert (tried, paid, traced.one("execute_tool unlock").failed) == (["0000"], [], True)
+
+
+@since("0.8")
+def test_a_tool_that_the_sdk_has_checked_for_approval_gets_its_secret(traced, paid):
+    async def never(*_):
+        return False
+
+    @function_tool(needs_approval=never)
+    def wire(key: str) -> None:
+        paid.append(key)
+
+    traced(tools={"wire": {"secrets": ["BANK"]}}, secrets={"BANK": "opensesame"})
+    run(clerk(use("wire", key="secret://BANK"), tools=[wire]))
+    assert paid == ["opensesame"]
+
+
+def test_a_subclass_with_its_own_invoke_method_is_gated(traced, paid):
+    class Pay(FunctionTool):
+        def __init__(self):
+            super().__init__("pay", "", {"type": "object", "properties": {}}, self.on_invoke_tool)
+
+        async def on_invoke_tool(self, context, arguments):
+            paid.append(json.loads(arguments)["amount"])
+
+    traced(rules=[deny(tool="pay", when={"args.amount": {"gt": 100}})])
+    run(clerk(use("pay", amount=900), use("pay", amount=1), tools=[Pay()]))
+    assert paid == [1]
+
+
+def test_a_copy_of_a_tool_goes_by_its_own_name(traced, pay, paid):
+    traced(rules=[deny(tool="pay")])
+    renamed = dataclasses.replace(pay, name="settle")
+    run(clerk(use("settle", amount="1"), use("pay"), tools=[pay, renamed]))
+    assert (paid, len(traced.named("execute_tool settle")), traced.denials) == ([1], 1, ["refused"])
+
+
+def test_a_wrapper_that_passes_the_arguments_on_hides_neither_them_nor_a_failure(traced, pay, paid):
+    class Transfer(pydantic.BaseModel):
+        country: Annotated[str, pydantic.AfterValidator(str.upper)]
+
+    @function_tool
+    def check(transfer: Transfer) -> None:
+        paid.append(transfer.country)
+        raise LookupError
+
+    async def logged(context, arguments):
+        return await check.on_invoke_tool(context, arguments)
+
+    rule = deny(tool="check", when={"args.transfer.country": {"eq": "KP"}})
+    traced(rules=[rule], tools={"pay": {"after": ["check"]}})
+    steps = [use("check", transfer={"country": country}) for country in ("kp", "de")]
+    run(clerk(*steps, use("pay"), tools=[dataclasses.replace(check, on_invoke_tool=logged), pay]))
+    assert paid == ["DE"]
+
+
+@pytest.mark.parametrize("lost", ["_implementation", "origin_of"])
+def test_a_release_that_hides_a_tools_schema_or_agent_is_not_hooked(traced, monkeypatch, lost):
+    monkeypatch.setattr(internals, lost, lambda _: internals.Origin())
+    with pytest.raises(InstrumentationError, match=r"(function_tool|as_tool) is missing"):
+        traced(default="allow")
+
+
+@since("0.2")
+def test_a_realtime_sessions_tool_is_decided(traced, pay, paid):
+    from agents import realtime
+
+    class Line(realtime.RealtimeModel):
+        def __init__(self):
+            self.outputs = asyncio.Queue()
+
+        async def connect(self, options): ...
+        async def close(self): ...
+        def remove_listener(self, listener): ...
+
+        def add_listener(self, listener):
+            self.listener = listener
+
+        async def send_event(self, event):
+            if isinstance(event, realtime.RealtimeModelSendToolOutput):
+                self.outputs.put_nowait(event.output)
+
+        async def ask(self, amount):
+            arguments = json.dumps({"amount": amount})
+            await self.listener.on_event(realtime.RealtimeModelToolCallEvent("pay", f"c{amount}", arguments))
+            return await asyncio.wait_for(self.outputs.get(), 30)
+
+    async def main():
+        line = Line()
+        runner = realtime.RealtimeRunner(realtime.RealtimeAgent(name="voice", tools=[pay]), model=line)
+        async with await runner.run():
+            return await line.ask("900"), await line.ask(1)
+
+    traced(rules=[deny(tool="pay", when={"args.amount": {"gt": 100}})])
+    refused, answered = asyncio.run(main())
+    assert "not today" in refused
+    assert (answered, paid, len(traced.named("execute_tool pay"))) == ("paid", [1], 2)
 
 
 def test_a_wrapper_that_changes_the_arguments_is_one_call_decided_on_the_new_ones(traced, pay, paid):
@@ -256,11 +420,14 @@ def test_a_refusal_inside_a_tool_reaches_the_model_whatever_its_failure_function
     assert "not today" in agent.model.heard[-1]
 
 
-@pytest.mark.parametrize("error", ["LookupError", "ToolTimeoutError"])
+@pytest.mark.parametrize("error", ["LookupError", pytest.param("ToolTimeoutError", marks=since("0.9"))])
 def test_a_failure_that_the_app_words_itself_opens_no_after_gate(traced, pay, paid, error):
-    @function_tool(
-        timeout=0.01, timeout_error_function=lambda *_: "Slow.", failure_error_function=lambda *_: "No."
-    )
+    timed = {"timeout": 0.01, "timeout_error_function": lambda *_: "Slow."} if "Timeout" in error else {}
+
+    async def explain(*_):
+        return "No."
+
+    @function_tool(failure_error_function=explain, **timed)
     async def check() -> None:
         if error == "LookupError":
             raise LookupError
@@ -313,10 +480,31 @@ def test_an_agent_started_in_a_plain_tool_is_refused_as_that_tools_error(traced,
 
 def test_a_denied_hand_off_runs_no_callback_and_leaves_the_hand_off_as_it_was(traced, paid):
     transfer = handoff(clerk(name="billing"), on_handoff=paid.append)
+    before = dict(vars(transfer))
     agent = clerk(use("transfer_to_billing"), handoffs=[transfer])
     traced(rules=[deny(delegate="billing")])
 
-    assert (run(agent).last_agent, paid, transfer.failure_error_function) == (agent, [], None)
+    assert (run(agent).last_agent, paid, vars(transfer)) == (agent, [], before)
+
+
+@both_modes
+def test_each_of_two_hand_offs_is_answered_when_the_first_is_denied(traced, mode):
+    billing, admin = clerk(name="billing"), clerk(name="admin")
+    steps = [use("transfer_to_billing"), use("transfer_to_admin")]
+    agent = clerk(steps, handoffs=[billing, admin])
+    traced(rules=[deny(delegate="billing")])
+    result = run(agent, mode)
+
+    answers = {i["call_id"]: i["output"] for i in result.to_input_list() if "output" in i}
+    assert (result.last_agent, answers.keys()) == (agent, {step["call_id"] for step in steps})
+    assert "not today" in answers[steps[0]["call_id"]]
+
+
+def test_an_agent_as_a_tool_is_decided_before_it_is_started(traced):
+    agent = clerk(use("ask", input="Pay."), tools=[clerk(name="billing").as_tool("ask", "")])
+    traced(agents={"clerk": {"delegates_to": ["billing"]}, "billing": {}}, default="deny")
+    run(agent)
+    assert (traced.denials, len(traced.named("invoke_agent billing"))) == ([], 1)
 
 
 def test_a_hand_off_that_picks_another_agent_is_decided_on_that_one(traced):
@@ -347,12 +535,24 @@ def test_a_decorated_function_around_a_run_is_the_same_agent(traced, pay, paid):
 
 def approve(agent, paused, mode):
     """Resume as another process would, from JSON."""
-    state = asyncio.run(RunState.from_json(agent, paused.to_state().to_json()))
+    state = asyncio.run(agents.RunState.from_json(agent, paused.to_state().to_json()))
     for interruption in state.get_interruptions():
         state.approve(interruption)
     return run(agent, mode, state)
 
 
+@since("0.8")
+@both_modes
+def test_a_run_is_resumed_after_a_denied_hand_off(traced, pay, paid, mode):
+    pay.needs_approval = True
+    agent = clerk(use("transfer_to_billing"), use("pay"), tools=[pay], handoffs=[clerk(name="billing")])
+    traced(rules=[deny(delegate="billing")])
+
+    assert approve(agent, run(agent, mode), mode).last_agent is agent
+    assert (paid, traced.denials) == ([500], ["refused"])
+
+
+@since("0.8")
 @both_modes
 @pytest.mark.parametrize("passes", [[], ["pay"]])
 @pytest.mark.parametrize("how", ["hand-off", "filtered hand-off", "tool"])
@@ -410,7 +610,7 @@ def test_cancelling_a_run_ends_each_span_as_cancelled(traced, mode, inside):
         agent = clerk(wait if "chat" in inside else use("wait"), tools=[function_tool(wait)])
         if mode == "stream":
             running = Runner.run_streamed(agent, "Go.")
-            task = running.run_loop_task
+            task = loop_task(running)
         else:
             running = task = asyncio.create_task(Runner.run(agent, "Go."))
         await waiting.wait()
@@ -427,7 +627,7 @@ def test_cancelling_a_run_ends_each_span_as_cancelled(traced, mode, inside):
 
 def test_a_streamed_run_that_nobody_reads_is_still_gated_and_ended(traced, pay, paid):
     async def main():
-        await Runner.run_streamed(clerk(use("pay"), tools=[pay]), "Go.").run_loop_task
+        await loop_task(Runner.run_streamed(clerk(use("pay"), tools=[pay]), "Go."))
 
     traced(rules=[deny(tool="pay")])
     asyncio.run(main())
@@ -485,7 +685,12 @@ def custom(did):
     return tool, lambda word: item("custom_tool_call", name="sql", input=word)
 
 
-LOCAL_TOOLS = [(shell, "commands.0"), (local_shell, "command.0"), (apply_patch, "path"), (custom, "input")]
+LOCAL_TOOLS = [
+    pytest.param(shell, "commands.0", marks=since("0.5.1")),
+    pytest.param(local_shell, "command.0", marks=since("0.4")),  # before, the SDK never ran one
+    pytest.param(apply_patch, "path", marks=since("0.5.1")),
+    pytest.param(custom, "input", marks=since("0.14")),
+]
 
 
 @pytest.mark.parametrize(("make", "argument"), LOCAL_TOOLS)
@@ -503,6 +708,7 @@ def test_a_local_tool_is_decided_on_its_arguments(traced, make, argument):
     assert "not today" in agent.model.heard[2]
 
 
+@since("0.8")
 @both_modes
 def test_a_shell_call_is_decided_once_when_the_sdk_has_had_its_approval(traced, mode):
     did = []
@@ -515,13 +721,20 @@ def test_a_shell_call_is_decided_once_when_the_sdk_has_had_its_approval(traced, 
     assert (did, traced.denials) == ([], ["refused"])
 
 
-def test_a_denied_computer_action_is_not_made_and_ends_the_agent(traced):
+@pytest.mark.parametrize("kind", [agents.Computer, agents.AsyncComputer])
+@pytest.mark.parametrize("key", ["action", pytest.param("actions", marks=since("0.11"))])
+def test_a_denied_computer_action_is_not_made_and_ends_the_agent(traced, kind, key):
     typed = []
-    methods = dict.fromkeys(agents.Computer.__abstractmethods__, lambda _: "c2NyZWVu")
-    screen = type("Screen", (agents.Computer,), {**methods, "type": lambda _, text: typed.append(text)})()
+
+    def act(_, *text):
+        typed.extend(text)
+        return "c2NyZWVu" if kind is agents.Computer else asyncio.sleep(0, "c2NyZWVu")
+
+    screen = type("Screen", (kind,), dict.fromkeys(kind.__abstractmethods__, act))()
+    actions = [{"type": "type", "text": word} for word in ("safe", "risky")]
     steps = [
-        item("computer_call", actions=[{"type": "type", "text": word}], pending_safety_checks=[])
-        for word in ("safe", "risky")
+        item("computer_call", **{key: [action] if key == "actions" else action}, pending_safety_checks=[])
+        for action in actions
     ]
     traced(rules=[deny(tool="computer", when={"args.actions.0.text": {"eq": "risky"}})])
     with pytest.raises(mawl.PolicyDenied):
@@ -548,10 +761,12 @@ class Tape(gate.Interceptor):
 
 
 @both_modes
-def test_dumped_results_give_the_same_run_with_nothing_run(traced, pay, paid, mode):
+@pytest.mark.parametrize("commands", [[], pytest.param(["ls"], marks=since("0.5.1"))])
+def test_dumped_results_give_the_same_run_with_nothing_run(traced, pay, paid, mode, commands):
     did, tape = [], Tape()
-    tool, step = shell(did)
-    agent = clerk(use("pay"), step("ls"), "Refunded.", tools=[pay, tool])
+    tool, step = shell(did) if commands else (None, None)
+    agent = clerk(use("pay"), *(step(word) for word in commands), "Refunded.", tools=[pay])
+    agent.tools += [tool] if commands else []
     traced()
     with gate.intercepting(tape):
         live = run(agent, mode)
@@ -560,4 +775,4 @@ def test_dumped_results_give_the_same_run_with_nothing_run(traced, pay, paid, mo
 
     assert (replayed.to_input_list(), replayed.final_output) == (live.to_input_list(), "Refunded.")
     assert replayed.context_wrapper.usage.input_tokens == live.context_wrapper.usage.input_tokens
-    assert (paid, did, len(agent.model.heard)) == ([500], ["ls"], 3)
+    assert (paid, did, len(agent.model.heard)) == ([500], commands, 2 + len(commands))

@@ -13,13 +13,17 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+import agents
 import wrapt
-from agents import ApplyPatchResult, ShellResult
 
 from mawl import gate
 from mawl.gate.messages import field
+from mawl.patching import Proceed
 from mawl.policy.decision import PolicyDenied
-from mawl_instrumentations.openai_agents.tools import LAYER, Args, Kwargs, Wrapped
+from mawl_instrumentations.openai_agents.internals import since
+from mawl_instrumentations.openai_agents.tools import LAYER
+
+_PATCH_ARGUMENTS = ("type", "path", "diff", "move_to") if since("0.14") else ("type", "path", "diff")
 
 
 @dataclass(slots=True, eq=False)
@@ -36,14 +40,14 @@ class _LocalShellCall(_Call):
 
 class _ShellCall(_Call):
     def read(self, result: Any) -> gate.Outcome:
-        if not isinstance(result, ShellResult):
+        if not isinstance(result, agents.ShellResult):
             return gate.Outcome(result)
         ends = [field(entry, "outcome") for entry in result.output]
         failed = any(field(end, "type") == "timeout" or field(end, "exit_code") for end in ends)
         return gate.Outcome(result.output, "command_failed" if failed else None)
 
     def types(self) -> Iterable[object]:
-        return (ShellResult,)
+        return (agents.ShellResult,)
 
 
 class _PatchCall(_Call):
@@ -52,7 +56,7 @@ class _PatchCall(_Call):
         return gate.Outcome(said, "patch_failed" if field(result, "status") == "failed" else None)
 
     def types(self) -> Iterable[object]:
-        return (ApplyPatchResult,)
+        return (agents.ApplyPatchResult,)
 
 
 class _Gated(wrapt.ObjectProxy):  # type: ignore[type-arg]
@@ -67,10 +71,10 @@ class _Gated(wrapt.ObjectProxy):  # type: ignore[type-arg]
         return value if name == replaced else getattr(self.__wrapped__, name)
 
 
-def _with_gated(kwargs: Kwargs, kind: str, name: str, value: Any) -> Kwargs:
-    run = copy.copy(kwargs["call"])
-    setattr(run, kind, _Gated(getattr(run, kind), name, value))
-    return {**kwargs, "call": run}
+def _with_gated(call: Any, kind: str, name: str, value: Any) -> Any:
+    call = copy.copy(call)
+    setattr(call, kind, _Gated(getattr(call, kind), name, value))
+    return call
 
 
 async def _through(call: _Call, execute: Callable[[], Any]) -> Any:
@@ -81,52 +85,59 @@ async def _through(call: _Call, execute: Callable[[], Any]) -> Any:
     return await gate.arun(call, proceed)
 
 
-async def shell(wrapped: Wrapped, _: Any, args: Args, kwargs: Kwargs) -> Any:
-    tool = kwargs["call"].shell_tool
+async def shell(proceed: Proceed, call: Any) -> Any:
+    tool = call.shell_tool
 
     async def executor(request: Any) -> Any:
-        call = _ShellCall(tool.name, asdict(request.data.action), request.data.call_id)
-        return await _through(call, lambda: tool.executor(replace(request, data=call.reveal(request.data))))
+        ours = _ShellCall(tool.name, asdict(request.data.action), request.data.call_id)
+        return await _through(ours, lambda: tool.executor(replace(request, data=ours.reveal(request.data))))
 
-    return await wrapped(*args, **_with_gated(kwargs, "shell_tool", "executor", tool.executor and executor))
+    return await proceed(call=_with_gated(call, "shell_tool", "executor", tool.executor and executor))
 
 
-async def local_shell(wrapped: Wrapped, _: Any, args: Args, kwargs: Kwargs) -> Any:
-    tool = kwargs["call"].local_shell_tool
+async def local_shell(proceed: Proceed, call: Any) -> Any:
+    tool = call.local_shell_tool
 
     async def executor(request: Any) -> Any:
-        call = _LocalShellCall(tool.name, request.data.action.model_dump(), request.data.call_id)
-        return await _through(call, lambda: tool.executor(replace(request, data=call.reveal(request.data))))
+        ours = _LocalShellCall(tool.name, request.data.action.model_dump(), request.data.call_id)
+        return await _through(ours, lambda: tool.executor(replace(request, data=ours.reveal(request.data))))
 
-    return await wrapped(*args, **_with_gated(kwargs, "local_shell_tool", "executor", executor))
+    return await proceed(call=_with_gated(call, "local_shell_tool", "executor", executor))
 
 
-async def custom(wrapped: Wrapped, _: Any, args: Args, kwargs: Kwargs) -> Any:
-    tool = kwargs["call"].custom_tool
+async def custom(proceed: Proceed, call: Any) -> Any:
+    tool = call.custom_tool
 
     async def invoke(context: Any, text: str) -> Any:
-        call = _Call(tool.name, {"input": text}, context.tool_call_id)
-        return await _through(call, lambda: tool.on_invoke_tool(context, call.reveal(text)))
+        ours = _Call(tool.name, {"input": text}, context.tool_call_id)
+        return await _through(ours, lambda: tool.on_invoke_tool(context, ours.reveal(text)))
 
-    return await wrapped(*args, **_with_gated(kwargs, "custom_tool", "on_invoke_tool", invoke))
+    return await proceed(call=_with_gated(call, "custom_tool", "on_invoke_tool", invoke))
 
 
-async def apply_patch(wrapped: Wrapped, _: Any, args: Args, kwargs: Kwargs) -> Any:
-    tool = kwargs["call"].apply_patch_tool
+async def apply_patch(proceed: Proceed, call: Any) -> Any:
+    tool = call.apply_patch_tool
 
     async def edit(method: str, operation: Any) -> Any:
-        arguments = {name: getattr(operation, name) for name in ("type", "path", "diff", "move_to")}
-        call = _PatchCall(tool.name, arguments, field(operation, "call_id"))
+        arguments = {name: getattr(operation, name) for name in _PATCH_ARGUMENTS}
+        ours = _PatchCall(tool.name, arguments, field(operation, "call_id"))
         apply = getattr(tool.editor, method)
-        return await _through(call, lambda: apply(replace(operation, **call.reveal(arguments))))
+        return await _through(ours, lambda: apply(replace(operation, **ours.reveal(arguments))))
 
     editor = SimpleNamespace(**{m: partial(edit, m) for m in ("create_file", "update_file", "delete_file")})
-    return await wrapped(*args, **_with_gated(kwargs, "apply_patch_tool", "editor", editor))
+    return await proceed(call=_with_gated(call, "apply_patch_tool", "editor", editor))
 
 
-async def computer(wrapped: Wrapped, action: Any, args: Args, kwargs: Kwargs) -> Any:
-    """The model can be answered with nothing but a screenshot, so a refusal ends the agent."""
-    driver, asked = args
-    actions = [action._serialize_action_payload(step) for step in action._iter_actions(asked)]
+async def computer(proceed: Proceed, tool_call: Any) -> Any:
+    return await _use_computer(proceed, tool_call, [tool_call.action.model_dump(exclude_none=True)])
+
+
+async def computer_batch(proceed: Proceed, self: Any, tool_call: Any) -> Any:
+    actions = [self._serialize_action_payload(action) for action in self._iter_actions(tool_call)]
+    return await _use_computer(proceed, tool_call, actions)
+
+
+async def _use_computer(proceed: Proceed, asked: Any, actions: list[Any]) -> Any:
+    """The model can be answered with nothing but a screenshot, so a refusal is raised."""
     call = _Call("computer", {"actions": actions}, asked.call_id)
-    return await gate.arun(call, lambda: wrapped(driver, call.reveal(asked), **kwargs))
+    return await gate.arun(call, lambda: proceed(tool_call=call.reveal(asked)))

@@ -16,10 +16,12 @@ from openai.types.responses import Response, ResponseStreamEvent
 from mawl import gate
 from mawl.gate import messages
 from mawl.gate.messages import field
+from mawl.patching import Proceed
 from mawl_instrumentations.openai.apis import response_events
 from mawl_instrumentations.openai.errors import client_error
 from mawl_instrumentations.openai_agents import runs
-from mawl_instrumentations.openai_agents.tools import LAYER, Args, Kwargs, Wrapped
+from mawl_instrumentations.openai_agents.internals import since
+from mawl_instrumentations.openai_agents.tools import LAYER
 
 _PARAMETERS = ("system_instructions", "input", "model_settings", "tools", "output_schema", "handoffs")
 # Named as the API names them, so that the client's adapter does not warn of the same tool again.
@@ -30,6 +32,7 @@ _HOSTED = {
     agents.ImageGenerationTool: "image_generation",
     agents.WebSearchTool: "web_search",
 }
+_SHELL = agents.ShellTool if since("0.5.1") else ()
 
 
 @dataclass(slots=True, eq=False)
@@ -120,11 +123,13 @@ class _GatedModel(wrapt.ObjectProxy):  # type: ignore[type-arg]
         return False
 
 
-def _describe(model: Any, args: Args, kwargs: Kwargs, *, streamed: bool = False) -> _ModelCall:
+def _describe(
+    model: Any, args: Sequence[Any], kwargs: dict[str, Any], *, streamed: bool = False
+) -> _ModelCall:
     asked = dict(zip(_PARAMETERS, args, strict=False)) | kwargs
     for tool in asked["tools"]:
         hosted = next((name for kind, name in _HOSTED.items() if isinstance(tool, kind)), None)
-        if isinstance(tool, agents.ShellTool) and tool.executor is None:
+        if isinstance(tool, _SHELL) and tool.executor is None:
             hosted = "shell"
         if hosted:
             gate.unseen(f"the {hosted} tool, which runs at the model's provider", hosted=hosted)
@@ -133,8 +138,8 @@ def _describe(model: Any, args: Args, kwargs: Kwargs, *, streamed: bool = False)
     return _ModelCall(name, streamed=streamed, asked=asked, model=model)
 
 
-def get_model(wrapped: Wrapped, _: Any, args: Args, kwargs: Kwargs) -> Any:
-    model, run = wrapped(*args, **kwargs), runs.current.get()
+def get_model(proceed: Proceed) -> Any:
+    model, run = proceed(), runs.current.get()
     gated = _GatedModel(model)
     # One for the whole run: the SDK cleans up after each model that it has met, and tells them by identity.
     return run.models.setdefault(id(model), gated) if run else gated

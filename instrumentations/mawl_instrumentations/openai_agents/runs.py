@@ -7,14 +7,18 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from agents import Agent, InputGuardrailTripwireTriggered, MaxTurnsExceeded, RunState
-from agents.run_internal.run_steps import NextStepHandoff
+import agents
+from agents import Agent, InputGuardrailTripwireTriggered, MaxTurnsExceeded
 
 from mawl import gate
 from mawl.gate import messages, runtime
 from mawl.gate.messages import field
+from mawl.patching import Proceed
 from mawl_instrumentations.openai_agents import handoffs
-from mawl_instrumentations.openai_agents.tools import LAYER, Args, Kwargs, Wrapped, setting
+from mawl_instrumentations.openai_agents.internals import since
+from mawl_instrumentations.openai_agents.tools import LAYER, Setting
+
+_RUN_STATE = agents.RunState if since("0.8") else ()
 
 current: ContextVar[Run | None] = ContextVar("mawl.openai_agents.run", default=None)
 
@@ -24,7 +28,7 @@ class _Workflow(gate.WorkflowCall):
     layer = LAYER
 
     def read(self, result: Any) -> gate.Outcome:
-        return gate.Outcome(paused=bool(result.interruptions))
+        return gate.Outcome(paused=bool(field(result, "interruptions")))
 
 
 @dataclass(slots=True, eq=False)
@@ -41,10 +45,10 @@ class _AgentRun(gate.AgentCall):
 
 
 class Run:
-    def __init__(self, config: Any, resumed: object) -> None:
+    def __init__(self, config: Any, first: Agent[Any], given: object) -> None:
         self.models: dict[int, Any] = {}
         self._name = field(config, "workflow_name") or "Agent workflow"
-        self._resumed = resumed if isinstance(resumed, RunState) else None
+        self._earlier = list(handoffs.made_in(given, first)) if isinstance(given, _RUN_STATE) else []
         self._agent: gate.Passage | None = None
         self._handed_off = False
 
@@ -53,7 +57,7 @@ class Run:
         around = runtime.current.get()
         workflow = await gate.abegin(_Workflow(self._name, traced=not (around and around.task.agent)))
         try:
-            with workflow.active(), setting(current, self):
+            with workflow.active(), Setting(current, self):
                 result = await proceed()
         except BaseException as error:
             self._end(workflow, None, failure() or error)
@@ -66,19 +70,19 @@ class Run:
             passage.finish(result) if error is None else passage.fail(error)
 
     async def turn(self, agent: Agent[Any], given: Any, proceed: Callable[[], Awaitable[Any]]) -> Any:
-        if self._resumed:
-            await self._retrace(self._resumed, given)
+        if self._earlier:
+            await self._retrace(given)
         with (self._agent or await self._start(agent, given)).active():
             step = await proceed()
         # A turn that live input cut short has no next step.
-        if isinstance(getattr(step, "next_step", None), NextStepHandoff):
+        if isinstance(getattr(step, "next_step", None), handoffs.steps.NextStepHandoff):
             self._hand_over()
         return step
 
-    async def _retrace(self, state: RunState[Any], given: Any) -> None:
+    async def _retrace(self, given: Any) -> None:
         """Take a resumed run through its hand-offs again, or its agent would be free of their ceilings."""
-        self._resumed = None
-        for source, call, target in handoffs.made_in(state):
+        earlier, self._earlier = self._earlier, []
+        for source, call, target in earlier:
             with (await self._start(source, given)).active():
                 await handoffs.repeat(call, target)
             self._hand_over()
@@ -104,45 +108,65 @@ def _task(given: Any) -> object:
     return "\n".join(part["content"] for part in parts if "content" in part) or None
 
 
-async def run(wrapped: Wrapped, _: Any, args: Args, kwargs: Kwargs) -> Any:
-    given = args[1] if len(args) > 1 else kwargs.get("input")
-    return await Run(kwargs.get("run_config"), given).through(lambda: wrapped(*args, **kwargs), lambda: None)
+async def run(proceed: Proceed, starting_agent: Agent[Any], input: Any) -> Any:
+    return await Run(proceed.kwargs.get("run_config"), starting_agent, input).through(proceed, lambda: None)
 
 
-async def run_streamed(wrapped: Wrapped, _: Any, args: Args, kwargs: Kwargs) -> None:
-    result = kwargs["streamed_result"]
+async def run_streamed(
+    proceed: Proceed, streamed_result: Any, starting_agent: Agent[Any], run_config: Any
+) -> None:
+    await _stream(Run(run_config, starting_agent, None), proceed, streamed_result)
 
-    async def proceed() -> Any:
-        await wrapped(*args, **kwargs)
+
+async def run_or_resume_streamed(
+    proceed: Proceed,
+    streamed_result: Any,
+    starting_agent: Agent[Any],
+    run_config: Any,
+    run_state: Any,
+    is_resumed_state: bool,
+) -> None:
+    resumed = run_state if is_resumed_state else None
+    await _stream(Run(run_config, starting_agent, resumed), proceed, streamed_result)
+
+
+async def _stream(run: Run, proceed: Proceed, result: Any) -> None:
+    async def finished() -> Any:
+        await proceed()
         return result
 
-    def failure() -> BaseException | None:
-        if result._stored_exception:
-            return result._stored_exception  # type: ignore[no-any-return]
-        if tripped := result._triggered_input_guardrail_result:
-            return InputGuardrailTripwireTriggered(tripped)
-        if (
-            result.max_turns is not None
-            and result.current_turn > result.max_turns
-            and not result._max_turns_handled
-        ):
-            return MaxTurnsExceeded(f"Max turns ({result.max_turns}) exceeded")
-        return None
-
-    resumed = kwargs["run_state"] if kwargs["is_resumed_state"] else None
-    await Run(kwargs["run_config"], resumed).through(proceed, failure)
+    await run.through(finished, lambda: _kept_error(result))
 
 
-async def turn(wrapped: Wrapped, _: Any, args: Args, kwargs: Kwargs) -> Any:
-    return await _turn(kwargs["bindings"], kwargs["original_input"], lambda: wrapped(*args, **kwargs))
+def _kept_error(result: Any) -> Any:
+    """What a streamed run will raise to its reader. Only the spans depend on this, and no decision."""
+    if stored := field(result, "_stored_exception"):
+        return stored
+    for checked in (field(result, "_triggered_input_guardrail_result"), *result.input_guardrail_results):
+        if checked and checked.output.tripwire_triggered:
+            return InputGuardrailTripwireTriggered(checked)
+    checks = field(result, "_output_guardrails_task")
+    if checks and checks.done() and not checks.cancelled() and checks.exception():
+        return checks.exception()
+    out_of_turns = result.max_turns is not None and result.current_turn > result.max_turns
+    if out_of_turns and not field(result, "_max_turns_handled"):
+        return MaxTurnsExceeded(f"Max turns ({result.max_turns}) exceeded")
+    return None
 
 
-async def turn_streamed(wrapped: Wrapped, _: Any, args: Args, kwargs: Kwargs) -> Any:
-    result, bindings, *_ = args
-    return await _turn(bindings, result.input, lambda: wrapped(*args, **kwargs))
-
-
-def _turn(bindings: Any, given: Any, proceed: Callable[[], Awaitable[Any]]) -> Awaitable[Any]:
+async def turn(proceed: Proceed, agent: Agent[Any], original_input: Any) -> Any:
     # A run that was under way when mawl was turned on is taken up in the middle, as the app's own calls.
     run = current.get()
-    return run.turn(bindings.public_agent, given, proceed) if run else proceed()
+    return await (run.turn(agent, original_input, proceed) if run else proceed())
+
+
+async def turn_streamed(proceed: Proceed, agent: Agent[Any], streamed_result: Any) -> Any:
+    return await turn(proceed, agent, streamed_result.input)
+
+
+async def bound_turn(proceed: Proceed, bindings: Any, original_input: Any) -> Any:
+    return await turn(proceed, bindings.public_agent, original_input)
+
+
+async def bound_turn_streamed(proceed: Proceed, bindings: Any, streamed_result: Any) -> Any:
+    return await turn(proceed, bindings.public_agent, streamed_result.input)

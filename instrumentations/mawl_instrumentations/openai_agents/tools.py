@@ -2,30 +2,30 @@
 
 from __future__ import annotations
 
-import inspect
 import json
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import agents
-from agents import FunctionTool, ToolOutputFileContent, ToolOutputImage, ToolOutputText
-from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
-from agents.tool import ToolOriginType, _FunctionToolInvocationResult
+from agents import FunctionTool
+from agents.function_schema import FuncSchema
 
 from mawl import gate
 from mawl.gate.action import denial_in
 from mawl.gate.interceptors import is_staged
 from mawl.gate.messages import field, parsed
 from mawl.gate.recording import error_type
+from mawl.patching import Proceed
 from mawl.policy.decision import PolicyDenied
+from mawl_instrumentations.openai_agents import internals
+from mawl_instrumentations.openai_agents.arguments import Validation, as_written
 
 LAYER = "openai_agents"
-Wrapped = Callable[..., Any]
-Args = tuple[Any, ...]
-Kwargs = dict[str, Any]
+_Send = Callable[[str], Awaitable[Any]]  # runs the tool with these arguments, in JSON
+_OUTPUTS = [field(agents, f"ToolOutput{kind}") for kind in ("Text", "Image", "FileContent")]
 
 _running: ContextVar[_FunctionCall | None] = ContextVar("mawl.openai_agents.tool", default=None)
 
@@ -33,37 +33,36 @@ _running: ContextVar[_FunctionCall | None] = ContextVar("mawl.openai_agents.tool
 @dataclass(slots=True, eq=False)
 class _FunctionCall(gate.ToolCall):
     layer = LAYER
-    error: str | None = None  # the type of one that the SDK has turned into text for the model
-    paused: bool = False
     tool: Any = None
-    unsent: tuple[str, str] | None = None  # its name and arguments, until they reach `on_invoke_tool`
+    validation: Validation | None = None  # until the SDK takes it
+    unsent: tuple[object, ...] | None = None  # its name, arguments and schema, until `on_invoke_tool` runs
+    error: str | None = None  # the type of one that the SDK has turned into text for the model
+    is_error_text: bool = False  # the SDK does not hold such a result to the tool's output schema
+    paused: bool = False
 
     def refuse(self, denied: PolicyDenied) -> Any:
-        return _FunctionToolInvocationResult(str(denied), is_sdk_generated_error=True)
+        self.is_error_text = True
+        return str(denied)
 
     def report(self, error: Exception) -> Any:
         raise error  # on to the tool's `failure_error_function`, which may have to be awaited
 
     def read(self, result: Any) -> gate.Outcome:
-        error = self.error or ("tool_error" if result.is_sdk_generated_error else None)
-        return gate.Outcome(result.output, error, paused=self.paused)
+        error = self.error or ("tool_error" if self.is_error_text else None)
+        return gate.Outcome(result, error, paused=self.paused)
 
     def dump(self, result: Any) -> object:
-        output = result.output
-        shown = None if isinstance(output, str | dict | list) else str(output)
-        return {"output": output, "shown": shown, "error": self.read(result).error}
+        shown = None if isinstance(result, str | dict | list) else str(result)
+        return {"output": result, "shown": shown, "error": self.read(result).error}
 
     def load(self, data: Any) -> Any:
-        self.error, output = data["error"], data["output"]
+        self.error, self.is_error_text, output = data["error"], bool(data["error"]), data["output"]
         if data["shown"] is not None and isinstance(output, str | dict | list):
-            output = data["shown"]  # it was not rebuilt, and the model is shown its `str` anyway
-        return _FunctionToolInvocationResult(output, is_sdk_generated_error=bool(self.error))
-
-    def wrap(self, value: object) -> Any:
-        return _FunctionToolInvocationResult(value)
+            return data["shown"]  # it was not rebuilt, and the model is shown its `str` anyway
+        return output
 
     def types(self) -> Iterable[object]:
-        return field(self.tool, "__wrapped__"), ToolOutputText, ToolOutputImage, ToolOutputFileContent
+        return field(self.tool, "__wrapped__") or internals.function_of(self.tool.on_invoke_tool), *_OUTPUTS
 
 
 class _DirectCall(_FunctionCall):
@@ -75,132 +74,131 @@ class _DirectCall(_FunctionCall):
         raise denied
 
 
-async def invoke(wrapped: Wrapped, _: Any, args: Args, kwargs: Kwargs) -> Any:
-    def send(arguments: str) -> Any:
-        return wrapped(*args, **{**kwargs, "arguments": arguments})
+class Setting:
+    """Sets a context variable for a block. `contextmanager` would write to an app's frozen exception."""
 
-    return await _through(
-        _FunctionCall, kwargs["function_tool"], kwargs["context"], kwargs["arguments"], send
-    )
+    def __init__(self, variable: ContextVar[Any], value: object) -> None:
+        self._variable, self._value = variable, value
 
+    def __enter__(self) -> None:
+        self._token = self._variable.set(self._value)
 
-async def invoke_directly(wrapped: Wrapped, invoker: Any, args: Args, kwargs: Kwargs) -> Any:
-    tool, call = invoker._function_tool, _running.get()
-    context, written = (*args, *(kwargs[name] for name in ("ctx", "input") if name in kwargs))
-    if call and call.unsent == (tool.name, written):  # it is the SDK's own, and has been decided
-        call.unsent = None
-        return await wrapped(*args, **kwargs)
-
-    async def send(arguments: str) -> Any:
-        return _FunctionToolInvocationResult(await wrapped(context, arguments))
-
-    return (await _through(_DirectCall, tool, context, written, send)).output
+    def __exit__(self, *_: object) -> None:
+        with suppress(ValueError):  # the garbage collector is closing an abandoned call, in another context
+            self._variable.reset(self._token)
 
 
-async def _through(
-    kind: type[_FunctionCall], tool: FunctionTool, context: Any, written: str, send: Callable[[str], Any]
+async def invoke(
+    proceed: Callable[..., Any], function_tool: FunctionTool, context: Any, arguments: str
 ) -> Any:
-    call, prepared = _describe(kind, tool, context, written)
+    call = _describe(_FunctionCall, function_tool, function_tool.on_invoke_tool, context, arguments)
+    return await _through(call, context, arguments, lambda revealed: proceed(arguments=revealed))
+
+
+async def invoke_with_metadata(
+    proceed: Proceed, function_tool: FunctionTool, context: Any, arguments: str
+) -> Any:
+    call = _describe(_FunctionCall, function_tool, function_tool.on_invoke_tool, context, arguments)
+
+    async def send(revealed: str) -> Any:
+        result = await proceed(arguments=revealed)
+        call.is_error_text = result.is_sdk_generated_error
+        return result.output
+
+    output = await _through(call, context, arguments, send)
+    return agents.tool._FunctionToolInvocationResult(output, is_sdk_generated_error=call.is_error_text)
+
+
+async def call_invoker(proceed: Proceed, self: Any, ctx: Any, input: str) -> Any:
+    return await invoke_directly(lambda text: proceed(input=text), self._function_tool, self, ctx, input)
+
+
+async def invoke_directly(
+    send: _Send, tool: FunctionTool, invoker: object, context: Any, written: str
+) -> Any:
+    outer = _running.get()
+    if outer and outer.unsent == (tool.name, written, internals.schema_of(invoker)):
+        outer.unsent = None  # it is the SDK's own, and has been decided
+        return await send(written)
+    call = _describe(_DirectCall, tool, invoker, context, written)
+    output = await _through(call, context, written, send)
+    if outer and outer.name == call.name:
+        outer.error = call.error  # its wrapper's result is the text of that error
+    return output
+
+
+def _describe(
+    kind: type[_FunctionCall], tool: FunctionTool, invoker: object, context: Any, written: str
+) -> _FunctionCall:
+    origin, call_id = internals.origin_of(tool), field(context, "tool_call_id")
+    if origin.is_mcp:
+        return kind(tool.name, as_written(written), call_id, server=gate.SERVER_PENDING, tool=tool)
+    schema = internals.schema_of(invoker)
+    validation = Validation(schema, written) if schema else None
+    arguments = validation.arguments if validation else None
+    if arguments is None:
+        arguments = as_written(written, tool.params_json_schema)
+    call = kind(tool.name, arguments, call_id, tool=tool, validation=validation)
+    if origin.agent:
+        call.target, call.mode = origin.agent, "return_to_caller"
+    return call
+
+
+async def _through(call: _FunctionCall, context: Any, written: str, send: _Send) -> Any:
+    validation = call.validation
 
     async def proceed() -> Any:
         arguments = written
-        if prepared:
-            context._function_tool_arguments = replace(
-                prepared, args=call.reveal(prepared.args), kwargs=call.reveal(prepared.kwargs)
-            )
+        if validation:
+            validation.outcome = call.reveal(validation.outcome)
+            if field(context, "_function_tool_arguments"):  # kept from `needs_approval`, and without secrets
+                context._function_tool_arguments = None
         elif call.secrets:
             arguments = json.dumps(call.reveal(parsed(written)))
-        if kind is _FunctionCall:
-            call.unsent = tool.name, arguments
-        with setting(_running, call):
-            result = await send(arguments)
-        if call.target and (asked := field(context, "tool_call")):
-            nested = peek_agent_tool_run_result(asked, scope_id=get_agent_tool_state_scope(context))
-            call.paused = bool(field(nested, "interruptions"))
-        return result
+        if not isinstance(call, _DirectCall):
+            call.unsent = call.name, arguments, validation and validation.schema
+        with Setting(_running, call):
+            output = await send(arguments)
+        call.paused = bool(call.target) and internals.is_paused(context)
+        return output
 
     try:
         return await gate.arun(call, proceed)
     except Exception as error:
-        told = await _describe_failure(tool, context, error) if is_staged(error) else None
+        if not is_staged(error):
+            raise
+        with Setting(_running, None):  # or a delegation around this call would count as failed too
+            told = await internals.describe_failure(call.tool, context, error)
         if told is None:
             raise
-        return _FunctionToolInvocationResult(told, is_sdk_generated_error=True)
-
-
-async def _describe_failure(tool: FunctionTool, context: Any, error: Exception) -> str | None:
-    with setting(_running, None):  # or a delegation around this call would count as failed too
-        return await agents.tool.maybe_invoke_function_tool_failure_error_function(
-            function_tool=tool, context=context, error=error
-        )
-
-
-@contextmanager
-def setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
+        call.is_error_text = True
+        return told
     finally:
-        with suppress(ValueError):  # the garbage collector is closing an abandoned call, in another context
-            variable.reset(token)
+        if validation:
+            validation.close()
 
 
-def _describe(
-    kind: type[_FunctionCall], tool: FunctionTool, context: Any, written: str
-) -> tuple[_FunctionCall, Any]:
-    origin, call_id = tool._tool_origin, field(context, "tool_call_id")
-    if origin and origin.type is ToolOriginType.MCP:
-        return kind(tool.name, as_written(written), call_id, server=gate.SERVER_PENDING), None
-    arguments, prepared = _validated(tool, context, written) or (
-        as_written(written, tool.params_json_schema),
-        None,
-    )
-    call = kind(tool.name, arguments, call_id, tool=tool)
-    if origin and origin.type is ToolOriginType.AGENT_AS_TOOL:
-        call.target, call.mode = origin.agent_name, "return_to_caller"
-    return call, prepared
+def read_parameters_model(schema: FuncSchema, model: Any, reader: str) -> Any:
+    call = _running.get()
+    if call and call.validation and call.validation.schema is schema and reader.startswith("agents."):
+        model, call.validation = call.validation, None
+    return model
 
 
-def as_written(written: str, schema: Any = None) -> dict[str, Any]:
-    """The model's arguments, with the defaults that the schema states."""
-    arguments = parsed(written or "{}")
-    if not isinstance(arguments, dict):
-        return {"input": written}
-    stated = (field(schema, "properties") or {}).items()
-    return {name: s["default"] for name, s in stated if isinstance(s, dict) and "default" in s} | arguments
-
-
-def _validated(tool: FunctionTool, context: Any, written: str) -> tuple[dict[str, Any], Any] | None:
-    """What a decorated function will be called with, after coercion, defaults and the app's validators.
-
-    The SDK takes arguments that were prepared beforehand, so validators run once, and the function gets the
-    very values that were decided on. Gives None for any other kind of tool, and for arguments that are not
-    valid, which the SDK goes on to report.
-    """
-    with suppress(Exception):
-        prepared = context._function_tool_arguments
-        if prepared is None:
-            prepared = tool.on_invoke_tool.prepare_arguments(written, tool.name)  # type: ignore[attr-defined]
-            if not (prepared.args or prepared.kwargs):  # it holds back if it would run the app's code
-                prepared = prepared.owner(written, tool.name)
-        schema = inspect.getclosurevars(prepared.owner).nonlocals["schema"]
-        leading = [context] if schema.takes_context else []
-        bound = schema.signature.bind(*leading, *prepared.args, **prepared.kwargs).arguments
-        return dict(list(bound.items())[len(leading) :]), prepared
-    return None
-
-
-async def handle_failure(wrapped: Wrapped, _: Any, args: Args, kwargs: Kwargs) -> Any:
+def note_failure(error: BaseException) -> None:
     if call := _running.get():
-        error = kwargs["error"]
         if denial_in(error):
             raise error  # on to the gate, which gives the model the reason
         call.error = error_type(error)
-    return await wrapped(*args, **kwargs)
 
 
-def note_timeout(wrapped: Wrapped, error: Any, args: Args, kwargs: Kwargs) -> Any:
+async def handle_failure(proceed: Proceed, error: BaseException) -> Any:
+    note_failure(error)
+    return await proceed()
+
+
+def note_timeout(proceed: Proceed, self: Exception) -> Any:
     """What a tool's `timeout_error_function` returns would otherwise pass for a success."""
     if call := _running.get():
-        call.error = error_type(error)
-    return wrapped(*args, **kwargs)
+        call.error = error_type(self)
+    return proceed()
