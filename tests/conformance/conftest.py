@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from conformance.desk import Desk
-from support.model import ScriptedModel
 
 # The frameworks that install together. The others each have an environment of their own.
 DRIVERS = "decorators,openai_agents,openai_agents_responses,langgraph,pydantic_ai,pydantic_ai_native"
@@ -44,7 +43,7 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture
 def desk(driver, caplog):
-    with ScriptedModel() as model:
+    with driver.model() as model:
         yield Desk(driver, model)
     complaints = [record for record in caplog.get_records("call") if record.name.startswith("opentelemetry")]
     assert [record.getMessage() for record in complaints] == []

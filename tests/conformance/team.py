@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from support.model import ScriptedModel
+
 
 @dataclass
 class Member:
@@ -18,6 +20,7 @@ class Driver(ABC):
     """Builds a team as a user of one framework would, and runs it. `drivers/NAME.py` has one as `DRIVER`."""
 
     modes = ("async", "sync", "stream")
+    model = ScriptedModel  # a subclass, if the framework needs its replies in another form
     # The tests that this framework cannot support, by name, each with the reason.
     unsupported: dict[str, str] = {}  # noqa: RUF012
 

@@ -60,7 +60,7 @@ def test_each_agent_of_a_real_framework_has_its_own_prompt_named(name, mode, tra
     home = importlib.import_module(type(driver).__module__)
     monkeypatch.setattr(home, "prompt", lambda agent: prompts[agent].render(x="Zoë\\"))
     traced()
-    with model.ScriptedModel() as scripted:
+    with driver.model() as scripted:
         Desk(driver, scripted).run(mode if mode in driver.modes else None)
 
     naming_it = traced.decided(sc.REQUEST_MODEL, model.MODEL)  # as some frameworks' agent spans do
