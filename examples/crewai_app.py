@@ -1,5 +1,6 @@
 """CrewAI: a manager delegates to billing, whose refund is refused. The model is scripted."""
 
+import json
 import os
 
 os.environ.update(
@@ -7,13 +8,14 @@ os.environ.update(
     CREWAI_DISABLE_TRACKING="true",
     CREWAI_DISABLE_VERSION_CHECK="true",
     CREWAI_TRACING_ENABLED="false",
+    LITELLM_LOCAL_MODEL_COST_MAP="True",
 )
 
-from crewai import LLM, Agent, Crew, Process, Task
+from crewai import Agent, BaseLLM, Crew, Process, Task
 from crewai.tools import tool
 
 import mawl
-from mawl.demo.model import MODEL, ScriptedModel, prompt
+from mawl.demo.model import MODEL
 
 POLICY = mawl.Policy(
     version=1,
@@ -24,9 +26,23 @@ POLICY = mawl.Policy(
 )
 REQUEST = {"coworker": "billing", "task": "Refund order 4417.", "context": "It never came."}
 SCRIPT = {
-    "supervisor": [[("delegate_work_to_coworker", REQUEST)], "A person will look at your refund."],
-    "billing": [[("send_refund", {"order_id": "4417", "amount": 500})], "The refund was refused."],
+    "supervisor": [("Delegate work to coworker", REQUEST), "A person will look at your refund."],
+    "billing": [("send_refund", {"order_id": "4417", "amount": 500}), "The refund was refused."],
 }
+
+
+class ScriptedLLM(BaseLLM):
+    """Replies in ReAct's text, which every release of CrewAI reads."""
+
+    def call(self, messages, *_, **__):
+        role = next(role for role in SCRIPT if f"You are {role}." in messages[0]["content"])
+        step = SCRIPT[role].pop(0)
+        if isinstance(step, str):
+            return f"Thought: I am done.\nFinal Answer: {step}"
+        return f"Thought: I need a tool.\nAction: {step[0]}\nAction Input: {json.dumps(step[1])}"
+
+    def supports_function_calling(self):
+        return False
 
 
 @tool
@@ -36,20 +52,18 @@ def send_refund(order_id: str, amount: float) -> str:
     return "sent"
 
 
+def agent(role, **options):
+    llm = ScriptedLLM(model=MODEL)
+    return Agent(role=role, goal="Help the customer.", backstory="You work at a shop.", llm=llm, **options)
+
+
 mawl.instrument(POLICY)
 
-with ScriptedModel(SCRIPT) as scripted:
-    llm = LLM(model=MODEL, provider="openai", base_url=scripted.url, api_key="none")
-
-    def agent(role, **options):
-        return Agent(role=role, goal="Help the customer.", backstory=prompt(role), llm=llm, **options)
-
-    crew = Crew(
-        agents=[agent("billing", tools=[send_refund])],
-        manager_agent=agent("supervisor", allow_delegation=True),
-        process=Process.hierarchical,
-        tasks=[Task(description="My order never came.", expected_output="One line.")],
-        tracing=False,
-    )
-    print(crew.kickoff().raw)
+crew = Crew(
+    agents=[agent("billing", tools=[send_refund])],
+    manager_agent=agent("supervisor", allow_delegation=True),
+    process=Process.hierarchical,
+    tasks=[Task(description="My order never came.", expected_output="One line.")],
+)
+print(crew.kickoff().raw)
 print("Now try: mawl evaluate last")

@@ -2,51 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import threading
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from crewai.llms.base_llm import BaseLLM
-from crewai.types.usage_metrics import UsageMetrics
-from crewai.utilities.agent_utils import extract_tool_call_info, is_tool_call_list
+from crewai import LLM, BaseLLM
 
 from mawl import gate
 from mawl.content import encode
 from mawl.gate import messages
 from mawl.gate.messages import field
-from mawl.patching import Patcher
-from mawl_instrumentations.crewai import agents, tools
+from mawl.patching import Patcher, Proceed
+from mawl_instrumentations.crewai import agents, names, tools
+from mawl_instrumentations.crewai.releases import tool_call_info
 
-_PARAMETERS = (
-    "messages",
-    "tools",
-    "callbacks",
-    "available_functions",
-    "from_task",
-    "from_agent",
-    "response_model",
-)
+_TOTALS = "prompt_tokens", "completion_tokens", "cached_prompt_tokens", "reasoning_tokens"
+_counting = threading.RLock()  # agents share an LLM, and so its totals
 
 
 @dataclass(kw_only=True, eq=False)
 class Request(gate.ModelCall):
     llm: Any
-    parameters: dict[str, Any]
+    said: Any
+    schemas: Any = None  # of the tools that it offers
+    agent: Any = None
+    response_model: Any = None
     usage: gate.Usage | None = None
 
     layer: ClassVar[str] = "crewai"
 
     def given(self) -> object:
-        said = self.parameters.get("messages")
+        said = self.said
         items = [{"role": "user", "content": said}] if isinstance(said, str) else messages.listed(said)
         return [messages.from_chat(item) for item in items]
 
     def offered(self) -> Sequence[str] | None:
-        if self.parameters.get("tools") is None:
-            return None  # under ReAct they are in the prompt
-        held = tools.held_by(self.parameters.get("from_agent"))
-        names = messages.tool_names(self.parameters["tools"])
-        return [tools.name_of(held[name]) if name in held else name for name in names]
+        if self.schemas is None:
+            return None  # under ReAct they are in the prompt, and the agent's span lists them
+        held = names.held_by(self.agent)
+        offered = messages.tool_names(self.schemas)
+        return [names.of_tool(held[name]) if name in held else name for name in offered]
 
     def read(self, result: Any) -> gate.Outcome:
         if calls := _tool_calls(result):
@@ -62,7 +58,7 @@ class Request(gate.ModelCall):
         return data["reply"]
 
     def types(self) -> Iterable[object]:
-        shapes = self.parameters.get("response_model"), field(self.llm, "response_format")
+        shapes = self.response_model, field(self.llm, "response_format")
         return [shape for shape in shapes if isinstance(shape, type)]
 
     def own_error(self, error: Exception, status: int | None) -> Exception:
@@ -81,44 +77,110 @@ class InnerRequest(Request):
 
 def _tool_calls(result: Any) -> list[dict[str, Any]]:
     """Each provider's own tool calls, in the Chat Completions shape, which CrewAI reads too."""
-    if not (isinstance(result, list) and is_tool_call_list(result)):
+    if not (isinstance(result, list) and result and _is_tool_call(result[0])):
         return []
     return [
         {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
-        for call_id, name, arguments in filter(None, map(extract_tool_call_info, result))
+        for call_id, name, arguments in filter(None, map(tool_call_info, result))
     ]
 
 
-def _request(llm: Any, args: Any, kwargs: Any) -> Request:
+def _is_tool_call(item: Any) -> bool:
+    """A list can also be the result of a function that the LLM has run."""
+    keys = ("function", "function_call", *(("input", "arguments") if field(item, "name") else ()))
+    return any(field(item, key) is not None for key in keys)
+
+
+def _request(llm: Any, said: Any, **details: Any) -> Request:
     for name in field(llm, "builtin_tools") or ():
         gate.unseen(f"the {name} tool, which runs at the provider", hosted=name)
-    kind = InnerRequest if isinstance(agents.innermost(), Request) else Request
-    parameters = dict(zip(_PARAMETERS, args, strict=False)) | kwargs
-    return kind(llm.model, llm.provider, bool(llm._effective_stream()), llm=llm, parameters=parameters)
+    kind = InnerRequest if isinstance(agents.next_step(), Request) else Request
+    model, provider = llm if isinstance(llm, str) else llm.model, field(llm, "provider")
+    if provider is None and isinstance(llm, LLM | str) and "/" in model:
+        provider, model = model.split("/", 1)  # as later releases do
+    streamed = llm._effective_stream() if hasattr(llm, "_effective_stream") else field(llm, "stream")
+    return kind(model, provider, bool(streamed), llm=llm, said=said, **details)
 
 
-def _call(wrapped: Callable[..., Any], llm: Any, args: Any, kwargs: Any) -> Any:
-    return gate.run(_request(llm, args, kwargs), lambda: wrapped(*args, **kwargs))
+def _with_gated(proceed: Proceed, functions: Any) -> Any:
+    if not functions:
+        return proceed()
+    return proceed(available_functions={name: tools.gated(name, each) for name, each in functions.items()})
 
 
-async def _acall(wrapped: Callable[..., Any], llm: Any, args: Any, kwargs: Any) -> Any:
-    return await gate.arun(_request(llm, args, kwargs), lambda: wrapped(*args, **kwargs))
+def _call(
+    proceed: Proceed,
+    self: Any,
+    messages: Any,
+    tools: Any,
+    available_functions: Any,
+    from_agent: Any = None,
+    response_model: Any = None,
+) -> Any:
+    call = _request(self, messages, schemas=tools, agent=from_agent, response_model=response_model)
+    return gate.run(call, lambda: _with_gated(proceed, available_functions))
 
 
-def _count(wrapped: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
-    result, call = wrapped(*args, **kwargs), agents.innermost()
-    used = UsageMetrics.from_provider_dict(args[0] if args else kwargs["usage_data"])
-    if isinstance(call, Request) and used and (used.prompt_tokens or used.completion_tokens):
-        counts = used.prompt_tokens, used.completion_tokens, used.cached_prompt_tokens, used.reasoning_tokens
+async def _acall(
+    proceed: Proceed,
+    self: Any,
+    messages: Any,
+    tools: Any,
+    available_functions: Any,
+    from_agent: Any = None,
+    response_model: Any = None,
+) -> Any:
+    call = _request(self, messages, schemas=tools, agent=from_agent, response_model=response_model)
+    return await gate.arun(call, lambda: _with_gated(proceed, available_functions))
+
+
+def _convert(proceed: Proceed, self: Any) -> Any:
+    """Turning an answer into a task's `output_pydantic` or `output_json` can go round `BaseLLM.call`."""
+    if isinstance(agents.innermost(), Request):
+        return proceed()
+    return gate.run(_request(self.llm, self.content, response_model=self.model), proceed)
+
+
+def _totals(llm: Any) -> list[int]:
+    summary = BaseLLM.get_token_usage_summary(llm)
+    return [field(summary, name) or 0 for name in _TOTALS]
+
+
+def _count(proceed: Proceed, self: Any) -> Any:
+    """By what the LLM's totals gain, since each provider reports tokens in a form of its own."""
+    with _counting:
+        before, result, after = _totals(self), proceed(), _totals(self)
+    if isinstance(call := agents.innermost(), Request) and after != before:
         # One call can make several requests.
         sent, received, cached, reasoning = (
-            new + (old or 0) for new, old in zip(counts, call.usage or (0, 0, 0, 0), strict=True)
+            new - old + (earlier or 0)
+            for new, old, earlier in zip(after, before, call.usage or (0, 0, 0, 0), strict=True)
         )
         call.usage = gate.Usage(sent, received, cached or None, reasoning or None)
     return result
 
 
+def _count_from_litellm(proceed: Proceed, response_obj: Any) -> Any:
+    call = agents.innermost()
+    # CrewAI reports with a dict. LiteLLM reports the same request again, from a thread of its own.
+    if isinstance(call, Request) and call.usage is None and isinstance(response_obj, dict):
+        used = response_obj.get("usage")
+        call.usage = used and gate.Usage(
+            field(used, "prompt_tokens"),
+            field(used, "completion_tokens"),
+            field(used, "prompt_tokens_details", "cached_tokens") or None,
+            field(used, "completion_tokens_details", "reasoning_tokens") or None,
+        )
+    return proceed()
+
+
 def install(patch: Patcher) -> None:
-    patch.wrap_overrides(BaseLLM, "call", _call)
-    patch.wrap_overrides(BaseLLM, "acall", _acall)
-    patch.wrap("crewai.llms.base_llm:BaseLLM._track_token_usage_internal", _count)
+    patch.intercept_overrides(BaseLLM, "call", _call)
+    patch.intercept("crewai.utilities.internal_instructor:InternalInstructor.to_pydantic", _convert)
+    if patch.since("1.0"):
+        patch.intercept_overrides(BaseLLM, "_track_token_usage_internal", _count)
+    if patch.since("1.7"):
+        patch.intercept_overrides(BaseLLM, "acall", _acall)
+    if not patch.since("1.8"):
+        seam = "crewai.utilities.token_counter_callback:TokenCalcHandler.log_success_event"
+        patch.intercept(seam, _count_from_litellm)

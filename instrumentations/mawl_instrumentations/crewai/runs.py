@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
-from crewai.flow.async_feedback import HumanFeedbackPending
+from crewai import Crew
 
 from mawl import gate
-from mawl.patching import Patcher
-from mawl_instrumentations.crewai import agents, models, tools
+from mawl.gate.messages import field
+from mawl.patching import Patcher, Proceed
+from mawl_instrumentations.crewai import agents, models, refusals, tools, validation
+from mawl_instrumentations.crewai.releases import HumanFeedbackPending
+
+# An agent's own loop, and memory's, are Flows too. These are their modules, before CrewAI marked them.
+_INTERNAL = ("crewai.experimental.agent_executor", "crewai.experimental.crew_agent_executor", "crewai.memory")
 
 
 class Workflow(gate.WorkflowCall):
@@ -19,33 +23,37 @@ class Workflow(gate.WorkflowCall):
         return gate.Outcome(paused=isinstance(result, HumanFeedbackPending))
 
 
-def _workflow(holder: Any) -> Workflow | None:
-    # Streaming comes back in with `stream` off, to do the work. And an agent's own loop is a Flow.
-    if holder.stream or getattr(holder, "is_crewai_internal", False):
-        return None
-    return Workflow(holder.name or type(holder).__name__)
+def _workflow(holder: Any) -> Workflow:
+    return Workflow(field(holder, "name") or ("crew" if type(holder) is Crew else type(holder).__name__))
 
 
-def _kickoff(wrapped: Callable[..., Any], holder: Any, args: Any, kwargs: Any) -> Any:
-    call = _workflow(holder)
-    return gate.run(call, lambda: wrapped(*args, **kwargs)) if call else wrapped(*args, **kwargs)
+def _is_workflow(holder: Any) -> bool:
+    """A streamed one comes back in with `stream` off, to do the work."""
+    if field(holder, "stream") is True or field(holder, "is_crewai_internal"):
+        return False
+    return not any(kind.__module__.startswith(_INTERNAL) for kind in type(holder).__mro__)
 
 
-async def _akickoff(wrapped: Callable[..., Any], holder: Any, args: Any, kwargs: Any) -> Any:
-    call = _workflow(holder)
-    return await (gate.arun(call, lambda: wrapped(*args, **kwargs)) if call else wrapped(*args, **kwargs))
+def _kickoff(proceed: Proceed, self: Any) -> Any:
+    return gate.run(_workflow(self), proceed) if _is_workflow(self) else proceed()
 
 
-async def _resume(wrapped: Callable[..., Any], flow: Any, args: Any, kwargs: Any) -> Any:
-    return await gate.arun(Workflow(flow.name or type(flow).__name__), lambda: wrapped(*args, **kwargs))
+async def _akickoff(proceed: Proceed, self: Any) -> Any:
+    return await (gate.arun(_workflow(self), proceed) if _is_workflow(self) else proceed())
+
+
+async def _resume(proceed: Proceed, self: Any) -> Any:
+    return await gate.arun(_workflow(self), proceed)
 
 
 def install(patch: Patcher) -> None:
-    gate.steering[HumanFeedbackPending] = "interrupted"
-    patch.wrap("crewai.crew:Crew.kickoff", _kickoff)
-    patch.wrap("crewai.crew:Crew.akickoff", _akickoff)
-    patch.wrap("crewai.flow.runtime:Flow.kickoff_async", _akickoff)
-    patch.wrap("crewai.flow.runtime:Flow.resume_async", _resume)
-    agents.install(patch)
-    tools.install(patch)
-    models.install(patch)
+    flow = patch.first("crewai.flow.runtime:Flow", "crewai.flow.flow:Flow")
+    patch.intercept("crewai:Crew.kickoff", _kickoff)
+    patch.intercept(f"{flow}.kickoff_async", _akickoff)
+    if patch.since("1.7"):
+        patch.intercept("crewai:Crew.akickoff", _akickoff)
+    if patch.since("1.8"):
+        patch.intercept(f"{flow}.resume_async", _resume)
+        gate.steering[HumanFeedbackPending] = "interrupted"
+    for part in agents, models, tools, validation, refusals:
+        part.install(patch)

@@ -3,35 +3,32 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from crewai.tools.agent_tools.base_agent_tools import BaseAgentTool
 from crewai.tools.base_tool import BaseTool
-from crewai.tools.mcp_native_tool import MCPNativeTool
-from crewai.tools.mcp_tool_wrapper import MCPToolWrapper
 from crewai.tools.structured_tool import CrewStructuredTool
-from crewai.tools.tool_failure import ToolFailure
-from crewai.utilities.i18n import I18N_DEFAULT
-from crewai.utilities.string_utils import sanitize_tool_name
+from crewai.utilities.i18n import I18N
 
 from mawl import gate
 from mawl.gate.arguments import named
-from mawl.gate.messages import field, listed
-from mawl.patching import Patcher
+from mawl.gate.messages import field
+from mawl.patching import Patcher, Proceed
 from mawl.policy.decision import PolicyDenied
-from mawl_instrumentations.crewai import agents
+from mawl_instrumentations.crewai import agents, names
+from mawl_instrumentations.crewai.refusals import refusal
+from mawl_instrumentations.crewai.releases import ToolFailure, since, tool_name
+from mawl_instrumentations.crewai.validation import Validation
 
 # A delegation tool reports a failure as text that starts with one of these.
 _FAILED = tuple(
-    I18N_DEFAULT.errors(key).partition("{")[0]
+    I18N().errors(key).partition("{")[0]
     for key in ("agent_tool_execution_error", "agent_tool_unexisting_coworker")
 )
-# The tool that is about to validate its arguments, those arguments, and what they came to the first time.
-_decided: ContextVar[tuple[Any, Any, Any] | None] = ContextVar("mawl.crewai.decided", default=None)
+_RUN_VALIDATES = since("1.10")
 
 
 @dataclass(kw_only=True, eq=False)
@@ -44,7 +41,7 @@ class Use(gate.ToolCall):
     def refuse(self, denied: PolicyDenied) -> Any:
         if not self.by_model:
             raise denied  # the app's own code would take a result for a success
-        return ToolFailure(message=str(denied))  # ReAct would retry an error, and the cache would keep text
+        return refusal(str(denied), self.tool, agents.current())
 
     def report(self, error: Exception) -> Any:
         raise error
@@ -61,35 +58,45 @@ class Use(gate.ToolCall):
         return [_function(self.tool), ToolFailure]
 
 
-def _original(tool: Any) -> Any:
-    return field(tool, "_original_tool") or tool
+@dataclass(kw_only=True, eq=False)
+class FunctionUse(gate.ToolCall):
+    """Of a plain function that the app has given to an LLM, which would swallow an error."""
+
+    function: Callable[..., Any]
+
+    layer: ClassVar[str] = "crewai"
+
+    def refuse(self, denied: PolicyDenied) -> str:
+        return str(denied)
+
+    def types(self) -> Iterable[object]:
+        return [self.function]
+
+
+def gated(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """One of an LLM's `available_functions`. A tool's `run` is gated already; CrewAI's own are no tools."""
+    package = (field(function, "__module__") or "").partition(".")[0]
+    if package in ("crewai", "mawl_instrumentations") or isinstance(field(function, "__self__"), BaseTool):
+        return function
+
+    def through_gate(**arguments: Any) -> Any:
+        call = FunctionUse(name, named(function, (), arguments), function=function)
+        return gate.run(call, lambda: function(**call.reveal(arguments)))
+
+    return through_gate
 
 
 def _function(tool: Any) -> Any:
     return field(tool, "func") or tool._run
 
 
-def _is_mcp(tool: Any) -> bool:
-    return isinstance(tool, MCPNativeTool | MCPToolWrapper)
-
-
-def name_of(tool: Any) -> str:
-    """As the model knows it, less the server's address that CrewAI puts before an MCP tool's name."""
-    tool = _original(tool)
-    return str(tool.original_tool_name if _is_mcp(tool) else sanitize_tool_name(tool.name))
-
-
-def held_by(agent: Any) -> dict[str, Any]:
-    """The tools of an agent's current task, by the names that its model uses."""
-    return {sanitize_tool_name(tool.name): tool for tool in listed(field(agent, "agent_executor", "tools"))}
-
-
 def _use(tool: Any, args: Any, kwargs: Any) -> Use:
-    tool = _original(tool)
+    tool, around = names.original(tool), agents.next_step()
     arguments = named(_function(tool), args, kwargs, field(tool, "args_schema", "model_fields") or ())
-    by_model = isinstance(agents.innermost(), agents.Run | gate.ModelCall)
-    call = Use(name_of(tool), arguments, tool=tool, by_model=by_model)
-    if _is_mcp(tool):
+    call = Use(
+        names.of_tool(tool), arguments, tool=tool, by_model=isinstance(around, agents.Run | gate.ModelCall)
+    )
+    if names.is_mcp(tool):
         call.server = gate.SERVER_PENDING
     elif isinstance(tool, BaseAgentTool) and (coworker := _coworker(tool, arguments)):
         call.target, call.mode = coworker, "pass_control" if tool.result_as_answer else None
@@ -97,105 +104,85 @@ def _use(tool: Any, args: Any, kwargs: Any) -> Use:
 
 
 def _coworker(tool: Any, arguments: dict[str, Any]) -> str | None:
+    """If it is not found here, the delegation is decided when the coworker starts."""
     with suppress(AttributeError):  # the model gave no text
         asked = tool.sanitize_agent_name(tool._get_coworker(**{"coworker": None, **arguments}))
         return next(
-            (agents.name_of(a) for a in tool.agents if tool.sanitize_agent_name(a.role) == asked), None
+            (names.of_agent(a) for a in tool.agents if tool.sanitize_agent_name(a.role) == asked), None
         )
     return None
 
 
-def _validated(validate: Callable[[Any], Any], given: Any) -> Any:
-    """None if they are invalid. The call is then decided as written, and CrewAI raises its own error."""
-    with suppress(ValueError):
-        return validate(given)
-    return None
+def _only_asks(tool: Any) -> bool:
+    """CrewAI's stand-in for a tool that needs its approval. The real tool is called, and decided, later."""
+    kind = type(names.original(tool))
+    return (kind.__module__, kind.__name__) == ("crewai.tools.agent_state", "_ApprovalStandIn")
 
 
-@contextmanager
-def _holding(call: Use, tool: Any, given: Any, valid: Any) -> Iterator[Any]:
-    """Validating a second time could give the tool other arguments than the policy saw."""
-    given = call.reveal(given)
-    token = _decided.set(None if valid is None else (tool, given, call.reveal(valid)))
-    try:
-        yield given
-    finally:
-        _decided.reset(token)
+def _run_validation(proceed: Proceed, tool: Any) -> Validation:
+    validates = _RUN_VALIDATES and not proceed.args
+    return Validation(tool, proceed.kwargs, tool._validate_kwargs if validates else None)
 
 
-def _validate(wrapped: Callable[..., Any], tool: Any, args: Any, kwargs: Any) -> Any:
-    holder, given, valid = _decided.get() or (None, None, None)
-    if holder is tool and args and _identical(args[0], given):
-        _decided.set(None)
-        return valid
-    return wrapped(*args, **kwargs)
+def _make(proceed: Proceed, call: Use, validation: Validation) -> Any:
+    return proceed.function(*call.reveal(proceed.args), **validation.written(call))
 
 
-def _identical(one: Any, other: Any) -> bool:
-    if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(one[key] is other[key] for key in one)
-    return one is other
+def _run(proceed: Proceed, self: Any) -> Any:
+    if _only_asks(self):
+        return proceed()
+    with _run_validation(proceed, self) as validation:
+        call = _use(self, proceed.args, validation.arguments)
+        return gate.run(call, lambda: _make(proceed, call, validation))
 
 
-def _through_run(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> tuple[Use, Any, Any, Any]:
-    valid = None if args else _validated(tool._validate_kwargs, kwargs)
-    call = _use(tool, args, kwargs if valid is None else valid)
-    return call, kwargs, valid, lambda given: wrapped(*call.reveal(args), **given)
+async def _arun(proceed: Proceed, self: Any) -> Any:
+    with _run_validation(proceed, self) as validation:
+        call = _use(self, proceed.args, validation.arguments)
+        return await gate.arun(call, lambda: _make(proceed, call, validation))
 
 
-def _through_invoke(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> tuple[Use, Any, Any, Any]:
-    rest = dict(zip(("input", "config"), args, strict=False)) | kwargs
-    written = rest.pop("input", None)
-    valid = _validated(tool._parse_args, written)
-    known = valid if valid is not None else written if isinstance(written, dict) else {}
-    call = _use(tool, (), known | {key: value for key, value in rest.items() if key != "config"})
-    return call, written, valid, lambda given: wrapped(given, **rest)
+def _invocation(proceed: Proceed, tool: Any, validation: Validation) -> Use:
+    extra = {key: value for key, value in proceed.kwargs.items() if key not in ("input", "config")}
+    return _use(tool, (), validation.arguments | extra)
 
 
-def _through(tool: Any) -> Callable[..., tuple[Use, Any, Any, Any]]:
-    """Each gives the call, its arguments as written and as validated, and the way to make it."""
-    return _through_invoke if isinstance(tool, CrewStructuredTool) else _through_run
+def _invoke(proceed: Proceed, self: Any, input: Any) -> Any:
+    if _only_asks(self):
+        return proceed()
+    with Validation(self, input, self._parse_args) as validation:
+        call = _invocation(proceed, self, validation)
+        return gate.run(call, lambda: proceed(input=validation.written(call)))
 
 
-def _call(wrapped: Callable[..., Any], tool: Any, args: Any, kwargs: Any) -> Any:
-    call, written, valid, make = _through(tool)(wrapped, tool, args, kwargs)
-
-    def proceed() -> Any:
-        with _holding(call, tool, written, valid) as given:
-            return make(given)
-
-    return gate.run(call, proceed)
+async def _ainvoke(proceed: Proceed, self: Any, input: Any) -> Any:
+    if _only_asks(self):
+        return await proceed()
+    with Validation(self, input, self._parse_args) as validation:
+        call = _invocation(proceed, self, validation)
+        return await gate.arun(call, lambda: proceed(input=validation.written(call)))
 
 
-async def _acall(wrapped: Callable[..., Any], tool: Any, args: Any, kwargs: Any) -> Any:
-    call, written, valid, make = _through(tool)(wrapped, tool, args, kwargs)
-
-    async def proceed() -> Any:
-        with _holding(call, tool, written, valid) as given:
-            return await make(given)
-
-    return await gate.arun(call, proceed)
-
-
-def _read_cache(wrapped: Callable[..., Any], cache: Any, args: Any, kwargs: Any) -> Any:
+def _read_cache(proceed: Proceed, self: Any, tool: str, input: Any) -> Any:
     """A crew's agents share the cache, so one could read there what only another may ask for."""
-    cached, agent = wrapped(*args, **kwargs), field(agents.innermost(), "agent")
-    if cached is None or cache is not field(agent, "tools_handler", "cache"):
+    cached, run = proceed(), agents.current()
+    if cached is None or run is None:
         return cached
-    key = dict(zip(("tool", "input"), args, strict=False)) | kwargs
-    tool, written = held_by(agent).get(key["tool"]), json.loads(key["input"] or "{}")
-    if tool is None:
-        return None
-    call = _use(tool, (), _validated(tool._parse_args, written) or written)
+    held = names.held_by(run.agent).get(tool_name(tool))
+    if held is None:  # CrewAI memoizes a project's methods in a cache of the same class
+        return None if self is field(run.agent, "tools_handler", "cache") else cached
+    held = held.to_structured_tool() if isinstance(held, BaseTool) else held
+    written = json.loads(input) if input and isinstance(input, str) else input or {}
+    with Validation(held, written, held._parse_args) as validation:
+        call = _use(held, (), validation.arguments)
     call.server = call.server and gate.SERVER_UNKNOWN  # no request will follow to name it
     return gate.run(call, lambda: cached)
 
 
 def install(patch: Patcher) -> None:
-    patch.wrap_overrides(BaseTool, "run", _call)
-    patch.wrap_overrides(BaseTool, "arun", _acall)
-    patch.wrap_overrides(CrewStructuredTool, "invoke", _call)
-    patch.wrap_overrides(CrewStructuredTool, "ainvoke", _acall)
-    patch.wrap("crewai.tools.base_tool:BaseTool._validate_kwargs", _validate)
-    patch.wrap("crewai.tools.structured_tool:CrewStructuredTool._parse_args", _validate)
-    patch.wrap("crewai.agents.cache.cache_handler:CacheHandler.read", _read_cache)
+    patch.intercept_overrides(BaseTool, "run", _run)
+    if patch.since("1.7"):
+        patch.intercept_overrides(BaseTool, "arun", _arun)
+    patch.intercept_overrides(CrewStructuredTool, "invoke", _invoke)
+    patch.intercept_overrides(CrewStructuredTool, "ainvoke", _ainvoke)
+    patch.intercept("crewai.agents.cache.cache_handler:CacheHandler.read", _read_cache)
