@@ -8,26 +8,32 @@ import os
 import signal
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 os.environ["OTEL_INSTRUMENTATION_A2A_SDK_ENABLED"] = "false"  # the SDK's own spans, in both processes
 
-from a2a.client import ClientCallContext, create_client
-from a2a.helpers import get_stream_response_text, new_text_message
-from a2a.types import Role, SendMessageRequest
+import httpx
+from a2a import types
+from a2a.client import A2ACardResolver, ClientCallContext, ClientConfig, ClientFactory
 
 import mawl
 
+V1 = hasattr(types, "StreamResponse")  # this runs on the SDK's 0.3 too, whose types differ
 POLICY = {"version": 1, "agents": {"supervisor": {"delegates_to": ["billing"], "passes": ["get_balance"]}}}
 
 
 @mawl.agent
 async def supervisor(url: str, question: str) -> str:
-    request = SendMessageRequest(message=new_text_message(question, role=Role.ROLE_USER))
+    role = types.Role.ROLE_USER if V1 else types.Role.user
+    message = types.Message(message_id=str(uuid.uuid4()), role=role, parts=[{"text": question}])
+    request = types.SendMessageRequest(message=message) if V1 else message
     named = ClientCallContext(state={"mawl.agent": "billing"})
-    async with await create_client(url) as client:
-        events = [event async for event in client.send_message(request, context=named)]
-    return get_stream_response_text(events[-1])
+    async with httpx.AsyncClient() as http:
+        card = await A2ACardResolver(http, url).get_agent_card()
+        client = ClientFactory(ClientConfig(httpx_client=http)).create(card)
+        (reply,) = [event async for event in client.send_message(request, context=named)]
+    return reply.message.parts[0].text if V1 else reply.parts[0].root.text
 
 
 mawl.instrument(policy=mawl.Policy.model_validate(POLICY))

@@ -4,15 +4,21 @@ import socket
 import sys
 
 import uvicorn
-from a2a.helpers import new_text_message
+from a2a import types
 from a2a.server.agent_execution import AgentExecutor
 from a2a.server.request_handlers import DefaultRequestHandler
-from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
 from a2a.server.tasks import InMemoryTaskStore
-from a2a.types import AgentCapabilities, AgentCard, AgentInterface, AgentSkill
 from starlette.applications import Starlette
 
 import mawl
+
+V1 = hasattr(types, "StreamResponse")  # this runs on the SDK's 0.3 too, whose types differ
+if V1:
+    from a2a.helpers import new_text_message
+    from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
+else:
+    from a2a.server.apps import A2AStarletteApplication
+    from a2a.utils import new_agent_text_message as new_text_message
 
 # On its own, billing may use these two tools. A caller can only narrow that.
 POLICY = {
@@ -50,18 +56,22 @@ mawl.instrument(policy=mawl.Policy.model_validate(POLICY))
 
 listener = socket.create_server(("127.0.0.1", 0))
 url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-card = AgentCard(
+interface = {"url": url, "protocol_binding": "JSONRPC", "protocol_version": "1.0"}
+card = types.AgentCard(
     name="billing",
     description="Settles accounts.",
     version="1",
-    supported_interfaces=[AgentInterface(url=url, protocol_binding="JSONRPC", protocol_version="1.0")],
-    capabilities=AgentCapabilities(streaming=True),
+    capabilities={"streaming": True},
     default_input_modes=["text/plain"],
     default_output_modes=["text/plain"],
-    skills=[AgentSkill(id="settle", name="Settle", description="Settles an order.", tags=["payments"])],
+    skills=[{"id": "settle", "name": "Settle", "description": "Settles an order.", "tags": ["payments"]}],
+    **({"supported_interfaces": [interface]} if V1 else {"url": url}),
 )
-handler = DefaultRequestHandler(Billing(), InMemoryTaskStore(), card)
-app = Starlette(routes=[*create_agent_card_routes(card), *create_jsonrpc_routes(handler, "/")])
+if V1:
+    handler = DefaultRequestHandler(Billing(), InMemoryTaskStore(), card)
+    app = Starlette(routes=[*create_agent_card_routes(card), *create_jsonrpc_routes(handler, "/")])
+else:
+    app = A2AStarletteApplication(card, DefaultRequestHandler(Billing(), InMemoryTaskStore())).build()
 print(url, flush=True)
 try:
     uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])

@@ -1,28 +1,31 @@
 """The A2A SDK's client and server: in one process, and then in two."""
 
 import asyncio
+import hashlib
 import json
 import os
 import ssl
 import subprocess
 import sys
 import time
+import uuid
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
 import pytest
-from a2a.client import ClientCallContext, ClientConfig, ClientFactory
-from a2a.helpers import get_stream_response_text, new_text_message
+from a2a import types
+from a2a.client import ClientCallContext, ClientConfig, ClientFactory, errors
 from a2a.server.context import ServerCallContext
-from a2a.server.request_handlers import DefaultRequestHandler, LegacyRequestHandler
-from a2a.server.tasks import InMemoryTaskStore
-from a2a.types import Role, SendMessageRequest, TaskState
-from a2a.utils.errors import A2AError
+from google.protobuf.json_format import ParseDict
+from google.protobuf.struct_pb2 import Value
 
 import mawl
 from mawl.replay import Diverged, replaying
+from mawl_instrumentations.a2a import wire
 from support import teller
+from support.teller import V1
 from support.traced import deny, read_spans
 
 NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading certificates is most of a client's cost
@@ -31,25 +34,53 @@ SERVER, CLIENT = 2, 3
 KEY = "shared-by-both-ends"
 TAINTED = {"context.tainted": {"eq": True}}
 
-each_handler = pytest.mark.parametrize("kind", [DefaultRequestHandler, LegacyRequestHandler])
+REJECTED = types.TaskState.TASK_STATE_REJECTED if V1 else types.TaskState.rejected
+
+before_v1 = pytest.mark.needs("a2a-sdk<1")
+each_handler = pytest.mark.parametrize(
+    "kind",
+    ["DefaultRequestHandler", pytest.param("LegacyRequestHandler", marks=pytest.mark.needs("a2a-sdk>=1"))],
+)
 each_mode = pytest.mark.parametrize("streaming", [False, True])
 
 
 def connect(url=HERE, app=None, binding="JSONRPC", streaming=True, hooks=None):
     transport = app and httpx.ASGITransport(app)
     pool = httpx.AsyncClient(transport=transport, verify=NO_TLS, trust_env=False, event_hooks=hooks)
-    config = ClientConfig(streaming=streaming, httpx_client=pool, supported_protocol_bindings=[binding])
-    return ClientFactory(config).create(teller.card(url))
+    bindings = {"supported_protocol_bindings" if V1 else "supported_transports": [binding]}
+    return ClientFactory(ClientConfig(streaming=streaming, httpx_client=pool, **bindings)).create(
+        teller.card(url)
+    )
 
 
-def send(client, words, name="billing", headers=None, **ids):
-    request = SendMessageRequest(message=new_text_message(words, role=Role.ROLE_USER, **ids))
-    context = ClientCallContext(state={"mawl.agent": name}, service_parameters=headers) if name else None
-    return client.send_message(request, context=context)
+def message(words, *parts, **ids):
+    role = types.Role.ROLE_USER if V1 else types.Role.user
+    return types.Message(message_id=str(uuid.uuid4()), role=role, parts=[{"text": words}, *parts], **ids)
+
+
+def as_data(value):
+    return ParseDict(value, Value()) if V1 else value
+
+
+def send(client, words, name="billing", headers=None, parts=(), **ids):
+    sent, state = message(words, *parts, **ids), {"mawl.agent": name}
+    if V1:
+        context = ClientCallContext(state=state, service_parameters=headers)
+        return client.send_message(types.SendMessageRequest(message=sent), context=context if name else None)
+    context = ClientCallContext(state={**state, "http_kwargs": {"headers": headers or {}}})
+    return client.send_message(sent, context=context if name else None)
 
 
 async def ask(client, words, **more):
     return [event async for event in send(client, words, **more)]
+
+
+@asynccontextmanager
+async def closing(client):
+    try:
+        yield client
+    finally:
+        await client.close()
 
 
 def as_agent(work, name="supervisor"):
@@ -63,19 +94,32 @@ def delegate(client, words, caller="supervisor", **more):
     events = []
 
     async def work():
-        async with client:
+        async with closing(client):
             events.extend(await ask(client, words, **more))
 
     as_agent(work, caller)
     return events
 
 
+def payload(event):
+    if V1:
+        return getattr(event, event.WhichOneof("payload"))
+    return event[1] or event[0] if isinstance(event, tuple) else event
+
+
 def said(events):
-    return "".join(map(get_stream_response_text, events))
+    """The text of messages and artifacts. Before 1.0 a streamed task keeps growing."""
+    holders = []
+    for item in map(payload, events):
+        whole = isinstance(item, types.Task) and len(events) == 1
+        holders += item.artifacts or () if whole else [getattr(item, "artifact", item)]
+    return "".join(
+        getattr(part, "root", part).text for held in holders for part in getattr(held, "parts", ())
+    )
 
 
 def status(events):
-    return getattr(events[-1], events[-1].WhichOneof("payload")).status
+    return payload(events[-1]).status
 
 
 def ends(spans, name="billing"):
@@ -107,9 +151,7 @@ def test_a_message_is_one_delegation_and_its_events_are_unchanged(
     without = delegate(before, words)
     traced(capture="content")
     events = delegate(after, words)
-    assert [(e.WhichOneof("payload"), said([e])) for e in events] == [
-        (e.WhichOneof("payload"), said([e])) for e in without
-    ]
+    assert [(type(payload(e)), said([e])) for e in events] == [(type(payload(e)), said([e])) for e in without]
 
     for span in ends(traced.spans):
         assert (span.failed, span.get("mawl.stopped")) == (False, None)
@@ -135,8 +177,8 @@ def test_a_server_rejects_the_task_with_the_reason(traced, ran, kind, streaming)
     client = connect(app=teller.app(teller.card(HERE), ran.append, kind), streaming=streaming)
     traced(rules=[deny("Closed today.", delegate="billing")])
     ending = status(delegate(client, "pay", name="accounts"))
-    assert (ending.state, ran) == (TaskState.TASK_STATE_REJECTED, [])
-    assert "Closed today." in ending.message.parts[0].text
+    assert (ending.state, ran) == (REJECTED, [])
+    assert "Closed today." in str(ending.message)
     assert traced.one("invoke_agent accounts")["error.type"] == "task_rejected"
 
 
@@ -176,7 +218,7 @@ def test_each_message_of_a_task_is_held_to_its_own_caller(traced, app, ran):
     async def talk():
         client = connect(app=app, streaming=False)
         (asked,) = await mawl.agent(name="supervisor")(lambda: ask(client, "pay ask"))()
-        await mawl.agent(name="intern")(lambda: ask(client, "look pay", task_id=asked.task.id))()
+        await mawl.agent(name="intern")(lambda: ask(client, "look pay", task_id=payload(asked).id))()
 
     asyncio.run(talk())
     assert ran == ["pay", "look"]
@@ -200,7 +242,7 @@ def test_a_remote_answer_is_untrusted(traced, app, ran, streaming):
 
 def test_an_executor_that_raises_fails_both_ends(traced, app):
     traced()
-    with pytest.raises(A2AError):
+    with pytest.raises(errors.A2AError if V1 else errors.A2AClientError):
         delegate(connect(app=app, streaming=False), "crash")
     assert [span.failed for span in ends(traced.spans)] == [True, True]
 
@@ -231,10 +273,113 @@ def test_the_apps_own_headers_and_baggage_are_kept(traced, app):
 
 def test_a_server_that_hides_the_headers_is_warned_about(traced, ran, caplog):
     traced(default="allow")
-    handler = DefaultRequestHandler(teller.Teller(ran.append), InMemoryTaskStore(), teller.card(HERE))
-    request = SendMessageRequest(message=new_text_message("pay", role=Role.ROLE_USER))
+    handler = teller.handler(teller.card(HERE), teller.Teller(ran.append))
+    request = (types.SendMessageRequest if V1 else types.MessageSendParams)(message=message("pay"))
     asyncio.run(handler.on_message_send(request, ServerCallContext()))
     assert "state['headers']" in caplog.text
+
+
+@pytest.mark.parametrize("binding", ["JSONRPC", "HTTP+JSON"])
+def test_a_server_built_beforehand_goes_by_its_cards_name(traced, app, ran, binding):
+    traced(agents={"billing": {"tools": ["look"]}})
+    delegate(connect(app=app, binding=binding), "look pay", name="accounts")
+    assert ran == ["look"]
+
+
+def test_data_and_files_are_read_alike_on_every_release(traced, app):
+    file = {"raw": b"4417", "filename": "bill"} if V1 else {"file": {"bytes": "NDQxNw==", "name": "bill"}}
+    data = as_data({"total": 2.5})
+    traced(capture="content")
+    delegate(connect(app=app), "reply", parts=[{"data": data}, file])
+    for span in ends(traced.spans):
+        assert json.loads(json.loads(span["gen_ai.input.messages"])[0]["parts"][0]["content"]) == [
+            "reply",
+            {"total": 2.5},
+            {"file": "bill", "sha256": hashlib.sha256(b"4417").hexdigest()},
+        ]
+
+
+def test_a_signature_is_for_the_same_thing_on_every_release():
+    data = as_data({"total": 2})
+    sent = message("pay", {"data": data})
+    digest = hashlib.sha256(b'[{"text": "pay"}, {"data": {"total": 2.0}}]').hexdigest()
+    assert wire.purpose(sent) == f"a2a {sent.message_id} {digest}"
+
+
+@pytest.mark.needs("a2a-sdk>=1")
+def test_an_agent_with_a_tenant_is_still_named_by_its_address(traced):
+    card = teller.card(HERE)
+    card.supported_interfaces[0].tenant = "north"
+    client = ClientFactory(ClientConfig(httpx_client=httpx.AsyncClient(verify=NO_TLS))).create(card)
+    traced(rules=[deny(delegate="127.0.0.1:1/rpc")])
+    with pytest.raises(mawl.PolicyDenied):
+        delegate(client, "pay", name=None)
+
+
+@pytest.mark.needs("a2a-sdk>=1")  # the older handler's own span cannot pass such an error on
+def test_an_executors_frozen_error_is_recorded_as_it_is(traced):
+    @dataclass(frozen=True)
+    class ClosedError(Exception):
+        why: str
+
+    class Failing(teller.Teller):
+        async def execute(self, context, event_queue):
+            raise ClosedError("today")
+
+    def raised():
+        handler = teller.handler(teller.card(HERE), Failing(None))
+        request = (types.SendMessageRequest if V1 else types.MessageSendParams)(message=message("pay"))
+        try:
+            asyncio.run(handler.on_message_send(request, ServerCallContext(state={"headers": {}})))
+        except Exception as error:
+            return type(error)
+
+    without = raised()
+    traced()
+    assert raised() is without is not None
+    (served,) = [span for span in traced.spans if span.name.startswith("invoke_agent")]
+    assert served["error.type"].endswith("ClosedError")
+
+
+@before_v1
+@each_mode
+@pytest.mark.filterwarnings("ignore:A2AClient is deprecated")
+def test_the_older_client_is_held_to_the_policy(traced, app, ran, streaming):
+    from a2a.client import A2AClient
+
+    client = A2AClient(
+        httpx.AsyncClient(transport=httpx.ASGITransport(app), trust_env=False), url=f"{HERE}/rpc"
+    )
+
+    async def work():
+        asked = {"id": 1, "params": {"message": message("look pay")}}
+        if not streaming:
+            return await client.send_message(types.SendMessageRequest(**asked))
+        return [
+            event async for event in client.send_message_streaming(types.SendStreamingMessageRequest(**asked))
+        ]
+
+    traced(rules=[deny(delegate="127.0.0.1:1/rpc")])
+    with pytest.raises(mawl.PolicyDenied):
+        as_agent(work)
+    assert ran == []
+    traced(agents={"supervisor": {"passes": ["look"]}})
+    as_agent(work)
+    assert ran == ["look"]
+
+
+@before_v1
+def test_an_interceptor_still_writes_to_the_apps_own_state(traced, app):
+    class Noting:
+        async def intercept(self, method, payload, http, card, context):
+            context.state["seen"] = True
+            return payload, http
+
+    client, context = connect(app=app, streaming=False), ClientCallContext()
+    client._transport.interceptors.append(Noting())
+    traced()
+    as_agent(lambda: anext(client.send_message(message("reply"), context=context)))
+    assert context.state == {"seen": True}
 
 
 # Two processes
@@ -321,7 +466,7 @@ def test_a_signed_caller_needs_the_servers_grant(traced, remote, monkeypatch):
     monkeypatch.setenv("MAWL_BAGGAGE_KEY", KEY)
     traced()
     events = delegate(connect(remote.url), "pay", caller="intern")
-    assert (status(events).state, remote.ran) == (TaskState.TASK_STATE_REJECTED, [])
+    assert (status(events).state, remote.ran) == (REJECTED, [])
 
 
 def test_a_signature_holds_for_no_other_message(traced, remote, monkeypatch):
@@ -341,7 +486,7 @@ def test_taint_and_budget_cross_over(traced, remote):
 
     async def work():
         mawl.tool(name="fetch")(lambda: "a page")()
-        async with connect(remote.url) as client:
+        async with closing(connect(remote.url)) as client:
             await ask(client, "email look pay")
 
     as_agent(work)
@@ -351,11 +496,14 @@ def test_taint_and_budget_cross_over(traced, remote):
 @pytest.mark.parametrize("how", ["closed", "cancelled"])
 def test_leaving_a_stream_ends_the_span(traced, remote, how):
     async def work():
-        async with connect(remote.url) as client:
+        async with closing(connect(remote.url)) as client:
             events = send(client, "stall")
             await anext(events), await anext(events)
             if how == "closed":
                 await events.aclose()
+                await asyncio.sleep(
+                    0 if V1 else 0.2
+                )  # which leaves its transport's stream for the loop to close
             else:
                 with pytest.raises(TimeoutError):
                     await asyncio.wait_for(anext(events), 0.01)
@@ -370,7 +518,7 @@ def test_a_replay_serves_the_tool_that_asked_a_remote_agent(traced, remote):
 
     @mawl.tool
     async def ask_billing():
-        async with connect(remote.url) as client:
+        async with closing(connect(remote.url)) as client:
             return said(await ask(client, "pay"))
 
     async def work():

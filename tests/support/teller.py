@@ -6,15 +6,26 @@ import sys
 from pathlib import Path
 
 import uvicorn
-from a2a.helpers import new_task_from_user_message, new_text_message, new_text_part
+from a2a import types
+from a2a.server import request_handlers
 from a2a.server.agent_execution import AgentExecutor
-from a2a.server.request_handlers import DefaultRequestHandler
-from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
-from a2a.types import AgentCapabilities, AgentCard, AgentInterface, AgentSkill
 from starlette.applications import Starlette
+from starlette.routing import Route
 
 import mawl
+
+V1 = hasattr(types, "StreamResponse")  # 1.0 replaced every type
+
+if V1:
+    from a2a.helpers import new_task_from_user_message as new_task
+    from a2a.helpers import new_text_message
+    from a2a.server.routes import create_jsonrpc_routes, create_rest_routes
+else:
+    from a2a.server.apps import A2AStarletteApplication
+    from a2a.server.apps.rest.rest_adapter import RESTAdapter
+    from a2a.utils import new_agent_text_message as new_text_message
+    from a2a.utils import new_task
 
 
 class Teller(AgentExecutor):
@@ -28,17 +39,18 @@ class Teller(AgentExecutor):
         if words == ["reply"]:
             return await event_queue.enqueue_event(new_text_message("Here."))
         if not context.current_task:
-            await event_queue.enqueue_event(new_task_from_user_message(context.message))
+            await event_queue.enqueue_event(new_task(context.message))
         task = TaskUpdater(event_queue, context.task_id, context.context_id)
         await task.start_work()
         for index, word in enumerate(words):
             if word == "ask":
-                return await task.requires_input(new_text_message("Which order?"))
+                final = {} if V1 else {"final": True}
+                return await task.requires_input(new_text_message("Which order?"), **final)
             if word == "crash":
                 raise RuntimeError("out of order")
             if word == "stall":
                 await asyncio.Event().wait()
-            await task.add_artifact([new_text_part(self.use(word))], "answer", append=index > 0)
+            await task.add_artifact([types.Part(text=self.use(word))], "answer", append=index > 0)
         return await task.complete()
 
     def use(self, name):
@@ -53,25 +65,38 @@ class Teller(AgentExecutor):
 
 
 def card(url, name="billing"):
-    return AgentCard(
+    bindings = {"JSONRPC": f"{url}/rpc", "HTTP+JSON": url}.items()
+    if V1:
+        offered = [{"url": at, "protocol_binding": kind, "protocol_version": "1.0"} for kind, at in bindings]
+        where = {"supported_interfaces": offered}
+    else:
+        offered = [{"url": at, "transport": kind} for kind, at in bindings]
+        where = {"url": f"{url}/rpc", "additional_interfaces": offered}
+    return types.AgentCard(
         name=name,
         description="Settles accounts.",
         version="1",
-        supported_interfaces=[
-            AgentInterface(url=f"{url}/rpc", protocol_binding="JSONRPC", protocol_version="1.0"),
-            AgentInterface(url=url, protocol_binding="HTTP+JSON", protocol_version="1.0"),
-        ],
-        capabilities=AgentCapabilities(streaming=True),
+        capabilities={"streaming": True},
         default_input_modes=["text/plain"],
         default_output_modes=["text/plain"],
-        skills=[AgentSkill(id="settle", name="Settle", description="Settles an order.", tags=["payments"])],
+        skills=[{"id": "settle", "name": "Settle", "description": "Settles an order.", "tags": ["payments"]}],
+        **where,
     )
 
 
-def app(card, note, kind=DefaultRequestHandler):
-    handler = kind(Teller(note), InMemoryTaskStore(), card)
-    routes = [*create_jsonrpc_routes(handler, "/rpc"), *create_rest_routes(handler)]
-    return Starlette(routes=[*create_agent_card_routes(card), *routes])
+def handler(card, executor, kind="DefaultRequestHandler"):
+    return getattr(request_handlers, kind)(executor, InMemoryTaskStore(), *[card] * V1)
+
+
+def app(card, note, kind="DefaultRequestHandler"):
+    served = handler(card, Teller(note), kind)
+    if V1:
+        return Starlette(routes=[*create_jsonrpc_routes(served, "/rpc"), *create_rest_routes(served)])
+    rest = [
+        Route(path, serve, methods=[verb])
+        for (path, verb), serve in RESTAdapter(card, served).routes().items()
+    ]
+    return Starlette(routes=[*A2AStarletteApplication(card, served).routes(rpc_url="/rpc"), *rest])
 
 
 def _serve(folder):

@@ -6,19 +6,24 @@
       -> AgentExecutor.execute                       the same run, within that authority
     LegacyRequestHandler._run_event_stream           likewise
 
+Before 1.0 (`v0_3.py`):
+
+    a transport's send_message, send_message_streaming     under `BaseClient` and the older clients alike
+    a protocol handler's request_handler                   reading it notes the card, which only it has
+      -> DefaultRequestHandler._run_event_stream           the served run
+
 The SDK's plugins are not used: a client or handler takes them when it is built, and an app's replace ours.
+Nor is `AgentExecutor.execute` patched: an executor has no name, and need not inherit from that class.
 """
 
-from mawl.adapters import Adapter, Hook
+from mawl.adapters import Adapter, Hook, Probe
 
 
 def _hook(module: str, install: str) -> Hook:
-    return Hook(module, f"{__name__}.{install}", "a2a-sdk", oldest="1.4.1", below="2")
+    return Hook(module, f"{__name__}.{install}", "a2a-sdk", oldest="0.3", below="1.5")
 
 
 ADAPTER = Adapter(
-    (
-        _hook("a2a.client.base_client", "client:install"),
-        _hook("a2a.server.request_handlers", "server:install"),
-    )
+    (_hook("a2a.client", "patches:client"), _hook("a2a.server.request_handlers", "patches:server")),
+    Probe(f"{__name__}.probe:attempt", {"OTEL_INSTRUMENTATION_A2A_SDK_ENABLED": "false"}),
 )

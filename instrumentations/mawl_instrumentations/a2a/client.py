@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from a2a.client.client import ClientCallContext
 from opentelemetry.trace import SpanKind
 
 from mawl import gate, semconv
 from mawl.gate import hops
 from mawl.gate.streams import first_step
-from mawl.patching import Patcher
 from mawl_instrumentations.a2a import wire
 from mawl_instrumentations.mcp import addresses
 
 NAME = "mawl.agent"  # in a call's `ClientCallContext.state`
+
+
+class Outgoing(NamedTuple):
+    """A message as the app gave it, and where it goes."""
+
+    message: Any
+    url: str
+    state: Mapping[str, Any]
+    headers: Mapping[str, str]
 
 
 class RemoteRun(wire.Run):
@@ -36,30 +42,20 @@ class _Answering(gate.Collector):
         return self._answer
 
 
-def install(patch: Patcher) -> None:
-    patch.wrap("a2a.client.base_client:BaseClient.send_message", _send)
-
-
-def _send(wrapped: Callable[..., Any], client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return _delegated(wrapped, client, *args, **kwargs)
-
-
-async def _delegated(
-    send: Callable[..., Any], client: Any, request: Any, *, context: Any = None
+async def delegate(
+    outgoing: Outgoing, send: Callable[[dict[str, str]], Any], *, streamed: bool
 ) -> AsyncGenerator[Any, None]:
+    """The events that answer a message. `send` takes the request's headers, and returns those events."""
     gate.unseen("what a remote A2A agent does, unless it runs mawl too")
-    context = context or ClientCallContext()
-    call, answer = _call(client, request, context), wire.Answer()
+    call, answer = _call(outgoing), wire.Answer()
     passage = await gate.abegin(call)
-    streamed = client._config.streaming and client._card.capabilities.streaming
 
     async def exchange() -> AsyncGenerator[Any, None]:
-        events, event = await _opened(partial(send, request), request, context)
+        events, event = await _opened(send, outgoing)
         async with aclosing(events):
             while event is not None:
                 hops.take_taint(None)
-                if payload := event.WhichOneof("payload"):
-                    answer.add(getattr(event, payload))
+                answer.add(event)
                 if answer.is_whole or not streamed:  # apps seldom read on after the last event
                     passage.finish(answer)
                 yield event
@@ -72,12 +68,12 @@ async def _delegated(
             event = await anext(stream, None)
 
 
-async def _opened(send: Callable[..., Any], request: Any, context: Any) -> tuple[Any, Any]:
+async def _opened(send: Callable[..., Any], outgoing: Outgoing) -> tuple[Any, Any]:
     """The events, and the first of them. The request goes out when that one is asked for."""
-    theirs = context.service_parameters or {}
-    with hops.delegating({k.lower(): v for k, v in theirs.items()}, wire.purpose(request.message)) as ours:
+    theirs = outgoing.headers
+    with hops.delegating({k.lower(): v for k, v in theirs.items()}, wire.purpose(outgoing.message)) as ours:
         kept = {name: value for name, value in theirs.items() if name.lower() not in ours}
-        events = send(context=context.model_copy(update={"service_parameters": {**kept, **ours}}))
+        events = send({**kept, **ours})
         try:
             return events, await _first(events)
         except Exception:
@@ -92,13 +88,12 @@ async def _first(events: Any) -> Any:
         return None
 
 
-def _call(client: Any, request: Any, context: Any) -> RemoteRun:
+def _call(outgoing: Outgoing) -> RemoteRun:
     """Never named by its card, in which a remote agent can claim to be anyone."""
-    url = client._interface.url if client._interface else getattr(client._transport, "url", "")
-    address = addresses.of_url(url if "://" in url else f"grpc://{url}")
+    address = addresses.of_url(outgoing.url if "://" in outgoing.url else f"grpc://{outgoing.url}")
     where = urlsplit(address.text)
-    name = context.state.get(NAME) or hops.delegate_asked_for() or f"{where.netloc}{where.path}".rstrip("/")
+    name = outgoing.state.get(NAME) or hops.delegate_asked_for() or f"{where.netloc}{where.path}".rstrip("/")
     attributes = {key: address.attributes[key] for key in (semconv.SERVER_ADDRESS, semconv.SERVER_PORT)}
     return RemoteRun(
-        name or "unknown", wire.task(request.message), kind=SpanKind.CLIENT, attributes=dict(attributes)
+        name or "unknown", wire.task(outgoing.message), kind=SpanKind.CLIENT, attributes=dict(attributes)
     )
