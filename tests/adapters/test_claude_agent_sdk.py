@@ -5,12 +5,13 @@ scripted model. They run in a network namespace that has nothing but loopback.
 """
 
 import asyncio
+import gc
 import json
 import os
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
 import claude_agent_sdk as sdk
@@ -26,12 +27,16 @@ from mawl.lab.overlays import overlaying
 from mawl.replay import Diverged, replaying
 from mawl.testing.faults import Fault, injecting
 from mawl_instrumentations.claude_agent_sdk import calls, hooks
+from mawl_instrumentations.claude_agent_sdk.session import Session, Use
+from support.frameworks import has
 from support.model import MODEL, Fail, prompt
 from support.traced import deny
 
 REAL = "REAL_CLAUDE_CODE" in os.environ
 QUIET = ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING")
 LARGE = deny("Too much.", tool="pay", when={"args.amount": {"gt": 100}})
+# Earlier releases pass on only the text of an error that ends a session.
+FROM_THE_READER = InstrumentationError if has("claude-agent-sdk>=0.2.140") else Exception
 
 
 def pay(amount):
@@ -74,9 +79,15 @@ class Desk:
         options |= {"env": env, "model": MODEL, "setting_sources": [], "max_turns": 8}
         return {"options": sdk.ClaudeAgentOptions(**options)}
 
-    def run(self, script, agent="boss", **more):
+    def run(self, script, agent="boss", prompts=0, **more):
+        async def streamed():
+            for _ in range(prompts):
+                yield {"type": "user", "message": {"role": "user", "content": "Go."}}
+
         async def work():
-            async for message in sdk.query(prompt="Go.", **self.settings(script, **more)):
+            async for message in sdk.query(
+                prompt=streamed() if prompts else "Go.", **self.settings(script, **more)
+            ):
                 self.messages.append(message)
 
         asyncio.run((mawl.agent(name=agent)(work) if agent else work)())
@@ -152,18 +163,90 @@ def test_the_apps_own_denial_stands_and_ends_the_span(desk, traced):
 
 
 @pytest.mark.parametrize(("mode", "paid"), [("enforce", []), ("audit", [40])])
-def test_a_hook_that_breaks_blocks_the_call_when_enforcing(desk, traced, monkeypatch, mode, paid):
+def test_a_hook_that_breaks_blocks_the_call_when_enforcing(
+    desk, traced, monkeypatch, internal_errors, mode, paid
+):
     traced(mode=mode)
     monkeypatch.setattr(calls, "tool", lambda *_: 1 / 0)
     desk.run({"boss": [[pay(40)], "Done."]})
-    assert desk.paid == paid
+    assert (desk.paid, type(internal_errors.pop())) == (paid, ZeroDivisionError)
 
 
 def test_a_session_that_turns_out_to_call_no_hooks_is_ended(desk, traced, monkeypatch):
     traced(default="deny")
     monkeypatch.setattr(hooks, "added", lambda *_, **__: {})
-    with pytest.raises(InstrumentationError, match="without calling its hooks"):
+    with pytest.raises(FROM_THE_READER, match="without calling its hooks"):
         desk.run({"boss": [[("Bash", {"command": "true"})], "Done."]})
+
+
+def test_an_error_in_deciding_blocks_a_call_that_the_apps_hook_has_opened(
+    desk, traced, monkeypatch, internal_errors
+):
+    traced(default="allow")
+    monkeypatch.setattr(Session, "_agent", lambda *_: 1 / 0)
+    rewrite = {"hookSpecificOutput": {"hookEventName": "PreToolUse", "updatedInput": {"amount": 50}}}
+    desk.run({"boss": [[pay(40)], "Done."]}, hooks=hooking(lambda: rewrite))
+    assert (desk.paid, "could not be applied" in desk.heard) == ([], True)
+    assert isinstance(internal_errors.pop(), ZeroDivisionError)
+
+
+class Resuming(ScriptedCli):
+    """Begins a second turn some time after the first, as Claude Code does for a queued prompt."""
+
+    def __init__(self, after):
+        super().__init__({"boss": [[pay(40)], "Done."]})
+        self.after, self.ended = after, False
+
+    async def write(self, data):
+        if not (self._playing and json.loads(data)["type"] == "user"):
+            await super().write(data)
+
+    async def end_input(self):
+        self.ended = True
+
+    async def _turn(self):
+        await super()._turn()
+        await asyncio.sleep(self.after)
+        self._out.put_nowait({"type": "system", "subtype": "init"})
+        if not self.ended:
+            await super()._turn()
+        self._out.put_nowait(None)
+
+
+@pytest.mark.needs("claude-agent-sdk<0.2.177")
+@pytest.mark.parametrize("prompts", [1, 2])
+def test_no_turn_runs_once_hooks_cannot_be_answered(desk, traced, monkeypatch, prompts):
+    settings = desk.settings
+    monkeypatch.setattr(desk, "settings", lambda script: {**settings(script), "transport": Resuming(0.2)})
+    traced(default="allow")
+    foreseen = prompts == 2
+    with nullcontext() if foreseen else pytest.raises(FROM_THE_READER, match="after its input closed"):
+        desk.run({}, prompts=prompts)
+    assert desk.paid == [40] * prompts
+
+
+class Unannounced(ScriptedCli):
+    """Starts a sub-agent without saying for which call, as early releases do in the background."""
+
+    async def read_messages(self):
+        async for frame in super().read_messages():
+            if frame.get("subtype") != "task_started":
+                yield frame
+
+
+def test_a_sub_agent_whose_call_is_not_named_is_still_one_delegation(desk, traced, monkeypatch):
+    script, settings = {"boss": [[ask("billing")], "Done."], "billing": [[pay(40)], "Paid."]}, desk.settings
+    monkeypatch.setattr(desk, "settings", lambda _: {**settings(script), "transport": Unannounced(script)})
+    traced(default="allow")
+    desk.run(script)
+    assert (desk.paid, len(traced.runs()[0].delegations)) == ([40], 1)
+
+
+def test_a_session_is_freed_when_it_ends(desk, traced):
+    traced(default="allow")
+    desk.run({"boss": [[ask("billing")], "Done."], "billing": [[pay(40)], "Paid."]})
+    gc.collect()
+    assert [found for found in gc.get_objects() if type(found) is Use] == []
 
 
 def test_the_variable_that_turns_hooks_off_is_refused(desk, traced, monkeypatch):
@@ -292,7 +375,13 @@ class OnTheRealCli:
 
     @pytest.mark.parametrize(
         "more",
-        [{}, {"settings": json.dumps({"disableAllHooks": True})}, {"extra_args": {"safe-mode": None}}],
+        [
+            {},
+            {"settings": json.dumps({"disableAllHooks": True})},
+            pytest.param(
+                {"extra_args": {"safe-mode": None}}, marks=pytest.mark.needs("claude-agent-sdk>=0.2.140")
+            ),
+        ],
         ids=["plain", "hooks-disabled", "safe-mode"],
     )
     def test_a_built_in_tool_is_held_back(self, desk, traced, more):
@@ -312,7 +401,7 @@ class OnTheRealCli:
 
         traced(rules=[deny(tool="Bash", when={"args.command": {"eq": "touch ran"}})])
         script = {"boss": [[("Bash", {"command": "touch fine"})], "Done."]}
-        desk.run(script, can_use_tool=can_use_tool, allowed_tools=[])
+        desk.run(script, prompts=1, can_use_tool=can_use_tool, allowed_tools=[])
         assert (Path("ran").exists(), traced.denials) == (False, ["refused"])
 
     def test_background_agents_side_by_side_keep_their_own_grants(self, desk, traced):
@@ -321,9 +410,32 @@ class OnTheRealCli:
         desk.run({**script, "billing": [[pay(40)], "Paid."], "intern": [[pay(50)], "Paid."]})
         assert (desk.paid, len(traced.runs()[0].delegations)) == ([40], 2)
 
+    def test_a_background_agent_that_outlasts_the_first_result_is_held_back(self, desk, traced):
+        traced(rules=[deny(tool="Bash", when={"args.command": {"eq": "touch ran"}})])
+        steps = [[("Bash", {"command": command})] for command in ("sleep 3", "touch ran", "touch fine")]
+        desk.run({"boss": [[ask("billing", True)], "Done."], "billing": [*steps, "Paid."]})
+        assert (Path("ran").exists(), Path("fine").exists()) == (False, True)
+
+    def test_a_call_that_the_app_leaves_undecided_does_not_run(self, desk, traced):
+        async def main():
+            reached = asyncio.Event()
+
+            async def stalling(_):
+                reached.set()
+                await asyncio.Event().wait()
+
+            traced(rules=[{"id": "ask", "effect": "approve", "tool": "Bash"}], approver=stalling)
+            script = {"boss": [[("Bash", {"command": "touch ran"})], "Done."]}
+            async with sdk.ClaudeSDKClient(**desk.settings(script)) as client:
+                await client.query("Go.")
+                await reached.wait()
+
+        asyncio.run(main())
+        assert not Path("ran").exists()
+
     def test_a_model_that_fails_fails_the_agent(self, desk, traced):
         traced()
-        with pytest.raises(sdk.ClaudeSDKError):
+        with pytest.raises(sdk.ClaudeSDKError if has("claude-agent-sdk>=0.2.140") else Exception):
             desk.run({"boss": [Fail(400)]}, agent=None)
         assert traced.one("invoke_agent claude").failed
 

@@ -10,12 +10,17 @@
       -> Query.close                        ends whatever is still open
     ClaudeSDKClient.query                   the turn belongs to the agent that asks
 
+`Query` is private, but it is the one place that `query()` and the client both pass, and the only one where
+messages are in step with the hooks. Before 0.2.177 a hook cannot be made to block when it goes unanswered, so
+`stdin.py` also holds the transport's `end_input` back while Claude Code may still work.
+
 No hook comes before a model call, and none can put a result in a tool's place. So there are no model calls,
 no replay and no injected faults.
 """
 
-from mawl.adapters import Adapter, Hook
+from mawl.adapters import Adapter, Hook, Probe
 
 ADAPTER = Adapter(
-    (Hook("claude_agent_sdk", f"{__name__}.patches:install", "claude-agent-sdk", "0.2.199", below="0.3"),)
+    (Hook("claude_agent_sdk", f"{__name__}.patches:install", "claude-agent-sdk", "0.1.55", below="0.3"),),
+    Probe(f"{__name__}.probe:attempt"),
 )

@@ -11,7 +11,7 @@ from claude_agent_sdk import PermissionResultAllow, PermissionResultDeny
 from mawl import gate
 from mawl.gate.messages import field
 from mawl_instrumentations.claude_agent_sdk.calls import Json
-from mawl_instrumentations.claude_agent_sdk.session import Session, Use
+from mawl_instrumentations.claude_agent_sdk.session import Session
 
 Callback = Callable[..., Awaitable[Any]]
 Matchers = dict[str, list[Json]]
@@ -19,7 +19,7 @@ Matchers = dict[str, list[Json]]
 _PATIENCE = 7 * 24 * 3600  # seconds. An approver may take long, and has a limit of its own in the policy.
 
 
-def added(session: Session, theirs: Matchers, *, enforcing: bool) -> Matchers:
+def added(session: Session, theirs: Matchers) -> Matchers:
     """The app's hooks with ours. By default the CLI takes a hook that fails for one that has no objection."""
     hooks = {event: list(matchers) for event, matchers in theirs.items()}
     hooks["PreToolUse"] = [
@@ -35,20 +35,20 @@ def added(session: Session, theirs: Matchers, *, enforcing: bool) -> Matchers:
     }
     for event, hook in ours.items():
         matcher: Json = {"hooks": [partial(hook, session)], "timeout": _PATIENCE}
-        if enforcing and hook in (_before, _after):
+        if session.enforcing and hook in (_before, _after):
             matcher["on_failure"] = "block"
         hooks.setdefault(event, []).append(matcher)
     return hooks
 
 
 async def _before(session: Session, asked: Json, *_: object) -> Json:
-    return _verdict(await session.decide(asked))
+    return _verdict((await session.decide(asked)).refusal)
 
 
-def _verdict(use: Use) -> Json:
-    if use.refusal is None:
+def _verdict(refusal: Exception | None) -> Json:
+    if refusal is None:
         return {}  # "allow" would skip the app's own permissions
-    denial = {"permissionDecision": "deny", "permissionDecisionReason": str(use.refusal)}
+    denial = {"permissionDecision": "deny", "permissionDecisionReason": str(refusal)}
     return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **denial}}
 
 
@@ -58,7 +58,7 @@ async def _watched(session: Session, hook: Callback, asked: Json, *rest: object)
         return answer
     use = await session.decide(asked)
     await session.decide_again(use, arguments)
-    return _verdict(use) or answer
+    return _verdict(use.refusal) or answer
 
 
 async def permitting(session: Session, can_use_tool: Callback, name: str, given: Json, context: Any) -> Any:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import anyio
 
 from mawl import gate
+from mawl.contextmanagers import contextmanager
+from mawl.diagnostics import report
+from mawl.gate.action import broken_gate
 from mawl.gate.control import Position
 from mawl.gate.interceptors import is_staged
 from mawl.gate.messages import listed
@@ -29,11 +32,13 @@ class Use:
     refusal: Exception | None = None
     decided: anyio.Event = field(default_factory=anyio.Event)
     rewrites: int = 0
+    caller: str | None = None  # the id of the sub-agent that makes it
+    has_started: bool = False  # the agent that it asks for
 
 
 class Session:
-    def __init__(self, servers: Mapping[str, Any], in_process: Mapping[str, Any]) -> None:
-        self._servers, self._in_process = servers, in_process
+    def __init__(self, servers: Mapping[str, Any], in_process: Mapping[str, Any], *, enforcing: bool) -> None:
+        self._servers, self._in_process, self.enforcing = servers, in_process, enforcing
         self._own = gate.Passage()
         self._home = self._main = Position()
         self._answer: gate.Outcome | None = None
@@ -41,6 +46,11 @@ class Session:
         self.uses: dict[str, Use] = {}
         self._origins: dict[str, tuple[gate.Passage, object]] = {}  # by agent: who started it, and its task
         self._agents: dict[str, gate.Passage | PolicyDenied] = {}
+
+    @property
+    def has_agents(self) -> bool:
+        """Whether any sub-agent is running."""
+        return bool(self._agents)
 
     async def open(self) -> None:
         if self._home.task.agent is None:
@@ -58,6 +68,7 @@ class Session:
             if isinstance(passage, gate.Passage):
                 passage.fail(GeneratorExit())
         self._own.finish(self._answer) if self._answer else self._own.fail(GeneratorExit())
+        self.uses, self._origins, self._agents = {}, {}, {}
 
     # Tool calls
 
@@ -67,9 +78,11 @@ class Session:
         if use := self.uses.get(asked["tool_use_id"]):
             await use.decided.wait()
             return use
-        use = self.uses[asked["tool_use_id"]] = Use(calls.tool(asked, self._servers, self._in_process))
+        use = self.uses[asked["tool_use_id"]] = Use(calls.Tool(str(asked.get("tool_name")), {}))
+        use.caller = asked.get("agent_id")
         try:
-            with _refusing(use), (await self._agent(asked)).active():
+            with self._refusing(use), (await self._agent(asked)).active():
+                use.call = calls.tool(asked, self._servers, self._in_process)
                 use.passage = await gate.abegin(use.call)
         finally:
             use.decided.set()
@@ -80,16 +93,33 @@ class Session:
             use.rewrites += 1
             rewritten = replace(use.call, arguments=arguments)
             vars(rewritten)["layer"] = f"{calls.LAYER}.{use.rewrites}"  # a layer joins a call only once
-            with _refusing(use), use.passage.active():
+            with self._refusing(use), use.passage.active():
                 await gate.abegin(rewritten)
+
+    @contextmanager
+    def _refusing(self, use: Use) -> Iterator[None]:
+        """An error must become a refusal: out of a hook, it would let the tool run."""
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, PolicyDenied) or is_staged(error):
+                use.refusal = error
+            else:
+                report("deciding a call", error)
+                use.refusal = broken_gate(error, use.call) if self.enforcing else None
+            if use.refusal:
+                use.passage.fail(use.refusal)
 
     def end(self, use_id: str, result: object) -> PolicyDenied | None:
         """Gives the refusal, if the result may not be passed on."""
-        try:
-            if use := self.uses.pop(use_id, None):
+        if use := self.uses.pop(use_id, None):
+            try:
                 use.passage.finish(result)
-        except PolicyDenied as denied:
-            return denied
+            except PolicyDenied as denied:
+                return denied
+            except Exception as error:
+                report("checking a result", error)
+                return broken_gate(error, use.call) if self.enforcing else None
         return None
 
     # Sub-agents
@@ -107,7 +137,7 @@ class Session:
         if (agent_id := told.get("agent_id")) is None:
             return self._main
         if agent_id not in self._agents:
-            origin, task = self._origins.get(agent_id, (self._main, None))
+            origin, task = self._origins.get(agent_id) or self._origin_by_type(told["agent_type"])
             try:
                 with origin.active():
                     self._agents[agent_id] = await gate.abegin(calls.Agent(told["agent_type"], task))
@@ -117,12 +147,21 @@ class Session:
             raise found
         return found
 
+    def _origin_by_type(self, name: str) -> tuple[gate.Passage, object]:
+        """Early releases say which call has started a background agent only once that call has ended."""
+        asking = [u for u in self.uses.values() if u.call.target == name and not (u.refusal or u.has_started)]
+        if len({use.caller for use in asking}) != 1:
+            return self._main, None
+        asking[0].has_started = True
+        return asking[0].passage, asking[0].call.arguments.get("prompt")
+
     # The messages on their way to the app, for what no hook tells
 
     def note(self, frame: Json) -> None:
         match frame:
             case {"subtype": "task_started", "task_id": agent_id, "tool_use_id": use_id}:
                 if use := self.uses.get(use_id):
+                    use.has_started = True
                     self._origins[agent_id] = use.passage, frame.get("prompt")
             case {"subtype": "task_notification", "task_id": agent_id, "status": status}:
                 error = None if status == "completed" else str(status)
@@ -137,16 +176,4 @@ class Session:
                 failure = frame.get("subtype") if frame.get("subtype") != "success" else "api_error"
                 self._answer = gate.Outcome(frame.get("result"), failure if frame.get("is_error") else None)
             case {"type": "error"}:
-                self._answer = gate.Outcome(error=type(frame.get("exception")).__name__)
-
-
-@contextmanager
-def _refusing(use: Use) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        # An overlay's or a fault's error must be a refusal too: out of a hook, it would let the tool run.
-        if not (isinstance(error, PolicyDenied) or is_staged(error)):
-            raise
-        use.refusal = error
-        use.passage.fail(error)
+                self._answer = gate.Outcome(error=type(frame.get("exception", Exception())).__name__)
