@@ -1,6 +1,9 @@
-"""The anthropic client's tool runner. The model is scripted, so this needs no key and no network."""
+"""The anthropic client's tool runner, or a loop by hand in the releases that have none.
 
-from anthropic import Anthropic, beta_tool
+The model is scripted, so this needs no key and no network.
+"""
+
+import anthropic
 
 import mawl
 from mawl.demo.messages_api import ScriptedMessages
@@ -22,9 +25,12 @@ POLICY = {
 SCRIPT = {
     "billing": [[("send_refund", {"amount": 900})], [("send_refund", {"amount": 42.5})], "Refunded 42.50."]
 }
+TOOLS = [
+    {"name": "send_refund", "input_schema": {"type": "object", "properties": {"amount": {"type": "number"}}}}
+]
 
 
-@beta_tool
+@mawl.tool
 def send_refund(amount: float) -> str:
     """Pay a customer back."""
     print(f"send_refund ran with {amount}")
@@ -33,14 +39,23 @@ def send_refund(amount: float) -> str:
 
 @mawl.agent
 def billing(task: str) -> str:
-    runner = client.beta.messages.tool_runner(
-        model=MODEL,
-        max_tokens=1024,
-        system=prompt("billing"),
-        messages=[{"role": "user", "content": task}],
-        tools=[send_refund],
-    )
-    return runner.until_done().content[0].text
+    messages = [{"role": "user", "content": task}]
+    ask = {"model": MODEL, "max_tokens": 1024, "system": prompt("billing"), "messages": messages}
+    if hasattr(anthropic, "beta_tool"):
+        runner = client.beta.messages.tool_runner(**ask, tools=[anthropic.beta_tool(send_refund)])
+        return runner.until_done().content[0].text
+    while True:
+        (block,) = client.messages.create(**ask, extra_body={"tools": TOOLS}).model_dump(warnings=False)[
+            "content"
+        ]
+        if block["type"] == "text":
+            return block["text"]
+        try:
+            result = send_refund(**block["input"])
+        except mawl.PolicyDenied as denied:
+            result = str(denied)  # the model hears why, and can try something else
+        answer = {"type": "tool_result", "tool_use_id": block["id"], "content": result}
+        messages += [{"role": "assistant", "content": [block]}, {"role": "user", "content": [answer]}]
 
 
 @mawl.agent
@@ -50,6 +65,9 @@ def supervisor(question: str) -> str:
 
 mawl.instrument(policy=mawl.Policy.model_validate(POLICY))
 
-with ScriptedMessages(SCRIPT) as scripted, Anthropic(base_url=scripted.url, api_key="none") as client:
+with (
+    ScriptedMessages(SCRIPT) as scripted,
+    anthropic.Anthropic(base_url=scripted.url, api_key="none") as client,
+):
     print(f"The scripted model's answer: {supervisor('Please refund order ORD-4417.')}")
 print("To see the run: mawl trace show last")

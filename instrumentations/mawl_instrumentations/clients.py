@@ -127,7 +127,7 @@ def server_of(client: Any) -> Attributes:
 
 def own_error(package: Any, error: Exception, status: int | None) -> Exception:
     """What a client raises, once its retries are spent, for an HTTP status or for no reply."""
-    http = getattr(package._base_client, "httpx2", None) or package._base_client.httpx
+    http = http_library(package)
     request = http.Request("POST", "/")
     own: Exception = package.APIConnectionError(message=str(error), request=request)
     if status:
@@ -136,6 +136,11 @@ def own_error(package: Any, error: Exception, status: int | None) -> Exception:
     elif isinstance(error, TimeoutError):
         own = package.APITimeoutError(request)
     return own
+
+
+def http_library(package: Any) -> Any:
+    """httpx or httpx2, whichever this release of a client is built on."""
+    return getattr(package._base_client, "httpx2", None) or package._base_client.httpx
 
 
 def _rebuilt(client: Any, call: Request, reply: Json, cast_to: Any, stream_cls: Any) -> Any:

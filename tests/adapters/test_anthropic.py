@@ -5,8 +5,11 @@ import gc
 import inspect
 import json
 import ssl
-import sys
+import weakref
 from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated
 
 import anthropic
 import pydantic
@@ -19,10 +22,11 @@ from mawl.lab.jobs import Change
 from mawl.lab.overlays import overlaying
 from mawl.replay import replaying
 from mawl.testing import Fault, injecting
+from mawl_instrumentations.clients import http_library
 from support.model import INPUT_TOKENS, MODEL, OUTPUT_TOKENS, Fail, prompt
 from support.traced import deny
 
-http = sys.modules[anthropic.DefaultHttpxClient.__mro__[1].__module__.partition(".")[0]]  # httpx or httpx2
+http = http_library(anthropic)
 NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading certificates is most of a client's cost
 
 ANSWER = '{"verdict": "Order ORD-4417 was lost in transit."}'
@@ -201,6 +205,7 @@ def test_a_replay_can_ask_another_model(model, client, traced):
 @since("0.47")
 def test_thinking_and_citations_survive_a_replay_of_a_stream(traced):
     cited = {"type": "char_location", "cited_text": "lost", "document_index": 0}
+    cited |= {"document_title": "Log", "start_char_index": 0, "end_char_index": 4, "file_id": "1"}
     blocks = [
         (
             {"type": "thinking", "thinking": "", "signature": ""},
@@ -248,7 +253,7 @@ def rewriting(request, call_next):
     "way",
     [
         lambda c: c.messages.create(**ASK, extra_body={"model": "dear"}),
-        lambda c: c.post("v1/messages?v=2", body={**ASK, "model": "dear"}, cast_to=object),
+        lambda c: c.post("v1/messages?v=2", body={**ASK, "model": "dear"}, cast_to=http.Response),
         pytest.param(
             lambda c: c.with_options(middleware=[rewriting]).messages.create(**ASK), marks=has_middleware
         ),
@@ -424,6 +429,7 @@ def test_an_error_in_a_stream_fails_the_span(traced):
     assert [span.failed for span in traced.spans] == [True]
 
 
+@since("0.32")
 def test_a_cloud_client_is_named_and_decided_before_its_model_moves_into_the_url(traced):
     transport = http.MockTransport(lambda _: http.Response(200, json=WHOLE))
     where = {"region": "eu", "project_id": "desk", "access_token": "none", "base_url": "http://127.0.0.1"}
@@ -447,6 +453,44 @@ def test_what_the_gate_cannot_see_is_warned_about_once(client, traced, caplog):
 
     hosted, fallback, batch = (record.getMessage() for record in caplog.records if record.name == "mawl")
     assert ("web_search" in hosted, "fallback" in fallback, "batch" in batch) == (True, True, True)
+
+
+@pytest.mark.needs("anthropic<1")
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_text_completion_is_a_model_call(traced, streamed):
+    ending = {"type": "completion", "id": "1", "model": MODEL, "stop_reason": "stop_sequence"}
+    pieces = [{**ending, "completion": "Lo", "stop_reason": None}, {**ending, "completion": "st."}]
+    replies = [
+        streaming(iter(frames(pieces)))
+        if streamed
+        else http.Response(200, json={**ending, "completion": "Lost."})
+    ]
+
+    @mawl.agent
+    def clerk():
+        asked = {"model": MODEL, "prompt": "Where is it?", "max_tokens_to_sample": 9, "stream": streamed}
+        result = answering(lambda _: replies.pop()).completions.create(**asked)
+        return "".join(piece.completion for piece in (result if streamed else [result]))
+
+    with traced(rules=[deny(model=MODEL)]), pytest.raises(mawl.PolicyDenied):
+        clerk()
+    assert replies
+    with traced(capture="replay"):
+        assert clerk() == "Lost."
+    assert "Lost." in traced.named(f"chat {MODEL}")[-1]["gen_ai.output.messages"]
+
+
+@since("0.32")
+def test_on_a_cloud_client_the_rule_sees_the_model_that_goes_into_the_url(traced):
+    asked = []
+    transport = http.MockTransport(
+        lambda request: asked.append(request.url.path) or http.Response(200, json=WHOLE)
+    )
+    where = {"region": "eu", "project_id": "desk", "access_token": "none", "base_url": "http://127.0.0.1"}
+    client = anthropic.AnthropicVertex(**where, http_client=http.Client(transport=transport, trust_env=False))
+    traced()
+    client.messages.create(**ASK, extra_body={"model": "other"})
+    assert f"/models/{traced.spans[0]['gen_ai.request.model']}:" in asked[0]
 
 
 # The tool runner
@@ -525,6 +569,103 @@ def test_a_tool_that_fails_or_is_misused_tells_the_model_what_it_would_have(mode
     assert heard_results(model) == without
     failures = [span["error.type"] for span in traced.named("execute_tool divide")]
     assert failures == ["ZeroDivisionError", "ValueError"]
+
+
+@has_runner
+@each_client
+@pytest.mark.parametrize("pin", ["1234", "0000"], ids=["accepted", "refused"])
+def test_a_validator_runs_once_and_the_model_hears_what_it_would_have(model, traced, kind, pin):
+    seen = []
+
+    def check(given):
+        seen.append(given)
+        assert given == "1234"
+        return int(given)
+
+    def unlock(pin: Annotated[str, pydantic.AfterValidator(check)]) -> str:
+        return repr(pin)
+
+    async def later(pin: Annotated[str, pydantic.AfterValidator(check)]) -> str:
+        return repr(pin)
+
+    def outcome():
+        model.start_over()
+        tool = (
+            anthropic.beta_tool(unlock)
+            if kind is anthropic.Anthropic
+            else anthropic.beta_async_tool(later, name="unlock")
+        )
+        run_tools(model, [tool], kind)
+        return heard_results(model)
+
+    model.script["clerk"] = [[("unlock", {"pin": pin})], "Done."]
+    without = outcome()
+    traced(default="allow")
+    assert (outcome(), seen) == (without, [pin, pin])
+    assert traced.one("execute_tool unlock")["gen_ai.tool.call.id"] == without[0]["tool_use_id"]
+
+
+@has_runner
+def test_a_partial_function_is_decided_on_converted_arguments(model, traced):
+    def pay(paid, amount: float = 500) -> str:
+        paid.append(amount)
+        return "sent"
+
+    schema = {"type": "object", "properties": {}}
+    tool = anthropic.beta_tool(partial(pay, paid := []), name="send_refund", input_schema=schema)
+    model.script["clerk"] = [[("send_refund", {}), ("send_refund", {"amount": "40"})], "Done."]
+    traced(rules=[LARGE])
+    run_tools(model, [tool])
+    assert paid == [40.0]
+
+
+@has_runner
+def test_a_secret_is_validated_and_given_to_the_tool_alone(model, traced):
+    got = []
+
+    @anthropic.beta_tool
+    def unlock(pin: int) -> str:
+        return str(got.append(pin))
+
+    model.script["clerk"] = [[("unlock", {"pin": "secret://pin"})], "Done."]
+    traced(tools={"unlock": {"secrets": ["pin"]}}, secrets={"pin": "44174417"}.get)
+    run_tools(model, [unlock])
+    assert (got, "44174417" in str(model.heard[-1].body)) == ([44174417], False)
+
+
+@has_runner
+def test_what_a_tool_holds_is_freed_when_its_run_ends(model, traced):
+    class Account:
+        note = "Lost."
+
+    def run(account):
+        def look() -> str:
+            return account.note
+
+        run_tools(model, [anthropic.beta_tool(look)])
+        return weakref.ref(account)
+
+    model.script["clerk"] = [[("look", {})], "Done."]
+    traced(default="allow")
+    account = run(Account())
+    gc.collect()
+    assert (account(), heard_results(model)[0]["content"]) == (None, "Lost.")
+
+
+@has_runner
+def test_a_tools_frozen_error_reaches_the_runner_unchanged(model, traced):
+    @dataclass(frozen=True)
+    class DeclinedError(Exception):
+        code: str
+
+    @anthropic.beta_tool
+    def charge() -> str:
+        raise DeclinedError("51")
+
+    model.script["clerk"] = [[("charge", {})], "Done."]
+    traced(default="allow")
+    run_tools(model, [charge])
+    assert "DeclinedError" in heard_results(model)[0]["content"]
 
 
 @has_runner

@@ -6,7 +6,6 @@ import gzip
 import inspect
 import json
 import ssl
-import sys
 from contextlib import AsyncExitStack, contextmanager
 from itertools import cycle
 
@@ -17,16 +16,19 @@ from opentelemetry import trace
 
 import mawl
 from mawl import gate
+from mawl.replay import replaying
+from mawl_instrumentations.clients import http_library
+from mawl_instrumentations.openai.apis import Chat
 from support.frameworks import has
 from support.model import INPUT_TOKENS, MODEL, OUTPUT_TOKENS, Fail, ScriptedModel, prompt
 from support.traced import deny
 
-http = sys.modules[openai.DefaultHttpxClient.__mro__[1].__module__.partition(".")[0]]  # httpx or httpx2
+http = http_library(openai)
 NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading certificates is most of a client's cost
 
 ANSWER = '{"verdict": "Order ORD-4417 was lost in transit."}'
 CHAT = {"model": MODEL, "messages": [{"role": "system", "content": prompt("clerk")}]}
-USAGE = {"stream_options": {"include_usage": True}}
+USAGE = {"extra_body": {"stream_options": {"include_usage": True}}}
 RESPONSES = {"model": MODEL, "instructions": prompt("clerk"), "input": "Where is it?"}
 
 
@@ -93,11 +95,29 @@ WAYS = {
     "responses-helper": lambda c: c.responses.stream(**RESPONSES, text_format=Verdict),
     "responses-lazy-streamed": lambda c: c.responses.with_streaming_response.create(**RESPONSES, stream=True),
 }
-each_way = pytest.mark.parametrize("way", WAYS.values(), ids=list(WAYS))
-each_client = pytest.mark.parametrize("kind", [openai.OpenAI, openai.AsyncOpenAI])
+
+
+def since(version):
+    return pytest.mark.needs(f"openai>={version}")
+
+
+def release_with(way):
+    newer = {"responses": "1.66", "helper": "1.40", "parse": "1.40", "lazy": "1.8", "raw-streamed": "1.8"}
+    return since(next((version for word, version in newer.items() if word in way), "1"))
+
+
+CLIENTS = [openai.OpenAI, openai.AsyncOpenAI]
+each_client = pytest.mark.parametrize("kind", CLIENTS)
+each_way = pytest.mark.parametrize(
+    "way", [pytest.param(way, id=name, marks=release_with(name)) for name, way in WAYS.items()]
+)
 # Each way once, on the two clients by turns.
 each_way_once = pytest.mark.parametrize(
-    ("way", "kind"), list(zip(WAYS.values(), cycle([openai.OpenAI, openai.AsyncOpenAI]))), ids=list(WAYS)
+    ("way", "kind"),
+    [
+        pytest.param(WAYS[name], kind, id=name, marks=release_with(name))
+        for name, kind in zip(WAYS, cycle(CLIENTS))
+    ],
 )
 
 
@@ -204,8 +224,8 @@ def test_a_client_and_its_wrappers_made_beforehand_are_held_to_the_policy(model,
     "way",
     [
         lambda c: c.chat.completions.create(**CHAT, extra_body={"model": "dear"}),
-        lambda c: c.post("/completions", body={"model": "dear", "prompt": "Once"}, cast_to=object),
-        lambda c: c.post("chat/completions?v=2", body={"model": "dear"}, cast_to=object),
+        lambda c: c.post("/completions", body={"model": "dear", "prompt": "Once"}, cast_to=http.Response),
+        lambda c: c.post("chat/completions?v=2", body={"model": "dear"}, cast_to=http.Response),
     ],
     ids=["extra_body", "completions", "post"],
 )
@@ -218,7 +238,7 @@ def test_the_rule_sees_the_model_that_is_really_asked(client, traced, way):
 def test_requests_that_ask_no_model_pass_untouched(traced):
     traced(rules=[deny(model="*")])
     client = answering(lambda: b'{"data": [], "object": "list"}')
-    assert (list(client.chat.completions.list()), traced.spans) == ([], [])
+    assert (client.get("/chat/completions", cast_to=http.Response).json()["data"], traced.spans) == ([], [])
 
 
 def test_an_http_error_is_raised_as_it_was_and_retries_are_one_call(model, traced):
@@ -233,6 +253,7 @@ def test_an_http_error_is_raised_as_it_was_and_retries_are_one_call(model, trace
     assert (span.failed, len(model.heard)) == (True, 2)
 
 
+@since("1.40")
 def test_a_reply_that_does_not_parse_still_spends_its_tokens(model, client, traced):
     model.script["clerk"] = ["no JSON"]
     traced(agents={"app": {"budget": {"tokens": INPUT_TOKENS}}})
@@ -247,6 +268,7 @@ def test_a_reply_that_does_not_parse_still_spends_its_tokens(model, client, trac
     assert span["gen_ai.usage.input_tokens"] == INPUT_TOKENS
 
 
+@since("1.66")
 def test_a_stream_is_counted_at_its_last_event_though_the_app_reads_no_further(client, traced):
     traced()
     stream = WAYS["responses-streamed"](client)
@@ -263,7 +285,7 @@ def test_an_abandoned_stream_ends_its_span_once(model, traced, read, closed):
     if read:
         next(stream)
     if closed:
-        stream.close()
+        stream.close() if has("openai>=1.8") else stream.response.close()
     else:
         del stream
         gc.collect()
@@ -290,8 +312,9 @@ def test_cancelling_a_reader_ends_the_span(model, traced):
 
 
 @pytest.mark.parametrize("streamed", [False, True])
+@since("1.8")
 def test_a_compressed_reply_in_odd_pieces_is_read(model, traced, streamed):
-    packed = gzip.compress(wire(model, stream=streamed, **USAGE).replace(b"\n", b"\r\n"))
+    packed = gzip.compress(wire(model, stream=streamed, **USAGE["extra_body"]).replace(b"\n", b"\r\n"))
     client = answering(lambda: (bytes([byte]) for byte in packed), headers={"content-encoding": "gzip"})
     traced(capture="content")
     with client.chat.completions.with_streaming_response.create(**CHAT, stream=streamed) as response:
@@ -305,7 +328,7 @@ def test_a_compressed_reply_in_odd_pieces_is_read(model, traced, streamed):
 def test_an_error_in_a_stream_fails_the_span(traced):
     traced()
     client = answering(lambda: iter([b'data: {"error": {"message": "overloaded"}}\n\n']))
-    with pytest.raises(openai.APIError, match="overloaded"):
+    with pytest.raises(openai.APIError, match="overloaded" if has("openai>=1.14") else "during streaming"):
         list(WAYS["chat-streamed"](client))
     assert [span.failed for span in traced.spans] == [True]
 
@@ -319,6 +342,39 @@ def test_azure_is_named_and_its_deployment_is_the_model(model, traced, deploymen
 
     (span,) = traced.spans
     assert (span["gen_ai.provider.name"], span["gen_ai.request.model"]) == ("azure.ai.openai", asked)
+
+
+def test_on_azure_the_rule_sees_the_model_that_goes_into_the_url(traced):
+    client = answering(
+        lambda: b"{}", openai.AzureOpenAI, None, azure_endpoint="http://127.0.0.1", api_version="1"
+    )
+    traced(rules=[deny(model=MODEL)])
+    with pytest.raises(mawl.PolicyDenied):
+        client.chat.completions.create(**CHAT, extra_body={"model": "cheap"})
+
+
+def test_another_model_is_asked_without_a_change_to_what_the_app_gave(model, client, traced):
+    extra = {"model": MODEL}
+    run = mawl.agent(name="clerk")(lambda: client.chat.completions.create(**CHAT, extra_body=extra).id)
+    with traced(capture="replay"):
+        run()
+    with replaying(traced.path, "model-rerun", model="cheaper"):
+        run()
+    assert ([heard.body["model"] for heard in model.heard], extra) == ([MODEL, "cheaper"], {"model": MODEL})
+
+
+def test_a_stream_that_has_ended_holds_nothing_of_its_call(client, traced):
+    traced()
+    stream = WAYS["chat-streamed"](client)
+    list(stream)
+    gc.collect()
+    assert [found for found in gc.get_objects() if type(found) is Chat] == []
+
+
+def test_an_assistants_run_is_warned_about(traced, caplog):
+    traced(default="allow")
+    answering(lambda: b"{}").post("/threads/thread_1/runs", body={}, cast_to=http.Response)
+    assert "an assistant" in caplog.text
 
 
 @contextmanager
@@ -341,6 +397,7 @@ def test_under_a_frameworks_call_it_is_that_call_and_is_decided_on_the_real_mode
     assert len(model.heard) == 1
 
 
+@since("1.66")
 def test_what_the_gate_cannot_see_is_warned_about_once(client, traced, caplog):
     traced(default="allow")
     realtime = getattr(client, "realtime", None) or client.beta.realtime

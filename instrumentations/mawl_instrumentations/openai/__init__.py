@@ -11,11 +11,11 @@ The resources' own methods are left alone: `with_raw_response` and `client.post`
 built, so a patch on either would miss the clients that exist already.
 """
 
-from mawl.adapters import Adapter, Hook
+from mawl.adapters import Adapter, Hook, Probe
 
 
 def _hook(module: str, install: str) -> Hook:
-    return Hook(module, f"{__name__}.{install}", "openai", oldest="1.0", below="3.78")
+    return Hook(module, f"{__name__}.{install}", "openai", "1.3.8", below="3.78", optional=module != "openai")
 
 
 ADAPTER = Adapter(
@@ -26,5 +26,6 @@ ADAPTER = Adapter(
         _hook("openai.resources.realtime.realtime", "sockets:realtime"),
         _hook("openai.resources.beta.responses.responses", "sockets:beta_responses"),
         _hook("openai.resources.beta.realtime.realtime", "sockets:beta_realtime"),
-    )
+    ),
+    Probe(f"{__name__}.probe:attempt"),
 )

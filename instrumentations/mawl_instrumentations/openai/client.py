@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from openai import AsyncAzureOpenAI, AzureOpenAI
@@ -21,6 +22,7 @@ _PROVIDERS = {
     "api.x.ai": "x_ai",
     "generativelanguage.googleapis.com": "gcp.gemini",
 }
+_HOSTED_RUN = re.compile(r"threads/([^/]+/)?runs|agents/sessions")
 
 
 def install(patch: Patcher) -> None:
@@ -28,7 +30,10 @@ def install(patch: Patcher) -> None:
 
 
 def _model_call(client: Any, options: Any, stream: bool) -> Request | None:
-    if (api := APIS.get(clients.posted_to(options))) is None:
+    path = clients.posted_to(options)
+    if (api := APIS.get(path)) is None:
+        if path and _HOSTED_RUN.fullmatch(path):
+            gate.unseen("what an assistant or a hosted agent does at OpenAI")
         return None
     azure = isinstance(client, AzureOpenAI | AsyncAzureOpenAI)
     by_deployment = azure and api is not Responses

@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from mawl import gate
-from mawl.patching import Patcher
+from mawl.patching import Patcher, Proceed
 
 
 def _warn_of(module: str, api: str, patch: Patcher) -> None:
-    def connect(wrapped: Callable[..., Any], _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def connect(proceed: Proceed) -> Any:
         gate.unseen(f"what the openai client sends over a {api} WebSocket")
-        return wrapped(*args, **kwargs)
+        return proceed()
 
-    for resource in (api, f"Async{api}"):
-        if hasattr(getattr(sys.modules[module], resource), "connect"):  # older releases have none
-            patch.wrap(f"{module}:{resource}.connect", connect)
+    if api == "Realtime" or patch.since("2.22"):
+        for resource in (api, f"Async{api}"):
+            patch.intercept(f"openai.resources.{module}:{resource}.connect", connect)
 
 
-responses = partial(_warn_of, "openai.resources.responses.responses", "Responses")
-realtime = partial(_warn_of, "openai.resources.realtime.realtime", "Realtime")
-beta_responses = partial(_warn_of, "openai.resources.beta.responses.responses", "Responses")
-beta_realtime = partial(_warn_of, "openai.resources.beta.realtime.realtime", "Realtime")
+responses = partial(_warn_of, "responses.responses", "Responses")
+realtime = partial(_warn_of, "realtime.realtime", "Realtime")
+beta_responses = partial(_warn_of, "beta.responses.responses", "Responses")
+beta_realtime = partial(_warn_of, "beta.realtime.realtime", "Realtime")
