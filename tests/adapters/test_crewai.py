@@ -326,10 +326,10 @@ def test_converting_an_answer_is_a_model_call(traced):
         mock.patch.dict(os.environ, OPENAI_BASE_URL=model.url, OPENAI_API_KEY="none"),
     ):
         converter = InternalInstructor("We paid 5.", Receipt, llm=scripted_llm(model.url))
-        with pytest.raises(mawl.PolicyDenied):
+        with pytest.raises(Exception, match="denied by policy"):  # instructor may wrap it
             converter.to_pydantic()
 
-    assert traced.one(f"chat {MODEL}")["mawl.policy.decision"] == "deny"
+    assert {span["mawl.policy.decision"] for span in traced.named(f"chat {MODEL}")} == {"deny"}
 
 
 @pytest.mark.parametrize("stream", [False, since("1.6", True, id="streamed")])
@@ -380,6 +380,18 @@ def test_a_run_under_react_replays_with_its_failures_and_denials(traced, send_re
     assert sent == []
 
 
+@pytest.mark.needs("crewai>=1.15.52")
+def test_a_call_that_only_asks_for_crewais_approval_is_no_tool_call(traced, send_refund, sent):
+    billing = agent(
+        "billing", react(refund(5), "done"), tools=[send_refund], tools_requiring_approval=["send_refund"]
+    )
+    traced(rules=[])
+    crew(billing).kickoff()
+
+    assert "needs a person" in billing.llm.told
+    assert (sent, traced.named("execute_tool send_refund")) == ([], [])
+
+
 @pytest.mark.needs("crewai>=1.4")
 def test_an_mcp_tool_goes_by_its_servers_own_name_for_it_and_replays(traced, tmp_path):
     with ShippingServer(tmp_path) as server, CrewAI.model() as model:
@@ -394,6 +406,7 @@ def test_an_mcp_tool_goes_by_its_servers_own_name_for_it_and_replays(traced, tmp
             tuple(span["mawl.tools.offered"]) for span in traced.spans if span.get("mawl.tools.offered")
         } == {("shipping_status",)}
 
+        researcher.agent_executor = None  # in some releases it would go on with its last conversation
         with replaying(traced.path):
             assert crew(researcher).kickoff().raw == "lost"
         assert server.asked == ["A"]

@@ -77,6 +77,12 @@ def current() -> Run | None:
     return around if isinstance(around := innermost(), Run) else None
 
 
+def at_work() -> Any:
+    """The agent whose run the current code is part of, however deep inside it."""
+    running: Any = otel.get_value(_RUNNING)
+    return running[0].agent if running else field(innermost(), "agent")
+
+
 def next_step() -> Any:
     """As `innermost`, for a tool or model call that is starting."""
     if isinstance(around := innermost(), Run):

@@ -136,7 +136,9 @@ async def _acall(
 
 def _convert(proceed: Proceed, self: Any) -> Any:
     """Turning an answer into a task's `output_pydantic` or `output_json` can go round `BaseLLM.call`."""
-    if isinstance(agents.innermost(), Request):
+    # The adapters for these clients see the request, and its tokens too. `LLM` sends through LiteLLM.
+    by_client = field(self.llm, "provider") in ("openai", "anthropic") and not isinstance(self.llm, LLM)
+    if by_client or isinstance(agents.innermost(), Request):
         return proceed()
     return gate.run(_request(self.llm, self.content, response_model=self.model), proceed)
 

@@ -12,7 +12,7 @@ from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.crewai import agents, models, refusals, tools, validation
 from mawl_instrumentations.crewai.releases import HumanFeedbackPending
 
-# An agent's own loop, and memory's, are Flows too. These are their modules, before CrewAI marked them.
+# An agent's own loop, and memory's, are Flows too. Only recent releases mark them as internal.
 _INTERNAL = ("crewai.experimental.agent_executor", "crewai.experimental.crew_agent_executor", "crewai.memory")
 
 

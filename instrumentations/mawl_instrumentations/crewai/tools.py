@@ -165,12 +165,13 @@ async def _ainvoke(proceed: Proceed, self: Any, input: Any) -> Any:
 
 def _read_cache(proceed: Proceed, self: Any, tool: str, input: Any) -> Any:
     """A crew's agents share the cache, so one could read there what only another may ask for."""
-    cached, run = proceed(), agents.current()
-    if cached is None or run is None:
+    cached, agent = proceed(), agents.at_work()
+    # CrewAI memoizes a project's methods in another cache of this class.
+    if cached is None or self is not field(agent, "tools_handler", "cache"):
         return cached
-    held = names.held_by(run.agent).get(tool_name(tool))
-    if held is None:  # CrewAI memoizes a project's methods in a cache of the same class
-        return None if self is field(run.agent, "tools_handler", "cache") else cached
+    held = names.held_by(agent).get(tool_name(tool))
+    if held is None:
+        return None
     held = held.to_structured_tool() if isinstance(held, BaseTool) else held
     written = json.loads(input) if input and isinstance(input, str) else input or {}
     with Validation(held, written, held._parse_args) as validation:
