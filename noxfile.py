@@ -41,8 +41,9 @@ ENVIRONMENTS = [
 
 
 def installed(session):
-    listed = session.run("uv", "pip", "freeze", "--quiet", "--exclude-editable", silent=True, external=True)
-    return dict(line.split("==") for line in listed.splitlines())
+    # Not `--quiet`: CrewAI brings a uv of its own, and an old one then lists nothing.
+    listed = session.run("uv", "pip", "freeze", "--exclude-editable", silent=True, external=True)
+    return dict(line.split("==") for line in listed.splitlines() if "==" in line)
 
 
 def hooks_of(name):
