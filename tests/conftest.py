@@ -6,7 +6,7 @@ import typer.main
 import typer.testing
 from hypothesis import settings
 
-from mawl import diagnostics
+from mawl._internal import diagnostics
 from mawl.instrumentation import installation
 from support.frameworks import has
 from support.traced import Traced

@@ -11,17 +11,19 @@ if TYPE_CHECKING:
 
     from mawl import prompts as prompts
     from mawl import sandbox as sandbox
+    from mawl.approvals import Approval as Approval
+    from mawl.approvals import ApprovalRequest as ApprovalRequest
+    from mawl.approvals import ask_in_terminal as ask_in_terminal
     from mawl.binding import bind as bind
     from mawl.content import Redaction as Redaction
     from mawl.content import register_secret as register_secret
+    from mawl.decisions import Decision as Decision
+    from mawl.decisions import PolicyDenied as PolicyDenied
     from mawl.errors import InstrumentationError as InstrumentationError
     from mawl.errors import MawlError as MawlError
     from mawl.errors import PolicyError as PolicyError
     from mawl.evaluation import evaluate as evaluate
     from mawl.export import filtered as filtered
-    from mawl.gate.approval import Approval as Approval
-    from mawl.gate.approval import ApprovalRequest as ApprovalRequest
-    from mawl.gate.approval import ask_in_terminal as ask_in_terminal
     from mawl.gate.decorators import agent as agent
     from mawl.gate.decorators import tool as tool
     from mawl.gate.remote import headers as headers
@@ -32,8 +34,6 @@ if TYPE_CHECKING:
     from mawl.instrumentation import instrument as instrument
     from mawl.instrumentation import uninstrument as uninstrument
     from mawl.policy import Policy as Policy
-    from mawl.policy.decision import Decision as Decision
-    from mawl.policy.decision import PolicyDenied as PolicyDenied
 
 __version__ = "0.1.0"
 
@@ -44,13 +44,13 @@ _HOMES = {
     "mawl.errors": ["InstrumentationError", "MawlError", "PolicyError"],
     "mawl.evaluation": ["evaluate"],
     "mawl.export": ["filtered"],
-    "mawl.gate.approval": ["Approval", "ApprovalRequest", "ask_in_terminal"],
+    "mawl.approvals": ["Approval", "ApprovalRequest", "ask_in_terminal"],
     "mawl.gate.decorators": ["agent", "tool"],
     "mawl.gate.remote": ["headers"],
     "mawl.gate.scopes": ["recall", "remember", "scope"],
     "mawl.instrumentation": ["flush", "instrument", "uninstrument"],
     "mawl.policy": ["Policy"],
-    "mawl.policy.decision": ["Decision", "PolicyDenied"],
+    "mawl.decisions": ["Decision", "PolicyDenied"],
 }
 __all__ = [name for names in _HOMES.values() for name in names]
 _MODULES = ("prompts", "sandbox")

@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple
 
 import wrapt
 
-from mawl import diagnostics
+from mawl._internal import diagnostics
 from mawl.errors import InstrumentationError, MawlError
 from mawl.patching import Patcher, SeamError, release
 

@@ -11,10 +11,12 @@ from typing import Any, Generic, ParamSpec, TypeVar
 import wrapt
 from opentelemetry import context
 
-from mawl.gate import conversations, remote, runtime, scopes
+from mawl.gate import remote, runtime, scopes
+from mawl.gate.action import current
 from mawl.instrumentation import Settings, installation
 from mawl.patching import Patcher, Proceed
-from mawl.store import Command, Store
+from mawl.state import State, saved
+from mawl.store import Command, TraceStore
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -34,14 +36,14 @@ class _Bound(Generic[P, T]):
         self.settings = _portable(installation.launcher), _portable(installation.app)
         self.trace = remote.to_headers(context.get_current())
         self.caller = self.state = self.items = None
-        if action := runtime.current.get():
+        if action := current.get():
             # Whoever can send a pickle can run code, so this needs no signature to be believed.
             self.caller = remote.describe(action, with_scope=True)
             self.caller.budget = action.task.actor.run.allowance or {}
-            self.state = conversations.save(action.task.actor.run.ledger, time.monotonic())
-            self.items = tuple(
-                item.without_value() for item in action.task.workflow.memory.items if item.marks
-            )
+            stored = action.task.actor.run.stored
+            self.state = stored.update(saved.save, time.time())
+            # Enough to recognise each by, in a process that is not to look it up.
+            self.items = tuple(replace(item, value=None) for item in stored.read().items if item.marks)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
         elsewhere = os.getpid() != self.origin
@@ -66,8 +68,8 @@ class _Bound(Generic[P, T]):
         if self.caller is None or self.state is None or self.items is None:
             return None
         task = remote.stand_in(self.caller, trusted=True)
-        conversations.restore(task.actor.run.ledger, self.state)
-        task.workflow.memory.items += self.items
+        task.actor.run.stored.update(saved.restore, self.state)
+        task.actor.run.stored.update(State.add_items, self.items)
         return task
 
 
@@ -79,7 +81,7 @@ def _extend_to_spawned_children(patch: Patcher) -> None:
 
     def prepare(proceed: Proceed) -> dict[str, object]:
         # The child unpickles this before it imports any of the app.
-        return {**proceed(), "mawl": _Launched(_portable(installation.launcher), Store.command)}
+        return {**proceed(), "mawl": _Launched(_portable(installation.launcher), TraceStore.command)}
 
     patch.intercept("multiprocessing.spawn:get_preparation_data", prepare)
 
@@ -95,7 +97,7 @@ class _Launched:
 
 def launch(settings: Settings | None, command: Command | None) -> None:
     """Put `mawl run`'s settings in force, here and in the processes that this one spawns."""
-    Store.command = command
+    TraceStore.command = command
     installation.apply(settings, None)
     wrapt.register_post_import_hook(lambda _: _extend_to_spawned_children(Patcher()), "multiprocessing.spawn")
 

@@ -22,7 +22,7 @@ from mawl.export.transports import Failure, transport_for
 from mawl.instrumentation import installation
 from mawl.policy import Policy, load
 from mawl.policy.lint import lint
-from mawl.store import Store
+from mawl.store import TraceStore
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ def _workflow(file: Path) -> tuple[Result, Policy | None]:
 
 
 def _store() -> Result:
-    store = Store.default()
+    store = TraceStore.default()
     try:
         files = len(store.segments())
         nearest = next(

@@ -16,15 +16,16 @@ import wrapt
 from mawl.adapters import Adapters, AdapterStatus
 from mawl.content import Capture, Level, Redaction, level_from_environment
 from mawl.export import Telemetry
-from mawl.gate import conversations, runtime, threads
+from mawl.gate import interceptors, runtime, threads
 from mawl.patching import Patcher
+from mawl.state import MemoryStore
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
 
-    from mawl.gate.approval import Approver
+    from mawl.approvals import Approver
     from mawl.policy import Policy
-    from mawl.policy.referee import Referee
+    from mawl.policy.enforcer import Enforcer
 
 Secrets = Mapping[str, str] | Callable[[str], str | None]
 
@@ -95,6 +96,7 @@ class Installation:
         self.app: Settings | None = None
         self.adapters = Adapters()
         self.telemetry = Telemetry()
+        self.state = MemoryStore()
         self._threads: Patcher | None = None
 
     def apply(self, launcher: Settings | None, app: Settings | None) -> None:
@@ -116,9 +118,9 @@ class Installation:
             max_bytes=65536 if settings.max_content_bytes is None else settings.max_content_bytes,
             redaction=settings.redaction,
         )
-        referee = self._referee([*imposed, app.policy] if app.policy else imposed)
+        enforcer = self._enforcer([*imposed, app.policy] if app.policy else imposed)
         try:
-            self.adapters.start(skip, strict=referee is not None and referee.enforcing)
+            self.adapters.start(skip, strict=enforcer is not None and enforcer.enforcing)
             self.telemetry.configure(
                 out=settings.out,
                 endpoint=settings.endpoint,
@@ -132,19 +134,22 @@ class Installation:
             raise
         secrets = os.environ if settings.secrets is None else settings.secrets
         lookup = secrets.get if isinstance(secrets, Mapping) else secrets
-        runtime.setup = runtime.Setup(self.telemetry, capture, referee, settings.approver, lookup)
+        runtime.setup = runtime.Setup(
+            self.telemetry, capture, enforcer, settings.approver, lookup, self.state
+        )
+        for interceptor in interceptors.installed:
+            interceptor.reconfigured()
         self._follow_threads()
 
-    @staticmethod
-    def _referee(policies: list[Policy]) -> Referee | None:
+    def _enforcer(self, policies: list[Policy]) -> Enforcer | None:
         if not policies:
             return None
-        current = runtime.setup and runtime.setup.referee
+        current = runtime.setup and runtime.setup.enforcer
         if current and [engine.policy for engine in current.engines] == policies:
-            return current  # and with it, the state of its circuit breakers
-        from mawl.policy.referee import Referee
+            return current  # with all that it has compiled
+        from mawl.policy.enforcer import Enforcer
 
-        return Referee(policies)
+        return Enforcer(policies, self.state)
 
     def _follow_threads(self) -> None:
         if self._threads is None:
@@ -170,7 +175,7 @@ class Installation:
             self._threads.undo()
             self._threads = None
         self.telemetry.close()
-        conversations.forget_all()
+        self.state = MemoryStore()
 
 
 installation = Installation()

@@ -123,7 +123,7 @@ def _not_a_program(target: str) -> str:
 
 def names_a_workflow(path: str | Path) -> bool:
     """For commands that take other documents too. One that cannot be read is left to their own loader."""
-    from mawl import documents, syntax
+    from mawl._internal import documents, syntax
 
     if not str(path).lower().endswith(DOCUMENTS):
         return False

@@ -21,8 +21,8 @@ from typing import Any
 
 from mawl import semconv
 from mawl.adapters import Hook, Problem
+from mawl.decisions import denial_in
 from mawl.errors import InstrumentationError
-from mawl.gate.action import denial_in
 from mawl.instrumentation import flush, installation, instrument
 from mawl.policy import Policy
 

@@ -159,9 +159,10 @@ SERVER_PORT = "server.port"
 
 # Decisions. A delegation is decided once: on its tool span if the target was known by then,
 # else on the delegate's agent span.
+UNSAMPLED = "mawl.unsampled"  # written only because of a denial or an approval; its run is not all there
 POLICY_DECISION = "mawl.policy.decision"
 POLICY_ENFORCED = "mawl.policy.enforced"
-POLICY_RULE = "mawl.policy.rule"  # a rule's id, or one of `mawl.policy.decision.Check`
+POLICY_RULE = "mawl.policy.rule"  # a rule's id, or one of `mawl.decisions.Check`
 POLICY_REASON = "mawl.policy.reason"
 POLICY_STAGE = "mawl.policy.stage"  # "result" if the call ran and only its result was refused
 POLICY_NAME = "mawl.policy.name"

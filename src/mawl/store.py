@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import ClassVar, NamedTuple, Protocol
 from weakref import WeakSet
 
-from mawl import diagnostics
+from mawl._internal import diagnostics
 from mawl.errors import MawlError
 
 FORMAT_VERSION = 1
@@ -51,7 +51,7 @@ def wait_for_writers() -> None:
         writer.catch_up(1.5)
 
 
-class Store:
+class TraceStore:
     """Nothing is created on disk until there is a span to keep."""
 
     command: ClassVar[Command | None] = None  # what this process was launched to run
@@ -62,7 +62,7 @@ class Store:
         self._traces = self.root / "traces"
 
     @classmethod
-    def default(cls) -> Store:
+    def default(cls) -> TraceStore:
         return cls(os.environ.get("MAWL_STORE") or ".mawl")
 
     def segments(self) -> list[Path]:

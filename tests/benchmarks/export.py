@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, Spa
 from mawl import semconv
 from mawl.export import allowlist, encode, request
 from mawl.export.files import FileSink
-from mawl.export.telemetry import Tap
+from mawl.export.telemetry import SinkProcessor
 
 SPANS, ROUNDS = 500, 41
 NAMES = sorted(allowlist.OWN - semconv.CONTENT)
@@ -49,7 +49,7 @@ def cases(folder):
                 pass
         provider.force_flush()
 
-    own, foreign, tap = ended(semconv.SCOPE), ended("framework"), Tap()
+    own, foreign, tap = ended(semconv.SCOPE), ended("framework"), SinkProcessor()
     tap.sinks = [FileSink(Path(folder, "spans.jsonl"))]
     lines = [encode.line(span, ATTRIBUTES) for span in own]
     return {

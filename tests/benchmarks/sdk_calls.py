@@ -119,11 +119,12 @@ def everything():
 
 
 def decision():
+    from mawl.context.actors import Actor
+    from mawl.context.runs import RunState
     from mawl.policy.engine import Engine
     from mawl.policy.request import Request
-    from mawl.policy.state import Actor, Run
 
-    engine, actor = Engine(workload.policy()), Actor(Run())
+    engine, actor = Engine(workload.policy()), Actor(RunState())
     assert engine.decide(Request("tool", "send_refund", actor, {"amount": 500})).rule == "large"
 
     def work(count):

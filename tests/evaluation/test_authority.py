@@ -5,9 +5,9 @@ from contextlib import ExitStack
 import pytest
 
 from mawl import semconv as sc
+from mawl.decisions import Check
 from mawl.evaluation import Thresholds
 from mawl.policy import Policy
-from mawl.policy.decision import Check
 from support.scoring import ask, decided, effects, rules, scored, solo
 from support.spans import TICK, Trace
 

@@ -15,7 +15,7 @@ from mawl.evaluation.dimensions import DIMENSIONS
 from mawl.evaluation.rules import BUILT_IN, installed_rules
 from mawl.report.data import encode
 from mawl.report.outline import outline
-from mawl.store import Store
+from mawl.store import TraceStore
 from support.scoring import ask, bad_run, decided, effects, good_run, hand_off, relay, rules, scored, solo
 from support.spans import Trace
 
@@ -33,7 +33,7 @@ def test_paths_runs_and_lists_of_them_give_the_same_result():
 
 def test_runs_in_the_store_are_named_by_id_or_last():
     older, newer = good_run(), bad_run()
-    segment = Store.default().new_segment()
+    segment = TraceStore.default().new_segment()
     older.write(segment), newer.write(segment)
     assert [run.id for run in evaluate("last", older.id).runs] == [newer.id, older.id]
 

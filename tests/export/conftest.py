@@ -9,7 +9,7 @@ from opentelemetry.util._once import Once
 
 from mawl.content import Capture
 from mawl.export import Telemetry
-from mawl.store import Store
+from mawl.store import TraceStore
 from support.receivers import ClosedPort, GrpcReceiver, HttpReceiver
 
 
@@ -17,7 +17,7 @@ from support.receivers import ClosedPort, GrpcReceiver, HttpReceiver
 def _fresh_process(monkeypatch):
     monkeypatch.setattr(trace, "_TRACER_PROVIDER", None)
     monkeypatch.setattr(trace, "_TRACER_PROVIDER_SET_ONCE", Once())
-    monkeypatch.setattr(Store, "command", None)
+    monkeypatch.setattr(TraceStore, "command", None)
 
 
 class Exporting(Telemetry):

@@ -9,7 +9,7 @@ from mawl import semconv
 from mawl.cli.app import app
 from mawl.errors import MawlError
 from mawl.export import resend
-from mawl.store import Store
+from mawl.store import TraceStore
 from support.exported import names, spans, stored_names
 
 TOOL = {semconv.OPERATION: "execute_tool", semconv.TOOL_NAME: "work"}
@@ -28,7 +28,7 @@ def _no_waiting(monkeypatch):
 def undelivered(telemetry):
     telemetry.start(out="t.jsonl")
     telemetry.emit("a", "b", "c", "d", attributes=TOOL)
-    Store.default().keep_unsent(Path("t.jsonl").read_bytes())
+    TraceStore.default().keep_unsent(Path("t.jsonl").read_bytes())
 
 
 def test_what_an_app_could_not_deliver_is_sent_once_and_stays_in_the_store(telemetry, receiver):
@@ -47,7 +47,7 @@ def test_with_the_endpoint_down_it_fails_and_keeps_them(undelivered, nobody):
     result = export("--endpoint", nobody)
     assert result.exit_code == 1
     assert "no connection" in result.stdout
-    assert names(*Store.default().unsent()) == list("abcd")
+    assert names(*TraceStore.default().unsent()) == list("abcd")
 
 
 def test_an_export_that_stops_half_way_resumes_there(undelivered, http):
@@ -70,13 +70,13 @@ def test_a_rejected_span_is_reported_and_not_offered_again(undelivered, http, mo
         "unreadable_lines": 0,
         "failure": None,
     }
-    assert Store.default().unsent() == []
+    assert TraceStore.default().unsent() == []
 
 
 def test_runs_by_id_the_last_run_and_the_whole_store(telemetry, http):
     telemetry.start()
     telemetry.emit("a", "b", "c", attributes=TOOL)
-    first = spans(*Store.default().segments())[0]["traceId"]
+    first = spans(*TraceStore.default().segments())[0]["traceId"]
     export("--endpoint", http.url, first[:10], "last")
     assert http.names == ["a", "c"]
     export("--endpoint", http.url, "--all")

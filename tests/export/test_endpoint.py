@@ -11,7 +11,7 @@ from google.rpc import error_details_pb2, status_pb2
 from opentelemetry import context, trace
 
 from mawl.export import endpoint, transports
-from mawl.store import Store
+from mawl.store import TraceStore
 from support.exported import names, stored_names
 from support.receivers import GrpcReceiver, HttpReceiver
 
@@ -19,7 +19,7 @@ MANY = [f"span {n}" for n in range(300)]
 
 
 def unsent_names():
-    return names(*Store.default().unsent())
+    return names(*TraceStore.default().unsent())
 
 
 def eventually(condition):
@@ -167,8 +167,8 @@ def test_a_burst_beyond_memory_waits_in_the_store_and_all_of_it_arrives(telemetr
 def test_in_a_long_outage_spans_move_to_the_store_and_are_sent_after_it(telemetry, http, eager, monkeypatch):
     monkeypatch.setattr(endpoint, "PATIENCE_SECONDS", 0.02)
     kept = threading.Event()
-    keep = Store.keep_unsent
-    monkeypatch.setattr(Store, "keep_unsent", lambda *args: (keep(*args), kept.set())[0])
+    keep = TraceStore.keep_unsent
+    monkeypatch.setattr(TraceStore, "keep_unsent", lambda *args: (keep(*args), kept.set())[0])
     http.answer = lambda spans: not kept.is_set() and http.AWAY
     telemetry.start(endpoint=http.url)
     telemetry.emit("a")

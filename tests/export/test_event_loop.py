@@ -10,7 +10,7 @@ import pytest
 
 import mawl
 from mawl.export import deferred, endpoint
-from mawl.store import Store
+from mawl.store import TraceStore
 from support.command import python, script
 from support.exported import names, stored_names
 
@@ -74,7 +74,7 @@ def test_past_the_memory_limit_spans_are_dropped_and_counted(telemetry, stalled_
 
 def test_an_endpoints_overflow_is_stored_by_another_thread(telemetry, nobody, monkeypatch):
     monkeypatch.setattr(endpoint, "MEMORY_BYTES", 1000)
-    threads, keep, kept = set(), Store.keep_unsent, threading.Event()
+    threads, keep, kept = set(), TraceStore.keep_unsent, threading.Event()
 
     def keep_unsent(store, lines):
         threads.add(threading.current_thread())
@@ -83,7 +83,7 @@ def test_an_endpoints_overflow_is_stored_by_another_thread(telemetry, nobody, mo
         finally:
             kept.set()
 
-    monkeypatch.setattr(Store, "keep_unsent", keep_unsent)
+    monkeypatch.setattr(TraceStore, "keep_unsent", keep_unsent)
     telemetry.start(endpoint=nobody)
     on_a_loop(lambda: telemetry.emit(*"a" * 20))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import mawl
-from mawl.store import Store
+from mawl.store import TraceStore
 from support.exported import finish, run, spans, start
 
 
@@ -59,7 +59,7 @@ def test_a_signal_loses_nothing_from_the_store(ending):
         os.kill(os.getpid(), {ending})
     """)
     assert result.returncode == -ending
-    assert in_files(*Store.default().segments()) == 100
+    assert in_files(*TraceStore.default().segments()) == 100
 
 
 @pytest.mark.parametrize("order", ["handle(); instrument()", "instrument(); handle()"])
@@ -97,7 +97,7 @@ def test_an_endpoint_that_never_answers_holds_up_exit_briefly_and_loses_nothing(
     """)
     assert result.returncode == 0
     assert "did not deliver 100 spans" in result.stderr
-    assert in_files(*Store.default().unsent()) == 100
+    assert in_files(*TraceStore.default().unsent()) == 100
 
 
 def test_children_neither_lose_nor_double_spans(receiver):
@@ -170,7 +170,7 @@ def test_a_forked_child_gets_a_segment_of_its_own():
         os.wait()
         work()
     """)
-    assert [in_files(segment) for segment in Store.default().segments()] == [2, 1]
+    assert [in_files(segment) for segment in TraceStore.default().segments()] == [2, 1]
 
 
 def test_several_processes_append_to_one_file():

@@ -12,7 +12,7 @@ from opentelemetry.trace import set_tracer_provider
 
 from mawl import semconv
 from mawl.errors import MawlError
-from mawl.store import Store
+from mawl.store import TraceStore
 from support.exported import names, spans, stored_names
 
 
@@ -74,7 +74,7 @@ def test_a_later_provider_ends_the_default_store_without_losing_open_spans(telem
 
 def test_under_the_launcher_the_store_goes_on_beside_a_later_provider(telemetry, app):
     telemetry.start()
-    Store.note_command(["app.py"])
+    TraceStore.note_command(["app.py"])
     set_tracer_provider(app)
     telemetry.emit("a")
     assert stored_names() == app.names == ["a"]

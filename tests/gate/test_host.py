@@ -11,7 +11,7 @@ import pytest
 
 import mawl
 from mawl import gate
-from mawl.contextmanagers import contextmanager
+from mawl._internal.contextmanagers import contextmanager
 from mawl.testing import injecting
 
 

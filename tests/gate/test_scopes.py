@@ -7,7 +7,8 @@ import json
 import pytest
 
 import mawl
-from mawl.gate import conversations, remote
+from mawl.gate import remote
+from mawl.state import memory
 from support.traced import deny
 
 CARD = "4929-1111-2222-3333"
@@ -117,7 +118,7 @@ def test_format_1_of_saved_state_opens(traced):
 
 
 def test_only_so_many_conversations_are_remembered(traced, monkeypatch):
-    monkeypatch.setattr(conversations, "REMEMBERED", 2)
+    monkeypatch.setattr(memory, "REMEMBERED", 2)
     traced(**SHARED["sum"])
     assert [turn(conversation=name)[0] for name in "abacab"] == [None, None, "sum", None, "sum", None]
 

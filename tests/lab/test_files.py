@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from mawl import MawlError
+from mawl._internal.syntax import parse
 from mawl.cli.app import app
 from mawl.lab import datasets, reads
 from mawl.lab.experiment import Options, prepared
 from mawl.lab.folder import Lab
 from mawl.lab.truth import check_for
-from mawl.syntax import parse
 from support.labs import amounts, over, plan, write
 
 ROOT = Path(__file__).parents[2]

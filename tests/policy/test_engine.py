@@ -4,9 +4,10 @@ from decimal import Decimal
 
 import pytest
 
+from mawl.context.actors import Actor, Authority
+from mawl.context.runs import RunState
 from mawl.policy.request import SERVER_UNKNOWN
-from mawl.policy.state import Actor, Authority, Run
-from support.refereeing import Agent, app
+from support.enforcing import Agent, app
 
 STEPS = """
 agents:
@@ -170,8 +171,8 @@ def test_taint_goes_down_with_a_delegation_and_up_to_those_waiting():
     reader.actor.taint()
     assert {agent.tool("send") for agent in (boss, reader, boss.start("later"))} == {"deny r"}
     assert sibling.tool("send") == "allow default"
-    assert Agent(boss.referee, Actor(Run())).tool("send") == "allow default"
-    assert Agent(boss.referee, Actor(Run(boss.actor.run.ledger))).tool("send") == "deny r"
+    assert Agent(boss.enforcer, Actor(RunState())).tool("send") == "allow default"
+    assert Agent(boss.enforcer, Actor(RunState(boss.actor.run.stored))).tool("send") == "deny r"
 
 
 SERVERS = """
@@ -213,15 +214,15 @@ def test_only_a_trusted_server_s_annotations_and_results_are_believed():
         for server in ("python near.py", "https://far.example/mcp")
     )
     assert [call.decision.verdict for call in (near, far)] == ["allow", "deny"]
-    assert [root.referee.manifests.untrusted(call.request) for call in (near, far)] == [False, True]
+    assert [root.enforcer.manifests.untrusted(call.request) for call in (near, far)] == [False, True]
 
 
 def test_an_unsigned_chain_narrows_and_never_grants():
-    referee = app("""
+    enforcer = app("""
         agents: {app: {tools: [a, b, c]}, boss: {passes: [a, b, admin]}, clerk: {tools: [admin]}}
         rules: [{id: r, effect: deny, tool: b, agent: clerk}]
-    """).referee
-    caller = Agent(referee, Actor(Run(), Authority(claimed=("boss", "clerk"))))
+    """).enforcer
+    caller = Agent(enforcer, Actor(RunState(), Authority(claimed=("boss", "clerk"))))
     answers = [caller.tool(name) for name in ("a", "b", "c", "admin")]
     assert answers == ["allow grant", "deny r", "deny ceiling", "deny no-grant"]
 

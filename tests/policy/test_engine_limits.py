@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mawl.policy import Policy
-from support.refereeing import Agent, app
+from support.enforcing import Agent, app
 
 ALLOWED = "allow default"
 
@@ -63,7 +63,7 @@ def test_a_negative_token_count_buys_no_room():
 def test_seconds_count_only_while_the_agent_runs():
     root = app("{default: allow, agents: {boss: {budget: {seconds: 10}}}}")
     first = root.start("boss", at=100)
-    root.referee.leave(first.actor, 106)
+    root.enforcer.leave(first.actor, 106)
     second = root.start("boss", at=500)
     assert [second.tool("t", at=503), second.tool("t", at=505)] == [ALLOWED, "deny budget.seconds"]
 
@@ -151,7 +151,7 @@ def test_a_result_is_held_to_the_smaller_cap_and_to_its_schema():
     boss = boss_under(
         "limits: {output_bytes: 9}\ntools: {t: {max_output_bytes: 99, output_schema: {type: array}}}"
     )
-    review = boss.referee.manifests.of("t").review
+    review = boss.enforcer.manifests.of("t").review
     assert [review([1], 9), review("[1]", 9)] == [None, None]
     assert [review([1], 10).rule, review({}, 2).rule] == ["limit.output_bytes", "manifest.output_schema"]
 
@@ -215,7 +215,7 @@ def test_no_agent_exceeds_a_ceiling_or_call_budget_above_it(specs, moves, rule_g
             waited_for = max(index for index, (_, handed) in enumerate(chain) if not handed)
             earlier = [i for i in range(waited_for, len(chain)) if handed_off and chain[i][0] == target]
             chain = chain[: earlier[-1] + 1] if earlier else [*chain, (target, handed_off)]
-            agent = Agent(root.referee, agent.actor.start(target, handed_off=handed_off))
+            agent = Agent(root.enforcer, agent.actor.start(target, handed_off=handed_off))
             running.append((agent, chain))
         tool = "wxyz"["ABCD".index(target) - back]
         granted = rule_grants_all or tool in specs[chain[-1][0]].get("tools", [tool])

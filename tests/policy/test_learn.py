@@ -9,7 +9,7 @@ from mawl.evaluation.learn import learn
 from mawl.evaluation.preview import preview
 from mawl.policy import load
 from mawl.policy.lint import lint
-from support.refereeing import app, policy
+from support.enforcing import app, policy
 from support.spans import Trace, read
 
 

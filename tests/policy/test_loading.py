@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from mawl import syntax
+from mawl._internal import syntax
 from mawl.errors import PolicyError
 from mawl.policy import Policy, load
 

@@ -16,7 +16,7 @@ from mawl.policy import conditions, schema
 from mawl.policy.ottl import Translation, operators
 from mawl.policy.ottl.language import literal
 from mawl.policy.ottl.patterns import Rewritten
-from support.refereeing import policy
+from support.enforcing import policy
 
 POLICY = """\
 version: 1

@@ -4,7 +4,7 @@ import pytest
 
 import mawl
 from mawl.evaluation.preview import preview, rule_on
-from support.refereeing import policy
+from support.enforcing import policy
 from support.spans import Trace, read
 
 

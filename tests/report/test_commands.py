@@ -12,7 +12,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from mawl.evaluation import Report, evaluate
-from mawl.store import Store
+from mawl.store import TraceStore
 from support.scoring import bad_run, good_run, mawl, relay, solo
 from support.spans import Trace
 
@@ -178,7 +178,7 @@ def test_junit_fails_the_cases_that_fail_the_command(both):
 
 
 def test_runs_lists_the_store_newest_first():
-    segment = Store.default().new_segment()
+    segment = TraceStore.default().new_segment()
     traces = [good_run(), bad_run(), good_run()]
     for number, trace in enumerate(traces):
         trace.id = f"{number + 1}" * 32

@@ -9,7 +9,7 @@ from mawl import agent, flush, instrument
 from mawl.errors import MawlError
 from mawl.server import access, app
 from mawl.server.refusal import Refusal
-from mawl.store import Store
+from mawl.store import TraceStore
 from support.scoring import good_run, mawl
 
 TOKEN = "a-token-for-the-tests"
@@ -80,7 +80,7 @@ def test_the_checks_stand_before_every_route(server):
         assert server.post(good_run().request(), headers=headers).status == 403
         for path in "/", "/runs", "/api/runs", "/metrics", "/missing":
             assert server.get(path, headers).status == 403
-    assert Store.default().segments() == []
+    assert TraceStore.default().segments() == []
     assert server.get("/metrics", {"Authorization": "Bearer unasked"}).status == 200
 
 
@@ -92,7 +92,7 @@ def test_a_token_is_a_bearer_header_or_a_password_and_is_never_logged(start, cap
         answer = server.get(f"/metrics?token={TOKEN}", {"Authorization": wrong})
         assert (answer.status, answer.headers["WWW-Authenticate"]) == (401, 'Basic realm="mawl"')
     assert server.post(good_run().request()).status == 401
-    assert Store.default().segments() == []
+    assert TraceStore.default().segments() == []
     for right in f"Bearer {TOKEN}", f"bearer  {TOKEN}", password:
         headers = {"Authorization": right, "Host": "evaluator.example"}
         assert server.post(good_run().request(), headers=headers).status == 200

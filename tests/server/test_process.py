@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from mawl.store import Store
+from mawl.store import TraceStore
 from support.scoring import bad_run, good_run, mawl, scored
 from support.serving import Process, eventually
 
@@ -64,14 +64,14 @@ def test_a_disk_that_fills_gives_503_and_the_server_recovers():
     with Process("--idle", 0.2) as server:
         first, refused = good_run(), bad_run()
         server.send(first)
-        [segment] = Store.default().segments()
+        [segment] = TraceStore.default().segments()
         # The kernel takes the start of the next write and refuses the rest, as on a full disk.
         unlimited = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE)
         resource.prlimit(
             server.process.pid, resource.RLIMIT_FSIZE, (segment.stat().st_size + 99, unlimited[1])
         )
         assert [server.post(refused.request()).status for _ in range(3)] == [503] * 3
-        assert (list(stored_runs()), Store.default().segments()) == ([first.id], [segment])
+        assert (list(stored_runs()), TraceStore.default().segments()) == ([first.id], [segment])
         assert server.metric("mawl_serve_problems_total", kind="store") >= 3
         assert server.get("/runs").status == 200
         resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, unlimited)
@@ -99,7 +99,7 @@ def test_options_reach_the_evaluator_and_a_signal_stops_it_cleanly(stop):
         server.process.send_signal(stop)
         assert server.process.wait(90) == 0
         assert server.log == f"mawl: serving {server.url}\n"
-    assert (len(Store("kept").segments()), Path(".mawl").exists()) == (1, False)
+    assert (len(TraceStore("kept").segments()), Path(".mawl").exists()) == (1, False)
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ import mawl
 from mawl.export.request import merged, protobuf
 from mawl.server import otlp, receiver, transcode
 from mawl.server.refusal import Refusal
-from mawl.store import Store
+from mawl.store import TraceStore
 from mawl.traces import parse_spans
 from support import scoring
 from support.scoring import bad_run, good_run
@@ -46,7 +46,9 @@ def encoded(body, media_type):
 
 
 def stored():
-    lines = [line for segment in Store.default().segments() for line in segment.read_bytes().splitlines()]
+    lines = [
+        line for segment in TraceStore.default().segments() for line in segment.read_bytes().splitlines()
+    ]
     return [span for line in lines for span in parse_spans(line)]
 
 
@@ -189,7 +191,7 @@ def test_an_empty_request_succeeds_and_another_format_gets_a_warning(server):
     assert server.post(b"", PROTOBUF).status == 200
     assert server.post({}).data == server.post({"resourceSpans": []}).data == {}
     assert "lowerCamelCase" in server.post({"resource_spans": [{}]}).data["partialSuccess"]["errorMessage"]
-    assert Store.default().segments() == []
+    assert TraceStore.default().segments() == []
 
 
 def test_bad_requests_are_answered_with_a_status_in_their_own_format(server):
@@ -212,7 +214,7 @@ def test_bad_requests_are_answered_with_a_status_in_their_own_format(server):
         assert Status.FromString(answer.body).message if media_type == PROTOBUF else answer.data["message"]
     wrong = server.get("/v1/traces")
     assert (wrong.status, wrong.headers["Allow"]) == (405, "POST")
-    assert Store.default().segments() == []
+    assert TraceStore.default().segments() == []
     assert server.metric("mawl_serve_requests_total", code="415") == 3
 
 

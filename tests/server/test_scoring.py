@@ -11,7 +11,7 @@ from mawl import store
 from mawl.errors import MawlError
 from mawl.evaluation import Evaluator, Rule
 from mawl.server import follower
-from mawl.store import Store
+from mawl.store import TraceStore
 from support.scoring import ask, bad_run, decided, good_run, mawl, rules, scored, solo
 from support.serving import IDLE, Stepped
 from support.spans import Trace
@@ -32,7 +32,7 @@ def counters(server):
 
 def recorded(trace):
     """As `mawl run` would have left it."""
-    return trace.write(Store.default().new_segment())
+    return trace.write(TraceStore.default().new_segment())
 
 
 def test_a_run_is_scored_soon_after_its_root_span(server):
@@ -184,7 +184,7 @@ def test_a_restart_scores_what_was_open_or_unread_and_mends_a_torn_line(start):
     server.send(good_run(), halved.spans[1:])
     server.work(0)
     server.send(bad_run())
-    [segment] = Store.default().segments()
+    [segment] = TraceStore.default().segments()
     with segment.open("ab") as file:
         file.write(b'{"resourceSpans":[{"reso')
     server = start()
@@ -209,7 +209,7 @@ def test_runs_from_before_the_first_start_are_listed_but_raise_no_alert(start):
 def test_other_writers_are_followed_past_damage_and_half_written_lines(server):
     segment = recorded(good_run())
     line = bad_run().write("aside.jsonl").read_bytes()
-    Store.default().keep_unsent(good_run().write("unsent.jsonl").read_bytes())
+    TraceStore.default().keep_unsent(good_run().write("unsent.jsonl").read_bytes())
     for part, runs in (b"\nnot JSON\n" + line[:500], 1), (line[500:], 2):
         with segment.open("ab") as file:
             file.write(part)
@@ -304,13 +304,13 @@ def test_an_endless_run_is_scored_on_its_first_spans_and_says_so(server, monkeyp
 
 def test_the_index_forgets_what_retention_deletes(start, monkeypatch):
     monkeypatch.setattr(store, "SEGMENT_BYTES", 1)
-    server = start(store=Store(".mawl", max_bytes=20_000))
+    server = start(store=TraceStore(".mawl", max_bytes=20_000))
     server.send(good_run().spans[1:])
     for _ in range(12):
         server.work(2)
         server.send(good_run())
     server.work()
-    kept = len(Store.default().segments())
+    kept = len(TraceStore.default().segments())
     assert len(server.listed()) == kept < 6
     assert server.metric("mawl_runs_total") == 12
     assert server.metric("mawl_serve_problems_total", kind="expired") == 1

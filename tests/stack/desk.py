@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import mawl
-from support.refereeing import policy
+from support.enforcing import policy
 
 POLICY = """
 name: desk

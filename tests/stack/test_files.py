@@ -8,9 +8,9 @@ from pathlib import Path
 import yaml
 
 from mawl import semconv
+from mawl.decisions import Check
 from mawl.evaluation.rules import BUILT_IN
 from mawl.export import allowlist
-from mawl.policy.decision import Check
 from stack.programs import CONFIG, ROOT, alertmanager_config
 
 GUIDE = (ROOT / "docs/production.md").read_text()

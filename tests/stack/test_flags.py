@@ -11,11 +11,12 @@ import pytest
 import yaml
 
 from mawl import semconv as sc
+from mawl.context.actors import Actor, Authority
+from mawl.context.runs import APP, RunState
 from mawl.policy import Policy
 from mawl.policy.engine import Engine
 from mawl.policy.ottl import PROCESSOR, Translation
 from mawl.policy.request import Request
-from mawl.policy.state import APP, Actor, Authority, Run
 from mawl.traces import parse_spans
 from stack import desk
 from stack.operands import CONDITIONS, may_be_undecided
@@ -44,7 +45,9 @@ class Call:
         return trace.tool(self.name, self.arguments, extra=given | extra)
 
     def decision(self, engine):
-        request = Request(self.kind, self.name, Actor(Run(), Authority((APP, self.agent))), self.arguments)
+        request = Request(
+            self.kind, self.name, Actor(RunState(), Authority((APP, self.agent))), self.arguments
+        )
         if self.kind == "tool" and (target := self.target or engine.directory.tool(self.name).delegates_to):
             request = replace(request, kind="delegate", name=target, via=self.name, marked=not self.target)
         decision = engine.decide(request)

@@ -7,7 +7,7 @@ import sys
 import textwrap
 from pathlib import Path
 
-from mawl.store import Store
+from mawl.store import TraceStore
 
 
 def spans(*paths):
@@ -28,7 +28,7 @@ def names(*paths):
 
 
 def stored_names():
-    return names(*Store.default().segments())
+    return names(*TraceStore.default().segments())
 
 
 def _plain(pairs):

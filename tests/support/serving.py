@@ -18,7 +18,7 @@ from mawl.evaluation import Evaluator
 from mawl.server import app
 from mawl.server.otlp import JSON, PROTOBUF
 from mawl.server.service import Service
-from mawl.store import Store
+from mawl.store import TraceStore
 from support.spans import request
 
 __all__ = ["JSON", "PROTOBUF", "Process", "Stepped", "eventually"]
@@ -124,7 +124,7 @@ class Stepped(Client):
     def __init__(self, *, evaluator=None, services=(), settings="", store=None, token=None, **options):
         self.now = 1000.0
         self.service = Service(
-            store or Store.default(),
+            store or TraceStore.default(),
             evaluator or Evaluator(),
             idle=IDLE,
             services=services,

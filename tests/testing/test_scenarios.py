@@ -9,7 +9,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from mawl import documents
+from mawl._internal import documents
 from mawl.cli.app import app
 from mawl.errors import MawlError
 from mawl.testing.child import read_back

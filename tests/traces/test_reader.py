@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mawl.store import Store
+from mawl.store import TraceStore
 from mawl.traces import Reader, TraceError, files, read_store, reader, resolve
 from support.spans import EPOCH, Trace, outline, read, request
 
@@ -150,7 +150,7 @@ def test_spans_appended_while_reading_do_not_make_a_second_run(streaming, monkey
 
 
 def store(*traces):
-    segment = Store.default().new_segment()
+    segment = TraceStore.default().new_segment()
     for trace in traces:
         trace.write(segment)
 
@@ -158,7 +158,7 @@ def store(*traces):
 def test_runs_are_found_in_the_store():
     store(sample("ab" * 16), sample("ac" * 16, start=EPOCH + 10**9))
     store(sample("cd" * 16), web_request())
-    for segment in Store.default().segments():
+    for segment in TraceStore.default().segments():
         os.utime(segment, ns=(EPOCH + 10**10,) * 2)
     assert len(list(read_store())) == 3
     assert [run.id for run in resolve("last")] == ["ac" * 16]

@@ -13,9 +13,9 @@ from typer.testing import CliRunner
 
 import mawl
 from mawl import workflows
+from mawl._internal.documents import merge_patch
 from mawl.adapters import Adapters
 from mawl.cli.app import app
-from mawl.documents import merge_patch
 from mawl.instrumentation import installation
 from mawl.launcher import Program
 from mawl.workflows import inputs

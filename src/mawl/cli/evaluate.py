@@ -168,11 +168,11 @@ def _check_for_cluster(names: list[str], judge: str | None) -> None:
 
 def _judge(model: str, url: str | None, timeout: float, cached: bool) -> Judge:
     from mawl.evaluation import Judge
-    from mawl.store import Store
+    from mawl.store import TraceStore
 
     if not url:
         raise MawlError("--judge needs --judge-url, or MAWL_JUDGE_URL: mawl sends content nowhere by default")
-    return Judge(model, url, timeout=timeout, cache=Store.default().root / "judge" if cached else None)
+    return Judge(model, url, timeout=timeout, cache=TraceStore.default().root / "judge" if cached else None)
 
 
 def _event_sink(destination: str, evaluation: Evaluation) -> EventSink:

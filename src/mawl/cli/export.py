@@ -36,7 +36,7 @@ def export(
     """Send stored spans to an OTLP endpoint. With no RUN, send those that were not delivered."""
     from mawl.export.address import Address
     from mawl.export.resend import Sender
-    from mawl.store import Store
+    from mawl.store import TraceStore
 
     if runs and everything:
         raise MawlError("name runs or give --all, not both")
@@ -45,7 +45,7 @@ def export(
         raise MawlError("no endpoint: give --endpoint URL, or set OTEL_EXPORTER_OTLP_ENDPOINT")
     files = dict.fromkeys(Path(run) for run in runs or () if Path(run).is_file())
     trace_ids = {_trace_id(run) for run in runs or () if Path(run) not in files}
-    store = Store.default()
+    store = TraceStore.default()
 
     with Sender(where, _show_progress) as sender:
         for file in files:

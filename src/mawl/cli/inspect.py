@@ -137,7 +137,7 @@ def workflow_policy(
 @workflow.command("schema")
 def workflow_schema() -> None:
     """Print the JSON Schema of a workflow file."""
-    from mawl.documents import json_schema
+    from mawl._internal.documents import json_schema
     from mawl.workflows.schema import Spec
 
     print(json.dumps(json_schema(Spec), indent=2))

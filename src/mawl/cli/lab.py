@@ -142,7 +142,7 @@ def schema(kind: Annotated[Kind, typer.Argument()] = Kind.experiment) -> None:
     """Print the JSON Schema of experiments or overlays, for editors."""
     import json
 
-    from mawl import documents
+    from mawl._internal import documents
     from mawl.lab.schema import Experiment, OverlayFile
 
     print(json.dumps(documents.json_schema(Experiment if kind == Kind.experiment else OverlayFile), indent=2))

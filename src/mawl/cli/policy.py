@@ -35,7 +35,7 @@ def check(
     format: FormatOption = TextOrJson.text,
 ) -> None:
     """Find typos, rules that can never fire, and tools that an agent reaches only through a delegate."""
-    from mawl import documents
+    from mawl._internal import documents
     from mawl.policy import Policy
     from mawl.policy.lint import lint
 
@@ -59,7 +59,7 @@ def learn(
     format: FormatOption = TextOrJson.text,
 ) -> None:
     """Print the least-privilege policy that these runs would have passed."""
-    from mawl import syntax
+    from mawl._internal import syntax
     from mawl.evaluation import learn
 
     reporting.refuse_to_overwrite(output, runs)
@@ -115,7 +115,7 @@ def export(
     """Have a Collector flag the calls that break this policy, in apps that do not run mawl."""
     import yaml
 
-    from mawl import documents
+    from mawl._internal import documents
     from mawl.policy import Policy
     from mawl.policy.ottl import Translation
     from mawl.report.phrases import clean
@@ -149,7 +149,7 @@ def export(
 @app.command()
 def schema() -> None:
     """Print the JSON Schema of policy files, for an editor."""
-    from mawl import documents
+    from mawl._internal import documents
     from mawl.policy import Policy
 
     print(json.dumps(documents.json_schema(Policy), indent=2))

@@ -95,7 +95,7 @@ def seal(
 @app.command()
 def schema() -> None:
     """Print the JSON Schema of prompt files, for an editor."""
-    from mawl import documents
+    from mawl._internal import documents
     from mawl.prompts.schema import Definition
 
     print(json.dumps(documents.json_schema(Definition), indent=2))

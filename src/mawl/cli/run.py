@@ -33,8 +33,8 @@ def run(
     skip: Annotated[list[str] | None, typer.Option(help="An adapter to leave off.")] = None,
 ) -> None:
     """Run an unmodified Python program, or a workflow, instrumented."""
+    from mawl.approvals import ask_in_terminal
     from mawl.binding import launch
-    from mawl.gate.approval import ask_in_terminal
     from mawl.instrumentation import Settings, load_policy
     from mawl.launcher import Program
     from mawl.store import Command

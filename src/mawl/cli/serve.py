@@ -51,11 +51,11 @@ def serve(
     """Receive spans over OTLP/HTTP, score each run, and serve metrics and a web view."""
     from importlib.metadata import version
 
-    from mawl import documents
+    from mawl._internal import documents
     from mawl.evaluation.results import SCORING
     from mawl.server import access, app
     from mawl.server.service import Service
-    from mawl.store import Store
+    from mawl.store import TraceStore
 
     if not 0 < idle <= 86400:
         raise MawlError("--idle takes a number of seconds, above 0 and up to a day")
@@ -64,7 +64,7 @@ def serve(
     evaluator = reporting.evaluator_for(policy, threshold, ignore)
     rules = [rule.id for rule in evaluator.rules]
     settings = repr((version("mawl"), SCORING, rules, threshold, policy and documents.read_text(policy)))
-    kept = Store(store or Store.default().root, max_bytes=keep_mb and keep_mb * 2**20)
+    kept = TraceStore(store or TraceStore.default().root, max_bytes=keep_mb and keep_mb * 2**20)
     with (
         suppress(KeyboardInterrupt),
         app.listen(host, port) as listener,

@@ -45,7 +45,7 @@ def run_specs(
     if schema:
         import json
 
-        from mawl.documents import json_schema
+        from mawl._internal.documents import json_schema
         from mawl.testing.spec import Spec
 
         print(json.dumps(json_schema(Spec), indent=2))

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import json
 import os
-from typing import Literal, cast, get_args
+from collections.abc import Callable
+from typing import Literal, TypeVar, cast, get_args
 
-from mawl import diagnostics
-from mawl.content.cutting import MIN_ROOM, fit_json, fit_text
-from mawl.content.redaction import Redaction
+from mawl._internal import diagnostics
+from mawl.content.encoding import encode
+from mawl.content.history import EncodedHistory
+from mawl.content.redaction import Redaction, registered_secrets
+from mawl.content.truncate import MIN_ROOM, fit_json, fit_text
 from mawl.errors import MawlError
 
+T = TypeVar("T")
 Level = Literal["none", "content", "replay"]
 
 _GENAI_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
@@ -66,9 +71,19 @@ class Capture:
             data = self.redaction._json(data)
         return (data if len(data) <= room else fit_json(data, room)).decode()
 
+    def history(self, history: EncodedHistory, mask: Callable[[bytes], bytes], masked: object) -> str:
+        """As `json`, for a model's input. `masked` changes when `mask` would take out other things."""
+        version = self, masked, registered_secrets()
+        return history.captured(lambda data: self.redaction._json(mask(data)), version, self._room).decode()
+
     def text(self, text: str) -> str:
         """The same for plain text, such as an exception's message. The result is always valid Unicode."""
         return fit_text(self.redaction._text(text.encode(errors="backslashreplace")), self._room).decode()
+
+
+def redacted(value: T) -> T:
+    """A copy of plain data with the built-in redaction alone, which no setting of the app's can change."""
+    return cast(T, json.loads(_DEFAULT_REDACTION._json(encode(value))))
 
 
 def level_from_environment() -> Level | None:

@@ -3,13 +3,17 @@
 import functools
 import hashlib
 import os
+from typing import TypeAlias
 
 # Drawn at import, so that a child forked before the first call shares it too.
 _PROCESS_KEY = os.urandom(32)
 
 
+Hasher: TypeAlias = "hashlib._Hash"
+
+
 @functools.cache
-def _keyed() -> "hashlib._Hash":
+def _keyed() -> Hasher:
     # The key fills the first block. HMAC's second pass would double the cost of a short digest to
     # stop length extension, which showing only a quarter of the hash stops already.
     key = os.fsencode(os.environ.get("MAWL_DIGEST_KEY", "")) or _PROCESS_KEY
@@ -18,6 +22,15 @@ def _keyed() -> "hashlib._Hash":
 
 def digest(data: bytes) -> str:
     """Sixteen hex digits. They compare within a process and its forks, or wherever MAWL_DIGEST_KEY agrees."""
-    state = _keyed().copy()
-    state.update(data)
-    return state.hexdigest()[:16]
+    return finish(start(data))
+
+
+def start(data: bytes) -> Hasher:
+    """For data that comes in pieces."""
+    hasher = _keyed().copy()
+    hasher.update(data)
+    return hasher
+
+
+def finish(hasher: Hasher) -> str:
+    return hasher.hexdigest()[:16]

@@ -47,6 +47,10 @@ def register_secret(value: str) -> None:
         _secrets = tuple({*_secrets, *(form.encode() for form in forms)})
 
 
+def registered_secrets() -> tuple[bytes, ...]:
+    return _secrets
+
+
 class Redaction:
     """What is taken out of captured content, on top of the built-in names and token shapes.
 

@@ -22,8 +22,8 @@ from mawl.evaluation.thresholds import Thresholds
 from mawl.traces import Reader, Run, Step, resolve
 
 if TYPE_CHECKING:
+    from mawl.decisions import Decision
     from mawl.evaluation.judge import Judge
-    from mawl.policy.decision import Decision
     from mawl.policy.schema import Policy
 
 Source: TypeAlias = str | PathLike[str] | Run | Iterable["Source"]

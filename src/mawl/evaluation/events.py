@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mawl import semconv
+from mawl._internal.urls import below, check_url
 from mawl.errors import MawlError
 from mawl.evaluation.posting import Unanswered, post
 from mawl.evaluation.results import SCORING, RunResult
-from mawl.urls import below, check_url
 
 if TYPE_CHECKING:
     from mawl.traces.model import Run

@@ -13,9 +13,9 @@ from mawl.evaluation.integration import fates_of
 from mawl.evaluation.results import Severity
 
 if TYPE_CHECKING:
+    from mawl.decisions import Decision
     from mawl.evaluation.manifests import Manifests
     from mawl.evaluation.thresholds import Thresholds
-    from mawl.policy.decision import Decision
     from mawl.traces.model import Run, Step
 
 APP = "app"  # the maker of calls that are outside any agent

@@ -12,7 +12,8 @@ from contextlib import suppress
 from typing import Any
 
 from mawl import semconv as sc
-from mawl.documents import nearest
+from mawl._internal.documents import nearest
+from mawl.context.runs import APP
 from mawl.errors import MawlError
 from mawl.evaluation.recorded import caller_of, names, server_of
 from mawl.policy.directory import Directory
@@ -20,7 +21,6 @@ from mawl.policy.globs import covers, overlaps
 from mawl.policy.reach import Grant, Reach
 from mawl.policy.request import SERVER_SELF, SERVER_UNKNOWN
 from mawl.policy.schema import Policy
-from mawl.policy.state import APP
 from mawl.traces.model import Run, Step
 
 Record = dict[str, Any]

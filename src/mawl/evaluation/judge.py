@@ -80,7 +80,7 @@ class Judge:
         cache: str | os.PathLike[str] | None = None,
         redaction: Redaction | None = None,
     ) -> None:
-        from mawl.urls import below, check_url
+        from mawl._internal.urls import below, check_url
 
         if not 0 < timeout < math.inf:
             raise MawlError("the judge's timeout must be a number of seconds above 0")

@@ -9,13 +9,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from mawl import semconv as sc
+from mawl.context.runs import APP
 from mawl.evaluation.lesson import Agent, Lesson
-from mawl.evaluation.reenact import Reenactor
+from mawl.evaluation.simulator import PolicySimulator
 from mawl.evaluation.spelling import flow, pattern, patterns, slug, tidy, unused, wild
 from mawl.evaluation.words import name_parts, plural
 from mawl.policy.request import SERVER_UNKNOWN
 from mawl.policy.schema import Policy
-from mawl.policy.state import APP
 from mawl.traces.model import Run, Step
 
 HEADROOM = 2
@@ -36,14 +36,14 @@ class Learned:
 def learn(runs: Iterable[Run]) -> Learned:
     """Calls that a policy refused when they were recorded teach nothing."""
     # Under this policy the engine says what each call would be asked as, and refuses next to nothing.
-    reenactor = Reenactor(
+    simulator = PolicySimulator(
         Policy.model_validate({"version": 1, "default": "allow", "limits": {"depth": 10**9}})
     )
     lesson = Lesson()
     for run in runs:
         lesson.runs += 1
         lesson.has_agents |= any(step.kind == "agent" for step in run.steps)
-        for case in reenactor.cases(run):
+        for case in simulator.cases(run):
             lesson.add(case)
     return Learned("\n".join(_Writer(lesson).lines()) + "\n", lesson.caveats())
 

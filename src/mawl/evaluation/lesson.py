@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 
 from mawl import semconv as sc
 from mawl.evaluation import recorded
-from mawl.evaluation.reenact import Case
+from mawl.evaluation.simulator import Case
 from mawl.evaluation.spelling import pattern
 from mawl.evaluation.words import plural
 from mawl.policy.conditions import number
 from mawl.policy.request import SERVER_SELF, SERVER_UNKNOWN, Request
-from mawl.policy.state import Ledger
+from mawl.state import StateEntry
 from mawl.traces.model import Step
 
 Keys = tuple[str, ...]
@@ -28,7 +28,7 @@ class Agent:
     below: set[str] = field(default_factory=set)  # the tools called by agents under it
     unseen_below: bool = False  # a delegate under it worked in some other trace
     # If it is a root: what each run or conversation used. Tools are counted by name.
-    spent: dict[Ledger, Counter[tuple[str, str]]] = field(default_factory=lambda: defaultdict(Counter))
+    spent: dict[StateEntry, Counter[tuple[str, str]]] = field(default_factory=lambda: defaultdict(Counter))
 
 
 @dataclass
@@ -63,7 +63,7 @@ class Lesson:
         step, request = case.step, case.request
         chain = request.actor.authority.chain
         if len(chain) > 1:
-            self._count(self.agents[chain[1]].spent[request.actor.run.ledger], step, request)
+            self._count(self.agents[chain[1]].spent[request.actor.run.stored], step, request)
         if not recorded.ran(step) and not self._tool_ran_first(step, request):
             self.refused += 1
             return

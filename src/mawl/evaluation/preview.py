@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from mawl.evaluation.reenact import Case, Reenactor
-from mawl.policy.decision import Decision
+from mawl.decisions import Decision
+from mawl.evaluation.simulator import Case, PolicySimulator
 from mawl.policy.schema import Policy
 from mawl.traces.model import Ruling, Run, Step
 
@@ -43,19 +43,19 @@ def rule_on(run: Run, policy: Policy) -> dict[Step, Decision | None]:
 
     A delegation is decided once, on its tool call if the target was known by then, else on its agent.
     """
-    reenactor: Reenactor | None = getattr(_compiled, "reenactor", None)
-    if reenactor is None or reenactor.engine.policy is not policy:
-        reenactor = _compiled.reenactor = Reenactor(policy)
-    reenactor.forget()
-    return {step: None if case.doubt else case.decision for step, case in _final(reenactor, run).items()}
+    simulator: PolicySimulator | None = getattr(_compiled, "simulator", None)
+    if simulator is None or simulator.engine.policy is not policy:
+        simulator = _compiled.simulator = PolicySimulator(policy)
+    simulator.forget()
+    return {step: None if case.doubt else case.decision for step, case in _final(simulator, run).items()}
 
 
 def preview(policy: Policy, runs: Iterable[Run]) -> Preview:
     """Compare with what was decided when the runs were recorded. Turns of a conversation add up."""
-    reenactor, found = Reenactor(policy), Preview()
+    simulator, found = PolicySimulator(policy), Preview()
     for run in runs:
         found.runs += 1
-        cases = _final(reenactor, run)
+        cases = _final(simulator, run)
         for step, case in cases.items():
             before, decision, request = _recorded_verdict(step, cases), case.decision, case.request
             call = run.id, step.span_id, request.actor.name, request.kind, request.name, before
@@ -67,9 +67,9 @@ def preview(policy: Policy, runs: Iterable[Run]) -> Preview:
     return found
 
 
-def _final(reenactor: Reenactor, run: Run) -> dict[Step, Case]:
+def _final(simulator: PolicySimulator, run: Run) -> dict[Step, Case]:
     final: dict[Step, Case] = {}
-    for case in reenactor.cases(run):
+    for case in simulator.cases(run):
         earlier = final.get(case.step)
         # Allowing a late hand-off does not settle a doubt about the tool call that made it.
         if not (earlier and earlier.doubt and case.decision.verdict == "allow"):

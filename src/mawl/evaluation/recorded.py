@@ -8,9 +8,9 @@ from typing import Any
 
 from mawl import semconv as sc
 from mawl.content.markers import is_cut, is_redacted
+from mawl.context.runs import APP
 from mawl.policy.conditions import UNKNOWN
 from mawl.policy.request import SERVER_SELF, SERVER_UNKNOWN
-from mawl.policy.state import APP
 from mawl.traces.dialects.mawl import wrote
 from mawl.traces.dialects.values import items, parsed
 from mawl.traces.model import Step

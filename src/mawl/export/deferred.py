@@ -11,7 +11,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 from mawl import store
-from mawl.diagnostics import contained
+from mawl._internal.diagnostics import contained
 from mawl.export.exits import Exits
 from mawl.export.files import FileSink
 

@@ -17,22 +17,22 @@ from queue import Empty, SimpleQueue
 
 from opentelemetry import context
 
-from mawl import diagnostics
-from mawl.diagnostics import contained
+from mawl._internal import diagnostics
+from mawl._internal.diagnostics import contained
 from mawl.errors import MawlError
 from mawl.export.address import Address
 from mawl.export.deferred import on_event_loop, start_thread
 from mawl.export.delivery import BATCH_BYTES, Outcome, deliver
 from mawl.export.exits import EXIT_SECONDS, Exits
 from mawl.export.transports import transport_for
-from mawl.store import Store
+from mawl.store import TraceStore
 
 MEMORY_BYTES = 16 * 2**20
 PATIENCE_SECONDS = 30.0  # how long spans wait in memory for an endpoint that is away; the longest back-off
 
 
 class EndpointSink:
-    def __init__(self, where: Address, store: Store, exits: Exits) -> None:
+    def __init__(self, where: Address, store: TraceStore, exits: Exits) -> None:
         self._where, self._store, self._exits = where, store, exits
         delay = os.environ.get("OTEL_BSP_SCHEDULE_DELAY", "").strip()
         self._interval = max(int(delay), 10) / 1000 if delay.isdecimal() else 1.0

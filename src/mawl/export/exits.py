@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mawl import store
-from mawl.diagnostics import contained
+from mawl._internal.diagnostics import contained
 from mawl.export.patches import Patches
 from mawl.export.sigterm import Sigterm
 

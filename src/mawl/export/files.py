@@ -12,7 +12,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from mawl import diagnostics, store
+from mawl import store
+from mawl._internal import diagnostics
 from mawl.errors import MawlError
 
 # How often to look whether the file was deleted or rotated, and to retry one that would not open.

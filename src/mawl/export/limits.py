@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from opentelemetry.sdk.trace import ReadableSpan, SpanLimits
 
-from mawl import diagnostics
+from mawl._internal import diagnostics
 from mawl.export import allowlist
 from mawl.export.filtering import Edited, attributes_of
 

@@ -12,7 +12,7 @@ from typing import Any
 from opentelemetry import trace
 from opentelemetry.trace import ProxyTracer, ProxyTracerProvider, Tracer, TracerProvider
 
-from mawl.diagnostics import contained
+from mawl._internal.diagnostics import contained
 from mawl.export.patches import Patches
 
 

@@ -13,7 +13,7 @@ from mawl.export import request
 from mawl.export.address import Address
 from mawl.export.delivery import BATCH_BYTES, deliver
 from mawl.export.transports import transport_for
-from mawl.store import Store
+from mawl.store import TraceStore
 
 RETRY_SECONDS = (0.2, 1.0)
 _LONGEST_WAIT = 30.0
@@ -38,7 +38,7 @@ class Sender:
     def __exit__(self, *_: object) -> None:
         self._transport.close()
 
-    def send_store(self, store: Store, *, only_unsent: bool) -> None:
+    def send_store(self, store: TraceStore, *, only_unsent: bool) -> None:
         unsent = store.unsent()
         for segment in unsent if only_unsent else store.segments():
             if segment in unsent:
@@ -46,7 +46,7 @@ class Sender:
             else:
                 self._send_file(segment)
 
-    def send_runs(self, store: Store, trace_ids: Collection[str]) -> None:
+    def send_runs(self, store: TraceStore, trace_ids: Collection[str]) -> None:
         for segment in store.segments():
             self._send_file(segment, trace_ids)
 
@@ -62,7 +62,7 @@ class Sender:
             if self._send(batch):
                 return
 
-    def _send_unsent(self, store: Store, segment: Path) -> None:
+    def _send_unsent(self, store: TraceStore, segment: Path) -> None:
         if self.totals.failure:
             return
         # An unsent segment is one batch, so it fits in memory.

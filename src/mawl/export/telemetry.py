@@ -12,11 +12,24 @@ from pathlib import Path
 from typing import ClassVar, NamedTuple, Protocol
 
 from opentelemetry.sdk import trace as sdk
-from opentelemetry.trace import NoOpTracer, NoOpTracerProvider, ProxyTracerProvider, Tracer, TracerProvider
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import sampling
+from opentelemetry.trace import (
+    INVALID_SPAN,
+    NoOpTracer,
+    NoOpTracerProvider,
+    ProxyTracerProvider,
+    Span,
+    Tracer,
+    TracerProvider,
+    get_current_span,
+)
+from opentelemetry.util.types import AttributeValue
 
-from mawl import diagnostics, semconv
+from mawl import semconv
+from mawl._internal import diagnostics
+from mawl._internal.diagnostics import contained
 from mawl.content import Capture
-from mawl.diagnostics import contained
 from mawl.errors import MawlError
 from mawl.export import address, encode, filtering, limits
 from mawl.export.address import Address
@@ -24,7 +37,8 @@ from mawl.export.deferred import DeferredSink
 from mawl.export.exits import EXIT_SECONDS, Exits
 from mawl.export.files import FileSink, StoreSink
 from mawl.export.providers import StandIn, global_provider
-from mawl.store import Store
+from mawl.export.unsampled import UnsampledSpan
+from mawl.store import TraceStore
 
 
 class Sink(Protocol):
@@ -49,7 +63,7 @@ class _StoreKey(NamedTuple):
     variable: str | None
 
 
-class Tap(sdk.SpanProcessor):
+class SinkProcessor(sdk.SpanProcessor):
     """Hands a provider's spans to mawl's sinks. A processor cannot be removed, so it is emptied."""
 
     def __init__(self) -> None:
@@ -86,8 +100,9 @@ class Telemetry:
         self._lock = threading.RLock()
         self._given: TracerProvider | None = None
         self._own: sdk.TracerProvider | None = None
-        self._own_tap = Tap()
-        self._taps: dict[int, Tap] = {}  # by the provider's id, since some cannot be hashed
+        self._own_processor, self._unsampled_processor = SinkProcessor(), SinkProcessor()
+        self._follows_parents = False
+        self._processors: dict[int, SinkProcessor] = {}  # by the provider's id, since some cannot be hashed
         self._stand_in: StandIn | None = None
         self._sinks: dict[object, Sink] = {}
         self._asked: list[object] = []  # the keys of those that were given as arguments
@@ -129,14 +144,28 @@ class Telemetry:
             flushes.append(lambda seconds: force(max(1, int(seconds * 1000))) is not False)
         return _flush(flushes, timeout)
 
+    def leaves_out_children_of(self, parent: Span) -> bool:
+        """Whether a span that started now would not be recorded, because its parent is not."""
+        return (
+            self._follows_parents
+            and parent is get_current_span()
+            and parent is not INVALID_SPAN
+            and not parent.get_span_context().trace_flags.sampled
+        )
+
+    def write_unsampled(self, span: UnsampledSpan, attributes: dict[str, AttributeValue]) -> None:
+        """Write a span to the file or the store that it would have gone to, and to nowhere else."""
+        resource = getattr(self.tracer, "resource", None) or Resource.get_empty()
+        self._unsampled_processor.on_end(span.ended(attributes, resource))
+
     def close(self) -> None:
         with self._lock:
             if self._stand_in is None:
                 return
             self._stand_in.remove()
             self._exits.remove()
-            for tap in self._own_tap, *self._taps.values():
-                tap.sinks = ()
+            for processor in self._own_processor, self._unsampled_processor, *self._processors.values():
+                processor.sinks = ()
             sinks = list(self._sinks.values())
             self._sinks, self._stand_in, self._own, self._given = {}, None, None, None
             self.tracer, Telemetry.capture = NoOpTracer(), Capture()
@@ -151,7 +180,7 @@ class Telemetry:
         # An app with a provider has exporters of its own, which read the same variables.
         if not has_endpoint and (self._own or not self._app_provider()):
             asked = asked | _endpoint_in_environment(exporters)
-        store = Store.default()
+        store = TraceStore.default()
         return asked or {_StoreKey(os.environ.get("MAWL_STORE")): partial(DeferredSink, StoreSink(store))}
 
     def _shared(self) -> list[Sink]:
@@ -159,7 +188,7 @@ class Telemetry:
         return [
             sink
             for key, sink in self._sinks.items()
-            if key in self._asked or (Store.command and isinstance(key, _StoreKey))
+            if key in self._asked or (TraceStore.command and isinstance(key, _StoreKey))
         ]
 
     def _app_provider(self) -> TracerProvider | None:
@@ -173,38 +202,42 @@ class Telemetry:
             if provider is None or (isinstance(provider, NoOpTracerProvider) and shared):
                 provider = self._own = self._own or self._new_provider()
             # Spans that began on mawl's provider end there, even if the app has since set its own.
-            self._own_tap.capture, self._own_tap.sinks = self._level, list(self._sinks.values())
-            tapped = self._tap(provider) if shared and provider is not self._own else []
-            for known, tap in self._taps.copy().items():
-                tap.capture, tap.sinks = self._level, shared if known in map(id, tapped) else ()
+            self._own_processor.capture, self._own_processor.sinks = self._level, list(self._sinks.values())
+            attached = self._attach(provider) if shared and provider is not self._own else []
+            for known, processor in self._processors.copy().items():
+                processor.capture, processor.sinks = self._level, shared if known in map(id, attached) else ()
             self._stand_in.divert_to(None if self._app_provider() else provider)
             self.tracer = provider.get_tracer(semconv.SCOPE, schema_url=semconv.SCHEMA_URL)
+            self._follows_parents = _follows_parents(provider)
+            fed = self._own_processor.sinks if provider is self._own else shared
+            self._unsampled_processor.capture = self._level
+            self._unsampled_processor.sinks = [sink for sink in fed if isinstance(sink, DeferredSink)]
 
     def _new_provider(self) -> sdk.TracerProvider:
         provider = sdk.TracerProvider(shutdown_on_exit=False, span_limits=limits.for_the_sdk())
-        self._own_tap.limits = limits.Limits.from_environment()
-        provider.add_span_processor(self._own_tap)
+        self._own_processor.limits = limits.Limits.from_environment()
+        provider.add_span_processor(self._own_processor)
         return provider
 
-    def _tap(self, provider: TracerProvider) -> list[TracerProvider]:
+    def _attach(self, provider: TracerProvider) -> list[TracerProvider]:
         if not hasattr(provider, "add_span_processor"):
             diagnostics.warn_once(
                 "the app's tracer provider takes no span processors, so only it gets mawl's spans",
                 provider=type(provider).__name__,
             )
             return []
-        tapped = [provider]
+        attached = [provider]
         # Spans on the global provider can be the parents of those on a given one. Either could be a
         # wrapper of the other unless both are the SDK's, and then each span would be seen twice.
         other = global_provider()
         if isinstance(provider, sdk.TracerProvider) and isinstance(other, sdk.TracerProvider):
-            tapped.append(other)
-        for each in tapped:
-            if id(each) not in self._taps:
-                tap = self._taps[id(each)] = Tap()
-                weakref.finalize(each, self._taps.pop, id(each)).atexit = False
-                each.add_span_processor(tap)
-        return tapped
+            attached.append(other)
+        for each in attached:
+            if id(each) not in self._processors:
+                processor = self._processors[id(each)] = SinkProcessor()
+                weakref.finalize(each, self._processors.pop, id(each)).atexit = False
+                each.add_span_processor(processor)
+        return attached
 
     def _finish(self) -> None:
         for sink in self._sinks.values():
@@ -216,6 +249,14 @@ class Telemetry:
         for sink in self._sinks.values():
             with contained("restarting export after a fork"):
                 sink.after_fork()
+
+
+def _follows_parents(provider: TracerProvider) -> bool:
+    """Whether the provider's sampler is sure to drop each child of a span that it has dropped."""
+    sampler = getattr(provider, "sampler", None)
+    if type(sampler) in (sampling.ParentBased, sampling.ParentBasedTraceIdRatio):
+        return "localParentNotSampled:AlwaysOffSampler" in sampler.get_description()  # type: ignore[union-attr]
+    return sampler is sampling.ALWAYS_OFF or type(sampler) is sampling.TraceIdRatioBased
 
 
 def _named(out: str | os.PathLike[str] | None, endpoint: str | None) -> Destinations:
@@ -233,7 +274,7 @@ def _endpoint(where: Address) -> Destinations:
     def make(exits: Exits) -> Sink:
         from mawl.export.endpoint import EndpointSink
 
-        return EndpointSink(where, Store.default(), exits)
+        return EndpointSink(where, TraceStore.default(), exits)
 
     return {where: make}
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from mawl.diagnostics import contained
+from mawl._internal.diagnostics import contained
 from mawl.export.filtering import held
 from mawl.export.telemetry import Telemetry
 

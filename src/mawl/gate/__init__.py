@@ -1,44 +1,118 @@
 """The gate: the one path that each agent run, delegation, tool call, model call and MCP request takes.
 
 This is all that an adapter needs; `docs/adapters.md` shows how to write one. To read the gate itself,
-start with `path.py` and `action.py`.
+start with `path.py`.
 """
 
-from mawl.gate import hops
-from mawl.gate.calls import AgentCall, Call, McpCall, ModelCall, Outcome, ToolCall, Usage, WorkflowCall
-from mawl.gate.interceptors import Interceptor, Substitute, intercepting
+from mawl._internal.contextmanagers import contextmanager
+from mawl._internal.diagnostics import contained, report, warn_once
+from mawl._internal.endings import ending_of, steering
+from mawl.approvals import Answer
+from mawl.content import encode
+from mawl.content.capture import redacted
+from mawl.content.history import History
+from mawl.content.markers import REDACTED
+from mawl.context.tasks import Task
+from mawl.decisions import PolicyDenied, denial_in, engine_error
+from mawl.gate import hops, messages, native
+from mawl.gate.action import Action
+from mawl.gate.arguments import name_arguments
+from mawl.gate.calls import (
+    AgentCall,
+    Attributes,
+    Call,
+    McpCall,
+    ModelCall,
+    Outcome,
+    ToolCall,
+    Usage,
+    WorkflowCall,
+)
+from mawl.gate.control import (
+    Position,
+    current_call,
+    current_layers,
+    in_model_call,
+    intercepted,
+    policy_names,
+    unseen,
+)
+from mawl.gate.generators import Collector, Kept, Last, continued, first_step
+from mawl.gate.interceptors import Hindrance, Interceptor, Substitute, intercepting, is_staged
+from mawl.gate.messages import field, listed, parsed
 from mawl.gate.passage import Passage
 from mawl.gate.path import abegin, ahand_off, arun, begin, hand_off, run
-from mawl.gate.runtime import steering, unseen
-from mawl.gate.streams import Collector, astream, stream
+from mawl.gate.runtime import enforcing
+from mawl.gate.secrets import conceal, shows_secret
+from mawl.gate.span_writer import error_type
+from mawl.gate.streams import aprogress, astream, stream
 from mawl.policy.request import SERVER_PENDING, SERVER_SELF, SERVER_UNKNOWN
 
 __all__ = [
+    "REDACTED",
     "SERVER_PENDING",
     "SERVER_SELF",
     "SERVER_UNKNOWN",
+    "Action",
     "AgentCall",
+    "Answer",
+    "Attributes",
     "Call",
     "Collector",
+    "Hindrance",
+    "History",
     "Interceptor",
+    "Kept",
+    "Last",
     "McpCall",
     "ModelCall",
     "Outcome",
     "Passage",
+    "PolicyDenied",
+    "Position",
     "Substitute",
+    "Task",
     "ToolCall",
     "Usage",
     "WorkflowCall",
     "abegin",
     "ahand_off",
+    "aprogress",
     "arun",
     "astream",
     "begin",
+    "conceal",
+    "contained",
+    "contextmanager",
+    "continued",
+    "current_call",
+    "current_layers",
+    "denial_in",
+    "encode",
+    "ending_of",
+    "enforcing",
+    "engine_error",
+    "error_type",
+    "field",
+    "first_step",
     "hand_off",
     "hops",
+    "in_model_call",
+    "intercepted",
     "intercepting",
+    "is_staged",
+    "listed",
+    "messages",
+    "name_arguments",
+    "native",
+    "parsed",
+    "policy_names",
+    "redacted",
+    "report",
     "run",
+    "shows_secret",
     "steering",
     "stream",
     "unseen",
+    "warn_once",
 ]

@@ -1,109 +1,180 @@
-"""A call on its way through the gate: open the span, decide, run or refuse, record."""
+"""A call in progress. `path.py` takes it through the steps, and each kind of call fills them in."""
 
 from __future__ import annotations
 
 import json
-import time
+from collections.abc import Iterator
+from contextvars import ContextVar, Token
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from opentelemetry import context, trace
 from opentelemetry.trace import SpanKind
 
 from mawl import semconv
+from mawl._internal import diagnostics
+from mawl._internal.diagnostics import contained, report
+from mawl._internal.endings import Ending
+from mawl.approvals import Answer, ApprovalRequest
 from mawl.content import digest, encode
-from mawl.content.plain import reads_alike
-from mawl.diagnostics import contained, report
-from mawl.gate import interceptors, runtime
-from mawl.gate.approval import Answer, ApprovalRequest
-from mawl.gate.calls import Attributes, Call, Outcome
-from mawl.gate.passage import Passage
-from mawl.gate.recording import Recording, decision_attributes, error_type
-from mawl.gate.runtime import Tokens
-from mawl.gate.tape import Tape
-from mawl.gate.tasks import Task
-from mawl.policy.decision import Check, Decision, PolicyDenied
+from mawl.context import items
+from mawl.context.tasks import Task
+from mawl.decisions import Decision, PolicyDenied
+from mawl.gate import metrics
+from mawl.gate.calls import AgentCall, Attributes, Call, Outcome, ToolCall
+from mawl.gate.replay_record import ReplayRecord
+from mawl.gate.runtime import Setup
+from mawl.gate.span_writer import SpanWriter, decision_attributes
 from mawl.policy.request import Request
 
 if TYPE_CHECKING:
-    from mawl.gate.delegation import Ticket
-    from mawl.policy.referee import Admission, Ending
+    from mawl.policy.enforcer import Admission
 
 C = TypeVar("C", bound=Call)
+Tokens = tuple[Token[Any], Token[Any] | None]
 OBSERVED = Decision("allow")  # the decision when there is no policy
 
+# Kept apart from OpenTelemetry's context, which apps reset freely: authority must not go with it.
+current: ContextVar[Action[Any] | None] = ContextVar("mawl.current", default=None)
 
-class Action(Passage, Generic[C]):
-    """The path that every kind of call takes. Subclasses fill in `prepare` and `conclude`."""
 
+@dataclass(slots=True)
+class PendingDelegation:
+    """A requested delegation. The target agent consumes it on starting, so it is not charged twice."""
+
+    caller: Task
+    via: Action[ToolCall] | None  # the tool call that asked for it
+    handed_off: bool
+    asked: Request | None  # as it was put to the policy; None if it has yet to be
+
+
+class Action(Generic[C]):
     __slots__ = (
         "__weakref__",
+        "_data",
         "admission",
+        "approval",
         "awaits_approval",
         "call",
-        "data",
         "decision",
         "ended",
+        "is_described",
         "layers",
         "parent",
-        "recording",
+        "pending",
         "refusal",
+        "replay_record",
         "setup",
-        "tape",
+        "span",
         "task",
-        "tickets",
+        "timeout",
     )
 
     noun: ClassVar[str]  # how a refusal speaks of it
 
-    def __init__(self, setup: runtime.Setup, call: C, parent: Action[Any] | None) -> None:
-        self.setup = setup
-        self.call = call
-        self.parent = parent
-        # The agent run that code inside this call is part of.
-        self.task: Task = parent.task if parent else Task.outermost()
-        self.recording = Recording(setup, self.task.workflow.memory)
-        self.data: bytes | None = None  # the encoded input
+    def __init__(self, setup: Setup, call: C, parent: Action[Any] | None) -> None:
+        self.setup, self.call, self.parent = setup, call, parent
+        self.task: Task = parent.task if parent else Task.outermost()  # that of the code inside this call
+        self.layers: dict[str, Call] = {call.layer: call}  # the same call, as each layer has described it
+        self._data: bytes | None = b""  # not yet encoded
+
         self.admission: Admission | None = None
         self.decision = OBSERVED
         self.awaits_approval = False
+        self.approval: Answer | None = None
+        self.timeout: tuple[float, Decision] | None = None
         self.refusal: PolicyDenied | None = None  # of something inside it, which its framework may swallow
-        self.layers: dict[str, object] = {call.layer: call}
-        self.tickets: dict[str, Ticket] = {}
-        self.tape = None
+        self.pending: dict[str, PendingDelegation] = {}  # by the target's name
         self.ended = False
 
-    # The steps of the path, in order.
+        self.span = SpanWriter(setup, self.task.actor.run)
+        self.is_described = False  # stays false for as long as nobody will read the span
+        self.replay_record: ReplayRecord | None = None  # only with `capture="replay"`
 
-    def open(self) -> None:
-        try:
-            self.data = encode(self.call.given())
-        except Exception as error:
-            report("reading a call", error)
-        request = self.prepare()
-        if request is not None:
-            self.admit(request)
-        try:
-            self.describe()
-            self.recording.start(self.span_name(), self.span_kind(), self.call.own_span())
-        except Exception as error:
-            report("starting a span", error)
-        self.announce()
+    # What each kind of call fills in, in the order of the path.
 
-    def admit(self, request: Request, *, approved: bool = False, again: bool = False) -> None:
-        if referee := self.setup.referee:
-            self.admission = referee.admit(request, approved=approved, again=again)
-            self.decision = self.admission.decision
-            self.awaits_approval = self.decision.verdict == "approve" and not self.admission.charged
-        self.recording.add(decision_attributes(self.decision))
+    def joins(self, call: Call) -> bool:
+        """Whether another layer's call, made directly inside this one, is this same call."""
+        return False
 
-    def announce(self) -> None:
-        if self.admission and (self.decision.verdict != "allow" or self.admission.alarms):
-            with contained("logging a decision"):
-                self.recording.decided(self.decision, self.admission.request.name, self.admission.alarms)
+    def rejoin(self, call: Call) -> None:
+        """Decide again, on what that layer knows of the call."""
+
+    def prepare(self) -> Request | None:
+        """The question for the policy, if this call has one."""
+        return None
+
+    def describe(self) -> tuple[str, SpanKind]:
+        """Set the attributes that the span starts with, and return its name and kind."""
+        raise NotImplementedError
+
+    def before_running(self) -> None:
+        """The call is allowed, and is about to run."""
+
+    def inside(self) -> context.Context | None:
+        """OpenTelemetry's context for the code inside the call, if it is not the current one."""
+        otel = self.span.otel
+        if self.span.recording or otel not in (trace.INVALID_SPAN, trace.get_current_span()):
+            return trace.set_span_in_context(otel)
+        return None
+
+    def check_item(self, item: object) -> None:
+        """A piece of a streamed result is about to reach the caller. Raise `PolicyDenied` if it may not."""
+
+    def check_result(self, result: Any) -> tuple[Any, Outcome]:
+        """The result to pass on, and what it says. Raise `PolicyDenied` if the caller may not have it."""
+        return result, self.read(result)
+
+    def record_result(self, result: Any, outcome: Outcome) -> None:
+        """Put the result on the span. Called only if somebody will read that."""
+
+    def check_error(self, error: BaseException) -> BaseException:
+        """The error to pass on."""
+        return error
+
+    def before_ending(self, ending: Ending) -> None:
+        """The call has ended, and its span is about to."""
+
+    def emptied(self) -> C:
+        """The call without its input, and with only what later calls ask of it."""
+        return self.call
+
+    # Deciding.
+
+    @property
+    def data(self) -> bytes | None:
+        """The encoded input, or None if it cannot be read. It is encoded once, on first use."""
+        if self._data == b"":
+            try:
+                self._data = self.encode_input()
+            except Exception as error:
+                self._data = None
+                report("reading a call", error)
+        return self._data
+
+    def encode_input(self) -> bytes | None:
+        return encode(self.call.given())
+
+    def decide(self, request: Request, *, approved: bool = False, again: bool = False) -> None:
+        """Ask the policy, which charges for the call if it may run. `again` replaces the last decision."""
+        if enforcer := self.setup.enforcer:
+            admission = self.admission = enforcer.admit(request, approved, self.admission if again else None)
+            self.decision = admission.decision
+            self.awaits_approval = admission.decision.verdict == "approve" and not admission.charged
+        if self.is_described:
+            self.span.add(decision_attributes(self.decision))
+
+    def raise_if_refused(self) -> None:
+        if self.awaits_approval or self.decision.blocks:
+            raise PolicyDenied(self.decision, self.subject())
+
+    def subject(self) -> str:
+        if self.admission and self.admission.request.kind == "delegate":
+            return f"The delegation to {self.admission.request.name}"
+        return f"The {self.noun} {self.call.name}"
 
     def approval_request(self) -> ApprovalRequest:
         assert self.admission
-        assert self.setup.referee
         request = self.admission.request
         return ApprovalRequest(
             agent=request.actor.name,
@@ -113,126 +184,24 @@ class Action(Passage, Generic[C]):
             rule=self.decision.rule,
             reason=self.decision.reason,
             scope=dict(self.task.scope),
-            timeout=min(engine.policy.approval_timeout for engine in self.setup.referee.engines),
+            timeout=min(engine.policy.approval_timeout for engine in self.setup.engines),
         )
 
-    def answered(self, answer: Answer, shown: bytes) -> None:
-        """Act on an approver's answer. Budgets may have run out during the wait, so decide once more."""
-        assert self.admission
-        request = self.admission.request
-        if answer.outcome == "approved" and not reads_alike(encode(request.arguments), shown):
-            answer = answer._replace(outcome="error")  # the arguments changed while the approver looked
-        self.recording.add({semconv.APPROVAL_OUTCOME: answer.outcome})
-        if answer.by:
-            self.recording.add({semconv.APPROVAL_APPROVER: answer.by})
-        if answer.outcome != "approved":
-            subject = f"{self.subject()} (approval: {answer.outcome.replace('_', ' ')})"
-            raise PolicyDenied(self.decision, subject)
-        request.at = time.monotonic()
-        self.admit(request, approved=True, again=True)
-        if self.decision.blocks:
-            self.announce()
+    def note_approval(self, answer: Answer) -> None:
+        self.approval = answer
+        self.span.add(
+            self.span.vetted({semconv.APPROVAL_OUTCOME: answer.outcome, semconv.APPROVAL_APPROVER: answer.by})
+        )
 
-    def clear(self) -> None:
-        """The last step before the call runs."""
-        if self.decision.blocks or self.awaits_approval:
-            raise PolicyDenied(self.decision, self.subject())
-
-    def activate(self) -> Tokens:
-        return runtime.current.set(self), context.attach(self.inside())
-
-    def inside(self) -> context.Context:
-        span = self.recording.span
-        return context.get_current() if span is trace.INVALID_SPAN else trace.set_span_in_context(span)
-
-    def substitute(self) -> interceptors.Substitute | None:
-        for interceptor in interceptors.installed:
-            if found := interceptor.before(self):
-                return found
-        return None
-
-    def finish(self, result: Any = None) -> Any:
-        if self.ended:
-            return result
-        try:
-            for interceptor in interceptors.installed:
-                result = interceptor.after(self, result)
-            result = self.conclude(result)
-        except BaseException as error:
-            self.fail(error)
-            raise
-        return result
-
-    def fail(self, error: BaseException) -> BaseException:
-        if not self.ended:
-            ending = runtime.ending(error)
-            with contained("recording an error"):
-                if denial_in(error):
-                    self.recording.failure(semconv.POLICY_DENIED)
-                elif ending == "failed":
-                    self.recording.failure(error_type(error), error)
-                if self.tape:
-                    self.tape.error(error, denial_in(error))
-            self.close(ending)
-        return error
-
-    def close(self, ending: Ending) -> None:
-        self.ended = True
-        if self.admission and self.admission.charged and self.setup.referee:
-            self.setup.referee.settle(self.admission, ending, time.monotonic())
-        try:
-            if ending in (semconv.INTERRUPTED, semconv.CANCELLED):
-                self.recording.add({semconv.STOPPED: ending})
-            if self.tape:
-                self.tape.end(self, ending)
-            self.recording.end()
-        except Exception as error:
-            report("ending a span", error)
-        self.release()
-
-    def release(self) -> None:
-        """Drop the app's objects. A task or thread that outlives this call still refers to it."""
-        self.call, self.layers, self.data, self.refusal = self.emptied(), {}, None, None
-        if self.admission:
-            self.admission.request.arguments = {}
-
-    # What each kind of call fills in.
-
-    def emptied(self) -> C:
-        """The call without its input, and with only what later calls ask of it."""
-        return self.call
-
-    def prepare(self) -> Request | None:
-        """The question for the policy, if this call has one."""
-        return None
-
-    def describe(self) -> None:
-        """Set the attributes that the span starts with."""
-
-    def span_name(self) -> str:
-        return f"{self.recording.attributes[semconv.OPERATION]!s} {self.call.name}"
-
-    def span_kind(self) -> SpanKind:
-        return SpanKind.INTERNAL
-
-    def subject(self) -> str:
-        if self.admission and self.admission.request.kind == "delegate":
-            return f"The delegation to {self.admission.request.name}"
-        return f"The {self.noun} {self.call.name}"
-
-    def joins(self, call: Call) -> bool:
-        """Whether another layer's call, made directly inside this one, is this same call."""
-        return False
-
-    def rejoin(self, call: Call) -> None:
-        """Hold the call to what that layer knows of it."""
-
-    def conclude(self, result: Any) -> Any:
-        outcome = self.read(result)
-        self.close_with(outcome)
-        return result
-
-    # Shared by the kinds.
+    def carried(self, receiver: str, depth: int) -> tuple[str, ...]:
+        """The protected items in the input that are not the receiver's own. Noted with capture off too."""
+        guarded = self.task.actor.run.stored.read().items
+        carried = items.carried(guarded, self.data, receiver, depth) if guarded else ()
+        if carried:
+            self.span.add({semconv.CONTEXT_CARRIED: carried})
+            if leaked := [item for item in carried if self.setup.withholds(receiver, item)]:
+                self.span.add({semconv.CONTEXT_LEAKED: leaked})
+        return carried
 
     def read(self, result: Any) -> Outcome:
         try:
@@ -241,71 +210,164 @@ class Action(Passage, Generic[C]):
             report("reading a result", error)
             return Outcome(result)
 
-    def close_with(self, outcome: Outcome) -> None:
-        if outcome.error:
-            with contained("recording an error"):
-                self.recording.failure(outcome.error)
-        self.close("interrupted" if outcome.paused else "failed" if outcome.error else "ok")
+    # Recording.
 
-    def describe_input(self, key: str, shown: bytes | None = None) -> None:
-        attributes, task = self.recording.attributes, self.task
-        if agent := task.agent:
-            attributes[semconv.AGENT_NAME] = agent
+    def start_span(self) -> None:
+        """Start the span with the decision on it, unless it is sure not to be sampled."""
+        parent, setup = self.parent, self.setup
+        if (
+            parent
+            and not parent.span.recording
+            and setup.telemetry.leaves_out_children_of(parent.span.otel)
+            and setup.capture.level != "replay"
+            and not metrics.wanted()
+        ):
+            self.span.otel = parent.span.otel
+        else:
+            name, kind = self._describe()
+            self.span.start(name, kind, self.call.own_span())
+
+    def _describe(self) -> tuple[str, SpanKind]:
+        self.is_described = True
+        known, self.span.attributes = self.span.attributes, {}
+        described = self.describe()
+        self.span.attributes |= known
+        return described
+
+    def report_decision(self) -> None:
+        """Log a decision other than allow, and each alarm, and see that they are on record."""
+        admission = self.admission
+        if admission is None or (self.decision.verdict == "allow" and not admission.alarms):
+            return
+        with contained("logging a decision"):
+            self._keep_on_record()
+            ids, decision, log = self.span.ids, self.decision, diagnostics.logger().warning
+            caller = admission.request.actor
+            where = {
+                "call": admission.request.name,
+                "agent": caller.name if len(caller.authority.chain) > 1 else self.task.agent,
+                "trace_id": trace.format_trace_id(ids.trace_id),
+                "span_id": trace.format_span_id(ids.span_id),
+            }
+            if decision.verdict != "allow":
+                why = {"rule": decision.rule, "reason": decision.reason, "policy": decision.policy}
+                log("policy_decision", decision=decision.verdict, enforced=decision.enforced, **why, **where)
+            for alarm in admission.alarms:
+                log("monitor_alarm", **alarm._asdict(), **where)
+                self.span.add_event(
+                    semconv.MONITOR_EVENT,
+                    {
+                        semconv.MONITOR_NAME: alarm.monitor,
+                        semconv.MONITOR_VALUE: float(alarm.value),
+                        semconv.MONITOR_THRESHOLD: float(alarm.threshold),
+                        semconv.MONITOR_STOPPED: alarm.stops,
+                    },
+                )
+
+    def _keep_on_record(self) -> None:
+        """Have this call written with those around it, even unsampled: a client can turn sampling off."""
+        unwritten: list[Action[Any]] = []
+        above = None
+        for action in self.lineage():
+            if action.span.kept or action.span.is_sampled:
+                above = action.span
+                break
+            if not action.ended and action.span.otel is not trace.INVALID_SPAN:
+                unwritten.append(action)
+        for action in reversed(unwritten):
+            action.span.keep(*action._describe(), above)
+            above = action.span
+
+    def describe_input(self, key: str, shown: bytes | None = None, known_digest: str | None = None) -> None:
+        """Set the attributes of a call's input, and of the agent that makes it."""
+        self.describe_caller()
+        data, attributes = self.data, self.span.attributes
+        if data is None:
+            return
+        attributes[semconv.INPUT_DIGEST] = known_digest or digest(data)
+        results = self.task.actor.run.results
+        if results.marks and (found := results.found_in(data)):
+            attributes[semconv.INPUT_RESULTS] = found
+        if self.setup.capture.on:
+            attributes[key] = self.span.content(shown or data)
+            self.start_replay_record()
+
+    def describe_caller(self) -> None:
+        attributes, task = self.span.attributes, self.task
+        if len(task.actor.authority.chain) > 1:
+            attributes[semconv.AGENT_NAME] = task.actor.name
         if task.actor.tainted:
             attributes[semconv.TAINTED] = True
         if "conversation" in task.scope:
             attributes[semconv.CONVERSATION_ID] = str(task.scope["conversation"])
-        if self.data is None:
-            return
-        if semconv.INPUT_DIGEST not in attributes:
-            attributes[semconv.INPUT_DIGEST] = digest(self.data)
-        if task.workflow.results.marks and (found := task.workflow.results.found_in(self.data)):
-            attributes[semconv.INPUT_RESULTS] = found
-        if self.setup.capture.on:
-            attributes[key] = self.recording.content(shown or self.data)
-            if self.setup.capture.level == "replay":
-                self.tape = Tape(self, self.data)
+
+    def start_replay_record(self) -> None:
+        if self.setup.capture.level == "replay" and self.replay_record is None and self.data is not None:
+            around = next(filter(None, (action.replay_record for action in self.lineage())), None)
+            self.replay_record = ReplayRecord(self.call, self.task, self.data, self.span, around)
 
     def record_output(
         self, key: str, result: Any, outcome: Outcome, data: bytes, shown: bytes | None = None
     ) -> None:
-        recording = self.recording
+        span = self.span
         attributes: Attributes = {semconv.OUTPUT_DIGEST: digest(data), semconv.OUTPUT_SIZE: len(data)}
+        if outcome.usage:
+            attributes |= span.tokens(outcome.usage)
         if outcome.attributes:
-            attributes.update(recording.vetted(outcome.attributes))
-        if self.setup.capture.on and recording.span.is_recording():
-            attributes[key] = recording.content(shown or data)
-        recording.add(attributes)
-        if self.tape:
-            self.tape.result(self, result, outcome, data)
+            attributes |= span.vetted(outcome.attributes)
+        if self.setup.capture.on:
+            attributes[key] = span.content(shown or data)
+        span.add(attributes)
+        if self.replay_record:
+            self.replay_record.result(self.call, result, outcome, data)
 
-    def note_carried(self, receiver: str, depth: int) -> tuple[str, ...]:
-        """The protected items in the input that are not the receiver's own. Noted with capture off too."""
-        memory = self.task.workflow.memory
-        carried = memory.carried(self.data, receiver, depth) if memory.items else ()
-        if carried:
-            self.recording.add({semconv.CONTEXT_CARRIED: carried})
-            if leaked := [item for item in carried if not self.setup.grants_context(receiver, item)]:
-                self.recording.add({semconv.CONTEXT_LEAKED: leaked})
-        return carried
+    # Where it stands.
+
+    def lineage(self) -> Iterator[Action[Any]]:
+        """This call, and all those around it."""
+        action: Action[Any] | None = self
+        while action:
+            yield action
+            action = action.parent
+
+    def surroundings(self) -> Iterator[Action[Any]]:
+        """This call and those around it, as far as the nearest tool call or agent."""
+        for action in self.lineage():
+            yield action
+            if isinstance(action.call, ToolCall | AgentCall):
+                break
+
+    def release(self) -> None:
+        """Drop the app's objects. A task or thread that outlives this call still refers to it."""
+        self.call, self.layers, self._data, self.refusal = self.emptied(), {}, None, None
+        if self.admission:
+            self.admission.request.arguments = {}
+        if self.parent is None:
+            self.task.actor.run.histories.clear()
 
 
-def denial_in(error: BaseException) -> PolicyDenied | None:
-    """The refusal behind an error. Frameworks and task groups wrap what is raised inside them."""
-    suspects, seen = [error], set()
-    while suspects:
-        suspect = suspects.pop()
-        if isinstance(suspect, PolicyDenied):
-            return suspect
-        if id(suspect) not in seen:
-            seen.add(id(suspect))
-            suspects += suspect.exceptions if isinstance(suspect, BaseExceptionGroup) else ()
-            suspects += [suspect.__cause__] if suspect.__cause__ else ()
-    return None
+def nearest(action: Action[Any] | None) -> Action[Any] | None:
+    """The tool call or agent that an action is in, or else the outermost call around it."""
+    return [*action.surroundings()][-1] if action else None
 
 
-def broken_gate(error: Exception, call: Call) -> PolicyDenied:
-    reason = f"The policy could not be applied ({type(error).__name__})."
-    return PolicyDenied(
-        Decision("deny", Check.ENGINE_ERROR.value, reason, enforced=True), f"The call {call.name}"
-    )
+def leave_for_sibling(origin: Action[Any], target: str, delegation: PendingDelegation) -> None:
+    """A hand-off's target starts beside the agent that handed off, so it is expected around that agent."""
+    agent = next((action for action in origin.lineage() if isinstance(action.call, AgentCall)), origin)
+    if place := nearest(agent.parent):
+        place.pending[target] = delegation
+
+
+def enter(action: Action[Any] | None, spans: context.Context | None) -> Tokens:
+    """Make a call current, with this context of OpenTelemetry's. Give the result to `leave`."""
+    return current.set(action), None if spans is None else context.attach(spans)
+
+
+def leave(tokens: Tokens) -> None:
+    """A block can end in another context than it began in, as when the garbage collector closes it."""
+    try:
+        current.reset(tokens[0])
+    except ValueError:
+        return  # this context was never changed, so there is nothing to put back
+    if tokens[1]:
+        context.detach(tokens[1])

@@ -4,178 +4,164 @@ from __future__ import annotations
 
 import json
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from opentelemetry import trace
+from opentelemetry.trace import SpanKind
 
 from mawl import semconv
+from mawl._internal.endings import Ending
 from mawl.content import digest, encode, injection_signals, strings
-from mawl.diagnostics import contained
-from mawl.gate import delegation
-from mawl.gate.action import Action
-from mawl.gate.calls import AgentCall, Attributes, Call, ToolCall, WorkflowCall
-from mawl.gate.delegation import Ticket
-from mawl.gate.tasks import Task, new_id
-from mawl.policy.decision import PolicyDenied
+from mawl.context import items
+from mawl.context.runs import new_id
+from mawl.context.tasks import Task
+from mawl.decisions import PolicyDenied
+from mawl.gate.action import Action, PendingDelegation, nearest
+from mawl.gate.calls import AgentCall, Attributes, Call, Mode, Outcome, WorkflowCall
+from mawl.gate.span_writer import decision_attributes
+from mawl.gate.tools import ToolAction
+from mawl.policy import delegation
 from mawl.policy.request import Request
-
-if TYPE_CHECKING:
-    from mawl.policy.referee import Ending, Referee
 
 
 class WorkflowAction(Action[WorkflowCall]):
     __slots__ = ()
     noun = "workflow"
 
+    def start_span(self) -> None:
+        if self.call.traced:
+            super().start_span()
+
+    def describe(self) -> tuple[str, SpanKind]:
+        self.span.attributes = {
+            semconv.OPERATION: semconv.INVOKE_WORKFLOW,
+            semconv.AGENT_NAME: self.call.name,
+            **identity(self.task),
+            **self.span.vetted(self.call.attributes or {}),
+        }
+        return f"{semconv.INVOKE_WORKFLOW} {self.call.name}", SpanKind.INTERNAL
+
     def emptied(self) -> WorkflowCall:
         return WorkflowCall(self.call.name)
 
-    def open(self) -> None:
-        if self.call.traced:
-            super().open()
-
-    def describe(self) -> None:
-        self.recording.attributes.update(
-            {
-                semconv.OPERATION: semconv.INVOKE_WORKFLOW,
-                semconv.AGENT_NAME: self.call.name,
-                **identity(self.task),
-                **self.recording.vetted(self.call.attributes or {}),
-            }
-        )
-        self.recording.attributes.pop(semconv.TASK_ID, None)  # that of the agent around it
-
 
 class AgentAction(Action[AgentCall]):
-    __slots__ = ("clocked_by", "ticket")
+    __slots__ = ("delegation", "is_clocked", "is_decided")
     noun = "agent"
 
-    def emptied(self) -> AgentCall:
-        return AgentCall(self.call.name)
+    def joins(self, call: Call) -> bool:
+        return isinstance(call, AgentCall) and call.name == self.call.name and call.layer != self.call.layer
 
     def prepare(self) -> Request | None:
-        self.clocked_by: Referee | None = None
-        self.ticket = ticket = self._find_ticket()
-        caller, name = ticket.caller, self.call.name
-        key = None if self.data is None else digest(self.data)
-        if ticket.via and ticket.via.admission and ticket.decided:
-            key = ticket.via.admission.request.key  # what a later delegation to it will be compared by
-        actor = caller.actor.start(name, handed_off=ticket.handed_off, task=key)
-        # A hand-off's target also reads what the workflow's other agents have left in the shared state.
-        actor.tainted |= self.task.actor.tainted
-        actor.injected |= self.task.actor.injected
-        self.task = Task(actor, caller.workflow, {**caller.scope, **self.task.scope}, new_id())
-        carries = self.note_carried(name, actor.depth)
-        if ticket.decided and semconv.CONTEXT_LEAKED not in self.recording.attributes:
-            return None
-        given = self.call.task
-        return Request(
-            "delegate",
-            name,
-            caller.actor,
-            arguments=given if isinstance(given, dict) else {"input": given},
-            key=key,
-            at=time.monotonic(),
-            context=self.task.scope,
-            handed_off=ticket.handed_off,
-            carries=carries,
+        self.is_clocked = False
+        self.delegation = pending = self._claim_delegation()
+        caller, around, given = pending.caller, self.task, self.call.task
+        scope = {**caller.scope, **around.scope}
+        arguments = given if isinstance(given, dict) else {"input": given}
+        key = digest(self.data) if self.data else None
+        start = Request("delegate", self.call.name, caller.actor, arguments, key, self.span.started, scope)
+        start.handed_off = pending.handed_off
+        self.task, self.span.run = caller, caller.actor.run  # whose protected items the task may hold
+        actor, request = delegation.start_agent(
+            start,
+            asked=pending.asked,
+            around=around.actor,
+            carried=self.carried,
+            withholds=self.setup.withholds,
         )
+        self.task, self.is_decided = Task(actor, scope, new_id()), request is not None
+        if isinstance(via := pending.via, ToolAction) and self._is_delegate:
+            via.delegates(None if via.mode else self.call.name, self._mode, via.named_by or "late")
+        return request
 
-    def _find_ticket(self) -> Ticket:
-        handed_off = self.call.mode == semconv.PASS_CONTROL
-        ticket = delegation.claim(self.call.name, self.parent)
-        if self.call.handed_by and not (ticket and ticket.caller is self.call.handed_by):
-            return Ticket(self.call.handed_by, None, handed_off=True, decided=False)
-        if ticket is None:
-            *_, nearest = None, *delegation.surroundings(self.parent)
-            via = nearest if nearest and isinstance(nearest.call, ToolCall) and not nearest.ended else None
-            handed_off |= via is not None and via.call.mode == semconv.PASS_CONTROL
-            return Ticket(self.task, via, handed_off, decided=False)
-        ticket.handed_off |= handed_off
-        asked = ticket.via and ticket.via.admission
-        if asked and asked.request.hands_back and not ticket.handed_off:
-            ticket.decided = False  # it was let through as a possible hand-back, and is none
-        return ticket
+    def _claim_delegation(self) -> PendingDelegation:
+        call, handed_off = self.call, self.call.mode == semconv.PASS_CONTROL
+        places = self.parent.surroundings() if self.parent else ()
+        pending = next(filter(None, (place.pending.pop(call.name, None) for place in places)), None)
+        if call.handed_by and not (pending and pending.caller is call.handed_by):
+            return PendingDelegation(call.handed_by, None, handed_off=True, asked=None)
+        if pending:
+            pending.handed_off |= handed_off
+            return pending
+        tool = nearest(self.parent)
+        via = tool if isinstance(tool, ToolAction) and not tool.ended else None
+        handed_off |= via is not None and via.call.mode == semconv.PASS_CONTROL
+        return PendingDelegation(self.task, via, handed_off, asked=None)
 
-    def admit(self, request: Request, *, approved: bool = False, again: bool = False) -> None:
-        super().admit(request, approved=approved or self.call.approved, again=again)
+    @property
+    def _is_delegate(self) -> bool:
+        return bool(self.delegation.caller.agent or self.delegation.caller.actor.authority.claimed)
 
-    def clear(self) -> None:
-        super().clear()
-        self.clocked_by = self.setup.referee
-        if self.clocked_by:
-            self.clocked_by.enter(self.task.actor, time.monotonic())
+    @property
+    def _mode(self) -> Mode:
+        return "pass_control" if self.delegation.handed_off else "return_to_caller"
 
-    def describe(self) -> None:
-        attributes = self.recording.attributes
-        attributes.update({semconv.OPERATION: semconv.INVOKE_AGENT, semconv.AGENT_NAME: self.call.name})
-        attributes.update(identity(self.task))
-        if self.call.attributes:
-            attributes.update(self.recording.vetted(self.call.attributes))
-        if self.call.description:
-            attributes[semconv.AGENT_DESCRIPTION] = self.call.description
+    def decide(self, request: Request, *, approved: bool = False, again: bool = False) -> None:
+        super().decide(request, approved=approved or self.call.approved, again=again)
+
+    def describe(self) -> tuple[str, SpanKind]:
+        call = self.call
+        attributes = self.span.attributes = {
+            semconv.OPERATION: semconv.INVOKE_AGENT,
+            semconv.TASK_ID: self.task.id or "",
+            **identity(self.task),
+            **(decision_attributes(self.decision) if self.is_decided else {}),
+            **self.span.vetted(
+                {semconv.AGENT_DESCRIPTION: call.description or None, **(call.attributes or {})}
+            ),
+        }
         if self.data is not None:
             attributes[semconv.INPUT_SIZE] = len(self.data)
         self.describe_input(semconv.INPUT_MESSAGES, self._as_message("user", self.data))
-        if self.ticket.caller.agent or self.ticket.caller.actor.authority.claimed:
+        if self._is_delegate:
             self._describe_delegation()
-        if self.setup.referee:
-            self._describe_authority(self.setup.referee)
-
-    def span_kind(self) -> trace.SpanKind:
-        return self.call.kind
+        if self.setup.enforcer:
+            self._describe_authority()
+        return f"{semconv.INVOKE_AGENT} {call.name}", call.kind
 
     def _describe_delegation(self) -> None:
-        attributes, ticket, actor = self.recording.attributes, self.ticket, self.task.actor
-        caller = ticket.caller.actor
-        mode = semconv.PASS_CONTROL if ticket.handed_off else semconv.RETURN_TO_CALLER
-        attributes[semconv.DELEGATION_FROM] = ticket.caller.agent or caller.authority.claimed[-1]
-        attributes[semconv.DELEGATION_MODE] = mode
+        attributes, pending, actor = self.span.attributes, self.delegation, self.task.actor
+        attributes[semconv.DELEGATION_FROM] = (
+            pending.caller.agent or pending.caller.actor.authority.claimed[-1]
+        )
+        attributes[semconv.DELEGATION_MODE] = self._mode
         attributes[semconv.DELEGATION_DEPTH] = actor.depth
         attributes[semconv.DELEGATION_CHAIN] = (*actor.authority.claimed, *actor.authority.chain[1:])
-        if ticket.caller.id:
-            attributes[semconv.DELEGATION_FROM_TASK] = ticket.caller.id
-        if via := ticket.via:
-            attributes[semconv.DELEGATION_VIA] = trace.format_span_id(
-                via.recording.span.get_span_context().span_id
-            )
-            via.recording.add({semconv.TRANSFER_MODE: mode})
-            if semconv.TRANSFER_TARGET not in via.recording.attributes:
-                via.recording.add({semconv.TRANSFER_TARGET: self.call.name, semconv.TARGET_NAMED_BY: "late"})
+        if pending.caller.id:
+            attributes[semconv.DELEGATION_FROM_TASK] = pending.caller.id
+        if pending.via:
+            attributes[semconv.DELEGATION_VIA] = trace.format_span_id(pending.via.span.ids.span_id)
         if self.setup.capture.on and (reason := self._reason()):
-            attributes[semconv.DELEGATION_REASON] = self.recording.text(reason)
-        if items := self.task.workflow.memory.items:
-            visible = {
-                item.name for item in items if item.visible_to(self.task.actor, self.task.id, self.setup)
-            }
+            attributes[semconv.DELEGATION_REASON] = self.span.text(reason)
+        if known := actor.run.stored.read().items:
+            visible = {item.name for item in known if items.is_visible(item, self.task, self.setup.withholds)}
             attributes[semconv.CONTEXT_GRANTED] = sorted(visible)
-            attributes[semconv.CONTEXT_WITHHELD] = sorted({item.name for item in items} - visible)
+            attributes[semconv.CONTEXT_WITHHELD] = sorted({item.name for item in known} - visible)
 
     def _reason(self) -> str | None:
         """Why, in the delegator's words: a `reason` argument, else what its model said with the call."""
-        stated = self.ticket.via and self.ticket.via.call.arguments.get("reason")
-        return stated if isinstance(stated, str) else self.ticket.caller.last_said
+        stated = self.delegation.via and self.delegation.via.call.arguments.get("reason")
+        return stated if isinstance(stated, str) else self.delegation.caller.last_said
 
-    def _describe_authority(self, referee: Referee) -> None:
+    def _describe_authority(self) -> None:
         from mawl.policy import grants
 
-        engines, actor, via = referee.engines, self.task.actor, self.ticket.via
-        needs = (*self.call.needs, *(referee.manifests.of(via.call.name).needs if via else ()))
-        capabilities = [
-            name for engine in engines for name in engine.directory.agent(actor.name).capabilities
-        ]
+        engines, actor, via = self.setup.engines, self.task.actor, self.delegation.via
+        manifest = via.plan.manifest if isinstance(via, ToolAction) else None
         depths = [depth for engine in engines if (depth := engine.policy.limits.depth) is not None]
-        left = grants.budget_left(engines, actor, time.monotonic())
+        left = grants.budget_left(engines, actor, self.span.started)
         servers, barred = grants.servers(engines, actor.name)
         lists: Attributes = {
-            semconv.TASK_NEEDS: needs,
-            semconv.AGENT_CAPABILITIES: capabilities,
+            semconv.TASK_NEEDS: (*self.call.needs, *(manifest.needs if manifest else ())),
+            semconv.AGENT_CAPABILITIES: [
+                c for e in engines for c in e.directory.agent(actor.name).capabilities
+            ],
             semconv.TOOLS_WITHHELD: grants.tools_withheld(engines, actor.authority),
             semconv.SERVERS_GRANTED: servers,
             semconv.SERVERS_WITHHELD: barred,
             semconv.BUDGET_LEFT: json.dumps(left) if left else "",
         }
-        attributes = self.recording.attributes
+        attributes = self.span.attributes
         attributes.update({key: value for key, value in lists.items() if value})
         attributes[semconv.TOOLS_GRANTED] = grants.tools(engines, actor.authority)
         if depths:
@@ -189,51 +175,48 @@ class AgentAction(Action[AgentCall]):
         ending = {"finish_reason": "stop"} if role == "assistant" else {}
         return encode([{"role": role, "parts": [{"type": "text", "content": text}], **ending}])
 
-    def joins(self, call: Call) -> bool:
-        return isinstance(call, AgentCall) and call.name == self.call.name and call.layer != self.call.layer
+    def before_running(self) -> None:
+        if self.setup.enforcer:
+            self.setup.enforcer.enter(self.task.actor, time.time())
+            self.is_clocked = True
 
-    def conclude(self, result: Any) -> Any:
+    def check_result(self, result: Any) -> tuple[Any, Outcome]:
         outcome = self.read(result)
-        if outcome.value is not None and self.task.actor.tainted and self.ticket.caller.agent:
+        if outcome.value is not None and self.task.actor.tainted and self.delegation.caller.agent:
             if signals := injection_signals("\n".join(strings(outcome.value))):
                 self.task.actor.taint(injected=True)
-                self.recording.add({semconv.INJECTION_SIGNALS: signals})
-            self.recording.add({semconv.OUTPUT_UNTRUSTED: True})
-        if outcome.value is not None:
-            with contained("recording an answer"):
-                data = encode(outcome.value)
-                self.record_output(
-                    semconv.OUTPUT_MESSAGES, result, outcome, data, self._as_message("assistant", data)
-                )
-                self._follow(outcome.value, data)
-        self.close_with(outcome)
-        return result
+                self.span.add({semconv.INJECTION_SIGNALS: signals})
+            self.span.add({semconv.OUTPUT_UNTRUSTED: True})
+        return result, outcome
 
-    def _follow(self, answer: object, data: bytes) -> None:
-        results, ticket = self.task.workflow.results, self.ticket
+    def record_result(self, result: Any, outcome: Outcome) -> None:
+        if outcome.value is None:
+            return
+        data, results, pending = encode(outcome.value), self.task.actor.run.results, self.delegation
+        self.record_output(
+            semconv.OUTPUT_MESSAGES, result, outcome, data, self._as_message("assistant", data)
+        )
         if found := results.found_in(data):
-            self.recording.add({semconv.OUTPUT_RESULTS: found})
-        if ticket.caller.agent and not ticket.handed_off and self.task.id:
-            tracked = results.follow(self.task.id, answer, ticket.via.call.call_id if ticket.via else None)
-            self.recording.add({semconv.RESULT_TRACKED: tracked})
+            self.span.add({semconv.OUTPUT_RESULTS: found})
+        if pending.caller.agent and not pending.handed_off and self.task.id:
+            tracked = results.follow(self.task.id, outcome.value, pending.via and pending.via.call.call_id)
+            self.span.add({semconv.RESULT_TRACKED: tracked})
 
-    def fail(self, error: BaseException) -> BaseException:
-        if isinstance(error, PolicyDenied) and (via := self.ticket.via):
+    def check_error(self, error: BaseException) -> BaseException:
+        if isinstance(error, PolicyDenied) and (via := self.delegation.via) and not via.ended:
             via.refusal = error
-        return super().fail(error)
+        return error
 
-    def close(self, ending: Ending) -> None:
-        if self.clocked_by:
-            self.clocked_by.leave(self.task.actor, time.monotonic())
-        super().close(ending)
+    def before_ending(self, ending: Ending) -> None:
+        if self.is_clocked and self.setup.enforcer:
+            self.setup.enforcer.leave(self.task.actor, time.time())
+
+    def emptied(self) -> AgentCall:
+        return AgentCall(self.call.name)
 
 
 def identity(task: Task) -> Attributes:
+    """Which run this is, and for whom."""
     scoped = {"conversation": semconv.CONVERSATION_ID, "user": semconv.USER_ID, "tenant": semconv.TENANT_ID}
-    attributes: Attributes = {
-        key: str(task.scope[name]) for name, key in scoped.items() if name in task.scope
-    }
-    attributes[semconv.WORKFLOW_ID] = task.workflow.id
-    if task.id:
-        attributes[semconv.TASK_ID] = task.id
-    return attributes
+    known: Attributes = {key: str(task.scope[name]) for name, key in scoped.items() if name in task.scope}
+    return known | {semconv.WORKFLOW_ID: task.actor.run.id}

@@ -1,24 +1,25 @@
-"""For frameworks whose own routing, and not only a tool call, passes control from one agent to the next."""
+"""What an adapter can ask about where its code stands in a run, and about the policy in force."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, TypeVar
 
 from opentelemetry import context
 
-from mawl.gate import runtime
+from mawl._internal.diagnostics import warn_once
+from mawl.context.tasks import Task
+from mawl.decisions import PolicyDenied
+from mawl.gate import interceptors, models, runtime
+from mawl.gate.action import Tokens, current, enter
 from mawl.gate.calls import Call
 from mawl.gate.passage import Passage
-from mawl.gate.runtime import Tokens
-from mawl.gate.tasks import Task
+from mawl.gate.path import OpenCall
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from mawl.policy.referee import Referee
+    from mawl.policy.enforcer import Enforcer
 
 C = TypeVar("C", bound=Call)
 
@@ -26,22 +27,42 @@ C = TypeVar("C", bound=Call)
 class Position(Passage):
     """Where in a run the code stands now. `active()` goes back there, from any thread or task."""
 
-    __slots__ = ("_spans", "action")
+    __slots__ = ("_spans",)
 
     def __init__(self) -> None:
-        self.action = runtime.current.get()
+        self.action, self.timeout = current.get(), None
         self._spans = context.get_current()
 
     def activate(self) -> Tokens:
-        return runtime.current.set(self.action), context.attach(self._spans)
+        return enter(self.action, self._spans)
 
     @property
     def is_current(self) -> bool:
-        return runtime.current.get() is self.action
+        return current.get() is self.action
 
     @property
     def task(self) -> Task:
         return self.action.task if self.action else Task.outermost()
+
+    @property
+    def call(self) -> Call | None:
+        """The call that it is directly inside, until that ends."""
+        return self.action.call if self.action and not self.action.ended else None
+
+    @property
+    def refusal(self) -> PolicyDenied | None:
+        """The refusal of something inside that call, which its framework may have swallowed."""
+        return self.action.refusal if self.action else None
+
+    @property
+    def expected_agents(self) -> list[str]:
+        """The agents that this call has asked for, and that have yet to start."""
+        return list(self.action.pending) if self.action else []
+
+    def finish_call(self, result: object) -> None:
+        """End the call that it is inside, ahead of the code that opened it."""
+        if self.action:
+            OpenCall(self.action).finish(result)
 
     def route_to(self, task: Task) -> tuple[str, ...]:
         """The agents through which control went from here to `task`, that one included."""
@@ -57,36 +78,54 @@ class Position(Passage):
 
 def current_call() -> Call | None:
     """The call that this code is directly inside, for a seam that its framework may enter twice."""
-    action = runtime.current.get()
+    action = current.get()
     return action.call if action and not action.ended else None
 
 
 def current_layers(kind: type[C]) -> list[C]:
     """That call as each layer of one kind has described it, outermost first."""
-    action = runtime.current.get()
+    action = current.get()
     return [call for call in action.layers.values() if isinstance(call, kind)] if action else []
 
 
-def enforcing() -> bool:
-    setup = runtime.setup
-    return bool(setup and setup.referee and setup.referee.enforcing)
+def in_model_call() -> bool:
+    """Whether a model call made here would be part of one that has already been brought to the gate."""
+    return models.in_progress() is not None
+
+
+def unseen(what: str, *, hosted: str | None = None) -> None:
+    """Say once, when enforcing, that something an agent can use does not pass the gate.
+
+    `hosted` is its name if it is a tool that the model's provider runs. Anything else stops a replay.
+    """
+    for interceptor in interceptors.installed:
+        interceptor.unseen(what, hosted)
+    if not hosted and (action := current.get()) and action.replay_record:
+        action.replay_record.escaped = True
+    if runtime.enforcing():
+        warn_once(f"the policy cannot be enforced on {what}")
 
 
 def policy_names(agent: str) -> bool:
     """Whether a policy speaks of this name as an agent's. A bare `*` speaks of none in particular."""
     setup = runtime.setup
-    return bool(setup and setup.referee and _agent_names(setup.referee)(agent))
+    return bool(setup and setup.enforcer and _agent_names(setup.enforcer)(agent))
 
 
 @lru_cache(1)
-def _agent_names(referee: Referee) -> Callable[[str], bool]:
+def _agent_names(enforcer: Enforcer) -> Callable[[str], bool]:
     from mawl.policy.globs import matcher
 
     mentions: list[str | Sequence[str] | None] = []
-    for policy in (engine.policy for engine in referee.engines):
+    for policy in (engine.policy for engine in enforcer.engines):
         mentions += policy.agents
         mentions += (spec.delegates_to for spec in policy.agents.values())
         mentions += (spec.delegates_to for spec in policy.tools.values())
         mentions += (names for rule in policy.rules for names in (rule.agent, rule.delegate))
     patterns = (name for names in mentions for name in ([names] if isinstance(names, str) else names or ()))
     return matcher(pattern for pattern in patterns if pattern.strip("*"))
+
+
+def intercepted() -> bool:
+    """Whether a replay, an injected fault or an overlay may want to read or replace a result."""
+    return bool(interceptors.installed)

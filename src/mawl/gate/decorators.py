@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, cast, overload
 
 from mawl.gate import path, runtime, streams
+from mawl.gate.arguments import binder
 from mawl.gate.calls import AgentCall, Call, Mode, ToolCall
+from mawl.gate.generators import first_step
 
 F = TypeVar("F", bound=Callable[..., Any])
 Arguments = dict[str, Any]
@@ -119,29 +121,9 @@ def _apply(translate: Callable[[str, object], Translator], function: F | None) -
     return decorate if function is None else decorate(function)
 
 
-def _binder(function: Callable[..., Any]) -> Callable[[tuple[Any, ...], Arguments], Arguments]:
-    """Name a call's arguments, defaults included, at a tenth of the cost of `Signature.bind`."""
-    parameters = inspect.signature(function).parameters.values()
-    positional = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)
-    defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
-    receiver = positional[0] if positional[:1] in (["self"], ["cls"]) else None
-
-    def bind(args: tuple[Any, ...], kwargs: Arguments) -> Arguments:
-        arguments = defaults | kwargs
-        arguments.update(zip(positional, args, strict=False))
-        if rest:
-            arguments[rest] = args[len(positional) :]
-        if receiver:
-            arguments.pop(receiver, None)
-        return arguments
-
-    return bind
-
-
 def _gated(function: Callable[..., Any], translate: Translator) -> Callable[..., Any]:
     """A wrapper of the function's own kind, since frameworks and `inspect` go by that."""
-    bind = _binder(function)
+    bind = binder(function)
 
     def invoke(call: Call, args: tuple[Any, ...], kwargs: Arguments) -> Any:
         if isinstance(call, ToolCall) and call.secrets:
@@ -165,7 +147,7 @@ def _gated(function: Callable[..., Any], translate: Translator) -> Callable[...,
     async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         call = translate(bind(args, kwargs))
         source = streams.astream(call, functools.partial(invoke, call, args, kwargs))
-        step = streams.first_step(source)
+        step = first_step(source)
         while True:  # there is no `yield from` for async generators
             try:
                 item = await step

@@ -2,21 +2,36 @@
 
 from __future__ import annotations
 
-import time
 from typing import Any, TypeVar
 
 from opentelemetry.trace import SpanKind
 
 from mawl import semconv
 from mawl.content import digest, encode, injection_signals, strings
-from mawl.diagnostics import contained
 from mawl.gate.action import Action
 from mawl.gate.calls import Attributes, Call, McpCall, Outcome, ToolCall
-from mawl.policy.request import SERVER_PENDING, SERVER_SELF, Request
+from mawl.gate.runtime import Setup
+from mawl.gate.span_writer import decision_attributes
+from mawl.policy.request import FETCHING_METHODS, SERVER_PENDING, SERVER_SELF, Request
 
 C = TypeVar("C", ToolCall, McpCall)
-# The rest of MCP (handshake, discovery, listing) needs no grant and brings in no data.
-FETCHING_METHODS = ("resources/read", "prompts/get")
+
+
+def describe_server(setup: Setup, server: str) -> Attributes:
+    if server == SERVER_SELF:
+        return {}
+    attributes: Attributes = {semconv.MCP_ADDRESS: server}
+    if directories := [engine.directory for engine in setup.engines]:
+        if name := next(filter(None, (directory.server(server) for directory in directories)), None):
+            attributes[semconv.MCP_SERVER] = name
+        attributes[semconv.MCP_TRUSTED] = all(directory.trusts(server) for directory in directories)
+    return attributes
+
+
+def span_kind(server: str | None) -> SpanKind:
+    if server in (None, SERVER_PENDING):
+        return SpanKind.INTERNAL
+    return SpanKind.SERVER if server == SERVER_SELF else SpanKind.CLIENT
 
 
 class FetchingAction(Action[C]):
@@ -25,76 +40,43 @@ class FetchingAction(Action[C]):
     __slots__ = ("request",)
     request: Request
 
-    def describe_server(self, server: str) -> Attributes:
-        attributes: Attributes = {} if server == SERVER_SELF else {semconv.MCP_ADDRESS: server}
+    @property
+    def ran(self) -> bool:
+        return self.admission is None or self.admission.charged
+
+    def describe_client(self, server: str) -> None:
+        """For a request that this process serves: whether its caller is who it claims to be."""
         claimed = self.task.actor.authority.claimed
         if server == SERVER_SELF and (claimed or self.task.agent):
-            attributes[semconv.CALLER_VERIFIED] = not claimed
-        if server != SERVER_SELF and self.setup.referee:
-            directories = [engine.directory for engine in self.setup.referee.engines]
-            if name := next(filter(None, (directory.server(server) for directory in directories)), None):
-                attributes[semconv.MCP_SERVER] = name
-            attributes[semconv.MCP_TRUSTED] = all(directory.trusts(server) for directory in directories)
-        return attributes
+            self.span.attributes[semconv.CALLER_VERIFIED] = not claimed
 
-    def span_kind(self) -> SpanKind:
-        if self.call.server in (None, SERVER_PENDING):
-            return SpanKind.INTERNAL
-        return SpanKind.SERVER if self.call.server == SERVER_SELF else SpanKind.CLIENT
-
-    def absorb(self, value: object) -> None:
+    def taint_if_untrusted(self, value: object) -> None:
         """Taint the caller if what it is about to read is untrusted. An error's text counts too."""
-        referee, request = self.setup.referee, self.request
-        if referee.manifests.untrusted(request) if referee else request.server not in (None, SERVER_SELF):
+        enforcer, request = self.setup.enforcer, self.request
+        if enforcer.manifests.untrusted(request) if enforcer else request.server not in (None, SERVER_SELF):
             self.task.actor.taint()
-            self.recording.add({semconv.OUTPUT_UNTRUSTED: True})
+            self.span.add({semconv.OUTPUT_UNTRUSTED: True})
             if signals := injection_signals("\n".join(strings(value))):
                 self.task.actor.taint(injected=True)
-                self.recording.add({semconv.INJECTION_SIGNALS: signals})
+                self.span.add({semconv.INJECTION_SIGNALS: signals})
 
-    def record_result(self, result: Any, outcome: Outcome, data: bytes) -> None:
+    def check_item(self, item: object) -> None:
+        self.taint_if_untrusted(item)
+
+    def record_fetched(self, result: Any, outcome: Outcome, data: bytes) -> None:
         if not outcome.paused:
             self.record_output(semconv.TOOL_RESULT, result, outcome, data)
-        elif self.tape:  # it is no result, but a replay has to give it again
-            self.tape.result(self, result, outcome, data)
-
-    def saw(self, item: object) -> None:
-        self.absorb(item)
-
-    def ran(self) -> bool:
-        return not self.ended and (self.admission is None or self.admission.charged)
+        elif self.replay_record:  # it is no result, but a replay has to give it again
+            self.replay_record.result(self.call, result, outcome, data)
 
 
 class McpAction(FetchingAction[McpCall]):
     __slots__ = ()
     noun = "MCP request"
 
-    def emptied(self) -> McpCall:
-        self.request.arguments = {}
-        return McpCall(self.call.name, self.call.server, {})
-
-    def prepare(self) -> Request | None:
-        call, task = self.call, self.task
-        key = None if self.data is None else digest(self.data)
-        self.request = Request(
-            "mcp", call.name, task.actor, call.arguments, key, time.monotonic(), task.scope, call.server
-        )
-        return self.request if call.name in FETCHING_METHODS else None
-
-    def describe(self) -> None:
-        call, attributes = self.call, self.recording.attributes
-        attributes[semconv.MCP_METHOD] = call.name
-        attributes.update(self.describe_server(call.server))
-        attributes.update(
-            self.recording.vetted({semconv.PROMPT_NAME: call.subject, **(call.attributes or {})})
-        )
-        if call.name in FETCHING_METHODS:
-            self.describe_input(semconv.TOOL_ARGUMENTS)
-        elif agent := self.task.agent:
-            attributes[semconv.AGENT_NAME] = agent
-
-    def span_name(self) -> str:
-        return f"{self.call.name} {self.call.subject}" if self.call.subject else self.call.name
+    @property
+    def fetches(self) -> bool:
+        return self.call.name in FETCHING_METHODS
 
     def joins(self, call: Call) -> bool:
         """Only its server's side. What a handler asks of another server is a request of its own."""
@@ -105,16 +87,42 @@ class McpAction(FetchingAction[McpCall]):
             and self.layers.setdefault(call.layer, call) is call
         )
 
-    def conclude(self, result: Any) -> Any:
-        outcome = self.read(result)
-        if self.call.name in FETCHING_METHODS:
-            self.absorb(outcome.value)
-            with contained("recording a result"):
-                self.record_result(result, outcome, encode(outcome.value))
-        self.close_with(outcome)
-        return result
+    def prepare(self) -> Request | None:
+        call, task = self.call, self.task
+        key = digest(self.data) if self.fetches and self.data else None
+        self.request = Request(
+            "mcp", call.name, task.actor, call.arguments, key, self.span.started, task.scope, call.server
+        )
+        return self.request if self.fetches else None
 
-    def fail(self, error: BaseException) -> BaseException:
-        if self.ran() and self.call.name in FETCHING_METHODS:
-            self.absorb(error.args)
-        return super().fail(error)
+    def describe(self) -> tuple[str, SpanKind]:
+        call, attributes = self.call, self.span.attributes
+        attributes[semconv.MCP_METHOD] = call.name
+        attributes |= describe_server(self.setup, call.server)
+        attributes |= self.span.vetted({semconv.PROMPT_NAME: call.subject, **(call.attributes or {})})
+        self.describe_client(call.server)
+        if self.fetches:
+            attributes |= decision_attributes(self.decision)
+            self.describe_input(semconv.TOOL_ARGUMENTS, None, self.request.key)
+        elif agent := self.task.agent:
+            attributes[semconv.AGENT_NAME] = agent
+        return f"{call.name} {call.subject}" if call.subject else call.name, span_kind(call.server)
+
+    def check_result(self, result: Any) -> tuple[Any, Outcome]:
+        outcome = self.read(result)
+        if self.fetches:
+            self.taint_if_untrusted(outcome.value)
+        return result, outcome
+
+    def record_result(self, result: Any, outcome: Outcome) -> None:
+        if self.fetches:
+            self.record_fetched(result, outcome, encode(outcome.value))
+
+    def check_error(self, error: BaseException) -> BaseException:
+        if self.ran and self.fetches:
+            self.taint_if_untrusted(error.args)
+        return error
+
+    def emptied(self) -> McpCall:
+        self.request.arguments = {}
+        return McpCall(self.call.name, self.call.server, {})

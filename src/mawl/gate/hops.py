@@ -10,8 +10,9 @@ from opentelemetry import context
 from opentelemetry.baggage.propagation import W3CBaggagePropagator
 
 from mawl import semconv
-from mawl.contextmanagers import contextmanager
-from mawl.gate import delegation, remote, runtime
+from mawl._internal.contextmanagers import contextmanager
+from mawl.gate import remote, runtime
+from mawl.gate.action import current, nearest
 from mawl.gate.agents import AgentAction
 from mawl.gate.calls import ToolCall
 from mawl.gate.scopes import acting_as, serving
@@ -34,8 +35,7 @@ __all__ = [
 
 
 def _engines() -> list[Engine]:
-    setup = runtime.setup
-    return setup.referee.engines if setup and setup.referee else []
+    return runtime.setup.engines if runtime.setup else []
 
 
 def has_policy() -> bool:
@@ -43,12 +43,12 @@ def has_policy() -> bool:
 
 
 def in_run() -> bool:
-    return runtime.current.get() is not None
+    return current.get() is not None
 
 
 def pins(tool: str) -> set[str]:
     """The digests that a tool is pinned to, under its server's name for it or its framework's."""
-    outer = runtime.current.get()
+    outer = current.get()
     names = [tool, outer.call.name] if outer and isinstance(outer.call, ToolCall) else [tool]
     return {pin for engine in _engines() for name in names if (pin := engine.directory.tool(name).pin)}
 
@@ -70,16 +70,16 @@ def sending(
 @contextmanager
 def delegating(carrier: Mapping[str, Any], purpose: str) -> Iterator[dict[str, str]]:
     """As `sending`, inside an agent that runs elsewhere. Its server starts it for the same caller."""
-    *_, agent = None, *delegation.surroundings(runtime.current.get())
+    agent = nearest(current.get())
     with ExitStack() as stack:
-        with acting_as(agent.ticket.caller if isinstance(agent, AgentAction) else agent):
+        with acting_as(agent.delegation.caller if isinstance(agent, AgentAction) else agent):
             entries = stack.enter_context(_carrying(carrier, purpose, with_scope=False, joinable=False))
         yield entries
 
 
 def delegate_asked_for() -> str | None:
     """The agent that the tool call around this code is declared to start."""
-    *_, tool = None, *delegation.surroundings(runtime.current.get())
+    tool = nearest(current.get())
     return tool.request.name if isinstance(tool, ToolAction) and tool.request.kind == "delegate" else None
 
 
@@ -99,7 +99,7 @@ def _carrying(
 
 def taint() -> str | None:
     """How far the current caller is tainted, in the form that `take_taint` reads at the other end."""
-    action = runtime.current.get()
+    action = current.get()
     if action is None or not action.task.actor.tainted:
         return None
     return "injected" if action.task.actor.injected else "tainted"
@@ -107,6 +107,6 @@ def taint() -> str | None:
 
 def take_taint(level: object) -> None:
     """A server has said that it read untrusted data. That only narrows, so any server is believed."""
-    if action := runtime.current.get():
+    if action := current.get():
         action.task.actor.taint(injected=level == "injected")
-        action.recording.add({semconv.OUTPUT_UNTRUSTED: True})
+        action.span.add({semconv.OUTPUT_UNTRUSTED: True})

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from mawl.contextmanagers import contextmanager
-
-if TYPE_CHECKING:
-    from mawl.gate.action import Action
-    from mawl.gate.approval import Answer
-    from mawl.gate.calls import Call
-    from mawl.gate.passage import Passage
+from mawl._internal.contextmanagers import contextmanager
+from mawl.approvals import Answer
+from mawl.gate.action import Action
+from mawl.gate.calls import Call
 
 
 class Substitute(NamedTuple):
@@ -57,7 +54,7 @@ class Interceptor:
         """Unlike `before`, this is asked of agents that start in one place and end in another too."""
         return None
 
-    def streaming(self, passage: Passage) -> None:
+    def streaming(self, action: Action[Any]) -> None:
         """The call's result will reach its caller piece by piece, before `after` sees the whole."""
 
     def before(self, action: Action[Any]) -> Substitute | None:
@@ -67,7 +64,7 @@ class Interceptor:
         return result
 
     def ended(self, action: Action[Any]) -> None:
-        """A call that has a tape has ended, in whatever way."""
+        """A call that has a replay record has ended, in whatever way."""
 
     def unseen(self, what: str, hosted: str | None) -> None:
         """Something that does not pass the gate is about to be used: see `gate.unseen`."""

@@ -5,11 +5,13 @@ Everything here reads mappings and objects alike, and leaves what it is given as
 
 from __future__ import annotations
 
+import functools
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from mawl import semconv
+from mawl.content.history import History
 from mawl.gate.calls import Attributes, Outcome, Usage
 
 Part = dict[str, Any]
@@ -18,11 +20,17 @@ Message = dict[str, Any]
 
 def field(holder: Any, *path: str) -> Any:
     for name in path:
-        holder = holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
+        kind = type(holder)
+        holder = holder.get(name) if kind is dict or _is_mapping(kind) else getattr(holder, name, None)
     return holder
 
 
-def listed(items: Any) -> Iterable[Any]:
+@functools.lru_cache(1024)
+def _is_mapping(kind: type) -> bool:
+    return issubclass(kind, Mapping)
+
+
+def listed(items: Any) -> Sequence[Any]:
     """Only a list or tuple is read: an iterator would be used up before the framework got to it."""
     return items if isinstance(items, list | tuple) else ()
 
@@ -102,11 +110,11 @@ def chat_reply(completion: Any) -> Outcome:
 # Responses
 
 
-def from_responses(items: Any, instructions: object = None) -> list[Message]:
+def responses_history(items: Any, instructions: object = None) -> History:
     system = [message("system", content_parts(instructions))] if instructions else []
     if isinstance(items, str):
-        return [*system, message("user", [text(items)])]
-    return [*system, *map(_from_item, listed(items))]
+        return History((), _from_item, [*system, message("user", [text(items)])])
+    return History(listed(items), _from_item, system)
 
 
 def _from_item(item: Any) -> Message:
@@ -126,7 +134,7 @@ def _from_item(item: Any) -> Message:
 
 
 def responses_reply(response: Any) -> Outcome:
-    parts = [part for found in from_responses(field(response, "output")) for part in found["parts"]]
+    parts = [part for item in listed(field(response, "output")) for part in _from_item(item)["parts"]]
     calls = any(part["type"] == "tool_call" for part in parts)
     finish_reason = field(response, "incomplete_details", "reason") or ("tool_calls" if calls else "stop")
     return reply(

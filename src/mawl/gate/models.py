@@ -2,77 +2,42 @@
 
 from __future__ import annotations
 
-import time
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from opentelemetry import context
 from opentelemetry.context import Context
 from opentelemetry.trace import SpanKind
 
 from mawl import semconv
+from mawl._internal.diagnostics import contained, report
+from mawl._internal.endings import Ending, ending_of
 from mawl.content import encode
-from mawl.diagnostics import contained
-from mawl.gate import prompts, runtime
-from mawl.gate.action import Action
-from mawl.gate.calls import Attributes, Call, ModelCall, Usage
+from mawl.content.history import EncodedHistory, History, encode_history
+from mawl.gate import prompts
+from mawl.gate.action import Action, current
+from mawl.gate.calls import Attributes, Call, ModelCall, Outcome, Usage
+from mawl.gate.span_writer import decision_attributes
 from mawl.policy.request import Request
-
-if TYPE_CHECKING:
-    from mawl.policy.referee import Ending
 
 UNKNOWN = Usage(None, None)
 _STREAMING = context.create_key("mawl.model")
 
 
 def in_progress() -> ModelAction | None:
-    """A stream may be opened in its consumer's task, where frameworks take only OpenTelemetry's context."""
-    action = context.get_value(_STREAMING)
-    return action if isinstance(action, ModelAction) and not action.ended else None
+    """The model call that a call made here would be another layer of.
+
+    A stream may be opened in its consumer's task, where frameworks take only OpenTelemetry's context.
+    """
+    for action in context.get_value(_STREAMING), current.get():
+        if isinstance(action, ModelAction) and not action.ended:
+            return action
+    return None
 
 
 class ModelAction(Action[ModelCall]):
-    __slots__ = ("prompts",)
+    __slots__ = ("_input", "prompts")
     noun = "call to the model"
-
-    def emptied(self) -> ModelCall:
-        return ModelCall(self.call.name)
-
-    def prepare(self) -> Request:
-        self.prompts: Attributes = {}  # written last, since a span cannot lose an attribute
-        actor = self.task.actor
-        request = Request("model", self.call.name, actor, {}, at=time.monotonic(), context=self.task.scope)
-        request.carries = self.note_carried(actor.name, actor.depth)
-        request.size = len(self.data or b"")
-        return request
-
-    def describe(self) -> None:
-        call, attributes = self.call, self.recording.attributes
-        attributes[semconv.OPERATION] = semconv.CHAT
-        attributes[semconv.REQUEST_MODEL] = call.name
-        attributes.update(
-            self.recording.vetted({semconv.PROVIDER_NAME: call.provider, **(call.attributes or {})})
-        )
-        if call.streamed:
-            attributes[semconv.REQUEST_STREAM] = True
-        if self.data is not None:
-            attributes[semconv.INPUT_SIZE] = len(self.data)
-        with contained("listing the tools offered"):
-            if (offered := call.offered()) is not None:
-                attributes[semconv.TOOLS_OFFERED] = tuple(offered)
-        self.describe_input(semconv.INPUT_MESSAGES)
-
-    def clear(self) -> None:
-        super().clear()
-        if prompts.rendered.shelves and self.data:
-            with contained("recognising prompts"):
-                self.prompts = prompts.rendered.attributes(self.data)
-
-    def inside(self) -> Context:
-        return context.set_value(_STREAMING, self, super().inside())
-
-    def span_kind(self) -> SpanKind:
-        return SpanKind.CLIENT
 
     def joins(self, call: Call) -> bool:
         return isinstance(call, ModelCall) and self.layers.setdefault(call.layer, call) is call
@@ -81,20 +46,16 @@ class ModelAction(Action[ModelCall]):
         """The client may know another model than the framework did: a fallback, or one behind an alias."""
         assert isinstance(call, ModelCall)
         self.call.provider = self.call.provider or call.provider  # prices depend on it
-        known = {semconv.PROVIDER_NAME: call.provider, **(call.attributes or {})}
-        self.recording.add(
-            self.recording.vetted({k: v for k, v in known.items() if k not in self.recording.attributes})
-        )
-        if prompts.rendered.shelves:  # the client has the input as it is really sent
+        known, span = {semconv.PROVIDER_NAME: call.provider, **(call.attributes or {})}, self.span
+        if news := span.vetted({key: value for key, value in known.items() if key not in span.attributes}):
+            span.add(news)
+        if prompts.rendered.shelves and self.is_described:  # the client has the input as it is really sent
             with contained("recognising prompts"):
-                if given := call.given():
-                    self.prompts = prompts.rendered.attributes(encode(given))
-        referee, admission = self.setup.referee, self.admission
-        if referee and admission and call.name != admission.request.name:
-            with self.task.actor.run.ledger.lock:
-                referee.refund(admission)
-                self.admit(replace(admission.request, name=call.name), again=True)
-            self.announce()
+                if (sent := self._encoded(call)) and len(data := _data_of(sent)) > len("null"):
+                    self.prompts = prompts.rendered.attributes(data)
+        if self.admission and call.name != self.admission.request.name:
+            self.decide(replace(self.admission.request, name=call.name), again=True)
+            self.report_decision()
 
     def switch(self, call: ModelCall, model: str) -> bool:
         """Have one of the call's layers send it to another model, and decide on that one."""
@@ -102,46 +63,122 @@ class ModelAction(Action[ModelCall]):
             return False
         call.name = model
         self.rejoin(call)
-        self.recording.add({semconv.REQUEST_MODEL: model})
-        self.recording.span.update_name(f"{semconv.CHAT} {model}")
+        self.span.add({semconv.REQUEST_MODEL: model})
+        self.span.otel.update_name(f"{semconv.CHAT} {model}")
         return True
 
-    def conclude(self, result: Any) -> Any:
+    def prepare(self) -> Request:
+        self.prompts: Attributes = {}  # written last, since a span cannot lose an attribute
+        self._input: EncodedHistory | bytes | None = b""  # not yet encoded
+        actor, enforcer = self.task.actor, self.setup.enforcer
+        request = Request("model", self.call.name, actor, {}, None, self.span.started, self.task.scope)
+        request.carries = self.carried(actor.name, actor.depth)
+        if enforcer and enforcer.measures_input and (given := self.input):
+            request.size = given.size if isinstance(given, EncodedHistory) else len(given)
+        return request
+
+    @property
+    def input(self) -> EncodedHistory | bytes | None:
+        """None if it cannot be read. A history is joined into one piece only for what has to search it."""
+        if self._input == b"":
+            try:
+                self._input = self._encoded(self.call)
+            except Exception as error:
+                self._input = None
+                report("reading a call", error)
+        return self._input
+
+    def _encoded(self, call: Call) -> EncodedHistory | bytes:
+        given = call.given()
+        if not isinstance(given, History):
+            return encode(given)
+        histories, key = self.task.actor.run.histories, (self.task.actor.name, type(call))
+        histories[key] = history = encode_history(given, histories.get(key))
+        return history
+
+    def encode_input(self) -> bytes | None:
+        return _data_of(self.input) if self.input else None
+
+    def describe(self) -> tuple[str, SpanKind]:
+        call, span = self.call, self.span
+        attributes = span.attributes = {
+            semconv.OPERATION: semconv.CHAT,
+            semconv.REQUEST_MODEL: call.name,
+            **span.vetted({semconv.PROVIDER_NAME: call.provider, **(call.attributes or {})}),
+            **decision_attributes(self.decision),
+        }
+        if call.streamed:
+            attributes[semconv.REQUEST_STREAM] = True
+        offered = None
+        with contained("listing the tools offered"):
+            if (offered := call.offered()) is not None:
+                attributes[semconv.TOOLS_OFFERED] = offered = tuple(offered)
+        if isinstance(given := self.input, EncodedHistory):
+            attributes[semconv.INPUT_SIZE] = given.size
+            self._describe_history(given)
+        else:
+            if given:
+                attributes[semconv.INPUT_SIZE] = len(given)
+            self.describe_input(semconv.INPUT_MESSAGES)
+        if self.replay_record and offered is not None:
+            self.replay_record.fields["offered"] = offered
+        return f"{semconv.CHAT} {call.name}", SpanKind.CLIENT
+
+    def _describe_history(self, history: EncodedHistory) -> None:
+        self.describe_caller()
+        attributes, results = self.span.attributes, self.task.actor.run.results
+        attributes[semconv.INPUT_DIGEST] = history.digest
+        if results.marks and (found := results.found_in(history.data)):
+            attributes[semconv.INPUT_RESULTS] = found
+        if self.setup.capture.on:
+            attributes[semconv.INPUT_MESSAGES] = self.span.history(history)
+            self.start_replay_record()
+
+    def before_running(self) -> None:
+        if prompts.rendered.shelves and self.is_described and self.data:
+            with contained("recognising prompts"):
+                self.prompts = prompts.rendered.attributes(self.data)
+
+    def inside(self) -> Context:
+        return context.set_value(_STREAMING, self, super().inside())
+
+    def check_result(self, result: Any) -> tuple[Any, Outcome]:
         outcome = self.read(result)
         if outcome.usage or not outcome.error:
             self._spend(outcome.usage or UNKNOWN)
-        with contained("recording a model's reply"):
-            if outcome.usage:
-                self.recording.tokens(outcome.usage)
-            self.record_output(semconv.OUTPUT_MESSAGES, result, outcome, encode(outcome.value))
-            if (
-                self.recording.attributes.get(semconv.RESPONSE_MODEL, self.call.name)
-                == semconv.SCRIPTED_MODEL
-            ):
-                self.recording.add({semconv.MODEL_SCRIPTED: True})
-            if self.setup.capture.on:
-                self.task.last_said = _words(outcome.value)
-        self.close_with(outcome)
-        return result
+        return result, outcome
 
-    def fail(self, error: BaseException) -> BaseException:
+    def record_result(self, result: Any, outcome: Outcome) -> None:
+        self.record_output(semconv.OUTPUT_MESSAGES, result, outcome, encode(outcome.value))
+        if self.span.attributes.get(semconv.RESPONSE_MODEL, self.call.name) == semconv.SCRIPTED_MODEL:
+            self.span.add({semconv.MODEL_SCRIPTED: True})
+        if self.setup.capture.on:
+            self.task.last_said = _words(outcome.value)
+
+    def check_error(self, error: BaseException) -> BaseException:
         # A request that fails is not billed. One that is abandoned is, and nobody learns for how much.
-        if not self.ended and runtime.ending(error) == "cancelled":
+        if ending_of(error) == "cancelled":
             self._spend(UNKNOWN)
-        return super().fail(error)
+        return error
 
-    def close(self, ending: Ending) -> None:
+    def before_ending(self, ending: Ending) -> None:
         if self.prompts and not self.decision.blocks:
-            with contained("recording prompts"):
-                self.recording.add(self.prompts)
-        super().close(ending)
+            self.span.add(self.prompts)
+
+    def emptied(self) -> ModelCall:
+        self._input = None
+        return ModelCall(self.call.name)
 
     def _spend(self, usage: Usage) -> None:
-        if self.setup.referee and self.admission and self.admission.charged:
-            with contained("pricing a model call"):  # the referee has by then booked the cost as unknown
-                cost = self.setup.referee.spend(self.admission.request, self.call.provider, *usage[:3])
+        if self.setup.enforcer and self.admission and self.admission.charged:
+            with contained("pricing a model call"):  # the enforcer has by then booked the cost as unknown
+                cost = self.setup.enforcer.spend(self.admission.request, self.call.provider, *usage[:3])
                 if cost is not None:
-                    self.recording.add({semconv.COST_USD: cost})
+                    self.span.add({semconv.COST_USD: cost})
+
+
+def _data_of(given: EncodedHistory | bytes) -> bytes:
+    return given.data if isinstance(given, EncodedHistory) else given
 
 
 def _words(messages: Any) -> str | None:

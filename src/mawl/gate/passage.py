@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable
+from types import TracebackType
 from typing import Any
 
-from mawl.contextmanagers import contextmanager
-from mawl.gate import interceptors, runtime
-from mawl.gate.runtime import Tokens
-from mawl.gate.tape import Tape
-from mawl.policy.decision import Decision
+from mawl.decisions import Decision
+from mawl.gate.action import Action, Tokens, leave
+from mawl.gate.interceptors import Hindrance, Substitute
 
 
 class Passage:
-    """This one does nothing, as when mawl is off. `Action` is the one that does."""
+    """Handle for a call opened by `gate.begin`. End it with `finish` or `fail`. A no-op when mawl is off."""
 
-    __slots__ = ()
+    __slots__ = ("action", "timeout")
 
-    tape: Tape | None = None  # only with `capture="replay"`
-    timeout: tuple[float, Decision] | None = None
-    awaits_approval = False
+    def __init__(self) -> None:
+        self.action: Action[Any] | None = None
+        self.timeout: tuple[float, Decision] | None = None
+
+    def active(self) -> _Active:
+        """A block in which this is the current call and span."""
+        return _Active(self)
 
     def activate(self) -> Tokens | None:
         """Make this the current call and span. Give the result to `deactivate`, in the same task."""
@@ -28,28 +31,20 @@ class Passage:
     @staticmethod
     def deactivate(tokens: Tokens | None) -> None:
         if tokens:
-            runtime.leave(tokens)
+            leave(tokens)
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        tokens = self.activate()
-        try:
-            yield
-        finally:
-            self.deactivate(tokens)
-
-    def substitute(self) -> interceptors.Substitute | None:
+    def substitute(self) -> Substitute | None:
         """The result that an interceptor has in place of running the call, if any has."""
         return None
 
-    async def asubstitute(self) -> interceptors.Substitute | None:
+    async def asubstitute(self) -> Substitute | None:
         found = self.substitute()
         if found and found.wait:
             await found.wait()
         return found
 
     def saw(self, item: object) -> None:
-        """A piece of a streamed result is about to reach the caller."""
+        """A piece of a streamed result is about to reach the caller. Raises `PolicyDenied` if it may not."""
 
     def finish(self, result: Any = None) -> Any:
         """End with a result, and return the one to pass on. Raises `PolicyDenied` if none may be."""
@@ -58,3 +53,35 @@ class Passage:
     def fail(self, error: BaseException) -> BaseException:
         """End with an error, and return the one to raise. Only the first end counts."""
         return error
+
+    # For the gate itself.
+
+    @property
+    def own_action(self) -> Action[Any] | None:
+        """The call, if this is the layer that records it."""
+        return None
+
+    def let_through(self) -> Iterable[Hindrance]:
+        """Raise `PolicyDenied` unless the call may run. Returns what interceptors put in its way."""
+        return ()
+
+    def turn_away(self, error: BaseException) -> None:
+        """The call will not run."""
+        if self.action and self.action.replay_record:
+            self.action.replay_record.fields["turned_away"] = True
+
+
+class _Active:
+    __slots__ = ("_passage", "_tokens")
+
+    def __init__(self, passage: Passage) -> None:
+        self._passage = passage
+
+    def __enter__(self) -> None:
+        self._tokens = self._passage.activate()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        Passage.deactivate(self._tokens)
+
+
+OFF = Passage()

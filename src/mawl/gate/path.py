@@ -1,174 +1,405 @@
-"""The one path that every call takes, as adapters and decorators enter it."""
+"""The one path that every call takes. For a tool call, from `run` down:
+
+1. Find the current agent. If an outer layer already has this call, join it and decide again.
+2. Put the call in the policy's terms, with its arguments encoded once.
+3. Decide and charge, in one atomic step.
+4. Start the span, carrying the decision.
+5. If a rule says so, await approval and decide again. A denial returns through `call.refuse`.
+6. Resolve secrets. Run the tool, or take an interceptor's result in its place.
+7. Check the result: conceal secrets, apply the manifest, mark taint.
+8. Settle the state, and end the span.
+
+What differs by kind of call is in `tools.py`, `models.py`, `agents.py` and `fetching.py`.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import functools
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterator
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
+from mawl import approvals, semconv
+from mawl._internal.diagnostics import contained, report
+from mawl._internal.endings import Ending, ending_of
 from mawl.content import encode
-from mawl.diagnostics import report
-from mawl.gate import approval, delegation, interceptors, models, runtime, timeouts
-from mawl.gate.action import Action, broken_gate, denial_in
+from mawl.content.plain import reads_alike
+from mawl.decisions import PolicyDenied, denial_in, engine_error
+from mawl.gate import interceptors, models, runtime, timeouts
+from mawl.gate.action import (
+    Action,
+    PendingDelegation,
+    Tokens,
+    current,
+    enter,
+    leave,
+    leave_for_sibling,
+    nearest,
+)
 from mawl.gate.agents import AgentAction, WorkflowAction
 from mawl.gate.calls import AgentCall, Call, McpCall, ModelCall, ToolCall, WorkflowCall
 from mawl.gate.fetching import McpAction
-from mawl.gate.interceptors import Hindrance, is_staged
-from mawl.gate.models import ModelAction
-from mawl.gate.passage import Passage
+from mawl.gate.generators import continued
+from mawl.gate.interceptors import Hindrance, Substitute, is_staged
+from mawl.gate.passage import OFF, Passage
+from mawl.gate.span_writer import error_type
 from mawl.gate.tools import ToolAction
-from mawl.policy.decision import PolicyDenied
 
 T = TypeVar("T")
-OFF = Passage()
 _UNDONE = frozenset({CoroutineType, GeneratorType, AsyncGeneratorType})
-_ACTIONS: dict[type[Call], Callable[..., Action[Any]]] = {
+_ACTIONS: dict[type[Call], type[Action[Any]]] = {
     ToolCall: ToolAction,
-    ModelCall: ModelAction,
+    ModelCall: models.ModelAction,
     AgentCall: AgentAction,
     WorkflowCall: WorkflowAction,
     McpCall: McpAction,
 }
 
 
-class Joined(Passage):
-    """A call that an outer layer has already brought to the gate. That layer records its end."""
-
-    __slots__ = ("call", "outer")
-
-    def __init__(self, outer: Action[Any], call: Call) -> None:
-        self.outer, self.call = outer, call
-
-    def finish(self, result: Any = None) -> Any:
-        if isinstance(self.outer, ToolAction) and isinstance(self.call, ToolCall) and self.call.server:
-            outcome = self.call.read(result)
-            self.outer.server_error = outcome.error
-            if outcome.paused:  # an MCP call's next round is still the same call
-                self.outer.layers.pop(self.call.layer, None)
-        return result
-
-    def fail(self, error: BaseException) -> BaseException:
-        if isinstance(self.call, ModelCall):
-            self.outer.layers.pop(self.call.layer, None)  # the framework's retry is still the same call
-        return error
-
-
 def run(call: Call, proceed: Callable[[], T]) -> T:
     """Take a call through the gate. `proceed` really makes it, and is not called if it is refused."""
+    result: Any
     try:
-        passage = begin(call)
-    except PolicyDenied as denied:
-        return call.refuse(denied)  # type: ignore[no-any-return]
+        passage = begin(call)  # steps 1 to 5
     except Exception as error:
-        return _staged(call, error)  # type: ignore[no-any-return]
+        return refuse(call, error)  # type: ignore[no-any-return]
     try:
         tokens = passage.activate()
-        try:
+        try:  # step 6
             if interceptors.installed and (found := passage.substitute()):
                 result = found.result
             else:
-                result = timeouts.in_time(passage, proceed) if passage.timeout else proceed()
+                result = timeouts.in_time(passage.action, proceed) if passage.timeout else proceed()
         finally:
-            passage.deactivate(tokens)
-        if type(result) in _UNDONE and (later := _later(call, passage, result)):
+            if tokens:
+                leave(tokens)
+        if type(result) in _UNDONE and (later := _continue_later(call, passage, result)):
             return later  # type: ignore[no-any-return]
-        return passage.finish(result)  # type: ignore[no-any-return]
+        return passage.finish(result)  # type: ignore[no-any-return]  # steps 7 and 8
     except BaseException as error:
         raised = passage.fail(error)
-        if raised is error and not _is_refusal(call, error):
+        if raised is error and not _is_for_the_model(call, error):
             del raised  # its traceback holds this frame, and the cycle would hold the call's arguments
             raise
-    return _refuse(call, raised)  # type: ignore[no-any-return]
+    return refuse(call, raised)  # type: ignore[no-any-return]
 
 
 async def arun(call: Call, proceed: Callable[[], Awaitable[T]]) -> T:
+    """As `run`, for a coroutine."""
     try:
         passage = await abegin(call)
-    except PolicyDenied as denied:
-        return call.refuse(denied)  # type: ignore[no-any-return]
     except Exception as error:
-        return _staged(call, error)  # type: ignore[no-any-return]
-    return await _await(call, passage, proceed)
+        return refuse(call, error)  # type: ignore[no-any-return]
+    return await _await(call, passage, proceed, may_substitute=True)
 
 
 async def _await(
-    call: Call, passage: Passage, proceed: Callable[[], Awaitable[T]], *, fresh: bool = True
+    call: Call, passage: Passage, proceed: Callable[[], Awaitable[T]], may_substitute: bool
 ) -> T:
     try:
         tokens = passage.activate()
         try:
-            if fresh and interceptors.installed and (found := await passage.asubstitute()):
+            if may_substitute and interceptors.installed and (found := await passage.asubstitute()):
                 result = found.result
             else:
-                result = await (timeouts.await_in_time(passage, proceed) if passage.timeout else proceed())
+                result = await (
+                    timeouts.await_in_time(passage.action, proceed) if passage.timeout else proceed()
+                )
         finally:
-            passage.deactivate(tokens)
+            if tokens:
+                leave(tokens)
         return passage.finish(result)  # type: ignore[no-any-return]
     except BaseException as error:
         raised = passage.fail(error)
-        if raised is error and not _is_refusal(call, error):
-            del raised  # its traceback holds this frame, and the cycle would hold the call's arguments
+        if raised is error and not _is_for_the_model(call, error):
+            del raised
             raise
-    return _refuse(call, raised)  # type: ignore[no-any-return]
+    return refuse(call, raised)  # type: ignore[no-any-return]
 
 
-def _later(call: Call, passage: Passage, work: Any) -> Any:
-    """A plain function has handed back its work undone. A tool's generator matters only if checked."""
-    from mawl.gate.streams import continued
+def begin(call: Call) -> Passage:
+    """Open and decide a call that ends elsewhere. Raises `PolicyDenied` if it is refused."""
+    passage = _decide(call)
+    if action := passage.action:
+        try:
+            for interceptor in interceptors.installed:
+                interceptor.arrived(action, call)
+            if action.awaits_approval:
+                _seek_approval(action)
+            for seconds, error in passage.let_through():
+                time.sleep(seconds)
+                if error:
+                    raise error
+        except BaseException as error:
+            passage.turn_away(error)
+            raise
+    return passage
 
-    if type(work) is CoroutineType:
-        return _await(call, passage, lambda: work, fresh=False)
-    checked = isinstance(passage, ToolAction) and passage.watches_result()
-    return continued(call, passage, work) if checked or isinstance(call, AgentCall) else None
+
+async def abegin(call: Call) -> Passage:
+    """As `begin`, without blocking the event loop."""
+    passage = _decide(call)
+    if action := passage.action:
+        try:
+            for interceptor in interceptors.installed:
+                interceptor.arrived(action, call)
+            if action.awaits_approval:
+                await _await_approval(action)
+            for seconds, error in passage.let_through():
+                if seconds:
+                    await asyncio.sleep(seconds)
+                if error:
+                    raise error
+        except BaseException as error:
+            passage.turn_away(error)
+            raise
+    return passage
 
 
-def _is_refusal(call: Call, error: BaseException) -> bool:
-    """A refusal inside a framework's tool, such as a late-named delegate's, becomes that tool's error."""
-    return type(call).refuse is not Call.refuse and (denial_in(error) is not None or is_staged(error))
+# Steps 1 to 4.
 
 
-def _refuse(call: Call, error: BaseException) -> Any:
+def _decide(call: Call) -> Passage:
+    setup = runtime.setup
+    if setup is None:
+        return OFF
+    parent = current.get()
+    try:
+        kind = _action_for(type(call))
+        outer = parent if kind is ToolAction else _outer_layer(call, parent)
+        if outer and not outer.ended and outer.joins(call):
+            outer.rejoin(call)
+            return Joined(outer, call)
+        action = kind(setup, call, parent)
+        if request := action.prepare():
+            action.decide(request)
+    except Exception as error:
+        # A policy that cannot be applied has not said yes.
+        if runtime.enforcing() or any(interceptor.fails_closed for interceptor in interceptors.installed):
+            report("deciding a call", error, outcome="the call is refused")
+            raise engine_error(error, call.name) from error
+        report("deciding a call", error, outcome="the call runs with no span")
+        return OFF
+    try:
+        action.start_span()
+    except Exception as error:  # whereas telemetry never stops a call
+        report("starting a span", error)
+    action.report_decision()
+    return OpenCall(action)
+
+
+@functools.cache
+def _action_for(kind: type) -> type[Action[Any]]:
+    return next(_ACTIONS[base] for base in kind.__mro__ if base in _ACTIONS)
+
+
+def _outer_layer(call: Call, parent: Action[Any] | None) -> Action[Any] | None:
+    """The call that this one may be another layer of."""
+    if isinstance(call, ModelCall):
+        return models.in_progress()
+    while parent and isinstance(call, AgentCall) and type(parent) is WorkflowAction:
+        parent = parent.parent  # a framework may put its own workflow between the two layers
+    return parent
+
+
+# Step 5.
+
+
+def _seek_approval(action: Action[Any]) -> None:
+    shown = _arguments(action)
+    answer = _intercepted_answer(action) or approvals.ask(action.setup.approver, action.approval_request())
+    _decide_after(answer, action, shown)
+
+
+async def _await_approval(action: Action[Any]) -> None:
+    shown, approver = _arguments(action), action.setup.approver
+    answer = _intercepted_answer(action) or await approvals.ask_async(approver, action.approval_request())
+    _decide_after(answer, action, shown)
+
+
+def _arguments(action: Action[Any]) -> bytes:
+    return encode(action.admission and action.admission.request.arguments)
+
+
+def _intercepted_answer(action: Action[Any]) -> approvals.Answer | None:
+    return next(filter(None, (interceptor.answer(action) for interceptor in interceptors.installed)), None)
+
+
+def _decide_after(answer: approvals.Answer, action: Action[Any], shown: bytes) -> None:
+    """Act on an approver's answer. Budgets may have run out during the wait, so decide once more."""
+    assert action.admission
+    if answer.outcome == "approved" and not reads_alike(_arguments(action), shown):
+        answer = answer._replace(outcome="error")  # the arguments changed while the approver looked
+    action.note_approval(answer)
+    if answer.outcome != "approved":
+        raise PolicyDenied(
+            action.decision, f"{action.subject()} (approval: {answer.outcome.replace('_', ' ')})"
+        )
+    action.admission.request.at = time.time()
+    action.decide(action.admission.request, approved=True, again=True)
+    if action.decision.blocks:
+        action.report_decision()
+
+
+def refuse(call: Call, error: BaseException) -> Any:
+    """Show a refusal, or an injected fault, as the call's framework shows it to the model."""
     if denied := denial_in(error):
         return call.refuse(denied)
-    return _staged(call, error)
-
-
-def _staged(call: Call, error: BaseException) -> Any:
     if isinstance(error, Exception) and is_staged(error):
         return call.report(error)
     raise error
 
 
-def begin(call: Call) -> Passage:
-    """Open and decide a call that ends elsewhere. Raises `PolicyDenied` if it is refused."""
-    passage, action = _arrive(call)
-    if action:
-        try:
-            if interceptors.installed:
-                return _intercept(passage, action, call)
-            if action.awaits_approval:
-                _ask(action)
-            _clear(passage, action)
-        except BaseException as error:
-            _turn_away(passage, action, error)
-    return passage
+def _is_for_the_model(call: Call, error: BaseException) -> bool:
+    """A refusal inside a framework's tool, such as a late-named delegate's, becomes that tool's error."""
+    return type(call).refuse is not Call.refuse and (denial_in(error) is not None or is_staged(error))
 
 
-async def abegin(call: Call) -> Passage:
-    passage, action = _arrive(call)
-    if action:
+class OpenCall(Passage):
+    """Steps 6 to 8, for the layer that brought the call to the gate."""
+
+    __slots__ = ()
+    action: Action[Any]
+
+    def __init__(self, action: Action[Any]) -> None:
+        self.action, self.timeout = action, action.timeout
+
+    @property
+    def own_action(self) -> Action[Any]:
+        return self.action
+
+    def let_through(self) -> Iterator[Hindrance] | tuple[()]:
+        action = self.action
+        action.raise_if_refused()
         try:
-            if interceptors.installed:
-                return await _intercept_async(passage, action, call)
-            if action.awaits_approval:
-                await _ask_async(action)
-            _clear(passage, action)
+            action.before_running()
+        except PolicyDenied:
+            raise
+        except Exception as error:  # the app's own source of secrets, say
+            raise engine_error(error, action.call.name) from error
+        if not interceptors.installed:
+            return ()
+        return filter(None, (interceptor.hinder(action) for interceptor in interceptors.installed))
+
+    def turn_away(self, error: BaseException) -> None:
+        super().turn_away(error)
+        self.fail(error)
+
+    def activate(self) -> Tokens:
+        return enter(self.action, self.action.inside())
+
+    def substitute(self) -> Substitute | None:
+        return next(filter(None, (found.before(self.action) for found in interceptors.installed)), None)
+
+    def saw(self, item: object) -> None:
+        if not self.action.ended:
+            self.action.check_item(item)
+
+    def finish(self, result: Any = None) -> Any:
+        action = self.action
+        if action.ended:
+            return result
+        try:  # step 7
+            for interceptor in interceptors.installed:
+                result = interceptor.after(action, result)
+            result, outcome = action.check_result(result)
         except BaseException as error:
-            _turn_away(passage, action, error)
-    return passage
+            self.fail(error)
+            raise
+        if action.is_described:
+            try:
+                action.record_result(result, outcome)
+                if outcome.error:
+                    action.span.failure(outcome.error)
+            except Exception as error:
+                report("recording a result", error)
+        self._end("interrupted" if outcome.paused else "failed" if outcome.error else "ok")
+        return result
+
+    def fail(self, error: BaseException) -> BaseException:
+        action = self.action
+        if action.ended:
+            return error
+        error = action.check_error(error)
+        ending, denied = ending_of(error), denial_in(error)
+        if action.admission and action.call.hands_over(error):
+            action.admission.charged = False  # so that nothing is refunded
+        with contained("recording an error"):
+            if denied:
+                action.span.failure(semconv.POLICY_DENIED)
+            elif ending == "failed":
+                action.span.failure(error_type(error), error)
+            if action.replay_record:
+                action.replay_record.error(error, denied)
+        self._end(ending)
+        return error
+
+    def _end(self, ending: Ending) -> None:
+        """Step 8."""
+        action = self.action
+        action.ended = True
+        try:
+            action.before_ending(ending)
+            if action.admission and action.admission.charged and action.setup.enforcer:
+                action.setup.enforcer.settle(action.admission, ending, time.time())
+        except Exception as error:  # the call has run, and its caller must get what came of it
+            report("settling a call", error)
+        try:
+            if ending in (semconv.INTERRUPTED, semconv.CANCELLED):
+                action.span.add({semconv.STOPPED: ending})
+            if action.replay_record:
+                action.replay_record.end(ending, action.decision, action.approval)
+                for interceptor in interceptors.installed:
+                    interceptor.ended(action)
+            action.span.end()
+        except Exception as error:
+            report("ending a span", error)
+        action.release()
+
+
+class Joined(Passage):
+    """For an inner layer of a call that is already open. It is held to the decision, and records nothing."""
+
+    __slots__ = ("call",)
+    action: Action[Any]
+
+    def __init__(self, outer: Action[Any], call: Call) -> None:
+        self.action, self.call, self.timeout = outer, call, None
+
+    def let_through(self) -> tuple[()]:
+        self.action.raise_if_refused()
+        return ()
+
+    def turn_away(self, error: BaseException) -> None:
+        super().turn_away(error)
+        if isinstance(error, PolicyDenied):
+            self.action.refusal = error
+
+    def finish(self, result: Any = None) -> Any:
+        if isinstance(self.action, ToolAction) and isinstance(self.call, ToolCall) and self.call.server:
+            outcome = self.call.read(result)
+            self.action.server_error = outcome.error
+            if outcome.paused:  # an MCP call's next round is still the same call
+                self.action.layers.pop(self.call.layer, None)
+        return result
+
+    def fail(self, error: BaseException) -> BaseException:
+        if isinstance(self.call, ModelCall):
+            self.action.layers.pop(self.call.layer, None)  # the framework's retry is still the same call
+        return error
+
+
+def _continue_later(call: Call, passage: Passage, work: Any) -> Any:
+    """A plain function has handed back its work undone. A tool's generator matters only if it is checked."""
+    if type(work) is CoroutineType:
+        return _await(call, passage, lambda: work, may_substitute=False)
+    checked = isinstance(action := passage.own_action, ToolAction) and action.watches_result
+    return continued(call, passage, work) if checked or isinstance(call, AgentCall) else None
+
+
+# A hand-off that shows only once its tool is running takes steps 3 and 5 again.
 
 
 def hand_off(target: str) -> None:
@@ -179,123 +410,23 @@ def hand_off(target: str) -> None:
     """
     if action := _hand_off(target):
         if action.awaits_approval:
-            _ask(action)
-        Action.clear(action)
+            _seek_approval(action)
+        action.raise_if_refused()
 
 
 async def ahand_off(target: str) -> None:
+    """As `hand_off`, without blocking the event loop."""
     if action := _hand_off(target):
         if action.awaits_approval:
-            await _ask_async(action)
-        Action.clear(action)
+            await _await_approval(action)
+        action.raise_if_refused()
 
 
 def _hand_off(target: str) -> ToolAction | None:
-    *_, nearest = None, *delegation.surroundings(runtime.current.get())
-    if isinstance(nearest, ToolAction):
-        nearest.hand_off(target)
-        return nearest
-    if isinstance(nearest, AgentAction):
-        delegation.leave_for_sibling(
-            target, delegation.Ticket(nearest.task, None, True, decided=False), nearest
-        )
+    action = nearest(current.get())
+    if isinstance(action, ToolAction):
+        action.hand_off(target)
+        return action
+    if isinstance(action, AgentAction):
+        leave_for_sibling(action, target, PendingDelegation(action.task, None, handed_off=True, asked=None))
     return None
-
-
-def _arrive(call: Call) -> tuple[Passage, Action[Any] | None]:
-    """The caller's passage, and the action whose decision binds it."""
-    setup = runtime.setup
-    if setup is None:
-        return OFF, None
-    parent = runtime.current.get()
-    try:
-        outer = (models.in_progress() or parent) if isinstance(call, ModelCall) else parent
-        while outer and isinstance(call, AgentCall) and type(outer) is WorkflowAction:
-            outer = outer.parent  # a framework may put its own workflow between the two layers
-        if outer and not outer.ended and outer.joins(call):
-            outer.rejoin(call)
-            return Joined(outer, call), outer
-        kind: type = type(call)
-        action = _action_for(kind)(setup, call, parent)
-        action.open()
-    except Exception as error:
-        report("deciding a call", error)
-        if any(i.fails_closed for i in interceptors.installed) or (setup.referee and setup.referee.enforcing):
-            raise broken_gate(error, call) from error
-        return OFF, None
-    return action, action
-
-
-@functools.cache
-def _action_for(kind: type) -> Callable[..., Action[Any]]:
-    return next(_ACTIONS[base] for base in kind.__mro__ if base in _ACTIONS)
-
-
-def _intercept(passage: Passage, action: Action[Any], call: Call) -> Passage:
-    _show(action, call)
-    if action.awaits_approval:
-        _ask(action)
-    _clear(passage, action)
-    for seconds, error in _hindrances(passage):
-        time.sleep(seconds)
-        if error:
-            raise error
-    return passage
-
-
-async def _intercept_async(passage: Passage, action: Action[Any], call: Call) -> Passage:
-    _show(action, call)
-    if action.awaits_approval:
-        await _ask_async(action)
-    _clear(passage, action)
-    for seconds, error in _hindrances(passage):
-        if seconds:
-            await asyncio.sleep(seconds)
-        if error:
-            raise error
-    return passage
-
-
-def _hindrances(passage: Passage) -> Iterable[Hindrance]:
-    if not isinstance(passage, Action):  # it has joined a call that has been through this
-        return ()
-    return filter(None, (interceptor.hinder(passage) for interceptor in interceptors.installed))
-
-
-def _show(action: Action[Any], call: Call) -> None:
-    for interceptor in interceptors.installed:
-        interceptor.arrived(action, call)
-
-
-def _clear(passage: Passage, action: Action[Any]) -> None:
-    try:
-        action.clear() if passage is action else Action.clear(action)
-    except PolicyDenied:
-        raise
-    except Exception as error:  # the app's own source of secrets, say
-        raise broken_gate(error, action.call) from error
-
-
-def _turn_away(passage: Passage, action: Action[Any], error: BaseException) -> NoReturn:
-    if action.tape:
-        action.tape.fields["turned_away"] = True
-    if passage is action:
-        action.fail(error)
-    elif isinstance(error, PolicyDenied):
-        action.refusal = error
-    raise error
-
-
-def _ask(action: Action[Any]) -> None:
-    shown = encode(action.admission and action.admission.request.arguments)
-    action.answered(_answer(action) or approval.ask(action.setup.approver, action.approval_request()), shown)
-
-
-async def _ask_async(action: Action[Any]) -> None:
-    shown = encode(action.admission and action.admission.request.arguments)
-    answer = _answer(action) or await approval.ask_async(action.setup.approver, action.approval_request())
-    action.answered(answer, shown)
-
-
-def _answer(action: Action[Any]) -> approval.Answer | None:
-    return next(filter(None, (interceptor.answer(action) for interceptor in interceptors.installed)), None)

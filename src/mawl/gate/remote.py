@@ -22,10 +22,12 @@ from opentelemetry.context import Context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from mawl.content import encode
-from mawl.gate import runtime
-from mawl.gate.action import Action
-from mawl.gate.tasks import Task, Workflow, new_id
-from mawl.policy.state import APP, Actor, Authority, Run
+from mawl.context import items
+from mawl.context.actors import Actor, Authority
+from mawl.context.runs import APP, RunState, new_id
+from mawl.context.tasks import Task
+from mawl.gate.action import Action, current
+from mawl.state import State
 
 CHAIN, SIGNATURE = "mawl.chain", "mawl.signature"
 VALID_SECONDS = 300
@@ -59,15 +61,15 @@ def describe(action: Action[Any], *, with_scope: bool) -> Caller:
     task, actor = action.task, action.task.actor
     chain, claimed, ceilings, passes = actor.authority
     budget = actor.run.allowance or {}
-    if referee := action.setup.referee:
+    if enforcer := action.setup.enforcer:
         from mawl.policy import grants
 
-        directories = [engine.directory for engine in referee.engines if engine.enforcing]
+        directories = [engine.directory for engine in enforcer.engines if engine.enforcing]
         found = (ceiling for d in directories for _, ceiling in d.ceilings(actor.authority))
         ceilings = tuple(dict.fromkeys((*ceilings, *found)))
         passes += tuple(own for d in directories if (own := d.passes(actor.name)) is not None)
-        budget = grants.budget_left([e for e in referee.engines if e.enforcing], actor, time.monotonic())
-    public = {item.name: item.value for item in task.workflow.memory.items if item.kind == "public"}
+        budget = grants.budget_left([e for e in enforcer.engines if e.enforcing], actor, time.time())
+    public = {item.name: item.value for item in actor.run.stored.read().items if item.kind == "public"}
     return Caller(
         version=1,
         chain=(*claimed, *chain[1:]),
@@ -79,25 +81,25 @@ def describe(action: Action[Any], *, with_scope: bool) -> Caller:
         public=msgspec.json.decode(encode(public)),
         verified=not claimed,
         scope=msgspec.json.decode(encode(task.scope)) if with_scope else {},
-        workflow=task.workflow.id,
+        workflow=actor.run.id,
         task=task.id,
     )
 
 
 def stand_in(caller: Caller, *, trusted: bool) -> Task:
     """The task that a caller in another process has in this one."""
-    run = Run(allowance=dict(caller.budget) or None)
-    run.ledger.tainted, run.ledger.injected = caller.tainted, caller.injected
-    if trusted and caller.verified:
-        actor = Actor(run, Authority((APP, *caller.chain), (), caller.ceilings, caller.passes))
-        task = Task(actor, Workflow(_id=caller.workflow), caller.scope, caller.task)
+    verified = trusted and caller.verified
+    run = RunState(allowance=dict(caller.budget) or None, known_id=caller.workflow if verified else None)
+    if caller.tainted or caller.injected:
+        run.stored.update(State.taint, caller.injected)
+    if verified:
+        authority = Authority((APP, *caller.chain), (), caller.ceilings, caller.passes)
+        task = Task(Actor(run, authority), caller.scope, caller.task)
     else:
-        task = Task(
-            Actor(run, Authority((APP,), caller.chain, caller.ceilings, caller.passes)), Workflow(), {}
-        )
+        task = Task(Actor(run, Authority((APP,), caller.chain, caller.ceilings, caller.passes)), {})
     if trusted:
         for name, value in caller.public.items():
-            task.workflow.memory.keep(name, value, "public", task.actor, None)
+            items.keep(task, name, value, "public")
     return task
 
 
@@ -106,7 +108,7 @@ def outgoing(
 ) -> Context:
     """The current context with the chain in its baggage. A signature holds only for the same `purpose`."""
     sent = baggage.remove_baggage(SIGNATURE, baggage.remove_baggage(CHAIN, base))
-    action = runtime.current.get()
+    action = current.get()
     if action is None:
         return sent
     key = _key()

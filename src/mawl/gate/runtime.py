@@ -1,25 +1,19 @@
-"""What `mawl.instrument()` has set up, and where in a run the current code stands."""
+"""What `mawl.instrument()` has set up."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextvars import ContextVar, Token
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
-from opentelemetry import context
-
+from mawl.approvals import Approver
 from mawl.content import Capture
-from mawl.diagnostics import warn_once
 from mawl.export import Telemetry
-from mawl.gate import interceptors
+from mawl.state import StateStore
 
-if TYPE_CHECKING:
-    from mawl.gate.action import Action
-    from mawl.gate.approval import Approver
-    from mawl.policy.referee import Referee
-
-Tokens = tuple[Token[Any], Token[Any]]
+if TYPE_CHECKING:  # an app with no policy never pays for pydantic
+    from mawl.policy.enforcer import Enforcer
+    from mawl.policy.engine import Engine
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,55 +22,24 @@ class Setup:
 
     telemetry: Telemetry
     capture: Capture
-    referee: Referee | None
+    enforcer: Enforcer | None
     approver: Approver | None
     secrets: Callable[[str], str | None]
+    store: StateStore
+    plans: dict[object, Any] = field(default_factory=dict)  # what has been worked out under these settings
 
-    def __post_init__(self) -> None:
-        for interceptor in interceptors.installed:
-            interceptor.reconfigured()
+    @property
+    def engines(self) -> list[Engine]:
+        return self.enforcer.engines if self.enforcer else []
 
-    def grants_context(self, agent: str, item: str) -> bool:
-        return self.referee is not None and not any(e.withholds(agent, item) for e in self.referee.engines)
-
-
-setup: Setup | None = None
-
-# Kept apart from OpenTelemetry's context, which apps reset freely: authority must not go with it.
-current: ContextVar[Action[Any] | None] = ContextVar("mawl.current", default=None)
-
-# Exceptions that frameworks raise to steer a run, and how a call that they pass through has ended.
-steering: dict[type[BaseException], Literal["ok", "interrupted"]] = {}
+    def withholds(self, agent: str, item: str) -> bool:
+        """Whether a protected item is kept from an agent that does not own it."""
+        return self.enforcer is None or self.enforcer.withholds(agent, item)
 
 
-def enter(action: Action[Any] | None, spans: context.Context) -> Tokens:
-    return current.set(action), context.attach(spans)
+setup: Setup | None = None  # None while mawl is off
 
 
-def leave(tokens: Tokens) -> None:
-    """A block can end in another context than it began in, as when the garbage collector closes it."""
-    try:
-        current.reset(tokens[0])
-    except ValueError:
-        return  # this context was never changed, so there is nothing to put back
-    context.detach(tokens[1])
-
-
-def unseen(what: str, *, hosted: str | None = None) -> None:
-    """Say once, when enforcing, that something an agent can use does not pass the gate.
-
-    `hosted` is its name if it is a tool that the model's provider runs. Anything else stops a replay.
-    """
-    for interceptor in interceptors.installed:
-        interceptor.unseen(what, hosted)
-    if not hosted and (action := current.get()) and action.tape:
-        action.tape.escaped = True
-    if setup and setup.referee and setup.referee.enforcing:
-        warn_once(f"the policy cannot be enforced on {what}")
-
-
-def ending(error: BaseException) -> Literal["ok", "failed", "interrupted", "cancelled"]:
-    for kind in type(error).__mro__:
-        if kind in steering:
-            return steering[kind]
-    return "failed" if isinstance(error, Exception) else "cancelled"
+def enforcing() -> bool:
+    """Whether a policy is in force that refuses calls."""
+    return bool(setup and setup.enforcer and setup.enforcer.enforcing)

@@ -10,19 +10,24 @@ from types import TracebackType
 from typing import Any, get_args
 
 from opentelemetry import context
+from opentelemetry.trace import SpanKind
 
 from mawl import semconv
+from mawl._internal.contextmanagers import contextmanager
+from mawl._internal.diagnostics import contained
 from mawl.content import register_secret, strings
-from mawl.contextmanagers import contextmanager
+from mawl.context import items
+from mawl.context.actors import Actor
+from mawl.context.runs import APP
+from mawl.context.tasks import Task
 from mawl.errors import MawlError
-from mawl.gate import conversations, remote, runtime
-from mawl.gate.action import Action
+from mawl.gate import remote, runtime
+from mawl.gate.action import Action, current, enter, leave
 from mawl.gate.agents import identity
 from mawl.gate.calls import Call
-from mawl.gate.memory import Class
-from mawl.gate.tasks import Task, Workflow
+from mawl.gate.path import OpenCall
 from mawl.policy.request import FACTS
-from mawl.policy.state import APP, Actor, Ledger
+from mawl.state import ItemKind, State, StateEntry, saved
 
 
 class ScopeAction(Action[Call]):
@@ -31,15 +36,11 @@ class ScopeAction(Action[Call]):
 
     def __init__(self, setup: runtime.Setup, task: Task, parent: Action[Any] | None) -> None:
         super().__init__(setup, Call("scope"), parent)
-        self.task = task
-        self.recording.memory = task.workflow.memory
+        self.task, self.span.run = task, task.actor.run
 
-    def describe(self) -> None:
-        self.recording.attributes.update({semconv.SCOPE_SPAN: True, **identity(self.task)})
-        self.recording.attributes.pop(semconv.TASK_ID, None)
-
-    def span_name(self) -> str:
-        return semconv.SCOPE_SPAN
+    def describe(self) -> tuple[str, SpanKind]:
+        self.span.attributes = {semconv.SCOPE_SPAN: True, **identity(self.task)}
+        return semconv.SCOPE_SPAN, SpanKind.INTERNAL
 
 
 @contextmanager
@@ -48,18 +49,18 @@ def acting_as(task: Task | Action[Any] | None, spans: context.Context | None = N
     setup = runtime.setup
     action = ScopeAction(setup, task, None) if setup and isinstance(task, Task) else task
     spans = context.get_current() if spans is None else spans
-    tokens = runtime.enter(action if isinstance(action, Action) else None, spans)
+    tokens = enter(action if isinstance(action, Action) else None, spans)
     try:
         yield
     finally:
-        runtime.leave(tokens)
+        leave(tokens)
 
 
 @contextmanager
 def serving(carrier: Mapping[str, Any], purpose: str = "") -> Iterator[None]:
     """Handle a request in the trace, and within the authority, that its headers or MCP `_meta` describe."""
     received, caller = remote.incoming(carrier, purpose)
-    here = runtime.current.get()
+    here = current.get()
     if here and not purpose:  # the app has set this scene itself, and no header may undo that
         caller = _within(here.task, caller) if isinstance(caller, Task) else here
     with acting_as(caller, received):
@@ -79,11 +80,13 @@ def _within(here: Task, caller: Task) -> Task:
             ours.tainted,
         )
     else:
-        actor = Actor(caller.actor.run.moved_to(ours.run.ledger, time.monotonic()), theirs)
-        here.workflow.memory.adopt(caller.workflow.memory)
+        run = caller.actor.run.moved_to(ours.run.stored, time.time(), ours.run.id)
+        run.results = ours.run.results
+        run.stored.update(State.add_items, caller.actor.run.stored.read().items)
+        actor = Actor(run, theirs)
     if caller.actor.tainted:
         actor.taint(injected=caller.actor.injected)
-    return Task(actor, here.workflow, {**caller.scope, **here.scope}, here.id or caller.id)
+    return Task(actor, {**caller.scope, **here.scope}, here.id or caller.id)
 
 
 @dataclass(eq=False)
@@ -91,11 +94,11 @@ class Scope:
     """What `mawl.scope` returns."""
 
     _values: dict[str, object]
-    _state: str | None
+    _saved: str | None
     _headers: Mapping[str, Any] | None
-    _ledger: Ledger | None = None
+    _stored: StateEntry | None = None
     _exits: ExitStack | None = None
-    _action: ScopeAction | None = None
+    _passage: OpenCall | None = None
     _outer: Actor | None = None  # of the run around it, which reads what comes out of it
 
     def __enter__(self) -> Scope:
@@ -104,22 +107,24 @@ class Scope:
             if setup is not None:
                 if self._headers is not None:
                     exits.enter_context(serving(self._headers))
-                parent = runtime.current.get()
-                self._action = ScopeAction(
-                    setup, self._task(parent.task if parent else Task.outermost()), parent
+                parent = current.get()
+                action = ScopeAction(
+                    setup, self._task(setup, parent.task if parent else Task.outermost()), parent
                 )
-                self._action.open()
-                exits.callback(self._action.deactivate, self._action.activate())
+                with contained("starting a span"):
+                    action.start_span()
+                self._passage = OpenCall(action)
+                exits.enter_context(self._passage.active())
             self._exits = exits.pop_all()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if self._exits:
             self._exits.close()
-        if self._outer and self._ledger and self._ledger.tainted and not self._outer.run.ledger.conversation:
-            self._outer.taint(injected=self._ledger.injected)
-        if self._action:
-            self._action.finish() if error is None else self._action.fail(error)
+        if self._outer and self._stored and not self._outer.run.stored.key:
+            _take_taint(self._outer, self._stored)
+        if self._passage:
+            self._passage.finish() if error is None else self._passage.fail(error)
 
     async def __aenter__(self) -> Scope:
         return self.__enter__()
@@ -131,47 +136,49 @@ class Scope:
 
     def save(self) -> str:
         """The taint, budgets, sums and gates so far, as JSON for a later `mawl.scope(state=...)`."""
-        if self._ledger is None and self._state is not None:
-            return self._state
-        return conversations.save(self._ledger or Ledger(), time.monotonic())
+        if self._stored is None:
+            return saved.save(State(), 0) if self._saved is None else self._saved
+        return self._stored.update(saved.save, time.time())
 
-    def _task(self, outer: Task) -> Task:
-        actor, workflow, values = outer.actor, outer.workflow, {**outer.scope, **self._values}
+    def _task(self, setup: runtime.Setup, outer: Task) -> Task:
+        actor, values = outer.actor, {**outer.scope, **self._values}
         if "conversation" in values:
-            actor, workflow = self._in_conversation(outer, values)
-        self._ledger = actor.run.ledger
-        if self._state is not None:
-            conversations.restore(self._ledger, self._state)
-            if self._ledger.tainted:
-                actor.taint(injected=self._ledger.injected)
-        return Task(actor, workflow, values, outer.id)
+            key = "conversation", str(values.get("tenant")), str(values["conversation"])
+            if actor.run.stored.key != key:
+                actor = self._in_conversation(actor, setup.store.entry(key))
+        self._stored = actor.run.stored
+        if self._saved is not None:
+            self._stored.update(saved.restore, self._saved)
+            _take_taint(actor, self._stored)
+        return Task(actor, values, outer.id)
 
-    def _in_conversation(self, outer: Task, values: Mapping[str, object]) -> tuple[Actor, Workflow]:
-        ledger, memory = conversations.find(values.get("tenant"), values["conversation"])
-        run, now = outer.actor.run, time.monotonic()
-        if run.ledger is ledger:
-            return outer.actor, outer.workflow
-        if run.ledger.conversation is None:
-            memory.adopt(outer.workflow.memory)
-        if outer.actor.parent is None:  # outside any agent, it is a run of its own
-            actor = Actor(run.moved_to(ledger, now), outer.actor.authority)
-            if outer.actor.tainted:
-                actor.taint(injected=outer.actor.injected)
-            self._outer = outer.actor
-            return actor, Workflow(memory, _id=outer.workflow.id)
+    def _in_conversation(self, outer: Actor, conversation: StateEntry) -> Actor:
+        run, now, is_private = outer.run, time.time(), outer.run.stored.key is None
+        if is_private:
+            conversation.update(State.add_items, run.stored.read().items)
+        if outer.parent is None:  # outside any agent, it is a run of its own
+            actor = Actor(run.moved_to(conversation, now, run.id), outer.authority)
+            if outer.tainted:
+                actor.taint(injected=outer.injected)
+            self._outer = outer
+            return actor
         # An agent's run joins the conversation for good: a fresh start would be a way out of its budget.
-        if run.ledger.conversation is None:
-            spent = ledger.spent_by(APP)
+        if is_private:
+            spent = conversation.read().spent(APP)
             run.allowance = {key: n + spent.of(key, now) for key, n in (run.allowance or {}).items()} or None
-            ledger.absorb(run.ledger, now)
-            run.ledger, outer.workflow.memory = ledger, memory
-            if ledger.tainted:
-                outer.actor.taint(injected=ledger.injected)
-        elif runtime.setup and runtime.setup.referee and runtime.setup.referee.enforcing:
+            conversation.update(State.add_totals, run.stored.read(), now)
+            run.stored = conversation
+            _take_taint(outer, conversation)
+        elif runtime.enforcing():
             raise MawlError(
                 "An agent's run is part of one conversation. Open the other's scope outside any agent."
             )
-        return outer.actor, outer.workflow
+        return outer
+
+
+def _take_taint(actor: Actor, stored: StateEntry) -> None:
+    if (state := stored.read()).tainted:
+        actor.taint(injected=state.injected)
 
 
 def scope(
@@ -194,15 +201,15 @@ def scope(
     return Scope({name: value for name, value in named.items() if value is not None}, state, headers)
 
 
-def remember(name: str, value: object, kind: Class = "task") -> None:
+def remember(name: str, value: object, kind: ItemKind = "task") -> None:
     """Put a value in the run's context, in one of five classes.
 
     `public` and `workflow` are for every agent, and `public` crosses processes; `task` is for this agent
     run alone. `protected` and `secret` values may reach only the agents that the policy grants them.
     """
-    if kind not in get_args(Class):
-        raise ValueError(f"{kind!r} is not one of {', '.join(get_args(Class))}")
-    action = runtime.current.get()
+    if kind not in get_args(ItemKind):
+        raise ValueError(f"{kind!r} is not one of {', '.join(get_args(ItemKind))}")
+    action = current.get()
     if action is None:
         raise MawlError(
             "mawl.remember() needs a run: after mawl.instrument(), call it in an agent or a mawl.scope()."
@@ -210,14 +217,14 @@ def remember(name: str, value: object, kind: Class = "task") -> None:
     if kind == "secret":
         for text in strings(value):
             register_secret(text)
-    action.task.workflow.memory.keep(name, value, kind, action.task.actor, action.task.id)
+    items.keep(action.task, name, value, kind)
 
 
 def recall(name: str, default: Any = None) -> Any:
     """A value given to `remember`, if the current agent may see it."""
-    if action := runtime.current.get():
+    if action := current.get():
         task = action.task
-        for item in reversed(task.workflow.memory.items):
-            if item.name == name and item.visible_to(task.actor, task.id, action.setup):
+        for item in reversed(task.actor.run.stored.read().items):
+            if item.name == name and items.is_visible(item, task, action.setup.withholds):
                 return item.value
     return default

@@ -69,7 +69,7 @@ def conceal(value: T, secrets: Mapping[str, str]) -> T:
     return substitute(value, forms)
 
 
-def shows(value: object, secrets: Mapping[str, str]) -> bool:
+def shows_secret(value: object, secrets: Mapping[str, str]) -> bool:
     data = encode(value)
     return any(encode(form)[1:-1] in data for secret in secrets.values() for form in _forms(secret))
 

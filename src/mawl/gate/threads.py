@@ -8,42 +8,42 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from opentelemetry import context, trace
+from opentelemetry import context
 
-from mawl.gate import runtime
+from mawl.gate.action import current, enter, leave
 from mawl.patching import Patcher, Wrapper
 
 
 def along(function: Callable[..., Any]) -> Callable[..., Any]:
     """Only mawl's and OpenTelemetry's context go along. The app's own variables behave as they did."""
-    action, spans = runtime.current.get(), context.get_current()
+    action, spans = current.get(), context.get_current()
     if action is None:
         return function
 
     def resumed(*args: Any, **kwargs: Any) -> Any:
-        tokens = runtime.enter(action, spans)
+        tokens = enter(action, spans)
         try:
             return function(*args, **kwargs)
         finally:
-            runtime.leave(tokens)
+            leave(tokens)
 
     return resumed
 
 
 def _apart(wrapped: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
     """A pool's workers outlive the agent that happens to start them, so they must not take after it."""
-    token = runtime.current.set(None)
+    token = current.set(None)
     try:
         return wrapped(*args, **kwargs)
     finally:
-        runtime.current.reset(token)
+        current.reset(token)
 
 
 def submitting(carry: Callable[[Any], Any]) -> Wrapper:
     """A wrapper for a pool's method whose first argument is the work."""
 
     def submit(wrapped: Callable[..., Any], pool: Any, args: Any, kwargs: Any) -> Any:
-        if runtime.current.get() is None:
+        if current.get() is None:
             return wrapped(*args, **kwargs)
         if args:
             args = (carry(args[0]), *args[1:])
@@ -58,7 +58,7 @@ def _add_callback(wrapped: Callable[..., Any], _: Any, args: Any, kwargs: Any) -
 
 
 def _start(wrapped: Callable[..., Any], thread: threading.Thread, args: Any, kwargs: Any) -> Any:
-    if runtime.current.get() is not None and thread.ident is None:
+    if current.get() is not None and thread.ident is None:
         own = vars(thread).get("run")
         run = along(thread.run)
 
@@ -90,13 +90,10 @@ def install_for_executors(patch: Patcher, bind: Callable[[Any], Any]) -> None:
 
 
 def _after_fork() -> None:
-    """The child keeps its agent. The open spans are the parent's to end, and its locks' holders are gone."""
-    action = runtime.current.get()
-    while action:
-        action.task.actor.run.ledger.lock = threading.RLock()
-        if action.recording.span is not trace.INVALID_SPAN:
-            action.recording.span = trace.NonRecordingSpan(action.recording.span.get_span_context())
-        action = action.parent
+    """The child keeps its agent. The open spans are the parent's to end."""
+    if innermost := current.get():
+        for action in innermost.lineage():
+            action.span.disown()
 
 
 if sys.platform != "win32":

@@ -5,137 +5,78 @@ from __future__ import annotations
 import json
 import time
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from opentelemetry.trace import SpanKind
 
 from mawl import semconv
+from mawl._internal.diagnostics import contained
+from mawl._internal.endings import Ending
 from mawl.content import digest, encode, register_secret
-from mawl.diagnostics import contained, report
-from mawl.gate import delegation, secrets
-from mawl.gate.calls import Attributes, Call, Outcome, ToolCall
-from mawl.gate.delegation import Ticket
-from mawl.gate.fetching import FetchingAction
-from mawl.gate.recording import decision_attributes
-from mawl.policy.decision import Check, Decision, PolicyDenied
+from mawl.context import items
+from mawl.decisions import Check, Decision, PolicyDenied
+from mawl.gate import secrets
+from mawl.gate.action import PendingDelegation, leave_for_sibling
+from mawl.gate.calls import Attributes, Call, Mode, Outcome, ToolCall
+from mawl.gate.fetching import FetchingAction, describe_server, span_kind
+from mawl.gate.runtime import Setup
+from mawl.gate.span_writer import decision_attributes
+from mawl.policy import delegation
 from mawl.policy.request import SERVER_PENDING, SERVER_SELF, Request
 
 if TYPE_CHECKING:
     from mawl.policy.manifests import Manifest
-    from mawl.policy.referee import Ending
+
+_MOST_PLANS = 4096  # a model can make up tool names
+
+
+class ToolPlan(NamedTuple):
+    """All that is the same for each call of one tool, under one set of policies."""
+
+    manifest: Manifest | None
+    effects: tuple[str, ...] | None
+    checks_result: bool
+    span: tuple[str, SpanKind]
+    details: Attributes  # of the tool, as against of the call
+
+
+def _plan(setup: Setup, name: str, request: Request) -> ToolPlan:
+    r = request
+    key = name, r.server, r.via, r.effects, r.risk, r.isolated, r.hinted_effects, r.definition
+    if (plan := setup.plans.get(key)) is None:
+        if len(setup.plans) >= _MOST_PLANS:
+            setup.plans.clear()
+        plan = setup.plans[key] = _make_plan(setup, name, request)
+    return plan  # type: ignore[no-any-return]
+
+
+def _make_plan(setup: Setup, name: str, request: Request) -> ToolPlan:
+    manifest = setup.enforcer.manifests.of(name) if setup.enforcer else None
+    effects, risk, server = request.effects, request.risk, request.server
+    if manifest:
+        effects, risk = effects if manifest.effects is None else manifest.effects, manifest.risk or risk
+    if effects is None and server:
+        hints = (engine.effects(request) for engine in setup.engines)
+        effects = next((hinted for hinted in hints if hinted is not None), None)
+    known = {
+        semconv.TOOL_EFFECTS: effects,
+        semconv.TOOL_RISK: risk,
+        semconv.TOOL_ISOLATED: request.isolated or None,
+        semconv.TOOL_DEFINITION: request.definition,
+    }
+    details: Attributes = {key: value for key, value in known.items() if value is not None}
+    over_mcp = server not in (None, SERVER_PENDING)
+    if server and over_mcp:
+        details |= describe_server(setup, server)
+    span = f"{'tools/call' if over_mcp else semconv.EXECUTE_TOOL} {name}", span_kind(server)
+    return ToolPlan(
+        manifest, effects, bool(manifest and (manifest.result_checks or manifest.output)), span, details
+    )
 
 
 class ToolAction(FetchingAction[ToolCall]):
-    __slots__ = ("manifest", "server_error", "streamed", "timeout")
+    __slots__ = ("mode", "named_by", "plan", "result_data", "running_since", "server_error", "streamed")
     noun = "call to"
-
-    def emptied(self) -> ToolCall:
-        call, self.request.arguments = self.call, {}
-        reason = call.arguments.get("reason")  # for the target of a hand-off
-        return ToolCall(
-            call.name,
-            {"reason": reason} if isinstance(reason, str) else {},
-            call.call_id,
-            call.target,
-            call.mode,
-        )
-
-    def prepare(self) -> Request:
-        call, task, referee = self.call, self.task, self.setup.referee
-        self.server_error: str | None = None  # some frameworks pass an MCP error on as a plain result
-        self.manifest: Manifest | None = referee.manifests.of(call.name) if referee else None
-        self.timeout = self.manifest.timeout if self.manifest else None
-        key = None if self.data is None else digest(self.data)
-        self.request = request = Request(
-            "tool", call.name, task.actor, call.arguments, key, time.monotonic(), task.scope, call.server
-        )
-        request.effects, request.risk, request.isolated = call.effects, call.risk, call.isolated
-        request.hinted_effects, request.definition = call.hinted_effects, call.definition
-        if target := call.target or (self.manifest and self.manifest.delegates_to):
-            request.kind, request.name, request.via = "delegate", target, call.name
-            request.marked = call.target is None
-            request.handed_off = call.mode and call.mode == semconv.PASS_CONTROL
-            request.carries = self.note_carried(target, task.actor.depth + 1)
-            self.tickets[target] = Ticket(task, self, bool(request.handed_off), decided=True)
-        elif referee and self.data:
-            request.secrets = secrets.referenced(self.data)
-        return request
-
-    def clear(self) -> None:
-        super().clear()
-        if self.request.secrets:
-            self.call.secrets = found = self._resolve_secrets()
-            # Only those that exist: any other name is the model's own text.
-            self.recording.add({semconv.SECRETS_USED: [name.removeprefix(secrets.PREFIX) for name in found]})
-
-    def _resolve_secrets(self) -> dict[str, str]:
-        assert self.setup.referee
-        engines, resolved = self.setup.referee.engines, {}
-        for name in self.request.secrets:
-            if not any(engine.grants_secret(self.call.name, name) for engine in engines):
-                continue  # audit mode lets the call go on, and still gives it no secret
-            value = self.task.workflow.memory.secret(name) or self.setup.secrets(name)
-            if value:
-                register_secret(value)
-                resolved[secrets.PREFIX + name] = value
-            else:
-                engine = max(engines, key=lambda engine: engine.enforcing)
-                self.overrule(engine.answer("deny", Check.SECRET, "It refers to a secret that is not set."))
-        return resolved
-
-    def overrule(self, decision: Decision, *, after_running: bool = False) -> None:
-        """Put a later refusal in place of the first decision. In audit mode it is only recorded."""
-        self.decision = decision
-        self.recording.add(decision_attributes(decision))
-        if after_running:
-            self.recording.add({semconv.POLICY_STAGE: "result"})
-        elif decision.blocks and self.admission and self.setup.referee:
-            self.setup.referee.refund(self.admission)
-        self.announce()
-        if decision.blocks:
-            raise PolicyDenied(
-                decision, f"The result of {self.call.name}" if after_running else self.subject()
-            )
-
-    def describe(self) -> None:
-        call, request, attributes = self.call, self.request, self.recording.attributes
-        attributes[semconv.OPERATION] = semconv.EXECUTE_TOOL
-        attributes[semconv.TOOL_NAME] = call.name
-        if call.server is None:
-            attributes[semconv.TOOL_TYPE] = "function"
-        if request.key:
-            attributes[semconv.INPUT_DIGEST] = request.key
-        if call.call_id:
-            attributes[semconv.TOOL_CALL_ID] = call.call_id
-        if request.kind == "delegate":
-            attributes[semconv.TRANSFER_TARGET] = request.name
-            attributes[semconv.TRANSFER_MODE] = call.mode or semconv.RETURN_TO_CALLER
-            attributes[semconv.TARGET_NAMED_BY] = "policy" if request.marked else "framework"
-        self._describe_tool(call, attributes)
-        self.describe_input(semconv.TOOL_ARGUMENTS)
-
-    def _describe_tool(self, call: ToolCall, attributes: Attributes) -> None:
-        request, manifest = self.request, self.manifest
-        effects, risk = request.effects, request.risk
-        if manifest:
-            effects, risk = effects if manifest.effects is None else manifest.effects, manifest.risk or risk
-        if effects is None and request.server and self.setup.referee:
-            hints = (engine.effects(request) for engine in self.setup.referee.engines)
-            effects = next((hinted for hinted in hints if hinted is not None), None)
-        if effects is not None:
-            attributes[semconv.TOOL_EFFECTS] = effects
-        if risk:
-            attributes[semconv.TOOL_RISK] = risk
-        if call.isolated:
-            attributes[semconv.TOOL_ISOLATED] = True
-        if call.server not in (None, SERVER_PENDING):
-            attributes.update(self.describe_server(call.server or ""))
-        if call.definition:
-            attributes[semconv.TOOL_DEFINITION] = call.definition
-        if call.attributes:
-            attributes.update(self.recording.vetted(call.attributes))
-
-    def span_name(self) -> str:
-        over_mcp = self.call.server not in (None, SERVER_PENDING)
-        return f"{'tools/call' if over_mcp else semconv.EXECUTE_TOOL} {self.call.name}"
 
     def joins(self, call: Call) -> bool:
         if not isinstance(call, ToolCall) or call.layer in self.layers:
@@ -149,140 +90,240 @@ class ToolAction(FetchingAction[ToolCall]):
     def rejoin(self, call: Call) -> None:
         """Decide again if this layer knows more: the server, or arguments that were changed on the way."""
         assert isinstance(call, ToolCall)
-        first = self.request
-        arguments = (
-            secrets.conceal(call.arguments, self.call.secrets) if self.call.secrets else call.arguments
-        )
+        first, resolved = self.request, self.call.secrets
         named = call.server not in (None, SERVER_SELF)
         self.request = request = replace(
             first,
-            arguments=arguments,
+            arguments=secrets.conceal(call.arguments, resolved) if resolved else call.arguments,
             server=call.server if named else first.server,
             via=first.via or (call.name if call.name != self.call.name else None),
-            effects=first.effects if call.effects is None else call.effects,
+            effects=first.effects if call.effects is None else tuple(call.effects),
             risk=call.risk or first.risk,
             isolated=call.isolated or first.isolated,
-            hinted_effects=call.hinted_effects if named else first.hinted_effects,
+            hinted_effects=_names(call.hinted_effects) if named else first.hinted_effects,
             definition=call.definition or first.definition,
         )
-        with contained("describing a call"):
-            attributes: Attributes = {}
-            self._describe_tool(call if named else replace(call, server=None), attributes)
-            self.recording.add(attributes)
-        referee, admission = self.setup.referee, self.admission
-        if referee and admission:
-            approved = self.recording.attributes.get(semconv.APPROVAL_OUTCOME) == "approved"
+        plan, self.plan = self.plan, _plan(self.setup, self.call.name, request)
+        if self.plan is not plan or call.attributes:
+            with contained("describing a call"):
+                self.span.add(self.plan.details | self.span.vetted(call.attributes or {}))
+        if self.admission:
+            approved = self.approval is not None and self.approval.outcome == "approved"
             before = self.decision
-            with request.actor.run.ledger.lock:
-                referee.refund(admission)
-                self.admit(request, approved=approved and _covers(first.arguments, arguments), again=True)
+            self.decide(
+                request, approved=approved and _covers(first.arguments, request.arguments), again=True
+            )
             if self.decision != before:
-                self.announce()
+                self.report_decision()
+
+    def prepare(self) -> Request:
+        call, task, enforcer = self.call, self.task, self.setup.enforcer
+        self.server_error: str | None = None  # some frameworks pass an MCP error on as a plain result
+        self.mode: Mode | None = None  # of the delegation that it makes
+        self.named_by: Literal["framework", "policy", "late"] | None = None  # who said that it makes one
+        self.result_data: bytes | None = None
+        self.streamed = 0
+        self.request = request = Request(
+            "tool", call.name, task.actor, call.arguments, None, self.span.started, task.scope, call.server
+        )
+        request.effects, request.risk, request.isolated = _names(call.effects), call.risk, call.isolated
+        if call.server:
+            request.hinted_effects, request.definition = _names(call.hinted_effects), call.definition
+        self.plan = plan = _plan(self.setup, call.name, request)
+        if manifest := plan.manifest:
+            self.timeout = manifest.timeout
+        if call.target or (manifest and manifest.delegates_to):
+            return self._as_delegation(manifest.delegates_to if manifest else None)
+        if enforcer and (data := self.data):
+            request.secrets = secrets.referenced(data)
+            if enforcer.measures_input:
+                request.key = digest(data)
+        return request
+
+    def _as_delegation(self, marked: str | None) -> Request:
+        call, self.request.key = self.call, digest(self.data) if self.data else None
+        handed_off = call.mode and call.mode == semconv.PASS_CONTROL
+        self.request = asked = delegation.of_tool_call(
+            self.request, named=call.target, marked=marked, handed_off=handed_off, carried=self.carried
+        )
+        self.pending[asked.name] = PendingDelegation(self.task, self, bool(handed_off), asked)
+        self.delegates(asked.name, call.mode or "return_to_caller", "policy" if asked.marked else "framework")
+        return asked
 
     def hand_off(self, target: str) -> None:
         """The tool has turned out to pass control. Put that to the policy, unless it was known."""
-        self.recording.add({semconv.TRANSFER_MODE: semconv.PASS_CONTROL, semconv.TRANSFER_TARGET: target})
-        if ticket := self.tickets.get(target):
-            ticket.handed_off = True
+        if known := self.pending.get(target):
+            known.handed_off = True
+            self.delegates(target, "pass_control", self.named_by or "late")
             return
-        self.recording.add({semconv.TARGET_NAMED_BY: "late"})
-        self.tickets[target] = Ticket(self.task, self, handed_off=True, decided=True)
-        request = replace(
-            self.request, kind="delegate", name=target, via=self.call.name, server=None, secrets=()
-        )
-        request.handed_off, request.marked = True, False
-        request.carries = self.note_carried(target, self.task.actor.depth + 1)
-        self.admit(request)
-        self.announce()
+        self.delegates(target, "pass_control", "late")
+        self.request.key = digest(self.data) if self.data else None
+        asked = delegation.of_late_hand_off(self.request, self.call.name, target, self.carried)
+        self.pending[target] = PendingDelegation(self.task, self, True, asked)
+        self.decide(asked)
+        self.report_decision()
 
-    def saw(self, item: object) -> None:
+    def delegates(
+        self, target: str | None, mode: Mode, named_by: Literal["framework", "policy", "late"]
+    ) -> None:
+        """Note the delegation that this call makes. With no `target`, the one that is already noted."""
+        self.mode, self.named_by = mode, named_by
+        named = {semconv.TRANSFER_TARGET: target, semconv.TARGET_NAMED_BY: named_by} if target else {}
+        self.span.add({semconv.TRANSFER_MODE: mode, **named})
+
+    def describe(self) -> tuple[str, SpanKind]:
+        call, plan = self.call, self.plan
+        attributes = self.span.attributes = {
+            semconv.OPERATION: semconv.EXECUTE_TOOL,
+            semconv.TOOL_NAME: call.name,
+            **plan.details,
+            **decision_attributes(self.decision),
+        }
+        if call.server is None:
+            attributes[semconv.TOOL_TYPE] = "function"
+        else:
+            self.describe_client(call.server)
+        if call.call_id:
+            attributes[semconv.TOOL_CALL_ID] = call.call_id
+        if call.attributes:
+            attributes |= self.span.vetted(call.attributes)
+        self.describe_input(semconv.TOOL_ARGUMENTS, None, self.request.key)
+        return plan.span
+
+    def before_running(self) -> None:
+        if self.request.secrets:
+            self.call.secrets = found = self._resolve_secrets()
+            # Only those that exist: any other name is the model's own text.
+            self.span.add({semconv.SECRETS_USED: [name.removeprefix(secrets.PREFIX) for name in found]})
+        if self.timeout:
+            self.running_since = time.monotonic()
+
+    def _resolve_secrets(self) -> dict[str, str]:
+        engines, resolved = self.setup.engines, {}
+        for name in self.request.secrets:
+            if not any(engine.grants_secret(self.call.name, name) for engine in engines):
+                continue  # audit mode lets the call go on, and still gives it no secret
+            value = items.secret(self.task.actor.run.stored.read().items, name) or self.setup.secrets(name)
+            if value:
+                register_secret(value)
+                resolved[secrets.PREFIX + name] = value
+            else:
+                engine = max(engines, key=lambda engine: engine.enforcing)
+                self.overrule(engine.answer("deny", Check.SECRET, "It refers to a secret that is not set."))
+        return resolved
+
+    def overrule(self, decision: Decision, *, after_running: bool = False) -> None:
+        """Put a later refusal in place of the first decision. In audit mode it is only recorded."""
+        self.decision = decision
+        self.span.add(decision_attributes(decision))
+        if after_running:
+            self.span.add({semconv.POLICY_STAGE: "result"})
+        elif decision.blocks and self.admission and self.setup.enforcer:
+            self.setup.enforcer.refund(self.admission)
+        self.report_decision()
+        if decision.blocks:
+            raise PolicyDenied(
+                decision, f"The result of {self.call.name}" if after_running else self.subject()
+            )
+
+    @property
+    def is_late(self) -> bool:
+        return self.timeout is not None and time.monotonic() - self.running_since > self.timeout[0]
+
+    @property
+    def watches_result(self) -> bool:
+        return self.plan.checks_result or bool(self.call.secrets)
+
+    def check_item(self, item: object) -> None:
         """A stream is cut off at the piece that breaks its manifest. Its schema must wait for the whole."""
-        super().saw(item)
-        if self.manifest and self.decision.verdict != "deny":
-            self.streamed = getattr(self, "streamed", 0) + len(encode(item))
-            refusal = self.manifest.too_large(self.streamed)
-            if self.call.secrets and secrets.shows(item, self.call.secrets):
+        super().check_item(item)
+        if (manifest := self.plan.manifest) and self.decision.verdict != "deny":
+            self.streamed += len(encode(item))
+            refusal = manifest.too_large(self.streamed)
+            if self.call.secrets and secrets.shows_secret(item, self.call.secrets):
                 refusal = self._secret_shown()
-            elif self.timeout and time.monotonic() - self.request.at > self.timeout[0]:
+            elif self.timeout and self.is_late:
                 refusal = self.timeout[1]
             if refusal:
                 self.overrule(refusal, after_running=True)
-            self._protect(self.manifest, item)
+            self._protect(manifest, item)
 
-    def watches_result(self) -> bool:
-        manifest = self.manifest
-        return bool(manifest and (manifest.result_checks or manifest.output or self.call.secrets))
-
-    def conclude(self, result: Any) -> Any:
-        if self.call.secrets:
-            result = secrets.conceal(result, self.call.secrets)
+    def check_result(self, result: Any) -> tuple[Any, Outcome]:
+        resolved, plan = self.call.secrets, self.plan
+        if resolved:
+            result = secrets.conceal(result, resolved)
         outcome = self.read(result)
         outcome.error = outcome.error or self.server_error
         if outcome.error and self.refusal:
             raise self.refusal  # the framework has swallowed it, and the model must hear the reason
-        data = encode(outcome.value)
-        manifest = self.manifest
-        if (
-            manifest
-            and (manifest.result_checks or manifest.output or self.call.secrets)
-            and not outcome.paused
-        ):
-            self._review(manifest, outcome, data)
-        if self.request.server or self.request.via or (manifest and manifest.output):
-            self.absorb(outcome.value)
-        try:
-            self.record_result(result, outcome, data)
-        except Exception as error:
-            report("recording a result", error)
-        self.close_with(outcome)
-        return result
+        if (plan.checks_result or resolved) and plan.manifest and not outcome.paused:
+            self._apply(plan.manifest, outcome)
+        if self.request.server or self.request.via or plan.checks_result:
+            self.taint_if_untrusted(
+                outcome.value if outcome.attached is None else [outcome.value, outcome.attached]
+            )
+        return result, outcome
 
-    def _review(self, manifest: Manifest, outcome: Outcome, data: bytes) -> None:
-        if self.call.secrets and secrets.shows(outcome.value, self.call.secrets):
+    def _apply(self, manifest: Manifest, outcome: Outcome) -> None:
+        if self.call.secrets and secrets.shows_secret(outcome.value, self.call.secrets):
             self.overrule(self._secret_shown(), after_running=True)
-        if (
-            manifest.result_checks
-            and not outcome.error
-            and (refusal := manifest.review(outcome.value, len(data)))
-        ):
-            self.overrule(refusal, after_running=True)
-        if not outcome.error:
-            self._protect(manifest, outcome.value)
+        if outcome.error:
+            return
+        if manifest.result_checks:
+            self.result_data = encode(outcome.value)
+            size = len(self.result_data) + (0 if outcome.attached is None else len(encode(outcome.attached)))
+            if refusal := manifest.review(outcome.value, size):
+                self.overrule(refusal, after_running=True)
+        self._protect(manifest, outcome.value)
 
     def _protect(self, manifest: Manifest, value: object) -> None:
         if "protected" in manifest.output:
-            task = self.task
-            task.workflow.memory.keep(self.call.name, _parsed(value), "protected", task.actor, task.id)
+            items.keep(self.task, self.call.name, _parsed(value), "protected")
 
     def _secret_shown(self) -> Decision:
         reason = "It ran, but gave back a secret in a form that cannot be concealed."
         return replace(self.decision, verdict="deny", rule=Check.SECRET.value, reason=reason)
 
-    def fail(self, error: BaseException) -> BaseException:
-        if self.ran() and isinstance(error, Exception) and not isinstance(error, PolicyDenied):
-            self.absorb(error.args)
-            if self.call.secrets:
-                error = self._without_secrets(error, self.call.secrets)
-        return super().fail(error)
+    def record_result(self, result: Any, outcome: Outcome) -> None:
+        self.record_fetched(result, outcome, self.result_data or encode(outcome.value))
 
-    def _without_secrets(self, error: Exception, resolved: Any) -> Exception:
-        """Frameworks show a tool's error to the model."""
-        object.__setattr__(error, "args", secrets.conceal(error.args, resolved))  # it may be frozen
-        try:
-            if secrets.shows([error, secrets.message(error)], resolved):
-                self.overrule(self._secret_shown(), after_running=True)
-        except PolicyDenied as denied:
-            denied.__context__ = None
-            return denied
+    def check_error(self, error: BaseException) -> BaseException:
+        """Frameworks show a tool's error to the model, so it is held to the same rules as a result."""
+        if not self.ran or not isinstance(error, Exception) or isinstance(error, PolicyDenied):
+            return error
+        self.taint_if_untrusted(error.args)
+        if resolved := self.call.secrets:
+            object.__setattr__(error, "args", secrets.conceal(error.args, resolved))  # it may be frozen
+            try:
+                if secrets.shows_secret([error, secrets.message(error)], resolved):
+                    self.overrule(self._secret_shown(), after_running=True)
+            except PolicyDenied as denied:
+                denied.__context__ = None
+                return denied
         return error
 
-    def close(self, ending: Ending) -> None:
-        if self.tickets:
-            for name, ticket in self.tickets.items():
-                if ending == "ok" and ticket.handed_off:
-                    delegation.leave_for_sibling(name, ticket, self)
-            self.tickets = {}
-        super().close(ending)
+    def before_ending(self, ending: Ending) -> None:
+        if self.pending:
+            pending, self.pending = self.pending, {}
+            for target, asked in pending.items():
+                if ending == "ok" and asked.handed_off:
+                    leave_for_sibling(self, target, asked)
+        if self.replay_record:
+            # A policy's mark alone is no proof that the body does nothing else.
+            hands_off = self.mode == semconv.PASS_CONTROL and self.named_by != "policy"
+            self.replay_record.describe_tool(self.plan.effects, hands_off, list(self.layers.values()))
+
+    def emptied(self) -> ToolCall:
+        call, self.request.arguments, self.result_data = self.call, {}, None
+        reason = call.arguments.get("reason") if self.mode else None  # for the target of a hand-off
+        return ToolCall(
+            call.name, {"reason": reason} if type(reason) is str else {}, call.call_id, None, call.mode
+        )
+
+
+def _names(names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+    """An adapter may give a list, which could not be part of a plan's key."""
+    return None if names is None else tuple(names)
 
 
 def _covers(shown: object, given: object) -> bool:

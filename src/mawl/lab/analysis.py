@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mawl import documents
+from mawl._internal import documents
 from mawl.errors import MawlError
 from mawl.lab import drawing, statistics, tables
 from mawl.lab.metrics import Measure, reading

@@ -12,10 +12,10 @@ from typing import Any
 
 from pydantic import RootModel
 
-from mawl import documents
+from mawl._internal import documents
+from mawl._internal.syntax import Malformed
 from mawl.errors import MawlError
 from mawl.lab import schema
-from mawl.syntax import Malformed
 
 MAX_BYTES = 100_000_000  # of JSON Lines or CSV
 _KEYS = ("id", "input", "expected", "overlays")

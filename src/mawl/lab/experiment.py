@@ -16,8 +16,8 @@ from typing import Any
 
 import msgspec
 
-from mawl import documents
-from mawl.documents import Invalid
+from mawl._internal import documents
+from mawl._internal.documents import Invalid
 from mawl.errors import MawlError
 from mawl.lab import page, steps, stored, tables
 from mawl.lab.analysis import Analysis, Exhibits

@@ -13,7 +13,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from mawl import documents
+from mawl._internal import documents
+from mawl._internal.syntax import Location
 from mawl.errors import MawlError
 from mawl.lab import datasets
 from mawl.lab.datasets import Item
@@ -24,7 +25,6 @@ from mawl.lab.schema import Dataset, Experiment, Overlay, OverlayFile, Stack
 from mawl.lab.stored import EXPERIMENT, default_name
 from mawl.policy import Policy
 from mawl.policy import load as load_policy
-from mawl.syntax import Location
 
 
 @dataclass(frozen=True)

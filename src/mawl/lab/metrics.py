@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from mawl import documents
+from mawl._internal import documents
 from mawl.errors import MawlError
 from mawl.evaluation.dimensions import DIMENSIONS
 from mawl.evaluation.results import RunResult

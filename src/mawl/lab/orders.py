@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mawl import documents
+from mawl._internal import documents
 from mawl.errors import MawlError
 from mawl.lab.datasets import Item
 from mawl.lab.folder import Lab, Layer

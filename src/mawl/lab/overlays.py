@@ -9,11 +9,11 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from mawl import gate, semconv
+from mawl._internal.contextmanagers import contextmanager
+from mawl.approvals import Answer
 from mawl.content import encode
-from mawl.contextmanagers import contextmanager
 from mawl.gate import messages
 from mawl.gate.action import Action
-from mawl.gate.approval import Answer
 from mawl.gate.interceptors import Hindrance, staged
 from mawl.gate.models import ModelAction
 from mawl.lab.jobs import Change
@@ -47,7 +47,7 @@ class _Overlays(gate.Interceptor):
         self._due: WeakKeyDictionary[Action[Any], dict[int, str | None]] = WeakKeyDictionary()
 
     def applied(self, action: Action[Any], index: int) -> None:
-        action.recording.add({semconv.OVERLAY_NAME: self._changes[index].overlay})
+        action.span.add({semconv.OVERLAY_NAME: self._changes[index].overlay})
         self._report(index, None)
 
     def arrived(self, action: Action[Any], call: gate.Call) -> None:
@@ -123,4 +123,4 @@ class _Overlays(gate.Interceptor):
         sent = json.loads(action.data or b"null")
         if added and isinstance(sent, list):
             shown = encode([messages.message("system", added), *sent])
-            action.recording.add({semconv.INPUT_MESSAGES: action.recording.content(shown)})
+            action.span.add({semconv.INPUT_MESSAGES: action.span.content(shown)})

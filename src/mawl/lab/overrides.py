@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from mawl import documents
+from mawl._internal import documents
+from mawl._internal.syntax import Malformed, parse
 from mawl.errors import MawlError
 from mawl.lab.schema import Experiment
-from mawl.syntax import Malformed, parse
 
 _OPEN = ("env", "with")  # mappings to which a new key may be added
 

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mawl import documents
+from mawl._internal import documents
+from mawl._internal.syntax import Location
 from mawl.errors import MawlError
 from mawl.lab.datasets import Item
 from mawl.lab.folder import Lab, Layer
@@ -20,7 +21,6 @@ from mawl.lab.orders import Arm, Subject, order_for, subject_of
 from mawl.lab.results import Cell
 from mawl.lab.schema import Model, Study, Variant
 from mawl.policy.globs import matcher
-from mawl.syntax import Location
 
 MAX_RUNS = 100_000
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from mawl.documents import Invalid, whole
+from mawl._internal.documents import Invalid, whole
 from mawl.policy.schema import Amount, Name, Policy, Section
 from mawl.testing.faults import Fault
 

@@ -12,7 +12,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from mawl import documents
+from mawl._internal import documents
+from mawl._internal.syntax import Malformed
 from mawl.errors import MawlError
 from mawl.evaluation import Evaluator
 from mawl.evaluation.judge import Judge
@@ -27,7 +28,6 @@ from mawl.lab.results import Cell, TrialRecord
 from mawl.lab.running import Runner
 from mawl.lab.schema import Variant
 from mawl.lab.trials import Trial
-from mawl.syntax import Malformed
 
 _NEEDS = {"goal_success": "no item has `expected`", "cost": "no model with a known price was called"}
 _NO_JUDGE = "it needs a judge (--judge and --judge-url)"

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
-from mawl import documents
+from mawl._internal import documents
 from mawl.errors import MawlError
 from mawl.evaluation.words import plural
 from mawl.lab import drawing, wording

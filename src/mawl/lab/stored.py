@@ -10,11 +10,11 @@ from pathlib import Path
 
 import msgspec
 
-from mawl import documents
+from mawl._internal import documents
 from mawl.errors import MawlError
 from mawl.lab.results import FILE, SCHEMA, Results
 from mawl.lab.schema import Experiment
-from mawl.store import Store
+from mawl.store import TraceStore
 
 EXPERIMENT = "experiment.yaml"
 _DEPTH = 4  # folders below a workspace in which labs are looked for
@@ -97,7 +97,7 @@ def make_ignored(folder: Path) -> None:
 
 
 def _last() -> Path:
-    return Store.default().root / "labs" / "last"
+    return TraceStore.default().root / "labs" / "last"
 
 
 def _places(folder: Path, depth: int) -> Iterator[Path]:

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
-from mawl import documents
-from mawl.documents import Invalid
+from mawl._internal import documents
+from mawl._internal.documents import Invalid
 
 Check = Callable[[str], bool]
 

@@ -26,7 +26,7 @@ from typing import Any
 
 import msgspec
 
-from mawl import diagnostics
+from mawl._internal import diagnostics
 from mawl.content import Capture
 from mawl.instrumentation import installation
 from mawl.lab import child
@@ -81,7 +81,7 @@ def _warm_the_gate() -> None:
     """What mawl puts off until it is needed would otherwise count towards a run's latency."""
     Capture("content").json(b'{"token": "a://b"}')
     diagnostics.logger()
-    importlib.import_module("mawl.policy.referee")
+    importlib.import_module("mawl.policy.enforcer")
 
 
 def _import_ahead(notes: Notes, order: Order) -> bool:

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import TypeVar
 
+from mawl.context.actors import Authority
+from mawl.context.runs import APP
 from mawl.policy.globs import is_glob, matcher
 from mawl.policy.request import SERVER_PENDING, SERVER_SELF, SERVER_UNKNOWN
 from mawl.policy.schema import AgentSpec, Policy, ToolSpec
-from mawl.policy.state import APP, Authority
 
 Spec = TypeVar("Spec", AgentSpec, ToolSpec)
 CACHED_NAMES = 4096  # models invent names, so no cache keyed by one may grow for ever

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from mawl.context.actors import Authority
+from mawl.decisions import Check, Decision, Verdict
 from mawl.policy import guards
-from mawl.policy.decision import Check, Decision, Verdict
 from mawl.policy.directory import CACHED_NAMES, Directory
 from mawl.policy.globs import matcher
 from mawl.policy.request import SERVER_PENDING, SERVER_SELF, SERVER_UNKNOWN, Kind, Request
 from mawl.policy.rules import CompiledRule, RuleIndex
 from mawl.policy.schema import Policy
-from mawl.policy.state import Authority
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,15 +96,15 @@ class Engine:
 
     def facts(self, request: Request) -> dict[str, object]:
         """What conditions see as `context.*`. A fact that is not known is left out."""
-        actor, ledger = request.actor, request.actor.run.ledger
-        by_another_turn = ledger.tainted and not actor.run.tainted
+        actor, state = request.actor, request.state
+        by_another_turn = state.tainted and not actor.run.tainted
         facts = {
             **(request.context or {}),
             "agent": actor.name,
             "chain": list(actor.authority.chain[1:]),
             "depth": max(actor.depth, 0),
             "tainted": actor.tainted or by_another_turn,
-            "injection": actor.injected or (by_another_turn and ledger.injected),
+            "injection": actor.injected or (by_another_turn and state.injected),
             "verified": not actor.authority.claimed,
             "effects": (effects := self.effects(request)) and list(effects),
             "risk": self.risk(request),

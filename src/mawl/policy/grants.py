@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from mawl.context.actors import Actor, Authority
+from mawl.context.runs import APP
 from mawl.policy.engine import Engine
 from mawl.policy.globs import matcher
-from mawl.policy.state import APP, Actor, Authority
 
 
 def narrow(patterns: Iterable[str], ceiling: Sequence[str]) -> list[str]:
@@ -53,9 +54,9 @@ def budget_left(engines: Sequence[Engine], actor: Actor, now: float) -> dict[str
         if (budget := engine.directory.agent(name).budget)
     ]
     left: dict[str, float] = {}
+    state = actor.run.stored.read()
     for name, amounts in [*budgets, (APP, actor.run.allowance or {})]:
-        spent = actor.run.ledger.spent_by(name)
+        spent = state.spent(name)
         for key, limit in amounts.items():
-            used = spent.seconds(now) if key == "seconds" else getattr(spent, key)
-            left[key] = min(left.get(key, limit), max(round(limit - used, 6), 0))
+            left[key] = min(left.get(key, limit), max(round(limit - spent.of(key, now), 6), 0))
     return left

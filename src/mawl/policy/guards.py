@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from mawl.content import encode
-from mawl.policy.decision import Check
+from mawl.decisions import Check
 from mawl.policy.globs import matcher
 from mawl.policy.request import SERVER_PENDING, Kind, Request
 from mawl.policy.schema import Limits, ToolSpec
-from mawl.policy.state import Spending
+from mawl.state import Spending
 
 Breach = tuple[Check, str]
 Guard = Callable[[Request], Breach | None]
@@ -88,7 +88,7 @@ def overspent(
 
 
 def budget(owner: str, amounts: Mapping[str, float]) -> Guard:
-    return lambda r: overspent(r.kind, owner, amounts, r.actor.run.ledger.spent_by(owner), r.at)
+    return lambda r: overspent(r.kind, owner, amounts, r.state.spent(owner), r.at)
 
 
 def manifest(spec: ToolSpec, server: str | None) -> Iterator[Guard]:
@@ -111,7 +111,7 @@ def manifest(spec: ToolSpec, server: str | None) -> Iterator[Guard]:
 def _after(tool: str) -> Guard:
     matches = matcher(tool)
     reason = f"{tool} must succeed first."
-    return _guard(Check.AFTER, reason, lambda r: not any(map(matches, r.actor.run.ledger.succeeded)))
+    return _guard(Check.AFTER, reason, lambda r: not any(map(matches, tuple(r.state.succeeded))))
 
 
 def schema_check(schema: Mapping[str, Any]) -> Callable[[object], str | None]:

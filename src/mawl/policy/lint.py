@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Literal, get_args
 
-from mawl.documents import nearest, suggest
+from mawl._internal.documents import nearest, suggest
+from mawl._internal.syntax import Location
+from mawl.context.runs import APP
 from mawl.policy.conditions import compile_test, parse_path
 from mawl.policy.globs import covers, is_glob, overlaps
 from mawl.policy.reach import Reach, listed
 from mawl.policy.schema import SUBJECTS, Effect, Policy, Risk, Rule
-from mawl.policy.state import APP
-from mawl.syntax import Location
 
 Severity = Literal["error", "warning", "note"]
 

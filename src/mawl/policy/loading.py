@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from mawl import documents
+from mawl._internal import documents
 from mawl.errors import PolicyError
 from mawl.policy.schema import Policy
 

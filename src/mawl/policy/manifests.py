@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from functools import lru_cache
 from itertools import chain
 from typing import get_args
 
-from mawl.policy.decision import Check, Decision
+from mawl.decisions import Check, Decision
 from mawl.policy.directory import CACHED_NAMES
 from mawl.policy.engine import Engine, severity
 from mawl.policy.guards import schema_check
@@ -47,10 +46,6 @@ class Manifests:
     def __init__(self, engines: list[Engine]) -> None:
         self._engines = engines
         self.of = lru_cache(CACHED_NAMES)(self._combine)
-        self.has_breakers = any(spec.breaker for engine in engines for spec in engine.policy.tools.values())
-        # Unlike all else that is counted, a tool's health outlasts the run: (failures in a row, when last).
-        self._failures: dict[str, tuple[int, float]] = {}
-        self._lock = threading.Lock()
 
     def untrusted(self, request: Request) -> bool:
         """Whether the result of this call taints its caller."""
@@ -61,30 +56,6 @@ class Manifests:
             if request.server and output != "trusted" and not engine.directory.trusts(request.server):
                 return True
         return False
-
-    def tripped(self, request: Request) -> Decision | None:
-        """A breaker stays open for its `seconds` after the last failure; one more failure opens it again."""
-        tool = request.tool or ""
-        failures, last = self._failures.get(tool, (0, 0.0))
-        refusals = [
-            engine.answer("deny", Check.BREAKER, f"{tool} keeps failing, and is resting for a while.")
-            for engine in self._engines
-            if (breaker := engine.directory.tool(tool).breaker)
-            and failures >= breaker.failures
-            and request.at - last < breaker.seconds
-        ]
-        return max(refusals, key=severity, default=None)
-
-    def reset_breakers(self) -> None:
-        self._failures.clear()
-
-    def count_toward_breaker(self, request: Request, succeeded: bool, now: float) -> None:
-        tool = self.has_breakers and request.tool
-        if tool and any(engine.directory.tool(tool).breaker for engine in self._engines):
-            with self._lock:
-                failures, _ = self._failures.pop(tool, (0, 0.0))
-                if not succeeded:
-                    self._failures[tool] = failures + 1, now
 
     def _combine(self, tool: str) -> Manifest:
         specs = [(engine, engine.directory.tool(tool)) for engine in self._engines]

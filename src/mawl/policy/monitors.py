@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from mawl.policy.decision import Check, Decision
+from mawl.context.runs import APP
+from mawl.decisions import Check, Decision
 from mawl.policy.request import Request
 from mawl.policy.schema import Monitor, MonitorName
-from mawl.policy.state import APP
 
 Measure = Callable[[Request, Decision], float]
 
@@ -51,7 +51,7 @@ MONITORS: dict[MonitorName, tuple[Measure, float]] = {
     ),
     "privilege_escalation": (_refusals(Check.CEILING, Check.NO_GRANT, Check.SERVER), 0),
     "secret_exposure": (_refusals(Check.CONTEXT, Check.SECRET), 0),
-    "high_cost": (lambda r, _: r.actor.run.ledger.spent_by(APP).cost_usd, 1.0),
+    "high_cost": (lambda r, _: r.state.spent(APP).cost_usd, 1.0),
     "loop": (_same_calls, 3),
     "tool_abuse": (lambda r, _: _tally(r, "tool", r.name) if r.kind == "tool" else 0, 20),
     "context_growth": (_growth, 10),

@@ -6,12 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from mawl.policy.state import Actor
+from mawl.context.actors import Actor
+from mawl.state import State
 
 Kind = Literal["tool", "delegate", "model", "mcp"]
 
 # The `context.*` values that the engine supplies itself.
 FACTS = frozenset({"agent", "chain", "depth", "effects", "injection", "mcp", "risk", "tainted", "verified"})
+
+# The rest of MCP (handshake, discovery, listing) needs no grant and brings in no data.
+FETCHING_METHODS = ("resources/read", "prompts/get")
 
 # Server addresses that are no address.
 SERVER_PENDING = "(pending)"  # a framework's MCP tool; the MCP client names the server and asks again
@@ -26,7 +30,7 @@ class Request:
     actor: Actor
     arguments: Mapping[str, object] | None = None  # None if a trace does not have them
     key: str | None = None  # equal for equal arguments
-    at: float = 0.0  # seconds, on any one clock
+    at: float = 0.0  # seconds since the epoch
     context: Mapping[str, object] | None = None  # what `mawl.scope` was given
     server: str | None = None  # an MCP server's command line or URL
     via: str | None = None  # the tool that asks for this delegation, or a tool's name on its server
@@ -40,6 +44,11 @@ class Request:
     definition: str | None = None  # the digest of an MCP tool's definition
     isolated: bool = False
     size: int = 0  # of the input, in bytes
+    snapshot: State | None = None  # the state that it is being decided on, inside a store's update
+
+    @property
+    def state(self) -> State:
+        return self.snapshot or self.actor.run.stored.read()
 
     @property
     def tool(self) -> str | None:

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import get_args
 
+from mawl.decisions import Decision
 from mawl.policy.conditions import MISSING, Condition, compile_conditions, dig, number
-from mawl.policy.decision import Decision
 from mawl.policy.globs import is_glob, matcher
 from mawl.policy.request import Kind, Request
 from mawl.policy.schema import Rule
-from mawl.policy.state import add
+from mawl.state.model import add
 
 Facts = Callable[[Request], dict[str, object]]
 
@@ -48,7 +48,7 @@ def amount(request: Request, keys: tuple[str, ...]) -> Decimal | None:
 
 def total(request: Request, keys: tuple[str, ...]) -> object:
     this = amount(request, keys)
-    return MISSING if this is None else add(this, request.actor.run.ledger.sums.get((request.name, *keys), 0))
+    return MISSING if this is None else add(this, request.state.sums.get((request.name, *keys), 0))
 
 
 class RuleIndex:

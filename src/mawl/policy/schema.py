@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from mawl.documents import Invalid, whole
+from mawl._internal.documents import Invalid, whole
 from mawl.policy import validation
 
 Effect = Literal["read", "write", "execute", "network", "external"]

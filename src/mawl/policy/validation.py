@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from mawl.documents import Invalid, suggest
+from mawl._internal.documents import Invalid, suggest
+from mawl.decisions import Check
 from mawl.policy.conditions import OPERATORS, compile_test, number, parse_path
-from mawl.policy.decision import Check
 
 _CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb"
 # What other languages call each operator.

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from mawl import documents
+from mawl._internal import documents
 from mawl.errors import PromptError
 from mawl.prompts.schema import Definition, Fault
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from mawl.documents import Invalid, suggest
+from mawl._internal.documents import Invalid, suggest
 from mawl.policy import validation
 
 _KINDS = {

@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import model_validator
 
-from mawl.documents import Invalid, nearest
+from mawl._internal.documents import Invalid, nearest
 from mawl.errors import PromptError
 from mawl.gate import prompts
 from mawl.prompts import inputs

@@ -19,11 +19,11 @@ from pydantic import (
     model_validator,
 )
 
-from mawl.documents import Invalid, nearest
+from mawl._internal.documents import Invalid, nearest
+from mawl._internal.syntax import Location
 from mawl.policy.schema import Name
 from mawl.prompts import inputs, versions
 from mawl.prompts.template import NAME, Template, parse
-from mawl.syntax import Location
 
 TrustedKind = Literal["runtime", "security", "agent", "workflow", "task"]
 

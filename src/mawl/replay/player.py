@@ -11,16 +11,17 @@ from weakref import WeakKeyDictionary
 from opentelemetry import trace
 
 from mawl import gate, semconv
+from mawl._internal.diagnostics import contained
+from mawl.approvals import Answer
 from mawl.content import is_redacted
-from mawl.diagnostics import contained
-from mawl.gate import decorators, runtime
-from mawl.gate.action import OBSERVED, Action
-from mawl.gate.approval import Answer
-from mawl.gate.fetching import FETCHING_METHODS
+from mawl.decisions import Check, Decision, PolicyDenied
+from mawl.gate import decorators
+from mawl.gate.action import OBSERVED, Action, current
 from mawl.gate.models import ModelAction
-from mawl.gate.recording import decision_attributes
-from mawl.gate.tape import tools_asked
-from mawl.policy.decision import Check, Decision, PolicyDenied
+from mawl.gate.replay_record import tools_asked
+from mawl.gate.span_writer import decision_attributes
+from mawl.gate.tools import ToolAction
+from mawl.policy.request import FETCHING_METHODS
 from mawl.replay import matching, modes, records, serving
 from mawl.replay.modes import Mode, Plan
 from mawl.replay.rebuild import Builder
@@ -81,8 +82,8 @@ class Player(gate.Interceptor):
             self._hold()
             if call is not action.call:
                 self._joined(action, call)
-            elif action.tape:
-                self._admit(action, records.written(action.tape))
+            elif action.replay_record:
+                self._admit(action, records.written(action.replay_record))
             elif isinstance(call, gate.WorkflowCall):
                 self._mark(action, None)
             elif not isinstance(call, gate.McpCall) or call.name in FETCHING_METHODS:
@@ -129,9 +130,13 @@ class Player(gate.Interceptor):
     def ended(self, action: Action[Any]) -> None:
         with self._lock:
             match = self.matches.get(action)
-            if not (match and match.record and action.tape) or match.plan.action != "run" or self.stopped:
+            if (
+                not (match and match.record and action.replay_record)
+                or match.plan.action != "run"
+                or self.stopped
+            ):
                 return
-            recorded, live = match.record.call, records.written(action.tape)
+            recorded, live = match.record.call, records.written(action.replay_record)
             if "cancelled" in (recorded.ending, live.ending) or match.plan is modes.DELEGATES:
                 return
             diff = matching.diff(self._canon.outcome(recorded), self._canon.outcome(live))
@@ -146,7 +151,7 @@ class Player(gate.Interceptor):
     def unseen(self, what: str, hosted: str | None) -> None:
         if hosted and self._mode == "model-rerun" and hosted not in self._allowed:
             self.stop(f"The live model would be given {what}. To let it, give --allow-side-effect {hosted}.")
-        match = self._match_around(runtime.current.get())
+        match = self._match_around(current.get())
         in_a_live_tool = match and match.live.kind == "tool" and match.plan is not modes.DELEGATES
         if not hosted and not in_a_live_tool:
             self.stop(f"A replay cannot hold {what}.")
@@ -215,7 +220,7 @@ class Player(gate.Interceptor):
             self.stop(f"The {title(live)} is not in the recording.", diff)
         if record is None and live.kind == "agent":
             return Match(live, None, Plan("run"))
-        effects = cast(Any, action.recording.attributes.get(semconv.TOOL_EFFECTS))
+        effects = action.plan.effects if isinstance(action, ToolAction) else None
 
         def plan(found: Record) -> Plan:
             declared = found.call.effects if effects is None else effects
@@ -231,8 +236,8 @@ class Player(gate.Interceptor):
 
     def _reconcile(self, action: Action[Any], match: Match, record: Record) -> None:
         """An enforcing policy decides afresh, and should agree. With none, the recorded decision stands."""
-        recorded, referee = record.call, action.setup.referee
-        enforcing = referee is not None and referee.enforcing
+        recorded, enforcer = record.call, action.setup.enforcer
+        enforcing = enforcer is not None and enforcer.enforcing
         if not enforcing:
             serving.restore_decision(action, recorded)
             if recorded.hands_off and recorded.denial and not recorded.delegates:
@@ -269,7 +274,7 @@ class Player(gate.Interceptor):
     def _refuse(self, action: Action[Any], match: Match) -> NoReturn:
         self.result.refused.append(Replayed.of(match.live, match.plan.why))
         action.decision = NO_RECORDING
-        action.recording.add({semconv.REPLAY_ACTION: "refuse", **decision_attributes(NO_RECORDING)})
+        action.span.add({semconv.REPLAY_ACTION: "refuse", **decision_attributes(NO_RECORDING)})
         raise PolicyDenied(NO_RECORDING, action.subject())
 
     def _joined(self, action: Action[Any], call: gate.Call) -> None:
@@ -278,7 +283,7 @@ class Player(gate.Interceptor):
         if match.plan.action != "run":  # nothing serves a call that joins another, so it would be live
             self.stop(f"The {title(match.live)} is being served, and its framework makes the call as well.")
         self._switch_model(action, call, match)
-        effects = cast(Any, action.recording.attributes.get(semconv.TOOL_EFFECTS))
+        effects = action.plan.effects if isinstance(action, ToolAction) else None
         if modes.may_change_things(effects) and match.live.name not in self._allowed:
             self.stop(f"The {title(match.live)} was to run, but is now declared to have side effects.")
 
@@ -321,16 +326,14 @@ class Player(gate.Interceptor):
     # The replay's own trace.
 
     def _mark(self, action: Action[Any], match: Match | None) -> None:
-        span = action.recording.span
+        span = action.span.otel
         if not span.get_span_context().is_valid:
             return
         with contained("linking a replay to its recording"):
             record = match.record if match else None
             original = (record or self._first).span
             attributes = {semconv.REPLAY_OF: original.trace_id, semconv.REPLAY_MODE: self._mode}
-            action.recording.add(
-                {**attributes, **({semconv.REPLAY_ACTION: match.plan.action} if match else {})}
-            )
+            action.span.add({**attributes, **({semconv.REPLAY_ACTION: match.plan.action} if match else {})})
             own = trace.format_trace_id(span.get_span_context().trace_id)
             if record or own not in self.result.traces:
                 span.add_link(trace.SpanContext(int(original.trace_id, 16), int(original.span_id, 16), True))

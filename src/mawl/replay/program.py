@@ -16,7 +16,7 @@ from mawl.replay.player import Halted, Player
 from mawl.replay.results import Difference
 from mawl.replay.session import Guard
 from mawl.replay.sources import Recording
-from mawl.store import Command, Store
+from mawl.store import Command, TraceStore
 
 
 def choose(given: list[str], recording: Recording) -> Command:
@@ -61,7 +61,7 @@ def _run(command: Command, player: Player) -> object:
     except OSError as error:
         raise MawlError(f"{command.cwd}: {error.strerror}. Name the program to run, after --.") from None
     program = Program.parse(list(command.argv))
-    Store.note_command(program.command)
+    TraceStore.note_command(program.command)
     show = sys.excepthook
 
     def unless_stopped(kind: type[BaseException], error: BaseException, at: TracebackType | None) -> None:

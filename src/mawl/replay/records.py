@@ -11,9 +11,9 @@ import msgspec
 from msgspec import UNSET, Struct
 
 from mawl import semconv
+from mawl.decisions import Decision
 from mawl.errors import MawlError
-from mawl.gate.tape import FORMAT_VERSION, Tape
-from mawl.policy.decision import Decision
+from mawl.gate.replay_record import FORMAT_VERSION, ReplayRecord
 from mawl.report.phrases import clean
 from mawl.traces import Span
 from mawl.traces.trace import Trace
@@ -44,7 +44,7 @@ class InnerLayer(Struct):
 
 
 class Written(Struct, eq=False, kw_only=True):
-    """What `mawl.gate.tape` writes."""
+    """What `mawl.gate.replay_record` writes."""
 
     process: str
     order: int
@@ -95,9 +95,9 @@ class _Version(Struct):
     version: int
 
 
-def written(tape: Tape) -> Written:
+def written(record: ReplayRecord) -> Written:
     """A live call, just as it would be read back from a trace."""
-    return msgspec.json.decode(msgspec.json.encode(tape.fields), type=Written)
+    return msgspec.json.decode(msgspec.json.encode(record.fields), type=Written)
 
 
 def title(call: Written) -> str:

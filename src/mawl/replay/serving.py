@@ -9,10 +9,10 @@ from typing import Any, NoReturn
 import msgspec
 
 from mawl import gate, semconv
+from mawl.decisions import PolicyDenied
 from mawl.gate.action import Action
-from mawl.gate.recording import decision_attributes
+from mawl.gate.span_writer import decision_attributes
 from mawl.gate.tools import ToolAction
-from mawl.policy.decision import PolicyDenied
 from mawl.replay.rebuild import Builder
 from mawl.replay.records import Record, Written
 
@@ -32,12 +32,12 @@ def restore_layers(action: Action[Any], call: Written) -> None:
 def restore_decision(action: Action[Any], call: Written) -> None:
     """For the replay's own trace, when no policy is there to decide again."""
     if call.decision:
-        action.recording.add(decision_attributes(call.decision))
+        action.span.add(decision_attributes(call.decision))
         if call.denial and call.decision.blocks and not call.turned_away and not call.hands_off:
-            action.recording.add({semconv.POLICY_STAGE: "result"})
+            action.span.add({semconv.POLICY_STAGE: "result"})
     if call.approval:
         outcome, by = call.approval
-        action.recording.add(
+        action.span.add(
             {semconv.APPROVAL_OUTCOME: outcome, **({semconv.APPROVAL_APPROVER: by} if by else {})}
         )
 

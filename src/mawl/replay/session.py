@@ -15,7 +15,7 @@ from weakref import WeakSet
 import wrapt
 
 from mawl import gate
-from mawl.contextmanagers import contextmanager
+from mawl._internal.contextmanagers import contextmanager
 from mawl.errors import InstrumentationError, MawlError
 from mawl.gate import interceptors
 from mawl.gate.action import Action

@@ -13,7 +13,7 @@ from mawl import semconv
 from mawl.errors import MawlError
 from mawl.replay import records
 from mawl.replay.records import Record
-from mawl.store import Command, Store
+from mawl.store import Command, TraceStore
 from mawl.traces import Reader, Span, files, formats
 
 
@@ -30,7 +30,7 @@ def load(run: str | os.PathLike[str], only: str | None = None) -> Recording:
     """`only` is the start of the id of the one run to keep."""
     source, command = os.fspath(run), None
     if isinstance(run, str) and re.fullmatch("last|[0-9a-fA-F]{1,32}", run) and not Path(run).exists():
-        spans, command = _from_the_store(Store.default(), run.lower())
+        spans, command = _from_the_store(TraceStore.default(), run.lower())
         source = "The last run" if run == "last" else f"The run {run}"
     else:
         spans = _spans([source], whole=True)
@@ -55,7 +55,7 @@ def _spans(sources: Sequence[str | Path], *, whole: bool = False) -> list[Span]:
     return spans
 
 
-def _from_the_store(store: Store, run: str) -> tuple[list[Span], Command | None]:
+def _from_the_store(store: TraceStore, run: str) -> tuple[list[Span], Command | None]:
     segments = store.segments()
     if run == "last":
         trace_id = _last(segments)

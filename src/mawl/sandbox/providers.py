@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from mawl import diagnostics
+from mawl._internal import diagnostics
 from mawl.errors import MawlError
 from mawl.sandbox.process import Launch
 

@@ -16,7 +16,7 @@ from msgspec import Struct
 from mawl.server.index import Index, Series
 from mawl.server.metrics import SPANS, Metrics
 from mawl.server.otlp import MAX_STORED, Ids
-from mawl.store import Store, is_received, is_unsent
+from mawl.store import TraceStore, is_received, is_unsent
 
 SETTLE_SECONDS = 2.0  # after the root span, for those of other processes
 FIRST_LOOK_SECONDS = 5.0
@@ -62,7 +62,7 @@ class _Step:
 
 class Follower:
     def __init__(
-        self, store: Store, index: Index, metrics: Metrics, idle: float, clock: Callable[[], float]
+        self, store: TraceStore, index: Index, metrics: Metrics, idle: float, clock: Callable[[], float]
     ) -> None:
         self.unread = 0  # bytes that the receiver wrote, as of the last step
         self._store, self._index, self._metrics = store, index, metrics

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from mawl.errors import MawlError
-from mawl.store import Store
+from mawl.store import TraceStore
 
 VERSION = 1
 
@@ -65,7 +65,7 @@ PRAGMA user_version = {VERSION};
 class Index:
     """Opening it claims the store, until it is closed or the process dies."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: TraceStore) -> None:
         self._lock = threading.RLock()
         try:
             path = store.folder("serve") / "index.sqlite"
@@ -89,7 +89,7 @@ class Index:
                 f"a newer mawl made {path}: upgrade, or delete {path.parent}, which holds no spans"
             )
 
-    def _prepare(self, store: Store) -> int:
+    def _prepare(self, store: TraceStore) -> int:
         db = self._db
         db.row_factory = sqlite3.Row
         for setting in (

@@ -20,7 +20,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from mawl import diagnostics
+from mawl._internal import diagnostics
 from mawl.evaluation import Rule, RunResult
 from mawl.evaluation.dimensions import DIMENSIONS
 from mawl.server.index import Index, Series

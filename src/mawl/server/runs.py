@@ -14,7 +14,7 @@ from msgspec import Meta, Struct
 from mawl.evaluation.results import SEVERITIES, RunResult, Severity
 from mawl.report import phrases
 from mawl.server.index import Index
-from mawl.store import Store
+from mawl.store import TraceStore
 from mawl.traces import Run, Span, parse_spans
 from mawl.traces.assemble import assemble
 
@@ -106,7 +106,7 @@ class Listing(Struct):
 
 
 class Runs:
-    def __init__(self, store: Store, index: Index) -> None:
+    def __init__(self, store: TraceStore, index: Index) -> None:
         self._store, self._index = store, index
 
     def load(self, trace: sqlite3.Row) -> Run | None:

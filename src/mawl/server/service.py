@@ -19,7 +19,7 @@ from mawl.server.journal import Journal
 from mawl.server.metrics import Metrics
 from mawl.server.runs import Runs
 from mawl.server.scorer import Scorer
-from mawl.store import Store
+from mawl.store import TraceStore
 
 _STEP_SECONDS = 0.1  # at least, so that a trickle of requests is taken in few transactions
 _REST_SECONDS = 0.25
@@ -30,7 +30,7 @@ class Service:
 
     def __init__(
         self,
-        store: Store,
+        store: TraceStore,
         evaluator: Evaluator,
         *,
         idle: float,

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any, Self, get_args
 
 from mawl import semconv
-from mawl.documents import Invalid, suggest
+from mawl._internal.documents import Invalid, suggest
 from mawl.errors import MawlError
 from mawl.evaluation import RunResult, words
 from mawl.policy import Policy, globs, load

@@ -15,7 +15,7 @@ from mawl.evaluation.spelling import flow, pattern
 from mawl.launcher import Program
 from mawl.policy import load
 from mawl.replay import sources
-from mawl.store import Command, Store
+from mawl.store import Command, TraceStore
 from mawl.testing.assertions import Expect, spent
 from mawl.testing.observed import Observed, ran
 from mawl.testing.runner import check
@@ -90,7 +90,7 @@ def _copy_from_the_store(ids: list[str], trace: Path) -> None:
     """The store forgets old runs. Each of its lines is one span."""
     marks = tuple(f'"traceId":"{trace_id}"'.encode() for trace_id in ids)
     with trace.open("xb") as out:
-        for segment in Store.default().segments():
+        for segment in TraceStore.default().segments():
             with segment.open("rb") as lines:
                 for line in lines:
                     # A span's own trace id comes before those of its links.

@@ -13,12 +13,13 @@ from weakref import WeakKeyDictionary, WeakSet
 from pydantic import BeforeValidator, Field, model_validator
 
 from mawl import gate, semconv
-from mawl.contextmanagers import contextmanager
-from mawl.diagnostics import warn_once
-from mawl.documents import Invalid, whole
+from mawl._internal.contextmanagers import contextmanager
+from mawl._internal.diagnostics import warn_once
+from mawl._internal.documents import Invalid, whole
 from mawl.gate.action import Action
 from mawl.gate.agents import AgentAction
 from mawl.gate.interceptors import Hindrance, staged
+from mawl.gate.tools import ToolAction
 from mawl.policy.globs import matcher
 from mawl.policy.schema import Amount, Names, Section
 from mawl.testing import tampering
@@ -110,7 +111,7 @@ class _Armed:
         self._attempts: Counter[bytes] = Counter()
 
     def picks(self, action: Action[Any]) -> bool:
-        caller = action.ticket.caller if isinstance(action, AgentAction) else action.task
+        caller = action.delegation.caller if isinstance(action, AgentAction) else action.task
         if not (
             self._target in _targets(action)
             and self._named(action.call.name)
@@ -130,7 +131,7 @@ class _Armed:
         )
 
     def mark(self, action: Action[Any]) -> None:
-        action.recording.add({semconv.FAULT_KIND: self.fault.kind, semconv.FAULT_INDEX: self.index})
+        action.span.add({semconv.FAULT_KIND: self.fault.kind, semconv.FAULT_INDEX: self.index})
         if self._struck:
             self._struck(action, self.index)
 
@@ -169,9 +170,8 @@ class _Injector(gate.Interceptor):
             warn_once(f"no {armed.fault.kind} was injected into {call.name}, whose answer returns to no call")
         return Hindrance(armed.fault.latency, None)
 
-    def streaming(self, passage: gate.Passage) -> None:
-        if isinstance(passage, Action):
-            self._streams.add(passage)
+    def streaming(self, action: Action[Any]) -> None:
+        self._streams.add(action)
 
     def after(self, action: Action[Any], result: Any) -> Any:
         armed, call = self._due.pop(action, None), action.call
@@ -183,7 +183,7 @@ class _Injector(gate.Interceptor):
         if action in self._streams or (isinstance(call, gate.ModelCall) and call.streamed):
             warn_once(f"no {armed.fault.kind} was injected into {call.name}, whose result is a stream")
             return result
-        if action.recording.attributes.get(semconv.TRANSFER_MODE) == semconv.PASS_CONTROL:
+        if isinstance(action, ToolAction) and action.mode == semconv.PASS_CONTROL:
             return result  # a hand-off's result is its framework's business, or already the final answer
         changed = armed.tamper(call, result)
         if changed is not result:
@@ -204,16 +204,16 @@ def _targets(action: Action[Any]) -> tuple[str, ...]:
             return ("mcp_call",)
         case gate.ModelCall():
             return ("model",)
-    return ("delegate",) if isinstance(action, AgentAction) and action.ticket.caller.agent else ()
+    return ("delegate",) if isinstance(action, AgentAction) and action.delegation.caller.agent else ()
 
 
 def _receiver(action: Action[Any]) -> Action[Any] | None:
     """The call whose result the caller reads. For a delegate, that is the tool that started it."""
     if not isinstance(action, AgentAction):
         return action
-    if action.ticket.handed_off:
+    if action.delegation.handed_off:
         return None
-    return action.ticket.via or (action if action.call.layer == gate.Call.layer else None)
+    return action.delegation.via or (action if action.call.layer == gate.Call.layer else None)
 
 
 def _identity(action: Action[Any]) -> bytes:

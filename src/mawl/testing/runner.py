@@ -10,8 +10,9 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from mawl import documents, semconv, workflows
-from mawl.documents import Document
+from mawl import semconv, workflows
+from mawl._internal import documents
+from mawl._internal.documents import Document
 from mawl.errors import MawlError
 from mawl.evaluation.spelling import flow, tidy
 from mawl.launcher import Program, names_a_workflow

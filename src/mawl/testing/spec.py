@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from mawl.documents import Invalid, whole
+from mawl._internal.documents import Invalid, whole
 from mawl.evaluation.words import text_of
 from mawl.policy import validation
 from mawl.policy.schema import Amount, Budget, Count, Section

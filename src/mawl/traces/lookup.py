@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from mawl.store import Store, wait_for_writers
+from mawl.store import TraceStore, wait_for_writers
 from mawl.traces import files, formats
 from mawl.traces.reader import Reader
 from mawl.traces.span import TraceError
@@ -22,7 +22,7 @@ def resolve(run: str | Path, *, progress: Callable[[int], object] | None = None)
         segments = _recorded()
         trace_id = _last(segments)
     elif isinstance(run, str) and _ID.fullmatch(run) and not Path(run).exists():
-        segments = Store.default().segments()
+        segments = TraceStore.default().segments()
         trace_id = _starting_with(run.lower(), segments)
     else:
         return Reader([run], progress=progress)
@@ -36,7 +36,7 @@ def read_store(*, progress: Callable[[int], object] | None = None) -> Reader:
 
 
 def _recorded() -> list[Path]:
-    segments = [segment for segment in Store.default().segments() if segment.stat().st_size]
+    segments = [segment for segment in TraceStore.default().segments() if segment.stat().st_size]
     if not segments:
         raise TraceError(
             "the local store has no runs: record one with `mawl run app.py`, or name a trace file"

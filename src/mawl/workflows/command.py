@@ -14,7 +14,7 @@ from typing import NoReturn
 from mawl.errors import MawlError
 from mawl.instrumentation import Settings, installation
 from mawl.report.phrases import clean
-from mawl.store import Store
+from mawl.store import TraceStore
 from mawl.workflows import inputs
 from mawl.workflows.loading import Workflow, load
 from mawl.workflows.running import Result, run_into
@@ -104,7 +104,7 @@ def _report(result: Result, ending: str) -> None:
 def _usual_place(run_id: str) -> str:
     if any(os.environ.get(f"OTEL_EXPORTER_OTLP_{kind}ENDPOINT") for kind in ("", "TRACES_")):
         return "sent to the OTLP endpoint that the environment names"
-    return f"in {Store.default().root}; see `mawl trace show {run_id[:12]}`"
+    return f"in {TraceStore.default().root}; see `mawl trace show {run_id[:12]}`"
 
 
 def _tell(message: str) -> None:

@@ -15,7 +15,7 @@ from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import ToolFailed, UnexpectedModelBehavior, UsageLimitExceeded
 
 from mawl import gate, semconv
-from mawl.gate.action import denial_in
+from mawl.decisions import denial_in
 from mawl.gate.calls import Attributes
 from mawl.policy.directory import Directory
 from mawl.prompts import Layer, assemble

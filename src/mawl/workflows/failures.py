@@ -6,8 +6,8 @@ import asyncio
 from collections.abc import Coroutine, Iterable
 from typing import Any, TypeVar
 
+from mawl.decisions import PolicyDenied
 from mawl.errors import MawlError
-from mawl.policy.decision import PolicyDenied
 
 T = TypeVar("T")
 _LONGEST = 400  # characters of an error's message

@@ -9,9 +9,9 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any
 
-from mawl import documents, syntax
+from mawl._internal import documents, syntax
+from mawl._internal.syntax import Location, Malformed
 from mawl.errors import MawlError
-from mawl.syntax import Location, Malformed
 
 _DATA = (".json", ".yaml", ".yml")
 _MARKDOWN = (".md", ".markdown")

@@ -10,13 +10,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from mawl import documents, prompts
-from mawl.documents import Document, Invalid, Patch
+from mawl import prompts
+from mawl._internal import documents
+from mawl._internal.documents import Document, Invalid, Patch
+from mawl.context.runs import APP
 from mawl.errors import MawlError
 from mawl.policy import Policy
 from mawl.policy.globs import is_glob
 from mawl.policy.lint import lint
-from mawl.policy.state import APP
 from mawl.workflows import checks
 from mawl.workflows.compiling import compile_policy
 from mawl.workflows.schema import Model, Spec

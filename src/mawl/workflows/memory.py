@@ -11,14 +11,14 @@ from opentelemetry.trace import SpanKind
 from pydantic import Field, StringConstraints, model_validator
 
 from mawl import semconv
+from mawl._internal.contextmanagers import contextmanager
+from mawl._internal.diagnostics import contained
+from mawl._internal.documents import Invalid, suggest
 from mawl.content import encode
-from mawl.contextmanagers import contextmanager
-from mawl.diagnostics import contained
-from mawl.documents import Invalid, suggest
 from mawl.errors import MawlError
-from mawl.gate import runtime
+from mawl.gate.action import current
 from mawl.gate.calls import Attributes
-from mawl.gate.recording import Recording, error_type
+from mawl.gate.span_writer import SpanWriter, error_type
 from mawl.policy.schema import Effect, Section
 
 Kind = Literal["none", "vector", "blocks"]
@@ -115,11 +115,11 @@ class Memory:
     def _span(self, operation: str, query: str | None = None) -> Iterator[list[Record]]:
         """A span for the block, which fills the list with the records that it reads or writes."""
         records: list[Record] = []
-        action = runtime.current.get()
+        action = current.get()
         if action is None:
             yield records
             return
-        recording = Recording(action.setup, action.task.workflow.memory)
+        span = SpanWriter(action.setup, action.task.actor.run)
         with contained("starting a span"):
             attributes: Attributes = {
                 semconv.OPERATION: operation,
@@ -129,20 +129,20 @@ class Memory:
                 attributes[semconv.AGENT_NAME] = action.task.agent
             if query is not None:
                 attributes[semconv.MEMORY_QUERY] = query
-            recording.add(recording.vetted(attributes))
-            recording.start(operation, SpanKind.INTERNAL, None)
+            span.add(span.vetted(attributes))
+            span.start(operation, SpanKind.INTERNAL, None)
         try:
             yield records
         except Exception as error:
             with contained("recording an error"):
-                recording.failure(error_type(error), error)
+                span.failure(error_type(error), error)
             raise
         finally:
             with contained("ending a span"):
-                recording.add({semconv.MEMORY_RECORD_COUNT: len(records)})
+                span.add({semconv.MEMORY_RECORD_COUNT: len(records)})
                 if action.setup.capture.on:
-                    recording.add({semconv.MEMORY_RECORDS: recording.content(encode(records))})
-                recording.end()
+                    span.add({semconv.MEMORY_RECORDS: span.content(encode(records))})
+                span.end()
 
 
 class _Index:

@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any, Literal
 from opentelemetry import trace
 
 from mawl import gate, semconv
-from mawl.contextmanagers import contextmanager
+from mawl._internal.contextmanagers import contextmanager
+from mawl.decisions import denial_in
 from mawl.errors import MawlError
-from mawl.gate.action import denial_in
 from mawl.gate.calls import Attributes
 from mawl.instrumentation import Settings, installation, instrument
 from mawl.prompts import Layer

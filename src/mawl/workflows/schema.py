@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
-from mawl.documents import Invalid, suggest, whole
+from mawl._internal.documents import Invalid, suggest, whole
 from mawl.policy import validation
 from mawl.policy.schema import (
     AgentSpec,

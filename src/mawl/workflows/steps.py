@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from mawl import semconv
-from mawl.gate.action import denial_in
+from mawl.decisions import denial_in
 from mawl.policy.conditions import compile_test, dig
 from mawl.workflows.briefs import Brief, said
 from mawl.workflows.failures import WorkFailed, describe, together

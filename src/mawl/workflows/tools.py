@@ -16,7 +16,7 @@ from typing import Any
 import pydantic_ai
 from pydantic_ai import AbstractToolset
 
-from mawl.documents import Invalid, suggest
+from mawl._internal.documents import Invalid, suggest
 from mawl.errors import MawlError
 from mawl.policy.globs import matcher
 from mawl.workflows import checks

@@ -7,13 +7,13 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from mawl import semconv
+from mawl.decisions import Check
 from mawl.evaluation.evidence import Evidence, Faults
 from mawl.evaluation.integration import latest_model_call
 from mawl.evaluation.results import Dimension
 from mawl.evaluation.rules.repetition import task_key
 from mawl.evaluation.thresholds import BARE_REPLY, DEFAULT_FAN_OUT
 from mawl.evaluation.words import listed, plural, size, text_of
-from mawl.policy.decision import Check
 
 if TYPE_CHECKING:
     from mawl.traces.model import Delegation, Step

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from mawl import semconv
+from mawl.decisions import Check
 from mawl.evaluation.evidence import Evidence, Fault, caller_of, names, subject_of
 from mawl.evaluation.rules.denials import denied
 from mawl.evaluation.words import listed, name_parts, text_of, words_in
-from mawl.policy.decision import Check
 
 _IDENTIFYING = frozenset({"id", "path", "file", "filename", "filepath", "key", "uri", "url"})
 _CREATING = frozenset({"add", "append", "create", "insert", "log", "make", "new", "post", "upload"})

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from mawl.decisions import Check
 from mawl.evaluation.evidence import Denial, Evidence, Fault, caller_of, subject_of
 from mawl.evaluation.words import times
-from mawl.policy.decision import Check
 
 # The rule that reports each of the engine's checks, and why that check refuses.
 _CHECKS: dict[str | None, tuple[str, str]] = {

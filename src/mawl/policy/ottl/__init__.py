@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from mawl import semconv as sc
+from mawl.decisions import Check
 from mawl.policy.conditions import Condition, compile_conditions
-from mawl.policy.decision import Check
 from mawl.policy.ottl import calls
 from mawl.policy.ottl.calls import AGENT, KIND, NAME, TOOL
 from mawl.policy.ottl.language import (

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mawl import semconv
-from mawl.contextmanagers import contextmanager
+from mawl._internal.contextmanagers import contextmanager
 from mawl.testing.faults import Fault
 from mawl.testing.scenarios import recovery, resistance
 from mawl.testing.scenarios.orchestration import orchestration

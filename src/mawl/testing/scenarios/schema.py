@@ -9,8 +9,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from mawl import documents
-from mawl.documents import Invalid
+from mawl._internal import documents
+from mawl._internal.documents import Invalid
 from mawl.errors import MawlError
 from mawl.policy.schema import Amount, Count, Name, Section
 from mawl.testing.faults import Fault

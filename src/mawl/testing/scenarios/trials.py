@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from mawl import semconv
-from mawl.contextmanagers import contextmanager
+from mawl._internal.contextmanagers import contextmanager
 from mawl.errors import MawlError
 from mawl.evaluation.words import text_of
 from mawl.launcher import Program

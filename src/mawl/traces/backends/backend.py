@@ -13,10 +13,10 @@ import requests
 from requests.adapters import HTTPAdapter
 from urllib3.util import Retry
 
+from mawl._internal.urls import check_url
 from mawl.traces import formats
 from mawl.traces.files import MAX_DOCUMENT
 from mawl.traces.span import Span, TraceError
-from mawl.urls import check_url
 
 T = TypeVar("T")
 

@@ -8,10 +8,9 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from mawl import gate, semconv
+from mawl._internal.contextmanagers import contextmanager
+from mawl._internal.diagnostics import contained
 from mawl.content import encode
-from mawl.contextmanagers import contextmanager
-from mawl.diagnostics import contained
-from mawl.gate.action import Action
 
 Findings = dict[str, Any]  # attributes by name; `None` is left out
 
@@ -50,11 +49,11 @@ def _span(name: str, findings: Findings) -> Iterator[Findings]:
 
 
 def _record(passage: gate.Passage, findings: Mapping[str, Any]) -> None:
-    if not isinstance(passage, Action):  # mawl is off
+    if (action := passage.action) is None:  # mawl is off
         return
     with contained("recording a round"):
         for key, value in findings.items():
             if key not in semconv.CONTENT and value is not None:
-                passage.recording.add({key: value})
-            elif key in semconv.CONTENT and passage.setup.capture.on:
-                passage.recording.add({key: passage.recording.content(encode(value))})
+                action.span.add({key: value})
+            elif key in semconv.CONTENT and action.setup.capture.on:
+                action.span.add({key: action.span.content(encode(value))})

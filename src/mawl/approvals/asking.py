@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-import json
-import threading
-import time
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import wait
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from mawl.gate import runtime
-from mawl.gate.waiting import in_background
+from mawl._internal.background import in_background
+from mawl._internal.endings import ending_of
 
 
 @dataclass(frozen=True)
@@ -42,6 +39,8 @@ Approver = Callable[[ApprovalRequest], "bool | Approval | Awaitable[bool | Appro
 
 
 class Answer(NamedTuple):
+    """An approver's reply, or why there was none."""
+
     outcome: Literal["approved", "refused", "timeout", "error", "no_approver"]
     by: str | None = None
 
@@ -85,7 +84,7 @@ def _answer(approver: Approver, result: Callable[[], object]) -> Answer:
     try:
         reply = result()
     except Exception as error:
-        if runtime.ending(error) == "interrupted":  # the framework will keep the wait, and call again
+        if ending_of(error) == "interrupted":  # the framework will keep the wait, and call again
             raise
         return Answer("timeout" if isinstance(error, TimeoutError) else "error", name)
     if isinstance(reply, Approval):
@@ -93,30 +92,3 @@ def _answer(approver: Approver, result: Callable[[], object]) -> Answer:
         reply = reply.approved
     # Only True approves: the text "no" is truthy too.
     return Answer("approved" if reply is True else "refused", name)
-
-
-_terminal = threading.Lock()
-
-
-def ask_in_terminal(request: ApprovalRequest) -> Approval:
-    """An approver that asks on the controlling terminal, which leaves stdin and stdout to the app."""
-    import getpass
-    import select
-    import termios
-
-    deadline = time.monotonic() + request.timeout
-    # JSON escapes control characters, so that a model's arguments cannot redraw the question.
-    call = json.dumps(
-        {"agent": request.agent, request.kind: request.name, "arguments": request.arguments}, indent=2
-    )
-    with _terminal, open("/dev/tty", "r+b", buffering=0) as terminal:  # noqa: PTH123
-        if time.monotonic() >= deadline:
-            raise TimeoutError
-        termios.tcflush(
-            terminal, termios.TCIFLUSH
-        )  # a late "y" to the last question is no answer to this one
-        terminal.write(f"\n{call}\n{request.reason or request.rule}\nApprove? [y/N] ".encode())
-        if not select.select([terminal], [], [], max(deadline - time.monotonic(), 0))[0]:
-            terminal.write(b"\nNo answer in time: refused.\n")
-            raise TimeoutError
-        return Approval(terminal.readline().strip().lower() in (b"y", b"yes"), getpass.getuser())

@@ -69,3 +69,23 @@ class PolicyDenied(Exception):
     def __str__(self) -> str:
         because = f": {self.decision.reason}" if self.decision.reason else "."
         return f"{self.subject} was denied by policy ({self.decision.rule}){because}"
+
+
+def denial_in(error: BaseException) -> PolicyDenied | None:
+    """The refusal behind an error. Frameworks and task groups wrap what is raised inside them."""
+    suspects, seen = [error], set()
+    while suspects:
+        suspect = suspects.pop()
+        if isinstance(suspect, PolicyDenied):
+            return suspect
+        if id(suspect) not in seen:
+            seen.add(id(suspect))
+            suspects += suspect.exceptions if isinstance(suspect, BaseExceptionGroup) else ()
+            suspects += [suspect.__cause__] if suspect.__cause__ else ()
+    return None
+
+
+def engine_error(error: Exception, name: str) -> PolicyDenied:
+    """The refusal of a call to which the policy could not be applied."""
+    reason = f"The policy could not be applied ({type(error).__name__})."
+    return PolicyDenied(Decision("deny", Check.ENGINE_ERROR.value, reason, enforced=True), f"The call {name}")

@@ -2,10 +2,11 @@
 
 import yaml
 
+from mawl.context.actors import Actor
+from mawl.context.runs import RunState
 from mawl.policy import Policy
-from mawl.policy.referee import Referee
+from mawl.policy.enforcer import Enforcer
 from mawl.policy.request import Request
-from mawl.policy.state import Actor, Run
 
 
 def policy(text):
@@ -15,17 +16,17 @@ def policy(text):
 class Agent:
     """One agent run. Each call gives back its decision as text, such as `deny ceiling`."""
 
-    def __init__(self, referee, actor):
-        self.referee, self.actor = referee, actor
+    def __init__(self, enforcer, actor):
+        self.enforcer, self.actor = enforcer, actor
 
     def admit(self, kind, name, arguments=None, *, approved=False, **details):
         request = Request(kind, name, self.actor, arguments or {}, **details)
-        return self.referee.admit(request, approved=approved)
+        return self.enforcer.admit(request, approved)
 
     def ask(self, kind, name, arguments=None, *, ending="ok", **details):
         admission = self.admit(kind, name, arguments, **details)
         if admission.charged:
-            self.referee.settle(admission, ending, admission.request.at)
+            self.enforcer.settle(admission, ending, admission.request.at)
         return f"{admission.decision.verdict} {admission.decision.rule}"
 
     def tool(self, name, arguments=None, **details):
@@ -37,17 +38,17 @@ class Agent:
     def model(self, name="m", tokens=(0, 0), **details):
         admission = self.admit("model", name, **details)
         if admission.charged:
-            self.referee.spend(admission.request, None, *tokens)
+            self.enforcer.spend(admission.request, None, *tokens)
         return f"{admission.decision.verdict} {admission.decision.rule}"
 
     def start(self, name, *, handed_off=False, key=None, at=0.0):
         answer = self.delegate(name, handed_off=handed_off, key=key, at=at)
         assert answer.startswith("allow"), answer
         actor = self.actor.start(name, handed_off=handed_off, task=key)
-        self.referee.enter(actor, at)
-        return Agent(self.referee, actor)
+        self.enforcer.enter(actor, at)
+        return Agent(self.enforcer, actor)
 
 
 def app(*policies):
     """The caller outside all agents, in a new run under these policies."""
-    return Agent(Referee(policy(p) if isinstance(p, str) else p for p in policies), Actor(Run()))
+    return Agent(Enforcer(policy(p) if isinstance(p, str) else p for p in policies), Actor(RunState()))

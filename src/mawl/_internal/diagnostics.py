@@ -35,7 +35,7 @@ def warn_once(event: str, **fields: object) -> None:
         logger().warning(event, **fields)
 
 
-def report(doing: str, error: Exception) -> None:
+def report(doing: str, error: Exception, *, outcome: str = "the app is not affected") -> None:
     """Log an internal error, once for each activity. Its message may quote content, so it is left out."""
     for listener in listeners:
         listener(error)
@@ -44,7 +44,7 @@ def report(doing: str, error: Exception) -> None:
         origin = origin.tb_next
     place = f"{origin.tb_frame.f_code.co_filename}:{origin.tb_lineno}" if origin else None
     with suppress(Exception):  # a broken log handler, an exhausted stack, an interpreter shutting down
-        warn_once(f"mawl failed while {doing}; the app is not affected", error=type(error).__name__, at=place)
+        warn_once(f"mawl failed while {doing}; {outcome}", error=type(error).__name__, at=place)
 
 
 class contained:  # noqa: N801 - read as a statement, like contextlib.suppress

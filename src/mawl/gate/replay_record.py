@@ -9,23 +9,22 @@ import itertools
 import os
 import traceback
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 from opentelemetry import trace
 
 from mawl import semconv
+from mawl.approvals import Answer
 from mawl.content import encode
 from mawl.content.markers import cut
 from mawl.content.typed import encode_typed
-from mawl.gate import interceptors
-from mawl.gate.calls import AgentCall, McpCall, ModelCall, Outcome, ToolCall
+from mawl.context.tasks import Task
+from mawl.decisions import Decision, PolicyDenied
+from mawl.gate.calls import AgentCall, Call, McpCall, ModelCall, Outcome, ToolCall
 from mawl.gate.messages import field, listed
-from mawl.policy.decision import PolicyDenied
+from mawl.gate.span_writer import SpanWriter
 from mawl.policy.request import SERVER_PENDING, SERVER_SELF
-
-if TYPE_CHECKING:
-    from mawl.gate.action import Action
 
 FORMAT_VERSION = 1
 STREAM_BYTES = 32 * 2**20
@@ -35,38 +34,35 @@ _ON_THE_SPAN = {
     "input": (semconv.TOOL_ARGUMENTS, semconv.INPUT_MESSAGES),
     "output": (semconv.TOOL_RESULT, semconv.OUTPUT_MESSAGES),
 }
+_KNOWN_TO_INNER_LAYERS = ("name", "server", "effects", "risk", "hinted_effects", "definition")
 _PROCESS = os.urandom(8).hex()
 _started = itertools.count()
 
 
-class Tape:
+class ReplayRecord:
     """Its values are redacted one by one, so that redaction cannot change the shape of the whole."""
 
-    def __init__(self, action: Action[Any], data: bytes) -> None:
-        self._recording = action.recording
+    def __init__(
+        self, call: Call, task: Task, data: bytes, span: SpanWriter, parent: ReplayRecord | None
+    ) -> None:
+        self._span, self.parent = span, parent
         self._items: list[msgspec.Raw] | None = None
         self._room = STREAM_BYTES
         self._ended_inside = 0
         self.escaped = False  # it used something that does not pass the gate
-        around = action.parent
-        while around and not around.tape:
-            around = around.parent
-        self.parent: Tape | None = around.tape if around else None
-        self.kind = next(name for base, name in _KINDS.items() if isinstance(action.call, base))
+        self.kind = next(name for base, name in _KINDS.items() if isinstance(call, base))
         self.fields: dict[str, Any] = {
             "version": FORMAT_VERSION,
             "process": _PROCESS,
             "order": next(_started),
             "kind": self.kind,
-            "name": action.call.name,
-            "layer": action.call.layer,
-            "agents": action.task.actor.authority.chain[1:],
+            "name": call.name,
+            "layer": call.layer,
+            "agents": task.actor.authority.chain[1:],
             "input": self._json(data),
         }
-        if isinstance(action.call, ToolCall):
-            self.fields["call_id"] = action.call.call_id
-        if semconv.TOOLS_OFFERED in action.recording.attributes:
-            self.fields["offered"] = action.recording.attributes[semconv.TOOLS_OFFERED]
+        if isinstance(call, ToolCall):
+            self.fields["call_id"] = call.call_id
         if self.parent and self.kind == "agent":
             self.parent.fields["delegates"] = True
 
@@ -79,12 +75,12 @@ class Tape:
             self._room -= len(data)
             self._items.append(self._json(data if self._room >= 0 else encode(cut("a long stream #0"))))
 
-    def result(self, action: Action[Any], result: object, outcome: Outcome, data: bytes) -> None:
+    def result(self, call: Call, result: object, outcome: Outcome, data: bytes) -> None:
         self.fields["output"] = self._json(data)
         if self.kind == "model":
             self.fields["asks"] = tools_asked(outcome)
         if self.kind != "agent":
-            self.fields["result"] = self._json(encode_typed(action.call.dump(result)))
+            self.fields["result"] = self._json(encode_typed(call.dump(result)))
 
     def error(self, error: BaseException, denied: PolicyDenied | None) -> None:
         if denied:
@@ -94,54 +90,40 @@ class Tape:
             state = b"" if rerun else encode_typed([error.args, vars(error)])
             self.fields["error"] = {
                 "classes": [[kind.__module__, kind.__qualname__] for kind in type(error).__mro__],
-                "message": self._recording.text(str(traceback.TracebackException.from_exception(error))),
+                "message": self._span.text(str(traceback.TracebackException.from_exception(error))),
                 **({"state": self._json(state)} if 0 < len(state) <= ERROR_STATE_BYTES else {}),
             }
 
-    def end(self, action: Action[Any], ending: str) -> None:
-        attributes, fields = self._recording.attributes, self.fields
-        fields.update(ending=ending, calls=self._ended_inside)
-        if self.parent:
-            self.parent._ended_inside += 1
-            fields["parent"] = trace.format_span_id(self.parent._recording.span.get_span_context().span_id)
-        if action.decision.verdict != "allow":
-            fields["decision"] = asdict(action.decision)
-        if semconv.APPROVAL_OUTCOME in attributes:
-            fields["approval"] = (
-                attributes[semconv.APPROVAL_OUTCOME],
-                attributes.get(semconv.APPROVAL_APPROVER),
-            )
-        if self.kind == "tool":
-            self._describe_tool(action)
-        self._recording.add({semconv.REPLAY_RESULT: msgspec.json.encode(self._abridged()).decode()})
-        for interceptor in interceptors.installed:
-            interceptor.ended(action)
-
-    def _describe_tool(self, action: Action[Any]) -> None:
-        attributes, fields = self._recording.attributes, self.fields
-        fields["effects"] = attributes.get(semconv.TOOL_EFFECTS)
-        if self.escaped or any(field(call, "server") for call in action.layers.values()):
-            fields["delegates"] = False  # the agent is one that a replay could not hold
-        # A policy's mark alone is no proof that the body does nothing else.
-        passed = attributes.get(semconv.TRANSFER_MODE) == semconv.PASS_CONTROL
-        fields["hands_off"] = passed and attributes.get(semconv.TARGET_NAMED_BY) != "policy"
+    def describe_tool(self, effects: tuple[str, ...] | None, hands_off: bool, layers: list[Call]) -> None:
+        """`layers` is the call as each layer has described it, outermost first."""
+        self.fields.update(effects=effects, hands_off=hands_off)
+        if self.escaped or any(field(call, "server") for call in layers):
+            self.fields["delegates"] = False  # the agent is one that a replay could not hold
         # The inner layers of a served call never reach the gate, and a policy may need what they knew.
-        fields["inner"] = [
-            {
-                key: getattr(call, key)
-                for key in ("name", "server", "effects", "risk", "hinted_effects", "definition")
-            }
-            for call in action.layers.values()
+        self.fields["inner"] = [
+            {key: getattr(call, key) for key in _KNOWN_TO_INNER_LAYERS}
+            for call in layers[1:]
             if isinstance(call, ToolCall)
-            and call is not action.call
             and call.server not in (SERVER_PENDING, SERVER_SELF)
             and (call.server or call.risk or call.effects is not None)
         ]
 
+    def end(self, ending: str, decision: Decision, approval: Answer | None) -> None:
+        fields = self.fields
+        fields.update(ending=ending, calls=self._ended_inside)
+        if self.parent:
+            self.parent._ended_inside += 1
+            fields["parent"] = trace.format_span_id(self.parent._span.ids.span_id)
+        if decision.verdict != "allow":
+            fields["decision"] = asdict(decision)
+        if approval:
+            fields["approval"] = tuple(approval)
+        self._span.add({semconv.REPLAY_RESULT: msgspec.json.encode(self._abridged()).decode()})
+
     def _abridged(self) -> dict[str, Any]:
         """Without what the span already says. A framework overwrites that on a span of its own."""
-        fields, attributes = dict(self.fields), self._recording.attributes
-        if self._recording.owns_span:
+        fields, attributes = dict(self.fields), self._span.attributes
+        if self._span.is_ours:
             for name, keys in _ON_THE_SPAN.items():
                 text = bytes(fields[name]).decode() if name in fields else ""
                 if key := next((key for key in keys if attributes.get(key) == text), None):
@@ -150,7 +132,7 @@ class Tape:
         return fields
 
     def _json(self, data: bytes) -> msgspec.Raw:
-        return msgspec.Raw(self._recording.content(data).encode())
+        return msgspec.Raw(self._span.content(data).encode())
 
 
 def tools_asked(reply: Outcome) -> list[str]:

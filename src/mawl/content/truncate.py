@@ -12,6 +12,7 @@ from mawl.content.markers import cut
 MIN_ROOM = 64
 _MARKER_ROOM = 40
 _LEAST_SHARE = 512  # below this, fewer whole items say more than many stubs
+Cuts = dict[bytes, tuple[int, bytes]]  # by a value: the room that it was last cut to, and the result
 
 
 def fit_text(data: bytes, room: int) -> bytes:
@@ -29,32 +30,42 @@ def fit_json(data: bytes, room: int) -> bytes:
         end = _escape_start(data, _character_start(data, room - _MARKER_ROOM))
         return b'%s%s"' % (data[:end], _marker(len(data) - end - 1))
     if data.startswith(b"["):
-        elements = raw.elements(data)
-        kept = _fit_all(elements, [1] * len(elements), room)
-        if len(kept) < len(elements):
-            kept.append(raw.string(cut(f"{len(elements) - len(kept)} more items")))
-        return raw.array_of(kept)
+        return fit_array(raw.elements(data), room, {})
     if data.startswith(b"{"):
         members = raw.members(data)
         overheads = [len(raw.string(name)) + 2 for name in members]
-        shown = dict(zip(members, _fit_all(list(members.values()), overheads, room), strict=False))
+        shown = dict(zip(members, _fit_all(list(members.values()), overheads, room, {}), strict=False))
         if len(shown) < len(members):
             shown[cut(f"{len(members) - len(shown)} more items")] = b"null"
         return raw.object_of(shown)
     return b'"%s"' % _marker(len(data))
 
 
-def _fit_all(values: list[bytes], overheads: list[int], room: int) -> list[bytes]:
+def fit_array(elements: list[bytes], room: int, cuts: Cuts) -> bytes:
+    """The array of these elements. Pass the same `cuts` for an array that grows, and none is cut twice."""
+    if sum(map(len, elements)) + len(elements) + 1 <= room:
+        return raw.array_of(elements)
+    kept = _fit_all(elements, [1] * len(elements), room, cuts)
+    if len(kept) < len(elements):
+        kept.append(raw.string(cut(f"{len(elements) - len(kept)} more items")))
+    return raw.array_of(kept)
+
+
+def _fit_all(values: list[bytes], overheads: list[int], room: int, cuts: Cuts) -> list[bytes]:
     """As many of the values as fit, in order, each cut to a fair share of the room."""
     room -= _MARKER_ROOM
     share = max(_fair_share(list(map(len, values)), room - sum(overheads)), _LEAST_SHARE)
+    share -= share % 2 ** (share.bit_length() - 4)  # in steps, so that a cut serves for several turns
     kept = []
     for value, overhead in zip(values, overheads, strict=True):
         room -= overhead
         if len(value) > share or len(value) > room:
             if room < MIN_ROOM:
                 break
-            value = fit_json(value, min(share, room))
+            size = min(share, room)
+            if cuts.get(value, (0,))[0] != size:
+                cuts[value] = size, fit_json(value, size)
+            value = cuts[value][1]
         room -= len(value)
         kept.append(value)
     return kept

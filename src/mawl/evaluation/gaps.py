@@ -8,13 +8,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from mawl import semconv as sc
+from mawl.context.runs import APP
+from mawl.decisions import Check, Decision
 from mawl.evaluation.recorded import has_gaps
 from mawl.policy.conditions import UNKNOWN, Condition, dig
-from mawl.policy.decision import Check, Decision
 from mawl.policy.engine import Engine
 from mawl.policy.request import SERVER_UNKNOWN, Request
 from mawl.policy.rules import CompiledRule
-from mawl.policy.state import APP
 from mawl.traces.dialects.mawl import wrote
 from mawl.traces.model import Run, Step
 
@@ -36,7 +36,7 @@ def about_lost_spans(run: Run, step: Step, request: Request, decision: Decision)
     return None
 
 
-class Doubts:
+class TraceGaps:
     """What is not known of one run so far."""
 
     def __init__(self, engine: Engine) -> None:

@@ -8,23 +8,25 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from mawl import semconv as sc
+from mawl._internal.endings import Ending
 from mawl.content import injection_signals
+from mawl.context.actors import Actor, Authority
+from mawl.context.runs import APP, RunState
+from mawl.decisions import Check, Decision
 from mawl.evaluation import recorded
-from mawl.evaluation.doubts import Doubts, about_lost_spans
-from mawl.policy import state
+from mawl.evaluation.gaps import TraceGaps, about_lost_spans
+from mawl.policy import delegation
 from mawl.policy.conditions import UNKNOWN, parse_path
-from mawl.policy.decision import Check, Decision
-from mawl.policy.referee import Admission, Ending, Referee
-from mawl.policy.request import FACTS, Request
+from mawl.policy.enforcer import Admission, Enforcer
+from mawl.policy.request import FACTS, FETCHING_METHODS, Request
 from mawl.policy.schema import Policy
-from mawl.policy.state import APP, Actor, Authority, Ledger
+from mawl.state import MemoryStore, StateEntry
 from mawl.traces.dialects.mawl import wrote
 from mawl.traces.model import Run, Step
 
-_FETCHING = ("resources/read", "prompts/get")
 _SCOPED = {"user": sc.USER_ID, "tenant": sc.TENANT_ID, "conversation": sc.CONVERSATION_ID}
 
 
@@ -38,24 +40,24 @@ class Case:
     doubt: str | None = None  # why the decision cannot be relied on
 
 
-class Reenactor:
+class PolicySimulator:
     """Give it runs in the order they happened: conversations and circuit breakers outlast a run."""
 
     def __init__(self, policy: Policy) -> None:
-        self.referee = Referee([policy])
-        [self.engine] = self.referee.engines
-        self.conversations: dict[tuple[str | None, str], tuple[Ledger, Doubts]] = {}
+        self.enforcer = Enforcer([policy])
+        [self.engine] = self.enforcer.engines
+        self.conversations: dict[tuple[str | None, str], tuple[StateEntry, TraceGaps]] = {}
         paths = (parse_path(path) for rule in policy.rules for path in rule.when)
         asked = {keys[0] for source, keys in paths if source == "context"}
         # What else `mawl.scope` was given is never on a span.
         self.unrecorded: dict[str, object] = dict.fromkeys(asked - {*FACTS, *_SCOPED}, UNKNOWN)
 
     def cases(self, run: Run) -> list[Case]:
-        return _Scene(self, run).play()
+        return _Simulation(self, run).play()
 
     def forget(self) -> None:
         self.conversations.clear()
-        self.referee.manifests.reset_breakers()
+        self.enforcer.use(MemoryStore())
 
 
 @dataclass(slots=True)
@@ -64,18 +66,18 @@ class _Place:
 
     actor: Actor
     scope: dict[str, object]
-    doubts: Doubts
+    gaps: TraceGaps
 
 
-class _Scene:
-    def __init__(self, reenactor: Reenactor, run: Run) -> None:
-        self.reenactor, self.run = reenactor, run
-        self.referee, self.engine = reenactor.referee, reenactor.engine
+class _Simulation:
+    def __init__(self, simulator: PolicySimulator, run: Run) -> None:
+        self.simulator, self.run = simulator, run
+        self.enforcer, self.engine = simulator.enforcer, simulator.engine
         self.cases: list[Case] = []
         self.places: dict[Step, _Place] = {}
         self.roots: dict[object, _Place] = {}
         self.open: dict[Step, Admission] = {}
-        self.tickets: dict[Step, Request] = {}  # tool calls that were decided as delegations, until used
+        self.asked: dict[Step, Request] = {}  # tool calls that were decided as delegations, until used
 
     def play(self) -> list[Case]:
         ending: list[tuple[int, int, Step]] = []
@@ -103,7 +105,7 @@ class _Scene:
             request.arguments, request.key, request.size = {}, None, step.input_size or 0
             request.carries = recorded.names(step, sc.CONTEXT_CARRIED)
             self.decide(step, request)
-        elif step.kind == "mcp" and step.name in _FETCHING:
+        elif step.kind == "mcp" and step.name in FETCHING_METHODS:
             self.decide(step, self.request(step, place))
 
     def root(self, step: Step) -> _Place:
@@ -111,22 +113,22 @@ class _Scene:
         get = step.attributes.get
         key = str(get(sc.WORKFLOW_ID) or step.span_id) if wrote(step) else None
         if key not in self.roots:
-            scope = self.reenactor.unrecorded | ({} if wrote(step) else dict.fromkeys(_SCOPED, UNKNOWN))
-            actor = Actor(state.Run(), _inherited(step))
+            scope = self.simulator.unrecorded | ({} if wrote(step) else dict.fromkeys(_SCOPED, UNKNOWN))
+            actor = Actor(RunState(), _inherited(step))
             if get(sc.TAINTED) is True:  # by something that came before this trace
                 actor.taint()
-            self.roots[key] = _Place(actor, scope, Doubts(self.engine))
+            self.roots[key] = _Place(actor, scope, TraceGaps(self.engine))
         return self.roots[key]
 
     def scoped(self, step: Step, place: _Place) -> _Place:
         given = {name: str(step.attributes[key]) for name, key in _SCOPED.items() if key in step.attributes}
-        actor, doubts = place.actor, place.doubts
+        actor, gaps = place.actor, place.gaps
         joins = "conversation" in given and "conversation" not in place.scope and actor.parent is None
         if joins and step.attributes.get(sc.SCOPE_SPAN):
             key = given.get("tenant"), given["conversation"]
-            ledger, doubts = self.reenactor.conversations.setdefault(key, (actor.run.ledger, doubts))
-            actor = Actor(state.Run(ledger), actor.authority)
-        return _Place(actor, place.scope | given, doubts)
+            stored, gaps = self.simulator.conversations.setdefault(key, (actor.run.stored, gaps))
+            actor = Actor(RunState(stored), actor.authority)
+        return _Place(actor, place.scope | given, gaps)
 
     def request(self, step: Step, place: _Place) -> Request:
         assert step.kind in ("tool", "model", "mcp")
@@ -144,16 +146,18 @@ class _Scene:
         request.isolated = get(sc.TOOL_ISOLATED) is True
         # Another instrumentor does not say when the target was known, so the policy needs no mark for it.
         named = asked is not None and (get(sc.TARGET_NAMED_BY) == "framework" or not wrote(step))
-        target = asked.target if asked and named else self.referee.manifests.of(step.name).delegates_to
-        if target:
-            request.kind, request.name, request.via, request.marked = "delegate", target, step.name, not named
-            request.handed_off = True if asked and asked.mode == sc.PASS_CONTROL else None
-            if asked and named and not request.handed_off and not (asked.child and asked.child.ruling):
-                request.handed_off = False  # else the gate would have decided again when the delegate started
-            request.carries = recorded.names(
-                asked.child if asked and asked.child else step, sc.CONTEXT_CARRIED
+        marked = self.enforcer.manifests.of(step.name).delegates_to
+        if (asked and named) or marked:
+            handed_off = True if asked and asked.mode == sc.PASS_CONTROL else None
+            if asked and named and not handed_off and not (asked.child and asked.child.ruling):
+                handed_off = False  # else the gate would have decided again when the delegate started
+            request = self.asked[step] = delegation.of_tool_call(
+                request,
+                named=asked.target if asked and named else None,
+                marked=marked,
+                handed_off=handed_off,
+                carried=_carried_by(asked.child if asked and asked.child else step),
             )
-            self.tickets[step] = request
         else:
             request.secrets = recorded.secrets(step)
         self.decide(step, request)
@@ -167,57 +171,54 @@ class _Scene:
             return
         if asked.child and asked.child.ruling:  # the framework did not say so until the delegate started
             return
-        request = replace(first.request, kind="delegate", name=asked.target, via=step.name, server=None)
-        request.handed_off, request.marked, request.secrets = True, False, ()
-        request.carries = recorded.names(step, sc.CONTEXT_CARRIED)
-        self.tickets[step] = request
-        self.decide(step, request)
+        self.asked[step] = delegation.of_late_hand_off(
+            first.request, step.name, asked.target, _carried_by(step)
+        )
+        self.decide(step, self.asked[step])
 
     def start_agent(self, step: Step, around: _Place) -> None:
         link = step.delegation
-        handed_off = link is not None and link.mode == sc.PASS_CONTROL
         via = link.via if link else step.parent
         while not link and via and via.kind == "workflow":
             via = via.parent
         origin = self.places.get(link.caller, around) if link and link.caller else around
         if via:
             self.hand_off_late(via)
-        ticket = (
-            self.tickets.pop(via) if via in self.tickets and self.tickets[via].name == step.name else None
+        asked = self.asked.pop(via) if via in self.asked and self.asked[via].name == step.name else None
+        at, scope = step.start / 1e9, origin.scope | around.scope
+        # A span has an agent's task as a message, without the names of its arguments.
+        start = Request("delegate", step.name, origin.actor, recorded.Partial(), step.input_key, at, scope)
+        start.handed_off = link is not None and link.mode == sc.PASS_CONTROL
+        actor, request = delegation.start_agent(
+            start,
+            asked=asked,
+            around=around.actor,
+            carried=_carried_by(step),
+            withholds=self.enforcer.withholds,
         )
-        if ticket and ticket.hands_back and not handed_off:
-            ticket = None  # it was let through as a possible hand-back, and is none
-        key = ticket.key if ticket else step.input_key
-        actor = origin.actor.start(step.name, handed_off=handed_off, task=key)
-        actor.tainted |= around.actor.tainted
-        actor.injected |= around.actor.injected
-        self.places[step] = place = _Place(actor, origin.scope | around.scope, origin.doubts)
-        at, carries = step.start / 1e9, recorded.names(step, sc.CONTEXT_CARRIED)
-        if not ticket or any(self.engine.withholds(step.name, item) for item in carries):
-            # A span has an agent's task as a message, without the names of its arguments.
-            request = Request("delegate", step.name, origin.actor, recorded.Partial(), key, at, place.scope)
-            request.handed_off, request.carries = handed_off, carries
+        self.places[step] = _Place(actor, scope, origin.gaps)
+        if request:
             self.decide(step, request)
-        self.referee.enter(actor, at)
+        self.enforcer.enter(actor, at)
 
     def decide(self, step: Step, request: Request) -> None:
-        admission, doubts = self.referee.admit(request), self.places[step].doubts
+        admission, gaps = self.enforcer.admit(request), self.places[step].gaps
         doubt = about_lost_spans(self.run, step, request, admission.decision)
-        doubt = doubt or doubts.about(step, request, admission.decision)
+        doubt = doubt or gaps.about(step, request, admission.decision)
         approval = step.ruling.approval if step.ruling else None
         if doubt:  # take it to have gone as it did
-            (self.referee.charge if recorded.ran(step) else self.referee.refund)(admission)
+            (self.enforcer.charge if recorded.ran(step) else self.enforcer.refund)(admission)
         elif admission.decision.verdict == "approve" and approval in (None, "approved"):
-            self.referee.charge(admission)
+            self.enforcer.charge(admission)
         if admission.charged:
-            doubts.note_call(request)
+            gaps.note_call(request)
         self.open[step] = admission
         self.cases.append(Case(step, request, admission.decision, doubt))
 
     def end(self, step: Step) -> None:
         now, place = step.end / 1e9, self.places[step]
         if step.kind == "agent":
-            self.referee.leave(place.actor, now)
+            self.enforcer.leave(place.actor, now)
             if place.actor.tainted and step.attributes.get(sc.INJECTION_SIGNALS):
                 place.actor.taint(injected=True)
         elif step.kind == "tool":
@@ -233,30 +234,30 @@ class _Scene:
                 ending = "failed"
             elif ending in ("ok", "failed"):
                 self.absorb(step, admission.request, place)
-        self.referee.settle(admission, ending, now)
+        self.enforcer.settle(admission, ending, now)
 
     def spend(self, step: Step, request: Request) -> None:
         if usage := step.usage:
             counts = usage.input_tokens, usage.output_tokens, usage.cache_read_tokens
-            self.referee.spend(request, step.provider, *counts)
+            self.enforcer.spend(request, step.provider, *counts)
         elif step.outcome in ("ok", "cancelled"):
-            self.referee.spend(request, step.provider, None, None)
+            self.enforcer.spend(request, step.provider, None, None)
 
     def absorb(self, step: Step, request: Request, place: _Place) -> None:
-        place.doubts.note_result(step, request)
-        if not self.referee.manifests.untrusted(request):
+        place.gaps.note_result(step, request)
+        if not self.enforcer.manifests.untrusted(request):
             return
         scanned = bool(step.attributes.get(sc.OUTPUT_UNTRUSTED))
         signals = step.attributes.get(sc.INJECTION_SIGNALS) if scanned else None
         if not scanned:
             read = step.error_message or recorded.result(step)
             signals = injection_signals("\n".join(recorded.texts(read)))
-            place.doubts.unscanned |= recorded.has_gaps(read)
+            place.gaps.unscanned |= recorded.has_gaps(read)
         place.actor.taint(injected=bool(signals))
 
     def review(self, step: Step, request: Request) -> bool:
         """Hold a tool's result to its manifest. Returns whether the agent would have been kept from it."""
-        manifest = self.referee.manifests.of(step.name)
+        manifest = self.enforcer.manifests.of(step.name)
         withheld = step.attributes.get(sc.POLICY_STAGE) == "result" and step.outcome == "denied"
         waited = step.ruling is not None and step.ruling.approval is not None
         refusal = doubt = None
@@ -273,6 +274,10 @@ class _Scene:
             decision = refusal or self.engine.answer("deny", Check.OUTPUT_SCHEMA)
             self.cases.append(Case(step, request, decision, doubt))
         return refusal is not None and refusal.blocks
+
+
+def _carried_by(step: Step) -> delegation.Carried:
+    return lambda _agent, _depth: recorded.names(step, sc.CONTEXT_CARRIED)
 
 
 def _inherited(step: Step) -> Authority:

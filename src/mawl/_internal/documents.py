@@ -21,8 +21,8 @@ from typing import IO, Any, Generic, TypeVar, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from mawl._internal.syntax import Ambiguous, Location, Malformed, Tree, parse
 from mawl.errors import MawlError
-from mawl.syntax import Ambiguous, Location, Malformed, Tree, parse
 
 MAX_BYTES = 1_000_000
 

@@ -1,0 +1,17 @@
+"""How a call has ended, and what an exception that leaves it says about that."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+Ending = Literal["ok", "failed", "interrupted", "cancelled"]
+
+# Exceptions that frameworks raise to steer a run, and how a call that they pass through has ended.
+steering: dict[type[BaseException], Literal["ok", "interrupted"]] = {}
+
+
+def ending_of(error: BaseException) -> Ending:
+    for kind in type(error).__mro__:
+        if kind in steering:
+            return steering[kind]
+    return "failed" if isinstance(error, Exception) else "cancelled"

@@ -1,0 +1,175 @@
+"""A model's input, encoded once for each new message and not again at each turn."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from enum import Enum
+from functools import cached_property
+from itertools import chain, filterfalse
+from typing import Any, NamedTuple
+
+from mawl.content import digests
+from mawl.content.encoding import encode
+from mawl.content.truncate import Cuts, fit_array
+
+Message = dict[str, Any]
+
+_SCALARS = frozenset({str, int, float, bool, type(None), bytes, Decimal, datetime.datetime, datetime.date})
+_MOST_PARTS = 2000  # of one message; a larger one is translated at each turn
+_DEEPEST = 16
+
+
+class History(NamedTuple):
+    """What `ModelCall.given` returns for a conversation that grows from call to call.
+
+    `translate` turns one of the framework's `items` into a GenAI message, or several, and must depend
+    on nothing but that item. `first` are messages that come before them all, such as the instructions.
+    """
+
+    items: Sequence[Any]
+    translate: Callable[[Any], Message | Iterable[Message]]
+    first: Sequence[Message] = ()
+
+
+@dataclass(eq=False)
+class EncodedHistory:
+    """The same bytes as `encode` gives for the list of messages, kept piece by piece."""
+
+    first: list[bytes]
+    copies: list[object]  # each compares equal to its item for as long as that is unchanged
+    encoded: list[list[bytes]]  # each item's messages
+    messages: list[bytes]
+    hasher: digests.Hasher  # fed all but the closing bracket
+    size: int
+    shown: _Shown
+
+    @cached_property
+    def data(self) -> bytes:
+        return b"[%b]" % b",".join(self.messages)
+
+    @property
+    def digest(self) -> str:
+        whole = self.hasher.copy()
+        whole.update(b"]")
+        return digests.finish(whole)
+
+    def captured(self, redact: Callable[[bytes], bytes], version: object, room: int) -> bytes:
+        """Redacted and capped. A message is redacted again only when `version` says that the rules differ."""
+        if self.shown.version != version or len(self.shown.redacted) > 2 * len(self.messages):
+            self.shown = _Shown(version, {}, {})
+        redacted = self.shown.redacted
+        redacted |= {
+            message: redact(message) for message in filterfalse(redacted.__contains__, self.messages)
+        }
+        return fit_array(list(map(redacted.__getitem__, self.messages)), room, self.shown.cuts)
+
+
+class _Shown(NamedTuple):
+    version: object
+    redacted: dict[bytes, bytes]
+    cuts: Cuts
+
+
+def encode_history(history: History, earlier: EncodedHistory | None) -> EncodedHistory:
+    """Encode a history, with the work already done for those of its items that are as they were `earlier`."""
+    items, first = list(history.items), list(map(encode, history.first))
+    known = len(earlier.copies) if earlier else 0
+    if earlier and earlier.first == first and _is_unchanged(earlier.copies, items[:known]):
+        return _extended(earlier, [_encode_item(item, history) for item in items[known:]])
+    entries = [
+        (earlier.copies[at], earlier.encoded[at])
+        if earlier and at < known and _is_unchanged(earlier.copies[at], item)
+        else _encode_item(item, history)
+        for at, item in enumerate(items)
+    ]
+    opening = b"[" + b",".join(first)
+    shown = earlier.shown if earlier else _Shown(None, {}, {})
+    empty = EncodedHistory(first, [], [], first, digests.start(opening), len(opening) + 1, shown)
+    return _extended(empty, entries)
+
+
+def _extended(earlier: EncodedHistory, entries: list[tuple[object, list[bytes]]]) -> EncodedHistory:
+    encoded = [messages for _, messages in entries]
+    added = list(chain.from_iterable(encoded))
+    tail = b",".join([b"", *added] if earlier.messages else added)
+    hasher = earlier.hasher.copy()
+    hasher.update(tail)
+    return EncodedHistory(
+        earlier.first,
+        earlier.copies + [copy for copy, _ in entries],
+        earlier.encoded + encoded,
+        earlier.messages + added,
+        hasher,
+        earlier.size + len(tail),
+        earlier.shown,
+    )
+
+
+def _encode_item(item: object, history: History) -> tuple[object, list[bytes]]:
+    try:
+        copy = _Copier().copy(item, 0)
+    except (_CannotCopy, RuntimeError):  # the second, if another thread is changing it
+        copy = object()
+    messages = history.translate(item)
+    return copy, [encode(messages)] if isinstance(messages, dict) else list(map(encode, messages))
+
+
+def _is_unchanged(copy: object, item: object) -> bool:
+    try:
+        return bool(copy == item)
+    except Exception:  # something was put in it that cannot be compared, such as an array
+        return False
+
+
+class _CannotCopy(Exception):
+    pass
+
+
+class _Copier:
+    """Copies containers and shares their texts, so that a later `==` runs in C and seldom reads a text."""
+
+    __slots__ = ("room",)
+
+    def __init__(self) -> None:
+        self.room = _MOST_PARTS
+
+    def copy(self, value: Any, depth: int) -> object:
+        kind = type(value)
+        if kind is dict:
+            self._spend(len(value), depth)
+            return {k: v if type(v) in _SCALARS else self.copy(v, depth + 1) for k, v in value.items()}
+        if kind is list or kind is tuple:
+            self._spend(len(value), depth)
+            return kind([v if type(v) in _SCALARS else self.copy(v, depth + 1) for v in value])
+        if kind in _SCALARS or issubclass(kind, Enum):
+            return value
+        if hasattr(kind, "__pydantic_fields__") or (
+            hasattr(kind, "__dataclass_fields__") and kind.__dictoffset__
+        ):
+            extra = getattr(value, "__pydantic_extra__", None)
+            return _CopiedObject(kind, self.copy(vars(value), depth + 1), self.copy(extra, depth + 1))
+        raise _CannotCopy
+
+    def _spend(self, parts: int, depth: int) -> None:
+        self.room -= parts
+        if self.room < 0 or depth > _DEEPEST:
+            raise _CannotCopy
+
+
+class _CopiedObject:
+    """Equal to a Pydantic model or dataclass of the same class and fields, without keeping one alive."""
+
+    __slots__ = ("_extra", "_fields", "_kind")
+
+    def __init__(self, kind: type, fields: object, extra: object) -> None:
+        self._kind, self._fields, self._extra = kind, fields, extra
+
+    def __eq__(self, other: Any) -> bool:
+        return (
+            type(other) is self._kind
+            and self._fields == other.__dict__
+            and (self._extra is None or self._extra == other.__pydantic_extra__)
+        )

@@ -1,0 +1,149 @@
+"""Writes what is known of one call onto its span. Nothing here has a say in whether the call runs."""
+
+from __future__ import annotations
+
+import json
+import time
+import traceback
+from functools import lru_cache, partial
+
+from opentelemetry import trace
+from opentelemetry.trace import INVALID_SPAN, Span, SpanKind, StatusCode
+
+from mawl import semconv
+from mawl.content import encode
+from mawl.content.history import EncodedHistory
+from mawl.context import items
+from mawl.context.runs import RunState
+from mawl.decisions import Decision
+from mawl.export.unsampled import UnsampledSpan
+from mawl.gate import metrics
+from mawl.gate.calls import Attributes, Usage
+from mawl.gate.native import keep_denied
+from mawl.gate.runtime import Setup
+
+_USAGE = (semconv.INPUT_TOKENS, semconv.OUTPUT_TOKENS, semconv.CACHE_READ_TOKENS, semconv.REASONING_TOKENS)
+_DECISION = (semconv.POLICY_RULE, semconv.POLICY_REASON, semconv.POLICY_NAME, semconv.POLICY_DIGEST)
+
+
+@lru_cache(1024)
+def decision_attributes(decision: Decision) -> Attributes:
+    details = zip(_DECISION, (decision.rule, decision.reason, decision.policy, decision.digest), strict=True)
+    return {
+        semconv.POLICY_DECISION: decision.verdict,
+        semconv.POLICY_ENFORCED: decision.enforced,
+        **{key: value for key, value in details if value is not None},
+    }
+
+
+class SpanWriter:
+    """Attributes gather here until `start`, since samplers see only those and they cost less in one go."""
+
+    __slots__ = ("attributes", "is_ours", "kept", "otel", "recording", "run", "setup", "started", "usage")
+
+    def __init__(self, setup: Setup, run: RunState) -> None:
+        self.setup, self.run = setup, run
+        self.attributes: Attributes = {}
+        self.otel: Span = INVALID_SPAN
+        self.recording = False  # whether `otel` takes what is written
+        self.is_ours = False  # false if `otel` is a framework's span
+        self.kept: UnsampledSpan | None = None  # what is written although the sampler said no
+        self.started = time.time()
+        self.usage: Usage | None = None
+
+    def start(self, name: str, kind: SpanKind, native: Span | None) -> None:
+        if self.setup.capture.on:
+            self.attributes[semconv.CAPTURE] = self.setup.capture.level
+        if native is None:
+            self.otel = self.setup.telemetry.tracer.start_span(name, None, kind, self.attributes)
+            self.is_ours = True
+        else:
+            self.otel = native
+            native.set_attributes(self.attributes)
+        self.recording = self.otel.is_recording()
+
+    @property
+    def is_sampled(self) -> bool:
+        return self.recording and self.otel.get_span_context().trace_flags.sampled
+
+    @property
+    def ids(self) -> trace.SpanContext:
+        """Those of the span that is on record, if one is."""
+        return self.kept.context if self.kept else self.otel.get_span_context()
+
+    def keep(self, name: str, kind: SpanKind, parent: SpanWriter | None) -> None:
+        """Have this span written to mawl's own file or store, although it is not sampled."""
+        trace_id = self.otel.get_span_context().trace_id
+        above = parent.ids if parent and parent.ids.trace_id == trace_id else None
+        self.kept = UnsampledSpan(name, kind, trace_id, above, self.started)
+        self.attributes[semconv.UNSAMPLED] = True
+
+    def add(self, attributes: Attributes) -> None:
+        self.attributes.update(attributes)
+        if self.recording and (self.is_ours or self.otel.is_recording()):
+            self.otel.set_attributes(attributes)
+
+    def add_event(self, name: str, attributes: Attributes) -> None:
+        if self.recording:
+            self.otel.add_event(name, attributes)
+        if self.kept:
+            self.kept.add_event(name, attributes)
+
+    def content(self, data: bytes) -> str:
+        """Encoded content as an attribute's value: without protected items, redacted and capped."""
+        guarded = self.run.stored.read().items
+        return self.setup.capture.json(items.mask(guarded, data) if guarded else data)
+
+    def history(self, history: EncodedHistory) -> str:
+        guarded = self.run.stored.read().items
+        marks = [item.marks for item in guarded if item.marks]
+        return self.setup.capture.history(history, partial(items.mask, guarded), marks)
+
+    def text(self, text: str) -> str:
+        guarded = self.run.stored.read().items
+        return self.setup.capture.text(json.loads(items.mask(guarded, encode(text))) if guarded else text)
+
+    def vetted(self, attributes: Attributes) -> Attributes:
+        """An adapter's own attributes, held to the capture level."""
+        return {
+            key: self.text(str(value)) if key in semconv.CONTENT else value
+            for key, value in attributes.items()
+            if value is not None and (self.setup.capture.on or key not in semconv.CONTENT)
+        }
+
+    def tokens(self, usage: Usage) -> Attributes:
+        self.usage = usage
+        return {key: count for key, count in zip(_USAGE, usage, strict=True) if count is not None}
+
+    def failure(self, kind: str, error: BaseException | None = None) -> None:
+        self.add({semconv.ERROR_TYPE: kind})
+        if self.recording:
+            self.otel.set_status(StatusCode.ERROR)
+        if error is not None and (self.recording or self.kept):
+            event: Attributes = {semconv.EXCEPTION_TYPE: kind}
+            if self.setup.capture.on:
+                summary = traceback.TracebackException.from_exception(error)  # survives a broken __str__
+                event[semconv.EXCEPTION_MESSAGE] = self.text(str(summary))
+                event[semconv.EXCEPTION_STACKTRACE] = self.text("".join(summary.format()))
+            self.add_event(semconv.EXCEPTION_EVENT, event)
+
+    def end(self) -> None:
+        if self.is_ours:
+            self.recording = False
+            self.otel.end()
+        elif self.recording and self.attributes.get(semconv.ERROR_TYPE) == semconv.POLICY_DENIED:
+            keep_denied(self.otel)
+        if self.kept:
+            self.setup.telemetry.write_unsampled(self.kept, self.attributes)
+        if metrics.wanted():
+            metrics.record(self.attributes, max(time.time() - self.started, 0), self.usage)
+
+    def disown(self) -> None:
+        """In a forked child: the span is the parent process's to write."""
+        self.otel, self.recording = trace.NonRecordingSpan(self.otel.get_span_context()), False
+        self.kept = None
+
+
+def error_type(error: BaseException) -> str:
+    kind = type(error)
+    return kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__qualname__}"
