@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from mawl import gate
-from mawl.diagnostics import contained
+from mawl.gate import contained
 
 Json = dict[str, Any]
 

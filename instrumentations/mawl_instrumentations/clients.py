@@ -14,8 +14,7 @@ from urllib.parse import urlsplit
 import pydantic
 
 from mawl import gate, semconv
-from mawl.gate.calls import Attributes
-from mawl.gate.recording import error_type
+from mawl.gate import Attributes, error_type
 from mawl.patching import Patcher, Proceed
 from mawl_instrumentations import bodies
 

@@ -10,8 +10,7 @@ from urllib.parse import urlsplit
 from opentelemetry.trace import SpanKind
 
 from mawl import gate, semconv
-from mawl.gate import hops
-from mawl.gate.streams import first_step
+from mawl.gate import first_step, hops
 from mawl_instrumentations.a2a import wire
 from mawl_instrumentations.mcp import addresses
 

@@ -14,7 +14,7 @@ from a2a.server.context import ServerCallContext
 from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.tasks import InMemoryTaskStore
 
-from mawl.policy.decision import PolicyDenied
+from mawl.gate import PolicyDenied
 from mawl_instrumentations.a2a import wire
 from mawl_instrumentations.a2a.client import NAME
 

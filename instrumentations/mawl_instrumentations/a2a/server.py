@@ -8,9 +8,8 @@ from typing import Any
 from opentelemetry.trace import SpanKind
 
 from mawl import gate
-from mawl.gate import hops
+from mawl.gate import PolicyDenied, hops
 from mawl.patching import Proceed
-from mawl.policy.decision import PolicyDenied
 from mawl_instrumentations.a2a import wire
 
 

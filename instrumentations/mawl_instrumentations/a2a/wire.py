@@ -16,7 +16,7 @@ from a2a import types
 from google.protobuf.json_format import MessageToDict
 
 from mawl import gate
-from mawl.diagnostics import contained
+from mawl.gate import contained
 
 IS_PROTOBUF = not issubclass(types.Message, pydantic.BaseModel)
 

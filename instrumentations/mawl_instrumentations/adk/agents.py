@@ -15,8 +15,7 @@ from google.adk.workflow._errors import NodeInterruptedError
 from opentelemetry.trace import Span
 
 from mawl import gate, semconv
-from mawl.gate import messages, native
-from mawl.gate.control import Position
+from mawl.gate import Position, messages, native
 from mawl.patching import Patcher
 from mawl_instrumentations.adk import LAYER, SCOPE
 
@@ -62,7 +61,7 @@ class LastWord(gate.Collector):
 
 def running() -> Run | None:
     """The agent whose own code this is."""
-    call = messages.field(Position().action, "call")
+    call = gate.current_call()
     return call if isinstance(call, Run) else None
 
 

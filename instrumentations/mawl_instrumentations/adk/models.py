@@ -12,8 +12,7 @@ from google.adk.models import LlmRequest, LlmResponse
 from opentelemetry.trace import Span
 
 from mawl import gate, semconv
-from mawl.gate import messages, native
-from mawl.gate.streams import Kept
+from mawl.gate import Kept, messages, native
 from mawl.patching import Patcher
 from mawl_instrumentations.adk import LAYER, SCOPE
 
@@ -32,7 +31,7 @@ class Request(gate.ModelCall):
         instruction = self.request.config.system_instruction
         parts = messages.content_parts(messages.field(instruction, "parts") or instruction)
         system = [messages.message("system", parts)] if parts else []
-        return [*system, *map(_message, self.request.contents)]
+        return gate.History(self.request.contents, _message, system)
 
     def offered(self) -> Sequence[str]:
         return list(self.request.tools_dict)

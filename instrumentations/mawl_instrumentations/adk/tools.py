@@ -15,9 +15,8 @@ from google.adk.tools.transfer_to_agent_tool import transfer_to_agent
 from opentelemetry.trace import Span
 
 from mawl import gate, semconv
-from mawl.gate import native
+from mawl.gate import PolicyDenied, native
 from mawl.patching import Patcher
-from mawl.policy.decision import PolicyDenied
 from mawl_instrumentations.adk import LAYER, SCOPE, agents
 
 Arguments = dict[str, Any]

@@ -9,8 +9,7 @@ from typing import Any
 import anthropic
 
 from mawl import gate
-from mawl.gate import messages
-from mawl.gate.messages import field, listed
+from mawl.gate import field, listed, messages
 from mawl_instrumentations import clients
 from mawl_instrumentations.clients import Json
 from mawl_instrumentations.overlays import with_instructions
@@ -52,8 +51,8 @@ class Request(clients.Request):
 class Messages(Request):
     def given(self) -> object:
         system = messages.content_parts(self.body.get("system"))
-        turns = [_message(item) for item in listed(self.body.get("messages"))]
-        return [messages.message("system", system), *turns] if system else turns
+        first = [messages.message("system", system)] if system else []
+        return gate.History(listed(self.body.get("messages")), _message, first)
 
     def instruct(self, text: str) -> bool:
         self.send("system", with_instructions(self.body.get("system"), text))

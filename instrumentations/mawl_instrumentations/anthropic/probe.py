@@ -9,7 +9,7 @@ from typing import Any
 
 import anthropic
 
-from mawl.policy.decision import PolicyDenied
+from mawl.gate import PolicyDenied
 from mawl_instrumentations.clients import http_library
 
 

@@ -12,7 +12,7 @@ import pydantic
 from anthropic.lib import tools
 
 from mawl import gate
-from mawl.policy.decision import PolicyDenied
+from mawl.gate import PolicyDenied
 from mawl_instrumentations.anthropic.api import plain
 from mawl_instrumentations.clients import Json
 from mawl_instrumentations.overlays import as_text

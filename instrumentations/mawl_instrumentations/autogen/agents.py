@@ -11,10 +11,7 @@ from autogen_agentchat.messages import HandoffMessage
 from opentelemetry import trace
 
 from mawl import gate, semconv
-from mawl.diagnostics import contained
-from mawl.gate.control import Position, current_call
-from mawl.gate.messages import listed
-from mawl.gate.streams import Last
+from mawl.gate import Last, Position, contained, current_call, listed
 from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.autogen import requests, spans, teams
 
@@ -42,11 +39,11 @@ class _Answer(Last):
 
     def add(self, item: Any) -> None:
         super().add(item)
-        if isinstance(item, Response) and (action := self.inside.action):
+        if isinstance(item, Response) and (call := self.inside.call):
             if self._chat and isinstance(item.chat_message, HandoffMessage):
-                self._chat.hand(item.chat_message.target, action.task)
-            if isinstance(action.call, Turn):  # or else an outer layer ends it
-                action.finish(item)
+                self._chat.hand(item.chat_message.target, self.inside.task)
+            if isinstance(call, Turn):  # or else an outer layer ends it
+                self.inside.finish_call(item)
 
 
 def _turn(agent: Any, messages: Any) -> Turn | None:

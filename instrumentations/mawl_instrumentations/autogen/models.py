@@ -9,10 +9,8 @@ from typing import Any, ClassVar
 from autogen_core import models as native
 
 from mawl import gate
+from mawl.gate import Last, current_call, field
 from mawl.gate import messages as genai
-from mawl.gate.control import current_call
-from mawl.gate.messages import field
-from mawl.gate.streams import Last
 from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.autogen.spans import LAYER
 
@@ -28,7 +26,7 @@ class Request(gate.ModelCall):
     layer: ClassVar[str] = LAYER
 
     def given(self) -> object:
-        return [found for item in genai.listed(self.history) for found in _translate(item)]
+        return gate.History(genai.listed(self.history), _translate)
 
     def offered(self) -> Sequence[str]:
         return genai.tool_names(self.tools)

@@ -15,10 +15,8 @@ from autogen_core.models import FunctionExecutionResult
 from autogen_core.tools import BaseTool, StaticWorkbench
 
 from mawl import gate
-from mawl.gate.control import current_call
-from mawl.gate.messages import field, parsed
+from mawl.gate import PolicyDenied, current_call, field, parsed
 from mawl.patching import Patcher, Proceed
-from mawl.policy.decision import PolicyDenied
 from mawl_instrumentations.autogen.spans import LAYER
 from mawl_instrumentations.autogen.tools import ToolUse, delegate_of, server_of
 from mawl_instrumentations.autogen.validation import Validation

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from opentelemetry import trace
 
 from mawl import gate
-from mawl.gate import native
-from mawl.gate.control import current_call
-from mawl.gate.messages import field
+from mawl.gate import contextmanager, current_call, field, native
 from mawl.patching import Patcher, Proceed
 
 LAYER = "autogen"

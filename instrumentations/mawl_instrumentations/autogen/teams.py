@@ -10,11 +10,8 @@ from weakref import WeakKeyDictionary
 from autogen_core import MessageHandlerContext
 
 from mawl import gate
-from mawl.gate.control import Position
-from mawl.gate.streams import Last
-from mawl.gate.tasks import Task
+from mawl.gate import Last, PolicyDenied, Position, Task
 from mawl.patching import Patcher, Proceed
-from mawl.policy.decision import PolicyDenied
 
 _chats: dict[str, Chat] = {}  # by the id of the team that is running
 # How control came to each member. A Swarm's next run goes on with whoever had it last.

@@ -11,8 +11,7 @@ from autogen_core.tools import BaseTool
 from opentelemetry import trace
 
 from mawl import gate, semconv
-from mawl.gate.control import current_call
-from mawl.gate.streams import Last
+from mawl.gate import Last, current_call
 from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.autogen import spans
 from mawl_instrumentations.autogen.validation import Validation

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from mawl import gate
-from mawl.gate.messages import field, listed
+from mawl.gate import field, listed
 from mawl_instrumentations.mcp import addresses
 
 Json = dict[str, Any]

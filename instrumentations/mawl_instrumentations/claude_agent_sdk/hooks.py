@@ -9,7 +9,7 @@ from typing import Any
 from claude_agent_sdk import PermissionResultAllow, PermissionResultDeny
 
 from mawl import gate
-from mawl.gate.messages import field
+from mawl.gate import field
 from mawl_instrumentations.claude_agent_sdk.calls import Json
 from mawl_instrumentations.claude_agent_sdk.session import Session
 

@@ -10,11 +10,8 @@ from typing import Any, NamedTuple
 
 from claude_agent_sdk._internal.transport.subprocess_cli import SubprocessCLITransport
 
-from mawl import gate
-from mawl.diagnostics import contained
-from mawl.errors import InstrumentationError
-from mawl.gate import hops, runtime, secrets
-from mawl.gate.messages import field
+from mawl import InstrumentationError, gate
+from mawl.gate import contained, field, hops
 from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.claude_agent_sdk import hooks
 from mawl_instrumentations.claude_agent_sdk.calls import Json
@@ -45,7 +42,7 @@ def _watch_of(query: Any) -> _Watch | None:
 
 
 def _enforcing() -> bool:
-    return bool(field(runtime.setup, "referee", "enforcing"))
+    return gate.enforcing()
 
 
 async def _start(hooks_fail_open: bool, proceed: Proceed, self: Any) -> Any:
@@ -143,4 +140,4 @@ async def _in_process(has_own_task: bool, proceed: Proceed, self: Any, message: 
             params["_meta"] = {**meta, **ours}
     with nullcontext() if has_own_task else use.passage.active():
         reply = await proceed(message={**message, "params": params})
-    return secrets.conceal(reply, use.call.secrets) if use.call.secrets else reply
+    return gate.conceal(reply, use.call.secrets) if use.call.secrets else reply

@@ -10,13 +10,7 @@ from typing import Any
 import anyio
 
 from mawl import gate
-from mawl.contextmanagers import contextmanager
-from mawl.diagnostics import report
-from mawl.gate.action import broken_gate
-from mawl.gate.control import Position
-from mawl.gate.interceptors import is_staged
-from mawl.gate.messages import listed
-from mawl.policy.decision import PolicyDenied
+from mawl.gate import PolicyDenied, Position, contextmanager, is_staged, listed, report
 from mawl_instrumentations.claude_agent_sdk import calls
 from mawl_instrumentations.claude_agent_sdk.calls import Json
 
@@ -106,7 +100,7 @@ class Session:
                 use.refusal = error
             else:
                 report("deciding a call", error)
-                use.refusal = broken_gate(error, use.call) if self.enforcing else None
+                use.refusal = gate.engine_error(error, use.call.name) if self.enforcing else None
             if use.refusal:
                 use.passage.fail(use.refusal)
 
@@ -119,7 +113,7 @@ class Session:
                 return denied
             except Exception as error:
                 report("checking a result", error)
-                return broken_gate(error, use.call) if self.enforcing else None
+                return gate.engine_error(error, use.call.name) if self.enforcing else None
         return None
 
     # Sub-agents

@@ -12,11 +12,8 @@ from crewai.lite_agent import LiteAgentOutput
 from opentelemetry import context as otel
 
 from mawl import gate, semconv
-from mawl.gate import runtime
-from mawl.gate.action import denial_in
-from mawl.gate.messages import field, listed
+from mawl.gate import PolicyDenied, denial_in, field, listed
 from mawl.patching import Patcher, Proceed, SeamError
-from mawl.policy.decision import PolicyDenied
 from mawl_instrumentations.crewai import names
 from mawl_instrumentations.crewai.releases import is_inside_event_loop
 
@@ -40,7 +37,7 @@ class Run(gate.AgentCall):
 
     def __enter__(self) -> None:
         self.earlier_denial = _denial_behind(sys.exception())
-        self._token = otel.attach(otel.set_value(_RUNNING, (self, runtime.current.get())))
+        self._token = otel.attach(otel.set_value(_RUNNING, (self, gate.current_call())))
 
     def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
         otel.detach(self._token)
@@ -66,11 +63,9 @@ def _is_wrapper(error: BaseException | None) -> bool:
 
 def innermost() -> Any:
     """The call that the current code is directly inside."""
-    action = runtime.current.get()
-    if action is None or action.ended:
-        return None
+    call = gate.current_call()
     running: Any = otel.get_value(_RUNNING)
-    return running[0] if running and running[1] is action else action.call
+    return running[0] if call and running and running[1] is call else call
 
 
 def current() -> Run | None:

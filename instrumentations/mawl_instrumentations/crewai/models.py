@@ -10,9 +10,7 @@ from typing import Any, ClassVar
 from crewai import LLM, BaseLLM
 
 from mawl import gate
-from mawl.content import encode
-from mawl.gate import messages
-from mawl.gate.messages import field
+from mawl.gate import encode, field, messages
 from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.crewai import agents, names, tools
 from mawl_instrumentations.crewai.releases import tool_call_info
@@ -35,7 +33,7 @@ class Request(gate.ModelCall):
     def given(self) -> object:
         said = self.said
         items = [{"role": "user", "content": said}] if isinstance(said, str) else messages.listed(said)
-        return [messages.from_chat(item) for item in items]
+        return gate.History(items, messages.from_chat)
 
     def offered(self) -> Sequence[str] | None:
         if self.schemas is None:

@@ -7,7 +7,7 @@ from typing import Any
 from crewai.tools.base_tool import BaseTool
 from crewai.tools.structured_tool import CrewStructuredTool
 
-from mawl.gate.messages import field, listed
+from mawl.gate import field, listed
 from mawl_instrumentations.crewai.releases import MCPNativeTool, MCPToolWrapper, tool_name
 
 

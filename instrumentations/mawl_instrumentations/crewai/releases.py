@@ -10,7 +10,7 @@ from typing import Any
 
 import crewai
 
-from mawl.gate.messages import field
+from mawl.gate import field
 from mawl.patching import Patcher
 
 since = Patcher(crewai.__version__).since

@@ -7,7 +7,7 @@ from typing import Any
 from crewai import Crew
 
 from mawl import gate
-from mawl.gate.messages import field
+from mawl.gate import field
 from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.crewai import agents, models, refusals, tools, validation
 from mawl_instrumentations.crewai.releases import HumanFeedbackPending

@@ -14,10 +14,8 @@ from crewai.tools.structured_tool import CrewStructuredTool
 from crewai.utilities.i18n import I18N
 
 from mawl import gate
-from mawl.gate.arguments import named
-from mawl.gate.messages import field
+from mawl.gate import PolicyDenied, field, name_arguments
 from mawl.patching import Patcher, Proceed
-from mawl.policy.decision import PolicyDenied
 from mawl_instrumentations.crewai import agents, names
 from mawl_instrumentations.crewai.refusals import refusal
 from mawl_instrumentations.crewai.releases import ToolFailure, since, tool_name
@@ -80,7 +78,7 @@ def gated(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         return function
 
     def through_gate(**arguments: Any) -> Any:
-        call = FunctionUse(name, named(function, (), arguments), function=function)
+        call = FunctionUse(name, name_arguments(function, (), arguments), function=function)
         return gate.run(call, lambda: function(**call.reveal(arguments)))
 
     return through_gate
@@ -92,7 +90,9 @@ def _function(tool: Any) -> Any:
 
 def _use(tool: Any, args: Any, kwargs: Any) -> Use:
     tool, around = names.original(tool), agents.next_step()
-    arguments = named(_function(tool), args, kwargs, field(tool, "args_schema", "model_fields") or ())
+    arguments = name_arguments(
+        _function(tool), args, kwargs, field(tool, "args_schema", "model_fields") or ()
+    )
     call = Use(
         names.of_tool(tool), arguments, tool=tool, by_model=isinstance(around, agents.Run | gate.ModelCall)
     )

@@ -7,9 +7,8 @@ from typing import Any
 
 from langgraph.types import Interrupt, interrupt
 
-from mawl.diagnostics import warn_once
-from mawl.errors import MawlError
-from mawl.gate.approval import Approval, ApprovalRequest
+from mawl import Approval, ApprovalRequest, MawlError
+from mawl.gate import warn_once
 from mawl_instrumentations.langgraph import nodes
 
 __all__ = ["answer", "ask_by_interrupt"]

@@ -6,8 +6,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from mawl.gate import messages
-from mawl.gate.messages import field, listed
+from mawl.gate import field, listed, messages
 
 LAYER = "langchain"
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
@@ -20,6 +19,11 @@ def is_a(value: object, module: str, name: str) -> bool:
 
 def is_message(value: object) -> bool:
     return is_a(value, "langchain_core.messages.base", "BaseMessage")
+
+
+def are_messages(values: list[Any]) -> bool:
+    """Asks once for each class, since a history is long and has few."""
+    return all(map(is_message, dict(zip(map(type, values), values, strict=True)).values()))
 
 
 def is_command(value: object) -> bool:

@@ -8,7 +8,6 @@ from typing import Any
 from weakref import ref
 
 from mawl import gate
-from mawl.gate import control, runtime
 from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.langgraph import nodes
 from mawl_instrumentations.langgraph.content import LAYER
@@ -60,7 +59,7 @@ def _graph(stream: Callable[..., Any], proceed: Proceed, self: Any, input: Any) 
 def _through(way: Callable[..., Any], proceed: Proceed, graph: Any, given: Any) -> Any:
     at = nodes.acting()
     with at.active():
-        here = control.Position()
+        here = gate.Position()
     node = nodes.running.get()
     # Run by a node that is no agent, the graph takes that node's place among the others.
     host = node if node and node.body.is_current and not node.is_agent else None
@@ -88,33 +87,33 @@ def _through(way: Callable[..., Any], proceed: Proceed, graph: Any, given: Any) 
 
     def start() -> Any:  # this closure is what keeps the run alive
         if host and run.layout.agent:
-            inside = control.Position()
+            inside = gate.Position()
             host.cede(Holder(inside.task, inside))
         return way(steps, proceed)
 
     return way(call, start, at=at)
 
 
-def _agent_around(here: control.Position) -> str | None:
-    call = here.action and here.action.call
+def _agent_around(here: gate.Position) -> str | None:
+    call = here.call
     return call.name if isinstance(call, gate.AgentCall) else None
 
 
-def _name_around(here: control.Position) -> str | None:
+def _name_around(here: gate.Position) -> str | None:
     """What to call a graph that has no name: the delegate that its tool is marked with, or that tool."""
-    if here.action and isinstance(here.action.call, gate.ToolCall):
-        return next(iter(here.action.tickets), here.action.call.name)
+    if isinstance(here.call, gate.ToolCall):
+        return next(iter(here.expected_agents), here.call.name)
     return _agent_around(here)
 
 
 def _current_run() -> GraphRun | None:
-    action = runtime.current.get()
-    return action.call.run() if action and isinstance(action.call, Steps) else None
+    call = gate.current_call()
+    return call.run() if isinstance(call, Steps) else None
 
 
 def _attach(loop: Any) -> GraphRun | None:
     if run := _current_run():
-        run.loop, run.position = loop, control.Position()
+        run.loop, run.position = loop, gate.Position()
         loop.stack.push(lambda _, error, __: run.close(error))
     return run
 
@@ -170,7 +169,7 @@ def _node_for(task: Any) -> nodes.Node | None:
 
 def _is_named_task(task: Any) -> bool:
     """Whether this is a `@task` function that the policy calls an agent."""
-    return task.path[-1] is True and control.policy_names(task.name)
+    return task.path[-1] is True and gate.policy_names(task.name)
 
 
 def _task_agent(task: Any) -> gate.AgentCall:

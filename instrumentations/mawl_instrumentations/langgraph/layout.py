@@ -6,8 +6,7 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Any
 
-from mawl.gate.control import policy_names
-from mawl.gate.messages import field
+from mawl.gate import field, policy_names
 from mawl_instrumentations.langgraph.content import is_a
 from mawl_instrumentations.langgraph.survey import is_graph, is_tool_node, survey
 

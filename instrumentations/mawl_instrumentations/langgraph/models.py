@@ -8,13 +8,10 @@ from functools import partial
 from typing import Any
 
 from mawl import gate
-from mawl.diagnostics import contained
-from mawl.gate import messages, runtime
-from mawl.gate.messages import field, listed
-from mawl.gate.streams import first_step
+from mawl.gate import contained, field, first_step, listed, messages
 from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.langgraph import nodes
-from mawl_instrumentations.langgraph.content import LAYER, is_message, translate
+from mawl_instrumentations.langgraph.content import LAYER, are_messages, is_message, translate
 from mawl_instrumentations.overlays import with_instructions
 
 _CHAT = "langchain_core.language_models.chat_models:BaseChatModel"
@@ -49,7 +46,12 @@ class Chat(gate.ModelCall):
     def given(self) -> object:
         if not isinstance(self.input, str | list | tuple) and not hasattr(self.input, "to_messages"):
             return None
-        return [translate(message) for message in self.model._convert_input(self.input).to_messages()]
+        return gate.History(self._messages(), translate)
+
+    def _messages(self) -> Sequence[Any]:
+        if isinstance(self.input, list) and are_messages(self.input):
+            return self.input  # converting them again would cost more than all the rest
+        return self.model._convert_input(self.input).to_messages()  # type: ignore[no-any-return]
 
     def offered(self) -> Sequence[str] | None:
         return messages.tool_names(self.tools)
@@ -226,7 +228,7 @@ def _streamed_events(call: Chat, source: Iterator[Any], collector: gate.Collecto
 
 
 def _events(through: Callable[..., Any], proceed: Proceed, self: Any, messages: Any, stream: Any) -> Any:
-    around = field(runtime.current.get(), "call")
+    around = gate.current_call()
     if isinstance(around, Chat) and around.model is self:
         return proceed()
     return through(Chat(self, messages, proceed.kwargs, streamed=True), proceed(), Events(stream))

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
 from mawl import gate
-from mawl.gate import control, runtime
-from mawl.gate.messages import field
+from mawl.gate import contextmanager, field
 from mawl_instrumentations.langgraph.content import LAYER, answer_in, task_in
 from mawl_instrumentations.langgraph.routing import GraphRun, Holder, Route
 from mawl_instrumentations.langgraph.survey import is_tool_node
@@ -38,7 +37,7 @@ class Node:
         self.holder = self.route.holder
         self.is_agent = False
         self.ran_agent = False  # it has run a graph that is one
-        self.body = control.Position()  # where the node's own code runs
+        self.body = gate.Position()  # where the node's own code runs
         self.tool_approved = False
         if self.layout.agent and not (self.name in self.layout.nodes and self.layout.runs_tools(self.name)):
             self.holder = None  # back in the hands of the agent that the graph is
@@ -121,7 +120,7 @@ class Node:
 
     def _take(self, passage: gate.Passage) -> None:
         with passage.active():
-            inside = control.Position()
+            inside = gate.Position()
         self.holder = Holder(inside.task, inside, passage)
         self.run.open.append(self.holder)
 
@@ -129,7 +128,7 @@ class Node:
         """Around the node's own code."""
         inside = self.holder and not self.layout.is_subgraph(self.name) and self.holder.inside
         self._tokens = running.set(self), (inside or gate.Passage()).activate()
-        self.body = control.Position()
+        self.body = gate.Position()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         gate.Passage.deactivate(self._tokens[1])
@@ -139,7 +138,7 @@ class Node:
         if error is not None and self.holder:
             if self.is_agent:
                 self.run.release(self.holder, error)
-            if self.outer and not self.outer.is_agent and runtime.ending(error) == "ok":
+            if self.outer and not self.outer.is_agent and gate.ending_of(error) == "ok":
                 self.outer.cede(self.holder)  # its `Command` is for the graph above
 
     def drop_writes(self) -> None:
@@ -158,7 +157,7 @@ class Node:
         node = self.outer if command.graph == command.PARENT else self
         if node is None or command.graph not in (None, command.PARENT):
             return  # each is decided when it starts
-        caller = control.Position().task.actor.name
+        caller = gate.Position().task.actor.name
         for goto in command.goto if isinstance(command.goto, list | tuple) else [command.goto]:
             target: Any = getattr(goto, "node", goto)
             if (agent := node.layout.agent_at(target)) and agent != caller:

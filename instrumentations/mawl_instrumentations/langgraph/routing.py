@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mawl import gate
-from mawl.gate import control, runtime
-from mawl.gate.tasks import Task
+from mawl.gate import Task
 from mawl_instrumentations.langgraph.content import answer_in
 from mawl_instrumentations.langgraph.layout import TASKS, Layout
 
@@ -44,7 +43,7 @@ class GraphRun:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.entry = Route()  # the hand-off, if any, that started a workflow
-        self.position = control.Position()
+        self.position = gate.Position()
         self.routes: dict[str, Route] = {}  # by node, and for a `Send` by `node#number`
         self.holders: dict[str, Holder | None] = {}  # by the id of each task of this step
         self.open: list[Holder] = []
@@ -92,7 +91,7 @@ class GraphRun:
             self.open.remove(holder)
 
     def close(self, error: BaseException | None) -> None:
-        self.paused = error is not None and runtime.ending(error) == "interrupted"
+        self.paused = error is not None and gate.ending_of(error) == "interrupted"
         for holder in list(self.open):
             self.release(holder, error)
 
@@ -114,7 +113,7 @@ class GraphRun:
     def _approved(self, key: str, route: Route) -> bool:
         assert route.holder
         passed = (route.holder.name, key.partition("#")[0]) in self.decided
-        return route.approved or (passed and control.enforcing())
+        return route.approved or (passed and gate.enforcing())
 
     def _holder_after(self, task: Any, came: Route) -> Holder | None:
         if task.id in self.holders:

@@ -11,7 +11,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from mawl.diagnostics import contained
+from mawl.gate import contained
 from mawl_instrumentations.langgraph.content import is_a
 
 _LOOKED_AT = 400  # values, for one node

@@ -10,8 +10,7 @@ from functools import partial
 from typing import Any
 
 from mawl import PolicyDenied, gate
-from mawl.content import encode
-from mawl.gate.messages import field
+from mawl.gate import encode, field
 from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.langgraph import nodes
 from mawl_instrumentations.langgraph.arguments import arguments, function_of

@@ -14,10 +14,7 @@ from llama_index.core.llms.llm import LLM
 from llama_index.core.llms.structured_llm import StructuredLLM
 
 from mawl import gate
-from mawl.gate import messages
-from mawl.gate.control import Position, current_call
-from mawl.gate.messages import field
-from mawl.gate.streams import Last
+from mawl.gate import Last, Position, current_call, field, messages
 from mawl.patching import Patcher, Proceed
 
 LAYER = "llamaindex"
@@ -35,7 +32,7 @@ class Request(gate.ModelCall):
     def given(self) -> object:
         if isinstance(self.asked, str):
             return [messages.message("user", [messages.text(self.asked)])]
-        return [_translate(item) for item in messages.listed(self.asked)]
+        return gate.History(messages.listed(self.asked), _translate)
 
     def offered(self) -> Sequence[str] | None:
         return messages.tool_names(self.tools) if self.tools else None

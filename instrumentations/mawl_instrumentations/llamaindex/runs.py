@@ -12,11 +12,7 @@ from workflows.errors import WorkflowCancelledByUser, WorkflowRuntimeError
 from workflows.events import Event, StopEvent
 
 from mawl import gate
-from mawl.diagnostics import contained
-from mawl.gate.action import denial_in
-from mawl.gate.control import Position
-from mawl.gate.messages import field
-from mawl.gate.tasks import Task
+from mawl.gate import Position, Task, contained, denial_in, field
 from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.llamaindex import tools
 from mawl_instrumentations.llamaindex.models import LAYER

@@ -13,9 +13,7 @@ from llama_index.core.tools import BaseTool, FunctionTool, ToolOutput
 from llama_index.core.tools.types import BaseToolAsyncAdapter
 
 from mawl import gate
-from mawl.content import encode
-from mawl.gate.control import current_call
-from mawl.gate.messages import field
+from mawl.gate import current_call, encode, field
 from mawl.patching import Patcher
 from mawl_instrumentations.llamaindex.models import LAYER
 

@@ -12,7 +12,7 @@ from agent_framework import RawAgent, observability
 from opentelemetry.trace import Span
 
 from mawl import gate, semconv
-from mawl.gate.messages import field, listed
+from mawl.gate import field, listed
 from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.maf import LAYER
 from mawl_instrumentations.maf.responses import Relay, whole

@@ -12,7 +12,6 @@ from agent_framework.exceptions import ChatClientException
 from opentelemetry.trace import Span
 
 from mawl import gate, semconv
-from mawl.gate import interceptors
 from mawl.gate import messages as genai
 from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.maf import LAYER
@@ -31,7 +30,7 @@ class Request(gate.ModelCall):
 
     def given(self) -> object:
         said = genai.content_parts(self.options.get("instructions"))
-        return [*([genai.message("system", said)] if said else []), *map(_message, self.conversation)]
+        return gate.History(self.conversation, _message, [genai.message("system", said)] if said else [])
 
     def offered(self) -> Sequence[str]:
         return genai.tool_names(self.options.get("tools"))
@@ -99,7 +98,7 @@ async def _ask(call: Request, proceed: Callable[[], Any]) -> Any:
 
     async def reply() -> Any:
         response = await proceed()
-        return response.to_dict() if interceptors.installed else response
+        return response.to_dict() if gate.intercepted() else response
 
     result = await gate.arun(call, reply)
     return call.rebuilt(result) if isinstance(result, dict) else result

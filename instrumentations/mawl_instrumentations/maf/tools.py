@@ -16,12 +16,8 @@ from agent_framework.exceptions import ToolExecutionException, UserInputRequired
 from opentelemetry.trace import Span
 
 from mawl import gate, semconv
-from mawl.gate import interceptors, native
-from mawl.gate.action import denial_in
-from mawl.gate.control import Position
-from mawl.gate.messages import field, listed
+from mawl.gate import PolicyDenied, denial_in, field, listed, native
 from mawl.patching import Patcher, Proceed
-from mawl.policy.decision import PolicyDenied
 from mawl_instrumentations.maf import LAYER, SCOPE
 from mawl_instrumentations.maf.agents import name_of
 
@@ -122,10 +118,10 @@ async def _run(call: Tool, proceed: Proceed, *, threaded: bool) -> Any:
             result = await result if inspect.isawaitable(result) else result
         except ToolExecutionException:
             # A refusal at the MCP client is an error result, which the framework has raised as its own.
-            if call.server and (refusal := field(Position().action, "refusal")):
+            if call.server and (refusal := gate.Position().refusal):
                 raise refusal from None
             raise
-        return _opened(result) if call.secrets or interceptors.installed else result
+        return _opened(result) if call.secrets or gate.intercepted() else result
 
     _invoked.set((None, None))
     result = await gate.arun(call, run)

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from mawl import gate, semconv
-from mawl.content import Capture, encode
-from mawl.content.markers import REDACTED
+from mawl.gate import REDACTED, redacted
 
-_DEFAULT_REDACTION = Capture("replay")  # not the app's own, which must not change what a policy matches
 _URL = re.compile(r"(?<![\w+.-])([a-zA-Z][\w+.-]*://)(?:[^\s/?#]*@)?([^\s?#]*)\S*")
 # Hosted servers often take their key as part of the path: a UUID, or a long run of letters and digits.
 _KEY = re.compile(r"[\da-fA-F]{8}(-[\da-fA-F]{4}){3}|(?=[a-zA-Z]*\d)(?=\d*[a-zA-Z])[a-zA-Z\d]{20}")
@@ -33,7 +30,7 @@ def of_url(url: str) -> Address:
     port = parts.port or (443 if parts.scheme in ("https", "wss") else 80)
     text = f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}{_without_keys(parts.path)}"
     return Address(
-        _DEFAULT_REDACTION.text(text),
+        redacted(text),
         {
             semconv.NETWORK_TRANSPORT: "tcp",
             semconv.SERVER_ADDRESS: parts.hostname or "",
@@ -44,7 +41,7 @@ def of_url(url: str) -> Address:
 
 
 def of_command(command: str, arguments: Sequence[str]) -> Address:
-    words = json.loads(_DEFAULT_REDACTION.json(encode([command, *map(_argument, arguments)])))
+    words = redacted([command, *map(_argument, arguments)])
     return Address(" ".join(words), {semconv.NETWORK_TRANSPORT: "pipe"})
 
 

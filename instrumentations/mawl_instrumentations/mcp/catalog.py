@@ -10,8 +10,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from mawl import semconv
-from mawl.diagnostics import contained
-from mawl.gate import hops
+from mawl.gate import contained, hops
 from mawl_instrumentations.mcp.wire import CALL, Json, ToolRequest, dump, mapping
 
 T = TypeVar("T", bound=ToolRequest)

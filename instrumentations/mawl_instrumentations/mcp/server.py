@@ -11,8 +11,7 @@ from weakref import WeakKeyDictionary
 from opentelemetry import context, trace
 
 from mawl import gate, semconv
-from mawl.contextmanagers import contextmanager
-from mawl.gate import hops
+from mawl.gate import contextmanager, hops
 from mawl.patching import Proceed
 from mawl_instrumentations.mcp import wire
 from mawl_instrumentations.mcp.catalog import Catalog, ListTools

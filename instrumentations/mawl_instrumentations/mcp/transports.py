@@ -17,7 +17,7 @@ from contextlib import asynccontextmanager
 from types import AsyncGeneratorType, CodeType
 from typing import Any
 
-from mawl.diagnostics import contained
+from mawl.gate import contained
 from mawl.patching import Patcher, SeamError
 from mawl_instrumentations.mcp import addresses
 from mawl_instrumentations.mcp.addresses import Address

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mawl import gate
-from mawl.gate import messages
-from mawl.gate.messages import field, listed
+from mawl.gate import field, listed, messages
 from mawl_instrumentations import clients
 from mawl_instrumentations.clients import Json
 from mawl_instrumentations.openai.errors import client_error
@@ -47,7 +46,7 @@ class Request(clients.Request):
 
 class Chat(Request):
     def given(self) -> object:
-        return [messages.from_chat(item) for item in listed(field(self.body, "messages"))]
+        return gate.History(listed(field(self.body, "messages")), messages.from_chat)
 
     def instruct(self, text: str) -> bool:
         """In the first message, since many chat templates allow a system prompt nowhere else."""
@@ -104,7 +103,7 @@ class Text(Request):
 
 class Responses(Request):
     def given(self) -> object:
-        return messages.from_responses(field(self.body, "input"), field(self.body, "instructions"))
+        return messages.responses_history(field(self.body, "input"), field(self.body, "instructions"))
 
     def instruct(self, text: str) -> bool:
         self.send("instructions", with_instructions(field(self.body, "instructions"), text))

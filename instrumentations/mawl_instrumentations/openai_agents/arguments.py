@@ -7,7 +7,7 @@ from typing import Any
 
 from agents.function_schema import FuncSchema
 
-from mawl.gate.messages import field, parsed
+from mawl.gate import field, parsed
 
 
 def as_written(written: str, schema: Any = None) -> dict[str, Any]:

@@ -17,9 +17,8 @@ import agents
 import wrapt
 
 from mawl import gate
-from mawl.gate.messages import field
+from mawl.gate import PolicyDenied, field
 from mawl.patching import Proceed
-from mawl.policy.decision import PolicyDenied
 from mawl_instrumentations.openai_agents.internals import since
 from mawl_instrumentations.openai_agents.tools import LAYER
 

@@ -13,9 +13,8 @@ from typing import Any
 from agents import Agent, Handoff, HandoffOutputItem, ItemHelpers, ToolCallOutputItem, handoff
 
 from mawl import gate
-from mawl.gate.messages import field
+from mawl.gate import PolicyDenied, field
 from mawl.patching import Proceed
-from mawl.policy.decision import PolicyDenied
 from mawl_instrumentations.openai_agents.arguments import as_written
 from mawl_instrumentations.openai_agents.internals import captured, since
 from mawl_instrumentations.openai_agents.tools import LAYER

@@ -15,7 +15,7 @@ import agents
 from agents import Agent, FunctionTool, function_tool
 from agents.function_schema import FuncSchema
 
-from mawl.gate.messages import field
+from mawl.gate import field
 from mawl.patching import Patcher, SeamError
 from mawl_instrumentations.openai_agents import ADAPTER
 

@@ -14,8 +14,7 @@ from openai._models import construct_type
 from openai.types.responses import Response, ResponseStreamEvent
 
 from mawl import gate
-from mawl.gate import messages
-from mawl.gate.messages import field
+from mawl.gate import field, messages
 from mawl.patching import Proceed
 from mawl_instrumentations.openai.apis import response_events
 from mawl_instrumentations.openai.errors import client_error
@@ -44,7 +43,7 @@ class _ModelCall(gate.ModelCall):
     model: Any = None
 
     def given(self) -> object:
-        return messages.from_responses(self.asked["input"], self.asked["system_instructions"])
+        return messages.responses_history(self.asked["input"], self.asked["system_instructions"])
 
     def offered(self) -> Sequence[str]:
         return [*(tool.name for tool in self.asked["tools"]), *(h.tool_name for h in self.asked["handoffs"])]

@@ -11,8 +11,7 @@ import agents
 from agents import Agent, InputGuardrailTripwireTriggered, MaxTurnsExceeded
 
 from mawl import gate
-from mawl.gate import messages, runtime
-from mawl.gate.messages import field
+from mawl.gate import field, messages
 from mawl.patching import Proceed
 from mawl_instrumentations.openai_agents import handoffs
 from mawl_instrumentations.openai_agents.internals import since
@@ -54,8 +53,7 @@ class Run:
 
     async def through(self, proceed: Callable[[], Awaitable[Any]], failure: Callable[[], Any]) -> Any:
         """`failure` gives the error that a streamed run keeps for its reader in place of raising it."""
-        around = runtime.current.get()
-        workflow = await gate.abegin(_Workflow(self._name, traced=not (around and around.task.agent)))
+        workflow = await gate.abegin(_Workflow(self._name, traced=not gate.Position().task.agent))
         try:
             with workflow.active(), Setting(current, self):
                 result = await proceed()

@@ -14,12 +14,8 @@ from agents import FunctionTool
 from agents.function_schema import FuncSchema
 
 from mawl import gate
-from mawl.gate.action import denial_in
-from mawl.gate.interceptors import is_staged
-from mawl.gate.messages import field, parsed
-from mawl.gate.recording import error_type
+from mawl.gate import PolicyDenied, denial_in, error_type, field, is_staged, parsed
 from mawl.patching import Proceed
-from mawl.policy.decision import PolicyDenied
 from mawl_instrumentations.openai_agents import internals
 from mawl_instrumentations.openai_agents.arguments import Validation, as_written
 

@@ -14,8 +14,7 @@ from pydantic_ai.exceptions import ModelAPIError, ModelHTTPError, ToolFailed
 from pydantic_ai.models import ModelRequestContext
 
 from mawl import gate, semconv
-from mawl.gate import messages
-from mawl.policy.decision import PolicyDenied
+from mawl.gate import PolicyDenied, messages
 
 LAYER = "pydantic_ai"
 
@@ -78,7 +77,7 @@ class Request(gate.ModelCall):
         history = self.context.messages
         instructions = messages.field(history[-1], "instructions") if history else None
         system = [messages.message("system", [messages.text(instructions)])] if instructions else []
-        return [*system, *(found for item in history for found in _translate(item))]
+        return gate.History(history, _translate, system)
 
     def offered(self) -> Sequence[str]:
         parameters = self.context.model_request_parameters

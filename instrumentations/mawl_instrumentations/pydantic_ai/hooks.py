@@ -12,7 +12,7 @@ from pydantic_ai import RunContext, exceptions
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 
 from mawl import gate
-from mawl.gate.messages import field
+from mawl.gate import field
 from mawl.patching import Patcher
 from mawl_instrumentations.pydantic_ai import SPAN_ATTRIBUTES, calls
 

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 import smolagents
 
 from mawl import gate
-from mawl.gate.action import denial_in
-from mawl.gate.streams import continued
+from mawl.gate import contextmanager, continued, denial_in
 from mawl.patching import Patcher
 from mawl_instrumentations.smolagents import models, tools
 

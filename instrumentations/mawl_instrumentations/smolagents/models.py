@@ -12,9 +12,7 @@ from smolagents import models as native
 from smolagents.monitoring import TokenUsage
 
 from mawl import gate
-from mawl.gate import messages
-from mawl.gate.messages import field
-from mawl.gate.models import in_progress
+from mawl.gate import field, messages
 from mawl.patching import Patcher
 
 _PARAMETERS = ("messages", "stop_sequences", "response_format", "tools_to_call_from")
@@ -28,7 +26,7 @@ class Request(gate.ModelCall):
     layer: ClassVar[str] = "smolagents"
 
     def given(self) -> object:
-        return [_translate(item) for item in messages.listed(self.parameters.get("messages"))]
+        return gate.History(messages.listed(self.parameters.get("messages")), _translate)
 
     def offered(self) -> Sequence[str] | None:
         tools = self.parameters.get("tools_to_call_from")  # a CodeAgent's are in its prompt
@@ -121,7 +119,7 @@ def _loaded(data: Any, kind: Callable[..., Any]) -> dict[str, Any]:
 
 
 def _request(model: Any, args: Iterable[Any], kwargs: Any, *, streamed: bool) -> Request:
-    kind = InnerRequest if in_progress() else Request
+    kind = InnerRequest if gate.in_model_call() else Request
     parameters = dict(zip(_PARAMETERS, args, strict=False)) | kwargs
     name = field(model, "model_id") or type(model).__name__
     return kind(name, streamed=streamed, model=model, parameters=parameters)

@@ -12,8 +12,7 @@ from smolagents.agent_types import AgentText, handle_agent_output_types
 from smolagents.tools import BaseTool
 
 from mawl import gate
-from mawl.gate.action import denial_in
-from mawl.gate.arguments import named
+from mawl.gate import denial_in, name_arguments
 from mawl.patching import Patcher
 
 SANITIZE = "sanitize_inputs_outputs"
@@ -55,7 +54,7 @@ def _call(wrapped: Callable[..., Any], tool: Any, args: Any, kwargs: Any) -> Any
         positional, keywords = (), args[0]  # as `Tool.__call__` reads it
     call = Use(
         tool.name,
-        named(getattr(tool, "forward", wrapped), positional, keywords, inputs),
+        name_arguments(getattr(tool, "forward", wrapped), positional, keywords, inputs),
         server=gate.SERVER_PENDING if type(tool).__module__.startswith("mcpadapt.") else None,
         tool=tool,
         sanitized=bool(kwargs.get(SANITIZE)),

@@ -12,9 +12,8 @@ from strands.types._events import EventLoopStopEvent
 from strands.types.exceptions import EventLoopException
 
 from mawl import gate, semconv
-from mawl.gate import native
+from mawl.gate import PolicyDenied, native
 from mawl.patching import Patcher
-from mawl.policy.decision import PolicyDenied
 from mawl_instrumentations.strands import LAYER, SCOPE
 
 Events = AsyncGenerator[Any, None]

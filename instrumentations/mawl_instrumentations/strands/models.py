@@ -11,9 +11,7 @@ from opentelemetry.trace import Span
 from strands.telemetry.metrics import _total_prompt_tokens
 
 from mawl import gate, semconv
-from mawl.gate import messages, native
-from mawl.gate.messages import field
-from mawl.gate.streams import Kept, aprogress
+from mawl.gate import Kept, aprogress, field, messages, native
 from mawl.patching import Patcher
 from mawl_instrumentations.strands import LAYER, SCOPE
 
@@ -31,7 +29,7 @@ class Request(gate.ModelCall):
 
     def given(self) -> object:
         said = messages.content_parts(self.system)
-        return [*([messages.message("system", said)] if said else []), *map(_message, self.conversation)]
+        return gate.History(self.conversation, _message, [messages.message("system", said)] if said else [])
 
     def offered(self) -> Sequence[str]:
         return messages.tool_names(self.tools)

@@ -15,12 +15,8 @@ from strands.tools.mcp import MCPAgentTool
 from strands.types._events import ToolInterruptEvent, ToolResultEvent
 
 from mawl import gate, semconv
-from mawl.gate import native
-from mawl.gate.messages import field
-from mawl.gate.recording import error_type
-from mawl.gate.streams import aprogress
+from mawl.gate import PolicyDenied, aprogress, error_type, field, native
 from mawl.patching import Patcher
-from mawl.policy.decision import PolicyDenied
 from mawl_instrumentations.overlays import as_text
 from mawl_instrumentations.strands import LAYER, SCOPE
 
