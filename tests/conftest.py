@@ -7,7 +7,7 @@ import typer.testing
 from hypothesis import settings
 
 from mawl._internal import diagnostics
-from mawl.instrumentation import installation
+from mawl.installation import installation
 from support.frameworks import has
 from support.traced import Traced
 

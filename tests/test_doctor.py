@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from mawl.adapters import Adapters
 from mawl.cli.app import app
-from mawl.instrumentation import installation
+from mawl.installation import installation
 from support.receivers import ClosedPort, HttpReceiver
 
 

@@ -3,18 +3,16 @@
 PYTEST_DONT_REWRITE, or pytest would warn under `mawl run -m pytest` that its plugin was imported first.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from collections.abc import Callable
+from mawl._internal.lazy import on_first_use
 
+if TYPE_CHECKING:
     from mawl import prompts as prompts
     from mawl import sandbox as sandbox
     from mawl.approvals import Approval as Approval
     from mawl.approvals import ApprovalRequest as ApprovalRequest
     from mawl.approvals import ask_in_terminal as ask_in_terminal
-    from mawl.binding import bind as bind
     from mawl.content import Redaction as Redaction
     from mawl.content import register_secret as register_secret
     from mawl.decisions import Decision as Decision
@@ -30,6 +28,7 @@ if TYPE_CHECKING:
     from mawl.gate.scopes import recall as recall
     from mawl.gate.scopes import remember as remember
     from mawl.gate.scopes import scope as scope
+    from mawl.installation import bind as bind
     from mawl.instrumentation import flush as flush
     from mawl.instrumentation import instrument as instrument
     from mawl.instrumentation import uninstrument as uninstrument
@@ -39,7 +38,7 @@ __version__ = "0.1.0"
 
 # Each name is imported on first use, so that an app never loads the evaluator, nor the evaluator the SDK.
 _HOMES = {
-    "mawl.binding": ["bind"],
+    "mawl.installation": ["bind"],
     "mawl.content": ["Redaction", "register_secret"],
     "mawl.errors": ["InstrumentationError", "MawlError", "PolicyError"],
     "mawl.evaluation": ["evaluate"],
@@ -55,26 +54,8 @@ _HOMES = {
 __all__ = [name for names in _HOMES.values() for name in names]
 _MODULES = ("prompts", "sandbox")
 
-
-def _on_first_use(
-    package: dict[str, object], homes: dict[str, list[str]], modules: tuple[str, ...] = ()
-) -> "Callable[[str], object]":
-    """A package's `__getattr__`, given its globals. It is here so that sharing it costs no import."""
-
-    def find(name: str) -> object:
-        if name in modules:
-            return import_module(f"{package['__name__']}.{name}")
-        for home, names in homes.items():
-            if name in names:
-                package[name] = value = getattr(import_module(home), name)
-                return value
-        raise AttributeError(f"module {package['__name__']!r} has no attribute {name!r}")
-
-    return find
-
-
 if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
-    __getattr__ = _on_first_use(globals(), _HOMES, _MODULES)
+    __getattr__ = on_first_use(globals(), _HOMES, _MODULES)
 
     def __dir__():
         return [*__all__, *_MODULES]

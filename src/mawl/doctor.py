@@ -19,7 +19,7 @@ from mawl.adapters import Adapter
 from mawl.errors import MawlError
 from mawl.export.address import Address
 from mawl.export.transports import Failure, transport_for
-from mawl.instrumentation import installation
+from mawl.installation import installation
 from mawl.policy import Policy, load
 from mawl.policy.lint import lint
 from mawl.store import TraceStore

@@ -3,52 +3,20 @@
 from __future__ import annotations
 
 import os
-import sys
-import threading
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, fields, replace
-from functools import partial
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import wrapt
-
-from mawl.adapters import Adapters, AdapterStatus
-from mawl.content import Capture, Level, Redaction, level_from_environment
-from mawl.export import Telemetry
-from mawl.gate import interceptors, runtime, threads
-from mawl.patching import Patcher
-from mawl.state import MemoryStore
+from mawl.adapters import AdapterStatus
+from mawl.content import Level, Redaction
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
 
     from mawl.approvals import Approver
     from mawl.policy import Policy
-    from mawl.policy.enforcer import Enforcer
 
-Secrets = Mapping[str, str] | Callable[[str], str | None]
-
-
-@dataclass(frozen=True)
-class Settings:
-    """`None` stands for "not given"."""
-
-    policy: Policy | None = None
-    out: Path | None = None
-    endpoint: str | None = None
-    capture: Level | None = None
-    approver: Approver | None = None
-    tracer_provider: TracerProvider | None = None
-    skip: frozenset[str] | None = None
-    secrets: Secrets | None = None
-    redaction: Redaction | None = None
-    max_content_bytes: int | None = None
-    beside: tuple[Policy, ...] | None = None  # a launcher's further policies; a call must pass them all
-
-    def over(self, earlier: Settings) -> Settings:
-        given = {f.name: value for f in fields(self) if (value := getattr(self, f.name)) is not None}
-        return replace(earlier, **given)
+from mawl.installation import Secrets, Settings, installation
 
 
 class Instrumentation:
@@ -85,102 +53,6 @@ class Instrumentation:
 
     def __exit__(self, *_: object) -> None:
         installation.apply(installation.launcher, self._earlier)
-
-
-class Installation:
-    """The one set-up of this process, made of the launcher's settings and the app's own."""
-
-    def __init__(self) -> None:
-        self.lock = threading.RLock()
-        self.launcher: Settings | None = None
-        self.app: Settings | None = None
-        self.adapters = Adapters()
-        self.telemetry = Telemetry()
-        self.state = MemoryStore()
-        self._threads: Patcher | None = None
-
-    def apply(self, launcher: Settings | None, app: Settings | None) -> None:
-        with self.lock:
-            if launcher is None and app is None:
-                self._stop()
-            else:
-                self._start(launcher or Settings(), app or Settings())
-            self.launcher, self.app = launcher, app
-
-    def _start(self, launcher: Settings, app: Settings) -> None:
-        # Whoever launches a program outranks it: their flags hold, and it cannot unhook their policy.
-        settings = launcher.over(app)
-        imposed = [policy for policy in (launcher.policy, *(launcher.beside or ())) if policy]
-        skip = (launcher.skip or frozenset()) | (frozenset() if imposed else app.skip or frozenset())
-        self.adapters.check_names(skip)
-        capture = Capture(
-            settings.capture or level_from_environment() or "none",
-            max_bytes=65536 if settings.max_content_bytes is None else settings.max_content_bytes,
-            redaction=settings.redaction,
-        )
-        enforcer = self._enforcer([*imposed, app.policy] if app.policy else imposed)
-        try:
-            self.adapters.start(skip, strict=enforcer is not None and enforcer.enforcing)
-            self.telemetry.configure(
-                out=settings.out,
-                endpoint=settings.endpoint,
-                tracer_provider=settings.tracer_provider,
-                capture=capture,
-                also=(app.out, app.endpoint),
-            )
-        except BaseException:
-            if runtime.setup is None:
-                self._stop()
-            raise
-        secrets = os.environ if settings.secrets is None else settings.secrets
-        lookup = secrets.get if isinstance(secrets, Mapping) else secrets
-        runtime.setup = runtime.Setup(
-            self.telemetry, capture, enforcer, settings.approver, lookup, self.state
-        )
-        for interceptor in interceptors.installed:
-            interceptor.reconfigured()
-        self._follow_threads()
-
-    def _enforcer(self, policies: list[Policy]) -> Enforcer | None:
-        if not policies:
-            return None
-        current = runtime.setup and runtime.setup.enforcer
-        if current and [engine.policy for engine in current.engines] == policies:
-            return current  # with all that it has compiled
-        from mawl.policy.enforcer import Enforcer
-
-        return Enforcer(policies, self.state)
-
-    def _follow_threads(self) -> None:
-        if self._threads is None:
-            patcher = self._threads = Patcher()
-            threads.install(patcher)
-
-            def on_import(install: Callable[..., None], _: object) -> None:
-                from mawl.binding import bind
-
-                if self._threads is patcher:
-                    install(patcher, bind)
-
-            for module, install in (
-                ("multiprocessing.pool", threads.install_for_pools),
-                ("concurrent.futures.process", threads.install_for_executors),
-            ):
-                wrapt.register_post_import_hook(partial(on_import, install), module)
-
-    def _stop(self) -> None:
-        runtime.setup = None
-        self.adapters.stop()
-        if self._threads:
-            self._threads.undo()
-            self._threads = None
-        self.telemetry.close()
-        self.state = MemoryStore()
-
-
-installation = Installation()
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=lambda: setattr(installation, "lock", threading.RLock()))
 
 
 def load_policy(policy: Policy | str | os.PathLike[str] | None) -> Policy | None:

@@ -23,7 +23,8 @@ from mawl import semconv
 from mawl.adapters import Hook, Problem
 from mawl.decisions import denial_in
 from mawl.errors import InstrumentationError
-from mawl.instrumentation import flush, installation, instrument
+from mawl.installation import installation
+from mawl.instrumentation import flush, instrument
 from mawl.policy import Policy
 
 CALL = "mawl_probe"

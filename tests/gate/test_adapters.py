@@ -12,7 +12,7 @@ import wrapt
 import mawl
 from mawl import probe
 from mawl.adapters import Adapters
-from mawl.instrumentation import installation
+from mawl.installation import installation
 from support import command
 
 ADAPTER = """

@@ -12,7 +12,7 @@ import mawl
 from mawl import gate
 from mawl.adapters import Adapter, Hook
 from mawl.gate import interceptors, messages
-from mawl.instrumentation import installation
+from mawl.installation import installation
 from mawl.replay import replaying, session
 from support.replays import RUN, Prompt, diverging, policy
 

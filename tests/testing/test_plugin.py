@@ -8,7 +8,7 @@ import pytest
 import mawl
 import mawl.testing.capture  # pytester forgets the modules that an inner run is the first to import
 from mawl.gate import interceptors, runtime
-from mawl.instrumentation import installation
+from mawl.installation import installation
 from support.command import python
 from support.traced import read_spans
 

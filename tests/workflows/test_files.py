@@ -16,7 +16,7 @@ from mawl import workflows
 from mawl._internal.documents import merge_patch
 from mawl.adapters import Adapters
 from mawl.cli.app import app
-from mawl.instrumentation import installation
+from mawl.installation import installation
 from mawl.launcher import Program
 from mawl.workflows import inputs
 from support import command

@@ -1,4 +1,4 @@
-"""YAML or JSON text into plain values, with the line of each. `mawl.documents` is the way in.
+"""YAML or JSON text into plain values, with the line of each. `documents` is the way in.
 
 PyYAML supplies the events. Its own constructor is not used: it keeps the last of two equal keys,
 reads `no` as false, `010` as 8 and `1e3` as text, and sets no limit on what aliases expand to.

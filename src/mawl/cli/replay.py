@@ -54,7 +54,8 @@ def replay(
 ) -> None:
     """Run a program again over a recorded run, without its side effects."""
     from mawl.cli.reporting import refuse_to_overwrite
-    from mawl.instrumentation import Settings, load_policy
+    from mawl.installation import Settings
+    from mawl.instrumentation import load_policy
     from mawl.replay import dry, program, session, sources
 
     refuse_to_overwrite(out, [run])

@@ -34,8 +34,8 @@ def run(
 ) -> None:
     """Run an unmodified Python program, or a workflow, instrumented."""
     from mawl.approvals import ask_in_terminal
-    from mawl.binding import launch
-    from mawl.instrumentation import Settings, load_policy
+    from mawl.installation import Settings, launch
+    from mawl.instrumentation import load_policy
     from mawl.launcher import Program
     from mawl.store import Command
 

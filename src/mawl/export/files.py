@@ -112,7 +112,7 @@ class FileSink:
 
 
 class StoreSink(FileSink):
-    def __init__(self, into: store.Store) -> None:
+    def __init__(self, into: store.TraceStore) -> None:
         super().__init__(into.root)
         self._store = into
 

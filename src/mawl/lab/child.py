@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from mawl.errors import MawlError
-from mawl.instrumentation import Settings, installation, load_policy
+from mawl.installation import Settings, installation
+from mawl.instrumentation import load_policy
 from mawl.lab.jobs import Order
 from mawl.lab.overlays import overlaying
 from mawl.lab.reads import Watcher, library_of, spec_of

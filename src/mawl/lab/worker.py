@@ -28,7 +28,7 @@ import msgspec
 
 from mawl._internal import diagnostics
 from mawl.content import Capture
-from mawl.instrumentation import installation
+from mawl.installation import installation
 from mawl.lab import child
 from mawl.lab.jobs import Limit, Order, Outcome
 from mawl.lab.reads import library_of, spec_of

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from mawl import _on_first_use
+from mawl._internal.lazy import on_first_use
 
 if TYPE_CHECKING:
     from mawl.policy.loading import load
@@ -13,4 +13,4 @@ if TYPE_CHECKING:
 __all__ = ["Policy", "load"]
 
 # Imported on first use: an app that has no policy never pays for pydantic and yaml.
-__getattr__ = _on_first_use(globals(), {"mawl.policy.schema": ["Policy"], "mawl.policy.loading": ["load"]})
+__getattr__ = on_first_use(globals(), {"mawl.policy.schema": ["Policy"], "mawl.policy.loading": ["load"]})

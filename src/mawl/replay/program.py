@@ -10,7 +10,7 @@ from types import TracebackType
 
 from mawl.errors import MawlError
 from mawl.gate import interceptors
-from mawl.instrumentation import Settings
+from mawl.installation import Settings
 from mawl.launcher import Program
 from mawl.replay.player import Halted, Player
 from mawl.replay.results import Difference

@@ -19,7 +19,8 @@ from mawl._internal.contextmanagers import contextmanager
 from mawl.errors import InstrumentationError, MawlError
 from mawl.gate import interceptors
 from mawl.gate.action import Action
-from mawl.instrumentation import Settings, installation, load_policy
+from mawl.installation import Settings, installation
+from mawl.instrumentation import load_policy
 from mawl.replay import sources
 from mawl.replay.matching import Canon
 from mawl.replay.modes import MODES

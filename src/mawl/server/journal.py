@@ -15,7 +15,7 @@ from mawl import store
 class Journal:
     """There is one for a store, which the index's lock sees to."""
 
-    def __init__(self, into: store.Store) -> None:
+    def __init__(self, into: store.TraceStore) -> None:
         self.written = 0  # bytes, since this process started
         self._store = into
         self._lock = threading.Lock()

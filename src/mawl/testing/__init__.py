@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from mawl import _on_first_use
+from mawl._internal.lazy import on_first_use
 
 if TYPE_CHECKING:
     from mawl.testing.assertions import Expect as Expect
@@ -21,4 +21,4 @@ _HOMES = {
 __all__ = [name for names in _HOMES.values() for name in names]
 
 if not TYPE_CHECKING:
-    __getattr__ = _on_first_use(globals(), _HOMES)
+    __getattr__ = on_first_use(globals(), _HOMES)

@@ -11,7 +11,8 @@ from typing import Any, Self
 from mawl.content import Level
 from mawl.errors import MawlError
 from mawl.gate import interceptors
-from mawl.instrumentation import Settings, installation, load_policy
+from mawl.installation import Settings, installation
+from mawl.instrumentation import load_policy
 from mawl.policy import Policy
 from mawl.replay import Diverged, Replay, replaying
 from mawl.testing.assertions import Expect

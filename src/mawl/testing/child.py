@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from mawl.errors import MawlError
-from mawl.instrumentation import Settings, installation, load_policy
+from mawl.installation import Settings, installation
+from mawl.instrumentation import load_policy
 from mawl.launcher import Program
 from mawl.replay import Diverged, Replay, replaying
 from mawl.replay.player import Halted

@@ -8,7 +8,7 @@ Loading imports no framework; `run` needs the `lab` extra.
 
 from typing import TYPE_CHECKING
 
-from mawl import _on_first_use
+from mawl._internal.lazy import on_first_use
 
 if TYPE_CHECKING:
     from mawl.workflows.loading import Workflow as Workflow
@@ -24,4 +24,4 @@ _HOMES = {
 __all__ = [name for names in _HOMES.values() for name in names]
 
 if not TYPE_CHECKING:
-    __getattr__ = _on_first_use(globals(), _HOMES)
+    __getattr__ = on_first_use(globals(), _HOMES)

@@ -12,7 +12,7 @@ from dataclasses import asdict
 from typing import NoReturn
 
 from mawl.errors import MawlError
-from mawl.instrumentation import Settings, installation
+from mawl.installation import Settings, installation
 from mawl.report.phrases import clean
 from mawl.store import TraceStore
 from mawl.workflows import inputs

@@ -19,7 +19,8 @@ from mawl._internal.contextmanagers import contextmanager
 from mawl.decisions import denial_in
 from mawl.errors import MawlError
 from mawl.gate.calls import Attributes
-from mawl.instrumentation import Settings, installation, instrument
+from mawl.installation import Settings, installation
+from mawl.instrumentation import instrument
 from mawl.prompts import Layer
 from mawl.workflows.failures import describe
 from mawl.workflows.inputs import Input, as_text

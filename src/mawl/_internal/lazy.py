@@ -1,0 +1,21 @@
+"""A package's exports, each imported on first use."""
+
+from collections.abc import Callable
+from importlib import import_module
+
+
+def on_first_use(
+    package: dict[str, object], homes: dict[str, list[str]], modules: tuple[str, ...] = ()
+) -> Callable[[str], object]:
+    """A package's `__getattr__`, given its globals and the module that each name is in."""
+
+    def find(name: str) -> object:
+        if name in modules:
+            return import_module(f"{package['__name__']}.{name}")
+        for home, names in homes.items():
+            if name in names:
+                package[name] = value = getattr(import_module(home), name)
+                return value
+        raise AttributeError(f"module {package['__name__']!r} has no attribute {name!r}")
+
+    return find

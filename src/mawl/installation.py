@@ -1,0 +1,220 @@
+"""The settings in force in this process, and how they reach the processes that it starts."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Generic, ParamSpec, TypeVar
+
+import wrapt
+
+from mawl.adapters import Adapters
+from mawl.content import Capture, Level, Redaction, level_from_environment
+from mawl.export import Telemetry
+from mawl.gate import interceptors, runtime, threads
+from mawl.patching import Patcher, Proceed
+from mawl.state import MemoryStore
+from mawl.store import Command, TraceStore
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import TracerProvider
+
+    from mawl.approvals import Approver
+    from mawl.policy import Policy
+    from mawl.policy.enforcer import Enforcer
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Secrets = Mapping[str, str] | Callable[[str], str | None]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`None` stands for "not given"."""
+
+    policy: Policy | None = None
+    out: Path | None = None
+    endpoint: str | None = None
+    capture: Level | None = None
+    approver: Approver | None = None
+    tracer_provider: TracerProvider | None = None
+    skip: frozenset[str] | None = None
+    secrets: Secrets | None = None
+    redaction: Redaction | None = None
+    max_content_bytes: int | None = None
+    beside: tuple[Policy, ...] | None = None  # a launcher's further policies; a call must pass them all
+
+    def over(self, earlier: Settings) -> Settings:
+        given = {f.name: value for f in fields(self) if (value := getattr(self, f.name)) is not None}
+        return replace(earlier, **given)
+
+
+class Installation:
+    """The one set-up of this process, made of the launcher's settings and the app's own."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.launcher: Settings | None = None
+        self.app: Settings | None = None
+        self.adapters = Adapters()
+        self.telemetry = Telemetry()
+        self.state = MemoryStore()
+        self._threads: Patcher | None = None
+
+    def apply(self, launcher: Settings | None, app: Settings | None) -> None:
+        with self.lock:
+            if launcher is None and app is None:
+                self._stop()
+            else:
+                self._start(launcher or Settings(), app or Settings())
+            self.launcher, self.app = launcher, app
+
+    def _start(self, launcher: Settings, app: Settings) -> None:
+        # Whoever launches a program outranks it: their flags hold, and it cannot unhook their policy.
+        settings = launcher.over(app)
+        imposed = [policy for policy in (launcher.policy, *(launcher.beside or ())) if policy]
+        skip = (launcher.skip or frozenset()) | (frozenset() if imposed else app.skip or frozenset())
+        self.adapters.check_names(skip)
+        capture = Capture(
+            settings.capture or level_from_environment() or "none",
+            max_bytes=65536 if settings.max_content_bytes is None else settings.max_content_bytes,
+            redaction=settings.redaction,
+        )
+        enforcer = self._enforcer([*imposed, app.policy] if app.policy else imposed)
+        try:
+            self.adapters.start(skip, strict=enforcer is not None and enforcer.enforcing)
+            self.telemetry.configure(
+                out=settings.out,
+                endpoint=settings.endpoint,
+                tracer_provider=settings.tracer_provider,
+                capture=capture,
+                also=(app.out, app.endpoint),
+            )
+        except BaseException:
+            if runtime.setup is None:
+                self._stop()
+            raise
+        secrets = os.environ if settings.secrets is None else settings.secrets
+        lookup = secrets.get if isinstance(secrets, Mapping) else secrets
+        runtime.setup = runtime.Setup(
+            self.telemetry, capture, enforcer, settings.approver, lookup, self.state
+        )
+        for interceptor in interceptors.installed:
+            interceptor.reconfigured()
+        self._follow_threads()
+
+    def _enforcer(self, policies: list[Policy]) -> Enforcer | None:
+        if not policies:
+            return None
+        current = runtime.setup and runtime.setup.enforcer
+        if current and [engine.policy for engine in current.engines] == policies:
+            return current  # with all that it has compiled
+        from mawl.policy.enforcer import Enforcer
+
+        return Enforcer(policies, self.state)
+
+    def _follow_threads(self) -> None:
+        if self._threads is None:
+            patcher = self._threads = Patcher()
+            threads.install(patcher)
+
+            def on_import(install: Callable[..., None], _: object) -> None:
+                if self._threads is patcher:
+                    install(patcher, bind)
+
+            for module, install in (
+                ("multiprocessing.pool", threads.install_for_pools),
+                ("concurrent.futures.process", threads.install_for_executors),
+            ):
+                wrapt.register_post_import_hook(partial(on_import, install), module)
+
+    def _stop(self) -> None:
+        runtime.setup = None
+        self.adapters.stop()
+        if self._threads:
+            self._threads.undo()
+            self._threads = None
+        self.telemetry.close()
+        self.state = MemoryStore()
+
+
+installation = Installation()
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=lambda: setattr(installation, "lock", threading.RLock()))
+
+
+def bind(function: Callable[P, T]) -> Callable[P, T]:
+    """A picklable callable that runs `function` as the current agent, in this trace, under this policy.
+
+    The other process gets a copy of the run's budgets and taint. What it spends is not counted here.
+    """
+    return function if isinstance(function, _Bound) else _Bound(function)
+
+
+class _Bound(Generic[P, T]):
+    def __init__(self, function: Callable[P, T]) -> None:
+        from mawl.gate.portable import PortableAgent
+
+        self.function, self.origin, self.agent = function, os.getpid(), PortableAgent()
+        self.settings = _portable(installation.launcher), _portable(installation.app)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
+        elsewhere = os.getpid() != self.origin
+        if runtime.setup is None or (elsewhere and self.settings[1] and installation.app is None):
+            installation.apply(*self.settings)
+        elif elsewhere:  # a worker that has outlived a reload
+            here = installation.launcher, installation.app
+            policies = [settings.policy if settings else None for settings in self.settings]
+            if policies != [settings.policy if settings else None for settings in here]:
+                reloaded = (
+                    Settings(policy).over(own or Settings())
+                    for policy, own in zip(policies, here, strict=True)
+                )
+                installation.apply(*reloaded)
+        try:
+            with self.agent.active():
+                return self.function(*args, **kwargs)
+        finally:
+            installation.telemetry.flush()  # pools end their workers without warning
+
+
+def _extend_to_spawned_children(patch: Patcher) -> None:
+    """Put the launcher's settings in force in each interpreter that `multiprocessing` starts.
+
+    Web servers start their workers that way, and so do reloaders.
+    """
+
+    def prepare(proceed: Proceed) -> dict[str, object]:
+        # The child unpickles this before it imports any of the app.
+        return {**proceed(), "mawl": _Launched(_portable(installation.launcher), TraceStore.command)}
+
+    patch.intercept("multiprocessing.spawn:get_preparation_data", prepare)
+
+
+@dataclass
+class _Launched:
+    settings: Settings | None
+    command: Command | None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return launch, (self.settings, self.command)
+
+
+def launch(settings: Settings | None, command: Command | None) -> None:
+    """Put `mawl run`'s settings in force, here and in the processes that this one spawns."""
+    TraceStore.command = command
+    installation.apply(settings, None)
+    wrapt.register_post_import_hook(lambda _: _extend_to_spawned_children(Patcher()), "multiprocessing.spawn")
+
+
+def _portable(settings: Settings | None) -> Settings | None:
+    """Without the app's own objects. With no approver, what needs approval is refused."""
+    if settings is None:
+        return None
+    secrets: dict[str, str] | None = None if settings.secrets is None else {}
+    return replace(settings, approver=None, tracer_provider=None, secrets=secrets)
