@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from importlib.metadata import version
 from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 
-import mawl
 from mawl.errors import MawlError
 from mawl.evaluation.cluster import asking_the_scheduler
 from mawl.evaluation.evaluator import Evaluation, Evaluator
@@ -140,7 +140,7 @@ class _Batch:
     def __init__(self, sources: dict[int, files.Source], *, alone: bool) -> None:
         self.sources = sources
         self.alone = alone
-        self.version = mawl.__version__
+        self.version = version("mawl")
 
 
 def _batches(sources: list[files.Source]) -> Iterator[dict[int, files.Source]]:
@@ -158,8 +158,8 @@ def _batches(sources: list[files.Source]) -> Iterator[dict[int, files.Source]]:
 
 
 def _read(batch: _Batch) -> _Read:
-    if batch.version != mawl.__version__:
-        raise MawlError(f"a Dask worker has mawl {mawl.__version__}, and this is mawl {batch.version}")
+    if batch.version != version("mawl"):
+        raise MawlError(f"a Dask worker has mawl {version('mawl')}, and this is mawl {batch.version}")
     read = _Read([], [])
     for number, source in batch.sources.items():
         _require(source)

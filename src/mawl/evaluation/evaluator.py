@@ -16,7 +16,7 @@ from mawl.evaluation.dimensions.delegating import passed_size
 from mawl.evaluation.evidence import Evidence, Fault, Faults, Rule
 from mawl.evaluation.manifests import Manifests
 from mawl.evaluation.prompts import prompts_by_agent
-from mawl.evaluation.results import SEVERITIES, Counts, Edge, Finding, Report, RunResult, Summary
+from mawl.evaluation.results import SEVERITIES, Counts, Dimension, Edge, Finding, Report, RunResult, Summary
 from mawl.evaluation.rules import BUILT_IN, installed_rules, validate
 from mawl.evaluation.thresholds import Thresholds
 from mawl.traces import Reader, Run, Step, resolve
@@ -56,6 +56,9 @@ def evaluate(
     return Report(summary=evaluation.summary, runs=runs)
 
 
+_UNSAMPLED = Dimension(None, "The run was not sampled. Only its denials and approvals are on record.")
+
+
 class Evaluator:
     """Scores one run at a time. It takes the options of `evaluate`."""
 
@@ -88,7 +91,10 @@ class Evaluator:
         previewed = self._preview(run)
         evidence = Evidence(run, self.thresholds, self._manifests, previewed, self._expected)
         faults, findings = self._apply_rules(evidence)
-        dimensions = {name: measure(evidence, faults) for name, measure in DIMENSIONS.items()}
+        dimensions = {
+            name: _UNSAMPLED if run.unsampled else measure(evidence, faults)
+            for name, measure in DIMENSIONS.items()
+        }
         score, measured, capped_by = score_of(dimensions, run.status, findings)
         path = critical_path(run)
         usage, by_agent = usage_by_agent(evidence, path)

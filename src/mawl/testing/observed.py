@@ -106,7 +106,7 @@ class Observed:
         self.runs, self.policy = runs, policy
         self.steps = sorted((step for run in runs for step in run.steps), key=lambda step: step.start)
         # A run that another service started lacks a parent too, but is whole, and reads as completed.
-        holed = (run for run in runs if run.missing_parents and run.status != "completed")
+        holed = (run for run in runs if run.unsampled or (run.missing_parents and run.status != "completed"))
         self.gap = damage or next((f"spans are missing from run {run.id[:8]}" for run in holed), None)
 
     @cached_property

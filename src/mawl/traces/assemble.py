@@ -32,9 +32,11 @@ def assemble(spans: dict[str, Span]) -> Run | None:
         for step in steps:
             step.children.sort(key=_START)
     first = trace.ordered[0]
+    unsampled = any(root.attributes.get(sc.UNSAMPLED) for root in tree.roots)
     return Run(
         id=first.trace_id,
-        status=_status(tree.roots, trace),
+        status="incomplete" if unsampled else _status(tree.roots, trace),
+        unsampled=unsampled,
         steps=in_time,
         delegations=found,
         span_count=len(spans),

@@ -98,6 +98,7 @@ class Run(Struct, eq=False, kw_only=True):
     delegations: list[Delegation]  # in order of starting
     span_count: int
     missing_parents: list[str] = []  # ids of the spans whose parent is not in the trace
+    unsampled: bool = False  # the sampler dropped it, and mawl wrote only its denials and approvals
     service: str | None = None
     dialects: list[str] = []
     start: int = 0  # of its first span, whether or not that is a step

@@ -1,0 +1,122 @@
+"""A history that is encoded piece by piece reads as it would if it were encoded whole at each turn."""
+
+import json
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import BaseModel
+
+import mawl
+from mawl import gate
+from mawl.content import Capture, digest, encode, redaction
+from mawl.content.history import History, encode_history
+
+
+class Note(BaseModel, extra="allow"):
+    words: list[str]
+
+
+@dataclass
+class Part:
+    note: Note
+
+
+@dataclass(slots=True)
+class Slotted:
+    words: list[str]
+
+
+KINDS = [lambda w: {"words": w}, lambda w: Note(words=w), lambda w: Part(Note(words=w)), Slotted]
+
+
+def words_of(item):
+    item = getattr(item, "note", item)
+    return item["words"] if isinstance(item, dict) else item.words
+
+
+def translate(item):
+    return [{"role": "user", "content": word} for word in words_of(item)]
+
+
+@given(st.randoms(use_true_random=False))
+def test_whatever_is_done_to_a_history_between_turns_shows(rng):
+    items, first, encoded = [], [], None
+    for turn in range(12):
+        move = rng.choice(["append"] * 3 + ["edit", "drop", "instruct", "swap"])
+        if move == "append" or not items:
+            items.append(rng.choice(KINDS)([f"word {turn}"] * rng.randint(0, 2)))
+        elif move == "edit":
+            words_of(rng.choice(items)).append("changed in place")
+        elif move == "drop":
+            del items[rng.randrange(len(items))]
+        elif move == "swap":
+            items.reverse()
+        else:
+            first = [{"role": "system", "content": turn}] * rng.randint(0, 2)
+        encoded = encode_history(History(items, translate, first), encoded)
+
+        whole = encode([*first, *(message for item in items for message in translate(item))])
+        assert (encoded.data, encoded.size, encoded.digest) == (whole, len(whole), digest(whole))
+
+
+@pytest.mark.parametrize("kind", KINDS[:3])
+def test_each_message_is_translated_once_even_if_it_is_copied_or_the_instructions_change(kind):
+    translated, encoded = [], None
+    for turn in range(1, 30):
+        items = [kind([str(number)]) for number in range(turn)]
+        history = History(
+            items, lambda item: translated.append(item) or translate(item), [{"now": turn // 2}]
+        )
+        encoded = encode_history(history, encoded)
+    assert len(translated) == 29
+
+
+def test_an_extra_field_that_changes_is_a_change():
+    note = Note(words=[], mood="calm")
+    history = History([note], lambda item: {"mood": item.mood})
+    encoded, note.mood = encode_history(history, None), "cross"
+    assert encode_history(history, encoded).data == b'[{"mood":"cross"}]'
+
+
+@pytest.mark.parametrize("cap", [300, 3000, 65536])
+def test_what_is_captured_is_redacted_and_capped_as_the_whole_would_be(cap):
+    capture, items, encoded = Capture("content", max_bytes=cap), [], None
+    for turn in range(20):
+        items.append({"words": [f"password=hunter{turn} " + "and so on " * 20 * turn]})
+        encoded = encode_history(History(items, translate), encoded)
+        shown = capture.history(encoded, lambda data: data, None)
+        assert shown == capture.json(encoded.data)
+        assert "hunter" not in shown
+
+
+class Chat(gate.ModelCall):
+    def __init__(self, items):
+        super().__init__("m")
+        self.items = items
+
+    def given(self):
+        return History(self.items, translate)
+
+
+def test_an_old_message_is_held_to_what_has_since_become_secret_or_protected(traced, monkeypatch):
+    monkeypatch.setattr(redaction, "_secrets", ())
+    items = [{"words": ["the vault opens with quince-4417", "card 4929-1111-2222"]}]
+
+    @mawl.agent
+    def clerk():
+        gate.run(Chat(items), str)
+        mawl.register_secret("quince-4417")
+        gate.run(Chat(items), str)
+        mawl.remember("card", "4929-1111-2222", "protected")
+        gate.run(Chat(items), str)
+
+    traced(capture="content")
+    clerk()
+    shown = [json.dumps(span["gen_ai.input.messages"]) for span in traced.named("chat m")]
+    assert [("quince" in text, "4929" in text) for text in shown] == [
+        (True, True),
+        (False, True),
+        (False, False),
+    ]
