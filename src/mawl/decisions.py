@@ -53,6 +53,9 @@ class Decision:
     digest: str | None = None
     enforced: bool = False
 
+    def __hash__(self) -> int:
+        return hash(self.rule)  # it keys a cache on each call, and hashing every field would show
+
     @property
     def blocks(self) -> bool:
         return self.enforced and self.verdict == "deny"

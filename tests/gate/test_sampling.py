@@ -1,6 +1,7 @@
 """A denial or an approval is on record in mawl's own file, whatever the sampler says."""
 
 import pytest
+from opentelemetry import metrics
 from opentelemetry.sdk.trace import TracerProvider, sampling
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -109,7 +110,7 @@ def test_the_apps_exporters_get_only_what_its_sampler_chose(traced, sampler, exp
     assert traced.denials == ["refused"]
 
 
-def test_an_unsampled_call_is_not_translated_and_is_still_charged(traced):
+def test_an_unsampled_call_is_not_translated_and_is_still_charged(traced, monkeypatch):
     class Reply(gate.ModelCall):
         def given(self):
             raise AssertionError("nobody will read it")
@@ -117,7 +118,8 @@ def test_an_unsampled_call_is_not_translated_and_is_still_charged(traced):
         def read(self, result):
             return gate.Outcome(usage=gate.Usage(60, 0))
 
-    traced(agents={"app": {"budget": {"tokens": 100}}}, limits={})
+    monkeypatch.setattr(metrics._internal, "_METER_PROVIDER", None)  # metrics count unsampled calls too
+    traced(agents={"app": {"budget": {"tokens": 100}}})
     with mawl.scope(headers=UNSAMPLED):
         gate.run(Reply("m"), str), gate.run(Reply("m"), str)
         with pytest.raises(mawl.PolicyDenied, match="tokens budget"):

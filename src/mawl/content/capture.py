@@ -11,7 +11,7 @@ from mawl._internal import diagnostics
 from mawl.content.encoding import encode
 from mawl.content.history import EncodedHistory
 from mawl.content.redaction import Redaction, registered_secrets
-from mawl.content.truncate import MIN_ROOM, fit_json, fit_text
+from mawl.content.truncate import MIN_ROOM, first_items, fit_json, fit_text
 from mawl.errors import MawlError
 
 T = TypeVar("T")
@@ -65,10 +65,13 @@ class Capture:
     def json(self, data: bytes) -> str:
         """The output of `encode` as an attribute's value: redacted, capped, and still valid JSON."""
         room = self._room
-        # Redacted before it is cut, since half of a secret might no longer be recognised. Of one long
-        # text only the start is kept, so if that is clean the rest need not be read.
-        if len(data) <= room or not (data.startswith(b'"') and self.redaction._is_clean(data, room)):
+        # Redacted before it is cut, since half of a secret might no longer be recognised. But what will be
+        # left out need not be read: the end of a long text whose start is clean, or a list's last items.
+        if len(data) <= room:
             data = self.redaction._json(data)
+        elif not (data.startswith(b'"') and self.redaction._is_clean(data, room)):
+            start = first_items(data, room) if data.startswith(b"[") else None
+            data = start if start and self.redaction._is_clean(start) else self.redaction._json(data)
         return (data if len(data) <= room else fit_json(data, room)).decode()
 
     def history(self, history: EncodedHistory, mask: Callable[[bytes], bytes], masked: object) -> str:

@@ -9,6 +9,7 @@ from typing import TypeAlias
 _PROCESS_KEY = os.urandom(32)
 
 
+LENGTH = 16
 Hasher: TypeAlias = "hashlib._Hash"
 
 
@@ -22,15 +23,11 @@ def _keyed() -> Hasher:
 
 def digest(data: bytes) -> str:
     """Sixteen hex digits. They compare within a process and its forks, or wherever MAWL_DIGEST_KEY agrees."""
-    return finish(start(data))
-
-
-def start(data: bytes) -> Hasher:
-    """For data that comes in pieces."""
     hasher = _keyed().copy()
     hasher.update(data)
-    return hasher
+    return hasher.hexdigest()[:LENGTH]
 
 
-def finish(hasher: Hasher) -> str:
-    return hasher.hexdigest()[:16]
+def start() -> Hasher:
+    """For data that comes in pieces."""
+    return _keyed().copy()

@@ -17,7 +17,8 @@ _write = msgspec.json.Encoder(order="sorted").encode
 
 _JSON_TYPES = frozenset({str, int, float, bool, type(None), list, tuple, dict})
 _CONTAINERS = frozenset({list, tuple, dict})
-_SHORT = 64
+_SIZED = _CONTAINERS | {str}
+_SHORT = MAX_DEPTH - 1  # items in all, which so cannot nest too deeply
 
 
 def encode(value: object) -> bytes:
@@ -51,17 +52,23 @@ def _is_plain(value: Any) -> bool:
     kind = type(value)
     if kind is str:
         return len(value) < MAX_SIZE
-    if kind is dict and len(value) < _SHORT:  # the usual arguments, for which a loop is quickest
-        for item in value.values():
+    # The usual arguments and messages are small, and for those a loop is quickest.
+    pending = [value if kind is dict or kind is list else (value,)]
+    room = _SHORT - len(pending[0])
+    for container in pending:
+        if room < 0:
+            return _levels_are_plain([value])
+        for item in container.values() if type(container) is dict else container:
             kind = type(item)
             if kind is str:
                 if len(item) > MAX_SIZE // _SHORT:
-                    break
+                    return _levels_are_plain([value])
+            elif kind is dict or kind is list or kind is tuple:
+                pending.append(item)
+                room -= len(item)
             elif not (kind is int or kind is bool or item is None or (kind is float and isfinite(item))):
-                break
-        else:
-            return True
-    return _levels_are_plain([value])
+                return False
+    return True
 
 
 def _levels_are_plain(level: list[Any]) -> bool:
@@ -73,10 +80,15 @@ def _levels_are_plain(level: list[Any]) -> bool:
             return False
         if float in kinds and not isfinite(sum(filter(float.__instancecheck__, level))):
             return False
-        lengths = sum(map(length_hint, level))
+        if kinds <= _SIZED:
+            lengths = sum(map(len, level))
+        elif kinds.isdisjoint(_CONTAINERS):
+            lengths = sum(map(len, filter(str.__instancecheck__, level)))
+        else:
+            lengths = sum(map(length_hint, level))
         room -= ITEM_COST * len(level) + lengths
         if dict in kinds and len(level) > _SHORT:  # one long key, shared by many rows, is written many times
-            room -= sum(map(length_hint, chain.from_iterable(filter(dict.__instancecheck__, level))))
+            room -= sum(map(len, chain.from_iterable(filter(dict.__instancecheck__, level))))
         if room < 0:
             return False
         if kinds.isdisjoint(_CONTAINERS):

@@ -54,7 +54,7 @@ class EncodedHistory:
     def digest(self) -> str:
         whole = self.hasher.copy()
         whole.update(b"]")
-        return digests.finish(whole)
+        return whole.hexdigest()[: digests.LENGTH]
 
     def captured(self, redact: Callable[[bytes], bytes], version: object, room: int) -> bytes:
         """Redacted and capped. A message is redacted again only when `version` says that the rules differ."""
@@ -87,7 +87,8 @@ def encode_history(history: History, earlier: EncodedHistory | None) -> EncodedH
     ]
     opening = b"[" + b",".join(first)
     shown = earlier.shown if earlier else _Shown(None, {}, {})
-    empty = EncodedHistory(first, [], [], first, digests.start(opening), len(opening) + 1, shown)
+    empty = EncodedHistory(first, [], [], first, digests.start(), len(opening) + 1, shown)
+    empty.hasher.update(opening)
     return _extended(empty, entries)
 
 

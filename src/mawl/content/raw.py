@@ -1,11 +1,13 @@
 """Open JSON one level at a time. What is not opened stays as bytes, which is quick and loses no digit."""
 
+from collections.abc import Iterable
+
 import msgspec
 
 DecodeError = msgspec.DecodeError
 
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_elements = msgspec.json.Decoder(list[msgspec.Raw]).decode
+views = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _text = msgspec.json.Decoder(str).decode
 
 
@@ -14,7 +16,7 @@ def members(data: bytes) -> dict[str, bytes]:
 
 
 def elements(data: bytes) -> list[bytes]:
-    return list(map(bytes, _elements(data)))
+    return list(map(bytes, views(data)))
 
 
 def text(data: bytes) -> str:
@@ -30,5 +32,5 @@ def object_of(members: dict[str, bytes]) -> bytes:
     return b"{%s}" % b",".join([b"%s:%s" % (string(name), value) for name, value in members.items()])
 
 
-def array_of(elements: list[bytes]) -> bytes:
+def array_of(elements: Iterable[bytes | msgspec.Raw]) -> bytes:
     return b"[%s]" % b",".join(elements)

@@ -41,13 +41,28 @@ def fit_json(data: bytes, room: int) -> bytes:
     return b'"%s"' % _marker(len(data))
 
 
+def first_items(array: bytes, room: int) -> bytes | None:
+    """As many whole items as fit, if all are too short to be worth cutting."""
+    elements = raw.views(array)
+    sizes = list(map(len, elements))
+    if max(sizes) > min(_LEAST_SHARE, room // 2):
+        return None
+    ends = list(accumulate(sizes))
+    kept = bisect_right(range(len(ends)), room - _MARKER_ROOM, key=lambda at: ends[at] + at + 1)
+    return raw.array_of([*elements[:kept], _more_items(len(elements) - kept)])
+
+
+def _more_items(count: int) -> bytes:
+    return raw.string(cut(f"{count} more items"))
+
+
 def fit_array(elements: list[bytes], room: int, cuts: Cuts) -> bytes:
     """The array of these elements. Pass the same `cuts` for an array that grows, and none is cut twice."""
     if sum(map(len, elements)) + len(elements) + 1 <= room:
         return raw.array_of(elements)
     kept = _fit_all(elements, [1] * len(elements), room, cuts)
     if len(kept) < len(elements):
-        kept.append(raw.string(cut(f"{len(elements) - len(kept)} more items")))
+        kept.append(_more_items(len(elements) - len(kept)))
     return raw.array_of(kept)
 
 

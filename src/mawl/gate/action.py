@@ -165,7 +165,7 @@ class Action(Generic[C]):
             self.span.add(decision_attributes(self.decision))
 
     def raise_if_refused(self) -> None:
-        if self.awaits_approval or self.decision.blocks:
+        if self.decision.verdict != "allow" and (self.awaits_approval or self.decision.blocks):
             raise PolicyDenied(self.decision, self.subject())
 
     def subject(self) -> str:
@@ -309,6 +309,12 @@ class Action(Generic[C]):
     def record_output(
         self, key: str, result: Any, outcome: Outcome, data: bytes, shown: bytes | None = None
     ) -> None:
+        if not outcome.paused or key != semconv.TOOL_RESULT:  # a tool's pause is no result
+            self._describe_output(key, outcome, data, shown)
+        if self.replay_record:
+            self.replay_record.result(self.call, result, outcome, data)
+
+    def _describe_output(self, key: str, outcome: Outcome, data: bytes, shown: bytes | None) -> None:
         span = self.span
         attributes: Attributes = {semconv.OUTPUT_DIGEST: digest(data), semconv.OUTPUT_SIZE: len(data)}
         if outcome.usage:
@@ -318,8 +324,6 @@ class Action(Generic[C]):
         if self.setup.capture.on:
             attributes[key] = span.content(shown or data)
         span.add(attributes)
-        if self.replay_record:
-            self.replay_record.result(self.call, result, outcome, data)
 
     # Where it stands.
 

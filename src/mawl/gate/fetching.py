@@ -63,12 +63,6 @@ class FetchingAction(Action[C]):
     def check_item(self, item: object) -> None:
         self.taint_if_untrusted(item)
 
-    def record_fetched(self, result: Any, outcome: Outcome, data: bytes) -> None:
-        if not outcome.paused:
-            self.record_output(semconv.TOOL_RESULT, result, outcome, data)
-        elif self.replay_record:  # it is no result, but a replay has to give it again
-            self.replay_record.result(self.call, result, outcome, data)
-
 
 class McpAction(FetchingAction[McpCall]):
     __slots__ = ()
@@ -116,7 +110,7 @@ class McpAction(FetchingAction[McpCall]):
 
     def record_result(self, result: Any, outcome: Outcome) -> None:
         if self.fetches:
-            self.record_fetched(result, outcome, encode(outcome.value))
+            self.record_output(semconv.TOOL_RESULT, result, outcome, encode(outcome.value))
 
     def check_error(self, error: BaseException) -> BaseException:
         if self.ran and self.fetches:

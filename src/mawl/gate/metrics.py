@@ -30,8 +30,10 @@ _DECISION_LABELS = (
 
 
 def wanted() -> bool:
-    """Without the metrics SDK there is no provider, and this is far cheaper than asking for one."""
-    return "opentelemetry.sdk.metrics" in sys.modules
+    """Whether the app has a provider. Without the SDK it has none, which is far cheaper to find out."""
+    if "opentelemetry.sdk.metrics" not in sys.modules:
+        return False
+    return not type(metrics.get_meter_provider()).__module__.startswith("opentelemetry.metrics")
 
 
 class Instruments:

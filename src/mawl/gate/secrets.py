@@ -17,8 +17,6 @@ _REFERENCE = re.compile(rb"secret://(\w+)")
 
 
 def referenced(arguments: bytes) -> tuple[str, ...]:
-    if b"secret://" not in arguments:
-        return ()
     return tuple(dict.fromkeys(name.decode() for name in _REFERENCE.findall(arguments)))
 
 

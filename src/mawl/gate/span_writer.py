@@ -39,11 +39,23 @@ def decision_attributes(decision: Decision) -> Attributes:
 class SpanWriter:
     """Attributes gather here until `start`, since samplers see only those and they cost less in one go."""
 
-    __slots__ = ("attributes", "is_ours", "kept", "otel", "recording", "run", "setup", "started", "usage")
+    __slots__ = (
+        "_added",
+        "attributes",
+        "is_ours",
+        "kept",
+        "otel",
+        "recording",
+        "run",
+        "setup",
+        "started",
+        "usage",
+    )
 
     def __init__(self, setup: Setup, run: RunState) -> None:
         self.setup, self.run = setup, run
         self.attributes: Attributes = {}
+        self._added: Attributes = {}  # since it started
         self.otel: Span = INVALID_SPAN
         self.recording = False  # whether `otel` takes what is written
         self.is_ours = False  # false if `otel` is a framework's span
@@ -79,8 +91,11 @@ class SpanWriter:
         self.attributes[semconv.UNSAMPLED] = True
 
     def add(self, attributes: Attributes) -> None:
-        self.attributes.update(attributes)
-        if self.recording and (self.is_ours or self.otel.is_recording()):
+        """On a span of our own, they are set in one go as it ends. A framework may end its span sooner."""
+        self.attributes |= attributes
+        if self.is_ours:
+            self._added |= attributes
+        elif self.recording and self.otel.is_recording():
             self.otel.set_attributes(attributes)
 
     def add_event(self, name: str, attributes: Attributes) -> None:
@@ -129,6 +144,8 @@ class SpanWriter:
 
     def end(self) -> None:
         if self.is_ours:
+            if self.recording and self._added:
+                self.otel.set_attributes(self._added)
             self.recording = False
             self.otel.end()
         elif self.recording and self.attributes.get(semconv.ERROR_TYPE) == semconv.POLICY_DENIED:

@@ -38,6 +38,7 @@ class ToolPlan(NamedTuple):
     checks_result: bool
     span: tuple[str, SpanKind]
     details: Attributes  # of the tool, as against of the call
+    ended_call: ToolCall  # stands for any that has ended
 
 
 def _plan(setup: Setup, name: str, request: Request) -> ToolPlan:
@@ -70,7 +71,12 @@ def _make_plan(setup: Setup, name: str, request: Request) -> ToolPlan:
         details |= describe_server(setup, server)
     span = f"{'tools/call' if over_mcp else semconv.EXECUTE_TOOL} {name}", span_kind(server)
     return ToolPlan(
-        manifest, effects, bool(manifest and (manifest.result_checks or manifest.output)), span, details
+        manifest,
+        effects,
+        bool(manifest and (manifest.result_checks or manifest.output)),
+        span,
+        details,
+        ToolCall(name, {}),
     )
 
 
@@ -126,7 +132,9 @@ class ToolAction(FetchingAction[ToolCall]):
         self.request = request = Request(
             "tool", call.name, task.actor, call.arguments, None, self.span.started, task.scope, call.server
         )
-        request.effects, request.risk, request.isolated = _names(call.effects), call.risk, call.isolated
+        request.risk, request.isolated = call.risk, call.isolated
+        if call.effects is not None:
+            request.effects = tuple(call.effects)
         if call.server:
             request.hinted_effects, request.definition = _names(call.hinted_effects), call.definition
         self.plan = plan = _plan(self.setup, call.name, request)
@@ -135,7 +143,8 @@ class ToolAction(FetchingAction[ToolCall]):
         if call.target or (manifest and manifest.delegates_to):
             return self._as_delegation(manifest.delegates_to if manifest else None)
         if enforcer and (data := self.data):
-            request.secrets = secrets.referenced(data)
+            if b"secret://" in data:
+                request.secrets = secrets.referenced(data)
             if enforcer.measures_input:
                 request.key = digest(data)
         return request
@@ -285,7 +294,7 @@ class ToolAction(FetchingAction[ToolCall]):
         return replace(self.decision, verdict="deny", rule=Check.SECRET.value, reason=reason)
 
     def record_result(self, result: Any, outcome: Outcome) -> None:
-        self.record_fetched(result, outcome, self.result_data or encode(outcome.value))
+        self.record_output(semconv.TOOL_RESULT, result, outcome, self.result_data or encode(outcome.value))
 
     def check_error(self, error: BaseException) -> BaseException:
         """Frameworks show a tool's error to the model, so it is held to the same rules as a result."""
@@ -315,7 +324,9 @@ class ToolAction(FetchingAction[ToolCall]):
 
     def emptied(self) -> ToolCall:
         call, self.request.arguments, self.result_data = self.call, {}, None
-        reason = call.arguments.get("reason") if self.mode else None  # for the target of a hand-off
+        if self.mode is None:
+            return self.plan.ended_call
+        reason = call.arguments.get("reason")  # for the target of a hand-off
         return ToolCall(
             call.name, {"reason": reason} if type(reason) is str else {}, call.call_id, None, call.mode
         )
