@@ -30,11 +30,15 @@ def send_refund(order_id: str, amount: float) -> str:
     return "sent"
 
 
+async def main(url):
+    client = OpenAIChatCompletionClient(model=MODEL, base_url=url, api_key="none")
+    billing = Agent(client, prompt("billing"), name="billing", tools=[send_refund])
+    supervisor = Agent(client, prompt("supervisor"), name="supervisor", tools=[billing.as_tool()])
+    print((await supervisor.run("My order never came.")).text)
+
+
 mawl.instrument(POLICY)
 
 with ScriptedModel(SCRIPT) as scripted:
-    client = OpenAIChatCompletionClient(model=MODEL, base_url=scripted.url, api_key="none")
-    billing = Agent(client, prompt("billing"), name="billing", tools=[send_refund])
-    supervisor = Agent(client, prompt("supervisor"), name="supervisor", tools=[billing.as_tool()])
-    print(asyncio.run(supervisor.run("My order never came.")).text)
+    asyncio.run(main(scripted.url))
 print("Now try: mawl evaluate last")

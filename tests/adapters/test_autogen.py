@@ -289,7 +289,7 @@ def test_a_secret_stays_out_of_autogens_event_log(traced, caplog):
 def test_code_is_a_tool_call(traced, tmp_path, allowed):
     coder = CodeExecutorAgent("coder", LocalCommandLineCodeExecutor(work_dir=tmp_path))
     traced(default="allow" if allowed else "deny")
-    asyncio.run(coder.run(task="```sh\ntouch made\n```"))
+    asyncio.run(coder.run(task="```python\nopen('made', 'w').close()\n```"))
 
     assert (tmp_path / "made").exists() == allowed
     assert traced.one("execute_tool execute_code")["mawl.tool.effects"] == ["execute"]

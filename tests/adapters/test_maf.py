@@ -55,9 +55,9 @@ def office(caplog):
     assert not [r.getMessage() for r in caplog.get_records("call") if r.name.startswith("opentelemetry")]
 
 
-def answer(agent, stream=False, **options):
+def answer(agent, stream=False, given="Go.", **options):
     async def main():
-        started = agent.run("Go.", stream=stream, **options)
+        started = agent.run(given, stream=stream, **options)
         return await (started.get_final_response() if stream else started)
 
     return asyncio.run(main())
@@ -177,7 +177,7 @@ def test_the_frameworks_approval_does_not_override_the_policy(office, traced):
     (request,) = answer(agent, session=session).user_input_requests
     assert traced.one("invoke_agent billing")["mawl.stopped"] == "interrupted"
 
-    asyncio.run(agent.run(Message("user", [request.to_function_approval_response(True)]), session=session))
+    answer(agent, given=Message("user", [request.to_function_approval_response(True)]), session=session)
     assert (office.refunds, traced.denials) == ([], ["refused"])
 
 
@@ -281,6 +281,18 @@ def test_a_stream_is_lazy_and_an_abandoned_one_leaves_no_agent_behind(office, tr
     assert office.refunds == []
 
 
+def test_a_stream_that_is_dropped_ends_its_span(office, traced):
+    async def main():
+        await anext(office.billing().run("Go.", stream=True))
+        gc.collect()
+
+    traced()
+    asyncio.run(main())
+
+    assert traced.one("invoke_agent billing")["gen_ai.agent.name"] == "billing"
+    assert office.refunds == []
+
+
 def test_a_cancelled_run_is_marked(office, traced):
     waiting = asyncio.Event()
 
@@ -289,8 +301,11 @@ def test_a_cancelled_run_is_marked(office, traced):
         waiting.set()
         await asyncio.Event().wait()
 
+    async def work():
+        await office.agent("billing", [("wait", {})], tools=[wait]).run("Go.")
+
     async def main():
-        run = asyncio.create_task(office.agent("billing", [("wait", {})], tools=[wait]).run("Go."))
+        run = asyncio.create_task(work())
         await waiting.wait()
         run.cancel()
         await asyncio.wait([run])

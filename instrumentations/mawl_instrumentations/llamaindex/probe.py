@@ -13,7 +13,7 @@ def attempt(tool: Callable[[str], str]) -> None:
     asked = f'Thought: Refund it.\nAction: {tool.__name__}\nAction Input: {{"order_id": "4417"}}'
     script = iter([asked, "Thought: That is all.\nAnswer: Done."])
 
-    class Scripted(MockLLM):
+    class Scripted(MockLLM):  # type: ignore[misc]
         def complete(self, *_: Any, **__: Any) -> Any:
             return CompletionResponse(text=next(script))
 
