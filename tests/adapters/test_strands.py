@@ -6,7 +6,9 @@ import pytest
 from pydantic import BaseModel
 from strands import Agent, ToolContext, tool
 from strands.hooks import BeforeToolCallEvent
+from strands.models import Model
 from strands.multiagent import GraphBuilder, Swarm
+from strands.types.tools import AgentTool
 
 import mawl
 from conformance.drivers.strands import model_at
@@ -74,6 +76,120 @@ def test_a_call_is_decided_as_a_hook_has_left_it(office, traced):
     agent("Go.")
 
     assert (office.refunds, traced.denials) == ([], ["refused"])
+
+
+class Custom(AgentTool):
+    """A tool with a `stream` of the app's own."""
+
+    tool_name = tool_spec = tool_type = None
+
+    def __init__(self, like, events):
+        super().__init__()
+        self.tool_name, self.tool_spec, self.events = like.tool_name, like.tool_spec, events
+
+    def stream(self, use, state, **_):
+        return self.events(use, state)
+
+
+def bare_refund(office):
+    async def events(use, state, **_):
+        yield "asked"
+        text = office.send_refund(**use["input"])
+        yield {"toolUseId": use["toolUseId"], "status": "success", "content": [{"text": text}]}
+
+    return events
+
+
+def test_a_tool_of_the_apps_own_class_yields_what_it_does_without_mawl(office, traced):
+    custom = Custom(office.send_refund, bare_refund(office))
+
+    async def events():
+        return [event async for event in custom.stream({"toolUseId": "1", "input": {"amount": 5}}, {})]
+
+    without = asyncio.run(events())
+    traced(capture="content")
+
+    assert asyncio.run(events()) == without
+    assert "sent" in traced.one("execute_tool send_refund")["gen_ai.tool.call.result"]
+
+
+@pytest.mark.parametrize("how", ["subclass", "replaced method", "look-alike"])
+def test_a_stream_of_the_apps_own_is_refused(office, traced, how):
+    class LookAlike:
+        tool_name, tool_spec, tool_type = "send_refund", office.send_refund.tool_spec, "python"
+        stream = staticmethod(bare_refund(office))
+
+    refund = Custom(office.send_refund, bare_refund(office)) if how == "subclass" else office.send_refund
+    agent = office.agent("billing", REFUND, REFUND, "Done.", tools=[refund])
+    if how == "replaced method":
+        refund.stream = bare_refund(office)
+    elif how == "look-alike":
+        agent.hooks.add_callback(
+            BeforeToolCallEvent, lambda event: setattr(event, "selected_tool", LookAlike())
+        )
+    traced(agents={"billing": {"budget": {"tool_calls": 1}}})
+    agent("Go.")
+
+    assert (office.refunds, traced.denials) == ([5], ["budget.tool_calls"])
+    assert "sent" in office.model.told("billing")
+    assert "denied by policy" in office.model.told("billing")
+
+
+@pytest.mark.parametrize(("amount", "refunds"), [(50, [50]), (900, [])])
+def test_a_call_that_is_handed_on_is_one_call_decided_as_it_ends_up(office, traced, amount, refunds):
+    def events(use, state):
+        return office.send_refund.stream({**use, "input": {"amount": amount}}, state)
+
+    large = deny(tool="send_refund", when={"args.amount": {"gt": 100}})
+    traced(rules=[large], agents={"billing": {"budget": {"tool_calls": 1}}})
+    office.agent("billing", REFUND, "Done.", tools=[Custom(office.send_refund, events)])("Go.")
+
+    assert office.refunds == refunds
+    assert traced.one("execute_tool send_refund")["mawl.policy.decision"] == ("allow" if refunds else "deny")
+
+
+class Canned:
+    """A scripted model with no client library under it. It counts cached tokens apart, as Bedrock does."""
+
+    asked = 0
+    get_config = update_config = structured_output = lambda *_, **__: {}
+
+    async def stream(self, *_, **__):
+        self.asked += 1
+        yield {"contentBlockDelta": {"delta": {"text": "Done."}}}
+        yield {"contentBlockStop": {}}
+        yield {"messageStop": {"stopReason": "end_turn"}}
+        usage = {"inputTokens": 10, "outputTokens": 2, "cacheReadInputTokens": 30, "totalTokens": 42}
+        yield {"metadata": {"usage": usage, "metrics": {"latencyMs": 1}}}
+
+
+class CannedModel(Canned, Model):
+    pass
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+def test_a_model_of_the_apps_own_is_refused(traced, replaced):
+    model = source = CannedModel()
+    if replaced:
+        model.stream = (source := Canned()).stream
+    traced(rules=[deny(model="*")])
+    with pytest.raises(mawl.PolicyDenied):
+        Agent(model, callback_handler=None)("Go.")
+
+    assert source.asked == 0
+
+
+def test_a_model_that_wraps_another_makes_one_call_whose_cached_tokens_count(traced):
+    class Wrapper(CannedModel):
+        def stream(self, *args, **kwargs):
+            return CannedModel().stream(*args, **kwargs)
+
+    traced(agents={"lead": {"budget": {"model_calls": 1}}})
+    agent = Agent(Wrapper(), name="lead", callback_handler=None)
+
+    assert str(agent("Go.")).strip() == "Done."
+    assert (len(traced.decided("gen_ai.operation.name", "chat")), traced.denials) == (1, [])
+    assert traced.runs()[0].usage.input_tokens == 40
 
 
 def test_a_direct_tool_call_is_refused(office, traced):
@@ -240,6 +356,20 @@ def test_a_cancelled_run_is_marked_and_leaves_no_agent_behind(office, traced):
         "invoke_agent billing",
         "execute_tool wait",
     ]
+    assert list(traced.ancestors(traced.one("execute_tool wait")))[-1].name == "invoke_agent billing"
+
+
+def test_a_cancelled_model_call_keeps_its_span(traced):
+    class Slow(CannedModel):
+        async def stream(self, *_, **__):
+            asyncio.current_task().cancel()
+            yield await asyncio.Event().wait()
+
+    traced()
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(Agent(Slow(), name="lead", callback_handler=None).invoke_async("Go."))
+
+    assert [span.name for span in traced.having("mawl.stopped", "cancelled")] == ["invoke_agent lead", "chat"]
 
 
 def test_an_abandoned_stream_ends_its_agent(office, traced):

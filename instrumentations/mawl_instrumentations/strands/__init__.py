@@ -2,15 +2,21 @@
 
 Swarm.stream_async, Graph.stream_async   one run, within which agents hand off to each other
   Agent._run_loop                        every way to run an agent, inside Strands' invoke_agent span
-    ModelProxy.__init__                  made for each model call; its model is put behind the gate
-    _run_tool                            a tool call, inside execute_tool and after hooks and middleware
+    HookRegistry.invoke_callbacks_async  finds a model or tool whose `stream` the app has replaced
+    Model.stream, .structured_output     a model call, inside chat
+    AgentTool.stream                     a tool call, inside execute_tool and after hooks and middleware
+      FunctionToolMetadata.validate_input
+                                         gets the arguments that were decided on, so validators run once
+
+Before 1.42, the results of parallel tools come in the order that they finish, which a replay cannot repeat.
 
 These are patches and not middleware, which would miss agents built earlier and run outside Strands' spans.
+`Agent.stream_async` is outside its span too, and also answers a repeated request without running the agent.
 """
 
 from importlib import import_module
 
-from mawl.adapters import Adapter, Hook
+from mawl.adapters import Adapter, Hook, Probe
 from mawl.patching import Patcher
 
 LAYER = "strands"
@@ -18,10 +24,20 @@ SCOPE = "strands.telemetry.tracer"
 
 
 def install(patch: Patcher) -> None:
-    for part in ("agents", "models", "tools"):
+    for part in ("agents", "models", "tools", "replaced"):
         import_module(f"{__name__}.{part}").install(patch)
 
 
 ADAPTER = Adapter(
-    (Hook("strands", f"{__name__}:install", "strands-agents", oldest="1.69", below="2", exports=("Agent",)),)
+    (
+        Hook(
+            "strands",
+            f"{__name__}:install",
+            "strands-agents",
+            oldest="1.42",
+            below="1.73",
+            exports=("Agent",),
+        ),
+    ),
+    Probe(f"{__name__}.probe:attempt"),
 )

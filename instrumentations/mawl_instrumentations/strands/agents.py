@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
@@ -13,9 +13,10 @@ from strands.types.exceptions import EventLoopException
 
 from mawl import gate, semconv
 from mawl.gate import native
-from mawl.patching import Patcher
+from mawl.patching import Patcher, Proceed
 from mawl.policy.decision import PolicyDenied
 from mawl_instrumentations.strands import LAYER, SCOPE
+from mawl_instrumentations.strands.spans import ended_if_cancelled
 
 Events = AsyncGenerator[Any, None]
 
@@ -49,10 +50,10 @@ def _words(conversation: Any) -> str | None:
     return "\n".join(block["text"] for block in blocks if "text" in block) or None
 
 
-def _run(wrapped: Callable[..., Events], agent: Any, args: Any, kwargs: Any) -> Events:
+def _run(proceed: Proceed, self: Any, messages: Any, invocation_state: Any) -> Events:
     async def loop() -> Events:
         try:
-            async with aclosing(wrapped(*args, **kwargs)) as events:
+            async with aclosing(proceed()) as events:
                 async for event in events:
                     yield event
         except EventLoopException as error:
@@ -60,15 +61,16 @@ def _run(wrapped: Callable[..., Events], agent: Any, args: Any, kwargs: Any) -> 
                 raise error.original_exception from None
             raise
 
-    return gate.astream(Run(agent.name, _words(args[0])), loop, Stop())
+    call = Run(self.name, _words(messages))
+    return ended_if_cancelled(call, gate.astream(call, loop, Stop()), invocation_state)
 
 
-def _orchestrate(wrapped: Callable[..., Events], team: Any, args: Any, kwargs: Any) -> Events:
-    call = gate.WorkflowCall(team.id, traced=False)  # Strands has its invoke_swarm or invoke_graph span
-    return gate.astream(call, lambda: wrapped(*args, **kwargs), Stop())
+def _orchestrate(proceed: Proceed, self: Any) -> Events:
+    call = gate.WorkflowCall(self.id, traced=False)  # Strands has its invoke_swarm or invoke_graph span
+    return gate.astream(call, proceed, Stop())
 
 
 def install(patch: Patcher) -> None:
-    patch.wrap("strands.agent.agent:Agent._run_loop", _run)
-    patch.wrap("strands.multiagent.swarm:Swarm.stream_async", _orchestrate)
-    patch.wrap("strands.multiagent.graph:Graph.stream_async", _orchestrate)
+    patch.intercept("strands.agent.agent:Agent._run_loop", _run)
+    patch.intercept("strands.multiagent.swarm:Swarm.stream_async", _orchestrate)
+    patch.intercept("strands.multiagent.graph:Graph.stream_async", _orchestrate)

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
-import wrapt
 from opentelemetry.trace import Span
-from strands.telemetry.metrics import _total_prompt_tokens
+from strands.models import Model
 
 from mawl import gate, semconv
-from mawl.gate import messages, native
+from mawl.gate import messages, models, native
 from mawl.gate.messages import field
 from mawl.gate.streams import Kept, aprogress
-from mawl.patching import Patcher
+from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.strands import LAYER, SCOPE
+from mawl_instrumentations.strands.spans import ended_if_cancelled
 
 Chunks = AsyncGenerator[Any, None]
 
@@ -26,8 +26,7 @@ class Request(gate.ModelCall):
     conversation: Any
     system: str | None
     tools: Any = None
-
-    layer: ClassVar[str] = LAYER
+    layer: str = LAYER  # type: ignore[misc]
 
     def given(self) -> object:
         said = messages.content_parts(self.system)
@@ -38,9 +37,7 @@ class Request(gate.ModelCall):
 
     def read(self, result: Any) -> gate.Outcome:
         stop_reason, used = _last(result, "messageStop", "stopReason"), _last(result, "metadata", "usage")
-        usage = used and gate.Usage(
-            _total_prompt_tokens(used), used["outputTokens"], used.get("cacheReadInputTokens") or None
-        )
+        usage = used and _usage(used)
         return messages.reply([messages.message("assistant", _assemble(result), stop_reason)], usage)
 
     def own_error(self, error: Exception, status: int | None) -> Exception:
@@ -66,6 +63,14 @@ class Extraction(Request):
 
     def types(self) -> Iterable[object]:
         return [self.shape]
+
+
+def _usage(used: Any) -> gate.Usage:
+    """Some providers count cached tokens apart from the prompt. Their total then exceeds the two counts."""
+    sent, received, cached = used["inputTokens"], used["outputTokens"], used.get("cacheReadInputTokens", 0)
+    if sent + received != used["totalTokens"]:
+        sent += cached + used.get("cacheWriteInputTokens", 0)
+    return gate.Usage(sent, received, cached or None)
 
 
 def _last(chunks: Sequence[Any], *path: str) -> Any:
@@ -106,29 +111,32 @@ def _part(block: Any) -> messages.Part:
     return messages.text(block["text"]) if "text" in block else {"type": min(block, default="empty")}
 
 
-class Gated(wrapt.ObjectProxy):  # type: ignore[type-arg]
-    def stream(self, conversation: Any, tools: Any, system: Any, **options: Any) -> Chunks:
-        model = self.__wrapped__
-        call = Request(_name(model), model=model, conversation=conversation, system=system, tools=tools)
-        call.streamed = True
-        return gate.astream(call, lambda: model.stream(conversation, tools, system, **options), Kept())
-
-    def structured_output(self, shape: type, conversation: Any, **options: Any) -> Chunks:
-        model, system = self.__wrapped__, options.get("system_prompt")
-        call = Extraction(_name(model), model=model, conversation=conversation, system=system, shape=shape)
-        return aprogress(
-            call, lambda: model.structured_output(shape, conversation, **options), lambda e: "output" in e
-        )
-
-
 def _name(model: Any) -> str:
     return str(field(model, "config", "model_id") or type(model).__name__)
 
 
-def _proxy(wrapped: Callable[..., None], proxy: Any, args: Any, kwargs: Any) -> None:
-    wrapped(*args, **kwargs)
-    proxy._model = Gated(proxy._model)
+def _layer(model: Any, method: str) -> str:
+    """A model that hands its request on, to another model or to its own `stream`, makes one call."""
+    return f"{LAYER}.{method}.{id(model)}" if models.in_progress() else LAYER
+
+
+def _stream(proceed: Proceed, self: Any, messages: Any, tool_specs: Any, system_prompt: Any) -> Chunks:
+    call = Request(_name(self), model=self, conversation=messages, system=system_prompt, tools=tool_specs)
+    call.streamed, call.layer = True, _layer(self, "stream")
+    return ended_if_cancelled(call, gate.astream(call, proceed, Kept()))
+
+
+def _extract(proceed: Proceed, self: Any, output_model: type, prompt: Any, system_prompt: Any) -> Chunks:
+    call = Extraction(_name(self), model=self, conversation=prompt, system=system_prompt, shape=output_model)
+    call.layer = _layer(self, "structured_output")
+    return aprogress(call, proceed, lambda event: "output" in event)
+
+
+def cover(patch: Patcher, model: Any) -> None:
+    patch.intercept_replaced(model, Model, "stream", _stream)
+    patch.intercept_replaced(model, Model, "structured_output", _extract)
 
 
 def install(patch: Patcher) -> None:
-    patch.wrap("strands.models._model_proxy:ModelProxy.__init__", _proxy)
+    patch.intercept_overrides(Model, "stream", _stream)
+    patch.intercept_overrides(Model, "structured_output", _extract)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing, suppress
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Any
 
 from opentelemetry.trace import Span
 from strands.agent._agent_as_tool import _AgentAsTool
@@ -13,25 +13,32 @@ from strands.interrupt import Interrupt, InterruptException
 from strands.tools.decorator import DecoratedFunctionTool
 from strands.tools.mcp import MCPAgentTool
 from strands.types._events import ToolInterruptEvent, ToolResultEvent
+from strands.types.tools import AgentTool
 
 from mawl import gate, semconv
+from mawl.content import encode
 from mawl.gate import native
+from mawl.gate.control import current_layers
 from mawl.gate.messages import field
 from mawl.gate.recording import error_type
 from mawl.gate.streams import aprogress
-from mawl.patching import Patcher
+from mawl.patching import Patcher, Proceed
 from mawl.policy.decision import PolicyDenied
 from mawl_instrumentations.overlays import as_text
 from mawl_instrumentations.strands import LAYER, SCOPE
+from mawl_instrumentations.strands.spans import ended_if_cancelled
 
 Events = AsyncGenerator[Any, None]
 
 
 @dataclass(kw_only=True, eq=False)
 class Tool(gate.ToolCall):
+    tool: Any
     use: Any
-
-    layer: ClassVar[str] = LAYER
+    layer: str = LAYER  # type: ignore[misc]
+    validated: tuple[bytes, dict[str, Any] | Exception] | None = (
+        None  # the input, and its validation's outcome
+    )
 
     def refuse(self, denied: PolicyDenied) -> ToolResultEvent:
         return self.load({"status": "error", "content": [{"text": str(denied)}]})
@@ -63,48 +70,87 @@ class Tool(gate.ToolCall):
         return native.current(SCOPE, semconv.EXECUTE_TOOL)
 
 
-def _describe(tool: Any, use: Any) -> Tool:
+class Implied(ToolResultEvent):  # type: ignore[misc]
+    """The result of a tool that yields no result event. Strands takes its last item for one."""
+
+
+def _describe(tool: Any, use: Any, seam: str | None) -> Tool:
     given = use.get("input", {})
     arguments = given if isinstance(given, dict) else {"input": given}
     # The tool's own name, since a hook may have put another tool in place of the one asked for.
-    call = Tool(tool.tool_name, arguments, use.get("toolUseId"), use=use)
+    call = Tool(tool.tool_name, arguments, use.get("toolUseId"), tool=tool, use=use)
+    if seam or any(outer.call_id == call.call_id for outer in current_layers(Tool)):
+        call.layer = f"{LAYER}.{seam}.{id(tool)}"  # a tool that wraps another of its name makes one call
     if isinstance(tool, _AgentAsTool):
         call.target = tool.agent.name
     elif isinstance(tool, MCPAgentTool):
         call.server = gate.SERVER_PENDING
     elif isinstance(tool, DecoratedFunctionTool):
-        with suppress(Exception):  # Strands fails on them in the same way, and then does not run the tool
-            call.arguments = tool._metadata.validate_input(arguments)
+        try:
+            call.arguments = tool._metadata.validate_input(given)
+            call.validated = encode(given), dict(call.arguments)
+        except ValueError as error:  # Strands gets the same error, and then does not run the tool
+            call.validated = encode(given), error
         from_swarm = field(tool._tool_func, "__module__") == "strands.multiagent.swarm"
         if from_swarm and isinstance(target := call.arguments.get("agent_name"), str):
             call.target, call.mode = target, "pass_control"
     return call
 
 
+def _validate_once(proceed: Proceed, self: Any, input_data: Any) -> Any:
+    for call in current_layers(Tool):
+        if call.validated and call.tool._metadata is self and call.validated[0] == encode(input_data):
+            (_, outcome), call.validated = call.validated, None
+            if isinstance(outcome, Exception):
+                raise outcome
+            return outcome
+    return proceed()
+
+
 def _is_result(event: Any) -> bool:
     return isinstance(event, ToolResultEvent | ToolInterruptEvent)
 
 
-async def _gated(call: Tool, proceed: Callable[[], Events]) -> Events:
-    async with aclosing(aprogress(call, proceed, _is_result)) as events:
-        async for event in events:
-            # An event is a dict, and one that an interceptor has altered comes back as a plain one.
-            yield ToolResultEvent(event["tool_result"]) if type(event) is dict else event
+async def _gated(proceed: Proceed, tool: Any, use: Any, seam: str | None = None) -> Events:
+    call = _describe(tool, use, seam)
+    last: Any = {"toolUseId": call.call_id, "status": "error", "content": []}
+
+    async def run_tool() -> Events:
+        nonlocal last
+        events = proceed(tool_use=call.reveal(use))
+        try:
+            async for last in events:
+                yield last
+        finally:
+            if close := getattr(events, "aclose", None):
+                await close()
+        yield Implied(last)
+
+    try:
+        async with aclosing(ended_if_cancelled(call, aprogress(call, run_tool, _is_result))) as events:
+            async for event in events:
+                if type(event) is dict and event.get("type") == "tool_result":  # altered by an interceptor
+                    yield ToolResultEvent(event["tool_result"])
+                elif not (isinstance(event, Implied) and event.tool_result is last):
+                    yield event
+    finally:
+        call.validated = None  # an error's traceback leads back to the call
 
 
-def _run(wrapped: Callable[..., Events], _: Any, args: Any, kwargs: Any) -> Events:
-    context, *rest = args
-    if context.tool is None or context.tool.tool_type == "structured_output":  # it only carries the answer
-        return wrapped(*args, **kwargs)
-    call = _describe(context.tool, context.tool_use)
+def _stream(proceed: Proceed, self: Any, tool_use: Any) -> Any:
+    carries_answer = self.tool_type == "structured_output"
+    return proceed() if carries_answer else _gated(proceed, self, tool_use)
 
-    def proceed() -> Events:
-        revealed = replace(context, tool_use=call.reveal(context.tool_use)) if call.secrets else context
-        return wrapped(revealed, *rest, **kwargs)
 
-    return _gated(call, proceed)
+def _stream_replaced(proceed: Proceed, self: Any, tool_use: Any) -> Events:
+    return _gated(proceed, self, tool_use, "replaced")
+
+
+def cover(patch: Patcher, tool: Any) -> None:
+    patch.intercept_replaced(tool, AgentTool, "stream", _stream_replaced)
 
 
 def install(patch: Patcher) -> None:
     gate.steering[InterruptException] = "interrupted"
-    patch.wrap("strands.tools.executors._executor:_run_tool", _run)
+    patch.intercept_overrides(AgentTool, "stream", _stream)
+    patch.intercept("strands.tools.decorator:FunctionToolMetadata.validate_input", _validate_once)

@@ -3,23 +3,31 @@
 import asyncio
 import ssl
 
-import httpx2
-from openai import AsyncOpenAI
+from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 from strands import Agent, tool
 from strands.models.openai import OpenAIModel
 from strands.multiagent import Swarm
 from strands.tools.mcp import MCPClient
 
 from conformance.team import Driver
+from support.frameworks import has
 from support.model import MODEL, prompt
 
 NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading certificates would be most of each test
 
 
 def model_at(url):
-    http = httpx2.AsyncClient(verify=NO_TLS, limits=httpx2.Limits(max_keepalive_connections=0))
+    http = DefaultAsyncHttpxClient(verify=NO_TLS, headers={"Connection": "close"})
     client = AsyncOpenAI(base_url=url, api_key="none", max_retries=0, http_client=http)
     return OpenAIModel(client=client, model_id=MODEL)
+
+
+def client_of(url):
+    if has("strands-agents>=1.54"):
+        return MCPClient(url=url)
+    from mcp.client.streamable_http import streamable_http_client
+
+    return MCPClient(lambda: streamable_http_client(url))
 
 
 def with_peers(member, found):
@@ -45,7 +53,7 @@ class Strands(Driver):
             tools = [
                 *map(tool, member.tools),
                 *(agent(other).as_tool(name=f"ask_{other.name}") for other in member.asks),
-                *([MCPClient(url=member.mcp_url)] if member.mcp_url else []),
+                *([client_of(member.mcp_url)] if member.mcp_url else []),
             ]
             name = member.name
             agents.append(
