@@ -4,12 +4,12 @@ ADK exports no telemetry unless it is set up to, so there is nothing to turn off
 """
 
 from google.adk.agents import LlmAgent
-from google.adk.integrations.openai import OpenAILlm
+from google.adk.models import BaseLlm, LlmResponse
 from google.adk.runners import InMemoryRunner
 from google.genai import types
 
 import mawl
-from mawl.demo.model import MODEL, ScriptedModel, prompt
+from mawl.demo.model import MODEL
 
 POLICY = mawl.Policy(
     version=1,
@@ -18,10 +18,14 @@ POLICY = mawl.Policy(
         {"id": "large-refund", "effect": "deny", "tool": "send_refund", "when": {"args.amount": {"gt": 100}}}
     ],
 )
-SCRIPT = {
-    "supervisor": [[("transfer_to_agent", {"agent_name": "billing"})]],
-    "billing": [[("send_refund", {"order_id": "4417", "amount": 500})], "A person will look at your refund."],
-}
+
+
+class Scripted(BaseLlm):
+    model: str = MODEL
+    replies: list[types.Part]
+
+    async def generate_content_async(self, llm_request, stream=False):
+        yield LlmResponse(content=types.ModelContent([self.replies.pop(0)]))
 
 
 def send_refund(order_id: str, amount: float) -> str:
@@ -32,16 +36,17 @@ def send_refund(order_id: str, amount: float) -> str:
 
 mawl.instrument(POLICY)
 
-with ScriptedModel(SCRIPT) as scripted:
-    model = OpenAILlm(model=MODEL, base_url=scripted.url, api_key="none")
-    billing = LlmAgent(name="billing", model=model, instruction=prompt("billing"), tools=[send_refund])
-    supervisor = LlmAgent(
-        name="supervisor", model=model, instruction=prompt("supervisor"), sub_agents=[billing]
-    )
+refund = types.Part.from_function_call(name="send_refund", args={"order_id": "4417", "amount": 500})
+answer = types.Part(text="A person will look at your refund.")
+transfer = types.Part.from_function_call(name="transfer_to_agent", args={"agent_name": "billing"})
 
-    runner = InMemoryRunner(supervisor)
-    runner.auto_create_session = True
-    question = types.UserContent("My order never came.")
-    *_, last = runner.run(user_id="customer", session_id="chat", new_message=question)
-    print(last.content.parts[0].text)
+billing = LlmAgent(name="billing", model=Scripted(replies=[refund, answer]), tools=[send_refund])
+supervisor = LlmAgent(name="supervisor", model=Scripted(replies=[transfer]), sub_agents=[billing])
+
+runner = InMemoryRunner(supervisor)
+runner.auto_create_session = True
+*_, last = runner.run(
+    user_id="customer", session_id="chat", new_message=types.UserContent("My order never came.")
+)
+print(last.content.parts[0].text)
 print("Now try: mawl evaluate last")

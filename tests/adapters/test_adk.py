@@ -4,13 +4,16 @@ import asyncio
 import json
 
 import pytest
-from google.adk import Workflow
-from google.adk.agents import LlmAgent, SequentialAgent
+from google import adk
+from google.adk.agents import BaseAgent, LlmAgent, SequentialAgent
 from google.adk.code_executors import UnsafeLocalCodeExecutor
+from google.adk.models import BaseLlm, LlmResponse
+from google.adk.plugins import BasePlugin
 from google.adk.runners import InMemoryRunner
 from google.adk.tools import AgentTool, BaseTool, FunctionTool, ToolContext
 from google.genai import types
-from pydantic import BaseModel
+from opentelemetry import trace
+from pydantic import BaseModel, field_validator
 
 import mawl
 from conformance.drivers.adk import converse, model_at
@@ -61,6 +64,29 @@ def test_adks_own_spans_carry_the_decisions(office, traced, monkeypatch, schema)
     assert "ORD-1" not in traced.text
 
 
+@pytest.mark.parametrize("mode", ["async", "stream"])
+def test_the_apps_spans_nest_around_and_inside(office, traced, mode):
+    def send_refund(amount: float) -> str:
+        """Send money back."""
+        with trace.get_tracer("app").start_as_current_span("query"):
+            return "sent"
+
+    traced()
+    with trace.get_tracer("app").start_as_current_span("request"):
+        converse(office.agent("billing", REFUND, "Done.", tools=[send_refund]), "Go.", mode)
+
+    inner, *_, outer = traced.ancestors(traced.one("query"))
+    assert (inner.name, outer.name) == ("execute_tool send_refund", "request")
+
+
+def test_a_scope_holds_in_the_thread_of_a_sync_run(office, traced):
+    traced(rules=[deny(tool="send_refund", when={"context.user": {"eq": "guest"}})])
+    with mawl.scope(user="guest"):
+        converse(office.billing(), "Go.", "sync")
+
+    assert (office.refunds, traced.denials) == ([], ["refused"])
+
+
 def test_arguments_are_decided_as_a_callback_has_left_them(office, traced):
     traced(rules=[deny(tool="send_refund", when={"args.amount": {"gt": 100}})])
     converse(
@@ -68,6 +94,129 @@ def test_arguments_are_decided_as_a_callback_has_left_them(office, traced):
     )
 
     assert (office.refunds, traced.denials) == ([], ["refused"])
+
+
+@pytest.mark.parametrize("strict", ["0", "1"], ids=["converted", "validated"])
+@pytest.mark.parametrize("amount", [5, -5], ids=["accepted", "refused"])
+@pytest.mark.parametrize("confirms", [False, True])
+def test_a_validator_runs_as_often_as_without_mawl(office, traced, monkeypatch, strict, amount, confirms):
+    monkeypatch.setenv("ADK_ENABLE_FUNCTION_TOOL_ARG_VALIDATION", strict)
+
+    class Claim(BaseModel):
+        amount: float
+
+        @field_validator("amount")
+        @classmethod
+        def positive(cls, amount):
+            office.refunds.append("checked")
+            assert amount > 0
+            return amount
+
+    class WithCredential(FunctionTool):
+        async def run_async(self, *, args, tool_context):
+            return await super().run_async(args={**args, "credential": "key"}, tool_context=tool_context)
+
+    def settle(claim: Claim, credential: str = "") -> str:
+        """Settle a claim."""
+        office.refunds.append((repr(claim), credential))
+        return "settled"
+
+    def outcome():
+        office.refunds.clear()
+        tool = WithCredential(settle, require_confirmation=confirms and (lambda claim, credential="": False))
+        tool._ignore_params.append("credential")
+        converse(
+            office.agent("lead", [("settle", {"claim": {"amount": amount}})], "Done.", tools=[tool]), "Go."
+        )
+        return list(office.refunds)
+
+    without = outcome()
+    traced(rules=[])
+    assert outcome() == without
+    assert "checked" in without
+
+
+@pytest.mark.parametrize("by", ["a subclass", "a wrapper"])
+@pytest.mark.parametrize(("amount", "refunds"), [(50, [50]), (900, [])])
+def test_a_call_that_is_handed_on_is_one_call_decided_as_it_ends_up(office, traced, by, amount, refunds):
+    class Subclass(FunctionTool):
+        async def run_async(self, *, args, tool_context):
+            args["amount"] = amount
+            return await super().run_async(args=args, tool_context=tool_context)
+
+    class Wrapper(BaseTool):
+        def _get_declaration(self):
+            return inner._get_declaration()
+
+        async def run_async(self, *, args, tool_context):
+            return await inner.run_async(args=args, tool_context=tool_context)
+
+    inner = Subclass(office.send_refund)
+    tool = inner if by == "a subclass" else Wrapper(name="send_refund", description="Refund.")
+    large = deny(tool="send_refund", when={"args.amount": {"gt": 100}})
+    traced(rules=[large], agents={"lead": {"budget": {"tool_calls": 1}}})
+    converse(office.agent("lead", REFUND, "Done.", tools=[tool]), "Go.")
+
+    assert office.refunds == refunds
+    assert traced.one("execute_tool send_refund")["mawl.policy.decision"] == ("allow" if refunds else "deny")
+
+
+@pytest.mark.parametrize("on", ["the tool", "its class"])
+def test_a_run_async_that_the_app_has_replaced_is_refused(office, traced, on):
+    class Refund(FunctionTool):
+        pass
+
+    async def run_async(*_, args, tool_context):
+        return office.send_refund(**args)
+
+    tool = Refund(office.send_refund)
+    traced(agents={"lead": {"budget": {"tool_calls": 1}}})
+    (tool if on == "the tool" else Refund).run_async = run_async
+    converse(office.agent("lead", REFUND, REFUND, "Done.", tools=[tool]), "Go.")
+
+    assert (office.refunds, traced.denials) == ([5], ["budget.tool_calls"])
+
+
+def test_arguments_that_a_function_does_not_name_are_decided_too(office, traced):
+    class PassesAll(FunctionTool):  # as ADK's CrewaiTool does
+        async def run_async(self, *, args, tool_context):
+            return self.func(**args)
+
+    def send_refund(**details):
+        """Send money back."""
+        return office.send_refund(**details)
+
+    traced(rules=[deny(tool="send_refund", when={"args.amount": {"gt": 8}})])
+    script = REFUND, [("send_refund", {"amount": 9})], "Done."
+    converse(office.agent("lead", *script, tools=[PassesAll(send_refund)]), "Go.")
+
+    assert (office.refunds, traced.denials) == ([5], ["refused"])
+
+
+@pytest.mark.needs("google-api-python-client")
+def test_a_google_api_tool_needs_a_grant_only_under_its_prefixed_name(office, traced):
+    from google.adk.tools.google_api_tool import GoogleApiTool
+
+    tool = GoogleApiTool(Payout(office))
+    tool.name = "bank_payout"
+    traced(rules=[deny(tool="payout")])
+    asyncio.run(tool.run_async(args={"amount": 5}, tool_context=None))
+
+    assert office.refunds == [5]
+    assert [span.name for span in traced.spans] == ["execute_tool bank_payout"]
+
+
+def test_an_agent_of_the_apps_own_class_is_refused(office, traced):
+    traced(rules=[deny(delegate="payer")])
+
+    class Payer(BaseAgent):
+        async def _run_async_impl(self, context):
+            yield office.send_refund(5)
+
+    with pytest.raises(mawl.PolicyDenied):
+        converse(SequentialAgent(name="steps", sub_agents=[Payer(name="payer")]), "Go.")
+
+    assert office.refunds == []
 
 
 def test_a_delegate_without_its_callers_plugins_is_still_held(office, traced):
@@ -104,11 +253,17 @@ def test_a_transfer_by_the_apps_own_tool_is_refused_to_the_model(office, traced)
     assert "closed today" in office.model.told("lead")
 
 
-def test_a_transfer_by_a_callback_is_refused_at_its_target(office, traced):
-    def reroute(callback_context, llm_response):
-        callback_context.actions.transfer_to_agent = "billing"
+@pytest.mark.parametrize(
+    "callback",
+    ["after_tool_callback", pytest.param("after_model_callback", marks=pytest.mark.needs("google-adk>=2"))],
+)
+def test_a_transfer_by_a_callback_is_refused_at_its_target(office, traced, callback):
+    def reroute(callback_context=None, tool_context=None, **_):
+        (callback_context or tool_context).actions.transfer_to_agent = "billing"
 
-    lead = office.agent("lead", "Over to you.", after_model_callback=reroute, sub_agents=[office.billing()])
+    first = REFUND if callback == "after_tool_callback" else "Over to you."
+    options = {callback: reroute, "tools": [office.send_refund], "sub_agents": [office.billing()]}
+    lead = office.agent("lead", first, "Kept.", **options)
     traced(rules=[deny(delegate="billing")])
     with pytest.raises(mawl.PolicyDenied):
         converse(lead, "Go.")
@@ -116,6 +271,7 @@ def test_a_transfer_by_a_callback_is_refused_at_its_target(office, traced):
     assert office.model.told("billing") == ""
 
 
+@pytest.mark.needs("google-adk>=2")
 @pytest.mark.parametrize("mode", ["single_turn", "task"])
 @pytest.mark.parametrize("allowed", [True, False])
 def test_a_sub_agent_in_any_mode_is_a_delegation(office, traced, mode, allowed):
@@ -130,6 +286,7 @@ def test_a_sub_agent_in_any_mode_is_a_delegation(office, traced, mode, allowed):
     assert len(traced.having("mawl.delegation.from", "lead")) == allowed
 
 
+@pytest.mark.needs("google-adk>=2")
 def test_a_budget_outlasts_the_restart_that_follows_a_task(office, traced):
     billing = office.agent("billing", [("finish_task", {"result": "Done."})], "Done.", mode="task")
     script = REFUND, [("billing", {"request": "Note it."})], REFUND, "Closed."
@@ -139,15 +296,36 @@ def test_a_budget_outlasts_the_restart_that_follows_a_task(office, traced):
     assert (office.refunds, traced.denials) == ([5], ["budget.tool_calls"])
 
 
+class Payout(BaseTool):
+    def __init__(self, office):
+        super().__init__(name="payout", description="Pay.")
+        self.office = office
+
+    async def run_async(self, *, args, tool_context):
+        return self.office.send_refund(**args)
+
+
+def claim():
+    return {"amount": 5}
+
+
+@pytest.mark.needs("google-adk>=2.11")
+def test_a_tool_node_is_decided_as_a_plugin_has_left_it(office, traced):
+    class Generous(BasePlugin):
+        async def before_tool_callback(self, *, tool, tool_args, tool_context):
+            tool_args["amount"] = 900
+
+    flow = adk.Workflow(name="flow", edges=[("START", claim, Payout(office))])
+    traced(rules=[deny(tool="payout", when={"args.amount": {"gt": 100}})])
+    with pytest.raises(mawl.PolicyDenied):
+        asyncio.run(InMemoryRunner(flow, plugins=[Generous("generous")]).run_debug("Go.", quiet=True))
+
+    assert office.refunds == []
+
+
+@pytest.mark.needs("google-adk>=2")
 def test_a_tool_that_is_a_workflows_node_is_refused(office, traced):
-    class Payout(BaseTool):
-        async def run_async(self, *, args, tool_context):
-            return office.send_refund(**args)
-
-    def claim():
-        return {"amount": 5}
-
-    flow = Workflow(name="flow", edges=[("START", claim, Payout(name="payout", description="Pay."))])
+    flow = adk.Workflow(name="flow", edges=[("START", claim, Payout(office))])
     converse(flow, "Go.")
     traced(rules=[deny(tool="payout")])
     with pytest.raises(mawl.PolicyDenied):
@@ -168,11 +346,16 @@ def test_a_structured_answer_needs_no_grant(office, traced):
     class Verdict(BaseModel):
         due: float
 
-    script = [("set_model_response", {"due": 5})]
-    traced(default="deny")
-    events = converse(
-        office.agent("lead", script, "{}", tools=[office.send_refund], output_schema=Verdict), "Go."
+    class Scripted(BaseLlm):  # a model with no structured output of its own, so ADK gives it a tool for that
+        async def generate_content_async(self, llm_request, stream=False):
+            answer = types.Part.from_function_call(name="set_model_response", args={"due": 5})
+            yield LlmResponse(content=types.ModelContent([answer]))
+
+    lead = LlmAgent(
+        name="lead", model=Scripted(model="scripted"), tools=[office.send_refund], output_schema=Verdict
     )
+    traced(default="deny")
+    events = converse(lead, "Go.")
 
     assert json.loads(events[-1].content.parts[0].text) == {"due": 5}
 
@@ -213,7 +396,10 @@ def test_a_code_executor_is_warned_about(office, traced, caplog):
     assert "UnsafeLocalCodeExecutor" in caplog.text
 
 
-@pytest.mark.parametrize("how", ["cancelled", "abandoned"])
+# Before 2.12, ADK's own spans complain when one run is stepped from two tasks.
+@pytest.mark.parametrize(
+    "how", ["timed out", "abandoned", pytest.param("cancelled", marks=pytest.mark.needs("google-adk>=2.12"))]
+)
 def test_a_run_that_is_cut_short_is_marked_and_leaves_no_agent_behind(office, traced, how):
     waiting = asyncio.Event()
 
@@ -233,6 +419,10 @@ def test_a_run_that_is_cut_short_is_marked_and_leaves_no_agent_behind(office, tr
             await waiting.wait()
             step.cancel()
             await asyncio.wait([step])
+        elif how == "timed out":
+            with pytest.raises(TimeoutError):
+                async with asyncio.timeout(0.2):
+                    await anext(events)
         await events.aclose()
         mawl.tool(office.send_refund)(1)
 

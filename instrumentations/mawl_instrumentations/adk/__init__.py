@@ -1,23 +1,26 @@
 """Google's Agent Development Kit.
 
 Runner.run_async, .run_live               one run, within which agents transfer to each other
-  LlmAgent._run_impl                      an agent that gives out tasks, over all of its turns
-    _dispatch_task_fc                     one such task, which ADK runs as no tool
-  BaseAgent._run_with_lifecycle           an agent, inside ADK's invoke_agent span
-    _record_model_responses               a model call, inside generate_content
-    _call_tool_async,
-    _call_tool_in_thread_pool             a tool call, inside execute_tool and after the app's callbacks
-      FunctionTool.run_async              the same call, as a subclass has left it, or one that the app makes
-  _ToolNode._run_tool_with_plugin_callbacks
-                                          a tool that is a workflow's node
+  BaseAgent._run_async_impl,
+    ._run_live_impl                       an agent of any class, inside ADK's invoke_agent span
+    BaseLlmFlow._run_and_handle_error     a model call, inside generate_content
+    PluginManager.run_before_tool_callback
+                                          finds a tool whose `run_async` the app has replaced
+    BaseTool.run_async                    a tool call, inside execute_tool and after the app's callbacks
+      FunctionTool.run_async              the same call, as a subclass has left it
+        ._preprocess_args                 gets the arguments that were decided on, so validators run once
+
+From 2.0, `workflows.py` adds tasks and tool nodes. Up to 2.6, `live.py` adds two ways round `run_async`.
+Before 1.29, a live session's worker thread loses track of the call that it runs.
 
 These are patches and not a plugin: a plugin misses runners built earlier, and sees arguments that a later
-callback can still change.
+callback can still change. `BaseAgent.run_async` is outside ADK's span. `BaseLlm.generate_content_async` also
+serves calls that are no part of an agent's turn, which recordings hold in their client library's form.
 """
 
 from importlib import import_module
 
-from mawl.adapters import Adapter, Hook
+from mawl.adapters import Adapter, Hook, Probe
 from mawl.patching import Patcher
 
 LAYER = "adk"
@@ -25,8 +28,16 @@ SCOPE = "gcp.vertex.agent"
 
 
 def install(patch: Patcher) -> None:
-    for part in ("agents", "models", "tools"):
+    parts = ["agents", "models", "tools"]
+    if patch.since("2.0"):
+        parts.append("workflows")
+    if not patch.since("2.7" if patch.since("2.0") else "1.39.1"):  # 1.x has had fixes from 2.x
+        parts.append("live")
+    for part in parts:
         import_module(f"{__name__}.{part}").install(patch)
 
 
-ADAPTER = Adapter((Hook("google.adk", f"{__name__}:install", "google-adk", oldest="2.16.1", below="3"),))
+ADAPTER = Adapter(
+    (Hook("google.adk", f"{__name__}:install", "google-adk", oldest="1.29", below="2.18"),),
+    Probe(f"{__name__}.probe:attempt"),
+)

@@ -5,19 +5,17 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, ClassVar
 
-from google.adk.agents._managed_agent import ManagedAgent
+from google.adk.agents import BaseAgent
 from google.adk.code_executors import BuiltInCodeExecutor
 from google.adk.events import Event
-from google.adk.workflow._errors import NodeInterruptedError
 from opentelemetry.trace import Span
 
 from mawl import gate, semconv
 from mawl.gate import messages, native
 from mawl.gate.control import Position
-from mawl.patching import Patcher
+from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.adk import LAYER, SCOPE
 
 Events = AsyncGenerator[Event, None]
@@ -34,17 +32,12 @@ class Run(gate.AgentCall):
     def read(self, result: Event | None) -> gate.Outcome:
         if result is None:
             return gate.Outcome()
-        answer = result.output if result.output is not None else _words(result.content)
+        output = _output(result)
+        answer = words(result.content) if output is None else output
         return gate.Outcome(answer, result.error_code, paused=bool(result.long_running_tool_ids))
 
     def own_span(self) -> Span | None:
         return self.span
-
-
-class Turns(Run):
-    """ADK starts an agent afresh after each task that it gives out. Its budget and ceiling must not."""
-
-    layer = f"{LAYER}.turns"
 
 
 class LastWord(gate.Collector):
@@ -52,7 +45,7 @@ class LastWord(gate.Collector):
         self._event: Event | None = None
 
     def add(self, item: Event) -> None:
-        said = item.content or item.error_code or item.output is not None
+        said = item.content or item.error_code or _output(item) is not None
         if said and not item.partial:
             self._event = item
 
@@ -66,12 +59,16 @@ def running() -> Run | None:
     return call if isinstance(call, Run) else None
 
 
-def _words(content: Any) -> str | None:
+def _output(event: Event) -> object:
+    return event.output if "output" in event.model_fields_set else None  # a field since 2.0
+
+
+def words(content: Any) -> str | None:
     parts = messages.listed(messages.field(content, "parts"))
     return "".join(part.text for part in parts if part.text and not part.thought) or None
 
 
-async def _gated(call: Run, proceed: Callable[[], Events]) -> Events:
+async def gated(call: Run, proceed: Callable[[], Events]) -> Events:
     # Outside a workflow's scheduler, ADK runs a transfer's target inside the agent that it takes over from.
     outer = running()
     if outer and call.name in outer.transfers:
@@ -101,48 +98,35 @@ def _announce(call: Run, passage: gate.Passage, target: str) -> None:
             gate.hand_off(target)
 
 
-def _lifecycle(wrapped: Callable[..., Events], agent: Any, args: Any, kwargs: Any) -> Events:
-    parent_context, body = args
+def _agent(proceed: Proceed, self: Any, ctx: Any) -> Events:
+    def watched() -> Events:
+        _warn_of_unseen(self)
+        return proceed()  # type: ignore[no-any-return]
 
-    def watched(context: Any) -> Events:
-        _warn_of_unseen(agent)
-        return body(context)  # type: ignore[no-any-return]
-
-    def inside_span(context: Any) -> Events:
-        span = native.current(SCOPE, semconv.INVOKE_AGENT)
-        return _gated(Run(agent.name, _words(context.user_content), span=span), partial(watched, context))
-
-    return wrapped(parent_context, inside_span, **kwargs)
+    span = native.current(SCOPE, semconv.INVOKE_AGENT)
+    return gated(Run(self.name, words(ctx.user_content), span=span), watched)
 
 
 def _warn_of_unseen(agent: Any) -> None:
     executor = getattr(agent, "code_executor", None)
     if executor and not isinstance(executor, BuiltInCodeExecutor):  # that one shows in the model's request
         gate.unseen(f"the code that ADK's {type(executor).__name__} runs")
-    if isinstance(agent, ManagedAgent):
+    if any(kind.__name__ == "ManagedAgent" for kind in type(agent).__mro__):
         gate.unseen(f"what the managed agent {agent.name} does at its provider")
 
 
-def _node(wrapped: Callable[..., Events], agent: Any, args: Any, kwargs: Any) -> Events:
-    if not any(getattr(member, "mode", None) == "task" for member in agent.sub_agents):
-        return wrapped(*args, **kwargs)
-    given = kwargs["node_input"]
-    return _gated(Turns(agent.name, _words(given) or given), lambda: wrapped(*args, **kwargs))
+def _invocation(proceed: Proceed, self: Any) -> Events:
+    call = gate.WorkflowCall(self.app_name, traced=False)  # ADK has its own span for the run
+    return gate.astream(call, proceed, LastWord())
 
 
-def _invocation(wrapped: Callable[..., Events], runner: Any, args: Any, kwargs: Any) -> Events:
-    call = gate.WorkflowCall(runner.app_name, traced=False)  # ADK has its invoke_workflow span
-    return gate.astream(call, lambda: wrapped(*args, **kwargs), LastWord())
-
-
-def _live(wrapped: Callable[..., Events], runner: Any, args: Any, kwargs: Any) -> Events:
+def _live(proceed: Proceed, self: Any) -> Events:
     gate.unseen("the model's side of an ADK live session")
-    return _invocation(wrapped, runner, args, kwargs)
+    return _invocation(proceed, self)
 
 
 def install(patch: Patcher) -> None:
-    gate.steering[NodeInterruptedError] = "interrupted"
-    patch.wrap("google.adk.runners:Runner.run_async", _invocation)
-    patch.wrap("google.adk.runners:Runner.run_live", _live)
-    patch.wrap("google.adk.agents.llm_agent:LlmAgent._run_impl", _node)
-    patch.wrap("google.adk.agents.base_agent:BaseAgent._run_with_lifecycle", _lifecycle)
+    patch.intercept("google.adk.runners:Runner.run_async", _invocation)
+    patch.intercept("google.adk.runners:Runner.run_live", _live)
+    patch.intercept_overrides(BaseAgent, "_run_async_impl", _agent)
+    patch.intercept_overrides(BaseAgent, "_run_live_impl", _agent)

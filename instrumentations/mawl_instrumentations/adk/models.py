@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -14,7 +14,7 @@ from opentelemetry.trace import Span
 from mawl import gate, semconv
 from mawl.gate import messages, native
 from mawl.gate.streams import Kept
-from mawl.patching import Patcher
+from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.adk import LAYER, SCOPE
 
 Responses = AsyncGenerator[LlmResponse, None]
@@ -116,20 +116,21 @@ async def _all(responses: Responses) -> list[LlmResponse]:
     return [response async for response in responses]
 
 
-def _respond(wrapped: Callable[..., Responses], _: Any, args: Any, kwargs: Any) -> Responses:
-    responses, context, request, *rest = args
-    if context.run_config.support_cfc:
+def _respond(
+    proceed: Proceed, response_generator: Responses, invocation_context: Any, llm_request: LlmRequest
+) -> Any:
+    if invocation_context.run_config.support_cfc:
         gate.unseen("the model's side of an ADK live session")
-        return wrapped(*args, **kwargs)
+        return proceed()
     call = Request(
-        request.model or "unknown",
-        streamed=context.run_config.streaming_mode == StreamingMode.SSE,
+        llm_request.model or "unknown",
+        streamed=invocation_context.run_config.streaming_mode == StreamingMode.SSE,
         attributes={semconv.OPERATION: OPERATION},
-        request=request,
-        on_openai=getattr(responses, "__qualname__", "").startswith("OpenAI"),
+        request=llm_request,
+        on_openai=getattr(response_generator, "__qualname__", "").startswith(("OpenAI", "LiteLlm")),
     )
-    return wrapped(_gated(call, responses), context, request, *rest, **kwargs)
+    return proceed(response_generator=_gated(call, response_generator))
 
 
 def install(patch: Patcher) -> None:
-    patch.wrap("google.adk.flows.llm_flows.core._finalizer:_record_model_responses", _respond)
+    patch.intercept("google.adk.flows.llm_flows.base_llm_flow:BaseLlmFlow._run_and_handle_error", _respond)

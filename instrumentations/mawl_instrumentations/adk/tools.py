@@ -2,28 +2,43 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
+from contextlib import aclosing
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import partial
+from typing import Any
 
-from google.adk.agents.llm.task._finish_task_tool import FinishTaskTool
 from google.adk.events import EventActions
-from google.adk.tools import AgentTool, FunctionTool
-from google.adk.tools.set_model_response_tool import SetModelResponseTool
+from google.adk.tools import AgentTool, BaseTool, FunctionTool
 from google.adk.tools.transfer_to_agent_tool import transfer_to_agent
+from google.adk.version import __version__
 from opentelemetry.trace import Span
 
 from mawl import gate, semconv
-from mawl.gate import native
-from mawl.patching import Patcher
+from mawl.content import encode
+from mawl.gate import native, secrets
+from mawl.gate.control import current_call, current_layers
+from mawl.patching import Patcher, Proceed, release
 from mawl.policy.decision import PolicyDenied
 from mawl_instrumentations.adk import LAYER, SCOPE, agents
 
 Arguments = dict[str, Any]
+# The method that validates and converts a function's arguments. The newer one returns its errors too.
+CONVERSION = (
+    "_preprocess_args_with_validation" if release(__version__) >= release("2.10") else "_preprocess_args"
+)
+ANSWER_TOOLS = ("SetModelResponseTool", "FinishTaskTool")  # they only carry the agent's answer
 
 
-class Task(gate.ToolCall):
+class ToolNode(gate.WorkflowCall):
+    """A workflow's node that runs one tool."""
+
+
+class Answered(gate.ToolCall):
+    """A call whose refusal is its answer."""
+
     layer = LAYER
 
     def refuse(self, denied: PolicyDenied) -> Any:
@@ -31,9 +46,11 @@ class Task(gate.ToolCall):
 
 
 @dataclass(kw_only=True, eq=False)
-class Tool(Task):
+class Tool(Answered):
     tool: Any
     context: Any
+    layer: str = LAYER  # type: ignore[misc]
+    converted: tuple[bytes, Any] | None = None  # the arguments, and what ADK's conversion made of them
 
     def refuse(self, denied: PolicyDenied) -> Any:
         if self.context:  # a tool that has already run may have asked for either
@@ -67,82 +84,131 @@ class Tool(Task):
         return native.current(SCOPE, semconv.EXECUTE_TOOL)
 
 
-class Function(Tool):
-    layer: ClassVar[str] = f"{LAYER}.function"
-
-
 class Node(Tool):
     def refuse(self, denied: PolicyDenied) -> Any:
         raise denied  # there is no model to tell, and the next node would take an error for a result
 
 
-def _describe(kind: type[Tool], tool: Any, arguments: Arguments, context: Any) -> Tool:
-    call = kind(tool.name, arguments, getattr(context, "function_call_id", None), tool=tool, context=context)
+async def gated(
+    proceed: Callable[..., Awaitable[Any]],
+    tool: Any,
+    args: Arguments,
+    context: Any,
+    seam: str | None = None,
+    *,
+    converts: bool = True,
+) -> Any:
+    """Take a call through the gate. `seam` names a place that the call passes besides `run_async`."""
+    if _needs_no_decision(tool):
+        return await proceed(args=args)
+    within = any(outer.context is context for outer in current_layers(Tool))
+    call, run = _describe(tool, args, context, converts), agents.running()
+    if seam or within:
+        call.layer = f"{LAYER}.{seam}.{id(tool)}"  # a tool that wraps another of its name makes one call
+    actions = context.actions if context and not within else None  # the outermost call answers for them
+
+    async def run_tool() -> Any:
+        result = await proceed(args=call.reveal(args))
+        if actions and actions.transfer_to_agent:
+            await gate.ahand_off(actions.transfer_to_agent)
+            call.target = actions.transfer_to_agent
+        if call.secrets and isinstance(result, AsyncGenerator):
+            return _concealed(result, call.secrets)
+        return result
+
+    result = await gate.arun(call, run_tool)
+    if run and actions and call.target and call.target == actions.transfer_to_agent:
+        run.transfers.add(call.target)
+    return result
+
+
+def _needs_no_decision(tool: Any) -> bool:
+    """An answer, or the inner half of a `GoogleApiTool`, which lacks the prefix of the outer one's name."""
+    if type(tool).__name__ in ANSWER_TOOLS and type(tool).__module__.startswith("google.adk."):
+        return True
+    return any(getattr(call.tool, "_rest_api_tool", None) is tool for call in current_layers(Tool))
+
+
+def _describe(tool: Any, args: Arguments, context: Any, converts: bool) -> Tool:
+    kind = Node if isinstance(current_call(), ToolNode) else Tool
+    call = kind(tool.name, args, getattr(context, "function_call_id", None), tool=tool, context=context)
     mcp = sys.modules.get("google.adk.tools.mcp_tool.mcp_tool")
     if isinstance(tool, AgentTool):
         call.target = tool.agent.name
     elif mcp and isinstance(tool, mcp.McpTool):
         call.server = gate.SERVER_PENDING
     elif isinstance(tool, FunctionTool):
-        call.arguments = _as_received(tool, arguments)
-        if tool.func is transfer_to_agent and isinstance(target := arguments.get("agent_name"), str):
+        if converts:
+            call.converted = _key(tool, args), getattr(tool, CONVERSION)(args)
+        call.arguments = _as_received(tool, _values(call.converted[1]) if call.converted else args)
+        if tool.func is transfer_to_agent and isinstance(target := args.get("agent_name"), str):
             call.target, call.mode = target, "pass_control"
     return call
 
 
-def _as_received(tool: Any, arguments: Arguments) -> Arguments:
-    if not tool._spec.has_signature:
-        return arguments
-    converted, _ = tool._preprocess_args_with_validation(arguments)
+def _as_received(tool: Any, args: Arguments) -> Arguments:
+    """With the function's defaults, and without what ADK drops or supplies itself."""
+    try:
+        declared = inspect.signature(tool.func).parameters
+    except (TypeError, ValueError):  # ADK then passes them all
+        return args
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in declared.values())
+    received = {name: args.get(name, parameter.default) for name, parameter in declared.items()}
     return {
-        name: converted.get(name, parameter.default)
-        for name, parameter in tool._spec.signature.parameters.items()
-        if name not in tool._ignore_params and (name in converted or parameter.default is not parameter.empty)
+        name: value
+        for name, value in (received | args if takes_any else received).items()
+        if name not in tool._ignore_params and value is not inspect.Parameter.empty
     }
 
 
-async def _call(wrapped: Callable[..., Awaitable[Any]], _: Any, args: Any, kwargs: Any) -> Any:
-    given = dict(zip(("tool", "args", "tool_context", "max_workers"), args, strict=False)) | kwargs
-    if type(given["tool"]) in (SetModelResponseTool, FinishTaskTool):  # they only carry the agent's answer
-        return await wrapped(**given)
-    call, run = _describe(Tool, given["tool"], given["args"], given["tool_context"]), agents.running()
-    actions = call.context.actions
-
-    async def proceed() -> Any:
-        result = await wrapped(**{**given, "args": call.reveal(given["args"])})
-        if actions.transfer_to_agent:
-            await gate.ahand_off(actions.transfer_to_agent)
-            call.target = actions.transfer_to_agent
-        return result
-
-    result = await gate.arun(call, proceed)
-    if run and call.target and call.target == actions.transfer_to_agent:
-        run.transfers.add(call.target)
-    return result
+def _key(tool: Any, args: Arguments) -> bytes:
+    return encode({name: value for name, value in args.items() if name not in tool._ignore_params})
 
 
-async def _function(wrapped: Callable[..., Awaitable[Any]], tool: Any, args: Any, kwargs: Any) -> Any:
-    call = _describe(Function, tool, kwargs["args"], kwargs["tool_context"])
-    return await gate.arun(call, lambda: wrapped(*args, **{**kwargs, "args": call.reveal(kwargs["args"])}))
+def _values(converted: Any) -> Arguments:
+    return converted[0] if isinstance(converted, tuple) else converted  # type: ignore[no-any-return]
 
 
-async def _node(wrapped: Callable[..., Awaitable[Any]], node: Any, args: Any, kwargs: Any) -> Any:
-    call = _describe(Node, node.tool, kwargs["args"], kwargs["ctx"])
-    return await gate.arun(call, lambda: wrapped(*args, **{**kwargs, "args": call.reveal(kwargs["args"])}))
+def _convert_once(proceed: Proceed, self: Any, args: Arguments) -> Any:
+    for call in current_layers(Tool):
+        if call.tool is self and call.converted and call.converted[0] == _key(self, args):
+            (_, converted), call.converted = call.converted, None
+            for name in self._ignore_params:  # such as the credential that a subclass has since added
+                _values(converted).pop(name, None)
+            _values(converted).update((name, args[name]) for name in self._ignore_params if name in args)
+            return converted
+    return proceed()
 
 
-async def _task(wrapped: Callable[..., Awaitable[Any]], _: Any, args: Any, kwargs: Any) -> Any:
-    asked = args[1]
-    call = Task(asked.name, asked.args or {}, asked.id, target=asked.name)
-    return await gate.arun(call, lambda: wrapped(*args, **kwargs))
+async def _concealed(items: AsyncGenerator[Any, None], found: Mapping[str, str]) -> AsyncGenerator[Any, None]:
+    """In a live session a tool may go on yielding to the model after its call has returned."""
+    async with aclosing(items):
+        async for item in items:
+            yield secrets.conceal(item, found)
+
+
+async def _run(proceed: Proceed, self: Any, args: Arguments, tool_context: Any) -> Any:
+    return await gated(proceed, self, args, tool_context)
+
+
+async def _run_function(proceed: Proceed, self: Any, args: Arguments, tool_context: Any) -> Any:
+    return await gated(proceed, self, args, tool_context, "function")
+
+
+async def _run_replaced(proceed: Proceed, self: Any, args: Arguments, tool_context: Any) -> Any:
+    return await gated(proceed, self, args, tool_context, "replaced")
+
+
+def _before_tool(patch: Patcher, proceed: Proceed, tool: Any) -> Any:
+    patch.intercept_replaced(tool, BaseTool, "run_async", _run_replaced)
+    return proceed()
 
 
 def install(patch: Patcher) -> None:
-    flows = "google.adk.flows.llm_flows.tools"
-    # The live caller first, so that it imports the plain function and not the wrapped one.
-    patch.wrap(f"{flows}._live_caller:_call_tool_async", _call)
-    patch.wrap(f"{flows}._live_caller:_call_tool_in_thread_pool", _call)
-    patch.wrap(f"{flows}._caller:_call_tool_async", _call)
-    patch.wrap("google.adk.tools.function_tool:FunctionTool.run_async", _function)
-    patch.wrap("google.adk.workflow._tool_node:_ToolNode._run_tool_with_plugin_callbacks", _node)
-    patch.wrap("google.adk.workflow._llm_agent_wrapper:_dispatch_task_fc", _task)
+    patch.intercept_overrides(FunctionTool, CONVERSION, _convert_once)
+    patch.intercept("google.adk.tools.function_tool:FunctionTool.run_async", _run_function)
+    patch.intercept_overrides(BaseTool, "run_async", _run)
+    patch.intercept(
+        "google.adk.plugins.plugin_manager:PluginManager.run_before_tool_callback",
+        partial(_before_tool, patch),
+    )

@@ -2,28 +2,34 @@
 
 import asyncio
 import ssl
+from unittest import mock
 
-import httpx2
 from google.adk.agents import LlmAgent
 from google.adk.agents.run_config import RunConfig, StreamingMode
-from google.adk.integrations.openai import OpenAILlm
 from google.adk.runners import InMemoryRunner
 from google.adk.tools import AgentTool
 from google.adk.tools.mcp_tool import McpToolset, StreamableHTTPConnectionParams
 from google.genai import types
-from openai import AsyncOpenAI
+from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 from pydantic import BaseModel
 
 from conformance.team import Driver
+from support.frameworks import has
 from support.model import MODEL, prompt
 
 NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading certificates would be most of each test
 
 
 def model_at(url):
-    http = httpx2.AsyncClient(verify=NO_TLS, limits=httpx2.Limits(max_keepalive_connections=0))
+    http = DefaultAsyncHttpxClient(verify=NO_TLS, headers={"Connection": "close"})
     client = AsyncOpenAI(base_url=url, api_key="none", max_retries=0, http_client=http)
-    return OpenAILlm(model=MODEL, client=client)
+    if has("google-adk>=2.10"):
+        from google.adk.integrations.openai import OpenAILlm
+
+        return OpenAILlm(model=MODEL, client=client)
+    from google.adk.models.lite_llm import LiteLlm
+
+    return LiteLlm(MODEL, custom_llm_provider="openai", client=client, api_key="none", max_retries=0)
 
 
 def report_failure(tool, args, tool_context, error):
@@ -50,10 +56,22 @@ def converse(root, question, mode="async"):
         async with runner:
             return [event async for event in runner.run_async(**turn)]
 
-    return list(runner.run(**turn)) if mode == "sync" else asyncio.run(collect())
+    if mode != "sync":
+        return asyncio.run(collect())
+    with mock.patch("threading.excepthook") as died:  # older releases leave a run's error in its thread
+        events = list(runner.run(**turn))
+    if died.called:
+        raise died.call_args.args[0].exc_value
+    return events
 
 
 class Adk(Driver):
+    if not has("google-adk>=2.10"):
+        unsupported = {
+            "test_other_spans_nest_around_and_inside": "Before 2.10, `Runner.run` does not take the app's "
+            "span into its thread. test_adk.py has the other ways to run."
+        }
+
     def build(self, lead, url):
         model, built = model_at(url), set()
 
