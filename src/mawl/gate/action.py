@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import time
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from opentelemetry import context, trace
@@ -166,6 +167,8 @@ class Action(Passage, Generic[C]):
     def fail(self, error: BaseException) -> BaseException:
         if not self.ended:
             ending = runtime.ending(error)
+            if self.admission and self.call.hands_over(error):
+                self.admission = replace(self.admission, charged=False)  # so that nothing is refunded
             with contained("recording an error"):
                 if denial_in(error):
                     self.recording.failure(semconv.POLICY_DENIED)

@@ -39,6 +39,7 @@ class Outcome:
     usage: Usage | None = None
     attributes: Attributes | None = None  # never content
     paused: bool = False  # it waits for something, and will be called again
+    attached: object = None  # what a tool gives the model besides its result
 
 
 @dataclass(slots=True, eq=False)
@@ -47,6 +48,7 @@ class Call:
 
     # Who saw the call. One that several layers see is one span and one decision.
     layer: ClassVar[str] = "mawl"
+    inert: ClassVar[bool] = False  # it runs nothing, so a replay lets it pass without a recording
 
     def given(self) -> object:
         """The input. An error here, as in `read`, costs the span some detail and nothing more."""
@@ -62,6 +64,10 @@ class Call:
     def report(self, error: Exception) -> Any:
         """The same for an injected fault. Most frameworks show both alike, by their text."""
         return self.refuse(error)  # type: ignore[arg-type]
+
+    def hands_over(self, error: BaseException) -> bool:
+        """Whether a pause means that the work goes on elsewhere. The call then stays charged."""
+        return False
 
     def dump(self, result: Any) -> object:
         """What a replay needs of a result. `load` gets it back with the classes in `types` rebuilt."""

@@ -31,6 +31,11 @@ def in_progress() -> ModelAction | None:
     return action if isinstance(action, ModelAction) and not action.ended else None
 
 
+def is_under_way() -> bool:
+    """Whether a model call made here would be part of one that has already been brought to the gate."""
+    return in_progress() is not None or isinstance(runtime.current.get(), ModelAction)
+
+
 class ModelAction(Action[ModelCall]):
     __slots__ = ("prompts",)
     noun = "call to the model"

@@ -229,7 +229,7 @@ class ToolAction(FetchingAction[ToolCall]):
         ):
             self._review(manifest, outcome, data)
         if self.request.server or self.request.via or (manifest and manifest.output):
-            self.absorb(outcome.value)
+            self.absorb(outcome.value if outcome.attached is None else [outcome.value, outcome.attached])
         try:
             self.record_result(result, outcome, data)
         except Exception as error:
@@ -240,11 +240,8 @@ class ToolAction(FetchingAction[ToolCall]):
     def _review(self, manifest: Manifest, outcome: Outcome, data: bytes) -> None:
         if self.call.secrets and secrets.shows(outcome.value, self.call.secrets):
             self.overrule(self._secret_shown(), after_running=True)
-        if (
-            manifest.result_checks
-            and not outcome.error
-            and (refusal := manifest.review(outcome.value, len(data)))
-        ):
+        size = len(data) + (0 if outcome.attached is None else len(encode(outcome.attached)))
+        if manifest.result_checks and not outcome.error and (refusal := manifest.review(outcome.value, size)):
             self.overrule(refusal, after_running=True)
         if not outcome.error:
             self._protect(manifest, outcome.value)

@@ -208,6 +208,8 @@ class Player(gate.Interceptor):
             return Match(live, None, Plan("refuse", modes.MARKED) if marked else Plan("run"))
         loosely = live.kind in ("agent", "model") and (rerun or self._drifted)
         record = self._deck.take(live, parent, loosely=loosely)
+        if record is None and action.call.inert:
+            return Match(live, None, Plan("run"))
         if record is None and not rerun:
             expected = self._deck.expected(live, parent)
             diff = self._deck.diff(expected.call if expected else None, live)
