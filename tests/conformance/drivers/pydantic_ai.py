@@ -4,20 +4,25 @@ import asyncio
 import functools
 import ssl
 
-import httpx2
-from openai import AsyncOpenAI
-from pydantic_ai import Agent, RunContext, Tool, ToolOutput
-from pydantic_ai.capabilities import Instrumentation
-from pydantic_ai.exceptions import ToolFailed
-from pydantic_ai.mcp import MCPToolset
+from openai import DEFAULT_CONNECTION_LIMITS, AsyncOpenAI, DefaultAsyncHttpxClient
+from pydantic_ai import Agent, InstrumentationSettings, RunContext, Tool, ToolOutput, exceptions, mcp
 from pydantic_ai.messages import ModelRequest, ToolReturnPart
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
 from conformance.team import Driver
+from support.frameworks import has
 from support.model import MODEL, prompt
 
 NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading certificates would be most of each test
+NO_KEEPALIVE = type(DEFAULT_CONNECTION_LIMITS)(max_keepalive_connections=0)
+ToolFailed = exceptions.ToolFailed if has("pydantic-ai-slim>=2.16") else exceptions.ModelRetry
+MCPToolset = mcp.MCPToolset if has("pydantic-ai-slim>=2") else mcp.MCPServerStreamableHTTP
+
+
+def native_spans():
+    """Before version 3, its instrumentation names spans in a way of its own."""
+    return InstrumentationSettings() if has("pydantic-ai-slim>=2") else InstrumentationSettings(version=3)
 
 
 def reporting_failure(function):
@@ -36,7 +41,7 @@ class PydanticAI(Driver):
         self.native_spans = native_spans
 
     def build(self, lead, url):
-        http = httpx2.AsyncClient(verify=NO_TLS, limits=httpx2.Limits(max_keepalive_connections=0))
+        http = DefaultAsyncHttpxClient(verify=NO_TLS, limits=NO_KEEPALIVE)
         client = AsyncOpenAI(base_url=url, api_key="none", max_retries=0, http_client=http)
         model = OpenAIChatModel(MODEL, provider=OpenAIProvider(openai_client=client))
         agents = {}
@@ -65,12 +70,14 @@ class PydanticAI(Driver):
                     tools=[*map(reporting_failure, member.tools), *(asking(m.name) for m in member.asks)],
                     output_type=[str, *(handing_off(m.name) for m in member.hands_off_to)],
                     toolsets=[MCPToolset(member.mcp_url)] if member.mcp_url else [],
-                    capabilities=[Instrumentation()] if self.native_spans else [],
                 )
+                agents[member.name].instrument = self.native_spans and native_spans()
                 for other in member.asks + member.hands_off_to:
                     add(other)
 
         async def streamed(question):
+            if not has("pydantic-ai-slim>=1.107"):
+                return [event async for event in agents[lead.name].run_stream_events(question)][-1].result
             async with agents[lead.name].run_stream_events(question) as events:
                 return [event async for event in events][-1].result
 
