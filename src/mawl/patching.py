@@ -10,10 +10,11 @@ import importlib
 import inspect
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from inspect import Parameter
 from typing import Any, NamedTuple
-from weakref import WeakSet
+from weakref import WeakSet, ref
 
 import wrapt
 
@@ -196,9 +197,16 @@ class Patcher:
 
         def restore() -> None:
             # If another library has wrapped ours since, ours stays where it is and does nothing.
-            if vars(owner).get(name) is ours:
-                delattr(owner, name) if inherited else setattr(owner, name, original)
+            place, found = owner_ref(), ours_ref()
+            if place is not None and found is not None and vars(place).get(name) is found:
+                delattr(place, name) if inherited else setattr(place, name, found.__wrapped__)
 
+        def forget(_: object) -> None:
+            with suppress(ValueError):
+                self._undo.remove(restore)
+
+        # Weakly, since an app may define a subclass for each request, as Temporal's sandbox does.
+        owner_ref, ours_ref = ref(owner, forget), ref(ours)
         self.on_undo(restore)
 
 

@@ -3,7 +3,9 @@
 import asyncio
 import copy
 import functools
+import gc
 import sys
+import weakref
 from types import ModuleType
 
 import pytest
@@ -145,3 +147,26 @@ def test_a_replaced_method_is_intercepted_once(bot, where):
     assert copy.deepcopy(instance).use("pay") == ("refund", 3, None)
     patch.undo()
     assert instance.use("pay") == ("pay", 3, None)
+
+
+def test_a_subclass_that_the_app_has_dropped_is_not_kept():
+    class Base:
+        def run(self):
+            return "ran"
+
+    patch = Patcher()
+    patch.intercept_overrides(Base, "run", lambda proceed: proceed().upper())
+
+    def define():
+        class Passing(Base):
+            def run(self):
+                return super().run()
+
+        assert Passing().run() == "RAN"
+        return weakref.ref(Passing)
+
+    kind = define()
+    gc.collect()
+    assert kind() is None
+    patch.undo()
+    assert Base().run() == "ran"
