@@ -3,7 +3,6 @@
 PYTEST_DONT_REWRITE, or pytest would warn under `mawl run -m pytest` that its plugin was imported first.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -61,12 +60,16 @@ def _on_first_use(
 ) -> "Callable[[str], object]":
     """A package's `__getattr__`, given its globals. It is here so that sharing it costs no import."""
 
+    def load(module: str) -> object:
+        # Not importlib, which goes round a sandbox's importer and would load a second copy inside it.
+        return __import__(module, fromlist=["__name__"])
+
     def find(name: str) -> object:
         if name in modules:
-            return import_module(f"{package['__name__']}.{name}")
+            return load(f"{package['__name__']}.{name}")
         for home, names in homes.items():
             if name in names:
-                package[name] = value = getattr(import_module(home), name)
+                package[name] = value = getattr(load(home), name)
                 return value
         raise AttributeError(f"module {package['__name__']!r} has no attribute {name!r}")
 
