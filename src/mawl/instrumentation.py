@@ -219,6 +219,8 @@ def instrument(
         redaction: Patterns to redact, or to spare, besides the built-in ones.
         max_content_bytes: The cap on each value at the "content" level. Default: 64 KiB.
     """
+    if runtime.reimporting.get():
+        return Instrumentation(installation.app)
     with installation.lock:
         earlier = installation.app
         if earlier is None and installation.launcher is None:

@@ -72,6 +72,8 @@ class Action(Passage, Generic[C]):
         self.tickets: dict[str, Ticket] = {}
         self.tape = None
         self.ended = False
+        for host in runtime.hosts.get():
+            host.adopt(self)
 
     # The steps of the path, in order.
 

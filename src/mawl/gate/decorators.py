@@ -16,6 +16,7 @@ Arguments = dict[str, Any]
 Translator = Callable[[Arguments], Call]
 EFFECTS = ("read", "write", "execute", "network", "external")
 RISKS = ("low", "medium", "high", "critical")
+_DESCRIBE = "_mawl_describe"
 
 tool_names: set[str] = set()  # so that a replay knows which of the tools that a model asks for it can hold
 
@@ -185,4 +186,15 @@ def _gated(function: Callable[..., Any], translate: Translator) -> Callable[...,
         (inspect.isasyncgenfunction, async_generator),
     ]
     call_method = type(function).__call__
-    return next((wrapper for test, wrapper in kinds if test(function) or test(call_method)), plain)
+    wrapper = next((wrapper for test, wrapper in kinds if test(function) or test(call_method)), plain)
+    vars(wrapper)[_DESCRIBE] = lambda args: translate(bind(args, {}))
+    return wrapper
+
+
+def call_for(function: object, args: Sequence[object]) -> Call | None:
+    """The call that a decorated function or method would bring to the gate, given these arguments."""
+    inner: Any = getattr(function, "__func__", function)
+    if (describe := getattr(inner, _DESCRIBE, None)) is None:
+        return None
+    is_method = next(iter(inspect.signature(inner).parameters), None) in ("self", "cls")
+    return cast(Call, describe((None, *args) if is_method else tuple(args)))

@@ -33,7 +33,8 @@ def in_progress() -> ModelAction | None:
 
 def is_under_way() -> bool:
     """Whether a model call made here would be part of one that has already been brought to the gate."""
-    return in_progress() is not None or isinstance(runtime.current.get(), ModelAction)
+    here = in_progress() or runtime.current.get()
+    return isinstance(here, ModelAction) or any(host.awaits_model() for host in runtime.hosts.get())
 
 
 class ModelAction(Action[ModelCall]):

@@ -147,6 +147,8 @@ def begin(call: Call) -> Passage:
     passage, action = _arrive(call)
     if action:
         try:
+            for host in reversed(runtime.hosts.get()):
+                host.review(action)
             if interceptors.installed:
                 return _intercept(passage, action, call)
             if action.awaits_approval:
@@ -161,6 +163,8 @@ async def abegin(call: Call) -> Passage:
     passage, action = _arrive(call)
     if action:
         try:
+            for host in reversed(runtime.hosts.get()):
+                await host.areview(action)
             if interceptors.installed:
                 return await _intercept_async(passage, action, call)
             if action.awaits_approval:
@@ -178,6 +182,8 @@ def hand_off(target: str) -> None:
     call to answer, so it is the target's start that is refused.
     """
     if action := _hand_off(target):
+        for host in reversed(runtime.hosts.get()):
+            host.review(action)
         if action.awaits_approval:
             _ask(action)
         Action.clear(action)
@@ -185,6 +191,8 @@ def hand_off(target: str) -> None:
 
 async def ahand_off(target: str) -> None:
     if action := _hand_off(target):
+        for host in reversed(runtime.hosts.get()):
+            await host.areview(action)
         if action.awaits_approval:
             await _ask_async(action)
         Action.clear(action)

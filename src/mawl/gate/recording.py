@@ -55,11 +55,14 @@ class Recording:
         if self.setup.capture.on:
             self.attributes[semconv.CAPTURE] = self.setup.capture.level
         if native is None:
-            self.span = self.setup.telemetry.tracer.start_span(name, kind=kind, attributes=self.attributes)
+            self.span = self.new_span(name, kind)
             self.owns_span = True
         else:
             self.span = native
             native.set_attributes(self.attributes)
+
+    def new_span(self, name: str, kind: SpanKind) -> Span:
+        return self.setup.telemetry.tracer.start_span(name, kind=kind, attributes=self.attributes)
 
     def add(self, attributes: Attributes) -> None:
         self.attributes.update(attributes)

@@ -153,6 +153,15 @@ def incoming(carrier: Mapping[str, Any], purpose: str = "") -> tuple[Context, Ta
     return received, stand_in(caller, trusted=signed and time.time() < caller.expires)
 
 
+def signs() -> bool:
+    return _key() is not None
+
+
+def signature(purpose: str, packed: str) -> str:
+    """Empty if there is no key."""
+    return _sign(key, purpose, packed) if (key := _key()) else ""
+
+
 def _key() -> bytes | None:
     return os.fsencode(os.environ.get("MAWL_BAGGAGE_KEY", "")) or None
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from contextvars import ContextVar, Token
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -10,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from opentelemetry import context
 
 from mawl.content import Capture
+from mawl.contextmanagers import contextmanager
 from mawl.diagnostics import warn_once
 from mawl.export import Telemetry
 from mawl.gate import interceptors
@@ -36,11 +39,46 @@ class Setup:
         for interceptor in interceptors.installed:
             interceptor.reconfigured()
 
+    def with_referee(self, referee: Referee) -> Setup:
+        """The set-up for one call. It is no change of settings, so interceptors are not told."""
+        changed = copy.copy(self)
+        object.__setattr__(changed, "referee", referee)
+        return changed
+
     def grants_context(self, agent: str, item: str) -> bool:
         return self.referee is not None and not any(e.withholds(agent, item) for e in self.referee.engines)
 
 
+class Host:
+    """A durable workflow, or a piece of its work, with a say in the calls in it: see `gate.durable`."""
+
+    def adopt(self, action: Action[Any]) -> None:
+        """A call is about to be opened."""
+
+    def review(self, action: Action[Any]) -> None:
+        """A call has been decided, and has not yet been put to an approver or refused."""
+
+    async def areview(self, action: Action[Any]) -> None:
+        self.review(action)
+
+    def new_id(self) -> str | None:
+        """An id that a rerun would get too."""
+        return None
+
+    def awaits_model(self) -> bool:
+        """Whether a model call made here would continue one that was opened elsewhere."""
+        return False
+
+    def is_charged(self) -> bool:
+        """Whether conversations have already been charged for the code that is running."""
+        return False
+
+
 setup: Setup | None = None
+
+hosts: ContextVar[tuple[Host, ...]] = ContextVar("mawl.hosts", default=())  # outermost first
+# True while a sandbox runs the app's modules a second time, and with them any `instrument()` that they hold.
+reimporting: ContextVar[bool] = ContextVar("mawl.reimporting", default=False)
 
 # Kept apart from OpenTelemetry's context, which apps reset freely: authority must not go with it.
 current: ContextVar[Action[Any] | None] = ContextVar("mawl.current", default=None)
@@ -60,6 +98,16 @@ def leave(tokens: Tokens) -> None:
     except ValueError:
         return  # this context was never changed, so there is nothing to put back
     context.detach(tokens[1])
+
+
+@contextmanager
+def hosted_by(host: Host) -> Iterator[None]:
+    token = hosts.set((*hosts.get(), host))
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # as in `leave`
+            hosts.reset(token)
 
 
 def unseen(what: str, *, hosted: str | None = None) -> None:

@@ -6,12 +6,16 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from mawl.gate import runtime
 from mawl.gate.memory import Memory
 from mawl.gate.results import Results
 from mawl.policy.state import Actor, Run
 
 
 def new_id() -> str:
+    for host in runtime.hosts.get():
+        if repeatable := host.new_id():
+            return repeatable
     return os.urandom(8).hex()  # not `random`, whose sequence the app may have seeded
 
 

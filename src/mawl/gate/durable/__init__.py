@@ -1,0 +1,10 @@
+"""The gate under durable execution, where a workflow's code is run again and its work is done elsewhere.
+
+`journal.py` makes a rerun take the same decisions, and record and charge nothing twice.
+`dispatch.py` takes a call and its run's accounts to another worker, and brings back what was spent there.
+"""
+
+from mawl.gate.durable.dispatch import Dispatch, Receipt
+from mawl.gate.durable.journal import History, Journal
+
+__all__ = ["Dispatch", "History", "Journal", "Receipt"]

@@ -1,0 +1,281 @@
+"""Calls in a workflow that its engine runs again from its history.
+
+A rerun must do what the first run did, though the policy, the clock and other runs have moved on. So whatever
+makes a call depart from "allowed at once" is marked in the history, and a rerun goes by those marks.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import copy
+import hashlib
+import itertools
+import threading
+import time
+from collections import Counter, OrderedDict
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
+from typing import Any, Protocol
+from weakref import WeakKeyDictionary
+
+from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.trace import Span, SpanKind
+
+from mawl import semconv
+from mawl.content import encode
+from mawl.contextmanagers import contextmanager
+from mawl.gate import approval, runtime
+from mawl.gate.action import OBSERVED, Action
+from mawl.gate.calls import ModelCall
+from mawl.gate.recording import Recording, decision_attributes
+from mawl.gate.tools import ToolAction
+from mawl.gate.waiting import in_background
+from mawl.policy.decision import Decision, PolicyDenied
+from mawl.policy.referee import Admission, Ending, Referee
+from mawl.policy.request import Request
+from mawl.policy.state import Actor, Ledger
+
+REMEMBERED = 100_000  # workflow runs
+BLOCKING_SECONDS = (
+    1.0  # that a call which is not async may wait for approval; engines take more for a deadlock
+)
+EARLIER = Decision("deny", "history", "It was refused when the workflow first ran.", enforced=True)
+_A_YEAR = 365 * 86400.0
+
+# For each run, how far into its history this process has charged its conversations.
+_charged: OrderedDict[str, int] = OrderedDict()
+_lock = threading.Lock()
+
+
+class History(Protocol):
+    """What the journal needs of a workflow engine."""
+
+    def replaying(self) -> bool:
+        """Whether the code is doing what it has done before, or is being unloaded."""
+
+    def position(self) -> int:
+        """How far the run has come. The same code sees the same figure in a rerun."""
+
+    def time_ns(self) -> int:
+        """When the code first ran."""
+
+    def mark(self, fact: str) -> bool:
+        """Write a fact to the history. When replaying, say whether it is there."""
+
+    def unrestricted(self) -> AbstractContextManager[object]:
+        """Lift the engine's bans on imports, files and the like."""
+
+
+class Journal(runtime.Host):
+    """One execution of a workflow run's code."""
+
+    def __init__(self, run_id: str, history: History) -> None:
+        self.history = history
+        self.span_ids = _Ids(f"{run_id} spans")
+        self._run_id, self._ids = run_id, _Ids(run_id)
+        self._charged_up_to = _charged.get(run_id, -1)
+        self._last_start = 0
+        self._calls: Counter[str] = Counter()
+        self._steps: WeakKeyDictionary[Action[Any], Iterator[str]] = WeakKeyDictionary()
+
+    def new_id(self) -> str:
+        return f"{self._ids.generate_span_id():016x}"
+
+    def adopt(self, action: Action[Any]) -> None:
+        action.recording = _Recording(action.recording, self)
+        if referee := action.setup.referee:
+            action.setup = action.setup.with_referee(_Referee(referee, self))
+
+    def review(self, action: Action[Any]) -> None:
+        answer = None
+        if action.awaits_approval and not self.history.replaying():
+            request = action.approval_request()
+            brief = replace(request, timeout=min(request.timeout, BLOCKING_SECONDS))
+            answer = _ask(action, brief).result()
+        self._conclude(self._step(action), action, answer, _arguments(action))
+
+    async def areview(self, action: Action[Any]) -> None:
+        step, shown = self._step(action), _arguments(action)
+        asked = self._holds(f"{step}.asked", action.awaits_approval)
+        self._conclude(step, action, await self._await_answer(step, action) if asked else None, shown)
+        if isinstance(action, ToolAction) and not action.decision.blocks and step.endswith(".0"):
+            # A time limit is one of the engine's timers, so a rerun sets one just where the first run did.
+            limited = bool(action.timeout and action.timeout[1].enforced)
+            if self._holds(f"{step}.limited", limited) != limited:
+                action.timeout = None if limited else (_A_YEAR, EARLIER)
+
+    def start_time(self) -> int:
+        """By the engine's clock, so that a rerun agrees. That stands still in a step, so each is nudged."""
+        self._last_start = max(self.history.time_ns(), self._last_start + 1000)
+        return min(self._last_start, time.time_ns())
+
+    def is_charged(self) -> bool:
+        """Whether this process has run the code that is running now, and charged for it."""
+        position = self.history.position()
+        if position <= self._charged_up_to:
+            return self.history.replaying()
+        with _lock:
+            _charged[self._run_id] = max(position, _charged.pop(self._run_id, -1))
+            if len(_charged) > REMEMBERED:
+                _charged.popitem(last=False)
+        return False
+
+    def _step(self, action: Action[Any]) -> str:
+        """Names a decision by its call, that call's number, and the layer. No policy has a say in these."""
+        if action not in self._steps:
+            name = "model" if isinstance(action.call, ModelCall) else action.call.name
+            self._calls[name] += 1
+            number = self._calls[name]
+            self._steps[action] = (f"mawl.{name}.{number}.{layer}" for layer in itertools.count())
+        return next(self._steps[action])
+
+    def _holds(self, fact: str, now: bool) -> bool:
+        if self.history.replaying():
+            return self.history.mark(fact)
+        if now:
+            self.history.mark(fact)
+        return now
+
+    async def _await_answer(self, step: str, action: Action[Any]) -> approval.Answer | None:
+        """Nothing outside can wake a workflow, so it looks for the answer. A new worker asks again."""
+        reply, looks = None, 0
+        while True:
+            if reply is None and action.awaits_approval and not self.history.replaying():
+                reply = _ask(action, action.approval_request())
+            if self._holds(f"{step}.answered.{looks}", reply is None or reply.done()):
+                return reply.result() if reply else None
+            await asyncio.sleep(0.25 * 2 ** min(looks, 5))
+            looks += 1
+
+    def _conclude(self, step: str, action: Action[Any], answer: approval.Answer | None, shown: bytes) -> None:
+        refused = f"{step}.refused"
+        if self.history.replaying():
+            _repeat(action, refused=self.history.mark(refused))
+        else:
+            try:
+                if answer:
+                    action.answered(answer, shown)
+            except PolicyDenied:
+                self.history.mark(refused)
+                raise
+            self._holds(refused, action.decision.blocks)
+        if isinstance(action, ToolAction) and action.request.secrets:
+            if action.decision.verdict != "deny":
+                action.recording.add({semconv.SECRETS_USED: action.request.secrets})
+            action.request.secrets = ()  # a value would end up in the history; the receiver looks it up
+
+
+def _arguments(action: Action[Any]) -> bytes:
+    return encode(action.admission.request.arguments) if action.awaits_approval and action.admission else b""
+
+
+def _ask(action: Action[Any], request: approval.ApprovalRequest) -> Future[approval.Answer]:
+    """The approver is no part of the workflow, so it gets none of its context."""
+    return contextvars.Context().run(in_background, partial(approval.ask, action.setup.approver, request))
+
+
+def _repeat(action: Action[Any], *, refused: bool) -> None:
+    """Make a rerun's decision and charge those of the first run."""
+    if refused != action.decision.blocks:
+        action.decision = EARLIER if refused else OBSERVED
+        action.recording.add(decision_attributes(action.decision))
+    elif action.awaits_approval:
+        action.recording.add({semconv.APPROVAL_OUTCOME: "approved"})
+    action.awaits_approval = False
+    if action.admission and (referee := action.setup.referee):
+        (referee.refund if refused else referee.charge)(action.admission)
+
+
+class _Referee(Referee):
+    """A rerun rebuilds its own run's accounts. What it shares with other runs has been counted already."""
+
+    def __init__(self, referee: Referee, journal: Journal) -> None:
+        vars(self).update(vars(referee))
+        self._journal = journal
+
+    def admit(self, request: Request, *, approved: bool = False, again: bool = False) -> Admission:
+        with self._once(request.actor):
+            return super().admit(request, approved=approved, again=again)
+
+    def charge(self, admission: Admission) -> None:
+        with self._once(admission.request.actor):
+            super().charge(admission)
+
+    def refund(self, admission: Admission) -> None:
+        with self._once(admission.request.actor):
+            super().refund(admission)
+
+    def settle(self, admission: Admission, ending: Ending, now: float) -> None:
+        Referee.settle(
+            without_breakers(self) if self._journal.history.replaying() else self, admission, ending, now
+        )
+
+    def spend(self, request: Request, provider: str | None, *counts: int | None) -> float | None:
+        if counts[0] is None and request.actor.run.ledger.conversation and self._journal.history.replaying():
+            return None  # a workflow that is unloaded has its calls cancelled, though they go on
+        with self._once(request.actor):
+            return super().spend(request, provider, *counts)
+
+    @contextmanager
+    def _once(self, actor: Actor) -> Iterator[None]:
+        run, ledger = actor.run, actor.run.ledger
+        if ledger.conversation and self._journal.is_charged():
+            run.ledger = Ledger()
+        try:
+            yield
+        finally:
+            run.ledger = ledger
+
+
+def without_breakers(referee: Referee) -> Referee:
+    """A referee for calls whose failures another has counted."""
+    quiet = copy.copy(referee)
+    quiet.manifests = copy.copy(referee.manifests)
+    quiet.manifests.has_breakers = False
+    return quiet
+
+
+class _Ids(IdGenerator):
+    """The same ids in each rerun. The engine's random numbers are left to the app."""
+
+    def __init__(self, seed: str) -> None:
+        self._seeds = (f"{seed} {number}".encode() for number in itertools.count())
+
+    def generate_span_id(self) -> int:
+        return self.generate_trace_id() >> 64
+
+    def generate_trace_id(self) -> int:
+        return int.from_bytes(hashlib.sha256(next(self._seeds)).digest()[:16])
+
+
+class _Recording(Recording):
+    """A span is written by the execution that first gets to its end, and any other leaves it unended."""
+
+    __slots__ = ("journal",)
+
+    def __init__(self, plain: Recording, journal: Journal) -> None:
+        super().__init__(plain.setup, plain.memory)
+        self.journal = journal
+
+    def new_span(self, name: str, kind: SpanKind) -> Span:
+        history = self.journal.history
+        tracer: Any = copy.copy(self.setup.telemetry.tracer)
+        tracer.id_generator = self.journal.span_ids
+        started = self.journal.start_time()
+        with history.unrestricted():
+            span: Span = tracer.start_span(name, kind=kind, attributes=self.attributes, start_time=started)
+        return span
+
+    def decided(self, *decision: Any) -> None:
+        if not self.journal.history.replaying():
+            with self.journal.history.unrestricted():
+                super().decided(*decision)
+
+    def end(self) -> None:
+        if not self.journal.history.replaying():
+            with self.journal.history.unrestricted():
+                super().end()
