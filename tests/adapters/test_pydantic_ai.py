@@ -95,8 +95,10 @@ async def by_iter(agent):
 
 
 def by_run_stream_sync(agent):
-    if not has("pydantic-ai-slim>=2.24"):
-        return agent.run_stream_sync("go").get_output()
+    if not has("pydantic-ai-slim>=2.10"):  # it leaves its run for the event loop to close
+        answer = agent.run_stream_sync("go").get_output()
+        asyncio.get_event_loop().run_until_complete(asyncio.sleep(0.05))
+        return answer
     with agent.run_stream_sync("go") as result:
         return result.get_output()
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable
 from contextvars import ContextVar
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
@@ -63,6 +63,7 @@ class Tool(gate.ToolCall):
         return native_span(semconv.EXECUTE_TOOL)
 
 
+@dataclass(kw_only=True, eq=False)
 class InnerTool(Tool):
     """The same call, after the app's wrapper toolsets have had their say on its arguments."""
 
@@ -121,8 +122,7 @@ async def _call_tool(
     if outer and not outer.arrived:
         if isinstance(self, WrapperToolset | CombinedToolset):
             return await proceed()
-        call: Tool = InnerTool(outer.name, tool_args, ctx.tool_call_id)
-        call.toolset = type(self)
+        call: Tool = InnerTool(outer.name, tool_args, ctx.tool_call_id, toolset=type(self))
     elif field(tool, "tool_def", "kind") == "output":  # in older releases these pass the toolsets too
         return await proceed()
     else:
