@@ -1,6 +1,7 @@
 """What is particular to Pydantic AI. The conformance suite has the rest."""
 
 import asyncio
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -94,16 +95,22 @@ async def by_iter(agent):
     return run.result.output
 
 
+def streaming_sync(agent):
+    result = agent.run_stream_sync("go")
+    return result if has("pydantic-ai-slim>=2.5") else nullcontext(result)
+
+
 def by_run_stream_sync(agent):
-    if not has("pydantic-ai-slim>=2.10"):  # it leaves its run for the event loop to close
-        answer = agent.run_stream_sync("go").get_output()
-        asyncio.get_event_loop().run_until_complete(asyncio.sleep(0.05))
-        return answer
-    with agent.run_stream_sync("go") as result:
+    with streaming_sync(agent) as result:
         return result.get_output()
 
 
-@pytest.mark.parametrize("enter", [by_run_stream, by_iter, by_run_stream_sync])
+def by_stream_text_sync(agent):
+    with streaming_sync(agent) as result:
+        return list(result.stream_text())[-1]
+
+
+@pytest.mark.parametrize("enter", [by_run_stream, by_iter, by_run_stream_sync, by_stream_text_sync])
 def test_the_other_entry_points(enter, traced, pay, paid):
     traced(rules=[LARGE])
     answer = enter(Agent(calling("pay", 500), name="clerk", tools=[pay]))
@@ -111,6 +118,18 @@ def test_the_other_entry_points(enter, traced, pay, paid):
     assert (answer if isinstance(answer, str) else asyncio.run(answer)) == "done"
     assert paid == []
     assert traced.one("execute_tool pay").parent_id == traced.one("invoke_agent clerk").id
+    chats = traced.having("gen_ai.operation.name", "chat")
+    assert [span["gen_ai.usage.output_tokens"] > 0 for span in chats] == [True, True]
+
+
+def test_the_output_function_of_a_sync_stream_is_its_agents_call(traced, pay, paid):
+    traced(rules=[deny(tool="pay", agent="clerk")])
+    agent = Agent(calling("pay"), name="clerk", output_type=ToolOutput(pay, name="pay"))
+    with pytest.raises(Exception, match=r"(?i)not today|output"):
+        by_run_stream_sync(agent)
+
+    assert (paid, traced.denials) == ([], ["refused"])
+    assert traced.one("invoke_agent clerk").failed
 
 
 def test_an_agents_name_is_still_taken_from_its_variable(traced, pay):

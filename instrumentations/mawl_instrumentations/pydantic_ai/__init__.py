@@ -10,8 +10,10 @@
         AbstractToolset.call_tool     the call, at the outermost toolset and again at the innermost
       FunctionSchema.call             an output function, which is how Pydantic AI hands off
       execute_choice_action           the function behind a `Choice`
+    AbstractAgent.run_stream_sync     before 2.5, ends the run that it leaves open          sync_streams.py
 
-The last two are private. No public hook gets an output function's final arguments, or a choice's function.
+`FunctionSchema.call` and `execute_choice_action` are private. No public hook gets an output
+function's final arguments, or a choice's function.
 """
 
 from mawl.adapters import Adapter, Hook, Probe

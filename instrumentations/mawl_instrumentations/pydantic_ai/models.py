@@ -19,7 +19,7 @@ from mawl import gate, semconv
 from mawl.gate import messages
 from mawl.gate.models import is_under_way
 from mawl.patching import Patcher, Proceed
-from mawl_instrumentations.pydantic_ai import LAYER, SPAN_ATTRIBUTES
+from mawl_instrumentations.pydantic_ai import LAYER, SPAN_ATTRIBUTES, sync_streams
 from mawl_instrumentations.pydantic_ai.spans import native_span
 
 Handler = Callable[[ModelRequestContext], Awaitable[native.ModelResponse]]
@@ -109,7 +109,7 @@ async def request(ctx: RunContext[Any], sent: ModelRequestContext, handler: Hand
         gate.unseen(f"Pydantic AI's {tool.kind} tool, which runs at the provider", hosted=tool.kind)
     streamed, attributes = bool(messages.field(sent, "streaming")), (ctx.metadata or {}).get(SPAN_ATTRIBUTES)
     call = Request(sent.model.model_name, sent.model.system, streamed, attributes, context=sent)
-    return await gate.arun(call, lambda: handler(sent))
+    return await gate.arun(call, lambda: sync_streams.noting(handler, sent))
 
 
 async def _in_native_span(

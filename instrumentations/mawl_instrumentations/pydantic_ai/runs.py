@@ -13,7 +13,7 @@ from pydantic_ai.capabilities import AbstractCapability
 
 from mawl import gate, semconv
 from mawl.patching import Patcher, Proceed
-from mawl_instrumentations.pydantic_ai import LAYER, models, tools
+from mawl_instrumentations.pydantic_ai import LAYER, models, sync_streams, tools
 from mawl_instrumentations.pydantic_ai.spans import native_span
 
 # The context whose hook the outermost `CombinedCapability` is running. Those nested in it get the same one.
@@ -41,7 +41,8 @@ class Gated(AbstractCapability[Any]):
         return CapabilityOrdering(position="innermost")
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
-        return await gate.arun(Run((ctx.agent and ctx.agent.name) or "agent", _task(ctx)), handler)
+        call = Run((ctx.agent and ctx.agent.name) or "agent", _task(ctx))
+        return await gate.arun(call, lambda: sync_streams.noting(handler))
 
     async def wrap_model_request(self, ctx: RunContext[Any], *, request_context: Any, handler: Any) -> Any:
         return await models.request(ctx, request_context, handler)
@@ -89,5 +90,7 @@ def install(patch: Patcher) -> None:
     else:
         patch.intercept("pydantic_ai.capabilities:CombinedCapability.wrap_run", _combined_run)
         patch.intercept("pydantic_ai.capabilities:CombinedCapability.wrap_model_request", _combined_request)
+    if not patch.since("2.5"):
+        patch.intercept("pydantic_ai.agent:AbstractAgent.run_stream_sync", sync_streams.run)
     models.install(patch)
     tools.install(patch)
