@@ -156,7 +156,7 @@ def test_a_new_worker_goes_on_with_the_runs_sums_under_its_own_policy(address, t
     assert_one_tree(traced.spans)
 
 
-def test_an_approver_may_take_its_time_and_is_asked_once(address, traced):
+def test_an_approver_may_take_its_time_and_is_asked_once(app, traced):
     asked = []
 
     def approver(request):
@@ -165,7 +165,6 @@ def test_an_approver_may_take_its_time_and_is_asked_once(address, traced):
         return request.arguments["amount"] < 100
 
     traced(rules=[ASK], approver=approver)
-    app = Harness(address, plain, cached=True)
     assert app.run("Billing", [*steps("activity", 500, 5), ["workflow", 600]]) == ["denied", "paid", "denied"]
     app.replay()
 
@@ -339,6 +338,14 @@ PYDANTIC_AI = pytest.mark.parametrize(
     ],
     indirect=True,
 )
+
+
+@PYDANTIC_AI
+def test_model_calls_are_priced_in_the_sandbox(framework, traced):
+    traced(prices={MODEL: {"input": 1, "output": 1}}, agents={"billing": {"budget": {"cost_usd": 5}}})
+    framework({"billing": ["Done."]}, cached=True)
+
+    assert traced.one(f"chat {MODEL}")["mawl.usage.cost_usd"] > 0
 
 
 @PYDANTIC_AI

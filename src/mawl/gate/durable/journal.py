@@ -48,6 +48,8 @@ _A_YEAR = 365 * 86400.0
 
 # For each run, how far into its history this process has charged its conversations.
 _charged: OrderedDict[str, int] = OrderedDict()
+# Questions put to approvers, by run and step. They outlast a workflow that is unloaded while it waits.
+_questions: OrderedDict[tuple[str, str], Future[approval.Answer]] = OrderedDict()
 _lock = threading.Lock()
 
 
@@ -118,10 +120,7 @@ class Journal(runtime.Host):
         position = self.history.position()
         if position <= self._charged_up_to:
             return self.history.replaying()
-        with _lock:
-            _charged[self._run_id] = max(position, _charged.pop(self._run_id, -1))
-            if len(_charged) > REMEMBERED:
-                _charged.popitem(last=False)
+        _remember(_charged, self._run_id, max(position, _charged.get(self._run_id, -1)))
         return False
 
     def _step(self, action: Action[Any]) -> str:
@@ -142,11 +141,13 @@ class Journal(runtime.Host):
 
     async def _await_answer(self, step: str, action: Action[Any]) -> approval.Answer | None:
         """Nothing outside can wake a workflow, so it looks for the answer. A new worker asks again."""
-        reply, looks = None, 0
+        key, reply, looks = (self._run_id, step), None, 0
         while True:
             if reply is None and action.awaits_approval and not self.history.replaying():
-                reply = _ask(action, action.approval_request())
+                reply = _questions.get(key) or _ask(action, action.approval_request())
+                _remember(_questions, key, reply)
             if self._holds(f"{step}.answered.{looks}", reply is None or reply.done()):
+                _questions.pop(key, None)
                 return reply.result() if reply else None
             await asyncio.sleep(0.25 * 2 ** min(looks, 5))
             looks += 1
@@ -167,6 +168,14 @@ class Journal(runtime.Host):
             if action.decision.verdict != "deny":
                 action.recording.add({semconv.SECRETS_USED: action.request.secrets})
             action.request.secrets = ()  # a value would end up in the history; the receiver looks it up
+
+
+def _remember(known: OrderedDict[Any, Any], key: object, value: object) -> None:
+    with _lock:
+        known[key] = value
+        known.move_to_end(key)
+        if len(known) > REMEMBERED:
+            known.popitem(last=False)
 
 
 def _arguments(action: Action[Any]) -> bytes:
