@@ -1,4 +1,4 @@
-"""The anthropic client's tool runner, or a loop by hand in the releases that have none.
+"""The anthropic client's tool runner, or a loop by hand in early releases.
 
 The model is scripted, so this needs no key and no network.
 """
@@ -9,6 +9,7 @@ import mawl
 from mawl.demo.messages_api import ScriptedMessages
 from mawl.demo.model import MODEL, prompt
 
+RELEASE = tuple(map(int, anthropic.__version__.split(".")[:2]))
 POLICY = {
     "version": 1,
     "agents": {"supervisor": {"delegates_to": ["billing"]}, "billing": {"tools": ["send_refund"]}},
@@ -41,7 +42,7 @@ def send_refund(amount: float) -> str:
 def billing(task: str) -> str:
     messages = [{"role": "user", "content": task}]
     ask = {"model": MODEL, "max_tokens": 1024, "system": prompt("billing"), "messages": messages}
-    if hasattr(anthropic, "beta_tool"):
+    if RELEASE >= (0, 84):  # an earlier runner logs each refusal with a traceback
         runner = client.beta.messages.tool_runner(**ask, tools=[anthropic.beta_tool(send_refund)])
         return runner.until_done().content[0].text
     while True:

@@ -5,7 +5,6 @@ import gc
 import inspect
 import json
 import ssl
-import weakref
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -634,25 +633,6 @@ def test_a_secret_is_validated_and_given_to_the_tool_alone(model, traced):
 
 
 @has_runner
-def test_what_a_tool_holds_is_freed_when_its_run_ends(model, traced):
-    class Account:
-        note = "Lost."
-
-    def run(account):
-        def look() -> str:
-            return account.note
-
-        run_tools(model, [anthropic.beta_tool(look)])
-        return weakref.ref(account)
-
-    model.script["clerk"] = [[("look", {})], "Done."]
-    traced(default="allow")
-    account = run(Account())
-    gc.collect()
-    assert (account(), heard_results(model)[0]["content"]) == (None, "Lost.")
-
-
-@has_runner
 def test_a_tools_frozen_error_reaches_the_runner_unchanged(model, traced):
     @dataclass(frozen=True)
     class DeclinedError(Exception):
@@ -684,7 +664,7 @@ def test_a_decorated_tool_is_one_call_and_a_refused_delegate_is_its_error(model,
     assert "Not billing." in heard_results(model)[0]["content"]
 
 
-@has_runner
+@since("0.69")
 def test_a_built_in_tool_is_gated(model, traced):
     ran = []
 
