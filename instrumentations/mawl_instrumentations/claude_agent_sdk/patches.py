@@ -101,7 +101,9 @@ async def _close(proceed: Proceed, self: Any) -> Any:
         return await proceed()
     try:
         try:
-            if watch.stdin and _enforcing():
+            if watch.stdin and watch.stdin.may_work and _enforcing():
+                with contained("ending a Claude session"):
+                    watch.session.close()  # now, or what the process says as it dies would count as results
                 await watch.stdin.stop()
         finally:
             await proceed()

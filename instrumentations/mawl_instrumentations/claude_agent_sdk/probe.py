@@ -13,7 +13,7 @@ from mawl.demo.claude_code import ScriptedCli
 
 def attempt(tool: Callable[[str], str]) -> None:
     async def run(arguments: dict[str, Any]) -> dict[str, Any]:
-        return {"content": [{"type": "text", "text": tool(**arguments)}]}
+        return {"content": [{"type": "text", "text": tool(arguments["order_id"])}]}
 
     server = sdk.create_sdk_mcp_server("desk", tools=[sdk.tool(tool.__name__, "", {"order_id": str})(run)])
     options = sdk.ClaudeAgentOptions(mcp_servers={"desk": server})

@@ -38,6 +38,11 @@ class Stdin:
     def works_unhooked(self) -> bool:
         return self._closed and self._in_turn
 
+    @property
+    def may_work(self) -> bool:
+        """If not, the process will exit by itself once its input closes."""
+        return self._is_working or self._may_resume
+
     def note(self, frame: Json) -> None:
         match frame:
             case {"type": "system", "subtype": "init"}:
@@ -49,8 +54,7 @@ class Stdin:
                 self._may_resume |= self._session.has_agents
 
     async def stop(self) -> None:
-        """End the process, unless it has nothing left to do and so will exit by itself."""
-        if self._process and self._process.returncode is None and (self._is_working or self._may_resume):
+        if self._process and self._process.returncode is None:
             with suppress(ProcessLookupError):
                 self._process.terminate()
                 with anyio.move_on_after(_TIME_TO_EXIT, shield=True) as waiting:
