@@ -20,30 +20,26 @@ _REMOTE = "the tools and models of a RemoteGraph"
 _HERE = gate.Passage()
 
 
-class OfRun:
-    """A call holds its run weakly. The run holds the call, and a cycle would keep the graph's state alive."""
+class GraphAgent(nodes.StateAgent):
+    run: ref[GraphRun]  # the run holds its calls, and a cycle would keep the graph's state alive
 
+    def read(self, result: Any) -> gate.Outcome:
+        return run.outcome() if (run := self.run()) else gate.Outcome()
+
+
+class GraphWorkflow(gate.WorkflowCall):
+    layer = LAYER
     run: ref[GraphRun]
 
     def read(self, result: Any) -> gate.Outcome:
-        run = self.run()
-        assert run
-        return run.outcome() if isinstance(self, gate.AgentCall) else gate.Outcome(paused=run.paused)
+        return gate.Outcome(paused=bool((run := self.run()) and run.paused))
 
 
-class GraphAgent(OfRun, nodes.StateAgent):
-    pass
-
-
-class GraphWorkflow(OfRun, gate.WorkflowCall):
-    layer = LAYER
-
-
-class Steps(GraphWorkflow):
+class Steps(gate.WorkflowCall):
     """Current while the graph runs, inside its agent's or workflow's span, so that its steps can find it."""
 
-    def read(self, result: Any) -> gate.Outcome:
-        return gate.Outcome()
+    layer = LAYER
+    run: ref[GraphRun]
 
 
 class Unread(gate.Collector):

@@ -11,6 +11,7 @@ from typing import Any
 
 from mawl import PolicyDenied, gate
 from mawl.content import encode
+from mawl.gate import runtime
 from mawl.gate.messages import field
 from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.langgraph import nodes
@@ -187,7 +188,14 @@ def _run(parse: Parse, proceed: Proceed, self: Any, tool_input: Any, tool_call_i
 
 async def _arun(parse: Parse, proceed: Proceed, self: Any, tool_input: Any, tool_call_id: str | None) -> Any:
     async def run() -> Any:
-        result = await proceed()
+        try:
+            result = await proceed()
+        except Exception as error:
+            # Older MCP adapters raise a server's error result, a refusal too, and that would end the run.
+            refusal = field(runtime.current.get(), "refusal")
+            if refusal and is_a(error, "langchain_core.tools.base", "ToolException"):
+                raise refusal from None
+            raise
         for agent in _hand_offs(result):
             await gate.ahand_off(agent)
         return result
