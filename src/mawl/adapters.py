@@ -98,6 +98,12 @@ class Problem(NamedTuple):
         return f"{self.cause}. {self.remedy}"
 
 
+def installed_packages() -> set[str]:
+    """The top-level packages of the installed frameworks that have an adapter."""
+    hooks = (hook for adapter in Adapters().known.values() for hook in adapter.hooks)
+    return {hook.package for hook in hooks if hook.installed}
+
+
 class Adapters:
     """All adapters of this process. Import hooks cannot be withdrawn, so there is one of these, for good."""
 

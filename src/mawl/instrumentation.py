@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from mawl.approvals import Approver
     from mawl.policy import Policy
 
+from mawl.gate import runtime
 from mawl.installation import Secrets, Settings, installation
 
 
@@ -96,6 +97,8 @@ def instrument(
         redaction: Patterns to redact, or to spare, besides the built-in ones.
         max_content_bytes: The cap on each value at the "content" level. Default: 64 KiB.
     """
+    if runtime.reimporting.get():
+        return Instrumentation(installation.app)
     with installation.lock:
         earlier = installation.app
         if earlier is None and installation.launcher is None:

@@ -43,7 +43,7 @@ class _Answer(Last):
             if self._chat and isinstance(item.chat_message, HandoffMessage):
                 self._chat.hand(item.chat_message.target, self.inside.task)
             if isinstance(call, Turn):  # or else an outer layer ends it
-                self.inside.finish_call(item)
+                self.inside.passage.finish(item)
 
 
 def _turn(agent: Any, messages: Any) -> Turn | None:

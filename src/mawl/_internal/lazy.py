@@ -1,7 +1,11 @@
 """A package's exports, each imported on first use."""
 
 from collections.abc import Callable
-from importlib import import_module
+
+
+def _load(module: str) -> object:
+    # Not importlib, which goes round a sandbox's importer and would load a second copy inside it.
+    return __import__(module, fromlist=["__name__"])
 
 
 def on_first_use(
@@ -11,10 +15,10 @@ def on_first_use(
 
     def find(name: str) -> object:
         if name in modules:
-            return import_module(f"{package['__name__']}.{name}")
+            return _load(f"{package['__name__']}.{name}")
         for home, names in homes.items():
             if name in names:
-                package[name] = value = getattr(import_module(home), name)
+                package[name] = value = getattr(_load(home), name)
                 return value
         raise AttributeError(f"module {package['__name__']!r} has no attribute {name!r}")
 

@@ -172,5 +172,5 @@ class _CopiedObject:
         return (
             type(other) is self._kind
             and self._fields == other.__dict__
-            and (self._extra is None or self._extra == other.__pydantic_extra__)
+            and (self._extra is None or self._extra == getattr(other, "__pydantic_extra__", None))
         )

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from mawl._internal.locks import Lock
@@ -12,9 +14,12 @@ from mawl.decisions import Decision
 from mawl.state import MemoryEntry, StateEntry
 
 APP = "app"  # the caller of anything that is called outside every agent
+id_source: ContextVar[Callable[[], str] | None] = ContextVar("mawl.id_source", default=None)
 
 
 def new_id() -> str:
+    if repeatable := id_source.get():
+        return repeatable()
     return os.urandom(8).hex()  # not `random`, whose sequence the app may have seeded
 
 

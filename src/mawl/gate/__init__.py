@@ -13,7 +13,7 @@ from mawl.content.capture import redacted
 from mawl.content.history import History
 from mawl.content.markers import REDACTED
 from mawl.context.tasks import Task
-from mawl.decisions import PolicyDenied, denial_in, engine_error
+from mawl.decisions import Decision, PolicyDenied, denial_in, engine_error
 from mawl.gate import hops, messages, native
 from mawl.gate.action import Action
 from mawl.gate.arguments import name_arguments
@@ -59,6 +59,7 @@ __all__ = [
     "Attributes",
     "Call",
     "Collector",
+    "Decision",
     "Hindrance",
     "History",
     "Interceptor",

@@ -12,7 +12,6 @@ from opentelemetry import context, trace
 from opentelemetry.trace import SpanKind
 
 from mawl import semconv
-from mawl._internal import diagnostics
 from mawl._internal.diagnostics import contained, report
 from mawl._internal.endings import Ending
 from mawl.approvals import Answer, ApprovalRequest
@@ -187,6 +186,10 @@ class Action(Generic[C]):
             timeout=min(engine.policy.approval_timeout for engine in self.setup.engines),
         )
 
+    @property
+    def is_approved(self) -> bool:
+        return self.approval is not None and self.approval.outcome == "approved"
+
     def note_approval(self, answer: Answer) -> None:
         self.approval = answer
         self.span.add(
@@ -241,28 +244,9 @@ class Action(Generic[C]):
             return
         with contained("logging a decision"):
             self._keep_on_record()
-            ids, decision, log = self.span.ids, self.decision, diagnostics.logger().warning
             caller = admission.request.actor
-            where = {
-                "call": admission.request.name,
-                "agent": caller.name if len(caller.authority.chain) > 1 else self.task.agent,
-                "trace_id": trace.format_trace_id(ids.trace_id),
-                "span_id": trace.format_span_id(ids.span_id),
-            }
-            if decision.verdict != "allow":
-                why = {"rule": decision.rule, "reason": decision.reason, "policy": decision.policy}
-                log("policy_decision", decision=decision.verdict, enforced=decision.enforced, **why, **where)
-            for alarm in admission.alarms:
-                log("monitor_alarm", **alarm._asdict(), **where)
-                self.span.add_event(
-                    semconv.MONITOR_EVENT,
-                    {
-                        semconv.MONITOR_NAME: alarm.monitor,
-                        semconv.MONITOR_VALUE: float(alarm.value),
-                        semconv.MONITOR_THRESHOLD: float(alarm.threshold),
-                        semconv.MONITOR_STOPPED: alarm.stops,
-                    },
-                )
+            agent = caller.name if len(caller.authority.chain) > 1 else self.task.agent
+            self.span.log(self.decision, admission.alarms, call=admission.request.name, agent=agent)
 
     def _keep_on_record(self) -> None:
         """Have this call written with those around it, even unsampled: a client can turn sampling off."""

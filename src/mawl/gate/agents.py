@@ -199,7 +199,9 @@ class AgentAction(Action[AgentCall]):
         if found := results.found_in(data):
             self.span.add({semconv.OUTPUT_RESULTS: found})
         if pending.caller.agent and not pending.handed_off and self.task.id:
-            tracked = results.follow(self.task.id, outcome.value, pending.via and pending.via.call.call_id)
+            tracked = results.follow(
+                self.task.id, outcome.value, pending.via.call.call_id if pending.via else None
+            )
             self.span.add({semconv.RESULT_TRACKED: tracked})
 
     def check_error(self, error: BaseException) -> BaseException:

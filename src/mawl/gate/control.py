@@ -15,7 +15,8 @@ from mawl.decisions import PolicyDenied
 from mawl.gate import interceptors, models, runtime
 from mawl.gate.action import Tokens, current, enter
 from mawl.gate.calls import Call
-from mawl.gate.passage import Passage
+from mawl.gate.hosts import hosts
+from mawl.gate.passage import OFF, Passage
 from mawl.gate.path import OpenCall
 
 if TYPE_CHECKING:
@@ -59,10 +60,10 @@ class Position(Passage):
         """The agents that this call has asked for, and that have yet to start."""
         return list(self.action.pending) if self.action else []
 
-    def finish_call(self, result: object) -> None:
-        """End the call that it is inside, ahead of the code that opened it."""
-        if self.action:
-            OpenCall(self.action).finish(result)
+    @property
+    def passage(self) -> Passage:
+        """A handle on that call, by which to end it ahead of the code that opened it."""
+        return OpenCall(self.action) if self.action else OFF
 
     def route_to(self, task: Task) -> tuple[str, ...]:
         """The agents through which control went from here to `task`, that one included."""
@@ -90,7 +91,7 @@ def current_layers(kind: type[C]) -> list[C]:
 
 def in_model_call() -> bool:
     """Whether a model call made here would be part of one that has already been brought to the gate."""
-    return models.in_progress() is not None
+    return models.in_progress() is not None or any(host.awaits_model() for host in hosts.get())
 
 
 def unseen(what: str, *, hosted: str | None = None) -> None:

@@ -20,7 +20,7 @@ Message = dict[str, Any]
 
 def field(holder: Any, *path: str) -> Any:
     for name in path:
-        kind = type(holder)
+        kind: Any = type(holder)
         holder = holder.get(name) if kind is dict or _is_mapping(kind) else getattr(holder, name, None)
     return holder
 

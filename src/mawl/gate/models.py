@@ -38,6 +38,7 @@ def in_progress() -> ModelAction | None:
 class ModelAction(Action[ModelCall]):
     __slots__ = ("_input", "prompts")
     noun = "call to the model"
+    prompts: Attributes  # written last, since a span cannot lose an attribute
 
     def joins(self, call: Call) -> bool:
         return isinstance(call, ModelCall) and self.layers.setdefault(call.layer, call) is call
@@ -68,7 +69,7 @@ class ModelAction(Action[ModelCall]):
         return True
 
     def prepare(self) -> Request:
-        self.prompts: Attributes = {}  # written last, since a span cannot lose an attribute
+        self.prompts = {}
         self._input: EncodedHistory | bytes | None = b""  # not yet encoded
         actor, enforcer = self.task.actor, self.setup.enforcer
         request = Request("model", self.call.name, actor, {}, None, self.span.started, self.task.scope)

@@ -42,6 +42,7 @@ from mawl.gate.agents import AgentAction, WorkflowAction
 from mawl.gate.calls import AgentCall, Call, McpCall, ModelCall, ToolCall, WorkflowCall
 from mawl.gate.fetching import McpAction
 from mawl.gate.generators import continued
+from mawl.gate.hosts import hosts
 from mawl.gate.interceptors import Hindrance, Substitute, is_staged
 from mawl.gate.passage import OFF, Passage
 from mawl.gate.span_writer import error_type
@@ -124,6 +125,8 @@ def begin(call: Call) -> Passage:
     passage = _decide(call)
     if action := passage.action:
         try:
+            for host in hosts.get()[::-1]:
+                host.review(action)
             for interceptor in interceptors.installed:
                 interceptor.arrived(action, call)
             if action.awaits_approval:
@@ -143,6 +146,8 @@ async def abegin(call: Call) -> Passage:
     passage = _decide(call)
     if action := passage.action:
         try:
+            for host in hosts.get()[::-1]:
+                await host.areview(action)
             for interceptor in interceptors.installed:
                 interceptor.arrived(action, call)
             if action.awaits_approval:
@@ -167,12 +172,14 @@ def _decide(call: Call) -> Passage:
         return OFF
     parent = current.get()
     try:
-        kind = _action_for(type(call))
+        kind = _action_for(type(call))  # type: ignore[arg-type]
         outer = parent if kind is ToolAction else _outer_layer(call, parent)
         if outer and not outer.ended and outer.joins(call):
             outer.rejoin(call)
             return Joined(outer, call)
         action = kind(setup, call, parent)
+        for host in hosts.get():
+            host.adopt(action)
         if request := action.prepare():
             action.decide(request)
     except Exception as error:
@@ -208,18 +215,18 @@ def _outer_layer(call: Call, parent: Action[Any] | None) -> Action[Any] | None:
 
 
 def _seek_approval(action: Action[Any]) -> None:
-    shown = _arguments(action)
+    shown = shown_to_approver(action)
     answer = _intercepted_answer(action) or approvals.ask(action.setup.approver, action.approval_request())
-    _decide_after(answer, action, shown)
+    decide_after(answer, action, shown)
 
 
 async def _await_approval(action: Action[Any]) -> None:
-    shown, approver = _arguments(action), action.setup.approver
+    shown, approver = shown_to_approver(action), action.setup.approver
     answer = _intercepted_answer(action) or await approvals.ask_async(approver, action.approval_request())
-    _decide_after(answer, action, shown)
+    decide_after(answer, action, shown)
 
 
-def _arguments(action: Action[Any]) -> bytes:
+def shown_to_approver(action: Action[Any]) -> bytes:
     return encode(action.admission and action.admission.request.arguments)
 
 
@@ -227,10 +234,10 @@ def _intercepted_answer(action: Action[Any]) -> approvals.Answer | None:
     return next(filter(None, (interceptor.answer(action) for interceptor in interceptors.installed)), None)
 
 
-def _decide_after(answer: approvals.Answer, action: Action[Any], shown: bytes) -> None:
+def decide_after(answer: approvals.Answer, action: Action[Any], shown: bytes) -> None:
     """Act on an approver's answer. Budgets may have run out during the wait, so decide once more."""
     assert action.admission
-    if answer.outcome == "approved" and not reads_alike(_arguments(action), shown):
+    if answer.outcome == "approved" and not reads_alike(shown_to_approver(action), shown):
         answer = answer._replace(outcome="error")  # the arguments changed while the approver looked
     action.note_approval(answer)
     if answer.outcome != "approved":
@@ -264,7 +271,7 @@ class OpenCall(Passage):
     action: Action[Any]
 
     def __init__(self, action: Action[Any]) -> None:
-        self.action, self.timeout = action, action.timeout
+        self.action, self.timeout = action, None
 
     @property
     def own_action(self) -> Action[Any]:
@@ -279,6 +286,7 @@ class OpenCall(Passage):
             raise
         except Exception as error:  # the app's own source of secrets, say
             raise engine_error(error, action.call.name) from error
+        self.timeout = action.timeout
         if not interceptors.installed:
             return ()
         return filter(None, (interceptor.hinder(action) for interceptor in interceptors.installed))
@@ -409,6 +417,8 @@ def hand_off(target: str) -> None:
     call to answer, so it is the target's start that is refused.
     """
     if action := _hand_off(target):
+        for host in hosts.get()[::-1]:
+            host.review(action)
         if action.awaits_approval:
             _seek_approval(action)
         action.raise_if_refused()
@@ -417,6 +427,8 @@ def hand_off(target: str) -> None:
 async def ahand_off(target: str) -> None:
     """As `hand_off`, without blocking the event loop."""
     if action := _hand_off(target):
+        for host in hosts.get()[::-1]:
+            await host.areview(action)
         if action.awaits_approval:
             await _await_approval(action)
         action.raise_if_refused()

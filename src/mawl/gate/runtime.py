@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +39,7 @@ class Setup:
 
 
 setup: Setup | None = None  # None while mawl is off
+reimporting: ContextVar[bool] = ContextVar("mawl.reimporting", default=False)  # see `durable.reimporting`
 
 
 def enforcing() -> bool:

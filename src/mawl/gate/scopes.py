@@ -25,6 +25,7 @@ from mawl.gate import remote, runtime
 from mawl.gate.action import Action, current, enter, leave
 from mawl.gate.agents import identity
 from mawl.gate.calls import Call
+from mawl.gate.hosts import hosts
 from mawl.gate.path import OpenCall
 from mawl.policy.request import FACTS
 from mawl.state import ItemKind, State, StateEntry, saved
@@ -111,6 +112,8 @@ class Scope:
                 action = ScopeAction(
                     setup, self._task(setup, parent.task if parent else Task.outermost()), parent
                 )
+                for host in hosts.get():
+                    host.adopt(action)
                 with contained("starting a span"):
                     action.start_span()
                 self._passage = OpenCall(action)

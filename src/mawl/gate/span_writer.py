@@ -6,11 +6,13 @@ import json
 import time
 import traceback
 from functools import lru_cache, partial
+from typing import TYPE_CHECKING
 
 from opentelemetry import trace
 from opentelemetry.trace import INVALID_SPAN, Span, SpanKind, StatusCode
 
 from mawl import semconv
+from mawl._internal import diagnostics
 from mawl.content import encode
 from mawl.content.history import EncodedHistory
 from mawl.context import items
@@ -21,6 +23,9 @@ from mawl.gate import metrics
 from mawl.gate.calls import Attributes, Usage
 from mawl.gate.native import keep_denied
 from mawl.gate.runtime import Setup
+
+if TYPE_CHECKING:
+    from mawl.policy.monitors import Alarm
 
 _USAGE = (semconv.INPUT_TOKENS, semconv.OUTPUT_TOKENS, semconv.CACHE_READ_TOKENS, semconv.REASONING_TOKENS)
 _DECISION = (semconv.POLICY_RULE, semconv.POLICY_REASON, semconv.POLICY_NAME, semconv.POLICY_DIGEST)
@@ -67,12 +72,15 @@ class SpanWriter:
         if self.setup.capture.on:
             self.attributes[semconv.CAPTURE] = self.setup.capture.level
         if native is None:
-            self.otel = self.setup.telemetry.tracer.start_span(name, None, kind, self.attributes)
+            self.otel = self.new_span(name, kind)
             self.is_ours = True
         else:
             self.otel = native
             native.set_attributes(self.attributes)
         self.recording = self.otel.is_recording()
+
+    def new_span(self, name: str, kind: SpanKind) -> Span:
+        return self.setup.telemetry.tracer.start_span(name, kind=kind, attributes=self.attributes)
 
     @property
     def is_sampled(self) -> bool:
@@ -129,6 +137,25 @@ class SpanWriter:
     def tokens(self, usage: Usage) -> Attributes:
         self.usage = usage
         return {key: count for key, count in zip(_USAGE, usage, strict=True) if count is not None}
+
+    def log(self, decision: Decision, alarms: tuple[Alarm, ...], **where: object) -> None:
+        """Log a decision other than allow, and each alarm, with this span's ids."""
+        ids, log = self.ids, diagnostics.logger().warning
+        where.update(trace_id=trace.format_trace_id(ids.trace_id), span_id=trace.format_span_id(ids.span_id))
+        if decision.verdict != "allow":
+            why = {"rule": decision.rule, "reason": decision.reason, "policy": decision.policy}
+            log("policy_decision", decision=decision.verdict, enforced=decision.enforced, **why, **where)
+        for alarm in alarms:
+            log("monitor_alarm", **alarm._asdict(), **where)
+            self.add_event(
+                semconv.MONITOR_EVENT,
+                {
+                    semconv.MONITOR_NAME: alarm.monitor,
+                    semconv.MONITOR_VALUE: float(alarm.value),
+                    semconv.MONITOR_THRESHOLD: float(alarm.threshold),
+                    semconv.MONITOR_STOPPED: alarm.stops,
+                },
+            )
 
     def failure(self, kind: str, error: BaseException | None = None) -> None:
         self.add({semconv.ERROR_TYPE: kind})

@@ -48,7 +48,7 @@ def _plan(setup: Setup, name: str, request: Request) -> ToolPlan:
         if len(setup.plans) >= _MOST_PLANS:
             setup.plans.clear()
         plan = setup.plans[key] = _make_plan(setup, name, request)
-    return plan  # type: ignore[no-any-return]
+    return plan
 
 
 def _make_plan(setup: Setup, name: str, request: Request) -> ToolPlan:
@@ -83,6 +83,7 @@ def _make_plan(setup: Setup, name: str, request: Request) -> ToolPlan:
 class ToolAction(FetchingAction[ToolCall]):
     __slots__ = ("mode", "named_by", "plan", "result_data", "running_since", "server_error", "streamed")
     noun = "call to"
+    plan: ToolPlan
 
     def joins(self, call: Call) -> bool:
         if not isinstance(call, ToolCall) or call.layer in self.layers:
@@ -114,10 +115,9 @@ class ToolAction(FetchingAction[ToolCall]):
             with contained("describing a call"):
                 self.span.add(self.plan.details | self.span.vetted(call.attributes or {}))
         if self.admission:
-            approved = self.approval is not None and self.approval.outcome == "approved"
             before = self.decision
             self.decide(
-                request, approved=approved and _covers(first.arguments, request.arguments), again=True
+                request, approved=self.is_approved and _covers(first.arguments, request.arguments), again=True
             )
             if self.decision != before:
                 self.report_decision()

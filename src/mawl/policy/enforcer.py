@@ -6,10 +6,12 @@ The gate drives it live, and a preview drives it over a trace, in the same order
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
+from typing import Self
 
 from mawl._internal.endings import Ending
 from mawl.context.actors import Actor
@@ -61,6 +63,12 @@ class Enforcer:
     def use(self, store: StateStore) -> None:
         """Keep what outlasts a run in this store."""
         self._breakers = Breakers(self.engines, store) if self._has_breakers else None
+
+    def without_breakers(self) -> Self:
+        """The same enforcer, for calls whose failures have been counted elsewhere."""
+        quiet = copy.copy(self)
+        quiet._breakers = None
+        return quiet
 
     def admit(
         self, request: Request, approved: bool = False, instead_of: Admission | None = None
@@ -181,14 +189,14 @@ class Enforcer:
         self, state: State, request: Request, approved: bool, refunded: Request | None
     ) -> Admission:
         if refunded:
-            self._add_to_totals(state, refunded, -1)
+            self.add_to_totals(state, refunded, -1)
         request.snapshot = state
         try:
             admission = self._decide(request, approved)
         finally:
             request.snapshot = None
         if admission.charged:
-            self._add_to_totals(state, request, 1)
+            self.add_to_totals(state, request, 1)
         return admission
 
     def _watch(self, admission: Admission) -> None:
@@ -209,7 +217,7 @@ class Enforcer:
                 admission.decision = max(admission.decision, run.stopped, key=severity)
         if admission.charged and admission.decision.blocks:
             admission.charged = False
-            run.stored.update(self._add_to_totals, request, -1)
+            run.stored.update(self.add_to_totals, request, -1)
 
     def _set_charged(self, admission: Admission, charged: bool) -> None:
         request, sign = admission.request, 1 if charged else -1
@@ -218,7 +226,7 @@ class Enforcer:
                 admission.charged = charged
                 self._count(request, sign)
                 if self._has_totals(request):
-                    request.actor.run.stored.update(self._add_to_totals, request, sign)
+                    request.actor.run.stored.update(self.add_to_totals, request, sign)
 
     def _count(self, request: Request, sign: int) -> None:
         """The part of a charge that ends with the run."""
@@ -233,7 +241,7 @@ class Enforcer:
     def _has_totals(self, request: Request) -> object:
         return self._counts_calls or request.actor.run.allowance or self._summed(request.kind, request.name)
 
-    def _add_to_totals(self, state: State, request: Request, sign: int) -> None:
+    def add_to_totals(self, state: State, request: Request, sign: int) -> None:
         """The part of a charge that is stored: budgets and sums."""
         actor, kind = request.actor, request.kind
         if self._counts_calls or actor.run.allowance:

@@ -37,7 +37,8 @@ class MemoryStore:
 
     def entry(self, key: Key) -> MemoryEntry:
         with self._lock.current():
-            found = self._entries[key] = self._entries.pop(key, None) or MemoryEntry(key)
+            found = self._entries.get(key) or self._entries.setdefault(key, MemoryEntry(key))
+            self._entries.move_to_end(key)
             if len(self._entries) > REMEMBERED:
                 self._entries.popitem(last=False)
         return found

@@ -12,6 +12,7 @@ from typing import Literal
 
 ItemKind = Literal["public", "workflow", "task", "protected", "secret"]
 MOST_ITEMS = 1024
+_COUNTS = ("tool_calls", "model_calls", "tokens", "cost_usd")
 add = Context(prec=100, traps=[]).add  # the app's own decimal context may round
 
 
@@ -75,6 +76,22 @@ class State:
     def add_items(self, items: Iterable[Item]) -> None:
         self.items = (*self.items, *items)[-MOST_ITEMS:]
 
+    def beyond(self, earlier: State) -> State:
+        """The totals that have been added since `earlier`, apart from time."""
+        more = State(succeeded=self.succeeded - earlier.succeeded)
+        for path, total in self.sums.items():
+            if total > (known := earlier.sums.get(path, Decimal(0))):
+                more.sums[path] = add(total, known.copy_negate())
+        for agent, spent in self.spending.items():
+            was = earlier.spent(agent)
+            for name in _COUNTS:
+                if (extra := getattr(spent, name) - getattr(was, name)) > 0:
+                    setattr(more.account(agent), name, extra)
+            for name in "tokens_unknown", "cost_unknown":
+                if getattr(spent, name) > getattr(was, name):
+                    setattr(more.account(agent), name, True)
+        return more
+
     def add_totals(self, other: State, now: float) -> None:
         """Add all that another state has counted. That one is not used again."""
         self.tainted |= other.tainted
@@ -85,7 +102,7 @@ class State:
         for agent, theirs in other.spending.items():
             ours = self.account(agent)
             ours.past_seconds, ours.running_since = ours.seconds(now) + theirs.seconds(now), now
-            for name in ("tool_calls", "model_calls", "tokens", "cost_usd", "running"):
+            for name in (*_COUNTS, "running"):
                 setattr(ours, name, getattr(ours, name) + getattr(theirs, name))
             ours.tokens_unknown |= theirs.tokens_unknown
             ours.cost_unknown |= theirs.cost_unknown

@@ -1,0 +1,221 @@
+"""Work that a workflow hands to another worker, which may be in another process.
+
+The worker gets the agent, a copy of the run's accounts and the call that is in progress, but none of its
+input. It decides that call again on the final arguments, without a second span or charge. What else it
+spends goes back with its result, and so into the history, from which a rerun rebuilds the accounts.
+"""
+
+from __future__ import annotations
+
+import hmac
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+from opentelemetry import context, trace
+from opentelemetry.trace import Span, SpanKind
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from mawl import semconv
+from mawl._internal.contextmanagers import contextmanager
+from mawl.approvals import Answer
+from mawl.content import digest
+from mawl.decisions import Decision
+from mawl.gate import models, remote
+from mawl.gate.action import Action, current
+from mawl.gate.calls import ModelCall, ToolCall
+from mawl.gate.hosts import Host, hosts
+from mawl.gate.scopes import acting_as
+from mawl.gate.span_writer import SpanWriter
+from mawl.gate.tools import ToolAction
+from mawl.policy.request import SERVER_PENDING
+from mawl.state import State, saved
+
+_TRACE = TraceContextTextMapPropagator()
+
+
+class _Tool(msgspec.Struct, omit_defaults=True):
+    name: str
+    call_id: str | None = None
+    over_mcp: bool = False
+
+
+class _Envelope(msgspec.Struct, omit_defaults=True):
+    caller: remote.Caller
+    trace: dict[str, str]
+    # The rest is believed only of a trusted sender.
+    allowance: dict[str, float] = {}
+    before: str | None = None  # the accounts without the call in progress
+    after: str | None = None  # and with it
+    tool: _Tool | None = None
+    model: bool = False
+    approved: str | None = None  # what an approver has agreed to: the digest of the arguments, or the model
+    reply_to: str | None = None
+
+
+class Dispatch:
+    """The sender's end. Make one only inside a run."""
+
+    def __init__(self, reply_to: str | None) -> None:
+        """`reply_to` names a request to the app's own workers. Only they get the accounts, and report."""
+        action = models.in_progress() or current.get()
+        assert action
+        self._actor = action.task.actor
+        self._envelope = envelope = _Envelope(
+            remote.describe(action, with_scope=bool(reply_to) or remote.signs()), {}
+        )
+        _TRACE.inject(envelope.trace)
+        if reply_to:
+            envelope.reply_to, envelope.allowance = reply_to, self._actor.run.allowance or {}
+            self._describe_call(action)
+
+    def header(self, purpose: str) -> bytes:
+        """A signature holds only for the same `purpose`. It does not expire, since work may wait for days."""
+        packed = msgspec.json.encode(self._envelope).decode()
+        return f"{remote.signature(purpose, packed)} {packed}".encode()
+
+    def settle(self, report: bytes) -> None:
+        """Charge the run for what the worker has spent."""
+        spent, stored = State(), self._actor.run.stored
+        saved.restore(spent, report.decode())
+        if spent.tainted:
+            self._actor.taint(injected=spent.injected)
+        if not (stored.key and any(host.is_charged() for host in hosts.get())):
+            stored.update(State.add_totals, spent, time.time())
+
+    def _describe_call(self, action: Action[Any]) -> None:
+        envelope, stored, now = self._envelope, self._actor.run.stored, time.time()
+        envelope.model = isinstance(action.call, ModelCall) and not action.ended
+        if isinstance(action, ToolAction) and not action.ended:
+            envelope.tool = _Tool(action.call.name, action.call.call_id, action.call.server == SERVER_PENDING)
+        if action.is_approved:
+            envelope.approved = _subject(action)
+        if enforcer := action.setup.enforcer:
+            envelope.before = stored.update(saved.save, now)
+            if (envelope.tool or envelope.model) and action.admission and action.admission.charged:
+                without = State()
+                saved.restore(without, envelope.before)
+                enforcer.add_to_totals(without, action.admission.request, -1)
+                envelope.before, envelope.after = saved.save(without, now), envelope.before
+
+
+class Receipt(Host):
+    """The worker's end."""
+
+    def __init__(self, header: bytes, purpose: str, *, from_own_worker: bool) -> None:
+        """With a key, only a signed header is trusted. Without one, that of the app's own workers is."""
+        signature, _, packed = header.decode().partition(" ")
+        envelope = msgspec.json.decode(packed, type=_Envelope)
+        signed = hmac.compare_digest(signature.encode(), remote.signature(purpose, packed).encode())
+        trusted = signed if remote.signs() else from_own_worker
+        if not trusted:
+            envelope = _Envelope(envelope.caller, envelope.trace)
+        elif envelope.before:
+            envelope.caller.budget = envelope.allowance  # the accounts say how much of the rest is left
+        self._envelope, self._task = envelope, remote.stand_in(envelope.caller, trusted=trusted)
+        if envelope.before:
+            self._task.actor.run.stored.update(saved.restore, envelope.before)
+        self._continued: Action[Any] | None = None
+
+    @property
+    def tool(self) -> str | None:
+        """The name of the tool whose call this work is part of."""
+        return self._envelope.tool.name if self._envelope.tool else None
+
+    @property
+    def continues_a_call(self) -> bool:
+        return bool(self._envelope.tool or self._envelope.model)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        spans = _TRACE.extract(self._envelope.trace, context.get_current())
+        with self.hosting(), acting_as(self._task, spans):
+            yield
+
+    def report(self) -> tuple[str, bytes] | None:
+        """The sender's id and what to give its `settle`, if anything more was spent or learnt here."""
+        envelope, actor, now = self._envelope, self._task.actor, time.time()
+        known = State()
+        if state := (envelope.after if self._continued else None) or envelope.before:
+            saved.restore(known, state)
+        spent = actor.run.stored.update(State.beyond, known)
+        spent.succeeded.discard(self.tool or "")  # that is for the sender to say
+        spent.tainted = (actor.tainted, actor.injected) != (envelope.caller.tainted, envelope.caller.injected)
+        spent.injected = spent.tainted and actor.injected
+        news = spent.tainted or spent.sums or spent.spending or spent.succeeded
+        return (envelope.reply_to, saved.save(spent, now).encode()) if news and envelope.reply_to else None
+
+    def awaits_model(self) -> bool:
+        return self._envelope.model and self._is_outermost(current.get())
+
+    def adopt(self, action: Action[Any]) -> None:
+        if not self._is_outermost(action.parent):
+            return
+        call, tool = action.call, self._envelope.tool
+        if isinstance(call, ToolCall) and tool and not self._continued:
+            if call.call_id and call.call_id == tool.call_id:
+                call.name = tool.name  # frameworks prefix and rename tools
+            if call.name != tool.name and not (tool.over_mcp and call.server):
+                return
+            self._continued = action
+        elif not (isinstance(call, ModelCall) and self._envelope.model):
+            return
+        action.span = _Continued(action.span)
+        if enforcer := action.setup.enforcer:
+            action.setup = replace(action.setup, enforcer=enforcer.without_breakers())
+
+    def review(self, action: Action[Any]) -> None:
+        enforcer, admission, approved = action.setup.enforcer, action.admission, self._envelope.approved
+        if not (enforcer and admission and isinstance(action.span, _Continued)):
+            return
+        if action.awaits_approval and approved and approved == _subject(action):
+            action.note_approval(Answer("approved"))
+            action.decide(admission.request, approved=True, again=True)
+        if isinstance(action.call, ModelCall):
+            enforcer.refund(admission)  # the sender charges for it, and for its tokens
+
+    def _is_outermost(self, place: Action[Any] | None) -> bool:
+        return place is not None and place.parent is None and place.task is self._task
+
+
+def _subject(action: Action[Any]) -> str | None:
+    if action.admission is None:
+        return None
+    request = action.admission.request
+    if request.kind == "model":
+        return request.name
+    return request.key or (digest(action.data) if action.data else None)
+
+
+class _Continued(SpanWriter):
+    """The call has its span at the sender. Only a refusal here, which the sender cannot record, gets one."""
+
+    __slots__ = ("_kind", "_name", "_plain")
+
+    def __init__(self, plain: SpanWriter) -> None:
+        super().__init__(plain.setup, plain.run)
+        self._plain = plain
+
+    def start(self, name: str, kind: SpanKind, native: Span | None) -> None:
+        self._name, self._kind = name, kind
+        self.otel = trace.NonRecordingSpan(trace.get_current_span().get_span_context())
+
+    def keep(self, name: str, kind: SpanKind, parent: SpanWriter | None) -> None:
+        self._name, self._kind = name, kind
+
+    def log(self, decision: Decision, alarms: Any, **where: object) -> None:
+        if decision.blocks:
+            super().log(decision, alarms, **where)
+
+    def end(self) -> None:
+        attributes, plain = self.attributes, self._plain
+        allowed = attributes.get(semconv.POLICY_DECISION, "allow") == "allow"
+        if attributes.get(semconv.ERROR_TYPE) == semconv.POLICY_DENIED and not allowed:
+            plain.attributes = attributes
+            plain.start(self._name, self._kind, None)
+            if not plain.is_sampled:
+                plain.keep(self._name, self._kind, None)
+            plain.failure(semconv.POLICY_DENIED)
+            plain.end()
