@@ -10,9 +10,10 @@ from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
 from mawl import semconv
-from mawl.export import allowlist, encode, request
+from mawl.export import allowlist
 from mawl.export.files import FileSink
 from mawl.export.telemetry import SinkProcessor
+from mawl.otlp import encode, request
 
 SPANS, ROUNDS = 500, 41
 NAMES = sorted(allowlist.OWN - semconv.CONTENT)

@@ -24,7 +24,7 @@ import requests
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.evaluator import AT_ONCE, RUN_SPANS, made
-from mawl.export.request import line_of, merged, protobuf, spans_of
+from mawl.otlp.request import line_of, merged, protobuf, spans_of
 from support.serving import JSON, PROTOBUF, Process, eventually
 from support.spans import Trace, pairs, request
 

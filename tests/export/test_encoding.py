@@ -13,7 +13,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanLimits
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
-from mawl.export import encode, request
+from mawl.otlp import encode, request
 from support.exported import names
 from support.receivers import parse_json, spans_in
 

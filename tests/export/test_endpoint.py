@@ -7,6 +7,7 @@ from pathlib import Path
 
 import grpc
 import pytest
+import requests
 from google.rpc import error_details_pb2, status_pb2
 from opentelemetry import context, trace
 
@@ -38,6 +39,24 @@ def little_memory(monkeypatch):
 @pytest.fixture
 def eager(monkeypatch):
     monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "10")
+
+
+@pytest.fixture
+def certificate():
+    command = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key.pem"
+        " -out cert.pem -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    )
+    subprocess.run(command.split(), check=True, capture_output=True)
+    return Path("cert.pem").read_bytes()
+
+
+@pytest.fixture
+def https(certificate):
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain("cert.pem", "key.pem")
+    with closing(HttpReceiver(tls)) as receiver:
+        yield receiver
 
 
 def test_spans_arrive_filtered_and_linked(telemetry, receiver, caplog):
@@ -207,14 +226,9 @@ def test_an_instrumented_http_client_is_told_not_to_trace_the_export(telemetry, 
 
 
 @pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
-def test_mutual_tls(telemetry, protocol, monkeypatch):
-    command = (
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key.pem"
-        " -out cert.pem -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    )
-    subprocess.run(command.split(), check=True, capture_output=True)
+def test_mutual_tls(telemetry, certificate, protocol, monkeypatch):
     if protocol == "grpc":
-        key, certificate = Path("key.pem").read_bytes(), Path("cert.pem").read_bytes()
+        key = Path("key.pem").read_bytes()
         receiver = GrpcReceiver(grpc.ssl_server_credentials([(key, certificate)], certificate, True))
     else:
         tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile="cert.pem")
@@ -231,3 +245,89 @@ def test_mutual_tls(telemetry, protocol, monkeypatch):
             telemetry.close()
             monkeypatch.setenv("OTEL_EXPORTER_OTLP_CERTIFICATE", "cert.pem")
     assert receiver.names == ["after"]
+
+
+def test_a_tls_endpoint_that_hangs_up_is_retried(telemetry, https, monkeypatch, caplog):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_CERTIFICATE", "cert.pem")
+    https.hang_ups = 1
+    telemetry.start(endpoint=https.url)
+    telemetry.emit("a")
+    assert telemetry.flush()
+    assert (https.hang_ups, https.names, unsent_names()) == (0, ["a"], [])
+    assert not caplog.records
+
+
+def test_the_otlp_certificate_outranks_that_of_requests(telemetry, https, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_CERTIFICATE", "cert.pem")
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", requests.certs.where())
+    telemetry.start(endpoint=https.url)
+    telemetry.emit("a")
+    assert telemetry.flush()
+
+
+def test_an_untrusted_endpoint_is_refused_though_the_certificate_variable_is_empty(
+    telemetry, https, monkeypatch, caplog
+):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_CERTIFICATE", "")
+    telemetry.start(endpoint=https.url)
+    telemetry.emit("a")
+    assert not telemetry.flush()
+    assert (https.names, unsent_names()) == ([], ["a"])
+    assert "the TLS handshake failed" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("page", "delivered"),
+    [
+        (("text/html; charset=utf-8", b"<title>Sign in</title>"), False),
+        (("text/plain", b"\n<!DOCTYPE html><p>Jaeger"), False),
+        (("text/html", b""), True),  # the default type of many web frameworks
+        (("application/json", b"{}"), True),
+    ],
+)
+def test_a_web_page_is_not_a_delivery(telemetry, http, page, delivered):
+    http.page = page
+    telemetry.start(endpoint=http.url)
+    telemetry.emit("a")
+    assert telemetry.flush() == delivered
+    assert (http.attempts, unsent_names()) == (1, [] if delivered else ["a"])
+
+
+@pytest.mark.parametrize(
+    ("headers", "user", "sent"),
+    [("Authorization=Bearer%20abc", "", "Bearer abc"), ("", "me:pw@", "Basic bWU6cHc="), ("", "", None)],
+)
+def test_only_the_users_own_credentials_are_sent_and_never_netrcs(
+    telemetry, http, headers, user, sent, monkeypatch
+):
+    Path("netrc").write_text("default login builder password private\n")
+    monkeypatch.setenv("NETRC", "netrc")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", headers)
+    telemetry.start(endpoint=http.url.replace("//", f"//{user}"))
+    telemetry.emit("a")
+    assert telemetry.flush()
+    assert http.headers[0].get("authorization") == sent
+
+
+@pytest.mark.parametrize("protocol", ["http/protobuf", "http/json"])
+@pytest.mark.parametrize(
+    ("compression", "used"), [("gzip", "gzip"), ("deflate", "deflate"), ("zstd", None), ("", None)]
+)
+def test_the_official_exporter_makes_the_request(telemetry, http, protocol, compression, used, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_COMPRESSION", compression)
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "7.5")
+    telemetry.start(endpoint=http.url)
+    telemetry.emit("a")
+    assert telemetry.flush()
+    assert (http.names, http.headers[0].get("content-encoding")) == (["a"], used)
+    assert http.headers[0]["user-agent"].startswith("OTel-OTLP-Exporter-Python/")
+
+
+def test_a_malformed_header_is_not_logged(telemetry, http, monkeypatch, caplog):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "key=hunter2%0Amore")
+    telemetry.start(endpoint=http.url)
+    telemetry.emit("a")
+    assert not telemetry.flush()
+    assert unsent_names() == ["a"]
+    assert "hunter2" not in caplog.text

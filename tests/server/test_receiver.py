@@ -28,8 +28,9 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.trace import Link, SpanKind, StatusCode
 
 import mawl
-from mawl.export.request import merged, protobuf
-from mawl.server import otlp, receiver, transcode
+from mawl.otlp import transcode
+from mawl.otlp.request import merged, protobuf
+from mawl.server import otlp, receiver
 from mawl.server.refusal import Refusal
 from mawl.store import TraceStore
 from mawl.traces import parse_spans

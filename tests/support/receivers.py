@@ -5,7 +5,9 @@ import gzip
 import json
 import socket
 import threading
+import zlib
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from google.protobuf import json_format
@@ -70,7 +72,20 @@ class HttpReceiver(Receiver):
     def __init__(self, tls=None):
         super().__init__()
         self.failure_headers = {}
+        self.page = None  # a content type and a body, in place of OTLP's answer
+        self.hang_ups = 0  # how many connections to close with no answer
         receiver = self
+
+        class Server(ThreadingHTTPServer):
+            def finish_request(self, connection, client):
+                if receiver.hang_ups:
+                    receiver.hang_ups -= 1
+                    connection.recv(65536)
+                    return
+                with (
+                    tls.wrap_socket(connection, server_side=True) if tls else nullcontext(connection) as ready
+                ):
+                    super().finish_request(ready, client)
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
@@ -79,26 +94,28 @@ class HttpReceiver(Receiver):
             def log_message(self, *_):
                 pass
 
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self._server = Server(("127.0.0.1", 0), Handler)
         self._server.handle_error = lambda *_: None  # a client that has given up
-        if tls:
-            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
         self.url = f"http{'s' if tls else ''}://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
     def _serve(self, http):
         self.paths.append(http.path)
         body = http.rfile.read(int(http.headers["content-length"]))
-        if http.headers["content-encoding"] == "gzip":
-            body = gzip.decompress(body)
+        if encoding := http.headers["content-encoding"]:
+            body = {"gzip": gzip, "deflate": zlib}[encoding].decompress(body)
         as_json = http.headers["content-type"] == "application/json"
         request = parse_json(body) if as_json else ExportTraceServiceRequest.FromString(body)
         status, response = self._receive(request, http.headers.items())
         http.send_response(status or 200)
         for name, value in self.failure_headers.items() if status else ():
             http.send_header(name, value)
+        if self.page:
+            http.send_header("Content-Type", self.page[0])
         http.end_headers()
-        if not status:
+        if self.page:
+            http.wfile.write(self.page[1])
+        elif not status:
             http.wfile.write(
                 json_format.MessageToJson(response).encode() if as_json else response.SerializeToString()
             )

@@ -1,12 +1,16 @@
-"""One JSON request to an address that the user gave."""
+"""Posts one JSON request to an address that the user gave."""
 
 from __future__ import annotations
 
+import ssl
 import threading
 from collections.abc import Mapping
 from concurrent.futures import Future
 from urllib.parse import urlsplit
 
+import requests
+
+from mawl._internal import http
 from mawl.errors import MawlError
 
 _LARGEST_ANSWER = 4 << 20
@@ -32,26 +36,23 @@ def post(url: str, body: bytes, headers: Mapping[str, str], timeout: float) -> b
         return answer.result(timeout)
     except Unanswered:
         raise
-    except TimeoutError:
+    except (TimeoutError, requests.Timeout):
         raise Unanswered(f"{host} did not answer in {timeout:g} s") from None
     except Exception as error:
-        reason = getattr(error, "reason", error)
-        raise Unanswered(f"{host} cannot be reached ({type(reason).__name__})") from None
+        raise Unanswered(f"{host} cannot be reached ({type(error).__name__})") from None
 
 
 def _exchange(url: str, body: bytes, headers: Mapping[str, str], timeout: float) -> bytes:
-    from urllib import error, request
-
-    class StayPut(request.HTTPRedirectHandler):
-        """A redirect would take the key to a host that the user did not name."""
-
-        def redirect_request(self, *_: object, **__: object) -> None:
-            return None
-
-    sent = request.Request(url, body, {"Content-Type": "application/json", "User-Agent": "mawl", **headers})
-    try:
-        with request.build_opener(StayPut).open(sent, timeout=timeout) as response:
-            return bytes(response.read(_LARGEST_ANSWER))
-    except error.HTTPError as refusal:
-        refusal.close()
-        raise Unanswered(f"{urlsplit(url).netloc} answered with HTTP {refusal.code}") from None
+    host, headers = urlsplit(url).netloc, {"Content-Type": "application/json", **headers}
+    authorities = ssl.get_default_verify_paths().cafile or True  # the system's, which may hold a private one
+    with http.Session() as session:
+        response = session.post(url, body, headers=headers, timeout=timeout, verify=authorities, stream=True)
+        with response:
+            if not 200 <= response.status_code < 300:
+                raise Unanswered(f"{host} answered with HTTP {response.status_code}")
+            answer = http.read(response, _LARGEST_ANSWER)
+    if len(answer) > _LARGEST_ANSWER:
+        raise Unanswered(f"{host} answered with over {_LARGEST_ANSWER >> 20} MiB")
+    if http.is_web_page(response, answer):
+        raise Unanswered(f"{host} answered with a web page")
+    return answer

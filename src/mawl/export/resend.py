@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mawl.errors import MawlError
-from mawl.export import request
 from mawl.export.address import Address
 from mawl.export.delivery import BATCH_BYTES, deliver
 from mawl.export.transports import transport_for
+from mawl.otlp import request
 from mawl.store import TraceStore
 
 RETRY_SECONDS = (0.2, 1.0)

@@ -31,13 +31,14 @@ from mawl._internal import diagnostics
 from mawl._internal.diagnostics import contained
 from mawl.content import Capture
 from mawl.errors import MawlError
-from mawl.export import address, encode, filtering, limits
+from mawl.export import address, filtering, limits
 from mawl.export.address import Address
 from mawl.export.deferred import DeferredSink
 from mawl.export.exits import EXIT_SECONDS, Exits
 from mawl.export.files import FileSink, StoreSink
 from mawl.export.providers import StandIn, global_provider
 from mawl.export.unsampled import UnsampledSpan
+from mawl.otlp import encode
 from mawl.store import TraceStore
 
 

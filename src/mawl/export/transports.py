@@ -1,7 +1,8 @@
-"""One attempt to hand a request to an OTLP endpoint, over HTTP or gRPC.
+"""Makes one attempt to send a request to an OTLP endpoint, and says why it failed.
 
-The SDK's exporters answer only "failed". Keeping a batch alive takes knowing why: the endpoint is
-away, it will not have this client, or it objects to something in the batch.
+The official exporters report only success or failure, after retries of their own that can take a minute.
+Saving a batch takes knowing the cause, at once: the endpoint is away, it refuses this client, or it
+rejects something in the batch.
 """
 
 from __future__ import annotations
@@ -9,25 +10,34 @@ from __future__ import annotations
 import gzip
 import math
 import os
+import ssl
 import threading
 import time
+import zlib
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import msgspec
+import requests
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from opentelemetry.util.re import parse_env_headers
 
-from mawl.export import address, request
+from mawl._internal import http
+from mawl.export import address
 from mawl.export.address import Address, setting
-from mawl.export.encode import Json
+from mawl.otlp import request
+from mawl.otlp.encode import Json
+
+_MAX_RESPONSE_BYTES = 4 * 2**20
+_COMPRESSORS: dict[object, Any] = {"gzip": gzip.compress, "deflate": zlib.compress}
 
 
 class Failure(Exception):
-    """The request was not taken. The message never quotes the URL or the endpoint's own words."""
+    """The request failed. The message never quotes the URL or the endpoint's own words."""
 
 
 class Unavailable(Failure):
@@ -38,86 +48,131 @@ class Unavailable(Failure):
         self.retry_after = retry_after
 
 
-class Objection(Failure):
+class BatchRejected(Failure):
     """The request is too large, or a span in it is bad."""
 
 
-class Transport(Protocol):
-    def send(self, spans: Json) -> int:
-        """Return how many spans the endpoint took and then discarded, or raise a Failure."""
-
-    def close(self) -> None: ...
-
-
-def transport_for(where: Address) -> Transport:
+def transport_for(where: Address) -> Http | Grpc:
+    """Its `send` returns how many spans the endpoint took and then discarded, or raises a `Failure`."""
     return Grpc(where) if where.protocol == address.GRPC else Http(where)
 
 
 class Http:
-    def __init__(self, where: Address) -> None:
-        import requests
+    """Sends through the official exporter, which chooses the headers, TLS settings and compression."""
 
-        self._url, self._json = where.url, where.protocol == address.JSON
-        self._timeout, self._gzip = _timeout(), setting("COMPRESSION").lower() == "gzip"
-        self._verify = setting("CERTIFICATE") or True
-        self._session = requests.Session()
-        self._session.headers.update(_headers())
-        self._session.headers["content-type"] = "application/json" if self._json else "application/x-protobuf"
-        if self._gzip:
-            self._session.headers["content-encoding"] = "gzip"
-        if certificate := setting("CLIENT_CERTIFICATE"):
-            self._session.cert = (certificate, key) if (key := setting("CLIENT_KEY")) else certificate
+    def __init__(self, where: Address) -> None:
+        from opentelemetry.exporter.otlp.proto.http import Compression
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+
+        self._session = _ExporterSession(as_json=where.protocol == address.JSON)
+        # Older exporters raise on a timeout with a fraction, and on a compression that they do not know.
+        exporter = partial(OTLPSpanExporter, where.url, timeout=_timeout(), session=self._session)
+        try:
+            self._exporter = exporter()
+        except ValueError:
+            self._exporter = exporter(compression=Compression.NoCompression)
 
     def send(self, spans: Json) -> int:
-        import requests
-
-        body = msgspec.json.encode(spans) if self._json else request.protobuf(spans)
-        try:
-            # A redirect would turn the POST into a GET, or take the headers to another host.
-            response = self._session.post(
-                self._url,
-                data=gzip.compress(body, 1) if self._gzip else body,
-                timeout=self._timeout,
-                verify=self._verify,
-                allow_redirects=False,
-            )
-        except requests.exceptions.SSLError:
-            raise Failure("the TLS handshake failed") from None
-        except requests.Timeout:
-            raise Unavailable("no answer in time") from None
-        except requests.ConnectionError:
-            raise Unavailable("no connection") from None
-        except (OSError, ValueError) as error:  # a certificate file is missing, or a header is malformed
-            raise Failure(f"the request could not be made ({type(error).__name__})") from None
-        status = response.status_code
-        if status in (429, 502, 503, 504):
-            raise Unavailable(f"HTTP {status}", _retry_after(response.headers.get("retry-after", "")))
-        if status in (400, 413):
-            raise Objection(f"HTTP {status}")
-        if not 200 <= status < 300:
-            raise Failure(f"HTTP {status}")
-        return _discarded(response.content, as_json=self._json)
+        session = self._session
+        session.body = msgspec.json.encode(spans) if session.as_json else request.protobuf(spans)
+        session.result = Failure("the exporter made no request")
+        self._exporter.export(())  # the session supplies the spans
+        if isinstance(session.result, Failure):
+            raise session.result
+        return session.result
 
     def close(self) -> None:
         self._session.close()
 
 
+class _ExporterSession(http.Session):
+    """Puts `body` in the exporter's request, and keeps the `result` that the exporter would not report.
+
+    The exporter takes only the SDK's span objects, where mawl's spans wait as OTLP/JSON. Its encoder
+    cannot write JSON, and drops trace flags and a link's trace state.
+    """
+
+    def __init__(self, *, as_json: bool) -> None:
+        super().__init__()
+        self.as_json, self.body = as_json, b""
+        self.result: int | Failure = 0
+
+    def request(self, method: str, url: str, **options: Any) -> requests.Response:  # type: ignore[override]
+        try:
+            self.result = self._read(super().request(method, url, **options | self._overrides(options)))
+        except (OSError, ValueError) as error:
+            self.result = _connection_failure(error)
+        self.body = b""
+        success = requests.Response()
+        success.status_code = 200  # or the exporter would retry, and log the URL and the endpoint's words
+        return success
+
+    def _overrides(self, options: dict[str, Any]) -> dict[str, Any]:
+        headers = self.headers.copy()
+        headers.update(options.get("headers") or {})
+        if self.as_json:
+            headers["content-type"] = "application/json"
+        compress = _COMPRESSORS.get(headers.get("content-encoding"))
+        return {
+            "headers": headers,
+            "data": compress(self.body, 1) if compress else self.body,
+            # Or REQUESTS_CA_BUNDLE would outrank the OTLP variable, and an empty one turn verification off.
+            "verify": options.get("verify") or self.verify or True,
+            "stream": True,
+        }
+
+    def _read(self, response: requests.Response) -> int | Failure:
+        status, body = response.status_code, http.read(response, _MAX_RESPONSE_BYTES)
+        if status in (429, 502, 503, 504):
+            return Unavailable(f"HTTP {status}", _retry_after(response.headers.get("retry-after", "")))
+        if not 200 <= status < 300:
+            return (BatchRejected if status in (400, 413) else Failure)(f"HTTP {status}")
+        if http.is_web_page(response, body):
+            return Failure("the answer is a web page, so this is not an OTLP endpoint")
+        return _discarded(body, as_json=self.as_json)
+
+
+def _connection_failure(error: Exception) -> Failure:
+    if isinstance(error, requests.exceptions.SSLError) and not _hung_up(error):
+        return Failure("the TLS handshake failed")
+    if isinstance(error, requests.Timeout):
+        return Unavailable("no answer in time")
+    if isinstance(error, requests.ConnectionError | requests.exceptions.ChunkedEncodingError):
+        return Unavailable("no connection")
+    # A certificate file is missing, or a header is malformed.
+    return Failure(f"the request could not be made ({type(error).__name__})")
+
+
+def _hung_up(error: BaseException | None) -> bool:
+    """Whether a TLS error comes from a closed connection, as behind a load balancer during a restart."""
+    closed = ssl.SSLEOFError | ssl.SSLZeroReturnError | ssl.SSLSyscallError
+    return error is not None and (
+        any(isinstance(one, closed) for one in (error, *error.args)) or _hung_up(error.__context__)
+    )
+
+
 class Grpc:
+    """Calls the service itself, since the official gRPC exporter has nothing like `session`.
+
+    That one hides the status code and any partial success, and retries a request that is too large.
+    """
+
     _METHOD = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
-    _PASSING = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED", "ABORTED", "OUT_OF_RANGE", "DATA_LOSS")
+    _RETRYABLE = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED", "ABORTED", "OUT_OF_RANGE", "DATA_LOSS")
 
     def __init__(self, where: Address) -> None:
         import grpc  # type: ignore[import-untyped, unused-ignore]
 
         self._grpc, self._where = grpc, where
-        self._timeout, self._headers = _timeout(), tuple(_headers().items())
+        self._timeout = _timeout()
+        self._headers = tuple(parse_env_headers(setting("HEADERS"), liberal=True).items())
         self._compression = grpc.Compression.Gzip if setting("COMPRESSION").lower() == "gzip" else None
         self._channel: Any = None  # opened late: a server that forks its workers must not hand one down
 
     def send(self, spans: Json) -> int:
         body = request.protobuf(spans)
         try:
-            with _calls.lock:
+            with _fork_guard.lock:
                 self._channel = self._channel or self._connect()
                 answer = self._channel.unary_unary(self._METHOD)(body, self._timeout, self._headers)
         except self._grpc.RpcError as error:
@@ -146,12 +201,14 @@ class Grpc:
         code, delay = error.code().name, _retry_delay(dict(error.trailing_metadata() or ()))
         if code == "UNAVAILABLE":
             self.close()
-        if code in self._PASSING or (code == "RESOURCE_EXHAUSTED" and delay is not None):
+        if code in self._RETRYABLE or (code == "RESOURCE_EXHAUSTED" and delay is not None):
             return Unavailable(f"gRPC {code}", delay or 0.0)
-        return (Objection if code in ("INVALID_ARGUMENT", "RESOURCE_EXHAUSTED") else Failure)(f"gRPC {code}")
+        return (BatchRejected if code in ("INVALID_ARGUMENT", "RESOURCE_EXHAUSTED") else Failure)(
+            f"gRPC {code}"
+        )
 
 
-class _Calls:
+class _ForkGuard:
     """gRPC does not work in a child that was forked during a call, so a fork waits a moment for it."""
 
     def __init__(self) -> None:
@@ -170,11 +227,7 @@ class _Calls:
         self.lock = threading.RLock()
 
 
-_calls = _Calls()
-
-
-def _headers() -> dict[str, str]:
-    return dict(parse_env_headers(setting("HEADERS"), liberal=True))
+_fork_guard = _ForkGuard()
 
 
 def _timeout() -> float:

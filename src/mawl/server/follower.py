@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
 
+from mawl.otlp.structs import Request, SpanIds
 from mawl.server.index import Index, Series
 from mawl.server.metrics import SPANS, Metrics
-from mawl.server.otlp import MAX_STORED, Ids
+from mawl.server.otlp import MAX_STORED
 from mawl.store import TraceStore, is_received, is_unsent
 
 SETTLE_SECONDS = 2.0  # after the root span, for those of other processes
@@ -28,19 +28,7 @@ _STEP_BYTES = 4 * 2**20
 _STEP_LINES = 2000
 
 
-class _Scope(Struct, gc=False):
-    spans: list[Ids]
-
-
-class _Resource(Struct, gc=False, rename="camel"):
-    scope_spans: list[_Scope]
-
-
-class _Line(Struct, gc=False, rename="camel"):
-    resource_spans: list[_Resource]
-
-
-_decode = msgspec.json.Decoder(_Line).decode
+_decode = msgspec.json.Decoder(Request[msgspec.Raw, SpanIds]).decode
 
 
 @dataclass
@@ -56,7 +44,7 @@ class _Step:
     """The lines read at one go, which are all history or all news."""
 
     end: int
-    traces: dict[str, dict[tuple[int, int], list[Ids]]] = field(default_factory=dict)  # by start and size
+    traces: dict[str, dict[tuple[int, int], list[SpanIds]]] = field(default_factory=dict)  # by start and size
     unreadable: int = 0
 
 
@@ -151,7 +139,7 @@ class Follower:
         db: sqlite3.Connection,
         trace_id: str,
         segment: str,
-        lines: dict[tuple[int, int], list[Ids]],
+        lines: dict[tuple[int, int], list[SpanIds]],
         news: bool,
         amounts: Counter[Series],
     ) -> None:
@@ -208,11 +196,11 @@ def _read(place: _Place) -> _Step:
             where = step.end, len(line)
             step.end += len(line)
             try:
-                groups = _decode(line).resource_spans
+                request = _decode(line)
             except (msgspec.DecodeError, ValueError, RecursionError):
-                step.unreadable += not line.isspace()
-                continue
-            for span in (span for group in groups for scope in group.scope_spans for span in scope.spans):
+                request = Request()
+            step.unreadable += request.resource_spans is None and not line.isspace()
+            for span in request.spans():
                 step.traces.setdefault(span.trace_id.lower(), {}).setdefault(where, []).append(span)
         with suppress(OSError):  # after a power cut, the index must not be ahead of the segment
             os.fsync(file.fileno())

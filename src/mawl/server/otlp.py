@@ -9,19 +9,20 @@ import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from itertools import groupby
+from operator import attrgetter
+from typing import NamedTuple
 
 import msgspec
 from google.protobuf import json_format
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 from google.rpc.status_pb2 import Status  # type: ignore[import-untyped, unused-ignore]
-from msgspec import Raw, Struct
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
-    ExportTraceServiceRequest,
-    ExportTraceServiceResponse,
-)
+from msgspec import Raw
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from mawl.server import transcode
+from mawl.otlp import encode, transcode
+from mawl.otlp.protobuf import TooManyValues
+from mawl.otlp.structs import Request, SpanIds
 from mawl.server.refusal import Refusal
 from mawl.traces import TraceError, parse_spans
 
@@ -39,35 +40,13 @@ _PARENT_ID = re.compile("|[0-9a-fA-F]{16}").fullmatch
 _RPC_CODES = {401: 16, 403: 7, 404: 12, 405: 12, 408: 4, 429: 8, 503: 14}  # any other is INVALID_ARGUMENT
 
 
-class Ids(Struct, gc=False, rename="camel"):
-    trace_id: str = ""
-    span_id: str = ""
-    parent_span_id: str | None = None
-
-
-class _Scope(Struct, gc=False, rename="camel"):
-    scope: Raw = Raw(b"{}")
-    schema_url: str | None = None
-    spans: list[Raw] | None = None
-
-
-class _Resource(Struct, gc=False, rename="camel"):
-    resource: Raw = Raw(b"{}")
-    schema_url: str | None = None
-    scope_spans: list[_Scope] | None = None
-
-
-class _Request(Struct, gc=False, rename="camel"):
-    resource_spans: list[_Resource] | None = None
-
-
-_decode_request = msgspec.json.Decoder(_Request).decode
-_decode_ids = msgspec.json.Decoder(Ids).decode
+_decode_request = msgspec.json.Decoder(Request[Raw, Raw]).decode
+_decode_ids = msgspec.json.Decoder(SpanIds).decode
 
 
 class _Sent(NamedTuple):
     head: bytes  # an item of `resourceSpans`, up to where its spans begin
-    ids: Ids
+    ids: SpanIds
     span: bytes
 
 
@@ -137,18 +116,12 @@ def _inflated(body: bytes, encoding: str) -> bytes:
 
 def _from_protobuf(body: bytes) -> Iterator[_Sent]:
     try:
-        request = ExportTraceServiceRequest.FromString(body)
-    except DecodeError:
+        for head, span in transcode.spans(body):
+            yield _Sent(head, _decode_ids(span), span)
+    except TooManyValues as error:
+        raise Refusal(413, str(error)) from None
+    except ValueError:
         raise Refusal(400, "the body is not an OTLP ExportTraceServiceRequest in protobuf") from None
-    for group in request.resource_spans:
-        resource = b""
-        for scoped in group.scope_spans:
-            if scoped.spans:
-                resource = resource or transcode.resource(group)
-                head = _head(resource, group.schema_url, transcode.scope(scoped), scoped.schema_url)
-                for span in scoped.spans:
-                    ids = Ids(span.trace_id.hex(), span.span_id.hex(), span.parent_span_id.hex())
-                    yield _Sent(head, ids, transcode.span(span))
 
 
 def _from_json(body: bytes, batch: Batch) -> Iterator[_Sent]:
@@ -158,16 +131,18 @@ def _from_json(body: bytes, batch: Batch) -> Iterator[_Sent]:
     for group in request.resource_spans or ():
         for scoped in group.scope_spans or ():
             if scoped.spans:
-                head = _head(group.resource, group.schema_url, scoped.scope, scoped.schema_url)
+                head = encode.head(
+                    group.resource or b"{}", group.schema_url, scoped.scope or b"{}", scoped.schema_url
+                )
                 for span in scoped.spans:
                     try:
                         ids = _decode_ids(span)
                     except (msgspec.DecodeError, ValueError):
-                        ids = Ids()
+                        ids = SpanIds()
                     yield _Sent(head, ids, bytes(span))
 
 
-def _parsed(body: bytes) -> _Request:
+def _parsed(body: bytes) -> Request[Raw, Raw]:
     try:
         try:
             return _decode_request(body)
@@ -180,14 +155,6 @@ def _parsed(body: bytes) -> _Request:
         raise Refusal(400, f"the body is not an OTLP/JSON request: {error}") from None
     except RecursionError:
         raise Refusal(400, "the body is nested too deeply") from None
-
-
-def _head(resource: Any, resource_schema: str | None, scope: Any, scope_schema: str | None) -> bytes:
-    outer, inner = (
-        b'"schemaUrl":%b,' % msgspec.json.encode(url) if url else b""
-        for url in (resource_schema, scope_schema)
-    )
-    return b'{"resource":%b,%b"scopeSpans":[{"scope":%b,%b"spans":[' % (resource, outer, scope, inner)
 
 
 def _by_trace(spans: Iterator[_Sent], batch: Batch) -> list[list[_Sent]]:
@@ -208,15 +175,12 @@ def _by_trace(spans: Iterator[_Sent], batch: Batch) -> list[list[_Sent]]:
 
 
 def _line(spans: list[_Sent]) -> bytes:
-    parts, head = [b'{"resourceSpans":['], None
-    for sent in spans:
-        if sent.head is head:
-            parts += b",", sent.span
-        else:
-            parts += b"]}]}," if head else b"", sent.head, sent.span
-            head = sent.head
+    scopes = b",".join(
+        b"%b%b]}]}" % (head, b",".join([sent.span for sent in group]))
+        for head, group in groupby(spans, attrgetter("head"))
+    )
     # In valid JSON a line break is only ever white space.
-    return b"".join(parts).replace(b"\n", b"").replace(b"\r", b"") + b"]}]}]}\n"
+    return b'{"resourceSpans":[%b]}\n' % scopes.replace(b"\n", b"").replace(b"\r", b"")
 
 
 def _unreadable(spans: list[_Sent]) -> str:

@@ -1,4 +1,4 @@
-"""What Jaeger and Tempo have in common: two questions, asked over HTTP."""
+"""The base class of Jaeger and Tempo: searches for traces and fetches them, over HTTP."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import requests
 from requests.adapters import HTTPAdapter
 from urllib3.util import Retry
 
+from mawl._internal import http
 from mawl._internal.urls import check_url
 from mawl.traces import formats
 from mawl.traces.files import MAX_DOCUMENT
@@ -62,11 +63,10 @@ class Backend(ABC):
         parts = urlsplit(check_url(url, f"{self.product}'s address"))
         self._base = parts._replace(path=parts.path.rstrip("/"), fragment="")
         self.name = f"{self.product} at {parts.netloc}"
-        self._headers = {"Accept": "application/json", "User-Agent": "mawl", **(headers or {})}
-        if not all(_HEADER.fullmatch(f"{name}:{value}") for name, value in self._headers.items()):
+        if not all(_HEADER.fullmatch(f"{name}:{value}") for name, value in (headers or {}).items()):
             raise TraceError("a header is written `Name: value`, in ASCII and on one line")
-        self._session = requests.Session()
-        self._session.auth = lambda request: request  # or ~/.netrc would replace the user's own header
+        self._session = http.Session()
+        self._session.headers.update({"Accept": "application/json", **(headers or {})})
         self._session.mount(f"{parts.scheme}://", HTTPAdapter(max_retries=_RETRY))
 
     @abstractmethod
@@ -88,15 +88,8 @@ class Backend(ABC):
         """The answer's body, or None for 404."""
         url = self._base._replace(path=self._base.path + path).geturl()
         try:
-            # A redirect would take the headers to a host that the user did not name.
-            with self._session.get(
-                url, params=query, headers=self._headers, timeout=TIMEOUT, allow_redirects=False, stream=True
-            ) as response:
-                body = bytearray()
-                for chunk in response.iter_content(1 << 20):
-                    body += chunk
-                    if len(body) > MAX_DOCUMENT:
-                        raise TraceError(f"{self.name} answered with over {MAX_DOCUMENT >> 20} MiB")
+            response = self._session.get(url, params=query, timeout=TIMEOUT, stream=True)
+            body = http.read(response, MAX_DOCUMENT)
         except requests.Timeout:
             raise TraceError(f"{self.name} did not answer in {TIMEOUT:g} s") from None
         except requests.exceptions.SSLError:
@@ -105,32 +98,34 @@ class Backend(ABC):
             ) from None
         except requests.RequestException:
             raise TraceError(f"{self.name} cannot be reached, or broke off its answer") from None
+        if len(body) > MAX_DOCUMENT:
+            raise TraceError(f"{self.name} answered with over {MAX_DOCUMENT >> 20} MiB")
         if response.status_code == 404:
             return None
         if response.status_code != 200:
             raise TraceError(f"{self.name} answered with HTTP {response.status_code}{_why(response, body)}")
-        return bytes(body)
+        return body
 
     def spans_in(self, body: bytes | None) -> list[Span]:
         try:
             return formats.read(body) if body else []
         except ValueError:
-            raise self._stranger() from None
+            raise self._wrong_api() from None
 
     def decode(self, body: bytes | None, shape: type[T]) -> T:
         try:
             return msgspec.json.decode(body or b"", type=shape, strict=False)
         except (msgspec.DecodeError, ValueError, RecursionError):
-            raise self._stranger() from None
+            raise self._wrong_api() from None
 
-    def _stranger(self) -> TraceError:
+    def _wrong_api(self) -> TraceError:
         return TraceError(
             f"{self.name} does not answer as {self.product}'s query API does; "
             f"give that API's base URL, which usually has port {self.usual_port}"
         )
 
 
-def _why(response: requests.Response, body: bytearray) -> str:
+def _why(response: requests.Response, body: bytes) -> str:
     if response.status_code in (401, 403):
         return "; give credentials with --header, or in MAWL_BACKEND_HEADERS"
     if 300 <= response.status_code < 400:

@@ -69,9 +69,10 @@ def read(document: bytes) -> list[Span]:
 
 def trace_ids(document: bytes) -> set[str]:
     try:
-        return otlp.trace_ids(document)
+        found = otlp.trace_ids(document)
     except (msgspec.DecodeError, ValueError, RecursionError):
-        return {span.trace_id for span in read(document)}
+        found = set()
+    return found if found and "" not in found else {span.trace_id for span in read(document)}
 
 
 def is_protobuf(head: bytes) -> bool:

@@ -1,4 +1,4 @@
-"""One span as one line of OTLP/JSON: hex ids, integer enums, 64-bit integers as strings."""
+"""Encodes a span as one line of OTLP/JSON: hex ids, integer enums, 64-bit integers as strings."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ Json = dict[str, Any]
 _KNOWN_LOCAL, _KNOWN_REMOTE = 0x100, 0x300  # OTLP's span flags, above the eight of W3C
 _TRUE, _FALSE = {"boolValue": True}, {"boolValue": False}
 _MAX_DEPTH = 16  # protobuf readers refuse a whole request that nests too deeply
-_MAX_HEADS = 256
+_MAX_STARTS = 256
 
 _encode = msgspec.json.Encoder().encode
 # Keyed by identity, because hashing a resource serialises it. Holding the objects keeps their ids unique.
-_heads: dict[tuple[int, int], tuple[bytes, object, object]] = {}
+_starts: dict[tuple[int, int], tuple[bytes, object, object]] = {}
 
 
 def line(span: ReadableSpan, attributes: Mapping[str, Any]) -> bytes:
@@ -36,7 +36,7 @@ def line(span: ReadableSpan, attributes: Mapping[str, Any]) -> bytes:
     body["kind"] = 1 if span.kind is SpanKind.INTERNAL else span.kind.value + 1
     body["startTimeUnixNano"] = str(int(span.start_time or 0))
     body["endTimeUnixNano"] = str(int(span.end_time or 0))
-    body["attributes"] = _pairs(attributes)
+    body["attributes"] = pairs(attributes)
     if status.status_code is not StatusCode.UNSET:
         body["status"] = {"code": status.status_code.value}
         if status.description:
@@ -51,28 +51,35 @@ def line(span: ReadableSpan, attributes: Mapping[str, Any]) -> bytes:
             body["droppedLinksCount"] = span.dropped_links
     if dropped := span.dropped_attributes:
         body["droppedAttributesCount"] = dropped
-    return b"".join((_head(span.resource, span.instrumentation_scope), _dumps(body), b"]}]}]}\n"))
+    return b"".join((_line_start(span.resource, span.instrumentation_scope), _dumps(body), b"]}]}]}\n"))
 
 
-def _head(resource: Resource, scope: InstrumentationScope | None) -> bytes:
+def head(resource: Any, resource_schema: str | None, scope: Any, scope_schema: str | None) -> bytes:
+    """An item of `resourceSpans`, up to where its spans begin. `resource` and `scope` are JSON text."""
+    outer, inner = (
+        b'"schemaUrl":%b,' % msgspec.json.encode(str(url)) if url else b""
+        for url in (resource_schema, scope_schema)
+    )
+    return b'{"resource":%b,%b"scopeSpans":[{"scope":%b,%b"spans":[' % (resource, outer, scope, inner)
+
+
+def _line_start(resource: Resource, scope: InstrumentationScope | None) -> bytes:
     key = id(resource), id(scope)
-    if known := _heads.get(key):
+    if known := _starts.get(key):
         return known[0]
-    origin: Json = {"resource": {"attributes": _pairs(resource.attributes)}}
-    if resource.schema_url:
-        origin["schemaUrl"] = resource.schema_url
-    source: Json = {"scope": {"name": str(scope.name) if scope else ""}}
+    source: Json = {"name": str(scope.name) if scope else ""}
     if scope and scope.version:
-        source["scope"]["version"] = str(scope.version)
+        source["version"] = str(scope.version)
     if scope and scope.attributes:
-        source["scope"]["attributes"] = _pairs(scope.attributes)
-    if scope and scope.schema_url:
-        source["schemaUrl"] = scope.schema_url
-    head = b'{"resourceSpans":[%b,"scopeSpans":[%b,"spans":[' % (_dumps(origin)[:-1], _dumps(source)[:-1])
-    if len(_heads) >= _MAX_HEADS:
-        _heads.clear()
-    _heads[key] = head, resource, scope
-    return head
+        source["attributes"] = pairs(scope.attributes)
+    origin = _dumps({"attributes": pairs(resource.attributes)})
+    start = b'{"resourceSpans":[' + head(
+        origin, resource.schema_url, _dumps(source), scope.schema_url if scope else None
+    )
+    if len(_starts) >= _MAX_STARTS:
+        _starts.clear()
+    _starts[key] = start, resource, scope
+    return start
 
 
 def _identity(context: SpanContext, *, remote: bool) -> Json:
@@ -90,16 +97,17 @@ def _event(event: Event) -> Json:
     return {
         "timeUnixNano": str(int(event.timestamp)),
         "name": str(event.name),
-        "attributes": _pairs(event.attributes or {}),
+        "attributes": pairs(event.attributes or {}),
     }
 
 
 def _link(link: Link) -> Json:
     identity = _identity(link.context, remote=link.context.is_remote)
-    return identity | {"attributes": _pairs(link.attributes or {})}
+    return identity | {"attributes": pairs(link.attributes or {})}
 
 
-def _pairs(attributes: Mapping[str, Any], depth: int = 0) -> list[Json]:
+def pairs(attributes: Mapping[str, Any], depth: int = _MAX_DEPTH) -> list[Json]:
+    """Attributes as OTLP/JSON. A value that nests deeper than `depth` is left empty."""
     return [
         {"key": key, "value": {"stringValue": value} if type(value) is str else _value(value, depth)}
         for key, value in attributes.items()
@@ -117,10 +125,10 @@ def _value(value: object, depth: int) -> Json:
         return {"doubleValue": float(value) if math.isfinite(value) else json.dumps(value)}
     if isinstance(value, bytes):
         return {"bytesValue": base64.b64encode(value).decode()}
-    if isinstance(value, Sequence) and depth < _MAX_DEPTH:
-        return {"arrayValue": {"values": [_value(item, depth + 1) for item in value]}}
-    if isinstance(value, Mapping) and depth < _MAX_DEPTH:
-        return {"kvlistValue": {"values": _pairs(value, depth + 1)}}
+    if isinstance(value, Sequence) and depth:
+        return {"arrayValue": {"values": [_value(item, depth - 1) for item in value]}}
+    if isinstance(value, Mapping) and depth:
+        return {"kvlistValue": {"values": pairs(value, depth - 1)}}
     return {}
 
 

@@ -1,4 +1,4 @@
-"""Lines of OTLP/JSON as one export request, in JSON or protobuf.
+"""Merges lines of OTLP/JSON into one export request, in JSON or protobuf.
 
 protobuf's own JSON parser is no use here: it reads hex ids as base64, without complaint.
 """
@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from mawl.export.encode import Json
+from mawl.otlp.encode import Json
 
 # What a malformed request raises on its way through this module
 MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError, msgspec.DecodeError)
