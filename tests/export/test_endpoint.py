@@ -184,7 +184,7 @@ def test_a_burst_beyond_memory_waits_in_the_store_and_all_of_it_arrives(telemetr
 
 
 def test_in_a_long_outage_spans_move_to_the_store_and_are_sent_after_it(telemetry, http, eager, monkeypatch):
-    monkeypatch.setattr(endpoint, "PATIENCE_SECONDS", 0.02)
+    monkeypatch.setattr(endpoint, "OUTAGE_SECONDS", 0.02)
     kept = threading.Event()
     keep = TraceStore.keep_unsent
     monkeypatch.setattr(TraceStore, "keep_unsent", lambda *args: (keep(*args), kept.set())[0])

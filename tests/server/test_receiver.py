@@ -185,7 +185,7 @@ def test_a_span_that_could_not_be_read_back_is_not_acknowledged(fault, said):
     spans_in(body)[1].update(fault)
     batch = otlp.read(json.dumps(body).encode(), JSON, "identity")
     assert (batch.rejected, len(parse_spans(*batch.lines))) == (1, len(spans_in(body)) - 1)
-    assert said in batch.complaint
+    assert said in batch.error_message
 
 
 def test_an_empty_request_succeeds_and_another_format_gets_a_warning(server):
@@ -293,7 +293,7 @@ def test_a_server_that_is_behind_asks_for_time_and_then_takes_the_spans(server, 
 
 
 def test_bodies_in_hand_are_bounded_and_a_stalled_one_is_let_go(server, monkeypatch):
-    monkeypatch.setattr(receiver, "MAX_IN_HAND", 1000)
+    monkeypatch.setattr(receiver, "MAX_PENDING_BYTES", 1000)
     head = (
         f"POST /v1/traces HTTP/1.1\r\nHost: localhost\r\nContent-Type: {JSON}\r\nContent-Length: 2000\r\n\r\n"
     )

@@ -34,9 +34,8 @@ def read(response: requests.Response, limit: int) -> bytes:
 
 def is_web_page(response: requests.Response, body: bytes) -> bool:
     """Login pages and single-page apps answer any request with status 200."""
-    return bool(
-        (body.strip() and "html" in response.headers.get("content-type", "").lower()) or _HTML.match(body)
-    )
+    labelled = "html" in response.headers.get("content-type", "").lower()
+    return bool((labelled and body.strip()) or _HTML.match(body))
 
 
 def _url_credentials(request: requests.PreparedRequest) -> requests.PreparedRequest:

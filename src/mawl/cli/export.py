@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
+from contextlib import closing
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
@@ -47,7 +48,7 @@ def export(
     trace_ids = {_trace_id(run) for run in runs or () if Path(run) not in files}
     store = TraceStore.default()
 
-    with Sender(where, _show_progress) as sender:
+    with closing(Sender(where, _show_progress)) as sender:
         for file in files:
             sender.send_named_file(file)
         if trace_ids:
@@ -77,17 +78,15 @@ def _show_progress(sent: int) -> None:
 
 
 def _text(totals: Totals, where: str) -> str:
+    from mawl.evaluation.words import plural
+
     if not (totals.sent or totals.rejected or totals.failure or totals.unreadable_lines):
         return "No spans are waiting to be sent."
-    lines = [f"Sent {_count(totals.sent, 'span')} to {where}."]
+    lines = [f"Sent {plural(totals.sent, 'span')} to {where}."]
     if totals.rejected:
-        lines.append(f"It rejected {_count(totals.rejected, 'span')}.")
+        lines.append(f"It rejected {plural(totals.rejected, 'span')}.")
     if totals.unreadable_lines:
-        lines.append(f"Skipped {_count(totals.unreadable_lines, 'line')} that did not hold OTLP/JSON.")
+        lines.append(f"Skipped {plural(totals.unreadable_lines, 'line')} that did not hold OTLP/JSON.")
     if totals.failure:
         lines.append(f"Stopped early: {totals.failure}. Nothing was deleted; run this again.")
     return "\n".join(lines)
-
-
-def _count(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'' if number == 1 else 's'}"

@@ -59,7 +59,8 @@ def serve(
 
     if not 0 < idle <= 86400:
         raise MawlError("--idle takes a number of seconds, above 0 and up to a day")
-    token = documents.read_text(token_file).strip() if token_file else _token_from_environment()
+    from_environment = os.environ.get("MAWL_SERVE_TOKEN", "").strip() or None
+    token = documents.read_text(token_file).strip() if token_file else from_environment
     access.check_listening(host, token)
     evaluator = reporting.evaluator_for(policy, threshold, ignore)
     rules = [rule.id for rule in evaluator.rules]
@@ -78,7 +79,3 @@ def serve(
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         print(f"mawl: serving {app.url_of(listener)}", file=sys.stderr, flush=True)
         server.run([listener])
-
-
-def _token_from_environment() -> str | None:
-    return os.environ.get("MAWL_SERVE_TOKEN", "").strip() or None

@@ -21,36 +21,28 @@ class Unanswered(MawlError):
 
 
 def post(url: str, body: bytes, headers: Mapping[str, str], timeout: float) -> bytes:
-    """The answer's body. `timeout` covers the whole exchange, which a socket's own does not."""
-    answer: Future[bytes] = Future()
+    """Return the answer's body. `timeout` covers the whole exchange, which a socket's own does not."""
+    host, headers = urlsplit(url).netloc, {"Content-Type": "application/json", **headers}
+    verify = ssl.get_default_verify_paths().cafile or True  # the system's may include a private authority
+    done: Future[tuple[requests.Response, bytes]] = Future()
 
     def exchange() -> None:
         try:
-            answer.set_result(_exchange(url, body, headers, timeout))
+            with http.Session() as session:
+                sent = session.post(url, body, headers=headers, timeout=timeout, verify=verify, stream=True)
+                done.set_result((sent, http.read(sent, _LARGEST_ANSWER)))
         except Exception as error:
-            answer.set_exception(error)
+            done.set_exception(error)
 
     threading.Thread(target=exchange, daemon=True).start()
-    host = urlsplit(url).netloc
     try:
-        return answer.result(timeout)
-    except Unanswered:
-        raise
+        response, answer = done.result(timeout)
     except (TimeoutError, requests.Timeout):
         raise Unanswered(f"{host} did not answer in {timeout:g} s") from None
     except Exception as error:
         raise Unanswered(f"{host} cannot be reached ({type(error).__name__})") from None
-
-
-def _exchange(url: str, body: bytes, headers: Mapping[str, str], timeout: float) -> bytes:
-    host, headers = urlsplit(url).netloc, {"Content-Type": "application/json", **headers}
-    authorities = ssl.get_default_verify_paths().cafile or True  # the system's, which may hold a private one
-    with http.Session() as session:
-        response = session.post(url, body, headers=headers, timeout=timeout, verify=authorities, stream=True)
-        with response:
-            if not 200 <= response.status_code < 300:
-                raise Unanswered(f"{host} answered with HTTP {response.status_code}")
-            answer = http.read(response, _LARGEST_ANSWER)
+    if not 200 <= response.status_code < 300:
+        raise Unanswered(f"{host} answered with HTTP {response.status_code}")
     if len(answer) > _LARGEST_ANSWER:
         raise Unanswered(f"{host} answered with over {_LARGEST_ANSWER >> 20} MiB")
     if http.is_web_page(response, answer):

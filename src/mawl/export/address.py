@@ -1,4 +1,4 @@
-"""Where an OTLP endpoint is and which protocol it speaks. Deciding this opens no connection."""
+"""Parses an OTLP endpoint's URL and chooses its protocol, without connecting."""
 
 from __future__ import annotations
 

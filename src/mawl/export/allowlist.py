@@ -1,4 +1,4 @@
-"""The attributes that say what happened without saying what was said.
+"""The span attributes that hold no content.
 
 They are all that is left of another library's span when capture is off. Kinds, names, ids, counts
 and outcomes belong here; free text never does, descriptions and schemas included.
@@ -85,7 +85,7 @@ def allows(key: str, value: object) -> bool:
     return _names_no_content(key) or (isinstance(value, int | float) and key.startswith(_MEASURES))
 
 
-def residue(key: str, value: Any) -> str | None:
+def names_in(key: str, value: Any) -> str | None:
     """The names in an attribute that is not allowed whole: a node's place in a graph, the tools on offer."""
     if key != "metadata" and not _DEFINITION.fullmatch(key):
         return None
@@ -103,7 +103,7 @@ def _named(tool: Any) -> dict[str, str]:
 
 
 def allows_event(name: str) -> bool:
-    """An event's name can be a log message, so other events go altogether."""
+    """An event's name can be a log message, so other events are dropped."""
     return name == semconv.EXCEPTION_EVENT or re.fullmatch(r"(gen_ai|mawl)\.[a-z_.]+", name) is not None
 
 

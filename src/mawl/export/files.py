@@ -1,4 +1,4 @@
-"""Spans to a file or the local store.
+"""Writes spans to a file or the local store.
 
 Each write is one append of whole lines, with no buffer, so the kernel keeps several processes' lines apart.
 """
@@ -62,7 +62,7 @@ class FileSink:
         return before == self._dropped_at_flush
 
     def finish(self, timeout: float) -> None:
-        """Own up to what was lost."""
+        """Log how many spans were dropped."""
         dropped, self._dropped, self._dropped_at_flush = self._dropped, 0, 0
         if dropped:
             diagnostics.logger().warning("mawl dropped spans", spans=dropped, destination=self._name())

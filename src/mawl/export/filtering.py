@@ -1,4 +1,4 @@
-"""Holding spans that other libraries made, or wrote on, to mawl's capture level."""
+"""Applies mawl's capture level to spans that other libraries made or wrote on."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _OWN_WITHOUT_CONTENT = allowlist.OWN - semconv.CONTENT
 _IN_NAMES = (semconv.MCP_RESOURCE_URI, "url.full", "http.url", "db.query.text", "db.statement")
 
 
-class Edited(ReadableSpan):
+class EditedSpan(ReadableSpan):
     """A copy of a span with parts replaced. The original is shared with the app's own exporters."""
 
     def __init__(self, span: ReadableSpan, *, cut: int = 0, **parts: Any) -> None:
@@ -78,17 +78,17 @@ def held(span: ReadableSpan, capture: Capture) -> ReadableSpan:
         description = capture.text(description) if capture.on else None
     # The gate has already redacted and capped these.
     done = (allowlist.OWN if capture.on else _OWN_WITHOUT_CONTENT) if own else ()
-    return Edited(
+    return EditedSpan(
         span,
         name=capture.text(name),
-        attributes=_held(attributes, capture, done),
+        attributes=_filtered(attributes, capture, done),
         status=Status(status.status_code, description),
         events=[
-            Event(capture.text(str(event.name)), _held(event.attributes, capture), event.timestamp)
+            Event(capture.text(str(event.name)), _filtered(event.attributes, capture), event.timestamp)
             for event in span.events
             if capture.on or allowlist.allows_event(str(event.name))
         ],
-        links=[Link(link.context, _held(link.attributes, capture)) for link in span.links],
+        links=[Link(link.context, _filtered(link.attributes, capture)) for link in span.links],
     )
 
 
@@ -101,17 +101,16 @@ def _labels(attributes: Mapping[str, Any]) -> tuple[object, ...]:
     return attributes.get(semconv.ERROR_TYPE), attributes.get(semconv.POLICY_REASON)
 
 
-def _held(attributes: Mapping[str, Any] | None, capture: Capture, done: Any = ()) -> dict[str, Any]:
+def _filtered(attributes: Mapping[str, Any] | None, capture: Capture, done: Any = ()) -> dict[str, Any]:
     kept = {}
     for key, value in (attributes or {}).items():
         allowed = allowlist.allows(key, value)
         if key in done or (key.startswith("mawl.") and (allowed or capture.on)):
             kept[key] = value
         elif allowed or capture.on:
-            kept[key] = (
-                REDACTED if not allowed and _is_credential(key, capture) else _redacted(value, capture)
-            )
-        elif names := allowlist.residue(key, value):
+            secret = not allowed and _is_credential(key, capture)
+            kept[key] = REDACTED if secret else _redacted(value, capture)
+        elif names := allowlist.names_in(key, value):
             kept[key] = _redacted_text(names, capture)
     return kept
 

@@ -1,4 +1,4 @@
-"""The OTEL_* attribute limits, applied so that a span still says what it is.
+"""Applies the OTEL_* attribute limits, sparing the attributes that identify a span.
 
 The SDK drops attributes by their order, and a long conversation pushes out the name of the tool
 or the decision. So on mawl's own provider the SDK keeps everything, and the limits apply on export.
@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanLimits
 
 from mawl._internal import diagnostics
 from mawl.export import allowlist
-from mawl.export.filtering import Edited, attributes_of
+from mawl.export.filtering import EditedSpan, attributes_of
 
 _HELD_IN_MEMORY = 10_000  # attributes of one open span
 
@@ -34,7 +34,7 @@ class Limits:
         for key, value in attributes.items():
             if key not in kept and (self.count is None or len(kept) < self.count):
                 kept[key] = self._shortened(value)
-        return Edited(span, attributes=kept, cut=len(attributes) - len(kept))
+        return EditedSpan(span, attributes=kept, cut=len(attributes) - len(kept))
 
     def _shortened(self, value: object) -> object:
         if isinstance(value, str | bytes):

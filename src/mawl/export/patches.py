@@ -1,4 +1,4 @@
-"""Replacing functions with plain ones, which unlike `mawl.patching`'s proxies can be pickled."""
+"""Replaces functions with plain wrappers, which unlike `mawl.patching`'s proxies can be pickled."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
-"""Living beside the app's TracerProvider, which can be set only once, and at any time.
+"""Works with the global TracerProvider, which the app can set only once, and at any time.
 
-mawl never takes the global slot. While the slot is empty, mawl stands behind the API's proxy
-tracers, and it hears when the app fills it.
+mawl never sets it. While it is unset, the API's proxy tracers use mawl's provider, and mawl is
+notified when the app sets one.
 """
 
 from __future__ import annotations
@@ -29,8 +29,8 @@ class StandIn:
         self._patches = Patches()
         with contained("hooking the OpenTelemetry API"):
             # `set_tracer_provider` looks this up on each call, however it was itself imported.
-            self._patches.wrap(trace, "_set_tracer_provider", self._announcing)
-            # Only these two: libraries read `ProxyTracer._tracer` to learn whether the slot is free.
+            self._patches.wrap(trace, "_set_tracer_provider", self._notifying)
+            # Only these two: libraries read `ProxyTracer._tracer` to learn whether a provider is set.
             self._patches.wrap(ProxyTracer, "start_span", self._diverting)
             self._patches.wrap(ProxyTracer, "start_as_current_span", self._diverting)
 
@@ -43,14 +43,14 @@ class StandIn:
         self._on_set = None
         self._patches.undo()
 
-    def _announcing(self, set_provider: Callable[..., None]) -> Callable[..., None]:
-        def announce(*args: Any, **kwargs: Any) -> None:
+    def _notifying(self, set_provider: Callable[..., None]) -> Callable[..., None]:
+        def notify(*args: Any, **kwargs: Any) -> None:
             set_provider(*args, **kwargs)
             if self._on_set:
                 with contained("adopting the app's tracer provider"):
                     self._on_set()
 
-        return announce
+        return notify
 
     def _diverting(self, start: Callable[..., Any]) -> Callable[..., Any]:
         def divert(proxy: ProxyTracer, *args: Any, **kwargs: Any) -> Any:

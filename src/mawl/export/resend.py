@@ -1,4 +1,4 @@
-"""Sending stored spans to an endpoint, for `mawl export`."""
+"""Sends stored spans to an endpoint, for `mawl export`."""
 
 from __future__ import annotations
 
@@ -32,10 +32,7 @@ class Sender:
         self.totals = Totals()
         self._transport, self._progress = transport_for(where), progress
 
-    def __enter__(self) -> Sender:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._transport.close()
 
     def send_store(self, store: TraceStore, *, only_unsent: bool) -> None:
@@ -58,9 +55,17 @@ class Sender:
         self._send_file(path)
 
     def _send_file(self, path: Path, trace_ids: Collection[str] | None = None) -> None:
-        for batch in () if self.totals.failure else self._batches(path, trace_ids):
-            if self._send(batch):
+        batch: list[bytes] = []
+        size = 0
+        for line in self._spans(path, trace_ids):
+            if size + len(line) > BATCH_BYTES:
+                self._send(batch)
+                batch, size = [], 0
+            if self.totals.failure:
                 return
+            batch.append(line)
+            size += len(line)
+        self._send(batch)
 
     def _send_unsent(self, store: TraceStore, segment: Path) -> None:
         if self.totals.failure:
@@ -77,7 +82,7 @@ class Sender:
             raise MawlError(f"cannot mark {segment} as sent: {error.strerror}") from error
 
     def _send(self, batch: list[bytes]) -> list[bytes]:
-        """Return the spans that could not be offered."""
+        """Return the spans that were not sent."""
         waits = iter(RETRY_SECONDS)
         while batch and not self.totals.failure:
             outcome = deliver(self._transport, batch)
@@ -91,18 +96,6 @@ class Sender:
                 else:
                     self.totals.failure = str(outcome.failure)
         return batch
-
-    def _batches(self, path: Path, trace_ids: Collection[str] | None) -> Iterator[list[bytes]]:
-        batch: list[bytes] = []
-        size = 0
-        for line in self._spans(path, trace_ids):
-            if batch and size + len(line) > BATCH_BYTES:
-                yield batch
-                batch, size = [], 0
-            batch.append(line)
-            size += len(line)
-        if batch:
-            yield batch
 
     def _spans(self, path: Path, trace_ids: Collection[str] | None) -> Iterator[bytes]:
         try:

@@ -1,7 +1,7 @@
 """A SIGTERM handler that leaves the outcome of the signal as it was.
 
-The default action cannot miss, but a Python handler can: it is forgotten if the signal lands
-during a fork, and waits for ever if it lands just before a blocking call. A process pool sends
+The default action always runs. A Python handler never does if the signal arrives during a fork,
+or just before a call that blocks for ever. A process pool sends
 SIGTERM at exactly those moments and then joins its workers, so both gaps are closed here.
 """
 
@@ -23,7 +23,7 @@ class Sigterm:
     def __init__(self, save: Callable[[], None]) -> None:
         self._save = save
         self._previous: Any = None
-        self._installed = self._heard = False
+        self._installed = self._handled = False
         self._wakeup: int | None = None
 
     def install(self) -> None:
@@ -33,7 +33,7 @@ class Sigterm:
         if not self._installed and signal.getsignal(SIGTERM) not in (None, SIG_IGN):
             self._previous, self._installed = signal.signal(SIGTERM, self), True
         if self.replaces_the_default and self._wakeup is None and _in_a_worker():
-            self._insist()
+            self._repeat_until_handled()
 
     def remove(self) -> None:
         with suppress(ValueError):  # off the main thread; it stays, and has nothing to save
@@ -55,7 +55,7 @@ class Sigterm:
         return signal.getsignal(SIGTERM) is self
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        self._heard = True
+        self._handled = True
         self._save()
         if callable(self._previous):
             self._previous(number, frame)
@@ -63,7 +63,7 @@ class Sigterm:
             signal.signal(SIGTERM, SIG_DFL)
             os.kill(os.getpid(), SIGTERM)
 
-    def _insist(self) -> None:
+    def _repeat_until_handled(self) -> None:
         """Repeat the signal until the main thread notices it."""
         arrivals, wakeup = os.pipe()
         os.set_blocking(wakeup, False)
@@ -78,7 +78,7 @@ class Sigterm:
             while numbers := os.read(arrivals, 64):
                 if SIGTERM in numbers:
                     time.sleep(0.1)
-                    if self.replaces_the_default and not self._heard:
+                    if self.replaces_the_default and not self._handled:
                         signal.pthread_kill(main, SIGTERM)
             os.close(arrivals)
 

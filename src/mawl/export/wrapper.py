@@ -1,4 +1,4 @@
-"""The app's own exporter, held to mawl's capture level."""
+"""Wraps one of the app's exporters to apply mawl's capture level."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Who may ask. Each function only decides, and touches no socket."""
+"""Access checks: the listening address, the token and cross-site requests. None opens a socket."""
 
 from __future__ import annotations
 

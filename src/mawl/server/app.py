@@ -1,4 +1,4 @@
-"""The routes, the check that comes before them, and the socket."""
+"""The ASGI app, its routes and its listening socket."""
 
 from __future__ import annotations
 

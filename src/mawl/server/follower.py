@@ -1,4 +1,4 @@
-"""Reads what is new in the store's segments, whoever wrote it, and notes when each trace is due a score."""
+"""Indexes new lines in the store's segments, whoever wrote them, and schedules each trace's scoring."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ FIRST_LOOK_SECONDS = 5.0
 MAX_RUN_SPANS = 50_000
 MAX_RUN_BYTES = 64 * 2**20
 
-_AT_LEISURE = 0.0  # a time that is always past, and so is seen to last
+_LOWEST_PRIORITY = 0.0  # a time that is always past, and sorts last
 _STEP_BYTES = 4 * 2**20
 _STEP_LINES = 2000
 
@@ -32,7 +32,7 @@ _decode = msgspec.json.Decoder(Request[msgspec.Raw, SpanIds]).decode
 
 
 @dataclass
-class _Place:
+class _Cursor:
     path: Path
     read: int
     history: int
@@ -40,8 +40,8 @@ class _Place:
 
 
 @dataclass
-class _Step:
-    """The lines read at one go, which are all history or all news."""
+class _Chunk:
+    """The lines of one read. Either all were there before the index, or all are live."""
 
     end: int
     traces: dict[str, dict[tuple[int, int], list[SpanIds]]] = field(default_factory=dict)  # by start and size
@@ -55,36 +55,38 @@ class Follower:
         self.unread = 0  # bytes that the receiver wrote, as of the last step
         self._store, self._index, self._metrics = store, index, metrics
         self._idle, self._clock = idle, clock
-        self._torn: dict[str, int] = {}  # the sizes at which segments had only half a line to offer
+        self._torn: dict[str, int] = {}  # the sizes at which segments had only an unfinished line
 
     def resume(self, fingerprint: str) -> None:
-        """Give the traces that were open their time again, and rescore all if the evaluator has changed."""
+        """Restart the timers of the open traces, and rescore all if the evaluator has changed."""
         now = self._clock()
         with self._index.transaction() as db:
             db.execute(  # one that was scored and left open may be waiting for a request to be sent again
                 "UPDATE traces SET seen = ?, closes = CASE WHEN ended AND counted IS NULL THEN ? ELSE ? END,"
                 " looks = ? WHERE closes IS NOT NULL",
-                [now, now + self._wait(True, 0), now + self._idle, now + self._pause(0)],
+                [now, now + self._close_delay(True, 0), now + self._idle, now + self._rescore_delay(0)],
             )
             if db.execute("SELECT fingerprint FROM settings").fetchone()[0] != fingerprint:
                 db.execute("UPDATE settings SET fingerprint = ?", [fingerprint])
-                db.execute("UPDATE traces SET looks = ? WHERE closes IS NULL", [_AT_LEISURE])
+                db.execute("UPDATE traces SET looks = ? WHERE closes IS NULL", [_LOWEST_PRIORITY])
 
     def step(self) -> bool:
-        """Read a few megabytes, news before history. False if there was nothing to read."""
-        places = self._survey()
+        """Read a few megabytes, live spans before history. False if there was nothing to read."""
+        cursors = self._unread_segments()
         room, moved = _STEP_BYTES, False
-        for place in sorted(places, key=lambda p: (p.read < p.history, not is_received(p.path))):
+        for cursor in sorted(cursors, key=lambda p: (p.read < p.history, not is_received(p.path))):
             if room > 0:
-                before = place.read
+                before = cursor.read
                 with suppress(FileNotFoundError):  # pruned just now
-                    self._advance(place)
-                room -= place.read - before
-                moved = moved or place.read > before
-        self.unread = sum(p.size - min(p.size, max(p.read, p.history)) for p in places if is_received(p.path))
+                    self._advance(cursor)
+                room -= cursor.read - before
+                moved = moved or cursor.read > before
+        self.unread = sum(
+            p.size - min(p.size, max(p.read, p.history)) for p in cursors if is_received(p.path)
+        )
         return moved
 
-    def _survey(self) -> list[_Place]:
+    def _unread_segments(self) -> list[_Cursor]:
         """The segments with something unread. Those that have gone are forgotten."""
         sizes = {path.name: (path, size) for path, size in self._store.sizes().items() if not is_unsent(path)}
         known = {}
@@ -95,7 +97,7 @@ class Follower:
                 self._forget(name)
         self._torn = {name: size for name, size in self._torn.items() if name in sizes}
         return [
-            _Place(path, read, history, size)
+            _Cursor(path, read, history, size)
             for name, (path, size) in sizes.items()
             for read, history in [known.get(name, (0, 0))]
             if size > read and size != self._torn.get(name)
@@ -112,35 +114,35 @@ class Follower:
         if expired:
             self._metrics.problem("expired", "spans left the store before their run was over", expired)
 
-    def _advance(self, place: _Place) -> None:
-        name, news = place.path.name, place.read >= place.history
+    def _advance(self, cursor: _Cursor) -> None:
+        name, live = cursor.path.name, cursor.read >= cursor.history
         try:
-            step = _read(place)
+            step = _read(cursor)
         except (PermissionError, IsADirectoryError):
-            step = _Step(place.read, unreadable=1)
-        if step.end == place.read:
-            self._torn[name] = place.size
+            step = _Chunk(cursor.read, unreadable=1)
+        if step.end == cursor.read:
+            self._torn[name] = cursor.size
         else:
             amounts: Counter[Series] = Counter()
             with self._index.transaction() as db:
                 db.execute("INSERT OR IGNORE INTO segments (name) VALUES (?)", [name])
                 db.execute("UPDATE segments SET read = ? WHERE name = ?", [step.end, name])
                 for trace_id, lines in step.traces.items():
-                    self._note(db, trace_id, name, lines, news, amounts)
-                self._index.add(amounts if news else {})
-            place.read = step.end
+                    self._index_trace(db, trace_id, name, lines, live, amounts)
+                self._index.add(amounts if live else {})
+            cursor.read = step.end
         if step.unreadable:
             self._metrics.problem(
                 "unreadable", "lines of the store cannot be read", step.unreadable, file=name
             )
 
-    def _note(
+    def _index_trace(
         self,
         db: sqlite3.Connection,
         trace_id: str,
         segment: str,
         lines: dict[tuple[int, int], list[SpanIds]],
-        news: bool,
+        live: bool,
         amounts: Counter[Series],
     ) -> None:
         now = self._clock()
@@ -161,34 +163,35 @@ class Follower:
                 trace["spans"] += fresh
                 trace["bytes"] += size
                 trace["ended"] |= not all((span.parent_span_id or "").strip("0") for span in spans)
-        if (trace["spans"], trace["cut"]) == before:  # a resend does not make a run any younger
+        if (trace["spans"], trace["cut"]) == before:  # a resend does not restart the timers
             return
         if trace["cut"] and not before[1]:
             self._metrics.problem("too_large", "a run is too large to score whole", run=trace_id)
-        if news:
-            trace["closes"] = now + self._wait(trace["ended"], trace["spans"])
-        if trace["looks"] in (None, _AT_LEISURE):
-            trace["looks"] = now + self._pause(now - trace["seen"]) if trace["closes"] else _AT_LEISURE
+        if live:
+            trace["closes"] = now + self._close_delay(trace["ended"], trace["spans"])
+        if trace["looks"] in (None, _LOWEST_PRIORITY):
+            due = now + self._rescore_delay(now - trace["seen"])
+            trace["looks"] = due if trace["closes"] else _LOWEST_PRIORITY
         db.execute(
             "UPDATE traces SET closes = :closes, looks = :looks, ended = :ended, spans = :spans,"
             " bytes = :bytes, cut = :cut WHERE number = :number",
             trace,
         )
 
-    def _wait(self, ended: bool, spans: int) -> float:
-        """A large run waits longer, or a trickle of late spans would keep the scorer to itself."""
+    def _close_delay(self, ended: bool, spans: int) -> float:
+        """A large run waits longer, or a trickle of late spans would occupy the scorer."""
         return min(self._idle, max(SETTLE_SECONDS, spans / 1000)) if ended else self._idle
 
-    def _pause(self, age: float) -> float:
-        """Each look at an open run reads all of it, so they grow rarer with its age."""
+    def _rescore_delay(self, age: float) -> float:
+        """Scoring an open run reads all of it, so an older one is scored less often."""
         return min(self._idle, max(FIRST_LOOK_SECONDS, age))
 
 
-def _read(place: _Place) -> _Step:
-    step = _Step(place.read)
-    stop = min(place.read + _STEP_BYTES, place.history if place.read < place.history else place.size)
-    with place.path.open("rb") as file:
-        file.seek(place.read)
+def _read(cursor: _Cursor) -> _Chunk:
+    step = _Chunk(cursor.read)
+    stop = min(cursor.read + _STEP_BYTES, cursor.history if cursor.read < cursor.history else cursor.size)
+    with cursor.path.open("rb") as file:
+        file.seek(cursor.read)
         for _ in range(_STEP_LINES):
             line = file.readline(MAX_STORED) if step.end < stop else b""
             if not line.endswith(b"\n") and len(line) < MAX_STORED:  # its writer has not finished it

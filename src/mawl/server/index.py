@@ -1,4 +1,4 @@
-"""What the server knows of the store: where each trace's spans are, when to score it, and what was counted.
+"""The server's index of the store: where each trace's spans are, when to score it, and what was counted.
 
 It is all in SQLite, so memory does not grow with it, and a counter moves in the same transaction as the note
 that its run was counted.

@@ -13,7 +13,7 @@ from mawl import store
 
 
 class Journal:
-    """There is one for a store, which the index's lock sees to."""
+    """The index's lock ensures that a store has only one."""
 
     def __init__(self, into: store.TraceStore) -> None:
         self.written = 0  # bytes, since this process started
@@ -27,7 +27,7 @@ class Journal:
         """Raises `OSError` or `MawlError`. Some of the lines may be kept even so, as a duplicate would be."""
         with self._lock:
             file = self._write(b"".join(lines))
-        with file:  # outside the lock, so that requests which come together share a trip to the disk
+        with file:  # outside the lock, so that requests which come together share an fsync
             try:
                 os.fsync(file.fileno())
             except OSError:

@@ -1,4 +1,4 @@
-"""What Prometheus is shown. Every series is known at the start, so none appears with its first count."""
+"""The Prometheus metrics. Every series exists from the start, so none appears with its first count."""
 
 from __future__ import annotations
 

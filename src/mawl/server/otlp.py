@@ -1,4 +1,4 @@
-"""The body of an export request as lines for the store, and the bodies of the answers."""
+"""Validates an export request and converts it to lines for the store. Also encodes the responses."""
 
 from __future__ import annotations
 
@@ -44,9 +44,9 @@ _decode_request = msgspec.json.Decoder(Request[Raw, Raw]).decode
 _decode_ids = msgspec.json.Decoder(SpanIds).decode
 
 
-class _Sent(NamedTuple):
+class _Received(NamedTuple):
     head: bytes  # an item of `resourceSpans`, up to where its spans begin
-    ids: SpanIds
+    span_id: str
     span: bytes
 
 
@@ -54,23 +54,23 @@ class _Sent(NamedTuple):
 class Batch:
     lines: list[bytes] = field(default_factory=list)  # one for each trace, so that it can be read back alone
     rejected: int = 0
-    complaint: str = ""  # why the first was rejected, or a warning
+    error_message: str = ""  # why the first was rejected, or a warning
 
     def reject(self, why: str) -> None:
         self.rejected += 1
-        self.complaint = self.complaint or why[:300]
+        self.error_message = self.error_message or why[:300]
 
 
 def read(body: bytes, media_type: str, encoding: str) -> Batch:
     """Only what the evaluator can read back gets into the lines. Raises `Refusal`."""
-    body = _inflated(body, encoding)
+    body = _decompressed(body, encoding)
     is_json = media_type == JSON
     if body.count(b"," if is_json else b"\x12") > _MAX_FIELDS:  # 0x12 opens each span and each value
         raise too_large(f"holds over {_MAX_FIELDS:,} fields")
     batch = Batch()
     for spans in _by_trace(_from_json(body, batch) if is_json else _from_protobuf(body), batch):
-        if is_json and _unreadable(spans):
-            spans = [span for span in spans if _kept(span, batch)]
+        if is_json and _read_error(spans):
+            spans = [span for span in spans if _is_readable(span, batch)]
         if spans:
             batch.lines.append(_line(spans))
     return batch
@@ -78,9 +78,9 @@ def read(body: bytes, media_type: str, encoding: str) -> Batch:
 
 def success(batch: Batch, media_type: str) -> bytes:
     response = ExportTraceServiceResponse()
-    if batch.complaint:
+    if batch.error_message:
         response.partial_success.rejected_spans = batch.rejected
-        response.partial_success.error_message = batch.complaint
+        response.partial_success.error_message = batch.error_message
     return _serialized(response, media_type)
 
 
@@ -98,7 +98,7 @@ def _serialized(message: Message, media_type: str) -> bytes:
     return json_format.MessageToJson(message, indent=None).encode()
 
 
-def _inflated(body: bytes, encoding: str) -> bytes:
+def _decompressed(body: bytes, encoding: str) -> bytes:
     try:
         if encoding == "gzip":
             body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_BODY + 1)
@@ -114,32 +114,25 @@ def _inflated(body: bytes, encoding: str) -> bytes:
     return body
 
 
-def _from_protobuf(body: bytes) -> Iterator[_Sent]:
+def _from_protobuf(body: bytes) -> Iterator[tuple[bytes, bytes]]:
     try:
-        for head, span in transcode.spans(body):
-            yield _Sent(head, _decode_ids(span), span)
+        yield from transcode.spans(body)
     except TooManyValues as error:
         raise Refusal(413, str(error)) from None
     except ValueError:
         raise Refusal(400, "the body is not an OTLP ExportTraceServiceRequest in protobuf") from None
 
 
-def _from_json(body: bytes, batch: Batch) -> Iterator[_Sent]:
+def _from_json(body: bytes, batch: Batch) -> Iterator[tuple[bytes, bytes]]:
     request = _parsed(body)
     if request.resource_spans is None and b'"' in body:
-        batch.complaint = "the request has no resourceSpans, so nothing was kept; keys are in lowerCamelCase"
+        batch.error_message = "the request has no resourceSpans, so nothing was kept; keys are lowerCamelCase"
     for group in request.resource_spans or ():
         for scoped in group.scope_spans or ():
             if scoped.spans:
-                head = encode.head(
-                    group.resource or b"{}", group.schema_url, scoped.scope or b"{}", scoped.schema_url
-                )
-                for span in scoped.spans:
-                    try:
-                        ids = _decode_ids(span)
-                    except (msgspec.DecodeError, ValueError):
-                        ids = SpanIds()
-                    yield _Sent(head, ids, bytes(span))
+                resource, scope = group.resource or b"{}", scoped.scope or b"{}"
+                head = encode.head(resource, group.schema_url, scope, scoped.schema_url)
+                yield from ((head, bytes(span)) for span in scoped.spans)
 
 
 def _parsed(body: bytes) -> Request[Raw, Raw]:
@@ -157,16 +150,19 @@ def _parsed(body: bytes) -> Request[Raw, Raw]:
         raise Refusal(400, "the body is nested too deeply") from None
 
 
-def _by_trace(spans: Iterator[_Sent], batch: Batch) -> list[list[_Sent]]:
-    traces: dict[str, list[_Sent]] = {}
+def _by_trace(spans: Iterator[tuple[bytes, bytes]], batch: Batch) -> list[list[_Received]]:
+    traces: dict[str, list[_Received]] = {}
     size = 0
-    for count, sent in enumerate(spans, 1):
-        ids = sent.ids
+    for count, (head, span) in enumerate(spans, 1):
+        try:
+            ids = _decode_ids(span)
+        except (msgspec.DecodeError, ValueError):
+            ids = SpanIds()
         if _TRACE_ID(ids.trace_id) and _SPAN_ID(ids.span_id) and _PARENT_ID(ids.parent_span_id or ""):
-            traces.setdefault(ids.trace_id.lower(), []).append(sent)
+            traces.setdefault(ids.trace_id.lower(), []).append(_Received(head, ids.span_id, span))
         else:
             batch.reject("a trace id has 16 bytes and a span id 8, not all zero; JSON has them in hex")
-        size += len(sent.head) + len(sent.span) + 30  # as if each span had a line to itself
+        size += len(head) + len(span) + 30  # as if each span had a line to itself
         if count > MAX_SPANS:
             raise too_large(f"holds over {MAX_SPANS:,} spans")
         if size > MAX_STORED:
@@ -174,16 +170,16 @@ def _by_trace(spans: Iterator[_Sent], batch: Batch) -> list[list[_Sent]]:
     return list(traces.values())
 
 
-def _line(spans: list[_Sent]) -> bytes:
+def _line(spans: list[_Received]) -> bytes:
     scopes = b",".join(
-        b"%b%b]}]}" % (head, b",".join([sent.span for sent in group]))
+        b"%b%b]}]}" % (head, b",".join([received.span for received in group]))
         for head, group in groupby(spans, attrgetter("head"))
     )
     # In valid JSON a line break is only ever white space.
     return b'{"resourceSpans":[%b]}\n' % scopes.replace(b"\n", b"").replace(b"\r", b"")
 
 
-def _unreadable(spans: list[_Sent]) -> str:
+def _read_error(spans: list[_Received]) -> str:
     try:
         times = [time for span in parse_spans(_line(spans)) for time in (span.start, span.end)]
     except TraceError as error:
@@ -191,7 +187,7 @@ def _unreadable(spans: list[_Sent]) -> str:
     return "" if 0 <= min(times) <= max(times) < 2**64 else "a time does not fit in 64 bits"
 
 
-def _kept(sent: _Sent, batch: Batch) -> bool:
-    if why := _unreadable([sent]):
-        batch.reject(f"span {sent.ids.span_id}, or its resource or scope: {why}")
+def _is_readable(received: _Received, batch: Batch) -> bool:
+    if why := _read_error([received]):
+        batch.reject(f"span {received.span_id}, or its resource or scope: {why}")
     return not why

@@ -15,7 +15,7 @@ from mawl.server.refusal import Refusal
 from mawl.server.service import Service
 
 MAX_BACKLOG = 64 * 2**20  # well within the smallest store, so that nothing is pruned before it is read
-MAX_IN_HAND = 64 * 2**20  # the bodies of all requests that are not yet answered
+MAX_PENDING_BYTES = 64 * 2**20  # the bodies of all requests that are not yet answered
 MAX_REQUESTS = 256
 BODY_SECONDS = 30.0
 
@@ -29,7 +29,7 @@ def media_type(request: Request) -> str:
 class Receiver:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._requests = self._in_hand = 0  # only the event loop touches these
+        self._requests = self._pending_bytes = 0  # only the event loop touches these
         self._writers = ThreadPoolExecutor(_WRITERS, "mawl-receiver")
         self._decoding = threading.Lock()  # a second at once would be no faster, and would double the memory
 
@@ -49,10 +49,10 @@ class Receiver:
         try:
             await self._read(request, chunks)
             loop = asyncio.get_running_loop()
-            batch = await loop.run_in_executor(self._writers, self._keep, chunks, kind, encoding)
+            batch = await loop.run_in_executor(self._writers, self._store, chunks, kind, encoding)
         finally:
             self._requests -= 1
-            self._in_hand -= sum(map(len, chunks))
+            self._pending_bytes -= sum(map(len, chunks))
         self._service.metrics.answered(200, batch.rejected)
         return Response(otlp.success(batch, kind), media_type=kind)
 
@@ -63,15 +63,15 @@ class Receiver:
                 async for chunk in request.stream():
                     chunks.append(chunk)
                     size += len(chunk)
-                    self._in_hand += len(chunk)
+                    self._pending_bytes += len(chunk)
                     if size > otlp.MAX_BODY:
                         raise otlp.too_large()
-                    if self._in_hand > MAX_IN_HAND:
+                    if self._pending_bytes > MAX_PENDING_BYTES:
                         raise _overloaded()
         except (TimeoutError, ClientDisconnect):
             raise Refusal(408, "the body did not arrive whole and in time", {"Connection": "close"}) from None
 
-    def _keep(self, chunks: list[bytes], kind: str, encoding: str) -> otlp.Batch:
+    def _store(self, chunks: list[bytes], kind: str, encoding: str) -> otlp.Batch:
         with self._decoding:
             if self._service.backlog() > MAX_BACKLOG:  # small bodies that were let in together may be large
                 raise _overloaded()

@@ -1,4 +1,4 @@
-"""The one way in which the server says no."""
+"""The exception that the server turns into an HTTP error response."""
 
 from __future__ import annotations
 

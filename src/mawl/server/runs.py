@@ -1,4 +1,4 @@
-"""The runs in the index: one read back whole, or many as rows of a list."""
+"""Loads one indexed run from the store, or lists many."""
 
 from __future__ import annotations
 

@@ -18,10 +18,10 @@ from mawl.server.metrics import Counted, Metrics
 from mawl.server.runs import Row, Runs
 from mawl.traces import Run
 
-_AT_ONCE = 200  # traces in one transaction
-_SPANS_AT_ONCE = 10_000
+_BATCH_TRACES = 200  # traces in one transaction
+_BATCH_SPANS = 10_000
 _REPETITION = ("delegation-loop", "retry-storm", "repeated-side-effect")  # which need no caller to be known
-_PASSING = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+_TRANSIENT = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 class Scorer:
@@ -37,19 +37,19 @@ class Scorer:
         self._evaluator, self._runs, self._index = evaluator, runs, index
         self._metrics, self._idle, self._clock = metrics, idle, clock
 
-    def close_some(self, by: float) -> bool:
+    def score_finished(self, by: float) -> bool:
         """Score traces that were over by then. False if there was none."""
         return self._score(self._due("WHERE closes <= ? ORDER BY closes", by), closing=True)
 
-    def look_at_some(self) -> bool:
+    def score_open(self) -> bool:
         """Score traces that are still open, and then those that are only to be listed."""
         return self._score(self._due("WHERE looks <= ? ORDER BY looks DESC", self._clock()), closing=False)
 
     def _due(self, which: str, moment: float) -> list[sqlite3.Row]:
         due, spans = [], 0
-        for trace in self._index.rows(f"SELECT * FROM traces {which} LIMIT {_AT_ONCE}", moment):
+        for trace in self._index.rows(f"SELECT * FROM traces {which} LIMIT {_BATCH_TRACES}", moment):
             due.append(trace)
-            if (spans := spans + trace["spans"]) > _SPANS_AT_ONCE:
+            if (spans := spans + trace["spans"]) > _BATCH_SPANS:
                 break
         return due
 
@@ -78,7 +78,7 @@ class Scorer:
             run = self._runs.load(trace)
             result = run and self._evaluator(run)
         except Exception as error:
-            if isinstance(error, sqlite3.Error) or getattr(error, "errno", None) in _PASSING:
+            if isinstance(error, sqlite3.Error) or getattr(error, "errno", None) in _TRANSIENT:
                 raise  # no fault of this trace, which stays due
             # The error's message may quote the trace. `mawl evaluate ID` shows it to whoever may read that.
             kind = type(error).__name__
@@ -91,37 +91,33 @@ class Scorer:
             counted.waited_at, closes = trace["spans"], self._clock() + self._idle
         over = closes is None
         if not over:
-            result = _so_far(run, result, self._evaluator.thresholds.failures)
+            result = _partial_result(run, result, self._evaluator.thresholds.failures)
         if trace["closes"] is not None:  # or it is history, or only being listed anew
             amounts.update(self._metrics.count(result, counted, over=over))
         return Row.of(result, over=over), closes, counted
 
 
-def _so_far(run: Run, result: RunResult, failures: int) -> RunResult:
-    """What can be said of a run that is not over, which is only its severe findings.
+def _partial_result(run: Run, result: RunResult, failures: int) -> RunResult:
+    """The result of an unfinished run, with only the severe findings that later spans cannot undo.
 
     Half a run seems to ignore results and errors. And a call whose callers have not ended seems to have none,
     so a refusal by the server's policy stands only if the app's own recorded it too. Failures are a storm
     only once no later success can excuse them.
     """
     refused = {step.span_id for step in run.steps if step.ruling and step.ruling.verdict != "allow"}
-    storming = refused.union(_beyond_excuse(run, failures))
+    storming = refused.union(_certain_retry_storms(run, failures))
     findings = [
-        finding
-        for finding in result.findings
-        if finding.severity in ("error", "critical")
-        and (finding.rule != "retry-storm" or storming.intersection(finding.span_ids))
-        and (
-            result.policy_check is None
-            or finding.rule in _REPETITION
-            or refused.intersection(finding.span_ids)
-        )
+        one
+        for one in result.findings
+        if one.severity in ("error", "critical")
+        and (one.rule != "retry-storm" or storming.intersection(one.span_ids))
+        and (result.policy_check is None or one.rule in _REPETITION or refused.intersection(one.span_ids))
     ]
     return msgspec.structs.replace(result, findings=findings)
 
 
-def _beyond_excuse(run: Run, failures: int) -> Iterator[str]:
-    """The tries of an agent that has ended, or among which more than `failures` rounds failed in a row."""
+def _certain_retry_storms(run: Run, failures: int) -> Iterator[str]:
+    """Span ids of the tries whose agent has ended, or in which over `failures` rounds failed in a row."""
     for tries in attempts_of(run):
         owner = tries[0].owner
         streaks = (len(list(rounds)) for failed, rounds in groupby(rounds_of(tries)) if failed)

@@ -1,4 +1,4 @@
-"""The parts that have nothing to do with HTTP, and the thread that drives them."""
+"""Runs the follower and the scorer on a background thread."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from mawl.server.scorer import Scorer
 from mawl.store import TraceStore
 
 _STEP_SECONDS = 0.1  # at least, so that a trickle of requests is taken in few transactions
-_REST_SECONDS = 0.25
+_IDLE_SECONDS = 0.25
 
 
 class Service:
@@ -75,9 +75,9 @@ class Service:
         while self._marks and self._marks[0][0] <= self._taken:
             self._read_until = self._marks.popleft()[1]
         closed = False
-        while not self._stop.is_set() and self._scorer.close_some(self._read_until):
+        while not self._stop.is_set() and self._scorer.score_finished(self._read_until):
             closed = True
-        looked = not self._follower.unread and self._scorer.look_at_some()
+        looked = not self._follower.unread and self._scorer.score_open()
         return read or closed or looked
 
     @contextmanager
@@ -100,4 +100,4 @@ class Service:
             except Exception as error:  # a scorer that stopped would silence every alert
                 self.metrics.problem("store", "cannot use the store, and will try again", cause=repr(error))
                 busy = False
-            self._stop.wait(started + _STEP_SECONDS - time.monotonic() if busy else _REST_SECONDS)
+            self._stop.wait(started + _STEP_SECONDS - time.monotonic() if busy else _IDLE_SECONDS)

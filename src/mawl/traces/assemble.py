@@ -1,4 +1,4 @@
-"""One trace's spans, made into a run: a tree of steps, with one step for each real call."""
+"""Assembles one trace's spans into a run: a tree with one step for each real call."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def assemble(spans: dict[str, Span]) -> Run | None:
     """`None` if the trace holds no agent, tool or model call."""
     trace = Trace(spans)
     tree = _Tree(trace)
-    steps = tree.grow()
+    steps = tree.build()
     if not any(map(_is_activity, steps)):
         return None
     found = delegations.find(steps, trace)
@@ -62,26 +62,26 @@ class _Tree:
         self._steps: list[Step] = []
         self._inferred: dict[Step | str, Step] = {}  # the latest within each step, or under each missing span
 
-    def grow(self) -> list[Step]:
+    def build(self) -> list[Step]:
         """Every step, each after its parent."""
         trace, read = self._trace, dialects.read
         merger = Merger(trace)
         several_scopes = len(set(map(_SCOPE, trace.ordered))) > 1
-        homes: dict[str, Step | None] = {}  # for each span, the step that holds whatever is under it
+        owners: dict[str, Step | None] = {}  # for each span, the step that holds whatever is under it
         for span in trace.ordered:
             step = read(span, trace)
-            parent = homes.get(span.parent_id)
+            parent = owners.get(span.parent_id)
             if step is None or (
                 parent is not None and parent.kind == step.kind and merger.inside(step, parent)
             ):
-                homes[span.span_id] = parent
-            elif several_scopes and (twin := merger.twin(step)):
-                homes[span.span_id] = twin
+                owners[span.span_id] = parent
+            elif several_scopes and (original := merger.duplicate_of(step)):
+                owners[span.span_id] = original
             else:
                 if parent is None or parent.kind != "agent" or trace.callers:
                     parent = self._true_parent(step, span, parent)
                 self._attach(step, parent)
-                homes[span.span_id] = parent if span.span_id in trace.leaves else step
+                owners[span.span_id] = parent if span.span_id in trace.leaves else step
         merger.finish()
         return self._steps
 
@@ -107,7 +107,7 @@ class _Tree:
         if step.kind in ("agent", "workflow"):
             return parent
         if parent is None:
-            return self._lost_agent(step, span)
+            return self._missing_agent(step, span)
         name = self._trace.callers.get(span.span_id)
         if name is None and parent.delegation and step.kind != "mcp" and not mawl.wrote(step):
             name = parent.delegation.target or None
@@ -121,16 +121,15 @@ class _Tree:
         agent.end = max(agent.end, step.end)
         return agent
 
-    def _lost_agent(self, step: Step, span: Span) -> Step | None:
+    def _missing_agent(self, step: Step, span: Span) -> Step | None:
         """The agent of a call whose parent span is missing, if the call names it."""
         name = step.attributes.get(sc.AGENT_NAME)
         if not span.parent_id or span.parent_id in self._trace.spans or not isinstance(name, str) or not name:
             return None
         agent = self._inferred.get(span.parent_id)
         if agent is None:
-            alive = [
-                s for s in self._steps[-1000:] if s.kind == "agent" and s.name == name and s.end >= step.end
-            ]
+            recent = self._steps[-1000:]
+            alive = [s for s in recent if s.kind == "agent" and s.name == name and s.end >= step.end]
             agent = alive[0] if len(alive) == 1 else self._infer(name, span.parent_id, step, None)
             self._inferred[span.parent_id] = agent
         agent.end = max(agent.end, step.end)

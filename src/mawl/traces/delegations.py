@@ -1,4 +1,4 @@
-"""Who passed work to whom. mawl's spans say so; in others it is read from nesting and from hand-off calls."""
+"""Finds delegations. mawl's spans record them; in others they are inferred from nesting and hand-offs."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import re
 
 from mawl import semconv as sc
 from mawl.traces.dialects import mawl
-from mawl.traces.dialects.content import fill_input, fill_output, may_say
+from mawl.traces.dialects.content import fill_input, fill_output, output_may_contain
 from mawl.traces.dialects.values import count, items, mapping, same_name
 from mawl.traces.model import Delegation, Mode, Step
 from mawl.traces.trace import Trace
@@ -36,9 +36,7 @@ class _Finder:
         self._steps = steps
         self._trace = trace
         self._found: list[Delegation] = []
-        self._hand_offs: dict[
-            Step | None, list[tuple[str, Step]]
-        ] = {}  # by caller, until their targets start
+        self._hand_offs: dict[Step | None, list[tuple[str, Step]]] = {}  # by caller, until targets start
         self._latest: dict[Step | None, Step] = {}  # the agent that started last within each step
         self._by_id: dict[object, Step] = {}
         self._names: set[str] = set()
@@ -100,9 +98,8 @@ class _Finder:
                     self._by_id["task", str(step.attributes.get(sc.TASK_ID, step.span_id))] = step
         via = self._by_id.get(str(get(sc.DELEGATION_VIA)))
         via = via if via and via.kind == "tool" else None
-        caller = self._by_id.get(("task", str(get(sc.DELEGATION_FROM_TASK)))) or (
-            via.agent if via else agent.agent
-        )
+        by_task = self._by_id.get(("task", str(get(sc.DELEGATION_FROM_TASK))))
+        caller = by_task or (via or agent).agent
         # Only an agent that came earlier can be the caller, so that no chain of callers is a circle.
         if caller and (caller.name != source or caller not in self._linked):
             caller = None
@@ -134,9 +131,7 @@ class _Finder:
         delegation.target, delegation.child, agent.delegation = agent.name, agent, delegation
         # An agent that was stopped after it had begun to work was not refused.
         delegation.refused = agent.outcome == "denied" and not agent.children
-        if (
-            delegation.refused and via and via.outcome == "failed"
-        ):  # the refusal, as the framework's own error
+        if delegation.refused and via and via.outcome == "failed":  # the refusal, as the framework's error
             via.outcome, via.error = "denied", sc.POLICY_DENIED
         delegation.depth = _depth(caller) + 1
         if delegation.mode == "pass_control" and agent.name in self._names:
@@ -169,7 +164,7 @@ def _asked_for(before: Step, agent: Step) -> bool:
         last = next((step for step in reversed(before.children) if step.kind == "model"), None)
         if last is None or last.output is None:
             return False
-    if not may_say(last, "_to_"):
+    if not output_may_contain(last, "_to_"):
         return False
     if last.output is None:
         reasons = str(last.attributes.get(sc.FINISH_REASONS))

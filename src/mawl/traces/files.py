@@ -1,4 +1,4 @@
-"""From the paths that a user gives to the documents in them: folders, globs, stdin, compression, framing."""
+"""Finds trace files in folders, globs and stdin, decompresses them, and splits them into documents."""
 
 from __future__ import annotations
 
@@ -66,9 +66,7 @@ def find(sources: Sequence[str | Path], cleanup: ExitStack) -> list[Source]:
         try:
             for source in _find_remote(given) if remote.is_url(given) else _find(given, cleanup):
                 path = source.path.resolve() if isinstance(source.path, Path) else source.path
-                found.setdefault(
-                    path, replace(source, path=path)
-                )  # another process may be the one to read it
+                found.setdefault(path, replace(source, path=path))  # absolute, for other processes
         except OSError as error:
             raise TraceError(f"{shown(given)}: {error.strerror or error}") from None
     return list(found.values())
@@ -79,9 +77,8 @@ def among(path: Path, sources: Sequence[str | Path]) -> bool:
     if not path.is_file():
         return False
     local = (given.removeprefix("file://") for given in map(str, sources))
-    found = (
-        file for given in local if not remote.is_url(given) for file in _files_in(_matches(_path(given)))
-    )
+    paths = (_path(given) for given in local if not remote.is_url(given))
+    found = (file for given in paths for file in _files_in(_matches(given)))
     if not any(file.is_file() and path.samefile(file) for file in found):
         return False
     documents = Documents(Source(str(path), path, path.stat().st_size, named=True), formats.trace_ids)
@@ -153,7 +150,7 @@ class Documents(Generic[T]):
     def __iter__(self) -> Iterator[tuple[Position, T]]:
         try:
             with self.source.open() as file:
-                stream = _decompressed(io.BufferedReader(_AsFound(file, self.source.size), _BUFFER))
+                stream = _decompressed(io.BufferedReader(_FixedLength(file, self.source.size), _BUFFER))
                 head = stream.peek(_HEAD)[:_HEAD]
                 if _FRAME.match(head):
                     yield from self._frames(stream)
@@ -208,7 +205,7 @@ class Documents(Generic[T]):
         try:
             document = self._read(block)
         except ValueError:
-            # Damage reaches no further than the next line that opens a document.
+            # A parse error affects nothing past the next line that opens a document.
             for part in _NEXT_DOCUMENT.split(block.decode("utf-8", "surrogateescape")):
                 yield from self._salvage(part, line)
                 line += part.count("\n")
@@ -216,14 +213,14 @@ class Documents(Generic[T]):
             yield (line, 0), document
 
     def _salvage(self, text: str, line: int) -> Iterator[tuple[Position, T]]:
-        """Read documents that follow one another, as far as the first damage."""
+        """Read documents that follow one another, as far as the first error."""
         counted = end = 0
         while (start := _BETWEEN_DOCUMENTS.match(text, end).end()) < len(text):  # type: ignore[union-attr]
             line += text.count("\n", counted, start)
             counted = start
             try:
                 document, end = _next_document(text, start)
-            except _Damage as damage:
+            except _ParseError as damage:
                 self._report(line + text.rstrip().count("\n", start, damage.offset), damage.reason)
                 self.foreign += text[start] not in "{["
                 return
@@ -233,7 +230,7 @@ class Documents(Generic[T]):
         try:
             spans = self._read(document)
         except ValueError as error:
-            self.foreign += isinstance(error, formats.Foreign)
+            self.foreign += isinstance(error, formats.NotSpans)
             self._report(line, str(error))
         else:
             yield (line or 1, offset), spans
@@ -243,7 +240,7 @@ class Documents(Generic[T]):
 
 
 @dataclass
-class _Damage(Exception):
+class _ParseError(Exception):
     offset: int
     reason: str
 
@@ -255,18 +252,20 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 def _next_document(text: str, start: int) -> tuple[bytes, int]:
     """The document at `start` and where it ends. NaN and lone surrogates, which Python writes, are mended."""
     if text[start] not in "{[":
-        raise _Damage(start, "not JSON")
+        raise _ParseError(start, "not JSON")
     try:
         value, end = _scan(text, start)
         if byte := _UNDECODED.search(text, start, end):
-            raise _Damage(byte.start(), "not UTF-8 text; save the file as UTF-8")
+            raise _ParseError(byte.start(), "not UTF-8 text; save the file as UTF-8")
         return json.dumps(value, ensure_ascii=False).encode("utf-8", "replace"), end
     except StopIteration as stop:
-        raise _Damage(stop.value, "not valid JSON (a value is missing, or the text is cut short)") from None
+        raise _ParseError(
+            stop.value, "not valid JSON (a value is missing, or the text is cut short)"
+        ) from None
     except json.JSONDecodeError as error:
-        raise _Damage(error.pos, "not valid JSON (damaged, or cut short)") from None
+        raise _ParseError(error.pos, "not valid JSON (damaged, or cut short)") from None
     except (RecursionError, ValueError):
-        raise _Damage(start, "nested too deeply, or holds a number too long to read") from None
+        raise _ParseError(start, "nested too deeply, or holds a number too long to read") from None
 
 
 def _lines(stream: IO[bytes], encoding: str) -> Iterator[bytes]:
@@ -288,17 +287,17 @@ def _within_limit(document: _Bytes) -> _Bytes:
 def _decompressed(file: io.BufferedReader[Any]) -> io.BufferedReader[Any]:
     magic = file.peek(4)
     if magic.startswith(_GZIP):
-        return io.BufferedReader(_Inflating(gzip.GzipFile(fileobj=file), zlib.error), _BUFFER)
+        return io.BufferedReader(_Decompressing(gzip.GzipFile(fileobj=file), zlib.error), _BUFFER)
     if magic.startswith(_ZSTD):
         if sys.version_info >= (3, 14):
             from compression import zstd
         else:
             from backports import zstd
-        return io.BufferedReader(_Inflating(zstd.ZstdFile(file), zstd.ZstdError), _BUFFER)
+        return io.BufferedReader(_Decompressing(zstd.ZstdFile(file), zstd.ZstdError), _BUFFER)
     return file
 
 
-class _AsFound(io.RawIOBase):
+class _FixedLength(io.RawIOBase):
     """A file without what has been appended to it since it was found, so that both passes read the same."""
 
     def __init__(self, file: io.RawIOBase, size: int) -> None:
@@ -314,8 +313,8 @@ class _AsFound(io.RawIOBase):
         return count
 
 
-class _Inflating(io.RawIOBase):
-    """Hands over what is decompressed as it comes, so that a file cut short loses only its end."""
+class _Decompressing(io.RawIOBase):
+    """Returns data as it is decompressed, so that a file cut short loses only its end."""
 
     def __init__(self, stream: io.BufferedIOBase, error: type[Exception]) -> None:
         self._stream = stream

@@ -1,4 +1,4 @@
-"""What a command's RUN argument stands for."""
+"""Resolves a command's RUN argument to a file or a stored run."""
 
 from __future__ import annotations
 
@@ -47,9 +47,8 @@ def _recorded() -> list[Path]:
 def _last(segments: list[Path]) -> str:
     """The run that ended last. Processes write side by side, so the newest segment may not hold it."""
     end, trace_id = -1, None
-    for written, segment in sorted(
-        ((segment.stat().st_mtime_ns, segment) for segment in segments), reverse=True
-    ):
+    by_time = [(segment.stat().st_mtime_ns, segment) for segment in segments]
+    for written, segment in sorted(by_time, reverse=True):
         if written + 2_000_000_000 < end:  # some file systems keep time to two seconds
             break
         with suppress(TraceError):  # a segment with no run in it
@@ -63,15 +62,8 @@ def _last(segments: list[Path]) -> str:
 
 def _starting_with(prefix: str, segments: list[Path]) -> str:
     with ExitStack() as cleanup:
-        matches = sorted(
-            {
-                trace_id
-                for source in files.find(segments, cleanup)
-                for _, trace_ids in files.Documents(source, formats.trace_ids)
-                for trace_id in trace_ids
-                if trace_id.startswith(prefix)
-            }
-        )
+        read = (files.Documents(source, formats.trace_ids) for source in files.find(segments, cleanup))
+        matches = sorted({one for file in read for _, ids in file for one in ids if one.startswith(prefix)})
     if not matches:
         raise TraceError(
             f"{prefix}: no such file, and no run with this id in the local store (see `mawl runs`)"

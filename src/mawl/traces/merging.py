@@ -1,4 +1,4 @@
-"""One call is often several spans: a framework's and its client's, an MCP client's and its server's."""
+"""Merges spans that describe one call, such as an MCP client's and its server's."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from mawl.traces.model import Step
 from mawl.traces.span import CLIENT, SERVER, Span
 from mawl.traces.trace import Trace
 
-_TWIN_CANDIDATES = 256  # concurrent calls of one name that are searched for a twin
+_DUPLICATE_CANDIDATES = 256  # concurrent calls of one name that are searched for a duplicate
 _PROMPT = (sc.PROMPT_NAME, sc.PROMPT_VERSION)
 
 
 class Merger:
-    """Finds the step that a new one repeats, and at the end folds each repeat into it."""
+    """Finds the step that a new one repeats, and at the end merges each repeat into it."""
 
     def __init__(self, trace: Trace) -> None:
         self._spans = trace.spans
@@ -37,16 +37,16 @@ class Merger:
         self._repeats.setdefault(outer, []).append(step)
         return True
 
-    def twin(self, step: Step) -> Step | None:
+    def duplicate_of(self, step: Step) -> Step | None:
         """The step that another instrumentor made of the same call, in a tree of its own."""
         running = self._running[step.kind, "" if step.kind == "model" else same_name(step.name)]
-        running[:] = [other for other in running[-_TWIN_CANDIDATES:] if other.end > step.start]
+        running[:] = [other for other in running[-_DUPLICATE_CANDIDATES:] if other.end > step.start]
         span = self._spans[step.span_id]
         # One instrumentor's layers of a model call come apart if the span between them is lost.
-        adrift = step.kind == "model" and span.parent_id != "" and span.parent_id not in self._spans
+        orphaned = step.kind == "model" and span.parent_id != "" and span.parent_id not in self._spans
         for other in running:
             seen_by = {self._spans[one.span_id].scope for one in (other, *self._repeats.get(other, ()))}
-            apart = adrift and span.name != self._spans[other.span_id].name
+            apart = orphaned and span.name != self._spans[other.span_id].name
             if (span.scope not in seen_by or apart) and _alike(step, other):
                 self._repeats.setdefault(other, []).append(step)
                 return other
@@ -60,36 +60,22 @@ class Merger:
                 step.name, step.end, step.usage = repeats[0].name, repeats[0].end, None
                 set_output(step, None)
                 _take_outcome(step, repeats[0])
-            _fold(step, repeats, self._spans)
+            _merge(step, repeats, self._spans)
 
     def _same_call(self, step: Step, outer: Step, nearest: Step) -> bool:
         if step.call_id and outer.call_id and sc.MCP_METHOD not in step.attributes:
             return step.call_id == outer.call_id
-        if (
-            step.kind == "tool"
-            and step.delegation
-            and outer.delegation
-            and mawl.wrote(step) > mawl.wrote(outer)
-        ):
+        own, outer_own = mawl.wrote(step), mawl.wrote(outer)
+        if step.kind == "tool" and step.delegation and outer.delegation and own and not outer_own:
             return True  # others name a hand-off as they like
         span, around = self._spans[step.span_id], self._spans[nearest.span_id]
-        if (
-            step.kind == "agent"
-            and (around.kind, span.kind) == (CLIENT, SERVER)
-            and mawl.wrote(step)
-            and mawl.wrote(outer)
-        ):
+        if step.kind == "agent" and (around.kind, span.kind) == (CLIENT, SERVER) and own and outer_own:
             return True  # two ends of one call, though the client may know only an address
         if step.name != outer.name and not _named_alike(step, outer):
             return False
-        if mawl.wrote(step) and mawl.wrote(outer):  # the gate opens one span for a call in each process
+        if own and outer_own:  # the gate opens one span for a call in each process
             return span.kind == SERVER
-        if (
-            sc.MCP_METHOD in step.attributes
-            or step.kind == "workflow"
-            or mawl.wrote(step)
-            or mawl.wrote(outer)
-        ):
+        if sc.MCP_METHOD in step.attributes or step.kind == "workflow" or own or outer_own:
             return True
         if "mcp" in span.scope:  # an instrumentor of both ends of the wire
             return True
@@ -98,17 +84,15 @@ class Merger:
 
 
 def _named_alike(step: Step, outer: Step) -> bool:
-    if (
-        sc.MCP_METHOD in step.attributes
-    ):  # a client may put the server's name first; a server may omit the tool's
+    # A client may put the server's name first, and a server may omit the tool's.
+    if sc.MCP_METHOD in step.attributes:
         return step.name == "tools/call" or same_name(outer.name).endswith(f"_{same_name(step.name)}")
     return same_name(step.name) == same_name(outer.name)
 
 
 def _alike(step: Step, other: Step) -> bool:
-    if (step.call_id and other.call_id and step.call_id != other.call_id) or (
-        mawl.wrote(step) and mawl.wrote(other)
-    ):
+    different_ids = step.call_id and other.call_id and step.call_id != other.call_id
+    if different_ids or (mawl.wrote(step) and mawl.wrote(other)):
         return False
     if step.usage and other.usage and step.usage.output_tokens != other.usage.output_tokens:
         return False
@@ -116,18 +100,14 @@ def _alike(step: Step, other: Step) -> bool:
     return shared > 0.8 * min(step.end - step.start, other.end - other.start)
 
 
-def _fold(step: Step, repeats: list[Step], spans: dict[str, Span]) -> None:
+def _merge(step: Step, repeats: list[Step], spans: dict[str, Span]) -> None:
     """The main span is the gate's, or else the outermost. The others supply what it lacks."""
-    everyone = [step, *repeats]
-    main = next(filter(mawl.wrote, everyone), step)
-    step.other_spans = tuple([one.span_id for one in everyone if one is not main])
+    all_steps = [step, *repeats]
+    main = next(filter(mawl.wrote, all_steps), step)
+    step.other_spans = tuple([one.span_id for one in all_steps if one is not main])
     if main is not step:
-        step.name, step.span_id, step.events, step.plumbing = (
-            main.name,
-            main.span_id,
-            main.events,
-            main.plumbing,
-        )
+        step.name, step.span_id = main.name, main.span_id
+        step.events, step.plumbing = main.events, main.plumbing
         step.attributes = {**step.attributes, **main.attributes}
         step.ruling, step.offered = main.ruling, main.offered or step.offered
         step.delegation = main.delegation or step.delegation
@@ -138,14 +118,13 @@ def _fold(step: Step, repeats: list[Step], spans: dict[str, Span]) -> None:
         step.call_id = step.call_id or one.call_id
         step.offered = step.offered or one.offered or step.offered
     if step.kind == "model":  # the innermost span is nearest to the provider; outer ones may hold totals
-        order = [main, *reversed(everyone)] if mawl.wrote(main) else everyone[::-1]
+        order = [main, *reversed(all_steps)] if mawl.wrote(main) else all_steps[::-1]
         source = next((one for one in order if one.usage), main)
         step.usage, step.provider = source.usage, source.provider or step.provider
         prompted = next((one.attributes for one in order if sc.PROMPT_NAME in one.attributes), None)
         if prompted and sc.PROMPT_NAME not in step.attributes:
-            step.attributes = {key: prompted[key] for key in _PROMPT if key in prompted} | dict(
-                step.attributes
-            )
+            prompt = {key: prompted[key] for key in _PROMPT if key in prompted}
+            step.attributes = {**prompt, **step.attributes}
         named = (one.name for one in (source, *order) if one.name != spans[one.span_id].name)
         step.name = next(named, step.name)  # a span that names no model is known by its own name
     elif not mawl.wrote(main):
@@ -159,22 +138,15 @@ def _take_hidden_outcome(step: Step, repeats: list[Step]) -> None:
     """A server's denial or failure often reaches the outer span as an ordinary result."""
     last_start = repeats[-1].start
     for one in repeats:
-        if (
-            one.ruling
-            and one.ruling.verdict != "allow"
-            and (not step.ruling or step.ruling.verdict == "allow")
-        ):
+        if _refused(one) and (one.outcome == "denied" or not _refused(step)):
             step.ruling = one.ruling
-        if one.outcome == "denied":
+        failed_last = one.outcome == "failed" and one.end >= last_start
+        if one.outcome == "denied" or (failed_last and step.outcome == "ok" and not mawl.wrote(step)):
             _take_outcome(step, one)
-            step.ruling = one.ruling if one.ruling and one.ruling.verdict != "allow" else step.ruling
-        elif (
-            one.outcome == "failed"
-            and step.outcome == "ok"
-            and one.end >= last_start
-            and not mawl.wrote(step)
-        ):
-            _take_outcome(step, one)
+
+
+def _refused(step: Step) -> bool:
+    return step.ruling is not None and step.ruling.verdict != "allow"
 
 
 def _take_outcome(step: Step, source: Step) -> None:

@@ -1,4 +1,4 @@
-"""What every dialect is read into: a run, made of steps. `None` always means that the spans do not say."""
+"""Runs and their steps, which every dialect is read into. `None` means that the spans do not say."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Spans in any order, from any number of files, gathered into runs with bounded memory."""
+"""Groups spans from any number of files, in any order, into runs, with bounded memory."""
 
 from __future__ import annotations
 
@@ -171,7 +171,7 @@ class _Unfinished:
         self._count = 0
         self._cleanup = cleanup
         self._file: IO[bytes] | None = None
-        self._set_aside: dict[str, list[tuple[int, int]]] = defaultdict(list)
+        self._spilled: dict[str, list[tuple[int, int]]] = defaultdict(list)
 
     def add(self, spans: list[Span]) -> None:
         if self._count > HOLD:
@@ -190,7 +190,7 @@ class _Unfinished:
             spans = self._held.pop(trace_id, [])
             self._count -= len(spans)
             if self._file:
-                for offset, size in self._set_aside.pop(trace_id, ()):
+                for offset, size in self._spilled.pop(trace_id, ()):
                     self._file.seek(offset)
                     spans += unpack(self._file.read(size))
             yield {span.span_id: span for span in spans}
@@ -200,7 +200,7 @@ class _Unfinished:
         offset = file.seek(0, 2)
         for trace_id, spans in self._held.items():
             size = file.write(pack(spans))
-            self._set_aside[trace_id].append((offset, size))
+            self._spilled[trace_id].append((offset, size))
             offset += size
         self._held.clear()
         self._count = 0

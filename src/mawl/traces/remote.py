@@ -45,12 +45,8 @@ def find(url: str) -> tuple[list[Found], bool]:
     with _as_os_errors():
         filesystem, path = fsspec.core.url_to_fs(url)
         named = filesystem.isfile(path)
-        if named:
-            entries = {path: filesystem.info(path)}
-        else:
-            entries = (
-                filesystem.glob(path, detail=True) if glob.has_magic(path) else {path: filesystem.info(path)}
-            )
+        pattern = not named and glob.has_magic(path)
+        entries = filesystem.glob(path, detail=True) if pattern else {path: filesystem.info(path)}
         found = []
         for match, entry in sorted(entries.items()):
             in_folder = entry["type"] == "directory"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import binascii
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from msgspec import Struct
@@ -13,6 +14,7 @@ from mawl.errors import MawlError
 INTERNAL, SERVER, CLIENT = 1, 2, 3
 KINDS = {"INTERNAL": INTERNAL, "SERVER": SERVER, "CLIENT": CLIENT, "PRODUCER": 4, "CONSUMER": 5}
 TRACE_DIGITS, SPAN_DIGITS = 32, 16
+EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class TraceError(MawlError):
@@ -49,6 +51,11 @@ def span_kind(written: object) -> int:
     """From OTLP's number, or from a name such as `SPAN_KIND_CLIENT`, `SpanKind.CLIENT` or `client`."""
     text = str(written).upper()
     return int(text) if text.isdecimal() else KINDS.get(text.replace(".", "_").rpartition("_")[2], 0)
+
+
+def nanoseconds(moment: datetime) -> int:
+    """Since the epoch. A time with no zone is local."""
+    return ((moment if moment.tzinfo else moment.astimezone()) - EPOCH) // timedelta(microseconds=1) * 1000
 
 
 def is_error(code: object) -> bool:

@@ -1,4 +1,4 @@
-"""The spans of one trace, for dialects that must look beyond the span in hand."""
+"""The spans of one trace, for dialects that need a span's parent or children."""
 
 from __future__ import annotations
 

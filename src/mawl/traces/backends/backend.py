@@ -42,8 +42,8 @@ _RETRY = _Retry(
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:[ -~]*", re.ASCII)
 
 
-class Unavailable(TraceError):
-    """One trace cannot be had whole. Others may be."""
+class PartialTrace(TraceError):
+    """The backend has only part of one trace. Others may be whole."""
 
 
 class Page(NamedTuple):

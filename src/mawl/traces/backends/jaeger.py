@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 from msgspec import Struct
 
 from mawl.traces.backends.backend import Backend, Page
-from mawl.traces.span import Span
+from mawl.traces.span import EPOCH, Span
 
 
 class _Services(Struct):
@@ -39,14 +39,13 @@ class Jaeger(Backend):
 
     def fetch(self, trace_id: str) -> list[Span]:
         # Unless asked for raw traces, Jaeger may move spans in time and give them other ids.
-        return self.spans_in(
-            self.get(f"/api/v3/traces/{trace_id}", {"raw_traces": "true", "rawTraces": "true"})
-        )
+        raw = {"raw_traces": "true", "rawTraces": "true"}
+        return self.spans_in(self.get(f"/api/v3/traces/{trace_id}", raw))
 
     def services(self) -> list[str]:
         return self.decode(self.get("/api/v3/services"), _Services).services or []
 
 
 def _rfc3339(nanoseconds: int) -> str:
-    moment = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=nanoseconds // 1000)
+    moment = EPOCH + timedelta(microseconds=nanoseconds // 1000)
     return f"{moment:%Y-%m-%dT%H:%M:%S.%f}Z"

@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
-from mawl.traces.backends.backend import Backend, Unavailable
+from mawl.traces.backends.backend import Backend, PartialTrace
 from mawl.traces.backends.search import Search
 from mawl.traces.files import Problem
 from mawl.traces.reader import Reader
 from mawl.traces.span import TRACE_DIGITS, Span, TraceError, hex_id
 
 _ID = re.compile(r"(0x)?[0-9a-f]{1,32}", re.IGNORECASE)
-_AT_ONCE = 4
+_CONCURRENT_FETCHES = 4
 
 
 class BackendReader(Reader):
@@ -34,7 +34,7 @@ class BackendReader(Reader):
         super().__init__([backend.name])
         self._backend = backend
         self._wanted = wanted if isinstance(wanted, Search) else _ids(wanted)
-        self._say = progress
+        self._report = progress
 
     def _traces(self, cleanup: ExitStack) -> Iterator[dict[str, Span]]:
         cleanup.callback(self._backend.close)
@@ -57,7 +57,7 @@ class BackendReader(Reader):
         for page in search.pages(self._backend):
             starts.update(page.starts)
             finished &= page.finished
-            self._say(f"{len(starts):,} traces found")
+            self._report(f"{len(starts):,} traces found")
         if not finished:
             reason = "it left part of the window unsearched, so runs may be missing; try a shorter one"
             self.problems.append(Problem(self._backend.name, None, reason))
@@ -70,15 +70,15 @@ class BackendReader(Reader):
                 yield fetched
 
     def _fetch_all(self, trace_ids: list[str]) -> Iterator[list[Span] | Problem]:
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
-            for first in range(0, len(trace_ids), _AT_ONCE):
-                self._say(f"{first:,} of {len(trace_ids):,} traces read")
-                yield from pool.map(self._fetch, trace_ids[first : first + _AT_ONCE])
+        with ThreadPoolExecutor(_CONCURRENT_FETCHES) as pool:
+            for first in range(0, len(trace_ids), _CONCURRENT_FETCHES):
+                self._report(f"{first:,} of {len(trace_ids):,} traces read")
+                yield from pool.map(self._fetch, trace_ids[first : first + _CONCURRENT_FETCHES])
 
     def _fetch(self, trace_id: str) -> list[Span] | Problem:
         try:
             spans = [span for span in self._backend.fetch(trace_id) if span.trace_id == trace_id]
-        except Unavailable as error:
+        except PartialTrace as error:
             return Problem(self._backend.name, None, str(error))
         reason = f"it has no trace {trace_id}, which may have been sampled out, expired or not yet arrived"
         return spans or Problem(self._backend.name, None, reason)

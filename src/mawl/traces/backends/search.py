@@ -1,4 +1,4 @@
-"""Every trace of a service in a window of time, from backends that return only so many and have no cursor."""
+"""Finds a service's traces in a time window, on backends that limit results and have no cursor."""
 
 from __future__ import annotations
 
@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from mawl.traces.backends.backend import Backend, Page
-from mawl.traces.span import TraceError
+from mawl.traces.span import EPOCH, TraceError, nanoseconds
 
 LARGEST_PAGE = 10_000
 HOUR = timedelta(hours=1)
 
-_EPOCH = datetime.fromtimestamp(0, UTC)
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _AMOUNT = re.compile(r"(\d+(?:\.\d+)?) *([smhdw])")
 
@@ -28,7 +27,7 @@ class Search:
     page_size: int | None = None  # how many to ask for at once
 
     def __post_init__(self) -> None:
-        if not _EPOCH <= self.since.astimezone() < self.until.astimezone():
+        if not EPOCH <= self.since.astimezone() < self.until.astimezone():
             raise TraceError(f"the window {self.window} is empty, or starts before 1970")
         if self.page_size is not None and not 1 <= self.page_size <= LARGEST_PAGE:
             raise TraceError(f"a page holds from 1 to {LARGEST_PAGE:,} traces")
@@ -40,7 +39,7 @@ class Search:
     def pages(self, backend: Backend) -> Iterator[Page]:
         """A full page may hide more, so its window is halved; one too short to halve gets a larger page."""
         tick = backend.tick
-        start, end = _nanoseconds(self.since) // tick, -(-_nanoseconds(self.until) // tick)
+        start, end = nanoseconds(self.since) // tick, -(-nanoseconds(self.until) // tick)
         pending = [(start, end, self.page_size or backend.page_size)]
         while pending:
             start, end, limit = pending.pop()
@@ -70,7 +69,3 @@ def parse_time(written: str, now: datetime) -> datetime:
         raise TraceError(
             f"{written!r} is not a time: write how long ago, as in 90m, 6h or 2d, or 2026-12-24T09:00Z"
         ) from None
-
-
-def _nanoseconds(moment: datetime) -> int:
-    return (moment.astimezone() - _EPOCH) // timedelta(microseconds=1) * 1000

@@ -6,7 +6,7 @@ import json
 
 from msgspec import Struct, field
 
-from mawl.traces.backends.backend import Backend, Page, Unavailable
+from mawl.traces.backends.backend import Backend, Page, PartialTrace
 from mawl.traces.span import TRACE_DIGITS, Span, hex_id
 
 
@@ -67,7 +67,7 @@ class Tempo(Backend):
         fetched = self.decode(body, _Fetched)
         if fetched.status in ("PARTIAL", 1):
             said = f" ({fetched.message[:200]!r})" if fetched.message else ""
-            raise Unavailable(
+            raise PartialTrace(
                 f"it has only part of the trace {trace_id}{said}; raise its max_bytes_per_trace, "
                 "or evaluate the collector's file"
             )

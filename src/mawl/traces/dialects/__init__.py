@@ -32,7 +32,7 @@ from mawl.traces.trace import Trace
 
 Read = Callable[[Span, Trace], Step | None]
 
-# In order of precedence: a name, its reader, the attributes that give it away, and part of its scope's name.
+# In order of precedence: a name, its reader, the attributes that identify it, and part of its scope's name.
 # Attributes come first because the console exporter drops scopes, and some backends mix them up.
 _DIALECTS: tuple[tuple[str, Read, tuple[str, ...], str | None], ...] = (
     ("vercel", vercel.read, (vercel.OPERATION,), None),

@@ -34,9 +34,8 @@ def _read_model(step: Step, span: Span) -> None:
         set_input(step, request.get("contents"))
         set_output(step, mapping(span.attributes.get(_RESPONSE)).get("content"))
         groups = map(mapping, items(mapping(request.get("config")).get("tools")))
-        step.offered = tool_names(
-            [one for group in groups for one in items(group.get("function_declarations"))]
-        )
+        declared = [one for group in groups for one in items(group.get("function_declarations"))]
+        step.offered = tool_names(declared)
 
 
 def _read_tool(step: Step, span: Span) -> None:

@@ -1,4 +1,4 @@
-"""AutoGen. Each member of a team runs in a trace of its own, so a hand-off's target is never in sight."""
+"""AutoGen. Each team member has a trace of its own, so a hand-off's target is in another trace."""
 
 from __future__ import annotations
 

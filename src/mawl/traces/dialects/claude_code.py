@@ -24,6 +24,10 @@ def read(span: Span, trace: Trace) -> Step | None:
     return None if span.name.startswith("claude_code.") else genai.read(span, trace)
 
 
+def _failed(span: Span) -> bool:
+    return span.attributes.get("success") in (False, "false")
+
+
 def _model(span: Span) -> Step:
     get = span.attributes.get
     step = genai.model(span)
@@ -31,7 +35,7 @@ def _model(span: Span) -> Step:
     if (uncached := count(get("input_tokens"))) is not None:
         read, written = count(get("cache_read_tokens")), count(get("cache_creation_tokens"))
         step.usage = usage(uncached + (read or 0) + (written or 0), get("output_tokens"), read)
-    if get("success") in (False, "false"):
+    if _failed(span):
         fail(step, text(get("status_code")) or "error", get("error"))
     return step
 
@@ -47,10 +51,7 @@ def _tool(span: Span, trace: Trace) -> Step:
     for phase in trace.children(span):
         if phase.name == "claude_code.tool.blocked_on_user" and phase.attributes.get("decision") == "reject":
             step.outcome = "denied"
-        elif phase.name == "claude_code.tool.execution" and phase.attributes.get("success") in (
-            False,
-            "false",
-        ):
+        elif phase.name == "claude_code.tool.execution" and _failed(phase):
             fail(step, message=phase.attributes.get("error"))
     if step.name in ("Agent", "Task"):
         delegate(step, text(get("subagent_type")) or "subagent", "return_to_caller")

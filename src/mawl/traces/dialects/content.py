@@ -105,7 +105,7 @@ def set_measures(
     step.produced = Content(step.produced.recorded, *produced)
 
 
-def may_say(step: Any, part: str) -> bool:
+def output_may_contain(step: Any, part: str) -> bool:
     """False if the step's output surely does not hold `part`. It costs no parsing."""
     return type(step.produced.recorded) is not str or part in step.produced.recorded
 
@@ -126,8 +126,6 @@ def _filled(own: Content, other: Content) -> Content:
         return other
     measured = own if own.digest or not other.digest else other
     recorded = other.recorded if own.recorded is None else own.recorded
-    return (
-        own
-        if measured is own and recorded is own.recorded
-        else Content(recorded, measured.digest, measured.stated_size)
-    )
+    if measured is own and recorded is own.recorded:
+        return own
+    return Content(recorded, measured.digest, measured.stated_size)

@@ -22,9 +22,8 @@ def read(span: Span, trace: Trace) -> Step | None:
         return None
     step = genai.read(span, trace)
     if step and step.kind == "agent":  # `gen_ai.agent.name` is a hash
-        step.name = (
-            text(first(attributes, "crewai.agent.role", "crewai.subject")) or ""
-        ).strip() or step.name
+        role = text(first(attributes, "crewai.agent.role", "crewai.subject")) or ""
+        step.name = role.strip() or step.name
     elif step and step.kind == "tool":
         mark_delegation(step)
         if report := _failure_reports(trace).get(span.span_id):

@@ -56,9 +56,8 @@ def read(span: Span, trace: Trace) -> Step | None:
 
 
 def workflow(span: Span) -> Step:
-    return new_step(
-        "workflow", first(span.attributes, "gen_ai.workflow.name", sc.AGENT_NAME) or _subject(span), span
-    )
+    name = first(span.attributes, "gen_ai.workflow.name", sc.AGENT_NAME)
+    return new_step("workflow", name or _subject(span), span)
 
 
 def agent(span: Span) -> Step:
@@ -78,11 +77,8 @@ def tool(span: Span) -> Step:
     if result is not None:
         _read_error_flag(step, result)
     if target := get(sc.TRANSFER_TARGET):
-        delegate(
-            step,
-            str(target),
-            "pass_control" if get(sc.TRANSFER_MODE) == sc.PASS_CONTROL else "return_to_caller",
-        )
+        passes_control = get(sc.TRANSFER_MODE) == sc.PASS_CONTROL
+        delegate(step, str(target), "pass_control" if passes_control else "return_to_caller")
     return step
 
 
@@ -168,10 +164,8 @@ def _messages(span: Span) -> tuple[Any, Any]:
     given, produced = span.attributes.get(sc.INPUT_MESSAGES), span.attributes.get(sc.OUTPUT_MESSAGES)
     if given is None and produced is None and span.scope != sc.SCOPE:
         given, produced = messages_in_events(span)
-        given, produced = (
-            given or _flattened(span, "gen_ai.prompt"),
-            produced or _flattened(span, "gen_ai.completion"),
-        )
+        given = given or _flattened(span, "gen_ai.prompt")
+        produced = produced or _flattened(span, "gen_ai.completion")
     return given, produced
 
 

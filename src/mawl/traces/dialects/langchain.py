@@ -15,11 +15,8 @@ from mawl.traces.trace import Trace
 
 NODE, NAMESPACE, AGENT_NAME = "langgraph_node", "langgraph_checkpoint_ns", "lc_agent_name"
 
-_AGENT_NODES = {
-    "agent",
-    "model",
-    "tools",
-}  # of `create_agent`, `create_react_agent` and loops written like them
+# The nodes of `create_agent`, `create_react_agent` and loops written like them
+_AGENT_NODES = {"agent", "model", "tools"}
 _ROLES = {"human": "user", "ai": "assistant"}
 
 
@@ -84,12 +81,9 @@ def _fields(value: Any) -> dict[str, Any]:
 
 
 def _content(content: Any) -> Any:
-    if (
-        isinstance(content, list)
-        and content
-        and all(mapping(block).get("type") == "text" for block in content)
-    ):
-        return "\n".join(str(mapping(block).get("text", "")) for block in content)
+    blocks = [mapping(block) for block in content] if isinstance(content, list) else []
+    if blocks and all(block.get("type") == "text" for block in blocks):
+        return "\n".join(str(block.get("text", "")) for block in blocks)
     return content
 
 

@@ -36,7 +36,7 @@ _LISTS = frozenset(
 
 
 def wrote(step: Step) -> bool:
-    """Whether the gate saw this call. If so its attributes are the truth, and nothing is guessed."""
+    """Whether the gate saw this call. If so its attributes are used as they are, and nothing is inferred."""
     return not MARKERS.isdisjoint(step.attributes)
 
 

@@ -1,4 +1,4 @@
-"""OpenInference. Each framework bends it in its own way; those ways are in that framework's module."""
+"""OpenInference. Each framework's deviations from it are in that framework's module."""
 
 from __future__ import annotations
 
@@ -121,11 +121,8 @@ def _agent(span: Span, trace: Trace) -> Step | None:
     if name is None and _wraps_agents(span, trace):
         return new_step("workflow", span.name, span)
     step = genai.agent(span)
-    step.name = (
-        text(name)
-        or span.name.removeprefix("agent_run [").removesuffix("]").removesuffix(".run")
-        or step.name
-    )
+    in_span_name = span.name.removeprefix("agent_run [").removesuffix("]").removesuffix(".run")
+    step.name = text(name) or in_span_name or step.name
     if step.input is None:
         given, produced = attributes.get(_INPUT), attributes.get(_OUTPUT)
         if crewai.is_task(span):

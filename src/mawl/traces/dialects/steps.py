@@ -1,4 +1,4 @@
-"""The start of every step: what any span says of its time and of how it ended."""
+"""Creates steps, with the timing and outcome that spans of every dialect record."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from mawl.traces.dialects.values import text
 from mawl.traces.model import Delegation, Mode, Outcome, Step, StepKind
 from mawl.traces.span import Span
 
-# Exceptions that steer a run. Instrumentors record them as errors all the same.
+# Control-flow exceptions. Instrumentors record them as errors all the same.
 _NOT_FAILURES: dict[str, Outcome] = {
     semconv.POLICY_DENIED: "denied",
     "PolicyDenied": "denied",
@@ -86,6 +86,5 @@ def _read_outcome(step: Step, span: Span) -> None:
     step.outcome = _NOT_FAILURES.get((error or leading or "").rpartition(".")[2], "failed")
     if step.outcome in ("failed", "denied"):
         step.error = error
-        step.error_message = (
-            (text(raised.get(semconv.EXCEPTION_MESSAGE)) if raised else None) or span.message or None
-        )
+        message = text(raised.get(semconv.EXCEPTION_MESSAGE)) if raised else None
+        step.error_message = message or span.message or None

@@ -1,4 +1,4 @@
-"""Attribute values, which may be of any type, made into the fields of a step."""
+"""Converts attribute values, which may be of any type, to the fields of a step."""
 
 from __future__ import annotations
 
@@ -61,12 +61,8 @@ def same_name(name: str) -> str:
 def usage(
     given: Any, produced: Any, cache_read: Any = None, cache_write: Any = None, cost: Any = None
 ) -> Usage | None:
-    if (
-        cache_read is None
-        and cost is None
-        and type(given) is int is type(produced)
-        and given >= 0 <= produced
-    ):
+    only_counts = cache_read is None and cost is None and type(given) is int is type(produced)
+    if only_counts and given >= 0 <= produced:
         return Usage(given, produced)
     given, produced, cache_read = count(given), count(produced), count(cache_read)
     cached = (cache_read or 0) + (count(cache_write) or 0)

@@ -1,4 +1,4 @@
-"""One document in, its spans out. A format is recognised by its shape, never by a file's name."""
+"""Reads the spans in one document. A format is recognised by its shape, never by a file's name."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ ACCEPTED = (
 )
 
 
-class Foreign(ValueError):
+class NotSpans(ValueError):
     """Well-formed, but not spans in any format that mawl reads."""
 
     def __init__(self) -> None:
@@ -82,7 +82,7 @@ def is_protobuf(head: bytes) -> bool:
 
 def _read_json(text: bytes | Raw, depth: int) -> list[Span]:
     if depth > _MAX_WRAPPERS or not _JSON.match(text):
-        raise Foreign
+        raise NotSpans
     document = _decode(text)
     if isinstance(document, list):
         return [span for item in document for span in _read_json(item, depth + 1)]
@@ -93,14 +93,14 @@ def _read_json(text: bytes | Raw, depth: int) -> list[Span]:
     if document.processes:
         return jaeger.read(msgspec.json.decode(text, type=jaeger.Trace, strict=False))
     if b"span_id" in bytes(document.context):
-        return [console.read(msgspec.json.decode(text, type=console.Printed, strict=False))]
+        return [console.read(msgspec.json.decode(text, type=console.ConsoleSpan, strict=False))]
     if document.proto_names:
         return _read_json(json.dumps(json.loads(bytes(text), object_hook=_camel_keys)).encode(), depth + 1)
     if inner := document.trace or document.result or document.data:
         return _read_json(inner, depth + 1)
     if document.resource_spans == [] or document.resource_logs or document.resource_metrics or len(text) <= 4:
         return []  # the last of these is `{}`, an empty export request
-    raise Foreign
+    raise NotSpans
 
 
 def _camel_keys(written: dict[str, Any]) -> dict[str, Any]:

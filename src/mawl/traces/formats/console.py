@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any
 
 from msgspec import Struct
 
-from mawl.traces.span import SPAN_DIGITS, TRACE_DIGITS, Span, hex_id, is_error, span_kind
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+from mawl.traces.span import SPAN_DIGITS, TRACE_DIGITS, Span, hex_id, is_error, nanoseconds, span_kind
 
 
 class _Context(Struct):
@@ -27,7 +25,7 @@ class _Event(Struct):
     attributes: dict[str, Any] | None = None
 
 
-class Printed(Struct):
+class ConsoleSpan(Struct):
     context: _Context
     name: str = ""
     kind: str | None = None
@@ -40,7 +38,7 @@ class Printed(Struct):
     resource: dict[str, Any] | None = None
 
 
-def read(span: Printed) -> Span:
+def read(span: ConsoleSpan) -> Span:
     status = span.status or _Status()
     resource = span.resource or {}
     resource = inner if isinstance(inner := resource.get("attributes"), dict) else resource
@@ -66,4 +64,4 @@ def _nanoseconds(time: int | str | None) -> int:
     if not isinstance(time, str) or time.isdecimal():
         return int(time or 0)
     moment = datetime.fromisoformat(time)
-    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1) * 1000
+    return nanoseconds(moment.replace(tzinfo=moment.tzinfo or UTC))

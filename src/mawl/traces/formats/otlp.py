@@ -80,9 +80,8 @@ def _attributes(pairs: list[structs.Pair] | None) -> dict[str, Any]:
     attributes = {}
     for pair in pairs or ():
         if (value := pair.value) is not None:
-            attributes[_shared_key(pair.key, pair.key)] = (
-                value.string_value or value.int_value or _plain(value)
-            )
+            plain = value.string_value or value.int_value or _plain(value)
+            attributes[_shared_key(pair.key, pair.key)] = plain
     return attributes
 
 
