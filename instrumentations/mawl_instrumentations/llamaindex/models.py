@@ -70,9 +70,10 @@ class Request(gate.ModelCall):
 
     def types(self) -> list[object]:
         """An integration imports the classes of its provider's tool calls into its own modules."""
-        kinds = (kind for kind in type(self.llm).__mro__ if kind.__module__.startswith("llama_index.llms."))
-        names = (item for kind in kinds for item in vars(sys.modules[kind.__module__]).items())
-        return [found for name, found in names if "ToolCall" in name]
+        packages = (kind.__module__.rpartition(".")[0] for kind in type(self.llm).__mro__)
+        own = tuple(f"{package}." for package in packages if package.startswith("llama_index.llms."))
+        modules = (module for name, module in list(sys.modules.items()) if name.startswith(own))
+        return [found for module in modules for name, found in vars(module).items() if "ToolCall" in name]
 
     def load(self, data: Any) -> Any:
         if data is None:

@@ -23,8 +23,15 @@ def http():
     return openai.DefaultAsyncHttpxClient(verify=NO_TLS, limits=NO_KEEPALIVE)
 
 
+class Parallel(OpenAILike):
+    """Before 0.14.6 an agent that does not stream leaves this option out, and gets only the first call."""
+
+    async def achat_with_tools(self, *args, **options):
+        return await super().achat_with_tools(*args, **{"allow_parallel_tool_calls": True, **options})
+
+
 def llm(url):
-    return OpenAILike(
+    return Parallel(
         model=MODEL,
         api_base=url,
         api_key="none",
