@@ -92,9 +92,10 @@ class Tape:
         elif isinstance(error, Exception):
             rerun = self.kind == "agent" and "turned_away" not in self.fields  # and so raised afresh
             state = b"" if rerun else encode_typed([error.args, vars(error)])
+            summary = traceback.TracebackException.from_exception(error, lookup_lines=False)  # opens no file
             self.fields["error"] = {
                 "classes": [[kind.__module__, kind.__qualname__] for kind in type(error).__mro__],
-                "message": self._recording.text(str(traceback.TracebackException.from_exception(error))),
+                "message": self._recording.text(str(summary)),
                 **({"state": self._json(state)} if 0 < len(state) <= ERROR_STATE_BYTES else {}),
             }
 
