@@ -10,7 +10,6 @@ import importlib
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import partial
 from inspect import Parameter
 from typing import Any, NamedTuple
@@ -202,7 +201,7 @@ class Patcher:
                 delattr(place, name) if inherited else setattr(place, name, found.__wrapped__)
 
         def forget(_: object) -> None:
-            with suppress(ValueError):
+            if restore in self._undo:  # it uses no global, since those are gone when the interpreter exits
                 self._undo.remove(restore)
 
         # Weakly, since an app may define a subclass for each request, as Temporal's sandbox does.
