@@ -35,11 +35,15 @@ def _changed(call: gate.Call, result: Any, change: Callable[[Any], Any], *, argu
     outcome = call.read(result)
     if outcome.error or outcome.paused or outcome.value is None:
         return result
-    is_reply = isinstance(call, gate.ModelCall)
+    is_reply, changed = isinstance(call, gate.ModelCall), result
     for old in _said(outcome.value, arguments) if is_reply else [_text_or_whole(outcome.value)]:
         if (new := change(old)) is not old:
-            result = _swapped(result, old, new, _DEPTH, text_only=is_reply)
-    return result
+            changed = _swapped(changed, old, new, _DEPTH, text_only=is_reply)
+    if changed is result and isinstance(outcome.value, list):
+        # The adapter gathered the list from several parts, so only its items are in the result.
+        for old in (item for item in outcome.value if isinstance(item, str)):
+            changed = _swapped(changed, old, change(old), _DEPTH, text_only=True)
+    return changed
 
 
 def _text_or_whole(value: Any) -> object:
