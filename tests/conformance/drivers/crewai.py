@@ -6,6 +6,7 @@ import json
 import os
 import ssl
 import tempfile
+import threading
 
 import httpx
 from crewai import LLM, Agent, Crew, Task
@@ -130,6 +131,16 @@ def as_tool(function):
     return made
 
 
+def wait_for_event_handlers():
+    """They run in a pool, with a copy of their call's context, and these releases do not wait for them."""
+    if has("crewai>=1,<1.9"):
+        from crewai.events import crewai_event_bus
+
+        pool = crewai_event_bus._sync_executor
+        all_idle = threading.Barrier(pool._max_workers)
+        list(pool.map(all_idle.wait, [60] * all_idle.parties))
+
+
 class CrewAI(Driver):
     # Streaming in 1.6 to 1.9 loses a reply's tokens or its tool calls. `test_crewai.py` tries it there.
     modes = ("sync", "async", "stream") if has("crewai>=1.10") else ("sync", "async")
@@ -173,6 +184,7 @@ class CrewAI(Driver):
             if mode == "stream":
                 list(output)
                 output = output.result
+            wait_for_event_handlers()
             return output.raw.partition("\n\n\nYou ONLY have")[0]  # ReAct adds this to every third result
 
         add(lead)
