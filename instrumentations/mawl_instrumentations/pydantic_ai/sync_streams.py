@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from functools import partial
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 import wrapt
 
@@ -18,11 +18,12 @@ from mawl import gate
 from mawl.gate import runtime
 from mawl.patching import Proceed
 
+T = TypeVar("T")
 _opened: ContextVar[list[Any] | None] = ContextVar("mawl.pydantic_ai.opened", default=None)
 _END = object()
 
 
-def noting(handler: Callable[..., Any], *args: Any) -> Any:
+def noting(handler: Callable[..., T], *args: Any) -> T:
     """Call a hook's handler, and note the call that it is part of if Pydantic AI may leave that open."""
     if (opened := _opened.get()) is not None and (passage := runtime.current.get()):
         opened.append(passage)
