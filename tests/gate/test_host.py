@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import gc
+import linecache
 import weakref
 from contextlib import suppress
 from dataclasses import dataclass
@@ -83,6 +84,26 @@ def test_a_block_passes_an_error_on_or_handles_it(error):
     with block(BaseException):
         raise error
     assert raised.value is error
+
+
+def test_on_an_event_loop_a_stack_trace_is_recorded_without_reading_source_files(traced, monkeypatch):
+    @mawl.tool
+    async def charge():
+        try:
+            fail()
+        except CardDeclined as declined:
+            raise ExceptionGroup("both", [LookupError("card")]) from declined
+
+    traced(capture="replay")
+    linecache.clearcache()
+    with monkeypatch.context() as patched, suppress(ExceptionGroup):
+        patched.setattr(linecache, "updatecache", lambda *_, **__: pytest.fail("a file was read"))
+        asyncio.run(charge())
+
+    ((_, event),) = traced.one("execute_tool charge").events
+    assert all(
+        part in event["exception.stacktrace"] for part in ("in fail", "CardDeclined", "LookupError: card")
+    )
 
 
 @pytest.fixture

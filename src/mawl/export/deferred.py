@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextvars
 import threading
 from collections import deque
@@ -12,15 +11,12 @@ from queue import Empty, SimpleQueue
 
 from mawl import store
 from mawl._internal.diagnostics import contained
+from mawl._internal.event_loop import on_event_loop
 from mawl.export.exits import Exits
 from mawl.export.files import FileSink
 
 MEMORY_BYTES = 16 * 2**20  # of spans that wait for a disk that has stalled
 PAUSE_SECONDS = 0.01  # between writes, so that a busy loop's spans go in batches
-
-
-def on_event_loop() -> bool:
-    return asyncio._get_running_loop() is not None
 
 
 def start_thread(work: Callable[[], None], name: str) -> threading.Thread | None:

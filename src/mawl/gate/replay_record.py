@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import itertools
 import os
-import traceback
 from dataclasses import asdict
 from typing import Any
 
@@ -15,6 +14,7 @@ import msgspec
 from opentelemetry import trace
 
 from mawl import semconv
+from mawl._internal.event_loop import summarize
 from mawl.approvals import Answer
 from mawl.content import encode
 from mawl.content.markers import cut
@@ -90,7 +90,7 @@ class ReplayRecord:
             state = b"" if rerun else encode_typed([error.args, vars(error)])
             self.fields["error"] = {
                 "classes": [[kind.__module__, kind.__qualname__] for kind in type(error).__mro__],
-                "message": self._span.text(str(traceback.TracebackException.from_exception(error))),
+                "message": self._span.text(str(summarize(error))),
                 **({"state": self._json(state)} if 0 < len(state) <= ERROR_STATE_BYTES else {}),
             }
 

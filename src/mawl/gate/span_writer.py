@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import time
-import traceback
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
@@ -13,6 +12,7 @@ from opentelemetry.trace import INVALID_SPAN, Span, SpanKind, StatusCode
 
 from mawl import semconv
 from mawl._internal import diagnostics
+from mawl._internal.event_loop import summarize
 from mawl.content import encode
 from mawl.content.history import EncodedHistory
 from mawl.context import items
@@ -164,7 +164,7 @@ class SpanWriter:
         if error is not None and (self.recording or self.kept):
             event: Attributes = {semconv.EXCEPTION_TYPE: kind}
             if self.setup.capture.on:
-                summary = traceback.TracebackException.from_exception(error)  # survives a broken __str__
+                summary = summarize(error)
                 event[semconv.EXCEPTION_MESSAGE] = self.text(str(summary))
                 event[semconv.EXCEPTION_STACKTRACE] = self.text("".join(summary.format()))
             self.add_event(semconv.EXCEPTION_EVENT, event)
