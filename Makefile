@@ -6,7 +6,7 @@ INSTALL := $(BIN)/uv pip install --quiet --constraint constraints.txt
 # Many tests start a process, and without cached bytecode each would compile its frameworks afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo reproduce test test-more test-stack matrix lint bench constraints
+.PHONY: demo reproduce test test-more test-stack matrix matrix-full lint bench constraints
 
 demo: $(VENV)/.mawl
 	@$(BIN)/mawl demo
@@ -28,8 +28,15 @@ test-stack: $(VENV)/.dev
 	tests/stack/build
 	$(BIN)/pytest --quiet -m stack
 
+# Needs Python 3.11 to 3.14, which uv fetches where it can, and Temporal's command line.
+matrix matrix-full: export PATH := $(abspath $(BIN)):$(PATH)
 matrix: $(VENV)/.dev
-	PATH="$(abspath $(BIN)):$$PATH" nox
+	tests/matrix/run ends
+	nox --sessions table
+
+matrix-full: $(VENV)/.dev
+	tests/matrix/run ends between
+	nox --sessions table
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check

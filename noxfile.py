@@ -26,6 +26,7 @@ RESULTS = Path(".nox/results")
 FRAMEWORKS = {
     path.stem: tomllib.loads(path.read_text()) for path in sorted(Path("tests/matrix").glob("*.toml"))
 }
+CORE = "content evaluation export gate policy prompts replay report server state testing traces"
 TEST_TOOLS = "pytest", "hypothesis", "packaging"
 ENVIRONMENTS = [
     nox.param(
@@ -119,20 +120,7 @@ def interpreter(session):
 
 
 def core(session):
-    folders = [
-        "content",
-        "evaluation",
-        "export",
-        "gate",
-        "policy",
-        "prompts",
-        "replay",
-        "report",
-        "server",
-        "testing",
-        "traces",
-    ]
-    tests = [*(f"tests/{folder}" for folder in folders), "tests/test_demo.py"]
+    tests = [*(f"tests/{folder}" for folder in CORE.split()), "tests/test_demo.py"]
     no_framework = "--ignore-glob", "*/test_frameworks.py", "-k", "not real_framework"
     session.run("pytest", "--quiet", *no_framework, *(session.posargs or tests))
 

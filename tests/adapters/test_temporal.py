@@ -340,7 +340,6 @@ PYDANTIC_AI = pytest.mark.parametrize(
 )
 
 
-@PYDANTIC_AI
 def test_model_calls_are_priced_in_the_sandbox(framework, traced):
     traced(prices={MODEL: {"input": 1, "output": 1}}, agents={"billing": {"budget": {"cost_usd": 5}}})
     framework({"billing": ["Done."]}, cached=True)

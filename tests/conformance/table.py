@@ -18,11 +18,12 @@ def outcome(results, name, age, distribution):
 
 
 def main(results):
-    rows = ["| Adapter | Supports | Oldest | Newest | Conformance suite |", "|---|---|---|---|---|"]
+    rows = ["| Adapter | Tested range | Oldest | Newest | Conformance suite |", "|---|---|---|---|---|"]
     notes = []
     for entry in sorted(metadata.entry_points(group="mawl.instrumentations"), key=lambda entry: entry.name):
         name, hooks = entry.name, entry.load().hooks
-        ranges = ", ".join(dict.fromkeys(f"`{hook.versions}`" for hook in hooks))
+        first_hooks = {hook.distribution: hook for hook in reversed(hooks)}
+        ranges = ", ".join(f"`{hook.versions}`" for hook in reversed(first_hooks.values()))
         ran = [outcome(results, name, age, hooks[0].distribution) for age in ("oldest", "newest")]
         declared = results / f"{name}-newest.json"
         left_out = json.loads(declared.read_text()) if declared.exists() else None

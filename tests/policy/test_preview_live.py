@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import mawl
 from mawl.evaluation.learn import learn
 from mawl.evaluation.preview import rule_on
-from mawl.gate import path
+from mawl.gate import path, steering
 from mawl.gate.calls import McpCall, ModelCall, Outcome, ToolCall, Usage, WorkflowCall
 from mawl.policy import Policy, load
 from mawl.traces import Reader
@@ -24,7 +24,8 @@ SEEDS = st.integers(0, 2**32).map(random.Random)
 
 
 @pytest.fixture(autouse=True)
-def _quiet(caplog):
+def _quiet(caplog, monkeypatch):
+    monkeypatch.setitem(steering, Deferred, "interrupted")
     caplog.set_level(logging.ERROR, "mawl")
 
 
@@ -33,12 +34,25 @@ class Model(ModelCall):
         return Outcome("said", usage=Usage(result, 5))
 
 
+class Deferred(Exception):
+    pass
+
+
+class DeferredTool(ToolCall):
+    def hands_over(self, error):
+        return True
+
+
+def defer():
+    raise Deferred
+
+
 def script(rng, depth=0):
     """What one agent run does. Only its last move can be a hand-off."""
     moves = []
     for _ in range(rng.randint(1, 4)):
         kind = rng.choice(
-            ["tool"] * 4 + ["model", "mcp", "resource"] + ["call", "ask", "as tool"] * (depth < 2)
+            ["tool"] * 4 + ["model", "mcp", "resource", "deferred"] + ["call", "ask", "as tool"] * (depth < 2)
         )
         if kind in ("call", "ask", "as tool"):
             moves.append((kind, rng.choice(AGENTS), rng.choice("xy"), script(rng, depth + 1)))
@@ -113,7 +127,7 @@ def run_agent(name, task, moves):
 
 def act(moves):
     for kind, name, value, rest in moves:
-        with suppress(mawl.PolicyDenied, LookupError):
+        with suppress(mawl.PolicyDenied, LookupError, Deferred):
             move(kind, name, value, rest)
             if kind in ("transfer", "late"):
                 return name, rest
@@ -134,6 +148,7 @@ def move(kind, name, value, rest):
         "model": lambda: path.run(Model("small"), lambda: 40),
         "mcp": lambda: path.run(ToolCall(name, {"n": value}, server=SERVER), lambda: body(value)),
         "resource": lambda: path.run(McpCall("resources/read", SERVER, {"uri": "a"}), lambda: body(value)),
+        "deferred": lambda: path.run(DeferredTool(name, {"n": value}), defer),
         "call": delegate,
         "ask": lambda: mawl.tool(name=f"ask_{name}")(delegate)(),
         "as tool": lambda: path.run(

@@ -132,7 +132,7 @@ def _describe(
             hosted = "shell"
         if hosted:
             gate.unseen(f"the {hosted} tool, which runs at the model's provider", hosted=hosted)
-    name = getattr(model, "model", None)
+    name = getattr(model, "model", None) or getattr(model, "model_name", None)  # the second, under Temporal
     name = name if isinstance(name, str) else type(model).__name__
     return _ModelCall(name, streamed=streamed, asked=asked, model=model)
 

@@ -226,6 +226,8 @@ class _Simulation:
         admission = self.open.pop(step, None)
         if admission is None or not admission.charged or not recorded.ran(step):
             return
+        if step.attributes.get(sc.HANDED_OVER):
+            return
         ending: Ending = "failed" if step.outcome == "denied" else step.outcome
         if step.kind == "model":
             self.spend(step, admission.request)

@@ -332,8 +332,10 @@ class OpenCall(Passage):
             return error
         error = action.check_error(error)
         ending, denied = ending_of(error), denial_in(error)
-        if action.admission and action.call.hands_over(error):
-            action.admission.charged = False  # so that nothing is refunded
+        if action.call.hands_over(error):
+            action.span.add({semconv.HANDED_OVER: True})
+            if action.admission:
+                action.admission.charged = False  # so that nothing is refunded
         with contained("recording an error"):
             if denied:
                 action.span.failure(semconv.POLICY_DENIED)
