@@ -18,11 +18,11 @@ POLICY = mawl.Policy(
 )
 SCRIPT = {
     "supervisor": [
-        [("billing", {"task": "Refund order 4417."})],
+        [("billing", {"task": "Refund order 4417.", "additional_args": {}})],
         [("final_answer", {"answer": "A person will look at your refund."})],
     ],
     "billing": [
-        [("send_refund", {"order_id": "4417", "amount": 500})],
+        [("send_refund", {"order_id": "4417", "amount": 500.0})],
         [("final_answer", {"answer": "The refund was refused."})],
     ],
 }

@@ -4,8 +4,10 @@ import gc
 from contextlib import suppress
 
 import pytest
+import smolagents
 from smolagents import (
     ChatMessage,
+    ChatMessageStreamDelta,
     CodeAgent,
     FinalAnswerTool,
     Model,
@@ -16,16 +18,18 @@ from smolagents import (
     tool,
 )
 from smolagents.local_python_executor import CodeOutput, PythonExecutor
-from smolagents.tools import BaseTool
+from smolagents.models import ChatMessageToolCall, ChatMessageToolCallFunction
 
 import mawl
 from conformance.desk import ANSWER, FINDING, Desk
 from conformance.drivers.smolagents import DRIVER, TEMPLATES
 from mawl.replay import replaying
 from mawl.testing.faults import Fault, injecting
+from support.frameworks import has
 from support.model import INPUT_TOKENS, ScriptedModel
 from support.traced import deny
 
+BASE_TOOL = smolagents.tools.BaseTool if has("smolagents>=1.21") else Tool
 LARGE = deny("too large", tool="send_refund", when={"args.amount": {"gt": 100}})
 
 
@@ -39,7 +43,7 @@ def scripted(*steps):
             if isinstance(step, str):
                 return ChatMessage("assistant", f"<code>{step}</code>", token_usage=TokenUsage(7, 3))
             calls = [
-                {"id": f"c{n}", "type": "function", "function": {"name": name, "arguments": arguments}}
+                ChatMessageToolCall(ChatMessageToolCallFunction(arguments, name), f"c{n}", "function")
                 for n, (name, arguments) in enumerate(step)
             ]
             return ChatMessage("assistant", tool_calls=calls, token_usage=TokenUsage(7, 3))
@@ -196,8 +200,9 @@ def test_tools_that_override_the_call_are_gated_once(traced, sent, defined):
         def __call__(self, amount):
             sent.append(amount)
 
-    class Mixed(Paying, BaseTool):
-        name = "send_refund"
+    class Mixed(Paying, BASE_TOOL):
+        name, description, output_type, inputs = Logged.name, Logged.description, "null", Logged.inputs
+        skip_forward_signature_validation = True
 
     traced(rules=[LARGE])
     for refund in (Logged(), Mixed()):
@@ -209,7 +214,7 @@ def test_tools_that_override_the_call_are_gated_once(traced, sent, defined):
     assert len(traced.having("gen_ai.tool.name", "send_refund")) == 4
     mawl.uninstrument()
     assert "__call__" not in vars(Mixed)
-    assert "__init_subclass__" not in vars(BaseTool)
+    assert "__call__" not in vars(type("Later", (Paying, BASE_TOOL), {}))
 
 
 def test_a_model_that_wraps_another_is_one_call(traced):
@@ -225,10 +230,29 @@ def test_a_model_that_wraps_another_is_one_call(traced):
     assert (run.agents, run.usage.model_calls, run.usage.input_tokens) == (["CodeAgent"], 1, 7)
 
 
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_method_assigned_to_a_model_is_gated(traced, streamed):
+    asked, model, code = [], Model(model_id="scripted"), "<code>final_answer(1)</code>"
+
+    def generate(messages, **_):
+        asked.append(messages)
+        return [ChatMessageStreamDelta(code)] if streamed else ChatMessage("assistant", code)
+
+    setattr(model, "generate_stream" if streamed else "generate", generate)
+    clerk = CodeAgent([], model, prompt_templates=TEMPLATES, stream_outputs=streamed, verbosity_level=-1)
+    traced(rules=[])
+    assert clerk.run("count") == 1
+    traced(rules=[deny(model="scripted")])
+    with pytest.raises(mawl.PolicyDenied):
+        clerk.run("count")
+
+    assert len(asked) == 1
+
+
 def test_a_full_result_is_returned_whole_and_recorded_as_its_answer(traced):
     traced(capture="content")
 
-    assert isinstance(agent("clerk", answer("done")).run("go", return_full_result=True), RunResult)
+    assert isinstance(agent("clerk", answer("done"), return_full_result=True).run("go"), RunResult)
     assert '"content":"done"' in traced.one("invoke_agent clerk")["gen_ai.output.messages"]
 
 
@@ -264,7 +288,9 @@ def test_code_that_the_gate_cannot_see_is_warned_of(traced, caplog):
     agent("plain", "final_answer(1)").run("go")
     assert "cannot be enforced" not in caplog.text
 
-    agent("remote", "final_answer(1)", executor=Elsewhere()).run("go")
+    remote = agent("remote", "final_answer(1)")
+    remote.python_executor = Elsewhere()
+    remote.run("go")
     agent("local", "final_answer(1)", additional_authorized_imports=["csv"]).run("go")
     assert "runs in Elsewhere" in caplog.text
     assert "additional_authorized_imports" in caplog.text

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import smolagents
 
 from mawl import gate
 from mawl.gate import contextmanager, continued, denial_in
-from mawl.patching import Patcher
+from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.smolagents import models, tools
 
 # The managed agent that is about to run, and its task in its manager's own words.
@@ -25,44 +26,41 @@ class Run(gate.AgentCall):
         return gate.Outcome(tools.plain(result.output if is_report else result))
 
 
-class FinalStep(gate.Collector):
-    step: object = None
-
+class FinalStep(gate.Last):
     def add(self, item: Any) -> None:
         if isinstance(item, smolagents.FinalAnswerStep):
-            self.step = item
-
-    def result(self) -> Any:
-        return self.step
+            super().add(item)
 
 
-def _ask(wrapped: Callable[..., Any], agent: Any, args: Any, kwargs: Any) -> Any:
-    token = _asked.set((agent, args[0] if args else kwargs.get("task")))
+def _ask(proceed: Proceed, self: Any, task: object) -> Any:
+    token = _asked.set((self, task))
     try:
-        return wrapped(*args, **kwargs)
+        return proceed()
     finally:
         _asked.reset(token)
 
 
-def _run(wrapped: Callable[..., Any], agent: Any, args: Any, kwargs: Any) -> Any:
-    given = dict(zip(("task", "stream", "reset", "images", "additional_args"), args, strict=False)) | kwargs
+def _run(
+    patch: Patcher, proceed: Proceed, self: Any, task: object, stream: bool, additional_args: Any
+) -> Any:
     asked, words = _asked.get()
-    task = words if asked is agent else given.get("task")
-    if extra := given.get("additional_args"):
-        task = {"input": task, "additional_args": extra}
-    call = Run(agent.name or type(agent).__name__, task)
+    task = words if asked is self else task
+    if additional_args:
+        task = {"input": task, "additional_args": additional_args}
+    call = Run(self.name or type(self).__name__, task)
 
-    def proceed() -> Any:
-        _warn_of_unseen(agent)
+    def start() -> Any:
+        models.cover(patch, self.model)
+        _warn_of_unseen(self)
         with _refusal_unwrapped():
-            return wrapped(*args, **kwargs)
+            return proceed()
 
-    if not given.get("stream"):
-        return gate.run(call, proceed)
+    if not stream:
+        return gate.run(call, start)
     passage = gate.begin(call)  # now, since `run` stores the task and its arguments before the first step
     try:
         with passage.active():
-            steps = proceed()
+            steps = start()
     except BaseException as error:
         passage.fail(error)
         raise
@@ -86,8 +84,6 @@ def _refusal_unwrapped() -> Iterator[None]:
 
 
 def _warn_of_unseen(agent: Any) -> None:
-    if not isinstance(agent.model, smolagents.Model):
-        gate.unseen(f"the model {type(agent.model).__name__}, which is no smolagents.Model")
     if not isinstance(agent, smolagents.CodeAgent):
         return
     if not isinstance(agent.python_executor, smolagents.LocalPythonExecutor):
@@ -97,7 +93,7 @@ def _warn_of_unseen(agent: Any) -> None:
 
 
 def install(patch: Patcher) -> None:
-    patch.wrap("smolagents.agents:MultiStepAgent.run", _run)
-    patch.wrap("smolagents.agents:MultiStepAgent.__call__", _ask)
+    patch.intercept("smolagents.agents:MultiStepAgent.run", partial(_run, patch))
+    patch.intercept("smolagents.agents:MultiStepAgent.__call__", _ask)
     tools.install(patch)
     models.install(patch)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 from smolagents import models as native
@@ -21,18 +22,18 @@ _PARAMETERS = ("messages", "stop_sequences", "response_format", "tools_to_call_f
 @dataclass(kw_only=True, eq=False)
 class Request(gate.ModelCall):
     model: Any
-    parameters: dict[str, Any]
+    conversation: object
+    tools: Any  # none for a CodeAgent, whose tools are in its prompt
 
     layer: ClassVar[str] = "smolagents"
 
     def given(self) -> object:
-        return gate.History(messages.listed(self.parameters.get("messages")), _translate)
+        return gate.History(messages.listed(self.conversation), _translate)
 
     def offered(self) -> Sequence[str] | None:
-        tools = self.parameters.get("tools_to_call_from")  # a CodeAgent's are in its prompt
-        return (
-            None if tools is None else [name for name in messages.tool_names(tools) if name != "final_answer"]
-        )
+        if self.tools is None:
+            return None
+        return [name for name in messages.tool_names(self.tools) if name != "final_answer"]
 
     def read(self, result: Any) -> gate.Outcome:
         reply = native.agglomerate_stream_deltas(result) if self.streamed else result
@@ -65,17 +66,6 @@ class InnerRequest(Request):
     """Made by a model that wraps another, such as a fallback. It is still one call."""
 
     layer = "smolagents.inner"
-
-
-class Deltas(gate.Collector):
-    def __init__(self) -> None:
-        self._deltas: list[Any] = []
-
-    def add(self, item: Any) -> None:
-        self._deltas.append(item)
-
-    def result(self) -> Any:
-        return self._deltas
 
 
 def _translate(item: Any) -> messages.Message:
@@ -118,22 +108,38 @@ def _loaded(data: Any, kind: Callable[..., Any]) -> dict[str, Any]:
     }
 
 
-def _request(model: Any, args: Iterable[Any], kwargs: Any, *, streamed: bool) -> Request:
+def _request(model: Any, conversation: object, tools: object, *, streamed: bool) -> Request:
     kind = InnerRequest if gate.in_model_call() else Request
-    parameters = dict(zip(_PARAMETERS, args, strict=False)) | kwargs
     name = field(model, "model_id") or type(model).__name__
-    return kind(name, streamed=streamed, model=model, parameters=parameters)
+    return kind(name, streamed=streamed, model=model, conversation=conversation, tools=tools)
 
 
-def _generate(wrapped: Callable[..., Any], model: Any, args: Any, kwargs: Any) -> Any:
-    return gate.run(_request(model, args, kwargs, streamed=False), lambda: wrapped(*args, **kwargs))
+def _generate(proceed: Callable[[], Any], self: Any, messages: object, tools_to_call_from: object) -> Any:
+    return gate.run(_request(self, messages, tools_to_call_from, streamed=False), proceed)
 
 
-def _generate_stream(wrapped: Callable[..., Any], model: Any, args: Any, kwargs: Any) -> Any:
-    call = _request(model, args, kwargs, streamed=True)
-    return gate.stream(call, lambda: wrapped(*args, **kwargs), Deltas())
+def _stream(proceed: Callable[[], Any], self: Any, messages: object, tools_to_call_from: object) -> Any:
+    return gate.stream(_request(self, messages, tools_to_call_from, streamed=True), proceed, gate.Kept())
+
+
+def _undeclared_stream(wrapped: Callable[..., Any], model: Any, args: Any, kwargs: Any) -> Any:
+    given = dict(zip(_PARAMETERS, args, strict=False)) | kwargs
+    proceed = partial(wrapped, *args, **kwargs)
+    return _stream(proceed, model, given.get("messages"), given.get("tools_to_call_from"))
+
+
+def cover(patch: Patcher, model: Any) -> None:
+    """Gate the methods that the app has assigned to an agent's model."""
+    if not isinstance(model, native.Model):
+        gate.unseen(f"the model {type(model).__name__}, which is no smolagents.Model")
+        return
+    for name, handler in ("generate", _generate), ("generate_stream", _stream):
+        if name in vars(model):
+            patch.intercept_replaced(model, native.OpenAIModel, name, handler)
 
 
 def install(patch: Patcher) -> None:
-    patch.wrap_overrides(native.Model, "generate", _generate)
-    patch.wrap_overrides(native.Model, "generate_stream", _generate_stream)
+    patch.intercept_overrides(native.Model, "generate", _generate)
+    # `Model` does not declare this one, so a subclass must show that it still has that name.
+    patch.first("smolagents.models:OpenAIModel.generate_stream")
+    patch.wrap_overrides(native.Model, "generate_stream", _undeclared_stream)

@@ -9,11 +9,10 @@ from typing import Any, ClassVar
 
 import smolagents
 from smolagents.agent_types import AgentText, handle_agent_output_types
-from smolagents.tools import BaseTool
 
 from mawl import gate
 from mawl.gate import denial_in, name_arguments
-from mawl.patching import Patcher
+from mawl.patching import Patcher, Proceed
 
 SANITIZE = "sanitize_inputs_outputs"
 
@@ -62,17 +61,18 @@ def _call(wrapped: Callable[..., Any], tool: Any, args: Any, kwargs: Any) -> Any
     return gate.run(call, lambda: wrapped(*call.reveal(args), **call.reveal(kwargs)))
 
 
-def _execute(wrapped: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
+def _execute(proceed: Proceed, tool_name: str) -> Any:
     """An error would drop the results of the step's other calls, and the model would make them again."""
     try:
-        return wrapped(*args, **kwargs)
+        return proceed()
     except smolagents.AgentToolExecutionError as error:
         denied = denial_in(error)
-        if denied is None or (args[0] if args else kwargs["tool_name"]) == "final_answer":
+        if denied is None or tool_name == "final_answer":
             raise  # whatever `final_answer` returns ends the run
         return str(denied)
 
 
 def install(patch: Patcher) -> None:
-    patch.wrap_overrides(BaseTool, "__call__", _call)
-    patch.wrap("smolagents.agents:ToolCallingAgent.execute_tool_call", _execute)
+    base = smolagents.tools.BaseTool if patch.since("1.21") else smolagents.Tool
+    patch.wrap_overrides(base, "__call__", _call)  # its parameters are each tool's own
+    patch.intercept("smolagents.agents:ToolCallingAgent.execute_tool_call", _execute)

@@ -6,13 +6,17 @@ import ssl
 from contextlib import ExitStack
 
 import openai
-from smolagents import AgentToolExecutionError, MCPClient, OpenAIModel, Tool, ToolCallingAgent, ToolOutput
+from smolagents import AgentToolExecutionError, MCPClient, OpenAIModel, Tool, ToolCallingAgent
+from smolagents.agents import ToolOutput
 
 from conformance.team import Driver
+from support.frameworks import has
 from support.model import MODEL, prompt
 
 HTTP = openai.DefaultHttpxClient(verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))  # loads no certificates
 NO_HAND_OFF = "smolagents has no hand-off: a managed agent always returns to its manager"
+MCP_OPTIONS = {"structured_output": False} if has("smolagents>=1.22") else {}
+NUMBER = ["number", "integer"]  # 1.20 takes no integer for a number
 # The stock prompts take longer to render than all the rest of a test.
 TEMPLATES = {
     "system_prompt": "{{custom_instructions}}",
@@ -29,7 +33,7 @@ def as_tool(function):
         name, description, output_type = function.__name__, function.__doc__, "string"
         inputs = {  # noqa: RUF012
             name: {
-                "type": "number" if parameter.annotation is float else "string",
+                "type": NUMBER if parameter.annotation is float else "string",
                 "description": name,
                 **({} if parameter.default is parameter.empty else {"nullable": True}),
             }
@@ -92,10 +96,10 @@ class Smolagents(Driver):
         return functools.partial(run, add(lead), team)
 
     def ask(self, agent, task):
-        return agent, {"task": task}
+        return agent, {"task": task, "additional_args": {}}  # which is required before 1.23
 
     def transfer(self, agent):
-        return agent, {"task": "Take over the refund."}
+        return self.ask(agent, "Take over the refund.")
 
     def answer(self, text):
         return [("final_answer", {"answer": text})]
@@ -107,7 +111,7 @@ def run(lead, team, question, mode):
             agent.stream_outputs = mode == "stream"
             if member.mcp_url:
                 server = {"url": member.mcp_url, "transport": "streamable-http"}
-                tools = connections.enter_context(MCPClient(server, structured_output=False))
+                tools = connections.enter_context(MCPClient(server, **MCP_OPTIONS))
                 agent.tools.update({tool.name: tool for tool in tools})
         return list(lead.run(question, stream=True))[-1].output if mode == "stream" else lead.run(question)
 
