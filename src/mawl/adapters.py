@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from importlib import metadata
 from importlib.machinery import PathFinder
+from itertools import accumulate
 from pathlib import Path
 from types import ModuleType
 from typing import Literal, NamedTuple
@@ -39,6 +40,11 @@ class Hook:
     @property
     def package(self) -> str:
         return self.module.partition(".")[0]
+
+    @property
+    def packages(self) -> list[str]:
+        """Those that the module is in, outermost first."""
+        return list(accumulate(self.module.split(".")[:-1], "{}.{}".format))
 
     @property
     def source(self) -> metadata.Distribution | None:
@@ -114,6 +120,8 @@ class Adapters:
         self._on = self._strict = False
         self._skip: frozenset[str] = frozenset()
         self._watched: set[Hook] = set()
+        self._awaited: set[tuple[Hook, str]] = set()  # packages that have an import hook waiting
+        self._failed_at: dict[Hook, str] = {}  # the package whose import showed a hook's module to be missing
         self._patchers: dict[Hook, Patcher] = {}
         self._failures: dict[Hook, Problem] = {}
 
@@ -148,8 +156,8 @@ class Adapters:
                 elif hook not in self._watched:
                     self._watched.add(hook)
                     wrapt.register_post_import_hook(partial(self._imported, name, hook), hook.module)
-                if name not in skip and hook.package != hook.module and not hook.optional:
-                    wrapt.register_post_import_hook(partial(self._package_imported, name, hook), hook.package)
+                for package in () if name in skip or hook.optional else hook.packages:
+                    self._watch_package(name, hook, package)
         self._strict = strict  # only now, so that one failure does not leave the other frameworks unhooked
         for name, adapter in self.known.items():
             for hook in adapter.hooks:
@@ -210,12 +218,27 @@ class Adapters:
                 "tested on. It is hooked, since its seams are as expected. `mawl doctor` tries a denial on it"
             )
 
-    def _package_imported(self, name: str, hook: Hook, package: ModuleType | None) -> None:
-        """A release that has moved a hook's module would never import it, and so would run unchecked."""
+    def _watch_package(self, name: str, hook: Hook, package: str) -> None:
+        if (hook, package) not in self._awaited:
+            self._awaited.add((hook, package))
+            wrapt.register_post_import_hook(partial(self._package_imported, name, hook, package), package)
+
+    def _package_imported(self, name: str, hook: Hook, package: str, module: ModuleType | None) -> None:
+        """A release that has moved a hook's module would never import it, and so would run unchecked.
+
+        A namespace such as `google` is shared, so its import says nothing of the framework's use.
+        """
+        self._awaited.discard((hook, package))
         wanted = self._on and name not in self._skip and hook not in self._failures
-        if not wanted or hook.module in sys.modules or not hook.is_untested(hook.installed):
+        if not wanted or hook.module in sys.modules or not getattr(module, "__file__", None):
             return
-        if _is_installed_copy(hook, package) and not _exists(hook.module, package):
+        rest = hook.module.removeprefix(f"{package}.")
+        if (
+            not _exists(rest, module)
+            and hook.is_untested(hook.installed)
+            and _is_installed_copy(hook, module)
+        ):
+            self._failed_at[hook] = package
             self._fail(name, hook, _cannot_hook(hook, f"the module {hook.module} is missing"))
 
     def _fail(self, name: str, hook: Hook, problem: Problem) -> None:
@@ -231,7 +254,7 @@ class Adapters:
         """An import hook fires once. An app that swallows its error must not get through on a second try."""
         for name, adapter in self.known.items():
             for hook in adapter.hooks:
-                if module in (hook.module, hook.package):
+                if module in (hook.module, self._failed_at.get(hook)):
                     self._complain(name, self._failures.get(hook))
 
     def _complain(self, name: str, problem: Problem | None) -> None:
@@ -269,7 +292,7 @@ def _cause(error: Exception) -> str:
 def _exists(module: str, package: ModuleType | None) -> bool:
     """Whether a package has a module, found without importing anything."""
     folders = list(getattr(package, "__path__", ()))
-    for part in module.split(".")[1:]:
+    for part in module.split("."):
         spec = PathFinder.find_spec(part, folders)
         if spec is None:
             return False

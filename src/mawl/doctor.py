@@ -63,7 +63,7 @@ def _adapter(name: str, adapter: Adapter) -> Result:
     installed = {hook: version for hook in reversed(first_hooks.values()) if (version := hook.installed)}
     if not installed:
         return Result(name, "unused", f"{adapter.hooks[0].distribution} is not installed")
-    print(f"Trying {name}...", file=sys.stderr)
+    sys.stderr.write(f"Trying {name}...\n")  # in one write, since the probes start on several threads
     if problem := probe.in_subprocess(name):
         return Result(
             name, "failed", problem.cause, f"{problem.remedy}, or run it unchecked with --skip {name}."

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Generic, ParamSpec, TypeVar
 
 import wrapt
 
+from mawl._internal import diagnostics
 from mawl.adapters import Adapters
 from mawl.content import Capture, Level, Redaction, level_from_environment
 from mawl.export import Telemetry
@@ -116,6 +117,7 @@ class Installation:
             return current  # with all that it has compiled
         from mawl.policy.enforcer import Enforcer
 
+        diagnostics.logger()  # imported now, since the first denial may come on an event loop
         return Enforcer(policies, self.state)
 
     def _follow_threads(self) -> None:

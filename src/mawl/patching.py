@@ -9,6 +9,7 @@ from __future__ import annotations
 import importlib
 import inspect
 import re
+import sys
 from collections.abc import Callable, Mapping
 from functools import partial
 from inspect import Parameter
@@ -215,6 +216,15 @@ def release(version: str) -> tuple[int, ...]:
     return (*map(int, re.findall(r"\d+", numbers[0] if numbers else "")), 0, 0, 0)[:4]
 
 
+def signature(function: Callable[..., Any]) -> inspect.Signature:
+    """As `inspect.signature`. From Python 3.14 that evaluates annotations, which may fail."""
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF)
+    return inspect.signature(function)
+
+
 def _resolve(target: str) -> tuple[Any, str, Any]:
     module, _, path = target.partition(":")
     try:
@@ -231,7 +241,7 @@ def _function(method: Any) -> Any:
 def _parameters(owner: Any, original: Any) -> dict[str, _Place]:
     """The place of each named parameter. As in wrapt, the instance is not among a method's arguments."""
     function = _function(original)
-    declared = list(inspect.signature(function).parameters.values()) if callable(function) else []
+    declared = list(signature(function).parameters.values()) if callable(function) else []
     is_method = isinstance(owner, type) and not isinstance(original, staticmethod)
     return {
         parameter.name: _Place(
@@ -245,14 +255,14 @@ def _parameters(owner: Any, original: Any) -> dict[str, _Place]:
 
 
 def _wanted(handler: Handler) -> list[Parameter]:
-    return list(inspect.signature(handler).parameters.values())[1:]
+    return list(signature(handler).parameters.values())[1:]
 
 
 def _check(target: str, original: Any, handler: Handler) -> None:
     function = _function(original)
     if not callable(function):
         raise SeamError(f"{target} is not a function")
-    declared = inspect.signature(function).parameters
+    declared = signature(function).parameters
     for wanted in _wanted(handler):
         if wanted.default is Parameter.empty and wanted.name not in ("self", *declared):
             raise SeamError(f"{target} has no parameter {wanted.name!r}")
@@ -272,9 +282,11 @@ def _by_name(
     An override may have renamed a parameter, or take `*args`. Then its place in the base's `contract` holds.
     """
     places = dict(declared)
+    by_position = {own.position: own for own in declared.values() if own.position != _BY_KEYWORD_ONLY}
     for name, place in (contract or {}).items():
-        renamed = (own for own in declared.values() if own.position == place.position != _BY_KEYWORD_ONLY)
-        places.setdefault(name, next(renamed, place))
+        own = by_position.get(place.position, place)
+        is_another = own is not place and own.keyword in (contract or ())
+        places.setdefault(name, place._replace(position=_BY_KEYWORD_ONLY) if is_another else own)
     wanted = _wanted(handler)
     wants_self = any(parameter.name == "self" for parameter in wanted)
     for parameter in wanted:

@@ -2,9 +2,12 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
+import textwrap
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -28,10 +31,6 @@ APP = '''
     from langchain_core.tools import tool
     from langchain_openai import ChatOpenAI
     from langgraph.graph import START, StateGraph
-
-    import mawl
-
-    mawl.instrument("policy.json", capture="content")
 
 
     def note(amount):
@@ -63,18 +62,22 @@ POLICY = {
 REFUNDS = [[("refund", {"amount": amount})] for amount in (0, 500, 40)]
 
 
-@pytest.fixture
-def served():
+@pytest.fixture(params=["instrument", "mawl run"])
+def served(request):
     """Start the server, and give a function that runs one of its graphs."""
-    script(APP, "desk.py")
+    in_app = request.param == "instrument"
+    prelude = "import mawl; mawl.instrument('policy.json', capture='content')" if in_app else ""
+    script(prelude + textwrap.dedent(APP), "desk.py")
     Path("policy.json").write_text(json.dumps(POLICY))
     graphs = {name: f"./desk.py:{name}" for name in ("clerk", "blocking")}
     Path("langgraph.json").write_text(json.dumps({"dependencies": ["."], "graphs": graphs}))
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
-    command = [Path(sys.executable).with_name("langgraph"), "dev", "--no-browser", "--no-reload"]
-    command += ["--host", "127.0.0.1", "--port", str(port)]
+    # The reloader serves from a spawned process, which is handed the launcher's policy ready made.
+    launcher = [] if in_app else [sys.executable, "-m", "mawl", "run", "--policy", "policy.json"]
+    command = [*launcher, Path(sys.executable).with_name("langgraph"), "dev", "--no-browser"]
+    command += ["--host", "127.0.0.1", "--port", str(port), *(["--no-reload"] if in_app else [])]
     # With a key, the server reports its usage.
     keyless = {k: v for k, v in os.environ.items() if not k.endswith("_KEY")}
 
@@ -91,12 +94,13 @@ def served():
 
     with ScriptedModel({"clerk": [*REFUNDS, "Done."]}) as model, Path("server.log").open("w") as log:
         environment = keyless | {"MODEL_URL": model.url, "LANGGRAPH_NO_VERSION_CHECK": "true"}
-        with subprocess.Popen(command, env=environment, stdout=log, stderr=log) as server:
+        with subprocess.Popen(command, env=environment, stdout=log, stderr=log, process_group=0) as server:
             try:
                 eventually(is_up, patience=180, pause=0.25)
                 yield run
             finally:
-                server.kill()
+                with suppress(ProcessLookupError):
+                    os.killpg(server.pid, signal.SIGKILL)
 
 
 def test_the_first_run_is_enforced_priced_and_stored_without_blocking_the_loop(served):

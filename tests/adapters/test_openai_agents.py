@@ -168,6 +168,16 @@ def test_a_request_cut_short_by_live_input_still_costs_a_turn(traced, mode):
     assert (len(sent), len(traced.named("invoke_agent clerk"))) == (2, 1)
 
 
+@both_modes
+def test_the_model_that_answered_is_recorded(traced, mode):
+    traced()
+    with ScriptedModel({"clerk": ["Done."]}) as server:
+        model = agents.OpenAIResponsesModel("an-alias", connect(server.url))
+        run(Agent(name="clerk", instructions=prompt("clerk"), model=model), mode)
+    span = traced.one("chat an-alias")
+    assert (span.get("gen_ai.response.model"), span.get("mawl.model.scripted")) == (MODEL, True)
+
+
 def test_usage_that_the_provider_leaves_out_is_unknown_and_not_free(traced, pay):
     traced(agents={"clerk": {"budget": {"tokens": 1000}}})
     with pytest.raises(mawl.PolicyDenied, match="tokens"):

@@ -167,6 +167,28 @@ def test_a_failed_import_that_the_app_swallows_fails_again(install, fault):
             use()
 
 
+@pytest.mark.parametrize("namespace_first", [True, False])
+def test_in_a_namespace_a_moved_module_fails_the_frameworks_import_and_no_other(install, namespace_first):
+    install("2.0")
+    for package in "core", "other":
+        Path("site/bots", package).mkdir(parents=True)
+        Path("site/bots", package, "__init__.py").touch()
+    hooks = '(Hook("bots.core.gone", "builtins:repr", "tinybot", "1.2", "2"),)'
+    Path("site/tinybot_adapter.py").write_text(f"from mawl.adapters import *\nADAPTER = Adapter({hooks})")
+    app = command.script(f"""
+        {"import bots.other" * namespace_first}
+        import mawl
+        mawl.instrument(mawl.Policy(version=1))
+        import bots.other
+        print("started")
+        import bots.core
+    """)
+    done = command.python(app, exits=1)
+
+    assert done.stdout == "started\n"
+    assert "the module bots.core.gone is missing" in done.stderr
+
+
 def test_it_is_only_a_warning_when_nothing_is_enforced(install, caplog):
     install(methods=["use"])
     report = mawl.instrument(mawl.Policy(version=1, mode="audit"))

@@ -5,10 +5,12 @@ import functools
 import inspect
 import json
 import pickle
+from contextlib import suppress
 
 import pytest
 
 import mawl
+from mawl import gate
 from support.traced import deny
 
 
@@ -281,3 +283,19 @@ def test_a_canary_is_nowhere_with_capture_off_and_redacted_with_it_on(traced, ca
     assert "policy_decision" in caplog.text
     assert "canary" not in caplog.text
     assert user in dict(traced.spans[-1].events)["exception"]["exception.stacktrace"]
+
+
+def test_a_refused_hand_off_that_is_swallowed_still_stops_its_target(traced):
+    ran = []
+
+    @mawl.tool
+    def transfer():
+        with suppress(mawl.PolicyDenied):
+            gate.hand_off("billing")
+
+    traced(rules=[deny(delegate="billing")])
+    with mawl.scope():
+        mawl.agent(name="lead")(transfer)()
+        with pytest.raises(mawl.PolicyDenied):
+            mawl.agent(name="billing")(lambda: ran.append("billing"))()
+    assert ran == []

@@ -216,6 +216,23 @@ def test_instrumenting_imports_no_evaluator_command_line_or_framework():
     assert {*python(app).stdout.split()} & (heavy | {"agents", "langgraph", "mcp", "openai"}) == set()
 
 
+def test_the_first_denial_and_the_first_price_import_no_package():
+    app = script("""
+        import contextlib, sys, mawl
+        from mawl.policy.prices import cost_usd
+
+        mawl.instrument(mawl.Policy(version=1, agents={"app": {"budget": {"cost_usd": 1}}}))
+        before = set(sys.modules)
+        with contextlib.suppress(mawl.PolicyDenied):
+            mawl.tool(lambda: 1)()
+        assert cost_usd("gpt-4o-mini", "openai", 100, 20, 0, {})
+        print(*sys.modules.keys() - before)
+    """)
+    done = python(app)
+    assert "policy_decision" in done.stderr
+    assert not [name for name in done.stdout.split() if name.startswith(("structlog", "genai_prices"))]
+
+
 def test_every_public_name_resolves():
     assert all(getattr(mawl, name) for name in dir(mawl))
     assert mawl.__version__ == metadata.version("mawl")

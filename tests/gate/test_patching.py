@@ -10,6 +10,7 @@ from types import ModuleType
 
 import pytest
 
+import mawl
 from mawl.patching import Patcher, SeamError
 
 
@@ -82,6 +83,30 @@ def test_an_override_may_rename_a_parameter_or_take_them_all_unnamed(bot):
 
     results = Renaming().use(what="a"), Renaming().use("b"), Variadic().use("c"), Variadic().use(tool="d")
     assert (seen, {result[0] for result in results}) == (list("abcd"), {"safe"})
+
+
+def test_an_override_that_drops_a_parameter_does_not_have_the_next_taken_for_it(bot):
+    seen = []
+    Patcher().intercept_overrides(bot, "use", lambda proceed, tool: seen.append(tool))
+
+    class Shifted(bot):
+        def use(self, amount=1, **more):
+            pass
+
+    Shifted().use(5, tool="pay")
+    assert seen == ["pay"]
+
+
+@pytest.mark.needs("python>=3.14")
+def test_a_subclass_may_have_annotations_that_cannot_be_evaluated(bot):
+    Patcher().intercept_overrides(bot, "use", lambda proceed, tool: proceed(tool="safe"))
+
+    class Annotated(bot):
+        @mawl.tool
+        def use(self, tool: OnlyForTypeCheckers):  # noqa: F821
+            return tool
+
+    assert Annotated().use("pay") == "safe"
 
 
 async def awaiting(proceed):

@@ -1,5 +1,8 @@
 """A denial or an approval is on record in mawl's own file, whatever the sampler says."""
 
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from opentelemetry import metrics
 from opentelemetry.sdk.trace import TracerProvider, sampling
@@ -124,3 +127,34 @@ def test_an_unsampled_call_is_not_translated_and_is_still_charged(traced, monkey
         gate.run(Reply("m"), str), gate.run(Reply("m"), str)
         with pytest.raises(mawl.PolicyDenied, match="tokens budget"):
             gate.run(gate.ModelCall("m"), str)
+
+
+def test_denials_side_by_side_share_one_chain(traced):
+    @mawl.agent
+    def lead():
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(billing, [500] * 8))
+
+    traced(rules=[deny(**LARGE)], capture="content")
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        for _ in range(10):
+            with mawl.scope(headers=UNSAMPLED):
+                lead()
+    finally:
+        sys.setswitchinterval(interval)
+
+    spans = traced.spans
+    ids = {None, *(span.id for span in spans)}
+    assert (len(spans), {span.parent_id in ids for span in spans}) == (10 * (2 + 8 * 2), {True})
+
+
+def test_an_unsampled_denial_is_held_to_the_limits_on_attributes(traced, monkeypatch):
+    monkeypatch.setenv("OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT", "70")
+    traced(rules=[deny(**LARGE)], capture="content")
+    serve("9" * 1000)
+
+    denial = traced.one("execute_tool send_refund")
+    assert len(denial["gen_ai.tool.call.arguments"]) <= 70
+    assert denial["mawl.capture"] == "content"

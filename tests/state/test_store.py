@@ -1,6 +1,7 @@
 """The enforcer keeps its state through `StateStore` alone, so a store may copy it, retry, or fail."""
 
 import copy
+import time
 from contextlib import suppress
 
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 import mawl
 from mawl.installation import installation
-from mawl.state import MemoryStore, State
+from mawl.state import MemoryStore, State, memory
 
 POLICY = {
     "agents": {"clerk": {"budget": {"tool_calls": 9}}},
@@ -91,6 +92,7 @@ def test_a_store_that_fails_refuses_the_call_that_needs_it(traced, internal_erro
         assert [use("pay", 10), use("check", 10)] == ["engine-error", "ran"]
 
     assert "the call is refused" in caplog.text
+    assert traced.one("execute_tool pay")["mawl.policy.rule"] == "engine-error"
     internal_errors.clear()
 
 
@@ -100,3 +102,23 @@ def test_an_open_breaker_outlasts_a_change_of_policy(traced, seconds):
     use("read", 45)
     traced(tools={"read": {"breaker": {"failures": 1, "seconds": seconds}}})
     assert use("read", 10) == "manifest.breaker"
+
+
+def test_other_conversations_do_not_close_an_open_breaker(traced, monkeypatch):
+    monkeypatch.setattr(memory, "REMEMBERED", 2)
+    traced(tools={"read": {"breaker": {"failures": 1}}})
+    use("read", 45)
+    for conversation in "abc":
+        with mawl.scope(conversation=conversation):
+            pass
+    assert use("read", 10) == "manifest.breaker"
+
+
+def test_setting_the_clock_does_not_spend_a_time_budget(traced, monkeypatch):
+    @mawl.agent
+    def clerk():
+        monkeypatch.setattr(time, "time", lambda: time.time_ns() / 1e9 + 3600)
+        return use("check", 10)
+
+    traced(agents={"clerk": {"budget": {"seconds": 600}}})
+    assert clerk() == "ran"

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import platform
 from importlib import metadata
 
 from packaging.requirements import Requirement
@@ -16,4 +17,5 @@ def has(requirement):
     """Whether an installed release meets a requirement such as `crewai>=1`."""
     wanted = Requirement(requirement)
     versions = [found.version for found in metadata.distributions(name=wanted.name)]
+    versions = [platform.python_version()] if wanted.name == "python" else versions
     return bool(versions) and wanted.specifier.contains(versions[0], prereleases=True)

@@ -18,7 +18,7 @@ from opentelemetry.trace import Span
 
 from mawl import gate, semconv
 from mawl.gate import PolicyDenied, current_call, current_layers, encode, native
-from mawl.patching import Patcher, Proceed, release
+from mawl.patching import Patcher, Proceed, release, signature
 from mawl_instrumentations.adk import LAYER, SCOPE, agents
 
 Arguments = dict[str, Any]
@@ -146,7 +146,7 @@ def _describe(tool: Any, args: Arguments, context: Any, converts: bool) -> Tool:
 def _as_received(tool: Any, args: Arguments) -> Arguments:
     """With the function's defaults, and without what ADK drops or supplies itself."""
     try:
-        declared = inspect.signature(tool.func).parameters
+        declared = signature(tool.func).parameters
     except (TypeError, ValueError):  # ADK then passes them all
         return args
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in declared.values())

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args, get_origin, get_type_hints
 
+from mawl.patching import signature
 from mawl_instrumentations.langgraph.content import is_a
 
 _FROM_LANGCHAIN = ("callbacks", "config", "run_manager")  # it fills in parameters of these names
@@ -23,7 +24,7 @@ def arguments(tool: Any, given: Any, args: Sequence[Any], kwargs: Mapping[str, A
     `args` and `kwargs` are what LangChain has made of the input that was `given`.
     """
     function = function_of(tool)
-    parameters = inspect.signature(function).parameters if inspect.isroutine(function) else {}
+    parameters = signature(function).parameters if inspect.isroutine(function) else {}
     found = {
         name: parameter.default
         for name, parameter in parameters.items()

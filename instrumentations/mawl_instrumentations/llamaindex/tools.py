@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from llama_index.core.tools.types import BaseToolAsyncAdapter
 
 from mawl import gate
 from mawl.gate import current_call, encode, field
-from mawl.patching import Patcher
+from mawl.patching import Patcher, signature
 from mawl_instrumentations.llamaindex.models import LAYER
 
 # The functions of LlamaIndex's own that it makes tools of.
@@ -68,7 +67,7 @@ def _arguments(tool: Any, args: Any, kwargs: Any, fills_fields: bool) -> dict[st
     """LlamaIndex neither validates nor converts them, but it does add to them."""
     if not isinstance(tool, FunctionTool):
         return {**({"input": args[0] if len(args) == 1 else args} if args else {}), **kwargs}
-    parameters = inspect.signature(tool.real_fn).parameters
+    parameters = signature(tool.real_fn).parameters
     defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
     given = {**defaults, **(tool._field_defaults if fills_fields else {}), **tool.partial_params, **kwargs}
     for at, (name, parameter) in enumerate(list(parameters.items())[: len(args)]):

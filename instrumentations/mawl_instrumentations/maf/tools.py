@@ -17,7 +17,7 @@ from opentelemetry.trace import Span
 
 from mawl import gate, semconv
 from mawl.gate import PolicyDenied, denial_in, field, listed, native
-from mawl.patching import Patcher, Proceed
+from mawl.patching import Patcher, Proceed, signature
 from mawl_instrumentations.maf import LAYER, SCOPE
 from mawl_instrumentations.maf.agents import name_of
 
@@ -69,7 +69,7 @@ def _opened(result: Any) -> Any:
 
 def _defaults(function: Any) -> dict[str, Any]:
     with suppress(TypeError, ValueError):  # not every callable has a signature
-        parameters = inspect.signature(function).parameters.values()
+        parameters = signature(function).parameters.values()
         return {p.name: p.default for p in parameters if p.default is not p.empty}
     return {}
 

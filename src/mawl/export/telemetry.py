@@ -212,6 +212,7 @@ class Telemetry:
             self._follows_parents = _follows_parents(provider)
             fed = self._own_processor.sinks if provider is self._own else shared
             self._unsampled_processor.capture = self._level
+            self._unsampled_processor.limits = limits.Limits.from_environment()
             self._unsampled_processor.sinks = [sink for sink in fed if isinstance(sink, DeferredSink)]
 
     def _new_provider(self) -> sdk.TracerProvider:

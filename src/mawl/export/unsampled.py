@@ -20,13 +20,14 @@ class UnsampledSpan:
     """It never becomes the current span, so that what the sampler left out below it stays out."""
 
     def __init__(
-        self, name: str, kind: SpanKind, trace_id: int, parent: SpanContext | None, started: float
+        self, name: str, kind: SpanKind, trace_id: int, parent: SpanContext | None, seconds_ago: float
     ) -> None:
         trace_id = trace_id or int.from_bytes(os.urandom(16))
         self.context = SpanContext(
             trace_id, int.from_bytes(os.urandom(8)), False, TraceFlags(TraceFlags.SAMPLED)
         )
-        self._name, self._kind, self._parent, self._started = name, kind, parent, started
+        self._name, self._kind, self._parent = name, kind, parent
+        self._start = time.time_ns() - int(seconds_ago * 1e9)
         self._events: list[Event] = []
 
     def add_event(self, name: str, attributes: dict[str, AttributeValue]) -> None:
@@ -42,7 +43,7 @@ class UnsampledSpan:
             self._events,
             kind=self._kind,
             status=Status(StatusCode.ERROR if semconv.ERROR_TYPE in attributes else StatusCode.UNSET),
-            start_time=int(self._started * 1e9),
+            start_time=self._start,
             end_time=time.time_ns(),
             instrumentation_scope=_SCOPE,
         )

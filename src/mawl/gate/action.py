@@ -20,7 +20,7 @@ from mawl.context import items
 from mawl.context.tasks import Task
 from mawl.decisions import Decision, PolicyDenied
 from mawl.gate import metrics
-from mawl.gate.calls import AgentCall, Attributes, Call, Outcome, ToolCall
+from mawl.gate.calls import AgentCall, Attributes, Call, ModelCall, Outcome, ToolCall
 from mawl.gate.replay_record import ReplayRecord
 from mawl.gate.runtime import Setup
 from mawl.gate.span_writer import SpanWriter, decision_attributes
@@ -32,6 +32,12 @@ if TYPE_CHECKING:
 C = TypeVar("C", bound=Call)
 Tokens = tuple[Token[Any], Token[Any] | None]
 OBSERVED = Decision("allow")  # the decision when there is no policy
+
+_OPERATIONS = (
+    (ModelCall, (semconv.CHAT, semconv.REQUEST_MODEL)),
+    (AgentCall, (semconv.INVOKE_AGENT, semconv.AGENT_NAME)),
+    (Call, (semconv.EXECUTE_TOOL, semconv.TOOL_NAME)),
+)
 
 # Kept apart from OpenTelemetry's context, which apps reset freely: authority must not go with it.
 current: ContextVar[Action[Any] | None] = ContextVar("mawl.current", default=None)
@@ -163,10 +169,6 @@ class Action(Generic[C]):
         if self.is_described:
             self.span.add(decision_attributes(self.decision))
 
-    def raise_if_refused(self) -> None:
-        if self.decision.verdict != "allow" and (self.awaits_approval or self.decision.blocks):
-            raise PolicyDenied(self.decision, self.subject())
-
     def subject(self) -> str:
         if self.admission and self.admission.request.kind == "delegate":
             return f"The delegation to {self.admission.request.name}"
@@ -243,24 +245,25 @@ class Action(Generic[C]):
         if admission is None or (self.decision.verdict == "allow" and not admission.alarms):
             return
         with contained("logging a decision"):
-            self._keep_on_record()
+            self.keep_on_record()
             caller = admission.request.actor
             agent = caller.name if len(caller.authority.chain) > 1 else self.task.agent
             self.span.log(self.decision, admission.alarms, call=admission.request.name, agent=agent)
 
-    def _keep_on_record(self) -> None:
+    def keep_on_record(self) -> None:
         """Have this call written with those around it, even unsampled: a client can turn sampling off."""
-        unwritten: list[Action[Any]] = []
-        above = None
-        for action in self.lineage():
-            if action.span.kept or action.span.is_sampled:
+        with self.task.actor.run.lock.current():  # calls side by side share those around them
+            unwritten: list[Action[Any]] = []
+            above = None
+            for action in self.lineage():
+                if action.span.kept or action.span.is_sampled:
+                    above = action.span
+                    break
+                if not action.ended and action.span.otel is not trace.INVALID_SPAN:
+                    unwritten.append(action)
+            for action in reversed(unwritten):
+                action.span.keep(*action._describe(), above)
                 above = action.span
-                break
-            if not action.ended and action.span.otel is not trace.INVALID_SPAN:
-                unwritten.append(action)
-        for action in reversed(unwritten):
-            action.span.keep(*action._describe(), above)
-            above = action.span
 
     def describe_input(self, key: str, shown: bytes | None = None, known_digest: str | None = None) -> None:
         """Set the attributes of a call's input, and of the agent that makes it."""
@@ -332,6 +335,19 @@ class Action(Generic[C]):
             self.admission.request.arguments = {}
         if self.parent is None:
             self.task.actor.run.histories.clear()
+
+
+class Undecided(Action[Call]):
+    """A call of any kind that could not be put to the policy."""
+
+    __slots__ = ()
+
+    def describe(self) -> tuple[str, SpanKind]:
+        operation, key = next(names for kind, names in _OPERATIONS if isinstance(self.call, kind))
+        self.describe_caller()
+        self.span.attributes |= {semconv.OPERATION: operation, key: self.call.name}
+        self.span.attributes |= decision_attributes(self.decision)
+        return f"{operation} {self.call.name}", SpanKind.INTERNAL
 
 
 def nearest(action: Action[Any] | None) -> Action[Any] | None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-import time
 from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.trace import SpanKind
 
 from mawl import semconv
+from mawl._internal import clock
 from mawl._internal.endings import Ending
 from mawl.content import digest, encode, injection_signals, strings
 from mawl.context import items
@@ -177,7 +177,7 @@ class AgentAction(Action[AgentCall]):
 
     def before_running(self) -> None:
         if self.setup.enforcer:
-            self.setup.enforcer.enter(self.task.actor, time.time())
+            self.setup.enforcer.enter(self.task.actor, clock.now())
             self.is_clocked = True
 
     def check_result(self, result: Any) -> tuple[Any, Outcome]:
@@ -211,7 +211,7 @@ class AgentAction(Action[AgentCall]):
 
     def before_ending(self, ending: Ending) -> None:
         if self.is_clocked and self.setup.enforcer:
-            self.setup.enforcer.leave(self.task.actor, time.time())
+            self.setup.enforcer.leave(self.task.actor, clock.now())
 
     def emptied(self) -> AgentCall:
         return AgentCall(self.call.name)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
+
+from mawl.patching import signature
 
 Binder = Callable[[Sequence[Any], Mapping[str, Any]], dict[str, Any]]
 
@@ -15,7 +16,7 @@ def binder(function: Callable[..., Any], declared: Iterable[str] = (), *, bound:
     `declared` names the positional arguments if the function does not. Calls of a `bound` function pass no
     instance, even if its signature shows a `self`.
     """
-    parameters = [p for p in inspect.signature(function).parameters.values() if not bound or p.name != "self"]
+    parameters = [p for p in signature(function).parameters.values() if not bound or p.name != "self"]
     positional = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     positional = positional or list(declared)
     rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)

@@ -12,6 +12,7 @@ from mawl.gate import path, runtime, streams
 from mawl.gate.arguments import binder
 from mawl.gate.calls import AgentCall, Call, Mode, ToolCall
 from mawl.gate.generators import first_step
+from mawl.patching import signature
 
 F = TypeVar("F", bound=Callable[..., Any])
 Arguments = dict[str, Any]
@@ -178,5 +179,5 @@ def call_for(function: object, args: Sequence[object]) -> Call | None:
     inner: Any = getattr(function, "__func__", function)
     if (describe := getattr(inner, _DESCRIBE, None)) is None:
         return None
-    is_method = next(iter(inspect.signature(inner).parameters), None) in ("self", "cls")
+    is_method = next(iter(signature(inner).parameters), None) in ("self", "cls")
     return cast(Call, describe((None, *args) if is_method else tuple(args)))

@@ -17,6 +17,7 @@ from mawl.content.history import EncodedHistory, History, encode_history
 from mawl.gate import prompts
 from mawl.gate.action import Action, current
 from mawl.gate.calls import Attributes, Call, ModelCall, Outcome, Usage
+from mawl.gate.messages import field
 from mawl.gate.span_writer import decision_attributes
 from mawl.policy.request import Request
 
@@ -57,6 +58,12 @@ class ModelAction(Action[ModelCall]):
         if self.admission and call.name != self.admission.request.name:
             self.decide(replace(self.admission.request, name=call.name), again=True)
             self.report_decision()
+
+    def note_response_model(self, result: Any) -> None:
+        """The client's result names the model that answered, which a framework's own may leave out."""
+        with contained("reading a result"):
+            if self.is_described and isinstance(model := field(result, "model"), str):
+                self.span.add({semconv.RESPONSE_MODEL: model})
 
     def switch(self, call: ModelCall, model: str) -> bool:
         """Have one of the call's layers send it to another model, and decide on that one."""

@@ -61,8 +61,8 @@ class Passage:
         """The call, if this is the layer that records it."""
         return None
 
-    def let_through(self) -> Iterable[Hindrance]:
-        """Raise `PolicyDenied` unless the call may run. Returns what interceptors put in its way."""
+    def prepare_to_run(self) -> Iterable[Hindrance]:
+        """Resolve the call's secrets and start its clocks. Returns what interceptors put in the way."""
         return ()
 
     def turn_away(self, error: BaseException) -> None:

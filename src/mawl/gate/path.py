@@ -22,6 +22,7 @@ from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, TypeVar
 
 from mawl import approvals, semconv
+from mawl._internal import clock
 from mawl._internal.diagnostics import contained, report
 from mawl._internal.endings import Ending, ending_of
 from mawl.content import encode
@@ -32,6 +33,7 @@ from mawl.gate.action import (
     Action,
     PendingDelegation,
     Tokens,
+    Undecided,
     current,
     enter,
     leave,
@@ -131,7 +133,8 @@ def begin(call: Call) -> Passage:
                 interceptor.arrived(action, call)
             if action.awaits_approval:
                 _seek_approval(action)
-            for seconds, error in passage.let_through():
+            _raise_if_refused(action)
+            for seconds, error in passage.prepare_to_run():  # what interceptors put in its way
                 time.sleep(seconds)
                 if error:
                     raise error
@@ -152,7 +155,8 @@ async def abegin(call: Call) -> Passage:
                 interceptor.arrived(action, call)
             if action.awaits_approval:
                 await _await_approval(action)
-            for seconds, error in passage.let_through():
+            _raise_if_refused(action)
+            for seconds, error in passage.prepare_to_run():
                 if seconds:
                     await asyncio.sleep(seconds)
                 if error:
@@ -186,7 +190,10 @@ def _decide(call: Call) -> Passage:
         # A policy that cannot be applied has not said yes.
         if runtime.enforcing() or any(interceptor.fails_closed for interceptor in interceptors.installed):
             report("deciding a call", error, outcome="the call is refused")
-            raise engine_error(error, call.name) from error
+            denied = engine_error(error, call.name)
+            with contained("recording a refusal"):
+                _record_undecided(setup, call, parent, denied)
+            raise denied from error
         report("deciding a call", error, outcome="the call runs with no span")
         return OFF
     try:
@@ -195,6 +202,17 @@ def _decide(call: Call) -> Passage:
         report("starting a span", error)
     action.report_decision()
     return OpenCall(action)
+
+
+def _record_undecided(
+    setup: runtime.Setup, call: Call, parent: Action[Any] | None, denied: PolicyDenied
+) -> None:
+    """Give a span to a call that is refused because the gate failed on it."""
+    action = Undecided(setup, call, parent)
+    action.decision = denied.decision
+    action.start_span()
+    action.keep_on_record()
+    OpenCall(action).fail(denied)
 
 
 @functools.cache
@@ -244,10 +262,16 @@ def decide_after(answer: approvals.Answer, action: Action[Any], shown: bytes) ->
         raise PolicyDenied(
             action.decision, f"{action.subject()} (approval: {answer.outcome.replace('_', ' ')})"
         )
-    action.admission.request.at = time.time()
+    action.admission.request.at = clock.now()
     action.decide(action.admission.request, approved=True, again=True)
     if action.decision.blocks:
         action.report_decision()
+
+
+def _raise_if_refused(action: Action[Any]) -> None:
+    """This is where a denied call stops. In audit mode no decision blocks."""
+    if action.decision.verdict != "allow" and (action.decision.blocks or action.awaits_approval):
+        raise PolicyDenied(action.decision, action.subject())
 
 
 def refuse(call: Call, error: BaseException) -> Any:
@@ -277,9 +301,8 @@ class OpenCall(Passage):
     def own_action(self) -> Action[Any]:
         return self.action
 
-    def let_through(self) -> Iterator[Hindrance] | tuple[()]:
+    def prepare_to_run(self) -> Iterator[Hindrance] | tuple[()]:
         action = self.action
-        action.raise_if_refused()
         try:
             action.before_running()
         except PolicyDenied:
@@ -318,9 +341,9 @@ class OpenCall(Passage):
             raise
         if action.is_described:
             try:
-                action.record_result(result, outcome)
                 if outcome.error:
                     action.span.failure(outcome.error)
+                action.record_result(result, outcome)
             except Exception as error:
                 report("recording a result", error)
         self._end("interrupted" if outcome.paused else "failed" if outcome.error else "ok")
@@ -351,9 +374,11 @@ class OpenCall(Passage):
         action = self.action
         action.ended = True
         try:
-            action.before_ending(ending)
-            if action.admission and action.admission.charged and action.setup.enforcer:
-                action.setup.enforcer.settle(action.admission, ending, time.time())
+            try:
+                action.before_ending(ending)
+            finally:
+                if action.admission and action.admission.charged and action.setup.enforcer:
+                    action.setup.enforcer.settle(action.admission, ending, clock.now())
         except Exception as error:  # the call has run, and its caller must get what came of it
             report("settling a call", error)
         try:
@@ -378,10 +403,6 @@ class Joined(Passage):
     def __init__(self, outer: Action[Any], call: Call) -> None:
         self.action, self.call, self.timeout = outer, call, None
 
-    def let_through(self) -> tuple[()]:
-        self.action.raise_if_refused()
-        return ()
-
     def turn_away(self, error: BaseException) -> None:
         super().turn_away(error)
         if isinstance(error, PolicyDenied):
@@ -393,6 +414,8 @@ class Joined(Passage):
             self.action.server_error = outcome.error
             if outcome.paused:  # an MCP call's next round is still the same call
                 self.action.layers.pop(self.call.layer, None)
+        elif isinstance(self.action, models.ModelAction):
+            self.action.note_response_model(result)
         return result
 
     def fail(self, error: BaseException) -> BaseException:
@@ -423,7 +446,8 @@ def hand_off(target: str) -> None:
             host.review(action)
         if action.awaits_approval:
             _seek_approval(action)
-        action.raise_if_refused()
+        _raise_if_refused(action)
+        action.let_hand_off_through(target)
 
 
 async def ahand_off(target: str) -> None:
@@ -433,7 +457,8 @@ async def ahand_off(target: str) -> None:
             await host.areview(action)
         if action.awaits_approval:
             await _await_approval(action)
-        action.raise_if_refused()
+        _raise_if_refused(action)
+        action.let_hand_off_through(target)
 
 
 def _hand_off(target: str) -> ToolAction | None:

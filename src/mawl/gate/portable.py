@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 
 from opentelemetry import context
 
+from mawl._internal import clock
 from mawl._internal.contextmanagers import contextmanager
 from mawl.gate import remote, scopes
 from mawl.gate.action import current
@@ -22,7 +22,7 @@ class PortableAgent:
             run = action.task.actor.run
             self._caller = remote.describe(action, with_scope=True)
             self._caller.budget = run.allowance or {}
-            self._state = run.stored.update(saved.save, time.time())
+            self._state = run.stored.update(saved.save, clock.now())
             # Enough to recognise each by, in a process that is not to look it up.
             self._items = [replace(item, value=None) for item in run.stored.read().items if item.marks]
 

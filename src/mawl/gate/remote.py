@@ -21,6 +21,7 @@ from opentelemetry.baggage.propagation import W3CBaggagePropagator
 from opentelemetry.context import Context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from mawl._internal import clock
 from mawl.content import encode
 from mawl.context import items
 from mawl.context.actors import Actor, Authority
@@ -68,7 +69,7 @@ def describe(action: Action[Any], *, with_scope: bool) -> Caller:
         found = (ceiling for d in directories for _, ceiling in d.ceilings(actor.authority))
         ceilings = tuple(dict.fromkeys((*ceilings, *found)))
         passes += tuple(own for d in directories if (own := d.passes(actor.name)) is not None)
-        budget = grants.budget_left([e for e in enforcer.engines if e.enforcing], actor, time.time())
+        budget = grants.budget_left([e for e in enforcer.engines if e.enforcing], actor, clock.now())
     public = {item.name: item.value for item in actor.run.stored.read().items if item.kind == "public"}
     return Caller(
         version=1,

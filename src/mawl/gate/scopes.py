@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from opentelemetry import context
 from opentelemetry.trace import SpanKind
 
 from mawl import semconv
+from mawl._internal import clock
 from mawl._internal.contextmanagers import contextmanager
 from mawl._internal.diagnostics import contained
 from mawl.content import register_secret, strings
@@ -81,7 +81,7 @@ def _within(here: Task, caller: Task) -> Task:
             ours.tainted,
         )
     else:
-        run = caller.actor.run.moved_to(ours.run.stored, time.time(), ours.run.id)
+        run = caller.actor.run.moved_to(ours.run.stored, clock.now(), ours.run.id)
         run.results = ours.run.results
         run.stored.update(State.add_items, caller.actor.run.stored.read().items)
         actor = Actor(run, theirs)
@@ -141,7 +141,7 @@ class Scope:
         """The taint, budgets, sums and gates so far, as JSON for a later `mawl.scope(state=...)`."""
         if self._stored is None:
             return saved.save(State(), 0) if self._saved is None else self._saved
-        return self._stored.update(saved.save, time.time())
+        return self._stored.update(saved.save, clock.now())
 
     def _task(self, setup: runtime.Setup, outer: Task) -> Task:
         actor, values = outer.actor, {**outer.scope, **self._values}
@@ -156,7 +156,7 @@ class Scope:
         return Task(actor, values, outer.id)
 
     def _in_conversation(self, outer: Actor, conversation: StateEntry) -> Actor:
-        run, now, is_private = outer.run, time.time(), outer.run.stored.key is None
+        run, now, is_private = outer.run, clock.now(), outer.run.stored.key is None
         if is_private:
             conversation.update(State.add_items, run.stored.read().items)
         if outer.parent is None:  # outside any agent, it is a run of its own

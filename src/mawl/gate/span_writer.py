@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import time
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
@@ -11,7 +10,7 @@ from opentelemetry import trace
 from opentelemetry.trace import INVALID_SPAN, Span, SpanKind, StatusCode
 
 from mawl import semconv
-from mawl._internal import diagnostics
+from mawl._internal import clock, diagnostics
 from mawl._internal.event_loop import summarize
 from mawl.content import encode
 from mawl.content.history import EncodedHistory
@@ -65,7 +64,7 @@ class SpanWriter:
         self.recording = False  # whether `otel` takes what is written
         self.is_ours = False  # false if `otel` is a framework's span
         self.kept: UnsampledSpan | None = None  # what is written although the sampler said no
-        self.started = time.time()
+        self.started = clock.now()
         self.usage: Usage | None = None
 
     def start(self, name: str, kind: SpanKind, native: Span | None) -> None:
@@ -95,8 +94,10 @@ class SpanWriter:
         """Have this span written to mawl's own file or store, although it is not sampled."""
         trace_id = self.otel.get_span_context().trace_id
         above = parent.ids if parent and parent.ids.trace_id == trace_id else None
-        self.kept = UnsampledSpan(name, kind, trace_id, above, self.started)
+        self.kept = UnsampledSpan(name, kind, trace_id, above, clock.now() - self.started)
         self.attributes[semconv.UNSAMPLED] = True
+        if self.setup.capture.on:
+            self.attributes[semconv.CAPTURE] = self.setup.capture.level
 
     def add(self, attributes: Attributes) -> None:
         """On a span of our own, they are set in one go as it ends. A framework may end its span sooner."""
@@ -180,7 +181,7 @@ class SpanWriter:
         if self.kept:
             self.setup.telemetry.write_unsampled(self.kept, self.attributes)
         if metrics.wanted():
-            metrics.record(self.attributes, max(time.time() - self.started, 0), self.usage)
+            metrics.record(self.attributes, clock.now() - self.started, self.usage)
 
     def disown(self) -> None:
         """In a forked child: the span is the parent process's to write."""

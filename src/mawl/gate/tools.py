@@ -168,9 +168,14 @@ class ToolAction(FetchingAction[ToolCall]):
         self.delegates(target, "pass_control", "late")
         self.request.key = digest(self.data) if self.data else None
         asked = delegation.of_late_hand_off(self.request, self.call.name, target, self.carried)
-        self.pending[target] = PendingDelegation(self.task, self, True, asked)
+        self.pending[target] = PendingDelegation(self.task, self, True, asked=None)
         self.decide(asked)
         self.report_decision()
+
+    def let_hand_off_through(self, target: str) -> None:
+        """Until now its target's start would be decided again, in case an adapter swallows the refusal."""
+        pending = self.pending[target]
+        pending.asked = pending.asked or (self.admission.request if self.admission else self.request)
 
     def delegates(
         self, target: str | None, mode: Mode, named_by: Literal["framework", "policy", "late"]

@@ -23,7 +23,7 @@ from mawl.policy.conditions import MISSING, dig
 from mawl.policy.directory import CACHED_NAMES
 from mawl.policy.engine import Engine, severity
 from mawl.policy.manifests import Manifests
-from mawl.policy.prices import cost_usd
+from mawl.policy.prices import cost_usd, load_prices
 from mawl.policy.request import Kind, Request
 from mawl.policy.rules import amount
 from mawl.policy.schema import Policy
@@ -51,11 +51,18 @@ class Enforcer:
         self._has_breakers = any(spec.breaker for policy in policies for spec in policy.tools.values())
         self._monitors = [item for policy in policies for item in policy.monitors.items()]
         self._prices = {model: price for policy in policies for model, price in policy.prices.items()}
+        tools = [spec for policy in policies for spec in policy.tools.values()]
+        if any(spec.input_schema is not None or spec.output_schema is not None for spec in tools):
+            # Importing jsonschema reads files, which a call on an event loop must not. A policy that
+            # came pickled, as to a server's worker, was validated elsewhere and has not imported it.
+            guards.schema_check({})
         self._counts_calls = bool(budgets)
         self._counts_repeats = any(policy.limits.repeats is not None for policy in policies)
         self._prices_calls = "high_cost" in dict(self._monitors) or any(
             b.cost_usd is not None for b in budgets
         )
+        if self._prices_calls:
+            load_prices()
         self._summed = lru_cache(CACHED_NAMES)(self._find_summed)
         self.measures_input = self._counts_repeats or bool(self._monitors)  # needs a request's key and size
         self.use(store or MemoryStore())

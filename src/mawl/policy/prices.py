@@ -56,6 +56,11 @@ def cost_usd(
     return float(listing.tariff(when).cost(input_tokens, output_tokens, cached))
 
 
+def load_prices() -> None:
+    """Import genai-prices and its data, which reads files, ahead of a call that may be on an event loop."""
+    _listing("gpt-4o", "openai")  # any listed model, since pricing one imports more
+
+
 class _Tariff:
     """One set of prices. genai-prices checks it anew for each call, so it is asked only for the rates."""
 

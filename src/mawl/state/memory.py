@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -11,7 +11,7 @@ from mawl.state.model import State
 from mawl.state.store import Key
 
 T = TypeVar("T")
-REMEMBERED = 10_000  # entries; the one that has been quiet for longest is forgotten first
+REMEMBERED = 10_000  # entries of each kind; the one that has been quiet for longest is forgotten first
 
 
 class MemoryEntry:
@@ -32,13 +32,14 @@ class MemoryEntry:
 
 class MemoryStore:
     def __init__(self) -> None:
-        self._entries: OrderedDict[Key, MemoryEntry] = OrderedDict()
+        self._by_kind: defaultdict[str, OrderedDict[Key, MemoryEntry]] = defaultdict(OrderedDict)
         self._lock = Lock()
 
     def entry(self, key: Key) -> MemoryEntry:
         with self._lock.current():
-            found = self._entries.get(key) or self._entries.setdefault(key, MemoryEntry(key))
-            self._entries.move_to_end(key)
-            if len(self._entries) > REMEMBERED:
-                self._entries.popitem(last=False)
+            entries = self._by_kind[key[0]]
+            found = entries.get(key) or entries.setdefault(key, MemoryEntry(key))
+            entries.move_to_end(key)
+            if len(entries) > REMEMBERED:
+                entries.popitem(last=False)
         return found

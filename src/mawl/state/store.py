@@ -8,7 +8,7 @@ from typing import Protocol, TypeVar
 from mawl.state.model import State
 
 T = TypeVar("T")
-Key = tuple[str, ...]  # such as ("conversation", tenant, id)
+Key = tuple[str, ...]  # its kind comes first, as in ("conversation", tenant, id)
 
 
 class StateEntry(Protocol):

@@ -161,7 +161,7 @@ def _without_reentered(steps: list[Step]) -> list[Step]:
                 earlier.parent.children.remove(earlier)
                 dropped.add(earlier)
                 step.other_spans += (earlier.span_id, *earlier.other_spans)
-        if step.outcome == "interrupted":
+        if step.outcome == "interrupted" and not step.attributes.get(sc.HANDED_OVER):
             waiting[call] = step
     return [step for step in steps if step not in dropped]
 

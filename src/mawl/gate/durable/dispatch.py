@@ -7,8 +7,8 @@ spends goes back with its result, and so into the history, from which a rerun re
 
 from __future__ import annotations
 
+import hashlib
 import hmac
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -19,9 +19,9 @@ from opentelemetry.trace import Span, SpanKind
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from mawl import semconv
+from mawl._internal import clock
 from mawl._internal.contextmanagers import contextmanager
 from mawl.approvals import Answer
-from mawl.content import digest
 from mawl.decisions import Decision
 from mawl.gate import models, remote
 from mawl.gate.action import Action, current
@@ -83,10 +83,10 @@ class Dispatch:
         if spent.tainted:
             self._actor.taint(injected=spent.injected)
         if not (stored.key and any(host.is_charged() for host in hosts.get())):
-            stored.update(State.add_totals, spent, time.time())
+            stored.update(State.add_totals, spent, clock.now())
 
     def _describe_call(self, action: Action[Any]) -> None:
-        envelope, stored, now = self._envelope, self._actor.run.stored, time.time()
+        envelope, stored, now = self._envelope, self._actor.run.stored, clock.now()
         envelope.model = isinstance(action.call, ModelCall) and not action.ended
         if isinstance(action, ToolAction) and not action.ended:
             envelope.tool = _Tool(action.call.name, action.call.call_id, action.call.server == SERVER_PENDING)
@@ -136,7 +136,7 @@ class Receipt(Host):
 
     def report(self) -> tuple[str, bytes] | None:
         """The sender's id and what to give its `settle`, if anything more was spent or learnt here."""
-        envelope, actor, now = self._envelope, self._task.actor, time.time()
+        envelope, actor, now = self._envelope, self._task.actor, clock.now()
         known = State()
         if state := (envelope.after if self._continued else None) or envelope.before:
             saved.restore(known, state)
@@ -181,12 +181,12 @@ class Receipt(Host):
 
 
 def _subject(action: Action[Any]) -> str | None:
-    if action.admission is None:
+    """What an approval is for, in a form that another process arrives at too."""
+    if isinstance(action.call, ModelCall):
+        return action.admission.request.name if action.admission else None
+    if action.data is None:
         return None
-    request = action.admission.request
-    if request.kind == "model":
-        return request.name
-    return request.key or (digest(action.data) if action.data else None)
+    return remote.signature("approval", action.data.decode()) or hashlib.sha256(action.data).hexdigest()
 
 
 class _Continued(SpanWriter):
