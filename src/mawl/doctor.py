@@ -21,7 +21,7 @@ from mawl.export.address import Address
 from mawl.export.transports import Failure, transport_for
 from mawl.installation import installation
 from mawl.policy import Policy, load
-from mawl.policy.lint import lint
+from mawl.policy_tools.lint import lint
 from mawl.store import TraceStore
 
 

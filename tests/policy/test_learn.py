@@ -8,7 +8,7 @@ import mawl
 from mawl.evaluation.learn import learn
 from mawl.evaluation.preview import preview
 from mawl.policy import load
-from mawl.policy.lint import lint
+from mawl.policy_tools.lint import lint
 from support.enforcing import app, policy
 from support.spans import Trace, read
 

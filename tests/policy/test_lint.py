@@ -2,8 +2,8 @@ import pytest
 import yaml
 
 from mawl.policy import Policy
-from mawl.policy.lint import lint
-from mawl.policy.reach import Reach
+from mawl.policy_tools.lint import lint
+from mawl.policy_tools.reach import Reach
 
 DESK = """
 version: 1

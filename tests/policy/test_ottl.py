@@ -13,9 +13,9 @@ from typer.testing import CliRunner
 from mawl.cli.policy import app
 from mawl.errors import MawlError
 from mawl.policy import conditions, schema
-from mawl.policy.ottl import Translation, operators
-from mawl.policy.ottl.language import literal
-from mawl.policy.ottl.patterns import Rewritten
+from mawl.policy_tools.ottl import Translation, operators
+from mawl.policy_tools.ottl.language import literal
+from mawl.policy_tools.ottl.patterns import Rewritten
 from support.enforcing import policy
 
 POLICY = """\

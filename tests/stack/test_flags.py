@@ -15,8 +15,8 @@ from mawl.context.actors import Actor, Authority
 from mawl.context.runs import APP, RunState
 from mawl.policy import Policy
 from mawl.policy.engine import Engine
-from mawl.policy.ottl import PROCESSOR, Translation
 from mawl.policy.request import Request
+from mawl.policy_tools.ottl import PROCESSOR, Translation
 from mawl.traces import parse_spans
 from stack import desk
 from stack.operands import CONDITIONS, may_be_undecided

@@ -51,7 +51,7 @@ def inspect_permissions(
     format: FormatOption = TextOrJson.text,
 ) -> None:
     """Show what an agent can reach, by itself and through its delegates."""
-    from mawl.evaluation import inventory
+    from mawl.policy_tools import inventory
 
     loaded = _policy(policy)
     if loaded is None:
@@ -69,7 +69,7 @@ def inspect_server(
     format: FormatOption = TextOrJson.text,
 ) -> None:
     """Show each MCP server's trust, and the tools that recorded runs called on it."""
-    from mawl.evaluation import inventory
+    from mawl.policy_tools import inventory
 
     loaded = _policy(policy)
     emit("servers", {"servers": inventory.servers(loaded, _runs(runs, loaded), server)}, format)
@@ -90,7 +90,7 @@ def list_agents(
             raise MawlError("--run lists the agents that ran, and a workflow those that it has; give one")
         _list_roster(file, format)
         return
-    from mawl.evaluation import inventory
+    from mawl.policy_tools import inventory
 
     loaded = _policy(policy)
     emit("agents", {"agents": inventory.agents(loaded, _runs(runs, loaded))}, format)
@@ -150,7 +150,7 @@ def inspect_workflow(
     format: FormatOption = TextOrJson.text,
 ) -> None:
     """List a run's tasks: who asked whom, how it ended and what it used."""
-    from mawl.evaluation import inventory
+    from mawl.policy_tools import inventory
 
     emit(
         "workflows",
@@ -168,7 +168,7 @@ def inspect_task(
     format: FormatOption = TextOrJson.text,
 ) -> None:
     """Show one delegation's context, authority and budget."""
-    from mawl.evaluation import inventory
+    from mawl.policy_tools import inventory
 
     emit("task", inventory.task(_runs(runs, None), id), format)
 

@@ -37,7 +37,7 @@ def check(
     """Find typos, rules that can never fire, and tools that an agent reaches only through a delegate."""
     from mawl._internal import documents
     from mawl.policy import Policy
-    from mawl.policy.lint import lint
+    from mawl.policy_tools.lint import lint
 
     document = documents.read(policy, Policy, error=PolicyError)
     remarks: list[dict[str, Any]] = [
@@ -117,7 +117,7 @@ def export(
 
     from mawl._internal import documents
     from mawl.policy import Policy
-    from mawl.policy.ottl import Translation
+    from mawl.policy_tools.ottl import Translation
     from mawl.report.phrases import clean
 
     if not collector:

@@ -68,7 +68,7 @@ def run_specs(
 def _run(specs: list[str], format: Format, output: Path | None, traces: Path | None, verbose: bool) -> int:
     import tempfile
 
-    from mawl.evaluation.spelling import unused
+    from mawl.policy_tools.yaml_text import unused
     from mawl.report.phrases import clean
     from mawl.testing import reports
     from mawl.testing.runner import read_specs, run_spec

@@ -12,10 +12,10 @@ from mawl import semconv as sc
 from mawl.context.runs import APP
 from mawl.evaluation.lesson import Agent, Lesson
 from mawl.evaluation.simulator import PolicySimulator
-from mawl.evaluation.spelling import flow, pattern, patterns, slug, tidy, unused, wild
 from mawl.evaluation.words import name_parts, plural
 from mawl.policy.request import SERVER_UNKNOWN
 from mawl.policy.schema import Policy
+from mawl.policy_tools.yaml_text import flow, pattern, patterns, slug, tidy, unused, wild
 from mawl.traces.model import Run, Step
 
 HEADROOM = 2

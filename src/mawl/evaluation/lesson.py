@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from mawl import semconv as sc
 from mawl.evaluation import recorded
 from mawl.evaluation.simulator import Case
-from mawl.evaluation.spelling import pattern
 from mawl.evaluation.words import plural
 from mawl.policy.conditions import number
 from mawl.policy.request import SERVER_SELF, SERVER_UNKNOWN, Request
+from mawl.policy_tools.yaml_text import pattern
 from mawl.state import StateEntry
 from mawl.traces.model import Step
 

@@ -12,7 +12,7 @@ from mawl._internal.documents import nearest
 from mawl.errors import PromptError
 from mawl.policy import Policy
 from mawl.policy.globs import is_glob, overlaps
-from mawl.policy.reach import Reach, listed
+from mawl.policy_tools.reach import Reach, listed
 from mawl.prompts import files
 from mawl.prompts.library import duplicates
 from mawl.prompts.schema import Definition, Fault

@@ -11,9 +11,9 @@ from typing import Any
 
 from mawl.errors import MawlError
 from mawl.evaluation.evidence import caller_of
-from mawl.evaluation.spelling import flow, pattern
 from mawl.launcher import Program
 from mawl.policy import load
+from mawl.policy_tools.yaml_text import flow, pattern
 from mawl.replay import sources
 from mawl.store import Command, TraceStore
 from mawl.testing.assertions import Expect, spent

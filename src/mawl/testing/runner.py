@@ -14,9 +14,9 @@ from mawl import semconv, workflows
 from mawl._internal import documents
 from mawl._internal.documents import Document
 from mawl.errors import MawlError
-from mawl.evaluation.spelling import flow, tidy
 from mawl.launcher import Program, names_a_workflow
 from mawl.policy import load
+from mawl.policy_tools.yaml_text import flow, tidy
 from mawl.testing.assertions import Expect, expect
 from mawl.testing.capture import LENIENCE, held
 from mawl.testing.child import Finished, Replaying, run_child

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from mawl._internal.documents import Invalid, nearest, suggest
 from mawl.context.runs import APP
 from mawl.policy.globs import is_glob, matcher, overlaps
-from mawl.policy.reach import listed
+from mawl.policy_tools.reach import listed
 from mawl.workflows import memory
 from mawl.workflows.compiling import askable, built_in
 from mawl.workflows.protocols import settings as protocol

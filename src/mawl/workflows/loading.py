@@ -17,7 +17,7 @@ from mawl.context.runs import APP
 from mawl.errors import MawlError
 from mawl.policy import Policy
 from mawl.policy.globs import is_glob
-from mawl.policy.lint import lint
+from mawl.policy_tools.lint import lint
 from mawl.workflows import checks
 from mawl.workflows.compiling import compile_policy
 from mawl.workflows.schema import Model, Spec

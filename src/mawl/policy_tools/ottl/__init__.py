@@ -14,9 +14,10 @@ from typing import Any
 from mawl import semconv as sc
 from mawl.decisions import Check
 from mawl.policy.conditions import Condition, compile_conditions
-from mawl.policy.ottl import calls
-from mawl.policy.ottl.calls import AGENT, KIND, NAME, TOOL
-from mawl.policy.ottl.language import (
+from mawl.policy.schema import SUBJECTS, Policy, Rule
+from mawl.policy_tools.ottl import calls
+from mawl.policy_tools.ottl.calls import AGENT, KIND, NAME, TOOL
+from mawl.policy_tools.ottl.language import (
     FALSE,
     TRUE,
     Untranslatable,
@@ -29,9 +30,8 @@ from mawl.policy.ottl.language import (
     negated,
     variable,
 )
-from mawl.policy.ottl.operators import NEVER_KNOWN, OPERATORS, Answers
-from mawl.policy.ottl.patterns import named
-from mawl.policy.schema import SUBJECTS, Policy, Rule
+from mawl.policy_tools.ottl.operators import NEVER_KNOWN, OPERATORS, Answers
+from mawl.policy_tools.ottl.patterns import named
 
 __all__ = ["Omission", "Translation"]
 

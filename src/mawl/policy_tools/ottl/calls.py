@@ -9,7 +9,8 @@ from typing import Any
 from mawl import semconv as sc
 from mawl.content.markers import REDACTED, cut
 from mawl.policy.globs import is_glob
-from mawl.policy.ottl.language import (
+from mawl.policy.schema import Policy
+from mawl.policy_tools.ottl.language import (
     all_of,
     any_of,
     assign,
@@ -20,8 +21,7 @@ from mawl.policy.ottl.language import (
     negated,
     variable,
 )
-from mawl.policy.ottl.patterns import named
-from mawl.policy.schema import Policy
+from mawl.policy_tools.ottl.patterns import named
 
 KIND, NAME, AGENT, TOOL = map(variable, ("kind", "name", "agent", "tool"))
 # A tool that its framework would perhaps have shown mawl as a delegation, to judge by its name

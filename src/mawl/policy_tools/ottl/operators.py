@@ -10,7 +10,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from mawl.policy.conditions import ANCHORED, number
-from mawl.policy.ottl.language import (
+from mawl.policy.places import MAX_LENGTH
+from mawl.policy_tools.ottl.language import (
     FALSE,
     TRUE,
     Untranslatable,
@@ -21,8 +22,7 @@ from mawl.policy.ottl.language import (
     matches,
     negated,
 )
-from mawl.policy.ottl.patterns import Rewritten, named
-from mawl.policy.places import MAX_LENGTH
+from mawl.policy_tools.ottl.patterns import Rewritten, named
 
 
 class Answers(NamedTuple):

@@ -13,7 +13,7 @@ from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
 from mawl.policy.globs import is_glob
-from mawl.policy.ottl.language import Untranslatable, any_of, equals, matches
+from mawl.policy_tools.ottl.language import Untranslatable, any_of, equals, matches
 
 _MOST_REPEATS = 1000  # Go's limit, for the product of nested counts as well
 _NOTHING = r"[^\x{0}-\x{10ffff}]"

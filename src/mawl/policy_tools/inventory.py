@@ -18,9 +18,9 @@ from mawl.errors import MawlError
 from mawl.evaluation.recorded import caller_of, names, server_of
 from mawl.policy.directory import Directory
 from mawl.policy.globs import covers, overlaps
-from mawl.policy.reach import Grant, Reach
 from mawl.policy.request import SERVER_SELF, SERVER_UNKNOWN
 from mawl.policy.schema import Policy
+from mawl.policy_tools.reach import Grant, Reach
 from mawl.traces.model import Run, Step
 
 Record = dict[str, Any]

@@ -14,8 +14,8 @@ from mawl._internal.syntax import Location
 from mawl.context.runs import APP
 from mawl.policy.conditions import compile_test, parse_path
 from mawl.policy.globs import covers, is_glob, overlaps
-from mawl.policy.reach import Reach, listed
 from mawl.policy.schema import SUBJECTS, Effect, Policy, Risk, Rule
+from mawl.policy_tools.reach import Reach, listed
 
 Severity = Literal["error", "warning", "note"]
 
