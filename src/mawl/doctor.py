@@ -94,7 +94,7 @@ def _policy(file: Path | None) -> tuple[Result, Policy | None]:
 
 def _workflow(file: Path) -> tuple[Result, Policy | None]:
     from mawl import workflows
-    from mawl.workflows.running import rehearse
+    from mawl.workflows.execution.runner import rehearse
 
     try:
         workflow = workflows.load(file)

@@ -18,7 +18,7 @@ from mawl.adapters import Adapters
 from mawl.cli.app import app
 from mawl.installation import installation
 from mawl.launcher import Program
-from mawl.workflows import inputs
+from mawl.workflows.spec import inputs
 from support import command
 from support.teams import EXAMPLES, play, says, write
 

@@ -8,7 +8,7 @@ import mawl
 from mawl import workflows
 from mawl.replay import replaying
 from mawl.testing import Fault, injecting
-from mawl.workflows.schema import Layout, Pattern
+from mawl.workflows.spec.schema import Layout, Pattern
 from support.teams import Stubborn, overlap, play, says, write
 
 LAYOUTS = [name for name in get_args(Layout) if name != "steps"]

@@ -13,8 +13,8 @@ from mawl import gate, workflows
 from mawl.demo import model as demo
 from mawl.launcher import Program
 from mawl.replay import replaying
-from mawl.workflows.briefs import VERDICT
-from mawl.workflows.filling import fill
+from mawl.workflows.execution.briefs import VERDICT
+from mawl.workflows.execution.sample_values import fill
 from support.teams import Stubborn, play, write
 
 KEY = "key-for-the-first-server"

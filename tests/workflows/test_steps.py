@@ -134,7 +134,9 @@ def outlasting(monkeypatch, *lines, effects, **keys):
             paid.write("5")
         return "Paid."
 
-    monkeypatch.setattr("mawl.workflows.steps.asyncio", SimpleNamespace(**vars(asyncio) | {"timeout": clock}))
+    monkeypatch.setattr(
+        "mawl.workflows.execution.steps.asyncio", SimpleNamespace(**vars(asyncio) | {"timeout": clock})
+    )
     monkeypatch.setitem(sys.modules, "till", SimpleNamespace(pay=pay, stall=stall))
     tools = {"pay": {"function": "till:pay"}, "stall": {"function": "till:stall", "effects": effects}}
     agents = {

@@ -138,7 +138,7 @@ def workflow_policy(
 def workflow_schema() -> None:
     """Print the JSON Schema of a workflow file."""
     from mawl._internal.documents import json_schema
-    from mawl.workflows.schema import Spec
+    from mawl.workflows.spec.schema import Spec
 
     print(json.dumps(json_schema(Spec), indent=2))
 

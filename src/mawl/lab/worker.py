@@ -44,7 +44,7 @@ _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 Notes = list[tuple[str, Any, Any]]
 
 # Known before the first run, which would otherwise import them for the worker to import once more.
-_OF_ANY_WORKFLOW: Notes = [("import", ["mawl.workflows.command", "mawl.workflows.crew"], None)]
+_OF_ANY_WORKFLOW: Notes = [("import", ["mawl.workflows.command", "mawl.workflows.execution.crew"], None)]
 
 
 class Reply(msgspec.Struct):

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING
 from mawl._internal.lazy import on_first_use
 
 if TYPE_CHECKING:
-    from mawl.workflows.loading import Workflow as Workflow
-    from mawl.workflows.loading import load as load
-    from mawl.workflows.running import Result as Result
-    from mawl.workflows.running import run as run
+    from mawl.workflows.execution.runner import Result as Result
+    from mawl.workflows.execution.runner import run as run
+    from mawl.workflows.spec.loading import Workflow as Workflow
+    from mawl.workflows.spec.loading import load as load
 
 # Each name is imported on first use, so that memory and the protocols can be used with no workflow.
 _HOMES = {
-    "mawl.workflows.loading": ["Workflow", "load"],
-    "mawl.workflows.running": ["Result", "run"],
+    "mawl.workflows.spec.loading": ["Workflow", "load"],
+    "mawl.workflows.execution.runner": ["Result", "run"],
 }
 __all__ = [name for names in _HOMES.values() for name in names]
 

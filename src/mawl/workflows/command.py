@@ -15,9 +15,9 @@ from mawl.errors import MawlError
 from mawl.installation import Settings, installation
 from mawl.report.phrases import clean
 from mawl.store import TraceStore
-from mawl.workflows import inputs
-from mawl.workflows.loading import Workflow, load
-from mawl.workflows.running import Result, run_into
+from mawl.workflows.execution.runner import Result, run_into
+from mawl.workflows.spec import inputs
+from mawl.workflows.spec.loading import Workflow, load
 
 _LAUNCHERS = ("--policy", "--out", "--endpoint", "--record", "--ask", "--skip")
 

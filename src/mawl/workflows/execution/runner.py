@@ -22,13 +22,13 @@ from mawl.gate.calls import Attributes
 from mawl.installation import Settings, installation
 from mawl.instrumentation import instrument
 from mawl.prompts import Layer
-from mawl.workflows.failures import describe
-from mawl.workflows.inputs import Input, as_text
+from mawl.workflows.execution.failures import describe
+from mawl.workflows.spec.inputs import Input, as_text
 
 if TYPE_CHECKING:
     from mawl.policy import Policy
-    from mawl.workflows.loading import Workflow
-    from mawl.workflows.steps import Ending
+    from mawl.workflows.execution.steps import Ending
+    from mawl.workflows.spec.loading import Workflow
 
 _ADAPTERS = frozenset({"pydantic_ai", "mcp"})
 _running = threading.Lock()
@@ -74,7 +74,7 @@ def run_into(
 def rehearse(workflow: Workflow) -> dict[str, list[str]]:
     """Do all that comes before a run's first agent. Returns each MCP server's tools."""
     _require_framework()
-    from mawl.workflows.crew import Crew
+    from mawl.workflows.execution.crew import Crew
 
     async def prepare() -> dict[str, list[str]]:
         async with AsyncExitStack() as exits:
@@ -115,8 +115,8 @@ def under(policy: Policy) -> Iterator[None]:
 
 
 async def _run(result: Result, workflow: Workflow, task: object, progress: Callable[[str], None]) -> None:
-    from mawl.workflows import layouts, steps
-    from mawl.workflows.crew import Crew
+    from mawl.workflows.execution import layouts, steps
+    from mawl.workflows.execution.crew import Crew
 
     spec = workflow.spec
     result.scripted = any(spec.model_of(name).scripted for name in spec.agents)

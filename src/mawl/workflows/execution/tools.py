@@ -19,11 +19,11 @@ from pydantic_ai import AbstractToolset
 from mawl._internal.documents import Invalid, suggest
 from mawl.errors import MawlError
 from mawl.policy.globs import matcher
-from mawl.workflows import checks
-from mawl.workflows.failures import describe
-from mawl.workflows.loading import Workflow
-from mawl.workflows.models import key_in
-from mawl.workflows.schema import Server, Spec, Tool
+from mawl.workflows.execution.failures import describe
+from mawl.workflows.execution.models import key_in
+from mawl.workflows.spec import checks
+from mawl.workflows.spec.loading import Workflow
+from mawl.workflows.spec.schema import Server, Spec, Tool
 
 _STARTING = 60  # seconds for a server to answer its first request
 

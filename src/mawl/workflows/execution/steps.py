@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any, Literal
 from mawl import semconv
 from mawl.decisions import denial_in
 from mawl.policy.conditions import compile_test, dig
-from mawl.workflows.briefs import Brief, said
-from mawl.workflows.failures import WorkFailed, describe, together
-from mawl.workflows.inputs import as_text
+from mawl.workflows.execution.briefs import Brief, said
+from mawl.workflows.execution.failures import WorkFailed, describe, together
+from mawl.workflows.spec.inputs import as_text
 
 if TYPE_CHECKING:
     from mawl.gate.calls import Attributes
     from mawl.prompts import Layer
-    from mawl.workflows.crew import Crew, Seat
-    from mawl.workflows.schema import Step
+    from mawl.workflows.execution.crew import Crew, Seat
+    from mawl.workflows.spec.schema import Step
 
 Ending = Literal["completed", "failed", "blocked", "cancelled"]
 

@@ -12,9 +12,9 @@ from mawl.context.runs import APP
 from mawl.policy.globs import is_glob, matcher, overlaps
 from mawl.policy_tools.reach import listed
 from mawl.workflows import memory
-from mawl.workflows.compiling import askable, built_in
 from mawl.workflows.protocols import settings as protocol
-from mawl.workflows.schema import FINISH, Agent, Spec, Step, asking
+from mawl.workflows.spec.schema import FINISH, Agent, Spec, Step, asking
+from mawl.workflows.spec.to_policy import askable, built_in
 
 _TYPO = 0.8  # how alike two names must be for one to be taken as a slip for the other
 

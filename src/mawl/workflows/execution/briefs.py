@@ -8,7 +8,7 @@ from typing import Any
 from mawl import semconv
 from mawl.gate.calls import Attributes
 from mawl.prompts import Layer
-from mawl.workflows.inputs import as_text
+from mawl.workflows.spec.inputs import as_text
 
 
 @dataclass(frozen=True)

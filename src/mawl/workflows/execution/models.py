@@ -12,7 +12,7 @@ from pydantic_ai.models.function import FunctionModel
 from mawl.content import register_secret
 from mawl.errors import MawlError
 from mawl.gate import interceptors
-from mawl.workflows.schema import Model
+from mawl.workflows.spec.schema import Model
 
 _SETTINGS = {"temperature", "top_p", "seed", "max_tokens", "timeout"}
 

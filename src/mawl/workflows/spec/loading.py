@@ -18,9 +18,9 @@ from mawl.errors import MawlError
 from mawl.policy import Policy
 from mawl.policy.globs import is_glob
 from mawl.policy_tools.lint import lint
-from mawl.workflows import checks
-from mawl.workflows.compiling import compile_policy
-from mawl.workflows.schema import Model, Spec
+from mawl.workflows.spec import checks
+from mawl.workflows.spec.schema import Model, Spec
+from mawl.workflows.spec.to_policy import compile_policy
 
 _NEVER_MEANT = ("after-cycle", "impossible-condition")  # of what a policy's linter finds
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from mawl.policy.globs import escape, matcher
 from mawl.policy.schema import AgentSpec, ToolSpec
-from mawl.workflows.schema import Server, Spec, asking
+from mawl.workflows.spec.schema import Server, Spec, asking
 
 _AS_WRITTEN = {"mode", "rules", "limits", "monitors", "prices", "approval_timeout"}
 

@@ -9,14 +9,14 @@ from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from mawl.workflows.briefs import TEXT, VERDICT, Brief, said, shape
-from mawl.workflows.failures import describe, together
-from mawl.workflows.schema import FINISH
+from mawl.workflows.execution.briefs import TEXT, VERDICT, Brief, said, shape
+from mawl.workflows.execution.failures import describe, together
+from mawl.workflows.spec.schema import FINISH
 
 if TYPE_CHECKING:
     from mawl.prompts import Layer
-    from mawl.workflows.crew import Crew, Seat
-    from mawl.workflows.schema import Layout
+    from mawl.workflows.execution.crew import Crew, Seat
+    from mawl.workflows.spec.schema import Layout
 
 Request = tuple["Layer", ...]  # the user's input
 _YOUR_PART = "Do your own part of the user's request, and report what you found."

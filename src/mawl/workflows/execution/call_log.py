@@ -9,8 +9,8 @@ from typing import NamedTuple, TypeVar
 
 from pydantic_ai import messages
 
-from mawl.workflows.failures import describe
-from mawl.workflows.inputs import as_text
+from mawl.workflows.execution.failures import describe
+from mawl.workflows.spec.inputs import as_text
 
 T = TypeVar("T")
 _CUT_OFF = "It was interrupted, and may or may not have had its effect."

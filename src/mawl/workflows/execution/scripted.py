@@ -20,9 +20,9 @@ from urllib.parse import unquote
 from pydantic_ai import messages
 from pydantic_ai.models.function import AgentInfo, FunctionModel
 
-from mawl.workflows import filling
-from mawl.workflows.inputs import as_text, breach
-from mawl.workflows.schema import SCRIPTED, Line, asking
+from mawl.workflows.execution import sample_values
+from mawl.workflows.spec.inputs import as_text, breach
+from mawl.workflows.spec.schema import SCRIPTED, Line, asking
 
 _BLOCK = re.compile(
     r'<mawl:untrusted kind="(\w+)"(?: source="([^"]*)")?>\n(.*?)\n</mawl:untrusted>', re.DOTALL
@@ -155,9 +155,9 @@ def _stand_in(agent: str, sent: Sent, mark: str, harmless: Callable[[str], bool]
         if not sent.calls[name] and harmless(name):
             delegates = name.startswith(asking(""))
             words = f"{agent} asks {name.removeprefix(asking(''))}: {request}" if delegates else request
-            return {name: filling.fill(parameters, chance, lambda _: words, all_keys=False)}  # noqa: B023
+            return {name: sample_values.fill(parameters, chance, lambda _: words, all_keys=False)}  # noqa: B023
     if sent.schema is not None:
-        value = filling.fill(sent.schema, chance, lambda key: f"{key} {chance.randbytes(6).hex()}")
+        value = sample_values.fill(sent.schema, chance, lambda key: f"{key} {chance.randbytes(6).hex()}")
         if isinstance(value, dict) and value.keys() >= set(_SCALE):
             value |= zip(_SCALE, sorted((value[end] for end in _SCALE), key=_as_number), strict=True)
         return as_text(value)

@@ -19,21 +19,21 @@ from mawl.decisions import denial_in
 from mawl.gate.calls import Attributes
 from mawl.policy.directory import Directory
 from mawl.prompts import Layer, assemble
-from mawl.workflows import models, patterns
-from mawl.workflows.briefs import Brief
-from mawl.workflows.compiling import askable
-from mawl.workflows.failures import RunStopped, WorkFailed, describe
-from mawl.workflows.inputs import breach
-from mawl.workflows.ledger import Ledger
+from mawl.workflows.execution import models, patterns
+from mawl.workflows.execution.briefs import Brief
+from mawl.workflows.execution.call_log import Ledger
+from mawl.workflows.execution.failures import RunStopped, WorkFailed, describe
+from mawl.workflows.execution.scripted import scripted
+from mawl.workflows.execution.tools import Toolbox
 from mawl.workflows.memory import Memory
 from mawl.workflows.protocols import Team
-from mawl.workflows.schema import asking
-from mawl.workflows.scripted import scripted
-from mawl.workflows.tools import Toolbox
+from mawl.workflows.spec.inputs import breach
+from mawl.workflows.spec.schema import asking
+from mawl.workflows.spec.to_policy import askable
 from mawl_instrumentations.pydantic_ai import SPAN_ATTRIBUTES
 
 if TYPE_CHECKING:
-    from mawl.workflows.loading import Workflow
+    from mawl.workflows.spec.loading import Workflow
 
 T = TypeVar("T")
 _AS_JSON = "Reply with one JSON object, and nothing else. It must fit this JSON Schema: {schema}"

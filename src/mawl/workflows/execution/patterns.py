@@ -8,13 +8,13 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
-from mawl.workflows.briefs import TEXT, VERDICT, Brief, said, shape
-from mawl.workflows.failures import together
+from mawl.workflows.execution.briefs import TEXT, VERDICT, Brief, said, shape
+from mawl.workflows.execution.failures import together
 
 if TYPE_CHECKING:
     from mawl.prompts import Layer
-    from mawl.workflows.crew import Seat
-    from mawl.workflows.schema import Pattern
+    from mawl.workflows.execution.crew import Seat
+    from mawl.workflows.spec.schema import Pattern
 
 _PLAN = shape(steps={"type": "array", "items": TEXT, "minItems": 1, "maxItems": 6})
 _RATING = shape(score={"type": "number", "minimum": 0, "maximum": 10})

@@ -1,0 +1,1 @@
+"""Running a loaded workflow on Pydantic AI."""
