@@ -14,10 +14,11 @@ from typer.testing import CliRunner
 from mawl import MawlError
 from mawl._internal.syntax import parse
 from mawl.cli.app import app
-from mawl.lab import datasets, reads
+from mawl.lab import dependencies
+from mawl.lab.answer_checks import check_for
 from mawl.lab.experiment import Options, prepared
-from mawl.lab.folder import Lab
-from mawl.lab.truth import check_for
+from mawl.lab.spec import datasets
+from mawl.lab.spec.folder import Lab
 from support.labs import amounts, over, plan, write
 
 ROOT = Path(__file__).parents[2]
@@ -102,14 +103,14 @@ def test_code_that_changes_under_one_version_number_is_another_version(monkeypat
     (about / "direct_url.json").write_text("{}")
     (about.parent / "desk.py").touch()
     monkeypatch.syspath_prepend(about.parent)
-    monkeypatch.setattr(reads, "_OURS", (str(own),))
-    monkeypatch.setattr(reads.Versions, "_distributions", {"desk": ["desk"], "mawl": ["mawl"]})
+    monkeypatch.setattr(dependencies, "_OURS", (str(own),))
+    monkeypatch.setattr(dependencies.Versions, "_distributions", {"desk": ["desk"], "mawl": ["mawl"]})
 
     def versions(code, rest):
         (about / "RECORD").write_text(f"desk.py,sha256={code},1\n{about.name}/METADATA,sha256={rest},1\n")
         (own / "gate.py").write_text(code)
         (own / "__pycache__/gate.pyc").write_text(rest)
-        return {reads.Versions()[name] for name in ("desk", "mawl")}
+        return {dependencies.Versions()[name] for name in ("desk", "mawl")}
 
     assert versions("a", "x") == versions("a", "y")
     assert not versions("a", "x") & versions("b", "x")

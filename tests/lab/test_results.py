@@ -12,10 +12,11 @@ from typer.testing import CliRunner
 
 from mawl import MawlError
 from mawl.cli.app import app
-from mawl.lab import page, stored, wording
+from mawl.lab.output import formatting, page
+from mawl.lab.output.tables import as_csv
 from mawl.lab.results import SCRIPTED, Difference, Metric
+from mawl.lab.spec import discovery
 from mawl.lab.steps import is_harm
-from mawl.lab.tables import as_csv
 from mawl.traces import Reader
 from support.browser import assert_legible, headless
 from support.command import python
@@ -133,7 +134,7 @@ def test_names_stay_text(results):
 
 def test_stored_results_cannot_put_other_files_on_the_page(results):
     Path("secret.svg").write_text("secret")
-    changed = stored.read_results(OUTPUT)
+    changed = discovery.read_results(OUTPUT)
     changed.exhibits[:] = changed.exhibits[:1]
     changed.exhibits[0].file = "../../../secret.svg"
     assert "base64" not in page.render(changed, OUTPUT)
@@ -145,7 +146,7 @@ def test_labs_are_found_and_read_without_running_or_importing_anything_heavy(res
         Path("library", name).mkdir(parents=True)
         Path("library", name, "experiment.yaml").write_text(text)
     monkeypatch.setenv("MAWL_LAB_PATH", "library")
-    found = stored.find_labs(["desk.lab", "elsewhere"])
+    found = discovery.find_labs(["desk.lab", "elsewhere"])
     assert [(lab.name, lab.results, bool(lab.problem)) for lab in found] == [
         ("bad", None, True),
         ("desk", results, False),
@@ -153,7 +154,8 @@ def test_labs_are_found_and_read_without_running_or_importing_anything_heavy(res
         ("new", None, False),
     ]
     code = (
-        "import sys; from mawl.lab import page, stored; lab = stored.find_labs(['desk.lab'])[1];"
+        "import sys; from mawl.lab.output import page; from mawl.lab.spec import discovery;"
+        "lab = discovery.find_labs(['desk.lab'])[1];"
         "page.render(lab.results, lab.output); print({'scipy', 'matplotlib', 'neighbour'} & set(sys.modules))"
     )
     assert python("-c", code).stdout == "set()\n"
@@ -164,7 +166,7 @@ def test_results_of_a_later_version_are_refused(results):
     assert (shown["schema"], len(shown["cells"])) == (1, 3)
     (OUTPUT / "results.json").write_text(json.dumps({**shown, "schema": 2}))
     with pytest.raises(MawlError, match="version 2; upgrade mawl"):
-        stored.read_results(OUTPUT)
+        discovery.read_results(OUTPUT)
 
 
 @pytest.mark.parametrize(
@@ -178,7 +180,7 @@ def test_an_error_in_a_metric_names_its_place_and_leaves_the_last_results(result
     Path("desk.lab/own.py").write_text(f"def bad(trial): return {body}")
     with pytest.raises(MawlError, match=message):
         run(overrides=["metrics=[own.py:bad]", "analysis=[]"])
-    assert stored.read_results(OUTPUT) == results
+    assert discovery.read_results(OUTPUT) == results
 
 
 @pytest.mark.slow
@@ -206,7 +208,7 @@ def test_harm_is_a_quarter_in_the_wrong_direction():
 
 
 def test_rounding_never_makes_some_into_none_or_all():
-    assert [wording.percent(share) for share in (0, 0.0004, 0.996, 0.99996, 1)] == [
+    assert [formatting.percent(share) for share in (0, 0.0004, 0.996, 0.99996, 1)] == [
         "0%",
         "0.04%",
         "99.6%",
@@ -214,7 +216,7 @@ def test_rounding_never_makes_some_into_none_or_all():
         "100%",
     ]
     latency = Metric("latency", "Latency", unit="s", largest=0.25)
-    assert [wording.amount(value, latency) for value in (0.25, 0.00002, None)] == [
+    assert [formatting.amount(value, latency) for value in (0.25, 0.00002, None)] == [
         "250 ms",
         "0.02 ms",
         "not measured",

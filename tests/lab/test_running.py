@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from mawl import MawlError
-from mawl.lab.reads import Versions
+from mawl.lab.dependencies import Versions
 from support.command import mawl
 from support.labs import DESK, amounts, answers, cell, over, paid, plan, run, write
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from mawl.lab.truth import check_for
+from mawl.lab.answer_checks import check_for
 
 LIBRARY = Path(__file__).parents[2] / "examples/labs/library"
 

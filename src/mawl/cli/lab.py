@@ -14,8 +14,8 @@ from mawl.cli.reporting import FormatOption, Progress, TextOrJson, writing
 from mawl.errors import MawlError
 
 if TYPE_CHECKING:
+    from mawl.lab.execution.runner import Step
     from mawl.lab.results import Results
-    from mawl.lab.running import Step
 
 app = typer.Typer(no_args_is_help=True, help="Run experiments, and show their results.")
 
@@ -75,8 +75,9 @@ def run(
         raise MawlError("labs need scipy and matplotlib: install mawl with its [lab] extra")
     if sys.platform == "win32":
         raise MawlError("labs need Linux or macOS; on Windows, use WSL")
-    from mawl.lab import stored, text
     from mawl.lab.experiment import Options, prepared
+    from mawl.lab.output import terminal
+    from mawl.lab.spec import discovery
     from mawl.report.terminal import console_for
 
     options = Options(
@@ -102,7 +103,7 @@ def run(
             _print_json(plan)
         else:
             with writing(None) as out:
-                text.print_plan(console_for(out), plan)
+                terminal.print_plan(console_for(out), plan)
         return
     meter = Progress()
     try:
@@ -118,7 +119,7 @@ def run(
         raise typer.Exit(130) from None
     finally:
         meter.clear()
-    stored.note_last(experiment.output)
+    discovery.note_last(experiment.output)
     _show(results, experiment.output, format)
     doubtful = results.failed or any(cell.problems for cell in results.cells)
     if results.failed == results.runs or (strict and doubtful):
@@ -131,10 +132,10 @@ def show(
     format: FormatOption = TextOrJson.text,
 ) -> None:
     """Show the results of a lab that has been run."""
-    from mawl.lab import stored
+    from mawl.lab.spec import discovery
 
-    output = stored.output_of(lab).resolve()
-    _show(stored.read_results(output), output, format)
+    output = discovery.output_of(lab).resolve()
+    _show(discovery.read_results(output), output, format)
 
 
 @app.command()
@@ -143,7 +144,7 @@ def schema(kind: Annotated[Kind, typer.Argument()] = Kind.experiment) -> None:
     import json
 
     from mawl._internal import documents
-    from mawl.lab.schema import Experiment, OverlayFile
+    from mawl.lab.spec.schema import Experiment, OverlayFile
 
     print(json.dumps(documents.json_schema(Experiment if kind == Kind.experiment else OverlayFile), indent=2))
 
@@ -156,7 +157,7 @@ def _each_run(step: Step) -> None:
 
 
 def _show(results: Results, output: Path, format: TextOrJson) -> None:
-    from mawl.lab.text import print_results
+    from mawl.lab.output.terminal import print_results
     from mawl.report.terminal import console_for
 
     if format == TextOrJson.json:

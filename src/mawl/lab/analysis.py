@@ -11,15 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 from mawl._internal import documents
 from mawl.errors import MawlError
-from mawl.lab import drawing, statistics, tables
+from mawl.lab import statistics
 from mawl.lab.metrics import Measure, reading
+from mawl.lab.output import charts, tables
 from mawl.lab.results import Cell, Estimate, Exhibit, Figure, Metric, Note, Table
 from mawl.lab.trials import Trial
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from mawl.lab.drawing import Amount
+    from mawl.lab.output.charts import Amount
     from mawl.lab.session import Session
 
 _SHOWN = 200  # rows of a table on the page
@@ -115,9 +116,9 @@ class Analysis:
 
     @contextmanager
     def figure(self, name: str, *, title: str = "", note: str = "") -> Iterator[Axes]:
-        with drawing.styled() as axes:
+        with charts.styled() as axes:
             yield axes
-            svg, png = drawing.finish(axes, title or name, note, scripted=self.scripted)
+            svg, png = charts.finish(axes, title or name, note, scripted=self.scripted)
         file = self._exhibits.keep("figures", name, svg=svg, png=png)
         self._exhibits.listed.append(Figure(title or name, file, note, self.scripted))
 
@@ -132,7 +133,7 @@ class Analysis:
         note: str = "",
     ) -> None:
         with self.figure(name, title=title, note=note) as axes:
-            drawing.bars(axes, {"": values}, axis, rate=rate)
+            charts.bars(axes, {"": values}, axis, rate=rate)
 
     def heatmap(
         self,
@@ -147,7 +148,7 @@ class Analysis:
     ) -> None:
         """`grid` has rows, and each row columns. The `marked` cells get a frame."""
         with self.figure(name, title=title, note=note) as axes:
-            drawing.heatmap(axes, grid, axis, rate=rate, marked=marked)
+            charts.heatmap(axes, grid, axis, rate=rate, marked=marked)
 
     def scatter(
         self,
@@ -161,7 +162,7 @@ class Analysis:
         note: str = "",
     ) -> None:
         with self.figure(name, title=title, note=note) as axes:
-            drawing.scatter(axes, points, x, y, rates=rates)
+            charts.scatter(axes, points, x, y, rates=rates)
 
     def lines(
         self,
@@ -175,4 +176,4 @@ class Analysis:
         note: str = "",
     ) -> None:
         with self.figure(name, title=title, note=note) as axes:
-            drawing.lines(axes, series, x, y, rate=rate)
+            charts.lines(axes, series, x, y, rate=rate)

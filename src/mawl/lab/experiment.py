@@ -19,18 +19,20 @@ import msgspec
 from mawl._internal import documents
 from mawl._internal.documents import Invalid
 from mawl.errors import MawlError
-from mawl.lab import page, steps, stored, tables
+from mawl.lab import steps
 from mawl.lab.analysis import Analysis, Exhibits
-from mawl.lab.cache import Cache, write
-from mawl.lab.folder import Lab, blaming
+from mawl.lab.answer_checks import check_for
+from mawl.lab.execution.cache import Cache, write
+from mawl.lab.execution.runner import Runner, Step
 from mawl.lab.jobs import Order
 from mawl.lab.metrics import BUILT_IN, Meter, meters_for
-from mawl.lab.plan import Plan, Slice
-from mawl.lab.results import FILE, PAGE, Results, Study
-from mawl.lab.running import Runner, Step
-from mawl.lab.schema import Endpoint, Model, StepUse
+from mawl.lab.output import page, tables
+from mawl.lab.results import FILE, PAGE, DryRun, PlannedRuns, Results, Study
 from mawl.lab.session import Session
-from mawl.lab.truth import check_for
+from mawl.lab.spec import discovery
+from mawl.lab.spec.folder import Lab, blaming
+from mawl.lab.spec.plan import Plan, Slice
+from mawl.lab.spec.schema import Endpoint, Model, StepUse
 
 _LOCK = ".lock"  # it also marks a folder as one that labs may write in
 
@@ -61,24 +63,6 @@ class Options:
         return [f"--{flag} {value}" for flag, value in (*given, *single.items()) if value]
 
 
-class PlannedRuns(msgspec.Struct):
-    cell: str
-    overlays: list[str]
-    items: int
-    repetitions: int
-    runs: int
-    cached: int
-
-
-class DryRun(msgspec.Struct):
-    name: str
-    cells: list[PlannedRuns]
-    runs: int
-    to_run: int  # equal runs of several cells count once
-    stale: dict[str, int]  # why runs that were made before are to be made again, and how many
-    problems: list[str]
-
-
 class Prepared:
     """An experiment that has been checked as far as it can be without a run."""
 
@@ -89,7 +73,7 @@ class Prepared:
             "judge": _endpoint(lab.experiment.judge, options.judge, options.judge_url, "judge"),
         }
         lab.experiment = lab.experiment.model_copy(update=chosen)
-        self.output = Path(options.output_dir or stored.default_output(lab.folder)).expanduser().resolve()
+        self.output = Path(options.output_dir or discovery.default_output(lab.folder)).expanduser().resolve()
         self._cache = Cache(self.output, lab.folder)
         self._plan = Plan(lab, Slice(options.max_runs, options.limit, options.only))
         self._meters = {study.name: meters_for(lab, study) for study in self._plan.studies}
@@ -273,7 +257,7 @@ def _claimed(output: Path) -> Iterator[None]:
             and any(not p.name.startswith(".") for p in output.iterdir())
         ):
             raise MawlError(f"{output} holds other files; give --output-dir an empty or a new folder")
-        stored.make_ignored(output)
+        discovery.make_ignored(output)
         lock = (output / _LOCK).open("w")
     except OSError as error:
         raise MawlError(
@@ -290,7 +274,7 @@ def _claimed(output: Path) -> Iterator[None]:
 def _publish(results: Results, exhibits: Exhibits, output: Path) -> None:
     earlier: list[str] = []
     with suppress(MawlError):
-        earlier = stored.read_results(output).files
+        earlier = discovery.read_results(output).files
     for name, content in exhibits.files.items():
         write(output / name, content)
     write(output / PAGE, page.render(results, output).encode())

@@ -15,12 +15,12 @@ from mawl._internal import documents
 from mawl.errors import MawlError
 from mawl.evaluation.dimensions import DIMENSIONS
 from mawl.evaluation.results import RunResult
-from mawl.lab.folder import Lab, blaming
-from mawl.lab.plan import Settings
+from mawl.lab.answer_checks import check_for
 from mawl.lab.results import Better, Metric
-from mawl.lab.schema import MetricUse
+from mawl.lab.spec.folder import Lab, blaming
+from mawl.lab.spec.plan import Settings
+from mawl.lab.spec.schema import MetricUse
 from mawl.lab.trials import Trial
-from mawl.lab.truth import check_for
 from mawl.report.phrases import title
 
 Measure = Callable[[Trial], Any]

@@ -141,3 +141,23 @@ class Results(Struct, kw_only=True):
     @property
     def failed(self) -> int:
         return sum(cell.failed for cell in self.cells)
+
+
+class PlannedRuns(Struct):
+    cell: str
+    overlays: list[str]
+    items: int
+    repetitions: int
+    runs: int
+    cached: int
+
+
+class DryRun(Struct):
+    """What a lab would run, as `--dry-run` prints it. It is not stored."""
+
+    name: str
+    cells: list[PlannedRuns]
+    runs: int
+    to_run: int  # equal runs of several cells count once
+    stale: dict[str, int]  # why runs that were made before are to be made again, and how many
+    problems: list[str]

@@ -20,13 +20,13 @@ from mawl.evaluation.judge import Judge
 from mawl.evaluation.results import Judgement
 from mawl.evaluation.words import plural
 from mawl.lab import statistics
+from mawl.lab.execution.runner import Runner
 from mawl.lab.jobs import Job, Outcome
 from mawl.lab.metrics import BUILT_IN, JUDGED, Meter, reading
-from mawl.lab.orders import Arm, order_for, subject_of
-from mawl.lab.plan import Plan, Planned, PlannedCell
 from mawl.lab.results import Cell, TrialRecord
-from mawl.lab.running import Runner
-from mawl.lab.schema import Variant
+from mawl.lab.spec.plan import Plan, Planned, PlannedCell
+from mawl.lab.spec.run_requests import Arm, order_for, subject_of
+from mawl.lab.spec.schema import Variant
 from mawl.lab.trials import Trial
 
 _NEEDS = {"goal_success": "no item has `expected`", "cost": "no model with a known price was called"}

@@ -10,11 +10,11 @@ from typing import Any
 from mawl._internal import documents
 from mawl.errors import MawlError
 from mawl.evaluation.words import plural
-from mawl.lab import drawing, wording
 from mawl.lab.analysis import Analysis
+from mawl.lab.output import charts, formatting
+from mawl.lab.output.tables import where
 from mawl.lab.results import Cell, Difference, Estimate, Metric
 from mawl.lab.statistics import MIN_ITEMS
-from mawl.lab.tables import where
 
 _COSTS = ("cost", "tokens", "latency")
 _MOST_BARS = 6  # figures, when no metric is named
@@ -37,7 +37,7 @@ def bars(lab: Analysis, metric: str | list[str] | None = None) -> None:
         note = _basis(lab, shown) + (" The baseline is grey." if grey else "") + _flagged(lab)
         with lab.figure(_name(lab, shown.name), title=_title(lab, shown.title), note=note) as axes:
             direction = f", {shown.better} is better" if shown.better else ""
-            drawing.bars(axes, groups, wording.axis(shown) + direction, rate=shown.rate, grey=grey)
+            charts.bars(axes, groups, formatting.axis(shown) + direction, rate=shown.rate, grey=grey)
 
 
 def heatmap(lab: Analysis, metric: str | list[str] | None = None, threshold: float = 0.25) -> None:
@@ -75,8 +75,8 @@ def tradeoff(lab: Analysis, quality: str | None = None, cost: str | None = None)
                 for cell in lab.cells
             },
             title=_title(lab, f"{up.title} against {across.title.lower()}"),
-            x=wording.axis(across),
-            y=wording.axis(up),
+            x=formatting.axis(across),
+            y=formatting.axis(up),
             rates=(across.rate, up.rate),
             note=_basis(lab, up) + _flagged(lab),
         )
@@ -150,22 +150,22 @@ def _changes(
         if metric.rate and difference.mean and difference.relative is None:  # shaded by its size in points
             grid[row][column] = math.copysign(difference.mean, -_harm(difference, metric))
         if difference.relative is not None:
-            said = wording.percent(difference.relative, signed=True)
+            said = formatting.percent(difference.relative, signed=True)
         elif difference.mean:
-            said = f"0 \N{RIGHTWARDS ARROW} {wording.amount(difference.mean, metric)}"
+            said = f"0 \N{RIGHTWARDS ARROW} {formatting.amount(difference.mean, metric)}"
         else:
-            said = wording.UNMEASURED if difference.mean is None else "0 in both"
+            said = formatting.UNMEASURED if difference.mean is None else "0 in both"
         texts[row, column] = _label(cell, said + (" *" if difference.significant else ""))
         marked += [(row, column)] if is_harm(difference, metric, threshold) else []
     items = max(cell.differences[metric.name].items for cell, metric in cells.values())
     tested = "* stands after Holm's correction (p < 0.05); any other change may be chance."
     note = (
         "As a share of the baseline, on the same items. "
-        + f"Framed: worse by {wording.percent(threshold)} or more. "
+        + f"Framed: worse by {formatting.percent(threshold)} or more. "
         + (tested if items >= MIN_ITEMS else f"With {plural(items, 'item')}, any change may be chance.")
     )
     with lab.figure(_name(lab, name), title=_title(lab, title), note=note + _flagged(lab)) as axes:
-        drawing.heatmap(axes, grid, "", rate=True, marked=marked, changes=texts)
+        charts.heatmap(axes, grid, "", rate=True, marked=marked, changes=texts)
 
 
 def _measured(lab: Analysis, names: Iterable[str]) -> list[Metric]:
@@ -193,7 +193,7 @@ def _basis(lab: Analysis, metric: Metric) -> str:
 
 def _shown(cell: Cell, metric: Metric) -> Estimate:
     """In the unit that the axis names."""
-    estimate, scale = cell.estimates[metric.name], 1 if metric.rate else wording.scale_of(metric)
+    estimate, scale = cell.estimates[metric.name], 1 if metric.rate else formatting.scale_of(metric)
     mean, low, high = (value and value * scale for value in (estimate.mean, estimate.low, estimate.high))
     return Estimate(mean, low, high)
 

@@ -16,9 +16,9 @@ from mawl.traces import Run, Span, Step, TraceError, parse_spans
 if TYPE_CHECKING:
     from mawl.evaluation.judge import Judge
     from mawl.evaluation.results import Judgement, RunResult
-    from mawl.lab.cache import Kept
-    from mawl.lab.datasets import Item
+    from mawl.lab.execution.cache import Kept
     from mawl.lab.results import Cell
+    from mawl.lab.spec.datasets import Item
 
 
 class Trial:

@@ -12,9 +12,9 @@ from markupsafe import Markup
 from starlette.requests import Request
 
 from mawl.evaluation import Evaluator
-from mawl.lab import page
+from mawl.lab.output import page
 from mawl.lab.results import SCRIPTED, Cell, Results, TrialRecord
-from mawl.lab.stored import Found, find_labs
+from mawl.lab.spec.discovery import Found, find_labs
 from mawl.report.data import describe_run
 from mawl.report.html import run_view
 from mawl.server.follower import MAX_RUN_BYTES

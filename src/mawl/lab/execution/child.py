@@ -16,9 +16,9 @@ from typing import Any, NoReturn
 from mawl.errors import MawlError
 from mawl.installation import Settings, installation
 from mawl.instrumentation import load_policy
+from mawl.lab.dependencies import Watcher, library_of, spec_of
 from mawl.lab.jobs import Order
 from mawl.lab.overlays import overlaying
-from mawl.lab.reads import Watcher, library_of, spec_of
 from mawl.launcher import Program
 from mawl.policy import Policy
 

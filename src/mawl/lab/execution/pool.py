@@ -14,9 +14,9 @@ from multiprocessing.connection import Connection
 import msgspec
 
 from mawl.errors import MawlError
+from mawl.lab.dependencies import Versions
+from mawl.lab.execution.worker import Reply
 from mawl.lab.jobs import Order
-from mawl.lab.reads import Versions
-from mawl.lab.worker import Reply
 
 _MOST_IDLE = 12
 # A span that sampling dropped would be a call that never ran.
@@ -100,7 +100,7 @@ class _Worker:
         self._socket, theirs = socket.socketpair()
         self._socket.setblocking(True)
         self._line = Connection(os.dup(self._socket.fileno()))
-        code = "import os; from mawl.lab.worker import main; leave = os._exit; main(); leave(0)"
+        code = "import os; from mawl.lab.execution.worker import main; leave = os._exit; main(); leave(0)"
         with theirs:
             try:
                 self._process = subprocess.Popen(

@@ -14,12 +14,12 @@ from typing import Any
 from mawl._internal import documents
 from mawl._internal.syntax import Location
 from mawl.errors import MawlError
-from mawl.lab.datasets import Item
-from mawl.lab.folder import Lab, Layer
 from mawl.lab.jobs import Order
-from mawl.lab.orders import Arm, Subject, order_for, subject_of
 from mawl.lab.results import Cell
-from mawl.lab.schema import Model, Study, Variant
+from mawl.lab.spec.datasets import Item
+from mawl.lab.spec.folder import Lab, Layer
+from mawl.lab.spec.run_requests import Arm, Subject, order_for, subject_of
+from mawl.lab.spec.schema import Model, Study, Variant
 from mawl.policy.globs import matcher
 
 MAX_RUNS = 100_000

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple, Self
 import msgspec
 
 from mawl.errors import MawlError
-from mawl.lab.cache import Cache, Kept
+from mawl.lab.execution.cache import Cache, Kept
+from mawl.lab.execution.pool import Pool, leave_cluster, run_on_cluster
+from mawl.lab.execution.worker import Reply
 from mawl.lab.jobs import Order, Outcome
-from mawl.lab.pool import Pool, leave_cluster, run_on_cluster
-from mawl.lab.worker import Reply
 
 
 class Step(NamedTuple):

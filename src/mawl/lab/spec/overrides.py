@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from mawl._internal import documents
 from mawl._internal.syntax import Malformed, parse
 from mawl.errors import MawlError
-from mawl.lab.schema import Experiment
+from mawl.lab.spec.schema import Experiment
 
 _OPEN = ("env", "with")  # mappings to which a new key may be added
 

@@ -15,11 +15,11 @@ from typing import Any
 
 from mawl._internal import documents
 from mawl.errors import MawlError
-from mawl.lab.datasets import Item
-from mawl.lab.folder import Lab, Layer
+from mawl.lab.dependencies import digest
 from mawl.lab.jobs import Change, Job, Order
-from mawl.lab.reads import digest
-from mawl.lab.schema import System
+from mawl.lab.spec.datasets import Item
+from mawl.lab.spec.folder import Lab, Layer
+from mawl.lab.spec.schema import System
 from mawl.launcher import Program
 
 _PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")

@@ -19,8 +19,8 @@ from typing import NamedTuple
 import msgspec
 
 from mawl.errors import MawlError
+from mawl.lab.dependencies import Versions, digest
 from mawl.lab.jobs import Order, Outcome
-from mawl.lab.reads import Versions, digest
 
 FORMAT_VERSION = 1  # part of every key
 

@@ -13,7 +13,7 @@ import msgspec
 from mawl._internal import documents
 from mawl.errors import MawlError
 from mawl.lab.results import FILE, SCHEMA, Results
-from mawl.lab.schema import Experiment
+from mawl.lab.spec.schema import Experiment
 from mawl.store import TraceStore
 
 EXPERIMENT = "experiment.yaml"

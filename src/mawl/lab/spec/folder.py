@@ -16,13 +16,13 @@ from typing import Any
 from mawl._internal import documents
 from mawl._internal.syntax import Location
 from mawl.errors import MawlError
-from mawl.lab import datasets
-from mawl.lab.datasets import Item
+from mawl.lab.dependencies import library_of
 from mawl.lab.jobs import INLINE
-from mawl.lab.overrides import override
-from mawl.lab.reads import library_of
-from mawl.lab.schema import Dataset, Experiment, Overlay, OverlayFile, Stack
-from mawl.lab.stored import EXPERIMENT, default_name
+from mawl.lab.spec import datasets
+from mawl.lab.spec.datasets import Item
+from mawl.lab.spec.discovery import EXPERIMENT, default_name
+from mawl.lab.spec.overrides import override
+from mawl.lab.spec.schema import Dataset, Experiment, Overlay, OverlayFile, Stack
 from mawl.policy import Policy
 from mawl.policy import load as load_policy
 

@@ -29,9 +29,9 @@ import msgspec
 from mawl._internal import diagnostics
 from mawl.content import Capture
 from mawl.installation import installation
-from mawl.lab import child
+from mawl.lab.dependencies import library_of, spec_of
+from mawl.lab.execution import child
 from mawl.lab.jobs import Limit, Order, Outcome
-from mawl.lab.reads import library_of, spec_of
 
 MAX_OUTPUT = 16 * 2**20
 _KEPT_STDERR = 16_000  # characters, from its end

@@ -15,7 +15,7 @@ from pydantic import RootModel
 from mawl._internal import documents
 from mawl._internal.syntax import Malformed
 from mawl.errors import MawlError
-from mawl.lab import schema
+from mawl.lab.spec import schema
 
 MAX_BYTES = 100_000_000  # of JSON Lines or CSV
 _KEYS = ("id", "input", "expected", "overlays")

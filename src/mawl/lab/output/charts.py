@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import FuncFormatter
 
-from mawl.lab import wording
+from mawl.lab.output import formatting
 from mawl.lab.results import SCRIPTED, Estimate
 from mawl.report.phrases import clean
 
@@ -117,7 +117,7 @@ def bars(
     grey: Collection[str] = (),
 ) -> None:
     """One row for each value, under its group's name if it has one."""
-    spell: Spell = wording.percent if rate else wording.number
+    spell: Spell = formatting.percent if rate else formatting.number
     ticks: dict[float, str] = {}
     place, headings = 0.0, []
     for group, values in groups.items():
@@ -152,7 +152,7 @@ def _bar(axes: Axes, place: float, value: Estimate, spell: Spell, colour: str) -
         "va": "center",
     }
     if value.mean is None:
-        axes.annotate(wording.UNMEASURED, (0, place), (6, 0), color=MUTED, style="italic", **beside)
+        axes.annotate(formatting.UNMEASURED, (0, place), (6, 0), color=MUTED, style="italic", **beside)
         return
     axes.barh(place, value.mean, height=0.64, color=colour)
     said = spell(value.mean)
@@ -174,7 +174,7 @@ def heatmap(
     columns = list(dict.fromkeys(column for row in grid.values() for column in row))
     means = {(row, column): _estimate(grid[row].get(column)).mean for row in grid for column in columns}
     known = [mean for mean in means.values() if mean is not None] or [0.0]
-    spell: Spell = wording.percent if rate else wording.number
+    spell: Spell = formatting.percent if rate else formatting.number
     colours, norm = (
         _SCALE,
         Normalize(0, 1) if rate else Normalize(min(0, *known), max(known) if max(known) > 0 else 1),
@@ -194,7 +194,9 @@ def heatmap(
                         (x - 0.47, y - 0.42), 0.94, 0.84, fill=False, edgecolor=INK, linewidth=1.6, zorder=2
                     )
                 )
-            text = (changes or {}).get((row, column)) or (wording.UNMEASURED if mean is None else spell(mean))
+            text = (changes or {}).get((row, column)) or (
+                formatting.UNMEASURED if mean is None else spell(mean)
+            )
             ink = (
                 MUTED
                 if fill is None
@@ -246,7 +248,7 @@ def scatter(
         across, up = map(_estimate, amounts)
         colour, marker = PALETTE[number % len(PALETTE)], _MARKERS[number % len(_MARKERS)]
         if across.mean is None or up.mean is None:
-            axes.plot([], [], linestyle="", label=f"{_short(label)}: {wording.UNMEASURED}")
+            axes.plot([], [], linestyle="", label=f"{_short(label)}: {formatting.UNMEASURED}")
             continue
         for line in (([across.low, across.high], [up.mean] * 2), ([across.mean] * 2, [up.low, up.high])):
             if None not in (*line[0], *line[1]):
@@ -304,7 +306,7 @@ def _plane(axes: Axes, x: str, y: str, rates: tuple[bool, bool], entries: int) -
         (axes.xaxis, x, rates[0], axes.set_xlim),
         (axes.yaxis, y, rates[1], axes.set_ylim),
     ):
-        _scale(line, name, wording.percent if rate else _tick)
+        _scale(line, name, formatting.percent if rate else _tick)
         if rate:
             limit(-0.04, 1.04)
     axes.tick_params(labelcolor=MUTED)
@@ -323,13 +325,13 @@ def _plane(axes: Axes, x: str, y: str, rates: tuple[bool, bool], entries: int) -
 def _scale(line: Any, name: str, spell: Spell) -> None:
     line.set_label_text(clean(name))
     line.set_major_formatter(
-        FuncFormatter(lambda value, _: _tick(value) if spell is wording.number else spell(value))
+        FuncFormatter(lambda value, _: _tick(value) if spell is formatting.number else spell(value))
     )
     line.grid(True)
 
 
 def _tick(value: float) -> str:
-    return f"{round(value, 12) + 0:,.10g}".replace("-", wording.MINUS)
+    return f"{round(value, 12) + 0:,.10g}".replace("-", formatting.MINUS)
 
 
 def _estimate(amount: Amount) -> Estimate:

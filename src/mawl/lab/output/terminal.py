@@ -5,18 +5,14 @@ from __future__ import annotations
 import re
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.text import Text
 
 from mawl.evaluation.words import plural
-from mawl.lab import wording
-from mawl.lab.results import PAGE, SCRIPTED, Cell, Metric, Results
+from mawl.lab.output import formatting
+from mawl.lab.results import PAGE, SCRIPTED, Cell, DryRun, Metric, Results
 from mawl.report.terminal import plain, show, table
-
-if TYPE_CHECKING:
-    from mawl.lab.experiment import DryRun
 
 _STYLES = {"better": "green", "worse": "red", "higher": "cyan", "lower": "cyan", "": "dim"}
 
@@ -46,7 +42,7 @@ def print_results(console: Console, results: Results, output: Path) -> None:
         cells = [cell for cell in results.cells if cell.study == study.name]
         if study.name:
             console.print(Text("\n"), plain(study.name, "bold underline"), sep="")
-        for metric in wording.shown(results, study):
+        for metric in formatting.shown(results, study):
             grid = table("", "Mean", "95%", "Items", "Change", "95%", "", right="Mean,Items,Change")
             grid.columns[0].header = plain(metric.title, "bold not dim")
             for cell in cells:
@@ -76,15 +72,20 @@ def _row(cell: Cell, metric: Metric) -> list[Text]:
     name = "/".join(filter(None, (cell.group, cell.scenario))) + (" (!)" if cell.problems else "")
     row = [
         plain(name),
-        plain(wording.amount(estimate.mean, metric)),
-        plain(wording.interval(estimate, metric), "dim"),
+        plain(formatting.amount(estimate.mean, metric)),
+        plain(formatting.interval(estimate, metric), "dim"),
         plain(estimate.items, "dim"),
     ]
     if difference is None or difference.mean is None:
         return row
     if difference.mean == 0 and difference.low is None:
         return [*row, plain("none", "dim")]
-    verdict = wording.verdict(difference, metric)
-    said = ", ".join(filter(None, (wording.p_value(difference.p_holm), verdict)))
-    change = plain(wording.amount(difference.mean, metric, signed=True))
-    return [*row, change, plain(wording.interval(difference, metric), "dim"), plain(said, _STYLES[verdict])]
+    verdict = formatting.verdict(difference, metric)
+    said = ", ".join(filter(None, (formatting.p_value(difference.p_holm), verdict)))
+    change = plain(formatting.amount(difference.mean, metric, signed=True))
+    return [
+        *row,
+        change,
+        plain(formatting.interval(difference, metric), "dim"),
+        plain(said, _STYLES[verdict]),
+    ]

@@ -13,11 +13,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from mawl.evaluation.words import plural
-from mawl.lab import wording
+from mawl.lab.output import formatting
 from mawl.lab.results import SCRIPTED, Cell, Figure, Results, Table, TrialRecord
 from mawl.report.phrases import clean
 
-STYLE = (files("mawl.lab") / "page.css").read_text("utf-8")
+STYLE = (files("mawl.lab.output") / "page.css").read_text("utf-8")
 _LISTED = 200  # runs of one cell
 _OWN_FILE = re.compile(r"(figures|tables)/[\w-]+\.(svg|png|csv)")
 
@@ -54,7 +54,7 @@ def body(results: Results, output: Path, *, link: Link | None = None) -> Markup:
         template.render(
             results=results,
             studies=[
-                (study, wording.shown(results, study), [c for c in results.cells if c.study == study.name])
+                (study, formatting.shown(results, study), [c for c in results.cells if c.study == study.name])
                 for study in results.studies
             ],
             anchors={cell.name: f"cell-{number}" for number, cell in enumerate(results.cells, 1)},
@@ -66,7 +66,7 @@ def body(results: Results, output: Path, *, link: Link | None = None) -> Markup:
             ),
             listed=_LISTED,
             scripted=SCRIPTED,
-            say=wording,
+            say=formatting,
             plural=plural,
         )
     )
@@ -74,7 +74,7 @@ def body(results: Results, output: Path, *, link: Link | None = None) -> Markup:
 
 def _environment() -> Environment:
     return Environment(
-        loader=PackageLoader("mawl.lab", "."),
+        loader=PackageLoader("mawl.lab.output", "."),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -1,0 +1,1 @@
+"""Making a lab's runs in worker processes, and caching them."""

@@ -1,0 +1,1 @@
+"""A lab's results as a page, charts, CSV tables and terminal text."""
