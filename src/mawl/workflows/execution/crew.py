@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,7 +19,7 @@ from mawl.decisions import denial_in
 from mawl.gate.calls import Attributes
 from mawl.policy.directory import Directory
 from mawl.prompts import Layer, assemble
-from mawl.workflows.execution import models, patterns
+from mawl.workflows.execution import models
 from mawl.workflows.execution.briefs import Brief
 from mawl.workflows.execution.call_log import Ledger
 from mawl.workflows.execution.failures import RunStopped, WorkFailed, describe
@@ -28,7 +28,7 @@ from mawl.workflows.execution.tools import Toolbox
 from mawl.workflows.memory import Memory
 from mawl.workflows.protocols import Team
 from mawl.workflows.spec.inputs import breach
-from mawl.workflows.spec.schema import asking
+from mawl.workflows.spec.schema import Pattern, asking
 from mawl.workflows.spec.to_policy import askable
 from mawl_instrumentations.pydantic_ai import SPAN_ATTRIBUTES
 
@@ -36,14 +36,18 @@ if TYPE_CHECKING:
     from mawl.workflows.spec.loading import Workflow
 
 T = TypeVar("T")
+Patterns = Mapping[Pattern, Callable[["Seat", Brief], Awaitable[str]]]
 _AS_JSON = "Reply with one JSON object, and nothing else. It must fit this JSON Schema: {schema}"
 
 
 class Crew:
     """What the agents of one run share."""
 
-    def __init__(self, workflow: Workflow, exits: AsyncExitStack, progress: Callable[[str], None]) -> None:
-        """Whatever can be found wrong with no call made is found here."""
+    def __init__(
+        self, workflow: Workflow, patterns: Patterns, exits: AsyncExitStack, progress: Callable[[str], None]
+    ) -> None:
+        """Raises for any fault that can be found without making a call."""
+        self.patterns = patterns
         self.workflow, self.spec, self.progress = workflow, workflow.spec, progress
         self.notes: list[str] = []
         self.toolbox, self.directory = Toolbox(workflow), Directory(workflow.policy)
@@ -131,7 +135,7 @@ class Seat:
         return await self.attend(brief, lambda: self.reason(brief))
 
     async def reason(self, brief: Brief) -> str:
-        return await patterns.PATTERNS[self.pattern](self, brief)
+        return await self.crew.patterns[self.pattern](self, brief)
 
     async def say(self, brief: Brief, *, tools: bool = False) -> str:
         return str(await self._turn(brief, self._agent(brief, str, tools=tools)))

@@ -5,7 +5,6 @@ Tools are on offer only in the turns that act, so that no side effect comes of a
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from mawl.workflows.execution.briefs import TEXT, VERDICT, Brief, said, shape
@@ -13,8 +12,7 @@ from mawl.workflows.execution.failures import together
 
 if TYPE_CHECKING:
     from mawl.prompts import Layer
-    from mawl.workflows.execution.crew import Seat
-    from mawl.workflows.spec.schema import Pattern
+    from mawl.workflows.execution.crew import Patterns, Seat
 
 _PLAN = shape(steps={"type": "array", "items": TEXT, "minItems": 1, "maxItems": 6})
 _RATING = shape(score={"type": "number", "minimum": 0, "maximum": 10})
@@ -101,7 +99,7 @@ async def tree_of_thoughts(seat: Seat, brief: Brief) -> str:
     return await seat.say(brief.then("answer", "Follow your thoughts, and answer.", *path), tools=True)
 
 
-PATTERNS: dict[Pattern, Callable[[Seat, Brief], Awaitable[str]]] = {
+PATTERNS: Patterns = {
     "direct": direct,
     "chain-of-thought": chain_of_thought,
     "react": react,

@@ -75,10 +75,11 @@ def rehearse(workflow: Workflow) -> dict[str, list[str]]:
     """Do all that comes before a run's first agent. Returns each MCP server's tools."""
     _require_framework()
     from mawl.workflows.execution.crew import Crew
+    from mawl.workflows.execution.patterns import PATTERNS
 
     async def prepare() -> dict[str, list[str]]:
         async with AsyncExitStack() as exits:
-            crew = Crew(workflow, exits, lambda _: None)
+            crew = Crew(workflow, PATTERNS, exits, lambda _: None)
             await crew.gather()
             return crew.toolbox.served
 
@@ -117,6 +118,7 @@ def under(policy: Policy) -> Iterator[None]:
 async def _run(result: Result, workflow: Workflow, task: object, progress: Callable[[str], None]) -> None:
     from mawl.workflows.execution import layouts, steps
     from mawl.workflows.execution.crew import Crew
+    from mawl.workflows.execution.patterns import PATTERNS
 
     spec = workflow.spec
     result.scripted = any(spec.model_of(name).scripted for name in spec.agents)
@@ -140,7 +142,7 @@ async def _run(result: Result, workflow: Workflow, task: object, progress: Calla
         return await gate.arun(gate.AgentCall(workflow.name, task, spec.description), orchestrate)
 
     async with AsyncExitStack() as exits:
-        crew = Crew(workflow, exits, progress)
+        crew = Crew(workflow, PATTERNS, exits, progress)
         result.notes = crew.notes
         try:
             result.answer = await gate.arun(gate.WorkflowCall(workflow.name, attributes=described), start)
