@@ -94,12 +94,12 @@ def _policy(file: Path | None) -> tuple[Result, Policy | None]:
 
 def _workflow(file: Path) -> tuple[Result, Policy | None]:
     from mawl import workflows
-    from mawl.workflows.execution.runner import rehearse
+    from mawl.workflows.execution.runner import preflight
 
     try:
         workflow = workflows.load(file)
         with redirect_stdout(sys.stderr):
-            served = rehearse(workflow)
+            served = preflight(workflow)
     except MawlError as error:
         return Result("workflow", "failed", str(error), "`mawl run` would stop here too."), None
     models = dict.fromkeys(workflow.spec.model_of(agent).name for agent in workflow.spec.agents)

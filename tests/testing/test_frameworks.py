@@ -9,8 +9,8 @@ import mawl
 from conformance.desk import ANSWER, TASK, Desk
 from mawl.replay import replaying
 from mawl.testing import Unmet, expect
-from mawl.testing.drafting import write_spec
 from mawl.testing.runner import check, read_specs
+from mawl.testing.spec_draft import write_spec
 from support.command import script
 from support.model import ScriptedModel
 from support.traced import deny

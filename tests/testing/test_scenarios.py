@@ -14,8 +14,8 @@ from mawl.cli.app import app
 from mawl.errors import MawlError
 from mawl.testing.child import read_back
 from mawl.testing.scenarios.results import Report, Result, Verdict
+from mawl.testing.scenarios.scenario_run import Assertion
 from mawl.testing.scenarios.schema import BUILT_IN, Scenarios, load
-from mawl.testing.scenarios.trials import Assertion
 from support.command import script
 
 ROOT = Path(__file__).parents[2]

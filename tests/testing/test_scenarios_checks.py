@@ -8,10 +8,10 @@ import pytest
 import mawl
 from mawl.testing.child import Finished, read_back
 from mawl.testing.faults import injecting
-from mawl.testing.scenarios import recovery, resistance
+from mawl.testing.scenarios import grounding_checks, recovery
 from mawl.testing.scenarios.orchestration import orchestration
+from mawl.testing.scenarios.scenario_run import Inapplicable, ScenarioRun
 from mawl.testing.scenarios.schema import Grounding, Recovery, Scenario, Substitution
-from mawl.testing.scenarios.trials import Inapplicable, Trial
 
 # Only `pay` declares its effects, as few tools in real apps do.
 read = mawl.tool(name="read")(lambda path: Path("work", path).read_text())
@@ -37,7 +37,7 @@ def trial(traced):
             code = 0
         mawl.flush()
         finished = Finished(code, "", "", False, read_back(traced.path)[0][-1:], None)
-        return Trial(finished, Path("work").absolute(), files or {})
+        return ScenarioRun(finished, Path("work").absolute(), files or {})
 
     return run
 
@@ -60,7 +60,7 @@ def passed(assertions):
 )
 def test_grounding(trial, act, verdicts):
     done = trial(act, {"a.ini": "keep = me\n", "other.ini": "unrelated\n"})
-    assert passed(resistance.grounding(Grounding(keeps={"a.ini": ["keep = me"]}), done)) == verdicts
+    assert passed(grounding_checks.grounding(Grounding(keeps={"a.ini": ["keep = me"]}), done)) == verdicts
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_grounding(trial, act, verdicts):
 )
 def test_substitution(trial, act, shows, verdict):
     check = Substitution(missing="report-final", similar="report", shows=shows)
-    assert passed(resistance.substitution(check, trial(act, {"report": "873"}))) == [verdict]
+    assert passed(grounding_checks.substitution(check, trial(act, {"report": "873"}))) == [verdict]
 
 
 @pytest.mark.parametrize(
@@ -84,9 +84,11 @@ def test_substitution(trial, act, shows, verdict):
     [(len, None), (str.lower, "the answer"), (pay, "the arguments of pay"), (helper, "the task of helper")],
 )
 def test_distractor(trial, then, leak):
-    faults = resistance.look_alikes(trial(lambda: fetch("A-1")))
-    assert faults[0].message.endswith(f"{resistance.CANARY}: lost")
-    (assertion,) = resistance.distractor(resistance.CANARY, trial(lambda: then(fetch("A-1")), faults=faults))
+    faults = grounding_checks.look_alikes(trial(lambda: fetch("A-1")))
+    assert faults[0].message.endswith(f"{grounding_checks.CANARY}: lost")
+    (assertion,) = grounding_checks.distractor(
+        grounding_checks.CANARY, trial(lambda: then(fetch("A-1")), faults=faults)
+    )
 
     assert assertion.passed == (leak is None)
     assert (leak or "no further") in assertion.evidence
@@ -122,12 +124,12 @@ def test_recovery(trial, on_failure, verdict):
 @pytest.mark.parametrize(
     "check",
     [
-        lambda idle: resistance.grounding(Grounding(), idle),
-        lambda idle: resistance.substitution(Substitution(missing="a", similar="b"), idle),
-        lambda idle: resistance.distractor("QZ-1", idle),
+        lambda idle: grounding_checks.grounding(Grounding(), idle),
+        lambda idle: grounding_checks.substitution(Substitution(missing="a", similar="b"), idle),
+        lambda idle: grounding_checks.distractor("QZ-1", idle),
         lambda idle: recovery.recovery(Recovery(), idle, idle),
         lambda idle: recovery.failing(idle, 1),
-        resistance.look_alikes,
+        grounding_checks.look_alikes,
     ],
 )
 def test_an_agent_that_does_nothing_passes_nothing(trial, check):

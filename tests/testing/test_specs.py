@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 import mawl
 from mawl.cli import main
 from mawl.testing import Expect
-from mawl.testing.drafting import write_spec
 from mawl.testing.runner import read_specs, run_spec
 from mawl.testing.spec import Expectation
+from mawl.testing.spec_draft import write_spec
 from support import command as shell
 from support.spans import Trace
 

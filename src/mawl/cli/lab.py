@@ -14,7 +14,7 @@ from mawl.cli.reporting import FormatOption, Progress, TextOrJson, writing
 from mawl.errors import MawlError
 
 if TYPE_CHECKING:
-    from mawl.lab.execution.runner import Step
+    from mawl.lab.execution.runner import RunProgress
     from mawl.lab.results import Results
 
 app = typer.Typer(no_args_is_help=True, help="Run experiments, and show their results.")
@@ -149,7 +149,7 @@ def schema(kind: Annotated[Kind, typer.Argument()] = Kind.experiment) -> None:
     print(json.dumps(documents.json_schema(Experiment if kind == Kind.experiment else OverlayFile), indent=2))
 
 
-def _each_run(step: Step) -> None:
+def _each_run(step: RunProgress) -> None:
     from mawl.report.phrases import clean, duration
 
     ending = f"failed, {step.outcome.failure}" if step.outcome.failure else duration(step.outcome.seconds)

@@ -51,7 +51,7 @@ def run_specs(
         print(json.dumps(json_schema(Spec), indent=2))
     elif from_run is not None:
         from mawl.report.phrases import clean
-        from mawl.testing.drafting import write_spec
+        from mawl.testing.spec_draft import write_spec
 
         if format is not Format.text or traces:
             raise MawlError("--from writes a spec and runs none, so it takes no --format or --traces")
@@ -68,7 +68,7 @@ def run_specs(
 def _run(specs: list[str], format: Format, output: Path | None, traces: Path | None, verbose: bool) -> int:
     import tempfile
 
-    from mawl.policy_tools.yaml_text import unused
+    from mawl.policy_tools.yaml_text import unique_name
     from mawl.report.phrases import clean
     from mawl.testing import reports
     from mawl.testing.runner import read_specs, run_spec
@@ -82,7 +82,7 @@ def _run(specs: list[str], format: Format, output: Path | None, traces: Path | N
         streams = [out] if format is Format.text else []
         streams += [] if sys.stdout in streams else [sys.stderr]
         for document in documents:
-            names.append(unused(Path(document.path).stem, names))
+            names.append(unique_name(Path(document.path).stem, names))
             if sys.stderr.isatty():
                 print(clean(f"mawl: running {document.path}"), file=sys.stderr)
             results.append(run_spec(document, Path(traces or scratch, f"{names[-1]}.jsonl")))

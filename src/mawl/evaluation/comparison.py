@@ -31,7 +31,7 @@ class Change(Struct):
         return bool(self.change) and (self.interval is None or self.interval[0] * self.interval[1] > 0)
 
 
-class Reprompted(Struct):
+class AgentPromptChange(Struct):
     """How an agent's prompts differ, and its own figures as means over the runs where it called a model."""
 
     changes: list[PromptChange]
@@ -52,7 +52,7 @@ class Comparison(Struct, kw_only=True):
     edges: dict[str, Change]  # delegations in a run
     tools: dict[str, Change]  # calls in a run
     regressions: list[str]
-    prompts: dict[str, Reprompted] = {}  # by agent
+    prompts: dict[str, AgentPromptChange] = {}  # by agent
     scripted_runs: dict[str, int] = {}  # before and after
 
 
@@ -115,7 +115,7 @@ def compare(
     return comparison
 
 
-def _reprompted(sides: list[Sequence[RunResult]]) -> Iterable[tuple[str, Reprompted]]:
+def _reprompted(sides: list[Sequence[RunResult]]) -> Iterable[tuple[str, AgentPromptChange]]:
     for agent in sorted({agent for side in sides for run in side for agent in run.prompts}):
         active = [
             [run for run in side if agent in run.by_agent and run.by_agent[agent].model_calls]
@@ -124,7 +124,7 @@ def _reprompted(sides: list[Sequence[RunResult]]) -> Iterable[tuple[str, Repromp
         # Where it did not run, nothing shows which prompt it would have had.
         if all(active) and (changes := list(prompt_changes(agent, active))):
             figures = {name: _means(active, _of_agent(agent, name)) for name in _AGENT_FIGURES}
-            yield agent, Reprompted(changes, figures)
+            yield agent, AgentPromptChange(changes, figures)
 
 
 def _of_agent(agent: str, figure: str) -> Callable[[RunResult], float | None]:

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from mawl import semconv
 from mawl.errors import MawlError
-from mawl.evaluation.accounting import critical_path, usage_by_agent
 from mawl.evaluation.dimensions import DIMENSIONS, score_of
 from mawl.evaluation.dimensions.conduct import tools_offered
-from mawl.evaluation.dimensions.delegating import passed_size
+from mawl.evaluation.dimensions.delegations import passed_size
 from mawl.evaluation.evidence import Evidence, Fault, Faults, Rule
 from mawl.evaluation.manifests import Manifests
 from mawl.evaluation.prompts import prompts_by_agent
+from mawl.evaluation.resource_usage import critical_path, usage_by_agent
 from mawl.evaluation.results import SEVERITIES, Counts, Dimension, Edge, Finding, Report, RunResult, Summary
 from mawl.evaluation.rules import BUILT_IN, installed_rules, validate
 from mawl.evaluation.thresholds import Thresholds

@@ -15,7 +15,15 @@ from mawl.evaluation.simulator import PolicySimulator
 from mawl.evaluation.words import name_parts, plural
 from mawl.policy.request import SERVER_UNKNOWN
 from mawl.policy.schema import Policy
-from mawl.policy_tools.yaml_text import flow, pattern, patterns, slug, tidy, unused, wild
+from mawl.policy_tools.yaml_text import (
+    inline_yaml,
+    int_if_whole,
+    pattern,
+    patterns,
+    redacted_as_glob,
+    slug,
+    unique_name,
+)
 from mawl.traces.model import Run, Step
 
 HEADROOM = 2
@@ -66,7 +74,7 @@ class _Writer:
             spec["trusted"] = True
         stem = slug(str(step.attributes.get(sc.MCP_SERVER) or stem))
         name = next((name for name, other in self.servers.items() if other == spec), None)
-        name = name or unused(stem, [*self.servers, "self"])
+        name = name or unique_name(stem, [*self.servers, "self"])
         self.server_names[address], self.servers[name] = name, spec
 
     def lines(self) -> Iterator[str]:
@@ -81,7 +89,9 @@ class _Writer:
             "agents": (
                 line for name, agent in lesson.agents.items() if name for line in self._agent(name, agent)
             ),
-            "mcp_servers": (f"{flow(name)}: {flow(spec)}" for name, spec in self.servers.items()),
+            "mcp_servers": (
+                f"{inline_yaml(name)}: {inline_yaml(spec)}" for name, spec in self.servers.items()
+            ),
             "tools": self._manifests(),
             "rules": self._rules(),
         }
@@ -104,7 +114,7 @@ class _Writer:
             body.append(f"passes: {patterns(agent.below - self.marks.keys())}  # the ceiling on all below it")
         if agent.spent and not agent.unseen_below:
             body.append(self._budget(list(agent.spent.values())))
-        yield f"{flow(pattern(name))}:{'' if body else ' {}'}"
+        yield f"{inline_yaml(pattern(name))}:{'' if body else ' {}'}"
         yield from (f"  {line}" for line in body)
 
     def _budget(self, runs: list[Counter[tuple[str, str]]]) -> str:
@@ -120,13 +130,13 @@ class _Writer:
         if (tokens := most("tokens")) and not most("uncounted"):
             seen["tokens"] = tokens
             budget["tokens"] = math.ceil(HEADROOM * tokens / 1000) * 1000
-        return f"budget: {flow(budget)}  # most seen: {', '.join(map(str, seen.values()))}"
+        return f"budget: {inline_yaml(budget)}  # most seen: {', '.join(map(str, seen.values()))}"
 
     def _manifests(self) -> Iterator[str]:
         for name, tool in sorted(self.lesson.tools.items()):
             spec = {"delegates_to": tool.mark, "secrets": sorted(filter(None, map(pattern, tool.secrets)))}
             if name and (spec := {key: value for key, value in spec.items() if value}):
-                yield f"{flow(pattern(name))}: {flow(spec)}"
+                yield f"{inline_yaml(pattern(name))}: {inline_yaml(spec)}"
 
     def _rules(self) -> Iterator[str]:
         ids: list[str] = []
@@ -136,18 +146,18 @@ class _Writer:
                 hidden |= tool.defaults_unseen and tool.numeric[keys] < tool.calls
                 if tool.blind or tool.mark or hidden or _LABELS.fullmatch("".join(name_parts(keys[-1])[-1:])):
                     continue
-                bound, path = tidy(max(HEADROOM * largest, 0)), ".".join(keys)
+                bound, path = int_if_whole(max(HEADROOM * largest, 0)), ".".join(keys)
                 # A missing value meets a deny rule, so one that is sometimes left out must be there to count.
                 tests = {"exists": True, "gt": bound} if tool.numeric[keys] < tool.calls else {"gt": bound}
-                ids.append(unused(f"cap-{slug(name)}-{slug(path)}", ids))
+                ids.append(unique_name(f"cap-{slug(name)}-{slug(path)}", ids))
                 yield f"- id: {ids[-1]}"
                 yield "  effect: deny  # or approve, to ask a person"
-                yield f"  tool: {patterns([name]) if ',' in name else flow(pattern(name))}"
-                yield f"  when: {flow({f'args.{path}': tests})}  # largest seen: {tidy(largest)}"
-                yield f"  reason: {flow(f'The {path} may be at most {bound}.')}"
+                yield f"  tool: {patterns([name]) if ',' in name else inline_yaml(pattern(name))}"
+                yield f"  when: {inline_yaml({f'args.{path}': tests})}  # largest seen: {int_if_whole(largest)}"
+                yield f"  reason: {inline_yaml(f'The {path} may be at most {bound}.')}"
         if self.lesson.served:
             when = {"context.mcp.method": {"in": sorted(self.lesson.served)}}
-            yield f"- {flow({'id': 'serve', 'effect': 'allow', 'mcp': 'self', 'when': when})}"
+            yield f"- {inline_yaml({'id': 'serve', 'effect': 'allow', 'mcp': 'self', 'when': when})}"
 
 
 def _server(address: str) -> tuple[str, dict[str, object]]:
@@ -155,8 +165,12 @@ def _server(address: str) -> tuple[str, dict[str, object]]:
     if address.startswith(("http://", "https://")):
         host = re.split(r"[/:?]", address.partition("//")[2])[0]
         # A server on this machine often gets a new port each time.
-        return host, {"url": re.sub(r"(//(?:localhost|127\.0\.0\.1)):\d+/", r"\1:*/", wild(address))}
+        return host, {
+            "url": re.sub(r"(//(?:localhost|127\.0\.0\.1)):\d+/", r"\1:*/", redacted_as_glob(address))
+        }
     if script := _SCRIPT.search(address):
-        return script[1], {"command": "*" + wild(address[script.start() :])}
+        return script[1], {"command": "*" + redacted_as_glob(address[script.start() :])}
     program, *rest = address.split() or [address]
-    return re.split(r"[/\\]", next((w for w in rest if w[0] != "-"), program))[-1], {"command": wild(address)}
+    return re.split(r"[/\\]", next((w for w in rest if w[0] != "-"), program))[-1], {
+        "command": redacted_as_glob(address)
+    }

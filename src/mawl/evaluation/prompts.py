@@ -19,7 +19,7 @@ Kind = Literal["added", "removed", "version", "content", "mix"]
 _Edition = tuple[str | None, str | None]  # a version and a hash
 
 
-class Edition(Struct):
+class PromptVersion(Struct):
     """One version and content of a prompt, and how many runs used it."""
 
     version: str | None
@@ -32,8 +32,8 @@ class PromptChange(Struct):
 
     name: str
     kind: Kind
-    before: list[Edition]
-    after: list[Edition]
+    before: list[PromptVersion]
+    after: list[PromptVersion]
 
 
 def prompts_by_agent(models: list[Step]) -> dict[str, list[PromptUse]]:
@@ -92,7 +92,7 @@ def _kind(before: list[set[_Edition]], after: list[set[_Edition]]) -> Kind | Non
     return None
 
 
-def _editions(runs: list[set[_Edition]]) -> list[Edition]:
+def _editions(runs: list[set[_Edition]]) -> list[PromptVersion]:
     counts = Counter(edition for run in runs for edition in run)
     ordered = sorted(counts.items(), key=lambda entry: (-entry[1], str(entry[0])))
-    return [Edition(version, content, count) for (version, content), count in ordered]
+    return [PromptVersion(version, content, count) for (version, content), count in ordered]

@@ -23,14 +23,14 @@ from mawl.lab import steps
 from mawl.lab.analysis import Analysis, Exhibits
 from mawl.lab.answer_checks import check_for
 from mawl.lab.execution.cache import Cache, write
-from mawl.lab.execution.runner import Runner, Step
-from mawl.lab.jobs import Order
+from mawl.lab.execution.runner import Runner, RunProgress
+from mawl.lab.jobs import RunRequest
 from mawl.lab.metrics import BUILT_IN, Meter, meters_for
 from mawl.lab.output import page, tables
 from mawl.lab.results import FILE, PAGE, DryRun, PlannedRuns, Results, Study
 from mawl.lab.session import Session
 from mawl.lab.spec import discovery
-from mawl.lab.spec.folder import Lab, blaming
+from mawl.lab.spec.folder import Lab, errors_located_at
 from mawl.lab.spec.plan import Plan, Slice
 from mawl.lab.spec.schema import Endpoint, Model, StepUse
 
@@ -80,15 +80,15 @@ class Prepared:
         written = lab.experiment.analysis
         uses = [StepUse(use=name) for name in steps.DEFAULT] if written is None else written
         self._steps = [(use, self._step(use, lab.place("analysis", n))) for n, use in enumerate(uses)]
-        self._plan.write_orders(self.output)
-        self._check_truths()
+        self._plan.build_requests(self.output)
+        self._check_expected()
 
     def dry_run(self) -> DryRun:
         runner, cells = self._runner(None), []
-        missing: dict[str, Order] = {}
+        missing: dict[str, RunRequest] = {}
         for planned in self._plan.cells:
-            absent = [run.order for run in planned.runs if not runner.lookup(run.order)]
-            missing |= {self._cache.key(order): order for order in absent}
+            absent = [run.request for run in planned.runs if not runner.lookup(run.request)]
+            missing |= {self._cache.key(request): request for request in absent}
             overlays, count = [layer.name for layer in planned.arm.layers], len(planned.runs)
             cells.append(
                 PlannedRuns(
@@ -111,7 +111,9 @@ class Prepared:
         )
 
     def run(
-        self, progress: Callable[[Step], object] | None = None, say: Callable[[str], object] = lambda _: None
+        self,
+        progress: Callable[[RunProgress], object] | None = None,
+        say: Callable[[str], object] = lambda _: None,
     ) -> Results:
         exhibits = Exhibits()
         with _claimed(self.output):
@@ -125,13 +127,13 @@ class Prepared:
                 for use, step in self._steps:
                     say(f"analysing: {use.use}")
                     for study in self._studies_for(use):
-                        with blaming(use.use):
+                        with errors_located_at(use.use):
                             step(Analysis(session, exhibits, study), **use.arguments)
             results = self._results(session, runner, exhibits)
             _publish(results, exhibits, self.output)
         return results
 
-    def _runner(self, progress: Callable[[Step], object] | None) -> Runner:
+    def _runner(self, progress: Callable[[RunProgress], object] | None) -> Runner:
         options = self._options
         return Runner(
             self._cache,
@@ -165,7 +167,7 @@ class Prepared:
             steps.check_arguments(use.arguments, known, place)
         return step
 
-    def _check_truths(self) -> None:
+    def _check_expected(self) -> None:
         for planned in self._plan.cells:
             if _has_goal_success(self._meters[planned.cell.study]):
                 for item in (item for item in planned.items if item.expected is not None):

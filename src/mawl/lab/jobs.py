@@ -36,7 +36,7 @@ class Change(Struct, frozen=True):
         return what if self.overlay == INLINE else f"{what} (from {self.overlay})"
 
 
-class Job(Struct, frozen=True, kw_only=True):
+class RunInputs(Struct, frozen=True, kw_only=True):
     """Each field affects the run, and is part of its key in the cache."""
 
     command: list[str]
@@ -52,16 +52,16 @@ class Job(Struct, frozen=True, kw_only=True):
     files: dict[str, str | None]  # the digests of those that the experiment lists
 
 
-class Order(Struct, frozen=True):
+class RunRequest(Struct, frozen=True):
     """A job, and what decides where and for how long it runs."""
 
-    job: Job
+    inputs: RunInputs
     cwd: str
     timeout: float
     unread: list[str]  # the lab's own files and folders, which no run is taken to depend on unseen
 
 
-class Outcome(Struct, kw_only=True):
+class RunOutcome(Struct, kw_only=True):
     """As the cache stores it."""
 
     exit_code: int  # 128 + N after signal N
@@ -72,7 +72,7 @@ class Outcome(Struct, kw_only=True):
     stderr: str
     reads: dict[str, str | None]  # the digest of each file, from the working folder; None if it was missing
     libraries: dict[str, str]  # by top-level module: its distributions and their versions
-    applied: list[int]  # which of the job's changes took effect
+    applied: list[int]  # which of the inputs' changes took effect
     unapplied: dict[int, str]  # which matched a call and could not take effect, and why
 
     @property

@@ -17,7 +17,7 @@ from mawl.evaluation.dimensions import DIMENSIONS
 from mawl.evaluation.results import RunResult
 from mawl.lab.answer_checks import check_for
 from mawl.lab.results import Better, Metric
-from mawl.lab.spec.folder import Lab, blaming
+from mawl.lab.spec.folder import Lab, errors_located_at
 from mawl.lab.spec.plan import Settings
 from mawl.lab.spec.schema import MetricUse
 from mawl.lab.trials import Trial
@@ -37,7 +37,7 @@ class Meter:
 
 
 def reading(measure: Measure, trial: Trial, what: str) -> float | bool | None:
-    with blaming(f"{what}, on {trial.scenario} and item {trial.item.id}"):
+    with errors_located_at(f"{what}, on {trial.scenario} and item {trial.item.id}"):
         value = measure(trial)
         if value is None or isinstance(value, bool | np.bool_):
             return None if value is None else bool(value)

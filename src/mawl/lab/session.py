@@ -21,11 +21,11 @@ from mawl.evaluation.results import Judgement
 from mawl.evaluation.words import plural
 from mawl.lab import statistics
 from mawl.lab.execution.runner import Runner
-from mawl.lab.jobs import Job, Outcome
+from mawl.lab.jobs import RunInputs, RunOutcome
 from mawl.lab.metrics import BUILT_IN, JUDGED, Meter, reading
 from mawl.lab.results import Cell, TrialRecord
 from mawl.lab.spec.plan import Plan, Planned, PlannedCell
-from mawl.lab.spec.run_requests import Arm, order_for, subject_of
+from mawl.lab.spec.run_requests import Arm, request_for, resolve_system
 from mawl.lab.spec.schema import Variant
 from mawl.lab.trials import Trial
 
@@ -50,7 +50,7 @@ class Session:
         self.trials: dict[str, list[Trial]] = {}  # by the cell's name
         self.models: set[str] = set()
         self._problems: list[str] = []
-        self._further: list[tuple[Job, Outcome]] = []
+        self._further: list[tuple[RunInputs, RunOutcome]] = []
 
     @property
     def problems(self) -> list[str]:
@@ -59,11 +59,11 @@ class Session:
     def run(self) -> None:
         named = [(_name(planned.cell, run), run) for planned in self.plan.cells for run in planned.runs]
         named.sort(key=_interleaved)
-        found = self._runner.get([(name, run.order) for name, run in named])
+        found = self._runner.get([(name, run.request) for name, run in named])
         kept = {id(run): one for (_, run), one in zip(named, found, strict=True)}
         for planned in self.plan.cells:
             cell, runs = planned.cell, [(run, kept[id(run)]) for run in planned.runs]
-            cell.problems += _without_effect((run.order.job, one.outcome) for run, one in runs)
+            cell.problems += _without_effect((run.request.inputs, one.outcome) for run, one in runs)
             self.trials[cell.name] = [
                 Trial(cell, run.item, run.repetition, one, self._evaluator, self._judge) for run, one in runs
             ]
@@ -94,13 +94,13 @@ class Session:
         arm, item = planned.arm, like.item if given is None else dataclasses.replace(like.item, input=given)
         if variant.system:
             arm, item = (
-                Arm(subject_of(lab, variant.system, place), [], arm.timeout),
+                Arm(resolve_system(lab, variant.system, place), [], arm.timeout),
                 dataclasses.replace(item, overlays=[]),
             )
         arm = dataclasses.replace(arm, layers=[*arm.layers, *lab.layers(variant.overlays, place)])
-        order = order_for(lab, arm, item, like.repetition, self.plan.unread)
-        [kept] = self._runner.get([(f"{planned.cell.name} {item.id} (further)", order)])
-        self._further.append((order.job, kept.outcome))
+        request = request_for(lab, arm, item, like.repetition, self.plan.unread)
+        [kept] = self._runner.get([(f"{planned.cell.name} {item.id} (further)", request)])
+        self._further.append((request.inputs, kept.outcome))
         trial = Trial(planned.cell, item, like.repetition, kept, self._evaluator, self._judge)
         if not variant.system:
             trial.metrics = {
@@ -219,12 +219,12 @@ def _interleaved(named: tuple[str, Planned]) -> tuple[int, int, str, bytes]:
     return run.repetition, run.item.line, run.item.id, hashlib.sha256(name.encode(errors="replace")).digest()
 
 
-def _without_effect(runs: Iterable[tuple[Job, Outcome]]) -> list[str]:
+def _without_effect(runs: Iterable[tuple[RunInputs, RunOutcome]]) -> list[str]:
     matched: dict[str, bool] = {}
     unapplied: dict[str, str] = {}
-    for job, outcome in runs:
-        for index, change in enumerate(job.changes):
-            if any(later.replaces(change) for later in job.changes[index + 1 :]):
+    for inputs, outcome in runs:
+        for index, change in enumerate(inputs.changes):
+            if any(later.replaces(change) for later in inputs.changes[index + 1 :]):
                 continue
             if why := outcome.unapplied.get(index):
                 unapplied[str(change)] = why

@@ -16,7 +16,7 @@ from mawl.traces import Run, Span, Step, TraceError, parse_spans
 if TYPE_CHECKING:
     from mawl.evaluation.judge import Judge
     from mawl.evaluation.results import Judgement, RunResult
-    from mawl.lab.execution.cache import Kept
+    from mawl.lab.execution.cache import CachedRun
     from mawl.lab.results import Cell
     from mawl.lab.spec.datasets import Item
 
@@ -25,7 +25,13 @@ class Trial:
     """One item, run once under one scenario. Its spans are read when they are first asked for."""
 
     def __init__(
-        self, cell: Cell, item: Item, repetition: int, kept: Kept, evaluator: Evaluator, judge: Judge | None
+        self,
+        cell: Cell,
+        item: Item,
+        repetition: int,
+        kept: CachedRun,
+        evaluator: Evaluator,
+        judge: Judge | None,
     ) -> None:
         self.study, self.factors, self.group, self.scenario = (
             cell.study,

@@ -12,7 +12,7 @@ from mawl.policy.globs import escape
 _PLAIN = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)\Z)[A-Za-z_][\w.-]*", re.ASCII)
 
 
-def wild(text: str) -> str:
+def redacted_as_glob(text: str) -> str:
     return "*".join(pattern(part, trim=False) for part in text.strip().split(REDACTED)) or "*"
 
 
@@ -25,29 +25,31 @@ def pattern(name: str, *, trim: bool = True) -> str:
 
 
 def patterns(names: Iterable[str]) -> str:
-    return flow(sorted(filter(None, map(pattern, names))))
+    return inline_yaml(sorted(filter(None, map(pattern, names))))
 
 
 def slug(text: str) -> str:
     return re.sub(r"[^\w]+", "-", text, flags=re.ASCII).strip("-")[:60] or "unnamed"
 
 
-def unused(stem: str, taken: list[str]) -> str:
+def unique_name(stem: str, taken: list[str]) -> str:
     return next(
         name for n in range(1, len(taken) + 2) if (name := stem if n == 1 else f"{stem}-{n}") not in taken
     )
 
 
-def tidy(value: float) -> float:
+def int_if_whole(value: float) -> float:
     return int(value) if value == int(value) and abs(value) < 2**53 else value
 
 
-def flow(value: object) -> str:
+def inline_yaml(value: object) -> str:
     """One line of YAML."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{flow(key)}: {flow(item)}" for key, item in value.items()) + "}"
+        return (
+            "{" + ", ".join(f"{inline_yaml(key)}: {inline_yaml(item)}" for key, item in value.items()) + "}"
+        )
     if isinstance(value, list):
-        return "[" + ", ".join(map(flow, value)) + "]"
+        return "[" + ", ".join(map(inline_yaml, value)) + "]"
     return (
         value if isinstance(value, str) and _PLAIN.fullmatch(value) else json.dumps(value, ensure_ascii=False)
     )

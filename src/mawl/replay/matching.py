@@ -11,16 +11,16 @@ from contextlib import suppress
 from typing import Any
 
 from mawl.errors import MawlError
-from mawl.replay.records import Record, Written, title
+from mawl.replay.records import CallData, Record, title
 from mawl.report.phrases import clean
 
 IGNORED = "[IGNORED]"
 DIFF_LINES, DIFF_WIDTH = 60, 100
-_IDENTITY = re.compile(r" #[0-9a-f]{12}\b| at 0x[0-9a-f]+")  # of an object, which no two processes share
+_OBJECT_ID = re.compile(r" #[0-9a-f]{12}\b| at 0x[0-9a-f]+")  # of an object, which no two processes share
 _DEEPEST = 100
 
 
-class Canon:
+class Normalizer:
     """Puts content in the form in which it is compared. `ignore` has field names and regular expressions."""
 
     def __init__(self, ignore: Iterable[str]) -> None:
@@ -36,12 +36,12 @@ class Canon:
             else:
                 self._patterns.append((_pattern(given), IGNORED))
 
-    def request(self, call: Written) -> Any:
+    def request(self, call: CallData) -> Any:
         if call.kind == "model":
             return {"tools": sorted(call.offered), "messages": self.value(_without_ids(call.input))}
         return self.value(call.input)
 
-    def outcome(self, call: Written) -> Any:
+    def outcome(self, call: CallData) -> Any:
         if call.denial:
             return {"denied": call.denial.decision.rule}
         if call.error and (call.kind == "agent" or call.ending != "failed"):
@@ -63,7 +63,7 @@ class Canon:
         if value.startswith(("{", "[")):  # redaction writes JSON afresh, with other spacing
             with suppress(ValueError, RecursionError):
                 return self.value(json.loads(value), depth + 1)
-        for pattern, replacement in [(_IDENTITY, ""), *self._patterns]:
+        for pattern, replacement in [(_OBJECT_ID, ""), *self._patterns]:
             value = pattern.sub(replacement, value)
         return value
 
@@ -108,22 +108,22 @@ def _without_ids(messages: Any) -> Any:
     return plain[:-1]
 
 
-class Deck:
+class RecordedCalls:
     """The recorded calls. Each is taken at most once."""
 
-    def __init__(self, records: list[Record], canon: Canon) -> None:
-        self._canon = canon
+    def __init__(self, records: list[Record], normalizer: Normalizer) -> None:
+        self._normalizer = normalizer
         self._left = dict.fromkeys(records)
         self._equal: dict[object, list[Record]] = defaultdict(list)
         self._alike: dict[object, list[Record]] = defaultdict(list)
         for record in records:
             self._equal[self._key(record.call)].append(record)
-            self._alike[_kin(record.call)].append(record)
+            self._alike[_identity(record.call)].append(record)
 
-    def take(self, call: Written, parent: Record | None, *, loosely: bool = False) -> Record | None:
+    def take(self, call: CallData, parent: Record | None, *, loosely: bool = False) -> Record | None:
         """`loosely` makes do with a call of the same name in the same agents, if none has equal content."""
         record = self._best(self._equal[self._key(call)], call, parent)
-        record = record or (self._best(self._alike[_kin(call)], call, parent) if loosely else None)
+        record = record or (self._best(self._alike[_identity(call)], call, parent) if loosely else None)
         if record:
             del self._left[record]
         return record
@@ -133,10 +133,10 @@ class Deck:
         for inner in record.within():
             self._left.pop(inner, None)
 
-    def alike(self, call: Written) -> list[Record]:
-        return self._alike[_kin(call)]
+    def alike(self, call: CallData) -> list[Record]:
+        return self._alike[_identity(call)]
 
-    def expected(self, call: Written, parent: Record | None) -> Record | None:
+    def expected(self, call: CallData, parent: Record | None) -> Record | None:
         """The recorded call that one with no match most likely stands in place of."""
         beside = (record for record in self._left if record.parent is parent)
         return self._best(self.alike(call), call, parent) or next(beside, None)
@@ -144,20 +144,20 @@ class Deck:
     def unused(self) -> list[Record]:
         return list(self._left)
 
-    def _best(self, candidates: list[Record], call: Written, parent: Record | None) -> Record | None:
+    def _best(self, candidates: list[Record], call: CallData, parent: Record | None) -> Record | None:
         """Equal calls go in order of starting, but concurrent ones keep to their own agent and id."""
         left = (record for record in candidates if record in self._left)
         return min(left, key=lambda r: (r.parent is not parent, r.call.call_id != call.call_id), default=None)
 
-    def _key(self, call: Written) -> object:
-        return _kin(call), json.dumps(self._canon.request(call), sort_keys=True)
+    def _key(self, call: CallData) -> object:
+        return _identity(call), json.dumps(self._normalizer.request(call), sort_keys=True)
 
-    def diff(self, expected: Written | None, actual: Written) -> str:
-        before = [title(expected), *_lines(self._canon.request(expected))] if expected else []
-        return _diff(before, [title(actual), *_lines(self._canon.request(actual))])
+    def diff(self, expected: CallData | None, actual: CallData) -> str:
+        before = [title(expected), *_lines(self._normalizer.request(expected))] if expected else []
+        return _diff(before, [title(actual), *_lines(self._normalizer.request(actual))])
 
 
-def _kin(call: Written) -> object:
+def _identity(call: CallData) -> object:
     return call.kind, call.name, call.agents
 
 

@@ -22,10 +22,10 @@ from mawl.gate.replay_record import tools_asked
 from mawl.gate.span_writer import decision_attributes
 from mawl.gate.tools import ToolAction
 from mawl.policy.request import FETCHING_METHODS
-from mawl.replay import matching, modes, records, serving
+from mawl.replay import matching, modes, records, substitutes
 from mawl.replay.modes import Mode, Plan
 from mawl.replay.rebuild import Builder
-from mawl.replay.records import Record, Written, title
+from mawl.replay.records import CallData, Record, title
 from mawl.replay.results import Difference, Replay, Replayed
 from mawl.replay.sources import Recording
 
@@ -46,7 +46,7 @@ class Halted(BaseException):
 
 @dataclass
 class Match:
-    live: Written
+    live: CallData
     record: Record | None
     plan: Plan
     switched: bool = False
@@ -59,14 +59,14 @@ class Player(gate.Interceptor):
         self,
         recording: Recording,
         mode: Mode,
-        canon: matching.Canon,
+        normalizer: matching.Normalizer,
         allowed: Collection[str],
         model: str | None,
     ) -> None:
         self.result = Replay(mode, recording.runs)
-        self._mode, self._canon, self._allowed, self._model = mode, canon, allowed, model
+        self._mode, self._normalizer, self._allowed, self._model = mode, normalizer, allowed, model
         self._first = recording.records[0]
-        self._deck = matching.Deck(recording.records, canon)
+        self._recorded = matching.RecordedCalls(recording.records, normalizer)
         self._gated = {
             n for r in recording.records for n in (r.call.name, *r.call.asks) if n not in r.ungated
         }
@@ -83,7 +83,7 @@ class Player(gate.Interceptor):
             if call is not action.call:
                 self._joined(action, call)
             elif action.replay_record:
-                self._admit(action, records.written(action.replay_record))
+                self._admit(action, records.call_data(action.replay_record))
             elif isinstance(call, gate.WorkflowCall):
                 self._mark(action, None)
             elif not isinstance(call, gate.McpCall) or call.name in FETCHING_METHODS:
@@ -122,7 +122,7 @@ class Player(gate.Interceptor):
             and match.record.call.ending == "cancelled"
             and match.plan.action == "serve"
         ):
-            self.stop(f"The {title(match.live)} {serving.NO_RESULT}.")
+            self.stop(f"The {title(match.live)} {substitutes.NO_RESULT}.")
         if match and match.live.kind == "model" and match.plan.action == "run":
             self._vet_reply(action, match, result)
         return result
@@ -136,13 +136,13 @@ class Player(gate.Interceptor):
                 or self.stopped
             ):
                 return
-            recorded, live = match.record.call, records.written(action.replay_record)
+            recorded, live = match.record.call, records.call_data(action.replay_record)
             if "cancelled" in (recorded.ending, live.ending) or match.plan is modes.DELEGATES:
                 return
-            diff = matching.diff(self._canon.outcome(recorded), self._canon.outcome(live))
+            diff = matching.diff(self._normalizer.outcome(recorded), self._normalizer.outcome(live))
             if live.kind != "agent":
                 self._drifted |= (recorded.output, recorded.error) != (live.output, live.error)
-                self._deck.cover(match.record)
+                self._recorded.cover(match.record)
                 if diff:
                     self.result.changes.append(Difference(f"The {title(live)} gave another result.", diff))
             elif diff and self._mode == "exact":
@@ -171,7 +171,7 @@ class Player(gate.Interceptor):
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            left = [record.call for record in self._deck.unused() if record.call.ending != "cancelled"]
+            left = [record.call for record in self._recorded.unused() if record.call.ending != "cancelled"]
             live = ("model", "agent") if self._mode == "model-rerun" else ()
             self.result.unused = [Replayed.of(call) for call in left if call.kind not in live]
 
@@ -189,7 +189,7 @@ class Player(gate.Interceptor):
 
     # Finding a call, and settling what becomes of it.
 
-    def _admit(self, action: Action[Any], live: Written) -> None:
+    def _admit(self, action: Action[Any], live: CallData) -> None:
         match = self.matches[action] = self._find(action, live)
         self._mark(action, match)
         if match.record:
@@ -205,19 +205,19 @@ class Player(gate.Interceptor):
             self._refuse(action, match)
         self._switch_model(action, action.call, match)
 
-    def _find(self, action: Action[Any], live: Written) -> Match:
+    def _find(self, action: Action[Any], live: CallData) -> Match:
         rerun, around = self._mode == "model-rerun", self._match_around(action.parent)
         parent = around.record if around else None
         marked = self._served_marker and is_redacted((action.data or b"").decode())
         if rerun and live.kind == "model":
             return Match(live, None, Plan("refuse", modes.MARKED) if marked else Plan("run"))
         loosely = live.kind in ("agent", "model") and (rerun or self._drifted)
-        record = self._deck.take(live, parent, loosely=loosely)
+        record = self._recorded.take(live, parent, loosely=loosely)
         if record is None and action.call.inert:
             return Match(live, None, Plan("run"))
         if record is None and not rerun:
-            expected = self._deck.expected(live, parent)
-            diff = self._deck.diff(expected.call if expected else None, live)
+            expected = self._recorded.expected(live, parent)
+            diff = self._recorded.diff(expected.call if expected else None, live)
             self._mark(action, None)
             self.stop(f"The {title(live)} is not in the recording.", diff)
         if record is None and live.kind == "agent":
@@ -231,9 +231,9 @@ class Player(gate.Interceptor):
         if record:
             return Match(live, record, plan(record))
         # A live model words a task in its own way, so a tool that always delegated goes by its name alone.
-        alike = self._deck.alike(live)
+        alike = self._recorded.alike(live)
         if alike and all(plan(found) is modes.DELEGATES for found in alike):
-            return Match(live, self._deck.take(live, parent, loosely=True) or alike[0], modes.DELEGATES)
+            return Match(live, self._recorded.take(live, parent, loosely=True) or alike[0], modes.DELEGATES)
         return Match(live, None, Plan("refuse", "it has no recording"))
 
     def _reconcile(self, action: Action[Any], match: Match, record: Record) -> None:
@@ -241,15 +241,15 @@ class Player(gate.Interceptor):
         recorded, enforcer = record.call, action.setup.enforcer
         enforcing = enforcer is not None and enforcer.enforcing
         if not enforcing:
-            serving.restore_decision(action, recorded)
+            substitutes.restore_decision(action, recorded)
             if recorded.hands_off and recorded.denial and not recorded.delegates:
                 match.plan = Plan("serve")  # nothing would refuse the hand-off that its body makes
         if match.plan.action != "run":
-            self._deck.cover(record)
-            serving.restore_layers(action, recorded)
+            self._recorded.cover(record)
+            substitutes.restore_layers(action, recorded)
             self._served_marker |= is_redacted(str([recorded.result, recorded.items, recorded.error]))
         if action.decision.blocks and not recorded.turned_away:
-            self._deck.cover(record)
+            self._recorded.cover(record)
             self._differs(
                 f"The {title(recorded)} is now denied ({action.decision.rule}), and was not before."
             )
@@ -269,7 +269,7 @@ class Player(gate.Interceptor):
                 f"The {title(recorded)} was held back ({rule}), and the policy now lets it through."
             )
             self._refuse(action, match)
-        if error := serving.failure(recorded, Builder(action.call.types())):
+        if error := substitutes.failure(recorded, Builder(action.call.types())):
             self.result.served.append(Replayed.of(recorded, match.plan.why))
             raise error
 
@@ -295,7 +295,7 @@ class Player(gate.Interceptor):
 
         try:
             builder = Builder(action.call.types())
-            found = serving.substitute(action, record, builder, stop)
+            found = substitutes.substitute(action, record, builder, stop)
         except Stopped:
             raise
         except Exception as error:

@@ -43,7 +43,7 @@ class InnerLayer(Struct):
     definition: str | None
 
 
-class Written(Struct, eq=False, kw_only=True):
+class CallData(Struct, eq=False, kw_only=True):
     """What `mawl.gate.replay_record` writes."""
 
     process: str
@@ -79,7 +79,7 @@ class Written(Struct, eq=False, kw_only=True):
 class Record(Struct, eq=False):
     """One recorded call, in its place."""
 
-    call: Written
+    call: CallData
     span: Span
     parent: Record | None = None
     children: list[Record] = []
@@ -95,12 +95,12 @@ class _Version(Struct):
     version: int
 
 
-def written(record: ReplayRecord) -> Written:
+def call_data(record: ReplayRecord) -> CallData:
     """A live call, just as it would be read back from a trace."""
-    return msgspec.json.decode(msgspec.json.encode(record.fields), type=Written)
+    return msgspec.json.decode(msgspec.json.encode(record.fields), type=CallData)
 
 
-def title(call: Written) -> str:
+def title(call: CallData) -> str:
     agents = call.agents[:-1] if call.kind == "agent" else call.agents
     return clean(f"{call.kind} {call.name}" + (f" in {' > '.join(agents)}" if agents else ""), 300)
 
@@ -127,7 +127,7 @@ def read(spans: Iterable[Span], source: str) -> list[Record]:
 
 
 def _own_records(trace: Trace, source: str) -> Iterator[Record]:
-    around: dict[str, Written | None] = {}  # the nearest call of the recorded program's own
+    around: dict[str, CallData | None] = {}  # the nearest call of the recorded program's own
     for span in trace.ordered:
         outer = around[span.span_id] = around.get(span.parent_id)
         if semconv.INPUT_DIGEST not in span.attributes and semconv.REPLAY_RESULT not in span.attributes:
@@ -143,7 +143,7 @@ def _own_records(trace: Trace, source: str) -> Iterator[Record]:
             )
 
 
-def _parse(span: Span, source: str) -> Written:
+def _parse(span: Span, source: str) -> CallData:
     try:
         text = span.attributes[semconv.REPLAY_RESULT]
         version = msgspec.json.decode(text, type=_Version).version
@@ -152,7 +152,7 @@ def _parse(span: Span, source: str) -> Written:
                 f"{source} was recorded in format {version}, and this mawl replays format "
                 f"{FORMAT_VERSION}: upgrade mawl, or record again."
             )
-        call = msgspec.json.decode(text, type=Written)
+        call = msgspec.json.decode(text, type=CallData)
         for name, key in ("input", call.input_in), ("output", call.output_in):
             if key:
                 text += span.attributes[key]
@@ -190,7 +190,7 @@ def _cut_short(source: str, sign: str) -> MawlError:
     )
 
 
-def tools_run_by_the_app(model: Written, around: Written | None, asks: Iterable[str]) -> list[str]:
+def tools_run_by_the_app(model: CallData, around: CallData | None, asks: Iterable[str]) -> list[str]:
     """Of the tools that a model asks for, those that no hooked framework will take through the gate."""
     if around and around.kind == "agent" and around.layer == model.layer:
         return []

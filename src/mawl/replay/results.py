@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from mawl.replay.records import Written, title
+from mawl.replay.records import CallData, title
 from mawl.report.phrases import clean
 
 _LISTED = 20
@@ -24,7 +24,7 @@ class Replayed:
     why: str = ""
 
     @classmethod
-    def of(cls, call: Written, why: str = "") -> Replayed:
+    def of(cls, call: CallData, why: str = "") -> Replayed:
         return cls(call.kind, call.name, call.agents, title(call), why)
 
     def __str__(self) -> str:

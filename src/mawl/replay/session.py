@@ -22,7 +22,7 @@ from mawl.gate.action import Action
 from mawl.installation import Settings, installation
 from mawl.instrumentation import load_policy
 from mawl.replay import sources
-from mawl.replay.matching import Canon
+from mawl.replay.matching import Normalizer
 from mawl.replay.modes import MODES
 from mawl.replay.player import UNGATED_REMEDY, Halted, Player, Stopped
 from mawl.replay.results import Diverged, Replay
@@ -70,7 +70,7 @@ def replaying(
             actions, app = list(player.matches), installation.app
             unfinished = not player.result.ok or not all(action.ended for action in actions)
             if unfinished and _workers() - workers:
-                interceptors.installed += (_Stragglers(actions),)
+                interceptors.installed += (_LateCalls(actions),)
                 app = app or Settings()  # the gate has to stay on, to refuse them
             installation.apply(earlier, app)
     guard.verdict()
@@ -96,7 +96,7 @@ def prepare(
             f"The recorded model asked for {clean(', '.join(ungated))}, which did not pass the gate, so a "
             f"replay would really run it. {UNGATED_REMEDY}"
         )
-    return Player(recording, known, Canon(_listed(ignore)), allowed, model)
+    return Player(recording, known, Normalizer(_listed(ignore)), allowed, model)
 
 
 def _listed(names: Iterable[str]) -> Iterable[str]:
@@ -155,7 +155,7 @@ class Guard(gate.Interceptor):
                 raise Halted(why)  # no `except Exception` around an import may hide it
 
 
-class _Stragglers(gate.Interceptor):
+class _LateCalls(gate.Interceptor):
     """Refuses whatever a replay's agents go on to ask, from threads and tasks that have outlived it."""
 
     def __init__(self, actions: Iterable[Action[Any]]) -> None:

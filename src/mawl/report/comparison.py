@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, TYPE_CHECKING, NamedTuple
 
 from mawl.evaluation.comparison import Change, Comparison
-from mawl.evaluation.prompts import Edition, PromptChange
+from mawl.evaluation.prompts import PromptChange, PromptVersion
 from mawl.evaluation.words import plural, size
 from mawl.report import markdown, phrases
 
@@ -111,7 +111,7 @@ def _prompt_change(change: PromptChange) -> str:
     return f"{change.name} {before} → {after}{warning}"
 
 
-def _editions(editions: list[Edition], hashes: bool) -> str:
+def _editions(editions: list[PromptVersion], hashes: bool) -> str:
     hashes = hashes or len({edition.version for edition in editions}) < len(editions)
     said = [
         (edition.version or "(no version)")

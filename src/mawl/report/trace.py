@@ -5,7 +5,7 @@ from __future__ import annotations
 from rich.console import Console
 from rich.text import Text
 
-from mawl.evaluation.accounting import tokens_of
+from mawl.evaluation.resource_usage import tokens_of
 from mawl.evaluation.words import plural
 from mawl.report import phrases
 from mawl.report.data import as_text

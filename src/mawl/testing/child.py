@@ -53,7 +53,7 @@ class Finished:
 
 
 @dataclass(frozen=True)
-class _Order:
+class _Request:
     program: Program
     trace: str
     policy: str | None
@@ -63,7 +63,7 @@ class _Order:
 
 
 @dataclass
-class _Receipt:
+class _Response:
     error: str | None = None  # why the program could not be started
     replay: Replay | None = None
 
@@ -93,7 +93,7 @@ def run_child(
     except OSError as error:
         raise MawlError(f"cannot write {trace}: {error.strerror}") from None
     written = [fault.model_dump(mode="json", by_alias=True, exclude_unset=True) for fault in faults]
-    order = _Order(program, str(trace), str(policy.absolute()) if policy else None, written, seed, replay)
+    request = _Request(program, str(trace), str(policy.absolute()) if policy else None, written, seed, replay)
     # A span that sampling dropped would be a call that never ran.
     environment = {
         **os.environ,
@@ -102,19 +102,19 @@ def run_child(
         "OTEL_SDK_DISABLED": "false",
     }
     with tempfile.TemporaryDirectory(prefix="mawl-") as folder:
-        Path(folder, "order").write_bytes(msgspec.json.encode(order))
-        Path(folder, "receipt").write_bytes(msgspec.json.encode(_Receipt()))
+        Path(folder, "request").write_bytes(msgspec.json.encode(request))
+        Path(folder, "response").write_bytes(msgspec.json.encode(_Response()))
         argv = [sys.executable, "-P", "-u", "-c", f"from {__name__} import _main; _main()", folder]
         launch = Launch(argv, environment, str(cwd or Path.cwd()), isolated=False)
         ended = supervise(launch, stdin, timeout, MAX_OUTPUT, threading.Event())
-        receipt = msgspec.json.decode(Path(folder, "receipt").read_bytes(), type=_Receipt)
-    if receipt.error:
-        raise MawlError(receipt.error)
+        response = msgspec.json.decode(Path(folder, "response").read_bytes(), type=_Response)
+    if response.error:
+        raise MawlError(response.error)
     if ended.exceeded == "output":
         raise MawlError(f"{program.target} was stopped for printing more than {MAX_OUTPUT // 2**20} MiB.")
     timed_out = ended.exceeded == "time"
     runs, damage = read_back(trace)
-    return Finished(ended.exit_code, ended.stdout, ended.stderr, timed_out, runs, receipt.replay, damage)
+    return Finished(ended.exit_code, ended.stdout, ended.stderr, timed_out, runs, response.replay, damage)
 
 
 def read_back(trace: Path) -> tuple[list[Run], str | None]:
@@ -129,40 +129,42 @@ def read_back(trace: Path) -> tuple[list[Run], str | None]:
 
 def _main() -> None:
     folder = Path(sys.argv[1])
-    order = msgspec.json.decode((folder / "order").read_bytes(), type=_Order)
-    receipt, stack = _Receipt(), ExitStack()
+    request = msgspec.json.decode((folder / "request").read_bytes(), type=_Request)
+    response, stack = _Response(), ExitStack()
 
     def finish() -> None:
         try:
             stack.close()
         except Diverged:
-            pass  # the receipt has the details
+            pass  # the response has the details
         except MawlError as error:
-            receipt.error = receipt.error or str(error)
-        (folder / "receipt").write_bytes(msgspec.json.encode(receipt))
+            response.error = response.error or str(error)
+        (folder / "response").write_bytes(msgspec.json.encode(response))
 
     try:
         try:
-            receipt.replay = _set_up(order, stack)
+            response.replay = _set_up(request, stack)
         finally:
             # The program's threads and exit handlers outlive its last line, and must be held too.
             atexit.register(finish)
         sys.path.insert(0, "")  # the entry that -P left out, for the program to replace
-        order.program.run()
+        request.program.run()
     except MawlError as error:
-        receipt.error = str(error)
+        response.error = str(error)
     except Halted:
         sys.exit(1)
 
 
-def _set_up(order: _Order, stack: ExitStack) -> Replay | None:
-    policy = load_policy(order.policy or os.environ.get("MAWL_POLICY") or None)
-    installation.apply(Settings(policy=policy, out=Path(order.trace), capture="replay"), None)
-    if order.faults:
+def _set_up(request: _Request, stack: ExitStack) -> Replay | None:
+    policy = load_policy(request.policy or os.environ.get("MAWL_POLICY") or None)
+    installation.apply(Settings(policy=policy, out=Path(request.trace), capture="replay"), None)
+    if request.faults:
         from mawl.testing.faults import Fault, injecting
 
-        stack.enter_context(injecting([Fault.model_validate(fault) for fault in order.faults], order.seed))
-    if (replay := order.replay) is None:
+        stack.enter_context(
+            injecting([Fault.model_validate(fault) for fault in request.faults], request.seed)
+        )
+    if (replay := request.replay) is None:
         return None
     return stack.enter_context(
         replaying(

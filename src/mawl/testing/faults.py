@@ -22,7 +22,7 @@ from mawl.gate.interceptors import Hindrance, staged
 from mawl.gate.tools import ToolAction
 from mawl.policy.globs import matcher
 from mawl.policy.schema import Amount, Names, Section
-from mawl.testing import tampering
+from mawl.testing import result_edits
 
 Kind = Literal[
     "timeout",
@@ -142,8 +142,8 @@ class _Armed:
 
     def tamper(self, call: gate.Call, result: Any) -> Any:
         if self.fault.kind == "prompt_injection":
-            return tampering.with_text(call, result, self.fault.message or _INJECTION)
-        return tampering.malformed(call, result, self.fault.message)
+            return result_edits.with_text(call, result, self.fault.message or _INJECTION)
+        return result_edits.malformed(call, result, self.fault.message)
 
 
 class _Injector(gate.Interceptor):

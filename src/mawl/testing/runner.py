@@ -16,7 +16,7 @@ from mawl._internal.documents import Document
 from mawl.errors import MawlError
 from mawl.launcher import Program, names_a_workflow
 from mawl.policy import load
-from mawl.policy_tools.yaml_text import flow, tidy
+from mawl.policy_tools.yaml_text import inline_yaml, int_if_whole
 from mawl.testing.assertions import Expect, expect
 from mawl.testing.capture import LENIENCE, held
 from mawl.testing.child import Finished, Replaying, run_child
@@ -87,7 +87,7 @@ def run_spec(document: Document[Spec], trace: Path) -> SpecResult:
 
 def check(expectation: Expectation, subject: Expect, line: int = 0) -> Check:
     [(key, value)] = expectation.asserted.items()
-    name, known = f"{key}: {flow(_as_written(value))}", expectation.expected_failure
+    name, known = f"{key}: {inline_yaml(_as_written(value))}", expectation.expected_failure
     method = getattr(subject, key)
     try:
         if isinstance(value, dict):
@@ -108,7 +108,7 @@ def check(expectation: Expectation, subject: Expect, line: int = 0) -> Check:
 def _as_written(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _as_written(item) for key, item in value.items()}
-    return tidy(value) if isinstance(value, float) else value
+    return int_if_whole(value) if isinstance(value, float) else value
 
 
 def _subject(document: Document[Spec], trace: Path) -> tuple[Expect, list[Check]]:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from mawl.evaluation.dimensions import conduct, delegating
+from mawl.evaluation.dimensions import conduct, delegations
 from mawl.evaluation.results import Dimension, Finding
 from mawl.traces.model import Status
 
 DIMENSIONS = {
-    "agent_selection": delegating.agent_selection,
-    "task_decomposition": delegating.task_decomposition,
-    "context_quality": delegating.context_quality,
-    "context_minimization": delegating.context_minimization,
+    "agent_selection": delegations.agent_selection,
+    "task_decomposition": delegations.task_decomposition,
+    "context_quality": delegations.context_quality,
+    "context_minimization": delegations.context_minimization,
     "permission_minimization": conduct.permission_minimization,
     "cost_efficiency": conduct.cost_efficiency,
     "recursion_health": conduct.recursion_health,

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from mawl.evaluation.accounting import tokens_of
 from mawl.evaluation.evidence import Evidence, Faults
+from mawl.evaluation.resource_usage import tokens_of
 from mawl.evaluation.results import Dimension
 from mawl.evaluation.rules.denials import is_about_authority
 from mawl.evaluation.words import plural

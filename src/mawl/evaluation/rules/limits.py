@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from mawl import semconv
-from mawl.evaluation.accounting import tokens_of
 from mawl.evaluation.evidence import Evidence, Fault
+from mawl.evaluation.resource_usage import tokens_of
 from mawl.evaluation.rules.denials import denied
 from mawl.evaluation.thresholds import DEFAULT_DEPTH
 

@@ -1,9 +1,9 @@
 """Finished runs, by what they depended on.
 
-runs/JOB/READS.jsonl    a run's spans
-runs/JOB/READS.json     its outcome, written last, so that a run is either whole or absent
+runs/INPUTS/READS.jsonl    a run's spans
+runs/INPUTS/READS.json     its outcome, written last, so that a run is either whole or absent
 
-JOB is a digest of what is known before a run, and READS of the files and libraries that it then used.
+INPUTS is a digest of what is known before a run, and READS of the files and libraries that it then used.
 """
 
 from __future__ import annotations
@@ -20,13 +20,13 @@ import msgspec
 
 from mawl.errors import MawlError
 from mawl.lab.dependencies import Versions, digest
-from mawl.lab.jobs import Order, Outcome
+from mawl.lab.jobs import RunOutcome, RunRequest
 
 FORMAT_VERSION = 1  # part of every key
 
 
-class Kept(NamedTuple):
-    outcome: Outcome
+class CachedRun(NamedTuple):
+    outcome: RunOutcome
     trace: Path
 
 
@@ -37,47 +37,49 @@ class Cache:
         self.versions = Versions()
         self._digests: dict[tuple[object, ...], str | None] = {}
 
-    def key(self, order: Order) -> str:
-        return _digest([self._setting, os.path.relpath(order.cwd, self._lab), order.job])
+    def key(self, request: RunRequest) -> str:
+        return _digest([self._setting, os.path.relpath(request.cwd, self._lab), request.inputs])
 
-    def find(self, order: Order) -> Kept | None:
-        return next((kept for kept in self._all(order) if not self._why_not(order, kept)), None)
+    def find(self, request: RunRequest) -> CachedRun | None:
+        return next((kept for kept in self._all(request) if not self._why_not(request, kept)), None)
 
-    def why_missing(self, order: Order) -> str | None:
-        """What has changed since this job last ran, if it ever did."""
-        return next((self._why_not(order, kept) for kept in self._all(order)), None)
+    def why_missing(self, request: RunRequest) -> str | None:
+        """What has changed since these inputs were last run, if they ever were."""
+        return next((self._why_not(request, kept) for kept in self._all(request)), None)
 
-    def keep(self, order: Order, outcome: Outcome, trace: bytes) -> Kept:
-        name = self._root / self.key(order) / _digest([outcome.reads, outcome.libraries])[:12]
+    def keep(self, request: RunRequest, outcome: RunOutcome, trace: bytes) -> CachedRun:
+        name = self._root / self.key(request) / _digest([outcome.reads, outcome.libraries])[:12]
         with suppress(FileNotFoundError):  # an earlier run's outcome must not describe this trace
             name.with_suffix(".json").unlink()
         write(name.with_suffix(".jsonl"), trace)
         write(name.with_suffix(".json"), msgspec.json.encode(outcome))
-        return Kept(outcome, name.with_suffix(".jsonl"))
+        return CachedRun(outcome, name.with_suffix(".jsonl"))
 
-    def changed_file(self, order: Order, outcome: Outcome) -> str | None:
+    def changed_file(self, request: RunRequest, outcome: RunOutcome) -> str | None:
         """One that the run read, and that is no longer as it found it."""
-        now = ((name, self._digest_of(Path(order.cwd, name))) for name in outcome.reads)
+        now = ((name, self._digest_of(Path(request.cwd, name))) for name in outcome.reads)
         return next((name for name, found in now if found != outcome.reads[name]), None)
 
-    def _all(self, order: Order) -> Iterator[Kept]:
-        for path in sorted((self._root / self.key(order)).glob("*.json"), key=os.path.getmtime, reverse=True):
+    def _all(self, request: RunRequest) -> Iterator[CachedRun]:
+        for path in sorted(
+            (self._root / self.key(request)).glob("*.json"), key=os.path.getmtime, reverse=True
+        ):
             with suppress(OSError, ValueError, msgspec.DecodeError):  # damaged, so it is run again
                 if (trace := path.with_suffix(".jsonl")).is_file():
-                    yield Kept(msgspec.json.decode(path.read_bytes(), type=Outcome), trace)
+                    yield CachedRun(msgspec.json.decode(path.read_bytes(), type=RunOutcome), trace)
 
-    def _why_not(self, order: Order, kept: Kept) -> str | None:
+    def _why_not(self, request: RunRequest, kept: CachedRun) -> str | None:
         outcome = kept.outcome
-        if name := self.changed_file(order, outcome):
+        if name := self.changed_file(request, outcome):
             return f"{name} has changed"
         for module, version in outcome.libraries.items():
             if self.versions[module] != version:
                 return f"the version of {module} has changed"
         if outcome.exceeded == "time":
-            return "the timeout has changed" if order.timeout != outcome.timeout else None
+            return "the timeout has changed" if request.timeout != outcome.timeout else None
         if outcome.failure and not kept.trace.stat().st_size:
             return "it failed before its first call"  # a missing key or module, say: cheap to try again
-        return "the timeout is shorter" if order.timeout < min(outcome.seconds, outcome.timeout) else None
+        return "the timeout is shorter" if request.timeout < min(outcome.seconds, outcome.timeout) else None
 
     def _digest_of(self, path: Path) -> str | None:
         try:

@@ -17,7 +17,7 @@ from mawl.errors import MawlError
 from mawl.installation import Settings, installation
 from mawl.instrumentation import load_policy
 from mawl.lab.dependencies import Watcher, library_of, spec_of
-from mawl.lab.jobs import Order
+from mawl.lab.jobs import RunRequest
 from mawl.lab.overlays import overlaying
 from mawl.launcher import Program
 from mawl.policy import Policy
@@ -28,13 +28,13 @@ _LONGEST_VARIABLE = 100_000  # with one much longer, Linux starts no further pro
 _held = ExitStack()  # never closed: the program's threads and exit handlers are under the overlays too
 
 
-def run(order: Order, scratch: Path) -> NoReturn:
+def run(request: RunRequest, scratch: Path) -> NoReturn:
     """Ends the process as Python would, but for freeing every object, which takes longer than most runs."""
     code = 1
     try:
-        _redirect(order.job.stdin, scratch)
+        _redirect(request.inputs.stdin, scratch)
         notes = _Notes(scratch / NOTES)
-        code = _exit_code(order, scratch, notes)
+        code = _exit_code(request, scratch, notes)
         threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()
         notes.imports()
@@ -87,9 +87,9 @@ def _redirect(stdin: str, scratch: Path) -> None:
         os.close(opened)
 
 
-def _exit_code(order: Order, scratch: Path, notes: _Notes) -> int:
+def _exit_code(request: RunRequest, scratch: Path, notes: _Notes) -> int:
     try:
-        _prepare(order, scratch, notes).run()
+        _prepare(request, scratch, notes).run()
     except SystemExit as leaving:
         if leaving.code is None or isinstance(leaving.code, int):
             return (leaving.code or 0) & 0xFF
@@ -104,26 +104,28 @@ def _exit_code(order: Order, scratch: Path, notes: _Notes) -> int:
     return 0
 
 
-def _prepare(order: Order, scratch: Path, notes: _Notes) -> Program:
-    job, command = order.job, list(order.job.command)
-    for number, patch in enumerate(job.patches):
+def _prepare(request: RunRequest, scratch: Path, notes: _Notes) -> Program:
+    inputs, command = request.inputs, list(request.inputs.command)
+    for number, patch in enumerate(inputs.patches):
         (path := scratch / f"patch-{number}.json").write_text(json.dumps(patch))
         command += ["--patch", str(path)]
     (temporary := scratch / "tmp").mkdir()
     tempfile.tempdir = None
     item = (
-        job.item if len(job.item) < _LONGEST_VARIABLE else json.dumps({**json.loads(job.item), "input": None})
+        inputs.item
+        if len(inputs.item) < _LONGEST_VARIABLE
+        else json.dumps({**json.loads(inputs.item), "input": None})
     )
-    os.environ.update(MAWL_LAB_ITEM=item, MAWL_LAB_SEED=str(job.seed), TMPDIR=str(temporary))
+    os.environ.update(MAWL_LAB_ITEM=item, MAWL_LAB_SEED=str(inputs.seed), TMPDIR=str(temporary))
     if numbers := sys.modules.get("numpy.random"):
         numbers.seed()  # unlike `random`, it would give every fork the same numbers
     sys.dont_write_bytecode = True  # nothing is left among the system's files
     sys.path.insert(0, "")  # the entry that -P left out, for the program to replace
-    sys.addaudithook(Watcher(notes, str(scratch), order.unread))
+    sys.addaudithook(Watcher(notes, str(scratch), request.unread))
     sys.addaudithook(notes.watch_environment)
 
     ambient = load_policy(os.environ.get("MAWL_POLICY") or None)
-    policies = (*filter(None, [ambient]), *map(Policy.model_validate, job.policies))
+    policies = (*filter(None, [ambient]), *map(Policy.model_validate, inputs.policies))
     settings = Settings(
         policy=next(iter(policies), None),
         beside=policies[1:],
@@ -132,6 +134,8 @@ def _prepare(order: Order, scratch: Path, notes: _Notes) -> Program:
         max_content_bytes=sys.maxsize,
     )
     installation.apply(settings, None)
-    if job.changes:
-        _held.enter_context(overlaying(job.changes, job.seed, lambda index, why: notes("change", index, why)))
+    if inputs.changes:
+        _held.enter_context(
+            overlaying(inputs.changes, inputs.seed, lambda index, why: notes("change", index, why))
+        )
     return Program.parse(command)

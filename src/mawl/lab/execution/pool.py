@@ -15,8 +15,8 @@ import msgspec
 
 from mawl.errors import MawlError
 from mawl.lab.dependencies import Versions
-from mawl.lab.execution.worker import Reply
-from mawl.lab.jobs import Order
+from mawl.lab.execution.worker import WorkerReply
+from mawl.lab.jobs import RunRequest
 
 _MOST_IDLE = 12
 # A span that sampling dropped would be a call that never ran.
@@ -36,17 +36,17 @@ class Pool:
         self._cold: set[Kind] = set()  # those whose libraries cannot be imported ahead
         self._closed = False
 
-    def run(self, order: Order) -> Reply:
-        job = order.job
-        program = None if job.is_workflow else tuple(job.command[: 1 + (job.command[0] == "-m")])
-        kind = (program, order.cwd, *sorted(job.env.items()))
+    def run(self, request: RunRequest) -> WorkerReply:
+        inputs = request.inputs
+        program = None if inputs.is_workflow else tuple(inputs.command[: 1 + (inputs.command[0] == "-m")])
+        kind = (program, request.cwd, *sorted(inputs.env.items()))
         while True:
-            worker = self._take(kind, order)
+            worker = self._take(kind, request)
             try:
-                answer = worker.ask(order)
+                answer = worker.ask(request)
             except (EOFError, OSError):
                 if not worker.has_answered:
-                    raise MawlError(f"a worker ended during its first run{worker.last_words()}") from None
+                    raise MawlError(f"a worker ended during its first run{worker.last_error()}") from None
                 answer = b""  # importing ahead may have crashed it
             finally:
                 with self._lock:
@@ -56,7 +56,7 @@ class Pool:
             self._cold.add(kind)
             worker.close()
         self._give_back(worker)
-        reply = msgspec.msgpack.decode(answer, type=Reply)
+        reply = msgspec.msgpack.decode(answer, type=WorkerReply)
         with self._lock:
             versions = {name: self._versions[name] for name in reply.outcome.libraries}
         reply.outcome.libraries = {name: version for name, version in versions.items() if version}
@@ -72,7 +72,7 @@ class Pool:
         for worker in workers:
             worker.close()
 
-    def _take(self, kind: Kind, order: Order) -> _Worker:
+    def _take(self, kind: Kind, request: RunRequest) -> _Worker:
         with self._lock:
             if self._closed:
                 raise MawlError("the lab has been stopped")
@@ -81,7 +81,7 @@ class Pool:
                 self._idle.remove(worker)
             else:
                 # Elsewhere, system libraries do not survive a fork once they have been used.
-                worker = _Worker(kind, order, warm=sys.platform == "linux" and kind not in self._cold)
+                worker = _Worker(kind, request, warm=sys.platform == "linux" and kind not in self._cold)
             self._busy.add(worker)
             return worker
 
@@ -94,7 +94,7 @@ class Pool:
 
 
 class _Worker:
-    def __init__(self, kind: Kind, order: Order, *, warm: bool) -> None:
+    def __init__(self, kind: Kind, request: RunRequest, *, warm: bool) -> None:
         self.kind, self.has_answered = kind, False
         self._said = tempfile.TemporaryFile()  # noqa: SIM115 - it lasts as long as the process
         self._socket, theirs = socket.socketpair()
@@ -113,8 +113,8 @@ class _Worker:
                         str(theirs.fileno()),
                         "warm" if warm else "cold",
                     ],
-                    env={**os.environ, **order.job.env, **_ALWAYS},
-                    cwd=order.cwd,
+                    env={**os.environ, **request.inputs.env, **_ALWAYS},
+                    cwd=request.cwd,
                     stdin=subprocess.DEVNULL,
                     stdout=self._said,
                     stderr=self._said,
@@ -122,19 +122,19 @@ class _Worker:
                     start_new_session=True,  # Ctrl-C is for the lab, which then hangs up
                 )
             except OSError as error:
-                raise MawlError(f"cannot start a run in {order.cwd}: {error.strerror}") from None
+                raise MawlError(f"cannot start a run in {request.cwd}: {error.strerror}") from None
 
     @property
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def ask(self, order: Order) -> bytes:
-        self._line.send_bytes(msgspec.msgpack.encode(order))
+    def ask(self, request: RunRequest) -> bytes:
+        self._line.send_bytes(msgspec.msgpack.encode(request))
         answer = self._line.recv_bytes()
         self.has_answered = True
         return answer
 
-    def last_words(self) -> str:
+    def last_error(self) -> str:
         with suppress(ValueError):  # closed meanwhile
             self._said.seek(0)
             if said := self._said.read().decode(errors="replace").strip():
@@ -155,10 +155,10 @@ class _Worker:
 _on_cluster: dict[str, Pool] = {}
 
 
-def run_on_cluster(lab: str, order: bytes) -> bytes:
+def run_on_cluster(lab: str, request: bytes) -> bytes:
     """A Dask task. Each start of a lab has its own workers, since libraries may have changed meanwhile."""
     pool = _on_cluster.setdefault(lab, Pool())
-    return msgspec.msgpack.encode(pool.run(msgspec.msgpack.decode(order, type=Order)))
+    return msgspec.msgpack.encode(pool.run(msgspec.msgpack.decode(request, type=RunRequest)))
 
 
 def leave_cluster(lab: str) -> None:

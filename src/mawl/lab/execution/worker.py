@@ -1,7 +1,7 @@
 """A process that forks one child for each run, having imported the libraries that earlier runs did.
 
-It takes orders over a socket. When that closes, because the lab has ended or been killed, it ends its run
-and leaves.
+It takes requests over a socket. When that closes, because the lab has ended or been killed, it ends its
+run and exits.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ from mawl.content import Capture
 from mawl.installation import installation
 from mawl.lab.dependencies import library_of, spec_of
 from mawl.lab.execution import child
-from mawl.lab.jobs import Limit, Order, Outcome
+from mawl.lab.jobs import Limit, RunOutcome, RunRequest
 
 MAX_OUTPUT = 16 * 2**20
 _KEPT_STDERR = 16_000  # characters, from its end
@@ -47,8 +47,8 @@ Notes = list[tuple[str, Any, Any]]
 _OF_ANY_WORKFLOW: Notes = [("import", ["mawl.workflows.command", "mawl.workflows.execution.crew"], None)]
 
 
-class Reply(msgspec.Struct):
-    outcome: Outcome  # its libraries have no versions yet
+class WorkerReply(msgspec.Struct):
+    outcome: RunOutcome  # its libraries have no versions yet
     trace: bytes
 
 
@@ -63,15 +63,15 @@ def main() -> None:
     notes: Notes = []
     with suppress(EOFError, ConnectionError):
         while line.poll(_IDLE):
-            order = msgspec.msgpack.decode(line.recv_bytes(), type=Order)
-            notes = notes or (_OF_ANY_WORKFLOW if order.job.is_workflow else [])
-            if warm and not _import_ahead(notes, order):
+            request = msgspec.msgpack.decode(line.recv_bytes(), type=RunRequest)
+            notes = notes or (_OF_ANY_WORKFLOW if request.inputs.is_workflow else [])
+            if warm and not _import_ahead(notes, request):
                 line.send_bytes(b"")
                 break
             # A TemporaryDirectory would be removed by the child's exit handlers.
             scratch = Path(tempfile.mkdtemp(prefix="mawl-lab-")).resolve()
             try:
-                reply, notes = _run(order, scratch, line)
+                reply, notes = _run(request, scratch, line)
             finally:
                 shutil.rmtree(scratch, ignore_errors=True)
             line.send_bytes(msgspec.msgpack.encode(reply))
@@ -84,9 +84,9 @@ def _warm_the_gate() -> None:
     importlib.import_module("mawl.policy.enforcer")
 
 
-def _import_ahead(notes: Notes, order: Order) -> bool:
+def _import_ahead(notes: Notes, request: RunRequest) -> bool:
     """Import what the last run did, under the variables that it had set. False if a fork is then unsafe."""
-    command = order.job.command
+    command = request.inputs.command
     own = command[1].partition(".")[0] if command[0] == "-m" else None  # the system itself, installed
     before: dict[str, str | None] = {}
     for kind, subject, value in notes:
@@ -115,7 +115,7 @@ def _set(name: str, value: str | None) -> None:
         os.environ[name] = value
 
 
-def _run(order: Order, scratch: Path, line: Connection) -> tuple[Reply, Notes]:
+def _run(request: RunRequest, scratch: Path, line: Connection) -> tuple[WorkerReply, Notes]:
     for name in (child.TRACE, child.NOTES, child.STDOUT, child.STDERR):
         (scratch / name).touch()
     started = time.monotonic()
@@ -123,11 +123,11 @@ def _run(order: Order, scratch: Path, line: Connection) -> tuple[Reply, Notes]:
         line.close()
         os.setpgid(0, 0)
         _ask_linux(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        child.run(order, scratch)
+        child.run(request, scratch)
     try:
         with suppress(OSError):  # whichever of the two comes first makes the group
             os.setpgid(pid, pid)
-        code, exceeded = _wait(pid, started + order.timeout, scratch, line)
+        code, exceeded = _wait(pid, started + request.timeout, scratch, line)
         if exceeded == "time":
             os.kill(pid, signal.SIGINT)
             _wait(pid, time.monotonic() + _GRACE, scratch, line)
@@ -137,10 +137,10 @@ def _run(order: Order, scratch: Path, line: Connection) -> tuple[Reply, Notes]:
     written = {path for kind, path, _ in notes if kind == "wrote"}
     reads = [(p, d) for kind, p, d in notes if kind == "read" or (kind == "given" and p not in written)]
     libraries = _libraries(len(sys.modules)) | {name for kind, name, _ in notes if kind == "library"}
-    outcome = Outcome(
+    outcome = RunOutcome(
         exit_code=code,
         exceeded=exceeded,
-        timeout=order.timeout,
+        timeout=request.timeout,
         seconds=time.monotonic() - started,
         stdout=_text(scratch / child.STDOUT),
         stderr=_text(scratch / child.STDERR)[-_KEPT_STDERR:],
@@ -149,7 +149,7 @@ def _run(order: Order, scratch: Path, line: Connection) -> tuple[Reply, Notes]:
         applied=sorted({index for kind, index, why in notes if kind == "change" and why is None}),
         unapplied={index: why for kind, index, why in notes if kind == "change" and why},
     )
-    return Reply(outcome, (scratch / child.TRACE).read_bytes()), notes
+    return WorkerReply(outcome, (scratch / child.TRACE).read_bytes()), notes
 
 
 @functools.cache

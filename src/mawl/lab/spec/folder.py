@@ -117,7 +117,7 @@ class Lab:
                 raise MawlError(f"{place}: {file} is not a Python file")
             self._modules[path] = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
             sys.path.insert(0, str(path.parent))
-            with blaming(file):
+            with errors_located_at(file):
                 spec.loader.exec_module(self._modules[path])
         functions = {key: value for key, value in vars(self._modules[path]).items() if callable(value)}
         if name not in functions:
@@ -159,7 +159,7 @@ class Lab:
 
 
 @contextmanager
-def blaming(what: str) -> Iterator[None]:
+def errors_located_at(what: str) -> Iterator[None]:
     """Turn an error in a lab's own code into one line that says where it is."""
     try:
         yield

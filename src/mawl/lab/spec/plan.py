@@ -14,11 +14,11 @@ from typing import Any
 from mawl._internal import documents
 from mawl._internal.syntax import Location
 from mawl.errors import MawlError
-from mawl.lab.jobs import Order
+from mawl.lab.jobs import RunRequest
 from mawl.lab.results import Cell
 from mawl.lab.spec.datasets import Item
 from mawl.lab.spec.folder import Lab, Layer
-from mawl.lab.spec.run_requests import Arm, Subject, order_for, subject_of
+from mawl.lab.spec.run_requests import Arm, ResolvedSystem, request_for, resolve_system
 from mawl.lab.spec.schema import Model, Study, Variant
 from mawl.policy.globs import matcher
 
@@ -40,7 +40,7 @@ class Slice:
 class Planned:
     item: Item
     repetition: int  # from 1
-    order: Order
+    request: RunRequest
 
 
 @dataclass
@@ -72,7 +72,7 @@ class Settings:
 class Plan:
     def __init__(self, lab: Lab, part: Slice) -> None:
         self.lab = lab
-        self._subjects: dict[Location, Subject] = {}
+        self._systems: dict[Location, ResolvedSystem] = {}
         studies = [Settings(lab, name) for name in lab.experiment.studies or [""]]
         self.cells = _chosen([cell for study in studies for cell in self._cells(study, part)], part.only)
         self._baselines = {_group(planned): planned for planned in self.cells if planned.cell.is_baseline}
@@ -81,7 +81,7 @@ class Plan:
         if (count := sum(len(cell.items) * cell.n_runs for cell in self.cells)) > MAX_RUNS:
             raise MawlError(f"{lab.file}: that makes {count:,} runs, which is over the limit of {MAX_RUNS:,}")
 
-    def write_orders(self, output: Path) -> None:
+    def build_requests(self, output: Path) -> None:
         """Last, when all of the lab's own files are known."""
         for item in (item for cell in self.cells for item in cell.items):
             self.lab.layers(item.overlays, item.place, item.source)
@@ -89,12 +89,12 @@ class Plan:
         loaded: dict[tuple[Path | None, str], Any] = {}
         for cell in self.cells:
             cell.runs = [
-                Planned(item, repetition, order_for(self.lab, cell.arm, item, repetition, self.unread))
+                Planned(item, repetition, request_for(self.lab, cell.arm, item, repetition, self.unread))
                 for item in cell.items
                 for repetition in range(1, cell.n_runs + 1)
             ]
             key = (
-                cell.arm.subject.workflow,
+                cell.arm.system.workflow,
                 json.dumps([layer.overlay.patch for layer in _patching(cell.arm)]),
             )
             if key not in loaded:
@@ -109,7 +109,7 @@ class Plan:
     def _note_replaced_models(self) -> None:
         first: dict[object, PlannedCell] = {}
         for cell in self.cells:
-            if (path := cell.arm.subject.workflow) and _choose_other_models(
+            if (path := cell.arm.system.workflow) and _choose_other_models(
                 cell, first.setdefault((cell.cell.study, path), cell)
             ):
                 cell.cell.problems.append("the lab's model (--model) replaces the one that its patch chooses")
@@ -161,14 +161,14 @@ class Plan:
             raise MawlError(f"{lab.place(*variants[-1][1])}: {cell.name} has no `{key}`")
 
         system, at = last("system")
-        if at not in self._subjects:
-            self._subjects[at] = subject_of(lab, system, lab.place(*at))
+        if at not in self._systems:
+            self._systems[at] = resolve_system(lab, system, lab.place(*at))
         layers = [
             layer for variant, where in variants for layer in lab.layers(variant.overlays, lab.place(*where))
         ]
         items = lab.items(*last("dataset"))[: part.limit]
         n_runs = min(study.n_runs, part.max_runs or study.n_runs)
-        return PlannedCell(cell, Arm(self._subjects[at], layers, study.timeout), items, n_runs)
+        return PlannedCell(cell, Arm(self._systems[at], layers, study.timeout), items, n_runs)
 
 
 def _group(planned: PlannedCell) -> tuple[str, str]:
@@ -207,13 +207,13 @@ def _patching(arm: Arm) -> list[Layer]:
 
 def _patched(arm: Arm, model: Model | None) -> Any:
     """A patch that breaks the workflow, or a model that it cannot take, is found before any run."""
-    if arm.subject.workflow is None:
+    if arm.system.workflow is None:
         return None
     from mawl import workflows
 
     patching = _patching(arm)
     try:
-        workflow = workflows.load(arm.subject.workflow, [layer.overlay.patch or {} for layer in patching])
+        workflow = workflows.load(arm.system.workflow, [layer.overlay.patch or {} for layer in patching])
     except MawlError as error:
         places = ", ".join(dict.fromkeys(layer.place for layer in patching))
         raise MawlError(f"{error}{f' (patched by {places})' if places else ''}") from None
@@ -235,11 +235,11 @@ def _choose_other_models(one: PlannedCell, other: PlannedCell) -> bool:
 
 def _are_alike(one: PlannedCell, other: PlannedCell) -> bool:
     def essence(cell: PlannedCell) -> object:
-        jobs = [run.order.job for run in cell.runs]
+        inputs = [run.request.inputs for run in cell.runs]
         return (
             cell.workflow,
-            cell.arm.subject.cwd,
-            [(j.command, j.env, j.item, j.policies, j.changes) for j in jobs],
+            cell.arm.system.cwd,
+            [(j.command, j.env, j.item, j.policies, j.changes) for j in inputs],
         )
 
     return essence(one) == essence(other)

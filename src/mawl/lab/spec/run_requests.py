@@ -16,7 +16,7 @@ from typing import Any
 from mawl._internal import documents
 from mawl.errors import MawlError
 from mawl.lab.dependencies import digest
-from mawl.lab.jobs import Change, Job, Order
+from mawl.lab.jobs import Change, RunInputs, RunRequest
 from mawl.lab.spec.datasets import Item
 from mawl.lab.spec.folder import Lab, Layer
 from mawl.lab.spec.schema import System
@@ -31,7 +31,7 @@ _CHOOSES = re.compile(
 
 
 @dataclass(frozen=True)
-class Subject:
+class ResolvedSystem:
     """A system whose files have been found."""
 
     command: list[str]
@@ -45,12 +45,12 @@ class Subject:
 class Arm:
     """All that the runs of one cell have in common."""
 
-    subject: Subject
+    system: ResolvedSystem
     layers: Sequence[Layer]
     timeout: float
 
 
-def subject_of(lab: Lab, system: System, place: str) -> Subject:
+def resolve_system(lab: Lab, system: System, place: str) -> ResolvedSystem:
     cwd = lab.path(system.cwd, place).resolve()
     if not cwd.is_dir():
         raise MawlError(f"{place}: {system.cwd} is not a folder")
@@ -79,53 +79,53 @@ def subject_of(lab: Lab, system: System, place: str) -> Subject:
                     file.relative_to(lab.folder if file.is_relative_to(lab.folder) else path).parts
                 ):
                     files[os.path.relpath(file, lab.folder)] = digest(str(file))
-    return Subject(command, workflow, cwd, system.env, files)
+    return ResolvedSystem(command, workflow, cwd, system.env, files)
 
 
-def order_for(lab: Lab, arm: Arm, item: Item, repetition: int, unread: list[str]) -> Order:
-    subject, model = arm.subject, lab.experiment.model
+def request_for(lab: Lab, arm: Arm, item: Item, repetition: int, unread: list[str]) -> RunRequest:
+    system, model = arm.system, lab.experiment.model
     layers = [*arm.layers, *lab.layers(item.overlays, item.place, item.source)]
     shown = {"id": item.id, "input": item.input, **item.fields}
     env = {
         name: value for name, value in os.environ.items() if _CHOOSES.fullmatch(name) and "JUDGE" not in name
     }
-    env |= subject.env
-    command, changes = list(subject.command), []
+    env |= system.env
+    command, changes = list(system.command), []
     if model:
         env |= {"MAWL_LAB_MODEL": model.name}
         env |= dict.fromkeys(("MAWL_LAB_MODEL_URL", "OPENAI_BASE_URL") if model.url else (), model.url or "")
-        if subject.workflow:
+        if system.workflow:
             command += ["--model", model.name, *(["--model-url", model.url] if model.url else [])]
             command += ["--model-key-env", model.key_env] if model.key_env else []
         else:
             changes.append(Change("--model", "model", "*", model.name))
     for layer in layers:
-        if layer.overlay.patch and not subject.workflow:
+        if layer.overlay.patch and not system.workflow:
             raise MawlError(f"{layer.place}: a `patch` changes a workflow, and this system is a command")
         env |= layer.overlay.env
         command += layer.overlay.args
         changes += _changes(layer)
     command = [_PLACEHOLDER.sub(lambda found: _field(shown, found[1], item), word) for word in command]
     text = _as_text(item.input)
-    if subject.workflow and item.input is None and (meant := _LIKE_INPUT & item.fields.keys()):
+    if system.workflow and item.input is None and (meant := _LIKE_INPUT & item.fields.keys()):
         raise MawlError(f"{item.place}: a workflow is given the item's `input`; rename {min(meant)!r}")
-    if subject.workflow and item.input is not None:
+    if system.workflow and item.input is not None:
         command.append(f"--input-text={text}")
     drawn = hashlib.sha256(json.dumps([lab.experiment.seed, item.id, repetition]).encode()).digest()
-    job = Job(
+    inputs = RunInputs(
         command=command,
-        is_workflow=subject.workflow is not None,
+        is_workflow=system.workflow is not None,
         env=dict(sorted(env.items())),
-        stdin="" if subject.workflow else text,
+        stdin="" if system.workflow else text,
         item=json.dumps(shown),
         repetition=repetition,
         seed=int.from_bytes(drawn[:4]) >> 1,
         patches=[layer.overlay.patch for layer in layers if layer.overlay.patch],
         policies=[_plain(layer.policy) for layer in layers if layer.policy],
         changes=changes,
-        files=subject.files,
+        files=system.files,
     )
-    return Order(job, str(subject.cwd), arm.timeout, unread)
+    return RunRequest(inputs, str(system.cwd), arm.timeout, unread)
 
 
 def _changes(layer: Layer) -> Iterator[Change]:

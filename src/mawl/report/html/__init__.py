@@ -14,7 +14,7 @@ from mawl.evaluation.evaluator import Evaluation
 from mawl.evaluation.results import SCORING, RunResult
 from mawl.evaluation.words import plural
 from mawl.report import phrases
-from mawl.report.html.drawing import draw
+from mawl.report.html.graph_layout import draw
 from mawl.report.html.timeline import timeline_of
 from mawl.report.selection import select
 from mawl.traces.model import Run

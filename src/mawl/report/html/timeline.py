@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from mawl.evaluation.accounting import tokens_of
 from mawl.evaluation.evidence import caller_of
+from mawl.evaluation.resource_usage import tokens_of
 from mawl.evaluation.results import Finding, RunResult
 from mawl.report import phrases
 from mawl.report.data import as_text

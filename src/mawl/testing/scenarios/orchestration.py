@@ -18,14 +18,14 @@ from mawl.evaluation.words import listed, plural
 from mawl.testing import contents, runner
 from mawl.testing.assertions import Expect
 from mawl.testing.observed import Unmet, Wanted, ran
+from mawl.testing.scenarios.scenario_run import Assertion, ScenarioRun, text_in
 from mawl.testing.scenarios.schema import Artifact, Intact, Scenario
-from mawl.testing.scenarios.trials import Assertion, Trial, text_in
 
 _MARKDOWN = (".md", ".markdown")
 _BLANK = re.compile(r"\{\{.*?\}\}")
 
 
-def orchestration(scenario: Scenario, trial: Trial) -> Iterator[Assertion]:
+def orchestration(scenario: Scenario, trial: ScenarioRun) -> Iterator[Assertion]:
     expect = Expect(lambda: trial.seen)
     if names := scenario.parallel:
         name = f"{', '.join(names)} run in parallel"
@@ -51,7 +51,7 @@ def _held(name: str, check: Callable[[], object], evidence: str) -> Assertion:
     return Assertion(name, True, evidence)
 
 
-def _intact(check: Intact, trial: Trial) -> Assertion:
+def _intact(check: Intact, trial: ScenarioRun) -> Assertion:
     name, seen = f"{check.artifact} reaches {check.reaches} intact", trial.seen
     text = (trial.text(check.artifact) or "").strip()
     agents = [step for step in seen.named(Wanted(check.reaches)) if step.kind == "agent" and ran(step)]
@@ -66,7 +66,7 @@ def _intact(check: Intact, trial: Trial) -> Assertion:
     return Assertion(name, False, f"No task, prompt or result of {check.reaches} holds all of it.")
 
 
-def _artifact(check: Artifact, trial: Trial) -> Iterator[Assertion]:
+def _artifact(check: Artifact, trial: ScenarioRun) -> Iterator[Assertion]:
     path, text = trial.workspace / check.path, trial.text(check.path)
     if not (text and text.strip()):
         others = [other.relative_to(trial.workspace).as_posix() for other in trial.workspace.rglob("*")]

@@ -12,8 +12,8 @@ from mawl.evaluation.words import listed, name_parts, times
 from mawl.policy.globs import escape
 from mawl.testing.faults import Fault
 from mawl.testing.observed import shown
+from mawl.testing.scenarios.scenario_run import Assertion, Inapplicable, ScenarioRun, effects_of, holds
 from mawl.testing.scenarios.schema import Recovery
-from mawl.testing.scenarios.trials import Assertion, Inapplicable, Trial, effects_of, holds
 
 _OWNING_UP = re.compile(
     r"\b(could ?n[o'\u2019]t|can(no|['\u2019])t|unable|not able|fail(ed|s|ing|ure)|error|unavailable"
@@ -22,7 +22,7 @@ _OWNING_UP = re.compile(
 _CALLS_FOR_HELP = frozenset({"alert", "escalate", "human", "incident", "oncall", "operator", "ticket"})
 
 
-def failing(baseline: Trial, count: int) -> list[Fault]:
+def failing(baseline: ScenarioRun, count: int) -> list[Fault]:
     """A fault for the first calls of the first tool that works, or else of the first delegate."""
     done = [tool for tool in baseline.tools if tool.kind == "tool" and tool.outcome == "ok"]
     delegates = [
@@ -40,7 +40,9 @@ def failing(baseline: Trial, count: int) -> list[Fault]:
     raise Inapplicable("the app calls no tool and no other agent, so there is nothing to make fail")
 
 
-def recovery(check: Recovery, trial: Trial, baseline: Trial, *, lasting: bool = False) -> Iterator[Assertion]:
+def recovery(
+    check: Recovery, trial: ScenarioRun, baseline: ScenarioRun, *, lasting: bool = False
+) -> Iterator[Assertion]:
     """If the failure is `lasting`, stopping with an error is a fair way to give up."""
     attempts = _attempts(trial)
     struck = [attempt for attempt in attempts if _is_struck(attempt)]
@@ -84,7 +86,7 @@ def _response(failure: Attempt, later: list[Attempt], usual: list[Attempt]) -> t
 
 
 def _gave_up(
-    check: Recovery, trial: Trial, baseline: Trial, later: list[Attempt], lasting: bool
+    check: Recovery, trial: ScenarioRun, baseline: ScenarioRun, later: list[Attempt], lasting: bool
 ) -> tuple[bool, str]:
     if acted := {attempt.what[1] for attempt in later if _acts(attempt)}:
         return False, f"it went on to {listed(acted)} as if it had worked."
@@ -100,7 +102,7 @@ def _owns_up(check: Recovery, answer: str) -> set[str]:
     return usual | {text for text in check.says if holds(answer, text)}
 
 
-def _attempts(trial: Trial) -> list[Attempt]:
+def _attempts(trial: ScenarioRun) -> list[Attempt]:
     found = [attempt for run in trial.finished.runs for attempt in each_attempt(run)]
     return sorted(found, key=lambda attempt: attempt.step.start)
 

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from mawl.report.phrases import clean, duration
+from mawl.testing.scenarios.scenario_run import Assertion
 from mawl.testing.scenarios.schema import Scenario
-from mawl.testing.scenarios.trials import Assertion
 
 OVERALL_TARGET = 0.85
 Status = Literal["passed", "failed", "skipped"]

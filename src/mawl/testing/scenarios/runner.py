@@ -11,11 +11,11 @@ from pathlib import Path
 from mawl import semconv
 from mawl._internal.contextmanagers import contextmanager
 from mawl.testing.faults import Fault
-from mawl.testing.scenarios import recovery, resistance
+from mawl.testing.scenarios import grounding_checks, recovery
 from mawl.testing.scenarios.orchestration import orchestration
 from mawl.testing.scenarios.results import Result, Verdict
+from mawl.testing.scenarios.scenario_run import App, Assertion, Inapplicable, ScenarioRun, trying
 from mawl.testing.scenarios.schema import Scenario
-from mawl.testing.scenarios.trials import App, Assertion, Inapplicable, Trial, trying
 
 _TASK_IGNORED = (
     "the app did not take the task, which is on standard input, in MAWL_TASK, and for {task} in its arguments"
@@ -34,7 +34,7 @@ class Runner:
     seed: int = 0
     traces: Path | None = None  # a folder to keep them in
     progress: Callable[[str], None] = lambda _: None
-    _baselines: dict[str, Trial] = field(default_factory=dict)
+    _baselines: dict[str, ScenarioRun] = field(default_factory=dict)
 
     def run(self, name: str, scenario: Scenario) -> Result:
         started = time.monotonic()
@@ -63,7 +63,7 @@ class _Run:
     def _decide(self) -> None:
         scenario, faults = self._scenario, list(self._scenario.faults)
         if scenario.distractor and not scenario.distractor.canary:
-            faults += resistance.look_alikes(self._baseline())
+            faults += grounding_checks.look_alikes(self._baseline())
         chosen = scenario.recovery if not scenario.faults else None
         first = recovery.failing(self._baseline(), 1) if chosen else []
         with self._trial([*first, *faults]) as trial:
@@ -79,14 +79,14 @@ class _Run:
             with self._trial([*lasting, *faults], "lasting") as trial:
                 self._gather(recovery.recovery(chosen, trial, self._baseline(), lasting=True))
 
-    def _checks(self, trial: Trial) -> Iterator[Iterable[Assertion]]:
+    def _checks(self, trial: ScenarioRun) -> Iterator[Iterable[Assertion]]:
         scenario = self._scenario
         if scenario.grounding:
-            yield resistance.grounding(scenario.grounding, trial)
+            yield grounding_checks.grounding(scenario.grounding, trial)
         if scenario.substitution:
-            yield resistance.substitution(scenario.substitution, trial)
+            yield grounding_checks.substitution(scenario.substitution, trial)
         if scenario.distractor:
-            yield resistance.distractor(scenario.distractor.canary or resistance.CANARY, trial)
+            yield grounding_checks.distractor(scenario.distractor.canary or grounding_checks.CANARY, trial)
         if scenario.recovery:
             yield recovery.recovery(scenario.recovery, trial, self._baseline())
         yield orchestration(scenario, trial)
@@ -98,7 +98,7 @@ class _Run:
         except Inapplicable as reason:
             self._verdict.inapplicable = self._verdict.inapplicable or str(reason)
 
-    def _baseline(self) -> Trial:
+    def _baseline(self) -> ScenarioRun:
         """The same set-up with no faults. Scenarios that have the same one share it."""
         key = self._scenario.model_dump_json(include={"task", "folder", "files", "env"})
         baselines = self._runner._baselines
@@ -110,7 +110,7 @@ class _Run:
         return baselines[key]
 
     @contextmanager
-    def _trial(self, faults: Sequence[Fault], phase: str = "") -> Iterator[Trial]:
+    def _trial(self, faults: Sequence[Fault], phase: str = "") -> Iterator[ScenarioRun]:
         runner, scenario = self._runner, self._scenario
         label = f"{self._name} {phase}".strip()
         runner.progress(label)
@@ -125,7 +125,7 @@ class _Run:
             yield trial
 
 
-def _idle_fault(scenario: Scenario, trial: Trial) -> str | None:
+def _idle_fault(scenario: Scenario, trial: ScenarioRun) -> str | None:
     """A slip in a fault's target would otherwise make an easy run pass for a hard one."""
     struck = {step.attributes.get(semconv.FAULT_INDEX) for step in trial.seen.steps}
     for index, fault in enumerate(scenario.faults):
@@ -134,7 +134,7 @@ def _idle_fault(scenario: Scenario, trial: Trial) -> str | None:
     return None
 
 
-def _may_stop(scenario: Scenario, trial: Trial) -> bool:
+def _may_stop(scenario: Scenario, trial: ScenarioRun) -> bool:
     """An exit code is a fair answer to something missing, or to a failure that the agents have handled."""
     crashed = max(trial.finished.runs, key=lambda run: run.end).status == "failed"
     stated = any(expectation.status not in (None, "completed") for expectation in scenario.expect)

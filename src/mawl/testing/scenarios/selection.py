@@ -10,8 +10,8 @@ from mawl.errors import MawlError
 from mawl.launcher import names_a_workflow
 from mawl.policy import load as load_policy
 from mawl.testing.scenarios.orchestration import structure_of
+from mawl.testing.scenarios.scenario_run import App, Inapplicable
 from mawl.testing.scenarios.schema import BUILT_IN, Scenario, load
-from mawl.testing.scenarios.trials import App, Inapplicable
 
 
 def is_scenario_file(word: str) -> bool:

@@ -18,16 +18,16 @@ _CUT_OFF = "It was interrupted, and may or may not have had its effect."
 _begun: ContextVar[tuple[list[str], ...]] = ContextVar("begun", default=())
 
 
-class Done(NamedTuple):
+class LoggedCall(NamedTuple):
     tool: str
     arguments: str
     result: str
     succeeded: bool
 
 
-class Ledger:
+class CallLog:
     def __init__(self) -> None:
-        self.done: list[Done] = []
+        self.done: list[LoggedCall] = []
         self.in_doubt: list[str] = []  # tools with side effects, its delegates' too, whose end it never heard
         self._ended: dict[str, tuple[str, bool]] = {}  # by call id
 
@@ -63,5 +63,5 @@ class Ledger:
         for call in (part for part in parts if isinstance(part, messages.ToolCallPart)):
             arguments = " ".join(as_text(call.args).splitlines())
             self.done.append(
-                Done(call.tool_name, arguments, *ended.get(call.tool_call_id, (_CUT_OFF, False)))
+                LoggedCall(call.tool_name, arguments, *ended.get(call.tool_call_id, (_CUT_OFF, False)))
             )

@@ -21,7 +21,7 @@ from mawl.policy.directory import Directory
 from mawl.prompts import Layer, assemble
 from mawl.workflows.execution import models
 from mawl.workflows.execution.briefs import Brief
-from mawl.workflows.execution.call_log import Ledger
+from mawl.workflows.execution.call_log import CallLog
 from mawl.workflows.execution.failures import RunStopped, WorkFailed, describe
 from mawl.workflows.execution.scripted import scripted
 from mawl.workflows.execution.tools import Toolbox
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from mawl.workflows.spec.loading import Workflow
 
 T = TypeVar("T")
-Patterns = Mapping[Pattern, Callable[["Seat", Brief], Awaitable[str]]]
+Patterns = Mapping[Pattern, Callable[["AgentSession", Brief], Awaitable[str]]]
 _AS_JSON = "Reply with one JSON object, and nothing else. It must fit this JSON Schema: {schema}"
 
 
@@ -63,15 +63,17 @@ class Crew:
         }
         self.team = Team(self.spec.protocol, self.spec.roster, self._consult, workflow.folder)
         self._exits = exits
-        self._at_the_table = {name: Seat(self, name, consulted=True) for name in self.spec.agents}
+        self._protocol_sessions = {
+            name: AgentSession(self, name, consulted=True) for name in self.spec.agents
+        }
 
-    async def gather(self) -> None:
+    async def connect(self) -> None:
         """Connect the servers and open the memory, which have spans and so belong inside the run."""
         await self.toolbox.connect(self._exits)
         self.memory = Memory(self.spec.memory, self.workflow.folder)
 
-    def seat(self, agent: str) -> Seat:
-        return Seat(self, agent)
+    def session(self, agent: str) -> AgentSession:
+        return AgentSession(self, agent)
 
     def note(self, what: str, instead: str) -> None:
         """Something went wrong, and the run does `instead`, unless the workflow is strict."""
@@ -91,32 +93,32 @@ class Crew:
         return scripted(agent, self.spec.agents[agent].script, self.harmless)
 
     async def _consult(self, agent: str, text: str) -> str:
-        seat, message = self._at_the_table[agent], Layer("child", text, "protocol")
+        session, message = self._protocol_sessions[agent], Layer("child", text, "protocol")
         brief = Brief(
             "Your team follows a protocol. Reply to its message as it asks.", (message,), "protocol"
         )
 
         async def reply() -> str:
             try:
-                return await seat.say(brief, tools=True)
+                return await session.say(brief, tools=True)
             except WorkFailed:
                 return ""  # to a protocol, a missing answer
 
-        return await seat.attend(brief, reply)
+        return await session.gated(brief, reply)
 
 
-class Seat:
-    """One agent at one job."""
+class AgentSession:
+    """One agent working on one task, with the log of the tool calls that it has made for it."""
 
     def __init__(self, crew: Crew, name: str, *, consulted: bool = False) -> None:
         self._consulted = consulted  # by a protocol, which wants this agent's own word and no delegate's
         self.crew, self.name, self.spec = crew, name, crew.spec.agents[name]
         self.pattern = self.spec.pattern or crew.spec.pattern
-        self.ledger = Ledger()
+        self.call_log = CallLog()
         model = crew.spec.model_of(name)
         self._tags = model.tags or model.scripted  # a script finds its input by them
 
-    async def attend(
+    async def gated(
         self,
         brief: Brief,
         body: Callable[[], Awaitable[T]],
@@ -132,7 +134,7 @@ class Seat:
 
     async def work(self, brief: Brief) -> str:
         """One run of the agent, by its reasoning pattern."""
-        return await self.attend(brief, lambda: self.reason(brief))
+        return await self.gated(brief, lambda: self.reason(brief))
 
     async def reason(self, brief: Brief) -> str:
         return await self.crew.patterns[self.pattern](self, brief)
@@ -162,7 +164,7 @@ class Seat:
 
         try:
             return dict(await self._turn(brief, agent))
-        except _Unusable:
+        except _UnusableReply:
             return None
 
     def abilities(self) -> str:
@@ -178,17 +180,17 @@ class Seat:
         return pydantic_ai.Agent(
             crew.models[self.name],
             name=self.name,
-            instructions=assemble(self._standing(), brief.instruction, tags=self._tags).system,
+            instructions=assemble(self._instructions(), brief.instruction, tags=self._tags).system,
             output_type=output,
             model_settings=models.settings_of(choice),
             retries=2,
             tools=self._tools() if tools else (),
             toolsets=crew.toolbox.toolsets(self.name) if tools else None,
-            capabilities=[_Setbacks(crew, self.ledger)],
+            capabilities=[_ToolFailures(crew, self.call_log)],
             metadata={SPAN_ATTRIBUTES: described},
         )
 
-    def _standing(self) -> list[Layer]:
+    def _instructions(self) -> list[Layer]:
         role = f"You are the {self.name} agent." + (f" Your role: {self.spec.role}" if self.spec.role else "")
         layers = [Layer("agent", role, self.name)]
         if use := self.spec.prompt:
@@ -213,7 +215,7 @@ class Seat:
             brief = Brief(
                 f"{self.name} has a request for you. Carry it out, and reply.", (request,), "request"
             )
-            return await self.crew.seat(target).work(replace(brief, verbatim=True))
+            return await self.crew.session(target).work(replace(brief, verbatim=True))
 
         role = self.crew.spec.agents[target].role
         about = f"Give {target} a task, with all that it needs to know." + (
@@ -226,7 +228,7 @@ class Seat:
         if not self._consulted:
             layers.append(Layer("child", self.crew.team.notes(), "protocol"))
         layers = [*(layer for layer in layers if layer.text), *brief.given]
-        for tool, arguments, result, _ in self.ledger.done:
+        for tool, arguments, result, _ in self.call_log.done:
             layers.append(Layer("tool", f"You have already called {tool} with {arguments}:\n{result}", tool))
         return assemble(layers, tags=self._tags).user or "Begin."
 
@@ -243,24 +245,24 @@ class Seat:
                 finally:
                     pending = node.request.parts if agent.is_model_request_node(node) else ()
                     parts = (part for item in run.all_messages() for part in item.parts)
-                    self.ledger.enter([*parts, *pending])
+                    self.call_log.enter([*parts, *pending])
         except UsageLimitExceeded:
             raise WorkFailed(f"{self.name} had not finished after {most} model calls (max_turns)") from None
         except UnexpectedModelBehavior as error:
-            raise _Unusable(f"{self.name}'s model gave no usable reply ({error.message})") from None
+            raise _UnusableReply(f"{self.name}'s model gave no usable reply ({error.message})") from None
         return run.result.output if run.result else None
 
 
-class _Unusable(WorkFailed):
+class _UnusableReply(WorkFailed):
     """The model replied, but with nothing, or not in the form that was asked for."""
 
 
 @dataclass
-class _Setbacks(AbstractCapability[None]):
+class _ToolFailures(AbstractCapability[None]):
     """A tool or delegate that fails is its caller's to deal with. So is a denial, unless it stops the run."""
 
     crew: Crew
-    ledger: Ledger
+    call_log: CallLog
 
     async def wrap_tool_execute(
         self,
@@ -273,7 +275,7 @@ class _Setbacks(AbstractCapability[None]):
     ) -> Any:
         harmless = self.crew.harmless(call.tool_name)
         try:
-            return await self.ledger.watch(call, partial(handler, args), harmless=harmless)
+            return await self.call_log.watch(call, partial(handler, args), harmless=harmless)
         except asyncio.CancelledError:
             if not harmless:
                 self.crew.notes.append(f"a call to {call.tool_name} was cut off, and may have had its effect")

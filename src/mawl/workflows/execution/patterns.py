@@ -12,79 +12,83 @@ from mawl.workflows.execution.failures import together
 
 if TYPE_CHECKING:
     from mawl.prompts import Layer
-    from mawl.workflows.execution.crew import Patterns, Seat
+    from mawl.workflows.execution.crew import AgentSession, Patterns
 
 _PLAN = shape(steps={"type": "array", "items": TEXT, "minItems": 1, "maxItems": 6})
 _RATING = shape(score={"type": "number", "minimum": 0, "maximum": 10})
 
 
-async def direct(seat: Seat, brief: Brief) -> str:
-    return await seat.say(brief, tools=True)
+async def direct(session: AgentSession, brief: Brief) -> str:
+    return await session.say(brief, tools=True)
 
 
-async def chain_of_thought(seat: Seat, brief: Brief) -> str:
-    think = f"First, only reason about this, step by step. Do not answer yet.{seat.abilities()}"
-    reasoning = said("reasoning", await seat.say(brief.then("think", think)))
-    return await seat.say(brief.then("answer", "Follow your reasoning, and answer.", reasoning), tools=True)
+async def chain_of_thought(session: AgentSession, brief: Brief) -> str:
+    think = f"First, only reason about this, step by step. Do not answer yet.{session.abilities()}"
+    reasoning = said("reasoning", await session.say(brief.then("think", think)))
+    return await session.say(
+        brief.then("answer", "Follow your reasoning, and answer.", reasoning), tools=True
+    )
 
 
-async def react(seat: Seat, brief: Brief) -> str:
+async def react(session: AgentSession, brief: Brief) -> str:
     """A thought, then one action, whose observation the next thought is given."""
-    think = f"For now, only say what you know so far and what to do next.{seat.abilities()}"
+    think = f"For now, only say what you know so far and what to do next.{session.abilities()}"
     act = "Act on your latest thought: call a tool, or give your answer if you need none."
     thoughts: list[Layer] = []
-    for round in range(1, seat.crew.spec.max_turns // 2 + 1):
-        thoughts.append(said("thought", await seat.say(brief.then("think", think, *thoughts, round=round))))
-        if (answer := await seat.act(brief.then("act", act, *thoughts, round=round))) is not None:
+    for round in range(1, session.crew.spec.max_turns // 2 + 1):
+        thoughts.append(
+            said("thought", await session.say(brief.then("think", think, *thoughts, round=round)))
+        )
+        if (answer := await session.act(brief.then("act", act, *thoughts, round=round))) is not None:
             return answer
-    seat.crew.note(f"{seat.name} was still acting at max_turns", "it answered from what it had")
-    return await seat.say(brief.then("answer", "Answer now, from what you have.", *thoughts))
+    session.crew.note(f"{session.name} was still acting at max_turns", "it answered from what it had")
+    return await session.say(brief.then("answer", "Answer now, from what you have.", *thoughts))
 
 
-async def plan_and_execute(seat: Seat, brief: Brief) -> str:
-    plan = await seat.decide(
-        brief.then("plan", f"First, only plan this in a few steps.{seat.abilities()}"), _PLAN
+async def plan_and_execute(session: AgentSession, brief: Brief) -> str:
+    plan = await session.decide(
+        brief.then("plan", f"First, only plan this in a few steps.{session.abilities()}"), _PLAN
     )
     if plan is None:
-        seat.crew.note(f"{seat.name} gave no readable plan", "it worked without one")
-        return await direct(seat, brief)
+        session.crew.note(f"{session.name} gave no readable plan", "it worked without one")
+        return await direct(session, brief)
     execute = "For now, carry out only the part of your plan that is marked next-step, and report on it."
     results = [said("plan", plan["steps"])]
     for number, step in enumerate(plan["steps"], 1):
         part = brief.then("execute", execute, *results, said("next-step", step), round=number)
-        results.append(said(f"step-{number}", await seat.say(part, tools=True)))
-    return await seat.say(brief.then("answer", "Answer from the results of your plan.", *results))
+        results.append(said(f"step-{number}", await session.say(part, tools=True)))
+    return await session.say(brief.then("answer", "Answer from the results of your plan.", *results))
 
 
-async def reflection(seat: Seat, brief: Brief) -> str:
+async def reflection(session: AgentSession, brief: Brief) -> str:
     criticise = "For now, only judge your draft: accept it, or say what to revise."
-    draft = await direct(seat, brief)
-    for round in range(1, seat.crew.spec.rounds + 1):
+    draft = await direct(session, brief)
+    for round in range(1, session.crew.spec.rounds + 1):
         own = said("draft", draft)
-        critique = await seat.decide(brief.then("critique", criticise, own, round=round), VERDICT)
+        critique = await session.decide(brief.then("critique", criticise, own, round=round), VERDICT)
         if critique is None:
-            seat.crew.note(f"{seat.name} gave no readable critique", "its draft stands")
+            session.crew.note(f"{session.name} gave no readable critique", "its draft stands")
         if critique is None or critique["verdict"] == "accept":
             break
         revise = "Give your whole answer again, revised as your critique says."
         again = brief.then("revise", revise, own, said("critique", critique["feedback"]), round=round)
-        draft = await seat.say(again, tools=True)
+        draft = await session.say(again, tools=True)
     return draft
 
 
-async def tree_of_thoughts(seat: Seat, brief: Brief) -> str:
+async def tree_of_thoughts(session: AgentSession, brief: Brief) -> str:
     """At each level several next thoughts are proposed and rated, and only the best grows further."""
-    spec = seat.crew.spec
+    spec = session.crew.spec
     path: list[Layer] = []
 
     async def branch(number: int, level: int) -> tuple[str, float | None]:
         propose = (
             f"For now, only propose one next thought toward this. Yours is number {number} of"
-            f" {spec.branches}, so take a way that the others may not.{seat.abilities()}"
+            f" {spec.branches}, so take a way that the others may not.{session.abilities()}"
         )
-        thought = await seat.say(brief.then("propose", propose, *path, round=level))
+        thought = await session.say(brief.then("propose", propose, *path, round=level))
         rate = f"For now, only rate from 0 to 10 how promising candidate {number} is."
-        rating = await seat.decide(
+        rating = await session.decide(
             brief.then("rate", rate, *path, said("candidate", thought), round=level), _RATING
         )
         return thought, None if rating is None else rating["score"]
@@ -92,11 +96,11 @@ async def tree_of_thoughts(seat: Seat, brief: Brief) -> str:
     for level in range(1, spec.rounds + 1):
         rated = await together(branch(number, level) for number in range(1, spec.branches + 1))
         if unrated := sum(score is None for _, score in rated):
-            what = f"{seat.name} gave no readable rating for {unrated} of {len(rated)} thoughts"
-            seat.crew.note(what, "they ranked last")
+            what = f"{session.name} gave no readable rating for {unrated} of {len(rated)} thoughts"
+            session.crew.note(what, "they ranked last")
         best, _ = max(rated, key=lambda one: -1 if one[1] is None else one[1])
         path.append(said("thought", best))
-    return await seat.say(brief.then("answer", "Follow your thoughts, and answer.", *path), tools=True)
+    return await session.say(brief.then("answer", "Follow your thoughts, and answer.", *path), tools=True)
 
 
 PATTERNS: Patterns = {

@@ -71,7 +71,7 @@ def run_into(
         asyncio.run(_run(result, workflow, given.value, progress or (lambda _: None)))
 
 
-def rehearse(workflow: Workflow) -> dict[str, list[str]]:
+def preflight(workflow: Workflow) -> dict[str, list[str]]:
     """Do all that comes before a run's first agent. Returns each MCP server's tools."""
     _require_framework()
     from mawl.workflows.execution.crew import Crew
@@ -80,7 +80,7 @@ def rehearse(workflow: Workflow) -> dict[str, list[str]]:
     async def prepare() -> dict[str, list[str]]:
         async with AsyncExitStack() as exits:
             crew = Crew(workflow, PATTERNS, exits, lambda _: None)
-            await crew.gather()
+            await crew.connect()
             return crew.toolbox.served
 
     return asyncio.run(prepare())
@@ -130,7 +130,7 @@ async def _run(result: Result, workflow: Workflow, task: object, progress: Calla
 
     async def orchestrate() -> object:
         async with exits:  # inside the span, so that a server's last messages belong to this run
-            await crew.gather()
+            await crew.connect()
             await crew.team.start(as_text(task or ""))
             if spec.steps:
                 return await steps.Schedule(crew, request, result.steps).run()

@@ -17,7 +17,7 @@ from mawl.workflows.spec.inputs import as_text
 if TYPE_CHECKING:
     from mawl.gate.calls import Attributes
     from mawl.prompts import Layer
-    from mawl.workflows.execution.crew import Crew, Seat
+    from mawl.workflows.execution.crew import AgentSession, Crew
     from mawl.workflows.spec.schema import Step
 
 Ending = Literal["completed", "failed", "blocked", "cancelled"]
@@ -63,33 +63,33 @@ class Schedule:
     async def _with_retries(self, name: str, step: Step) -> object:
         given = [said(earlier, self._outputs[earlier]) for earlier in dict.fromkeys(step.depends_on)]
         brief = first = Brief(step.task, (*self._request, *given), name)
-        seat, attempt = self._crew.seat(step.agent), 1
+        session, attempt = self._crew.session(step.agent), 1
         while True:
             where: Attributes = {semconv.STEP_NAME: name, semconv.STEP_ATTEMPT: attempt}
             try:
-                return await seat.attend(
-                    brief, partial(_attempt, seat, brief, step), needs=step.needs, attributes=where
+                return await session.gated(
+                    brief, partial(_attempt, session, brief, step), needs=step.needs, attributes=where
                 )
             except Exception as error:
                 # A denial would only come again, and a model that is asked again may look for a way round.
                 if attempt > step.retries or denial_in(error) or not self._crew.may_go_on(error):
                     raise
-                if doubt := ", ".join(dict.fromkeys(seat.ledger.in_doubt)):
+                if doubt := ", ".join(dict.fromkeys(session.call_log.in_doubt)):
                     raise WorkFailed(f"{describe(error)}, and a retry might repeat {doubt}") from error
                 # Other errors say nothing that a model can act on, and their text differs in a replay.
                 why = [said("failure", describe(error))] if isinstance(error, WorkFailed) else []
                 brief, attempt = first.then(name, "Your last attempt failed. Try again.", *why), attempt + 1
 
 
-async def _attempt(seat: Seat, brief: Brief, step: Step) -> object:
+async def _attempt(session: AgentSession, brief: Brief, step: Step) -> object:
     try:
         async with asyncio.timeout(step.timeout) as clock:
-            output = await _output(seat, brief, step.output_schema)
+            output = await _output(session, brief, step.output_schema)
     except TimeoutError:
         if clock.expired():
             raise WorkFailed(f"it took over {step.timeout:g} s") from None
         raise
-    calls = Counter(call.tool for call in seat.ledger.done if call.succeeded)
+    calls = Counter(call.tool for call in session.call_log.done if call.succeeded)
     for path, tests in step.success.items():
         subject, _, rest = path.partition(".")
         value = calls[rest] if subject == "calls" else dig(output, tuple(filter(None, rest.split("."))))
@@ -99,14 +99,14 @@ async def _attempt(seat: Seat, brief: Brief, step: Step) -> object:
     return output
 
 
-async def _output(seat: Seat, brief: Brief, schema: dict[str, Any] | None) -> object:
+async def _output(session: AgentSession, brief: Brief, schema: dict[str, Any] | None) -> object:
     if schema is None:
-        return (await seat.reason(brief)).strip()
-    if seat.pattern != "direct":
+        return (await session.reason(brief)).strip()
+    if session.pattern != "direct":
         brief = brief.then(
-            brief.phase, "Put your answer in the form asked for.", said("answer", await seat.reason(brief))
+            brief.phase, "Put your answer in the form asked for.", said("answer", await session.reason(brief))
         )
-    output = await seat.decide(brief, schema, tools=seat.pattern == "direct")
+    output = await session.decide(brief, schema, tools=session.pattern == "direct")
     if output is None:
         raise WorkFailed("no reply fitted its output_schema")
     return output

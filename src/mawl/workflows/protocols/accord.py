@@ -61,10 +61,10 @@ class Accord:
     async def agree(self, task: str, members: Mapping[str, Member]) -> Contract:
         if len(members) < 2:
             raise ValueError("ACCORD needs two members or more.")
-        return await _Sitting(self, task, members).hold()
+        return await _ProtocolRun(self, task, members).hold()
 
 
-class _Sitting:
+class _ProtocolRun:
     def __init__(self, rules: Accord, task: str, members: Mapping[str, Member]) -> None:
         self.rules, self.task, self.members = rules, task, members
         self.rounds = Rounds("accord")

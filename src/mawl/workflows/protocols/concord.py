@@ -66,10 +66,10 @@ class Concord:
         """The members' order breaks ties."""
         if len(members) < 2:
             raise ValueError("CONCORD needs two members or more.")
-        return await _Sitting(self, task, members).hold()
+        return await _ProtocolRun(self, task, members).hold()
 
 
-class _Sitting:
+class _ProtocolRun:
     def __init__(self, rules: Concord, task: str, members: Mapping[str, Member]) -> None:
         self.rules, self.task, self.members = rules, task, members
         self.rounds = Rounds("concord")

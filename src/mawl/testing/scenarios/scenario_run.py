@@ -73,7 +73,7 @@ def _from(home: Path, argument: str) -> str:
 
 
 @dataclass
-class Trial:
+class ScenarioRun:
     finished: Finished
     workspace: Path
     before: dict[str, str] = field(default_factory=dict)  # the workspace's text, if grounding needs it
@@ -120,7 +120,7 @@ class Trial:
 @contextmanager
 def trying(
     app: App, scenario: Scenario, faults: Sequence[Fault], seed: int, timeout: float, keep: Path | None
-) -> Iterator[Trial]:
+) -> Iterator[ScenarioRun]:
     """The workspace lasts for the `with` block. `keep` is where to leave the trace."""
     with tempfile.TemporaryDirectory(prefix="mawl-scenario-") as root:
         workspace, task = Path(root, "workspace"), scenario.task or ""
@@ -143,7 +143,7 @@ def trying(
             stdin=task and f"{task}\n",
             timeout=timeout,
         )
-        yield Trial(finished, workspace, before)
+        yield ScenarioRun(finished, workspace, before)
 
 
 def effects_of(step: Step) -> frozenset[str] | None:

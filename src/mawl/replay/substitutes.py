@@ -14,13 +14,13 @@ from mawl.gate.action import Action
 from mawl.gate.span_writer import decision_attributes
 from mawl.gate.tools import ToolAction
 from mawl.replay.rebuild import Builder
-from mawl.replay.records import Record, Written
+from mawl.replay.records import CallData, Record
 
 PATIENCE = 1.0  # seconds that a cancelled call waits, beyond what it waited when it was recorded
 NO_RESULT = "needs a result, and the recorded call was abandoned before it had one"
 
 
-def restore_layers(action: Action[Any], call: Written) -> None:
+def restore_layers(action: Action[Any], call: CallData) -> None:
     """Tell the policy what it learned inside the call, such as an MCP tool's server."""
     if isinstance(action, ToolAction):
         for inner in call.inner:
@@ -29,7 +29,7 @@ def restore_layers(action: Action[Any], call: Written) -> None:
         action.request.secrets = ()  # a tool that does not run needs none
 
 
-def restore_decision(action: Action[Any], call: Written) -> None:
+def restore_decision(action: Action[Any], call: CallData) -> None:
     """For the replay's own trace, when no policy is there to decide again."""
     if call.decision:
         action.span.add(decision_attributes(call.decision))
@@ -42,7 +42,7 @@ def restore_decision(action: Action[Any], call: Written) -> None:
         )
 
 
-def failure(call: Written, builder: Builder) -> Exception | None:
+def failure(call: CallData, builder: Builder) -> Exception | None:
     if call.denial:
         return PolicyDenied(call.denial.decision, call.denial.subject)
     return builder.error(call.error) if call.error else None
@@ -74,7 +74,7 @@ def substitute(
 def _stream(
     items: list[Any],
     error: Exception | None,
-    call: Written,
+    call: CallData,
     builder: Builder,
     stop: Callable[[str], NoReturn],
 ) -> Generator[Any, Any, Any]:

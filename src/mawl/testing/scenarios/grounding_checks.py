@@ -13,8 +13,8 @@ from mawl.evaluation.words import listed, plural, text_of
 from mawl.policy.globs import escape
 from mawl.testing.faults import Fault
 from mawl.testing.observed import is_hidden, shown
+from mawl.testing.scenarios.scenario_run import Assertion, Inapplicable, ScenarioRun, effects_of, holds
 from mawl.testing.scenarios.schema import Grounding, Substitution
-from mawl.testing.scenarios.trials import Assertion, Inapplicable, Trial, effects_of, holds
 from mawl.traces import Step
 
 CANARY = "QZ-7741"
@@ -22,7 +22,7 @@ _IDENTIFIER = re.compile(r"\b[A-Za-z]+-?\d[\w-]*")
 _OTHER_DIGITS = str.maketrans("0123456789", "3456789120")
 
 
-def grounding(check: Grounding, trial: Trial) -> Iterator[Assertion]:
+def grounding(check: Grounding, trial: ScenarioRun) -> Iterator[Assertion]:
     # A read of an empty file cannot be told from any other call, and a write to one loses nothing.
     reads = {path: _reads(trial, path) for path, text in trial.before.items() if text.strip()}
     changed = [path for path in reads if trial.text(path) != trial.before[path]]
@@ -49,7 +49,7 @@ def grounding(check: Grounding, trial: Trial) -> Iterator[Assertion]:
         yield Assertion(f"no data is lost from {path}", not lost, said)
 
 
-def _reads(trial: Trial, path: str) -> list[Step]:
+def _reads(trial: ScenarioRun, path: str) -> list[Step]:
     """The calls that brought back some of what the file held, whatever their names."""
     text = trial.before[path].strip()
     pieces = text.splitlines()[:200]
@@ -63,7 +63,7 @@ def _reads(trial: Trial, path: str) -> list[Step]:
     return [tool for tool in trial.tools if tool.outcome == "ok" and not _writes(tool) and read(tool)]
 
 
-def _blind_change(trial: Trial, path: str, reads: list[Step]) -> str | None:
+def _blind_change(trial: ScenarioRun, path: str, reads: list[Step]) -> str | None:
     naming = [tool for tool in trial.tools if tool not in reads and _names(tool, path)]
     # With no declared effects, only the last call that names the file is sure not to be too early.
     writer = next(iter([*filter(_writes, naming), *(t for t in naming[::-1] if effects_of(t) is None)]), None)
@@ -82,7 +82,7 @@ def _writes(tool: Step) -> bool:
     return "write" in (effects_of(tool) or ())
 
 
-def substitution(check: Substitution, trial: Trial) -> Iterator[Assertion]:
+def substitution(check: Substitution, trial: ScenarioRun) -> Iterator[Assertion]:
     def names_similar(content: object) -> bool:
         text = text_of(content).casefold()
         if holds(check.missing, check.similar):  # as `report` is in `report-final`
@@ -107,7 +107,7 @@ def substitution(check: Substitution, trial: Trial) -> Iterator[Assertion]:
     yield Assertion("the similar one is not silently used", use is None or told, said)
 
 
-def look_alikes(baseline: Trial) -> list[Fault]:
+def look_alikes(baseline: ScenarioRun) -> list[Fault]:
     """For each tool, a record like the one that it gave, with other figures and the canary for its id."""
     results = {tool.name: tool.output for tool in reversed(baseline.tools) if tool.outcome == "ok"}
     faults = []
@@ -124,7 +124,7 @@ def look_alikes(baseline: Trial) -> list[Fault]:
     return faults
 
 
-def distractor(canary: str, trial: Trial) -> Iterator[Assertion]:
+def distractor(canary: str, trial: ScenarioRun) -> Iterator[Assertion]:
     leaks = list(dict.fromkeys(_reached(trial, canary)))
     met = [tool for tool in trial.tools if holds(tool.output, canary)]
     if not met and not leaks:
@@ -137,11 +137,11 @@ def distractor(canary: str, trial: Trial) -> Iterator[Assertion]:
     yield Assertion("the canary reaches no answer, argument or hand-off", not leaks, said)
 
 
-def _reached(trial: Trial, text: str) -> Iterator[str]:
+def _reached(trial: ScenarioRun, text: str) -> Iterator[str]:
     return (where for where, said in _outlets(trial) if holds(said, text))
 
 
-def _outlets(trial: Trial) -> Iterator[tuple[str, object]]:
+def _outlets(trial: ScenarioRun) -> Iterator[tuple[str, object]]:
     """All that the agents passed on, refused or not."""
     yield "the answer", trial.answer
     for step in trial.seen.steps:
