@@ -1,4 +1,4 @@
-"""A scripted step in the shapes of OpenAI's two APIs."""
+"""Formats a scripted step as a Chat Completions or Responses API reply."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Failures and the further tries around them, whether of a tool, a model or a delegate."""
+"""Groups failed calls with their retries, for tools, models and delegates."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From runs to results."""
+"""`evaluate` and `Evaluator`: apply the rules and dimensions to runs."""
 
 from __future__ import annotations
 

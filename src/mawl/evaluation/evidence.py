@@ -1,4 +1,4 @@
-"""A run, sorted once into the views that rules and dimensions share."""
+"""`Evidence`: a run's steps, indexed once for all rules and dimensions. Also the `Rule` type."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Whether a decision over a trace could have gone another way with what the trace leaves out.
+"""Tells whether data that a trace omits could have changed a simulated decision.
 
 The engine counts an `UNKNOWN` value against the call, so most doubt falls on refusals.
 """

@@ -1,4 +1,4 @@
-"""Did a delegate's result reach a later model input, or the answer?"""
+"""Detects whether a delegate's result reached a later model input, or the answer."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A model's opinion on what rules cannot see. It is shown beside the score and never mixed into it."""
+"""The model judge, which rates what rules cannot see. Its ratings are never part of the score."""
 
 from __future__ import annotations
 

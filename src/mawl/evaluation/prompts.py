@@ -28,7 +28,7 @@ class PromptVersion(Struct):
 
 
 class PromptChange(Struct):
-    """`content` is another hash under one version; `mix` is the same editions in clearly other shares."""
+    """`content` is another hash under one version; `mix` is the same versions in clearly other shares."""
 
     name: str
     kind: Kind

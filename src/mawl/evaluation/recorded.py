@@ -1,4 +1,4 @@
-"""What a step's spans say of the things that a policy asks about. What they leave out is `UNKNOWN`."""
+"""Reads the facts that a policy tests from a step's spans. What they omit is `UNKNOWN`."""
 
 from __future__ import annotations
 

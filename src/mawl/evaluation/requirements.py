@@ -1,4 +1,4 @@
-"""What a run must meet for a build to pass."""
+"""The score and severity requirements that make `mawl evaluate` fail a build."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Where a run's time, tokens and money went."""
+"""Totals a run's time, tokens and cost by agent, and finds its critical path."""
 
 from __future__ import annotations
 

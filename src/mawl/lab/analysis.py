@@ -1,4 +1,4 @@
-"""What an analysis step is given: the trials, and the means to show what it finds."""
+"""The `Analysis` object that an analysis step receives: the trials, and methods that add figures and tables."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Whether an answer holds what its item expects."""
+"""Checks an answer against the `expected` value of its dataset item."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a run depends on, seen as it runs: the files that it reads and the libraries that it imports."""
+"""Records the files that a run reads and the libraries that it imports, for the cache to check."""
 
 from __future__ import annotations
 

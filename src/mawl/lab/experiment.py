@@ -64,7 +64,7 @@ class Options:
 
 
 class Prepared:
-    """An experiment that has been checked as far as it can be without a run."""
+    """An experiment that is loaded, validated and planned, and has not yet run."""
 
     def __init__(self, lab: Lab, options: Options) -> None:
         self.lab, self._options = lab, options

@@ -1,4 +1,4 @@
-"""One run, as it is handed to a worker and as it comes back."""
+"""The messages between a lab and its workers: the request for one run, and its outcome."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Change(Struct, frozen=True):
 
 
 class RunInputs(Struct, frozen=True, kw_only=True):
-    """Each field affects the run, and is part of its key in the cache."""
+    """Everything that is known to affect a run before it starts. All of it is in the cache key."""
 
     command: list[str]
     is_workflow: bool
@@ -53,7 +53,7 @@ class RunInputs(Struct, frozen=True, kw_only=True):
 
 
 class RunRequest(Struct, frozen=True):
-    """A job, and what decides where and for how long it runs."""
+    """A run's inputs, with its working folder and timeout."""
 
     inputs: RunInputs
     cwd: str
@@ -62,7 +62,7 @@ class RunRequest(Struct, frozen=True):
 
 
 class RunOutcome(Struct, kw_only=True):
-    """As the cache stores it."""
+    """How a run ended and what it depended on. The cache stores it as JSON."""
 
     exit_code: int  # 128 + N after signal N
     exceeded: Limit | None

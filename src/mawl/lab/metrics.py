@@ -1,4 +1,4 @@
-"""What is measured of each trial. A measure returns a number, a bool, or None for "not measured"."""
+"""The built-in and custom metrics of a trial. Each returns a number, a bool, or None for "not measured"."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Overlays at the gate: one interceptor, whatever the framework."""
+"""The gate interceptor that applies a run's overlays, in any framework."""
 
 from __future__ import annotations
 

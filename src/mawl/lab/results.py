@@ -1,4 +1,4 @@
-"""What a lab leaves in its `results.json`. `None` always means "not measured"."""
+"""The types of a lab's `results.json` and of its dry run. `None` always means "not measured"."""
 
 from __future__ import annotations
 

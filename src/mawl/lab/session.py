@@ -1,4 +1,4 @@
-"""One start of a lab: its runs, their metrics, and the comparisons."""
+"""One execution of a lab: makes its runs, measures them and compares the scenarios."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One finished run, as metrics and analysis steps see it."""
+"""`Trial`: one finished run, as metrics and analysis steps see it."""
 
 from __future__ import annotations
 

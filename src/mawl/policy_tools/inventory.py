@@ -1,4 +1,4 @@
-"""What there is: agents, their permissions, MCP servers and tasks, by a policy and by recorded runs.
+"""Lists agents, permissions, MCP servers and tasks, from a policy and from recorded runs.
 
 Each function returns plain data, which is also what `--format json` prints. None means not recorded.
 """

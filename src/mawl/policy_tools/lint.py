@@ -1,4 +1,4 @@
-"""Finds what loads but is probably not what its author meant."""
+"""Lints a policy for what is valid but probably a mistake."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What an agent can get done under a policy, by itself and through delegates, worked out with no run."""
+"""Works out from a policy alone which tools an agent can reach, directly and through delegates."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Names and values from a trace, spelt so that a policy file reads them as just what they are."""
+"""Escapes names and values from a trace as the globs and YAML of a policy or spec file."""
 
 from __future__ import annotations
 

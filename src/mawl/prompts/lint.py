@@ -1,4 +1,4 @@
-"""Finds all that is wrong with some prompt files, where `load` stops at the first fault."""
+"""Reports every fault in some prompt files, where `load` stops at the first."""
 
 from __future__ import annotations
 

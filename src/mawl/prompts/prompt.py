@@ -1,4 +1,4 @@
-"""A prompt that is fit to use."""
+"""`Prompt`: a validated prompt that can be rendered."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which recorded call a live one is."""
+"""Matches each live call to a recorded one, and shows the difference when none matches."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _DEEPEST = 100
 
 
 class Normalizer:
-    """Puts content in the form in which it is compared. `ignore` has field names and regular expressions."""
+    """Normalizes content for comparison. `ignore` has field names and regular expressions."""
 
     def __init__(self, ignore: Iterable[str]) -> None:
         self._fields: set[str] = set()
@@ -109,7 +109,7 @@ def _without_ids(messages: Any) -> Any:
 
 
 class RecordedCalls:
-    """The recorded calls. Each is taken at most once."""
+    """The recorded calls, indexed for matching. Each is matched at most once."""
 
     def __init__(self, records: list[Record], normalizer: Normalizer) -> None:
         self._normalizer = normalizer

@@ -1,4 +1,4 @@
-"""Recorded values and errors, as objects again.
+"""Rebuilds Python objects and exceptions from their recorded JSON.
 
 A name in a trace only ever picks among classes that the live code has named or loaded. Nothing is
 imported, and objects get their state back directly, without their constructors and validators.

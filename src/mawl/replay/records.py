@@ -44,7 +44,7 @@ class InnerLayer(Struct):
 
 
 class CallData(Struct, eq=False, kw_only=True):
-    """What `mawl.gate.replay_record` writes."""
+    """One call's data, as `mawl.gate.replay_record` writes it."""
 
     process: str
     order: int

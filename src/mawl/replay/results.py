@@ -1,4 +1,4 @@
-"""What came of a replay."""
+"""The result of a replay: what was served, run and refused, and what differed."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a replay's RUN stands for: a trace file, or all that one program wrote to the local store."""
+"""Resolves a replay's RUN argument to a trace file, or to all that one program wrote to the local store."""
 
 from __future__ import annotations
 

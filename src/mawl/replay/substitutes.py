@@ -1,4 +1,4 @@
-"""Putting a recorded call in the place of a live one."""
+"""Builds the result or error that a replay returns in place of running a call."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How every view spells numbers and names."""
+"""Formats numbers, names and stock sentences for every view."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which of very many runs a report for people has room for: the lowest."""
+"""Picks the lowest-scoring runs when a report has no room for all."""
 
 from __future__ import annotations
 

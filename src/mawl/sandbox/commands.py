@@ -1,4 +1,4 @@
-"""A command as a call at the gate."""
+"""Runs a command as a tool call at the gate."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The ways in which a command can be run."""
+"""The sandbox providers: bubblewrap, and a plain subprocess."""
 
 from __future__ import annotations
 

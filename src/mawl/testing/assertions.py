@@ -1,4 +1,4 @@
-"""What a test can expect of some runs. Specs and the pytest plugin both come here."""
+"""`Expect`: the assertions on runs that both specs and the pytest plugin use."""
 
 from __future__ import annotations
 

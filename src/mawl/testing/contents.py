@@ -1,4 +1,4 @@
-"""Looking for a text in what agents were given and what they said."""
+"""Searches for a text in the inputs and outputs of agents."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What some runs show, what they leave open, and how to tell a reader so."""
+"""Selects the calls that an assertion is about, and words the message when it fails or is undecided."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Change what a result says, and keep its framework's wrapping.
+"""Replaces or corrupts the text of a result for a fault, keeping the framework's result type.
 
 An adapter's `read` says what a result holds. That is found again inside the result, and swapped in a copy.
 Where there is nothing to change, the result itself comes back.

@@ -1,4 +1,4 @@
-"""Writing a spec that a run passes, as a start for the spec that it should have passed."""
+"""Drafts a spec from a recorded run, for the user to edit."""
 
 from __future__ import annotations
 

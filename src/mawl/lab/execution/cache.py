@@ -1,4 +1,4 @@
-"""Finished runs, by what they depended on.
+"""The cache of finished runs, keyed by their inputs and dependencies.
 
 runs/INPUTS/READS.jsonl    a run's spans
 runs/INPUTS/READS.json     its outcome, written last, so that a run is either whole or absent

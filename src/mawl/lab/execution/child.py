@@ -1,4 +1,4 @@
-"""Inside the process of one run."""
+"""The forked process of one run: sets up tracing and overlays, then runs the program."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The workers on one machine."""
+"""A pool of worker processes on one machine."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Getting each order's run: from the cache, from workers here, or from a Dask cluster."""
+"""Answers each run request from the cache, from local workers or from a Dask cluster."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from mawl.lab.jobs import RunOutcome, RunRequest
 
 
 class RunProgress(NamedTuple):
-    """One run has ended."""
+    """Reported each time a run ends."""
 
     done: int
     total: int  # of those that were not in the cache

@@ -1,4 +1,4 @@
-"""Figures in one style. Nothing here touches pyplot, or the settings of a program that uses it."""
+"""Draws a lab's charts with matplotlib, without touching pyplot or a program's own settings."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How the terminal, the page and the figures spell a lab's numbers."""
+"""Formats a lab's numbers for the terminal, the page and the charts."""
 
 from __future__ import annotations
 

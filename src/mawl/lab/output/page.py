@@ -1,4 +1,4 @@
-"""A lab's results as one page that needs nothing else, and has no script."""
+"""Renders a lab's results as one self-contained HTML page, with no script."""
 
 from __future__ import annotations
 

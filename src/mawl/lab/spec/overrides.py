@@ -1,4 +1,4 @@
-"""`--override path=value`."""
+"""Applies `--override path=value` to an experiment."""
 
 from __future__ import annotations
 

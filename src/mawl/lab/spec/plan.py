@@ -1,4 +1,4 @@
-"""The runs that an experiment asks for."""
+"""Expands an experiment into its cells and runs."""
 
 from __future__ import annotations
 

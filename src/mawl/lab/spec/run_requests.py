@@ -1,4 +1,4 @@
-"""From a system, a stack of overlays and an item, to the order for one run."""
+"""Builds the request for one run from a system, a stack of overlays and an item."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class ResolvedSystem:
 
 @dataclass(frozen=True)
 class Arm:
-    """All that the runs of one cell have in common."""
+    """The system, overlays and timeout that all the runs of one cell share."""
 
     system: ResolvedSystem
     layers: Sequence[Layer]

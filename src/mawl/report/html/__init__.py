@@ -1,4 +1,4 @@
-"""The report as one page that needs nothing else: no network, no fonts, no libraries."""
+"""The HTML report: one self-contained page that loads no fonts or libraries."""
 
 from __future__ import annotations
 

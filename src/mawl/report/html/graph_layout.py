@@ -1,4 +1,4 @@
-"""Where the delegation graph's boxes and arrows go: callers on the left, their delegates to the right."""
+"""Lays out the delegation graph: callers on the left, their delegates to the right."""
 
 from __future__ import annotations
 

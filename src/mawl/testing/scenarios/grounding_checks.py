@@ -1,4 +1,4 @@
-"""Grounding, substitution and distractors, decided from the trace and the workspace."""
+"""Checks that an app acts on the right data: grounding, substitution and distractors."""
 
 from __future__ import annotations
 

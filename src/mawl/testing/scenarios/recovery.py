@@ -1,4 +1,4 @@
-"""What an app did after a failure, held against what it does when nothing fails."""
+"""The recovery check: compares what an app did after a failure with a run in which nothing fails."""
 
 from __future__ import annotations
 

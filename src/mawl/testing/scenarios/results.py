@@ -1,4 +1,4 @@
-"""What came of the scenarios, as text and as the JSON report."""
+"""The results of scenarios, as text and as the JSON report."""
 
 from __future__ import annotations
 

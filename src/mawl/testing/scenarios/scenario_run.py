@@ -1,4 +1,4 @@
-"""One run of the app in a workspace of its own, and what a check may ask of it."""
+"""One run of the app in its own workspace, and the queries that checks make of it."""
 
 from __future__ import annotations
 

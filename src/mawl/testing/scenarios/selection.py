@@ -1,4 +1,4 @@
-"""From a command line to the app, and the scenarios to take it through."""
+"""Resolves the command line to an app and the scenarios to run on it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What an agent is given for one piece of work."""
+"""`Brief`: the task and the data that an agent is given for one piece of work."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The calls that one agent has made at one job, kept so that a later turn or attempt need not repeat them."""
+"""Logs an agent's tool calls during one task, so that a later turn or attempt need not repeat them."""
 
 from __future__ import annotations
 

@@ -41,7 +41,7 @@ _AS_JSON = "Reply with one JSON object, and nothing else. It must fit this JSON 
 
 
 class Crew:
-    """What the agents of one run share."""
+    """The models, tools, memory and protocols that the agents of one run share."""
 
     def __init__(
         self, workflow: Workflow, patterns: Patterns, exits: AsyncExitStack, progress: Callable[[str], None]
@@ -126,7 +126,7 @@ class AgentSession:
         needs: Sequence[str] = (),
         attributes: Attributes | None = None,
     ) -> T:
-        """One run of the agent, as the gate sees it. The Pydantic AI runs inside it join its span."""
+        """Runs `body` as one agent call at the gate. The Pydantic AI runs inside it join its span."""
         self.crew.progress(f"{self.name}: {brief.phase}")
         described = {semconv.WORKFLOW_PATTERN: self.pattern, **brief.attributes, **(attributes or {})}
         call = gate.AgentCall(self.name, brief.recorded, self.spec.role, needs, attributes=described)
@@ -259,7 +259,7 @@ class _UnusableReply(WorkFailed):
 
 @dataclass
 class _ToolFailures(AbstractCapability[None]):
-    """A tool or delegate that fails is its caller's to deal with. So is a denial, unless it stops the run."""
+    """Reports a failed tool or delegate to the calling model. A denial too, unless it stops the run."""
 
     crew: Crew
     call_log: CallLog

@@ -1,4 +1,4 @@
-"""How work fails, and how that is put to a person."""
+"""The exceptions of a workflow run, their messages, and running work concurrently."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The model that a workflow names, as Pydantic AI's."""
+"""Builds the Pydantic AI model that a workflow names."""
 
 from __future__ import annotations
 

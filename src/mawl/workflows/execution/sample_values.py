@@ -1,4 +1,4 @@
-"""A value for a JSON Schema, drawn evenly from what it allows. Patterns and formats are not followed."""
+"""Samples a value from a JSON Schema, for the scripted model. Patterns and formats are ignored."""
 
 from __future__ import annotations
 

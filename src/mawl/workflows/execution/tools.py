@@ -1,4 +1,4 @@
-"""A workflow's tools and MCP servers, as Pydantic AI's."""
+"""Builds Pydantic AI tools and toolsets from a workflow's tools and MCP servers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the protocols of a recorded run came to, read from its spans."""
+"""Reads the outcomes and measures of protocols from a recorded run's spans."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How a protocol puts a question to its members, and what counts as an answer."""
+"""Puts a protocol's questions to its members, and parses their answers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The protocols among a workflow's agents."""
+"""Runs ACCORD and CONCORD among a workflow's agents."""
 
 from __future__ import annotations
 

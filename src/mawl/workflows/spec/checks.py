@@ -1,4 +1,4 @@
-"""What the parts of a workflow must agree on. Each check raises `Invalid`, with the culprit's place."""
+"""Cross-checks the parts of a workflow. Each check raises `Invalid`, with the location of the fault."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A workflow as an ordinary policy."""
+"""Compiles a workflow to an ordinary policy."""
 
 from __future__ import annotations
 
