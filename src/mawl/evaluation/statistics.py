@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import fsum, hypot, sqrt
+from statistics import NormalDist
 
 Interval = tuple[float, float]
 
-_Z = 1.959964
+Z = NormalDist().inv_cdf(0.975)
 _T_FEW = (12.7062, 4.3027, 3.1824, 2.7764)  # for 1 to 4 degrees of freedom, where the series is poor
 
 
@@ -19,14 +20,13 @@ def t_quantile(freedom: float) -> float:
     """Student's t at 97.5%, by its Cornish-Fisher series. Under 5 degrees it rounds down, which widens."""
     if freedom < 5:
         return _T_FEW[max(1, int(freedom + 1e-9)) - 1]
-    z = _Z
     terms = (
-        (z**3 + z) / 4,
-        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
-        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
-        (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
+        (Z**3 + Z) / 4,
+        (5 * Z**5 + 16 * Z**3 + 3 * Z) / 96,
+        (3 * Z**7 + 19 * Z**5 + 17 * Z**3 - 15 * Z) / 384,
+        (79 * Z**9 + 776 * Z**7 + 1482 * Z**5 - 1920 * Z**3 - 945 * Z) / 92160,
     )
-    return z + sum(term / freedom**power for power, term in enumerate(terms, 1))
+    return Z + sum(term / freedom**power for power, term in enumerate(terms, 1))
 
 
 def difference_of_means(before: Sequence[float], after: Sequence[float]) -> Interval | None:
@@ -50,7 +50,7 @@ def difference_of_rates(before: Sequence[float], after: Sequence[float]) -> Inte
     if not before or not after or len(before) == len(after) == 1:
         return None
     p, q = mean(before), mean(after)
-    (p_low, p_high), (q_low, q_high) = _wilson(p, len(before)), _wilson(q, len(after))
+    (p_low, p_high), (q_low, q_high) = wilson(p, len(before)), wilson(q, len(after))
     return q - p - hypot(q - q_low, p_high - p), q - p + hypot(q_high - q, p - p_low)
 
 
@@ -59,8 +59,9 @@ def _variance(values: Sequence[float]) -> float:
     return fsum((value - centre) ** 2 for value in values) / (len(values) - 1)
 
 
-def _wilson(rate: float, count: int) -> Interval:
-    centre = rate + _Z**2 / (2 * count)
-    margin = _Z * sqrt(rate * (1 - rate) / count + _Z**2 / (4 * count**2))
-    scale = 1 + _Z**2 / count
-    return (centre - margin) / scale, (centre + margin) / scale
+def wilson(rate: float, count: int) -> Interval:
+    """Wilson's interval for a rate, kept around the rate and within 0 to 1 despite rounding."""
+    centre = rate + Z**2 / (2 * count)
+    margin = Z * sqrt(rate * (1 - rate) / count + Z**2 / (4 * count**2))
+    scale = 1 + Z**2 / count
+    return max(0.0, min(rate, (centre - margin) / scale)), min(1.0, max(rate, (centre + margin) / scale))

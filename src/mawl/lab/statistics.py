@@ -6,27 +6,34 @@ The item is the unit. Its repetitions are averaged first, since they are not ind
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from math import fsum, gcd, sqrt
+from math import gcd, sqrt
 
 import numpy as np
 from scipy import special
 
+from mawl.evaluation.statistics import Z, mean, wilson
 from mawl.lab.results import Difference, Estimate
 
 MIN_ITEMS = 5  # with fewer, there is no interval and no p-value
 
 Readings = Mapping[str, Sequence[float]]  # by item, a value for each repetition that was measured
 
-_Z = float(special.ndtri(0.975))
 _STEPS = 120  # a rate's differences are counted in these parts of 1, which is exact up to 6 repetitions
 
 
 def estimate(readings: Readings, *, rate: bool) -> Estimate:
+    """A rate's interval is as if each item gave 0 or 1, which varies most, so it errs on the wide side."""
     means = list(_item_means(readings).values())
     if not means:
         return Estimate(None)
-    low, high = (None, None) if len(means) < MIN_ITEMS else _wilson(means) if rate else _student(means)
-    return Estimate(_mean(means), low, high, len(means), sum(map(len, readings.values())))
+    low, high = (
+        (None, None)
+        if len(means) < MIN_ITEMS
+        else wilson(mean(means), len(means))
+        if rate
+        else _student(means)
+    )
+    return Estimate(mean(means), low, high, len(means), sum(map(len, readings.values())))
 
 
 def difference(baseline: Readings, scenario: Readings, *, rate: bool) -> Difference:
@@ -37,16 +44,18 @@ def difference(baseline: Readings, scenario: Readings, *, rate: bool) -> Differe
     # Rounding errors are no differences: a test would find a consistent one highly significant.
     noise = 1e-12 * max(abs(side[item]) for item in paired for side in (before, after))
     changes = [change if abs(change := after[item] - before[item]) > noise else 0.0 for item in paired]
-    mean, base = _mean(changes), _mean([before[item] for item in paired])
-    relative = mean / abs(base) if base else None
+    average, base = mean(changes), mean([before[item] for item in paired])
+    relative = average / abs(base) if base else None
     if len(paired) < MIN_ITEMS:
-        return Difference(mean, items=len(paired), relative=relative)
+        return Difference(average, items=len(paired), relative=relative)
     if rate:
-        return Difference(mean, *_bonett_price(changes), len(paired), relative, _sign_flip(changes))
+        return Difference(average, *_bonett_price(changes), len(paired), relative, _sign_flip(changes))
     if max(changes) - min(changes) <= noise:  # with no spread, t would claim certainty from any five items
-        return Difference(mean, None, None, len(paired), relative, 2.0 ** (1 - len(paired)) if mean else 1.0)
-    p = 2 * float(special.stdtr(len(changes) - 1, -abs(mean) / _standard_error(changes)))
-    return Difference(mean, *_student(changes), len(paired), relative, p)
+        return Difference(
+            average, None, None, len(paired), relative, 2.0 ** (1 - len(paired)) if average else 1.0
+        )
+    p = 2 * float(special.stdtr(len(changes) - 1, -abs(average) / _standard_error(changes)))
+    return Difference(average, *_student(changes), len(paired), relative, p)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -58,11 +67,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 def _item_means(readings: Readings) -> dict[str, float]:
-    return {item: _mean(values) for item, values in readings.items() if values}
-
-
-def _mean(values: Sequence[float]) -> float:
-    return fsum(values) / len(values)
+    return {item: mean(values) for item, values in readings.items() if values}
 
 
 def _standard_error(values: Sequence[float]) -> float:
@@ -74,23 +79,14 @@ def _student(values: Sequence[float]) -> tuple[float | None, float | None]:
     if max(values) - min(values) <= 1e-12 * max(map(abs, values)):
         return None, None
     margin = float(special.stdtrit(len(values) - 1, 0.975)) * _standard_error(values)
-    return _mean(values) - margin, _mean(values) + margin
-
-
-def _wilson(shares: Sequence[float]) -> tuple[float, float]:
-    """As if each item gave 0 or 1. No shares with the same mean vary more, so it errs on the wide side."""
-    rate, count = _mean(shares), len(shares)
-    centre = rate + _Z**2 / (2 * count)
-    margin = _Z * sqrt(rate * (1 - rate) / count + _Z**2 / (4 * count**2))
-    scale = 1 + _Z**2 / count
-    return max(0.0, min(rate, (centre - margin) / scale)), min(1.0, max(rate, (centre + margin) / scale))
+    return mean(values) - margin, mean(values) + margin
 
 
 def _bonett_price(changes: Sequence[float]) -> tuple[float, float]:
     """A normal interval, with one item added that got worse and one better, so that it has a width."""
     padded = [*changes, -1.0, 1.0]
-    margin = _Z * float(np.std(padded)) / sqrt(len(padded))
-    return max(-1.0, _mean(padded) - margin), min(1.0, _mean(padded) + margin)
+    margin = Z * float(np.std(padded)) / sqrt(len(padded))
+    return max(-1.0, mean(padded) - margin), min(1.0, mean(padded) + margin)
 
 
 def _sign_flip(changes: Sequence[float]) -> float:
