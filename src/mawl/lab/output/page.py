@@ -9,15 +9,16 @@ from importlib.resources import files
 from pathlib import Path
 from urllib.parse import quote
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import PackageLoader
 from markupsafe import Markup
 
 from mawl.evaluation.words import plural
 from mawl.lab.output import formatting
 from mawl.lab.results import SCRIPTED, Cell, Figure, Results, Table, TrialRecord
-from mawl.report.phrases import clean
+from mawl.report.html import jinja_environment
 
 STYLE = (files("mawl.lab.output") / "page.css").read_text("utf-8")
+_TEMPLATES = jinja_environment(PackageLoader("mawl.lab.output", "."))
 _LISTED = 200  # runs of one cell
 _OWN_FILE = re.compile(r"(figures|tables)/[\w-]+\.(svg|png|csv)")
 
@@ -28,10 +29,8 @@ def render(results: Results, output: Path, *, link: Link | None = None) -> str:
     """`link` gives the address of a run. Without it, runs and tables link to their files beside the page."""
     shared = (files("mawl.report.html") / "page.css").read_text("utf-8")
     content = body(results, output, link=link)
-    return (
-        _environment()
-        .get_template("page.html")
-        .render(results=results, style=Markup(shared + STYLE), body=content)
+    return _TEMPLATES.get_template("page.html").render(
+        results=results, style=Markup(shared + STYLE), body=content
     )
 
 
@@ -49,7 +48,7 @@ def body(results: Results, output: Path, *, link: Link | None = None) -> Markup:
             return None
         return Markup("data:image/svg+xml;base64," + base64.b64encode(path.read_bytes()).decode())
 
-    template = _environment().get_template("body.html")
+    template = _TEMPLATES.get_template("body.html")
     return Markup(
         template.render(
             results=results,
@@ -69,15 +68,4 @@ def body(results: Results, output: Path, *, link: Link | None = None) -> Markup:
             say=formatting,
             plural=plural,
         )
-    )
-
-
-def _environment() -> Environment:
-    return Environment(
-        loader=PackageLoader("mawl.lab.output", "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: clean(value, 4000) if type(value) is str else value,
     )

@@ -7,7 +7,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from typing import IO
 
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from mawl.evaluation.evaluator import Evaluation
@@ -24,6 +24,19 @@ _LISTED = 2000
 _FINDINGS = 100
 
 
+def jinja_environment(loader: BaseLoader) -> Environment:
+    """For every page that mawl renders. Text from a trace is escaped, cleaned and cut to size."""
+    return Environment(
+        loader=loader,
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+        finalize=lambda value: phrases.clean(value, 4000) if type(value) is str else value,
+    )
+
+
 class Templates:
     """The report's templates, and a loader's more. Each page carries its style, its script and its policy.
 
@@ -32,15 +45,7 @@ class Templates:
 
     def __init__(self, *more: PackageLoader, assets: Sequence[str] = ("page",), allowing: str = "") -> None:
         loader = ChoiceLoader([PackageLoader(__name__, "."), *more])
-        self._environment = environment = Environment(
-            loader=loader,
-            autoescape=True,
-            undefined=StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-            auto_reload=False,
-            finalize=lambda value: phrases.clean(value, 4000) if type(value) is str else value,
-        )
+        self._environment = environment = jinja_environment(loader)
         style, script = (
             "".join(loader.get_source(environment, stem + suffix)[0] for stem in assets)
             for suffix in (".css", ".js")
