@@ -101,15 +101,9 @@ PROMPT_HASH = "mawl.prompt.hash"
 PROMPTS = "mawl.prompts"  # list of `NAME@VERSION HASH`, when the input holds more than one
 
 # Memory. A span is named after its operation.
-CREATE_MEMORY = "create_memory"
 SEARCH_MEMORY = "search_memory"
-UPDATE_MEMORY = "update_memory"
 UPSERT_MEMORY = "upsert_memory"
-DELETE_MEMORY = "delete_memory"
-CREATE_MEMORY_STORE = "create_memory_store"
-DELETE_MEMORY_STORE = "delete_memory_store"
 MEMORY_STORE_ID = "gen_ai.memory.store.id"
-MEMORY_RECORD_ID = "gen_ai.memory.record.id"
 MEMORY_RECORD_COUNT = "gen_ai.memory.record.count"
 MEMORY_QUERY = "gen_ai.memory.query.text"  # content
 MEMORY_RECORDS = "gen_ai.memory.records"  # content

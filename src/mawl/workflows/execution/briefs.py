@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from mawl import semconv
@@ -24,9 +24,6 @@ class Brief:
     def then(self, phase: str, task: str, *more: Layer, round: int | None = None) -> Brief:
         """A part of this work."""
         return Brief(f"{self.task}\n\n{task}", (*self.given, *more), phase, round)
-
-    def adding(self, *more: Layer) -> Brief:
-        return replace(self, given=(*self.given, *more))
 
     @property
     def instruction(self) -> Layer:
