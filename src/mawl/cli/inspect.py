@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mawl.cli import reporting
-from mawl.cli.policy import emit, read_runs
-from mawl.cli.reporting import FormatOption, OnlyOption, TextOrJson
+from mawl.cli.reporting import FormatOption, OnlyOption, TextOrJson, emit, read_runs
 from mawl.errors import MawlError
 
 if TYPE_CHECKING:
@@ -52,11 +51,12 @@ def inspect_permissions(
 ) -> None:
     """Show what an agent can reach, by itself and through its delegates."""
     from mawl.policy_tools import inventory
+    from mawl.report.authority import print_permissions
 
     loaded = _policy(policy)
     if loaded is None:
         raise MawlError("no policy: give --policy FILE, or set MAWL_POLICY")
-    emit("permissions", inventory.permissions(loaded, agent), format)
+    emit(print_permissions, inventory.permissions(loaded, agent), format)
 
 
 @_mcp.command("server")
@@ -70,9 +70,10 @@ def inspect_server(
 ) -> None:
     """Show each MCP server's trust, and the tools that recorded runs called on it."""
     from mawl.policy_tools import inventory
+    from mawl.report.authority import print_servers
 
     loaded = _policy(policy)
-    emit("servers", {"servers": inventory.servers(loaded, _runs(runs, loaded), server)}, format)
+    emit(print_servers, {"servers": inventory.servers(loaded, _runs(runs, loaded), server)}, format)
 
 
 @agents.command("list")
@@ -91,18 +92,20 @@ def list_agents(
         _list_roster(file, format)
         return
     from mawl.policy_tools import inventory
+    from mawl.report.authority import print_agents
 
     loaded = _policy(policy)
-    emit("agents", {"agents": inventory.agents(loaded, _runs(runs, loaded))}, format)
+    emit(print_agents, {"agents": inventory.agents(loaded, _runs(runs, loaded))}, format)
 
 
 def _list_roster(file: Path, format: TextOrJson) -> None:
     from mawl import workflows
+    from mawl.report.authority import print_agents
     from mawl.report.terminal import console_for, plain, show, table
 
     roster = workflows.load(file).roster()
     if format is TextOrJson.json:
-        emit("agents", {"agents": roster}, format)
+        emit(print_agents, {"agents": roster}, format)
         return
     columns = ("name", "role", "prompt", "model", "tools", "delegates_to")
     grid = table(*(column.replace("_", " ") for column in columns))
@@ -151,9 +154,10 @@ def inspect_workflow(
 ) -> None:
     """List a run's tasks: who asked whom, how it ended and what it used."""
     from mawl.policy_tools import inventory
+    from mawl.report.authority import print_workflows
 
     emit(
-        "workflows",
+        print_workflows,
         {"runs": [inventory.workflow(one) for one in reporting.only(read_runs([run]), only)]},
         format,
     )
@@ -169,8 +173,9 @@ def inspect_task(
 ) -> None:
     """Show one delegation's context, authority and budget."""
     from mawl.policy_tools import inventory
+    from mawl.report.authority import print_task
 
-    emit("task", inventory.task(_runs(runs, None), id), format)
+    emit(print_task, inventory.task(_runs(runs, None), id), format)
 
 
 def _policy(path: Path | None) -> Policy | None:

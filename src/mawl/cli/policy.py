@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,11 +11,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from mawl.cli import reporting
-from mawl.cli.reporting import FormatOption, TextOrJson
+from mawl.cli.reporting import FormatOption, StrictOption, TextOrJson, emit, read_runs
 from mawl.errors import MawlError, PolicyError
 
 if TYPE_CHECKING:
-    from mawl.traces import Run
+    pass
 
 PolicyArgument = Annotated[Path, typer.Argument(metavar="POLICY", help="A policy file, in YAML or JSON.")]
 RunsArgument = Annotated[list[str], typer.Argument(metavar="RUN...", help=reporting.RUN_HELP)]
@@ -29,15 +28,14 @@ app = typer.Typer(
 @app.command()
 def check(
     policy: PolicyArgument,
-    strict: Annotated[
-        bool, typer.Option("--strict", help="Exit with 1 on warnings as well as errors.")
-    ] = False,
+    strict: StrictOption = False,
     format: FormatOption = TextOrJson.text,
 ) -> None:
     """Find typos, rules that can never fire, and tools that an agent reaches only through a delegate."""
     from mawl._internal import documents
     from mawl.policy import Policy
     from mawl.policy_tools.lint import lint
+    from mawl.report.authority import print_check
 
     document = documents.read(policy, Policy, error=PolicyError)
     remarks: list[dict[str, Any]] = [
@@ -45,7 +43,7 @@ def check(
         for r in lint(document.value)
     ]
     remarks.sort(key=lambda remark: remark["line"])
-    emit("check", {"file": document.path, "remarks": remarks}, format)
+    emit(print_check, {"file": document.path, "remarks": remarks}, format)
     if any(
         remark["severity"] == "error" or (strict and remark["severity"] == "warning") for remark in remarks
     ):
@@ -84,6 +82,7 @@ def preview(
     """List the recorded calls that this policy would decide differently."""
     from mawl.evaluation import preview
     from mawl.policy import load
+    from mawl.report.authority import print_preview
 
     found = preview.preview(load(policy), read_runs(runs))
     report = {
@@ -94,7 +93,7 @@ def preview(
         "changes": [asdict(change) for change in found.changes],
         "undecided": [asdict(change) for change in found.undecided],
     }
-    emit("preview", report, format)
+    emit(print_preview, report, format)
     if fail_on_change and (found.changes or found.undecided):
         raise typer.Exit(1)
 
@@ -153,35 +152,3 @@ def schema() -> None:
     from mawl.policy import Policy
 
     print(json.dumps(documents.json_schema(Policy), indent=2))
-
-
-def read_runs(names: Sequence[str]) -> Iterator[Run]:
-    """Each run once. Files are read together, since one run's spans may be spread over several."""
-    from mawl.traces import Reader, resolve
-
-    progress = reporting.Progress()
-    readers = [resolve(name, progress=progress) for name in dict.fromkeys(names)]
-    files = [
-        name for name, reader in zip(dict.fromkeys(names), readers, strict=True) if reader.sources == [name]
-    ]
-    readers = [reader for reader in readers if reader.sources[0] not in files]
-    seen: set[str] = set()
-    for reader in [Reader(files, progress=progress), *readers] if files else readers:
-        for run in progress.over(reader):
-            if run.id not in seen:
-                seen.add(run.id)
-                yield run
-        reporting.warn(reader.problems)
-
-
-def emit(view: str, data: dict[str, Any], format: TextOrJson) -> None:
-    """Print data as JSON, or through the function of this name in `mawl.report.authority`."""
-    with reporting.writing(None) as out:
-        if format is TextOrJson.json:
-            print(json.dumps({"schema": 1, **data}, indent=2, default=str), file=out)
-        else:
-            from mawl.report import authority
-            from mawl.report.terminal import console_for
-
-            show: Callable[..., None] = getattr(authority, f"print_{view}")
-            show(console_for(out), data)

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from mawl.cli import reporting
-from mawl.cli.reporting import FormatOption, TextOrJson
+from mawl.cli.reporting import FormatOption, StrictOption, TextOrJson, emit
 from mawl.errors import MawlError
 
 if TYPE_CHECKING:
@@ -27,9 +26,10 @@ app = typer.Typer(no_args_is_help=True, help="List, inspect, lint and seal versi
 def list_prompts(places: Places = None, format: FormatOption = TextOrJson.text) -> None:
     """List every version of every prompt."""
     from mawl import prompts
+    from mawl.report.prompts import print_list
 
     library = prompts.load(*places or ())
-    _emit("list", {"prompts": [_record(library, prompt) for prompt in library]}, format)
+    emit(print_list, {"prompts": [_record(library, prompt) for prompt in library]}, format)
 
 
 @app.command()
@@ -41,10 +41,11 @@ def inspect(
 ) -> None:
     """Show one prompt in full."""
     from mawl import prompts
+    from mawl.report.prompts import print_prompt
 
     library = prompts.load(*places or ())
     prompt = library.get(id, version)
-    _emit("prompt", _record(library, prompt) | {"versions": library.versions(prompt.id)}, format)
+    emit(print_prompt, _record(library, prompt) | {"versions": library.versions(prompt.id)}, format)
 
 
 @app.command()
@@ -52,13 +53,12 @@ def lint(
     places: Places = None,
     policy: Annotated[Path | None, typer.Option(help="Check agents and tools against this policy.")] = None,
     workflow: Annotated[Path | None, typer.Option(help="Or against this workflow's.")] = None,
-    strict: Annotated[
-        bool, typer.Option("--strict", help="Exit with 1 on warnings as well as errors.")
-    ] = False,
+    strict: StrictOption = False,
     format: FormatOption = TextOrJson.text,
 ) -> None:
     """Find duplicates, bad versions and placeholders, missing metadata, and content that has changed."""
     from mawl.prompts import files, lint
+    from mawl.report.prompts import print_lint
 
     paths = files.find(places or ())
     remarks = lint.lint(paths, _declared(policy, workflow))
@@ -67,7 +67,7 @@ def lint(
         "policy": str(policy or workflow or "") or None,
         "remarks": list(map(asdict, remarks)),
     }
-    _emit("lint", report, format)
+    emit(print_lint, report, format)
     if any(strict or remark.severity == "error" for remark in remarks):
         raise typer.Exit(1)
 
@@ -82,6 +82,7 @@ def seal(
 ) -> None:
     """Write each prompt's hash into its file, so that a change under that version is caught."""
     from mawl.prompts import files, sealing
+    from mawl.report.prompts import print_sealed
 
     found = [files.File.read(path) for path in files.find(places or ())]
     for file in found:
@@ -89,7 +90,7 @@ def seal(
     sealed = [
         {"file": str(file.path), "prompt": file.prompt.reference} for file in found if sealing.seal(file)
     ]
-    _emit("sealed", {"files": len(found), "sealed": sealed}, format)
+    emit(print_sealed, {"files": len(found), "sealed": sealed}, format)
 
 
 @app.command()
@@ -120,14 +121,3 @@ def _record(library: Library, prompt: Prompt) -> dict[str, Any]:
         "sealed": prompt.seal is not None,
         "file": str(library.path(prompt)),
     }
-
-
-def _emit(view: str, data: dict[str, Any], format: TextOrJson) -> None:
-    with reporting.writing(None) as out:
-        if format is TextOrJson.json:
-            print(json.dumps({"schema": 1, **data}, indent=2), file=out)
-        else:
-            from mawl.report import prompts
-            from mawl.report.terminal import console_for
-
-            getattr(prompts, f"print_{view}")(console_for(out), data)

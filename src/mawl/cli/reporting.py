@@ -5,9 +5,10 @@ from __future__ import annotations
 import atexit
 import gc
 import io
+import json
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
@@ -18,6 +19,8 @@ import typer
 from mawl.errors import MawlError
 
 if TYPE_CHECKING:
+    from rich.console import Console
+
     from mawl.evaluation import Evaluator
     from mawl.traces import Run
 
@@ -29,6 +32,7 @@ class TextOrJson(StrEnum):
 
 RUN_HELP = "A run's id or its start, `last`, or a trace file, folder or glob; `-` is standard input."
 FormatOption = Annotated[TextOrJson, typer.Option("--format", help="How to print the result.")]
+StrictOption = Annotated[bool, typer.Option("--strict", help="Exit with 1 on warnings as well as errors.")]
 OnlyOption = Annotated[
     str | None, typer.Option("--run", metavar="ID", help="Only the run whose id starts with this.")
 ]
@@ -104,6 +108,25 @@ class Progress:
             self.clear()
 
 
+def read_runs(names: Sequence[str]) -> Iterator[Run]:
+    """Each run once. Files are read together, since one run's spans may be spread over several."""
+    from mawl.traces import Reader, resolve
+
+    progress = Progress()
+    readers = [resolve(name, progress=progress) for name in dict.fromkeys(names)]
+    files = [
+        name for name, reader in zip(dict.fromkeys(names), readers, strict=True) if reader.sources == [name]
+    ]
+    readers = [reader for reader in readers if reader.sources[0] not in files]
+    seen: set[str] = set()
+    for reader in [Reader(files, progress=progress), *readers] if files else readers:
+        for run in progress.over(reader):
+            if run.id not in seen:
+                seen.add(run.id)
+                yield run
+        warn(reader.problems)
+
+
 def only(runs: Iterable[Run], prefix: str | None) -> Iterator[Run]:
     found = False
     for run in runs:
@@ -144,6 +167,17 @@ def writing(path: Path | None) -> Iterator[IO[str]]:
                 shutil.copyfileobj(draft, out)
         except OSError as error:
             raise MawlError(f"cannot write {path}: {error.strerror}") from None
+
+
+def emit(view: Callable[[Console, dict[str, Any]], None], data: dict[str, Any], format: TextOrJson) -> None:
+    """Print data as JSON, or for a terminal through `view`."""
+    from mawl.report.terminal import console_for
+
+    with writing(None) as out:
+        if format is TextOrJson.json:
+            print(json.dumps({"schema": 1, **data}, indent=2, default=str), file=out)
+        else:
+            view(console_for(out), data)
 
 
 def refuse_to_overwrite(path: Path | None, inputs: Iterable[str | Path]) -> None:
