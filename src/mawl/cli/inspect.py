@@ -156,11 +156,8 @@ def inspect_workflow(
     from mawl.policy_tools import inventory
     from mawl.report.authority import print_workflows
 
-    emit(
-        print_workflows,
-        {"runs": [inventory.workflow(one) for one in reporting.only(read_runs([run]), only)]},
-        format,
-    )
+    chosen = reporting.only(read_runs([run]), only)
+    emit(print_workflows, {"runs": list(map(inventory.workflow, chosen))}, format)
 
 
 @task.command("inspect")

@@ -1,4 +1,4 @@
-"""The `Analysis` object that an analysis step receives: the trials, and methods that add figures and tables."""
+"""`Analysis`, which an analysis step receives: the trials, and methods that add figures and tables."""
 
 from __future__ import annotations
 

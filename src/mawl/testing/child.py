@@ -16,12 +16,12 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from mawl.errors import MawlError
-from mawl.installation import Settings, installation
-from mawl.instrumentation import load_policy
+from mawl.installation import Settings
 from mawl.launcher import Program
 from mawl.replay import Diverged, Replay, replaying
 from mawl.replay.player import Halted
 from mawl.sandbox.process import Launch, supervise
+from mawl.testing.child_setup import ALWAYS_SAMPLED, PYTHON, run_program, start_tracing
 from mawl.traces import Reader, Run, TraceError
 
 if TYPE_CHECKING:
@@ -94,17 +94,11 @@ def run_child(
         raise MawlError(f"cannot write {trace}: {error.strerror}") from None
     written = [fault.model_dump(mode="json", by_alias=True, exclude_unset=True) for fault in faults]
     request = _Request(program, str(trace), str(policy.absolute()) if policy else None, written, seed, replay)
-    # A span that sampling dropped would be a call that never ran.
-    environment = {
-        **os.environ,
-        **(env or {}),
-        "OTEL_TRACES_SAMPLER": "always_on",
-        "OTEL_SDK_DISABLED": "false",
-    }
+    environment = {**os.environ, **(env or {}), **ALWAYS_SAMPLED}
     with tempfile.TemporaryDirectory(prefix="mawl-") as folder:
         Path(folder, "request").write_bytes(msgspec.json.encode(request))
         Path(folder, "response").write_bytes(msgspec.json.encode(_Response()))
-        argv = [sys.executable, "-P", "-u", "-c", f"from {__name__} import _main; _main()", folder]
+        argv = [*PYTHON, f"from {__name__} import _main; _main()", folder]
         launch = Launch(argv, environment, str(cwd or Path.cwd()), isolated=False)
         ended = supervise(launch, stdin, timeout, MAX_OUTPUT, threading.Event())
         response = msgspec.json.decode(Path(folder, "response").read_bytes(), type=_Response)
@@ -147,8 +141,7 @@ def _main() -> None:
         finally:
             # The program's threads and exit handlers outlive its last line, and must be held too.
             atexit.register(finish)
-        sys.path.insert(0, "")  # the entry that -P left out, for the program to replace
-        request.program.run()
+        run_program(request.program)
     except MawlError as error:
         response.error = str(error)
     except Halted:
@@ -156,8 +149,7 @@ def _main() -> None:
 
 
 def _set_up(request: _Request, stack: ExitStack) -> Replay | None:
-    policy = load_policy(request.policy or os.environ.get("MAWL_POLICY") or None)
-    installation.apply(Settings(policy=policy, out=Path(request.trace), capture="replay"), None)
+    start_tracing(Settings(out=Path(request.trace), capture="replay"), request.policy)
     if request.faults:
         from mawl.testing.faults import Fault, injecting
 

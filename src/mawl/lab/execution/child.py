@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import atexit
 import json
 import os
 import sys
 import tempfile
-import threading
 import traceback
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from mawl.errors import MawlError
-from mawl.installation import Settings, installation
-from mawl.instrumentation import load_policy
+from mawl.installation import Settings
 from mawl.lab.dependencies import Watcher, library_of, spec_of
 from mawl.lab.jobs import RunRequest
 from mawl.lab.overlays import overlaying
 from mawl.launcher import Program
 from mawl.policy import Policy
+from mawl.testing.child_setup import run_program, start_tracing
 
 TRACE, NOTES, STDOUT, STDERR = "trace.jsonl", "notes.jsonl", "stdout", "stderr"
 _LONGEST_VARIABLE = 100_000  # with one much longer, Linux starts no further process
@@ -28,20 +26,18 @@ _LONGEST_VARIABLE = 100_000  # with one much longer, Linux starts no further pro
 _held = ExitStack()  # never closed: the program's threads and exit handlers are under the overlays too
 
 
-def run(request: RunRequest, scratch: Path) -> NoReturn:
-    """Ends the process as Python would, but for freeing every object, which takes longer than most runs."""
-    code = 1
-    try:
-        _redirect(request.inputs.stdin, scratch)
-        notes = _Notes(scratch / NOTES)
-        code = _exit_code(request, scratch, notes)
-        threading._shutdown()  # type: ignore[attr-defined]
-        atexit._run_exitfuncs()
+def run(request: RunRequest, scratch: Path, last: ExitStack) -> None:
+    """Runs the program. Python then joins its threads, calls its exit handlers, and closes `last`."""
+    _redirect(request.inputs.stdin, scratch)
+    notes = _Notes(scratch / NOTES)
+    code = _exit_code(request, scratch, notes)
+    last.callback(os._exit, code)  # before Python frees every object, which takes longer than most runs
+
+    @last.callback
+    def finish() -> None:
         notes.imports()
         for stream in (sys.stdout, sys.stderr):
             stream.flush()
-    finally:
-        os._exit(code)
 
 
 class _Notes:
@@ -89,7 +85,7 @@ def _redirect(stdin: str, scratch: Path) -> None:
 
 def _exit_code(request: RunRequest, scratch: Path, notes: _Notes) -> int:
     try:
-        _prepare(request, scratch, notes).run()
+        run_program(_prepare(request, scratch, notes))
     except SystemExit as leaving:
         if leaving.code is None or isinstance(leaving.code, int):
             return (leaving.code or 0) & 0xFF
@@ -120,20 +116,12 @@ def _prepare(request: RunRequest, scratch: Path, notes: _Notes) -> Program:
     if numbers := sys.modules.get("numpy.random"):
         numbers.seed()  # unlike `random`, it would give every fork the same numbers
     sys.dont_write_bytecode = True  # nothing is left among the system's files
-    sys.path.insert(0, "")  # the entry that -P left out, for the program to replace
     sys.addaudithook(Watcher(notes, str(scratch), request.unread))
     sys.addaudithook(notes.watch_environment)
 
-    ambient = load_policy(os.environ.get("MAWL_POLICY") or None)
-    policies = (*filter(None, [ambient]), *map(Policy.model_validate, inputs.policies))
-    settings = Settings(
-        policy=next(iter(policies), None),
-        beside=policies[1:],
-        out=scratch / TRACE,
-        capture="content",  # whole, but without the recording for replay, which doubles a short run's cost
-        max_content_bytes=sys.maxsize,
-    )
-    installation.apply(settings, None)
+    # Whole content, but without the recording for replay, which doubles a short run's cost.
+    settings = Settings(out=scratch / TRACE, capture="content", max_content_bytes=sys.maxsize)
+    start_tracing(settings, more=map(Policy.model_validate, inputs.policies))
     if inputs.changes:
         _held.enter_context(
             overlaying(inputs.changes, inputs.seed, lambda index, why: notes("change", index, why))

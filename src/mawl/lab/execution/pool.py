@@ -17,10 +17,16 @@ from mawl.errors import MawlError
 from mawl.lab.dependencies import Versions
 from mawl.lab.execution.worker import WorkerReply
 from mawl.lab.jobs import RunRequest
+from mawl.testing.child_setup import ALWAYS_SAMPLED, PYTHON
 
 _MOST_IDLE = 12
-# A span that sampling dropped would be a call that never ran.
-_ALWAYS = {"OTEL_TRACES_SAMPLER": "always_on", "OTEL_SDK_DISABLED": "false", "PYTHONIOENCODING": "utf-8"}
+# Exit handlers run in reverse, so one that is registered before any import runs after all others.
+_START = """
+import atexit, contextlib
+atexit.register((last := contextlib.ExitStack()).close)
+from mawl.lab.execution.worker import main
+main(last)
+"""
 
 Kind = tuple[object, ...]  # runs of one kind may share a worker
 
@@ -100,20 +106,11 @@ class _Worker:
         self._socket, theirs = socket.socketpair()
         self._socket.setblocking(True)
         self._line = Connection(os.dup(self._socket.fileno()))
-        code = "import os; from mawl.lab.execution.worker import main; leave = os._exit; main(); leave(0)"
         with theirs:
             try:
                 self._process = subprocess.Popen(
-                    [
-                        sys.executable,
-                        "-P",
-                        "-u",
-                        "-c",
-                        code,
-                        str(theirs.fileno()),
-                        "warm" if warm else "cold",
-                    ],
-                    env={**os.environ, **request.inputs.env, **_ALWAYS},
+                    [*PYTHON, _START, str(theirs.fileno()), "warm" if warm else "cold"],
+                    env={**os.environ, **request.inputs.env, **ALWAYS_SAMPLED, "PYTHONIOENCODING": "utf-8"},
                     cwd=request.cwd,
                     stdin=subprocess.DEVNULL,
                     stdout=self._said,

@@ -52,8 +52,12 @@ class WorkerReply(msgspec.Struct):
     trace: bytes
 
 
-def main() -> None:
-    """The arguments are the number of a socket, and `warm` if it is to import ahead."""
+def main(last: ExitStack) -> None:
+    """The arguments are the number of a socket, and `warm` if it is to import ahead.
+
+    It returns only in a forked child, which then exits as any Python program does, and closes `last`.
+    """
+    leave = os._exit  # before a library that is imported ahead can patch it
     line, warm = Connection(int(sys.argv[1])), "warm" in sys.argv[2:]
     os.set_inheritable(line.fileno(), False)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` leaves it ignored
@@ -70,11 +74,15 @@ def main() -> None:
                 break
             # A TemporaryDirectory would be removed by the child's exit handlers.
             scratch = Path(tempfile.mkdtemp(prefix="mawl-lab-")).resolve()
-            try:
-                reply, notes = _run(request, scratch, line)
-            finally:
-                shutil.rmtree(scratch, ignore_errors=True)
+            with ExitStack() as cleanup:
+                cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
+                if (pid := _fork(scratch, line)) == 0:
+                    cleanup.pop_all()
+                    child.run(request, scratch, last)
+                    return
+                reply, notes = _supervise(pid, request, scratch, line)
             line.send_bytes(msgspec.msgpack.encode(reply))
+    leave(0)
 
 
 def _warm_the_gate() -> None:
@@ -115,15 +123,18 @@ def _set(name: str, value: str | None) -> None:
         os.environ[name] = value
 
 
-def _run(request: RunRequest, scratch: Path, line: Connection) -> tuple[WorkerReply, Notes]:
+def _fork(scratch: Path, line: Connection) -> int:
     for name in (child.TRACE, child.NOTES, child.STDOUT, child.STDERR):
         (scratch / name).touch()
-    started = time.monotonic()
     if (pid := os.fork()) == 0:
         line.close()
         os.setpgid(0, 0)
         _ask_linux(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        child.run(request, scratch)
+    return pid
+
+
+def _supervise(pid: int, request: RunRequest, scratch: Path, line: Connection) -> tuple[WorkerReply, Notes]:
+    started = time.monotonic()
     try:
         with suppress(OSError):  # whichever of the two comes first makes the group
             os.setpgid(pid, pid)
