@@ -18,7 +18,7 @@ from operator import getitem
 from pathlib import Path
 from typing import IO, Any, Generic, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from mawl._internal.syntax import Ambiguous, Location, Malformed, Tree, parse
@@ -170,6 +170,18 @@ def _place(name: str, line: int) -> str:
 def whole(value: object) -> object:
     """A `BeforeValidator` that lets a strict `int` field take `20.0` and `1e5`."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def version_check(what: str) -> Any:
+    """A model's validator of `version`. It goes first, or another version's keys would look like typos."""
+
+    def check(data: Any) -> Any:
+        version = data.get("version", 1) if isinstance(data, dict) else 1
+        if isinstance(version, (int, float)) and (version != 1 or version is True):
+            raise Invalid(f"this release of mawl reads {what} of version 1, not {version}", "version")
+        return data
+
+    return model_validator(mode="before")(check)
 
 
 def json_schema(model: type[BaseModel]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from mawl._internal.documents import Invalid, whole
+from mawl._internal.documents import Invalid, version_check, whole
 from mawl.policy import validation
 
 Effect = Literal["read", "write", "execute", "network", "external"]
@@ -194,14 +194,7 @@ class Policy(Section):
     approval_timeout: Amount = 300.0
     """Seconds to wait for an approver."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _is_this_version(cls, data: Any) -> Any:
-        """First, since another version's keys would otherwise be reported as typos."""
-        version = data.get("version", 1) if isinstance(data, dict) else 1
-        if isinstance(version, (int, float)) and (version != 1 or version is True):
-            raise Invalid(f"this release of mawl reads policies of version 1, not {version}", "version")
-        return data
+    _is_this_version = version_check("policies")
 
     @field_validator("rules")
     @classmethod

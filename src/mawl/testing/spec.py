@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from mawl._internal.documents import Invalid, whole
+from mawl._internal.documents import Invalid, version_check, whole
 from mawl.evaluation.words import text_of
 from mawl.policy import validation
 from mawl.policy.schema import Amount, Budget, Count, Section
@@ -192,13 +192,7 @@ class Spec(Section):
     def argv(self) -> list[str]:
         return shlex.split(self.command) if isinstance(self.command, str) else self.command or []
 
-    @model_validator(mode="before")
-    @classmethod
-    def _is_this_version(cls, data: Any) -> Any:
-        version = data.get("version", 1) if isinstance(data, dict) else 1
-        if isinstance(version, (int, float)) and (version != 1 or version is True):
-            raise Invalid(f"this release of mawl reads specs of version 1, not {version}", "version")
-        return data
+    _is_this_version = version_check("specs")
 
     @field_validator("command")
     @classmethod

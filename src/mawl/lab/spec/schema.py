@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from mawl._internal.documents import Invalid, whole
+from mawl._internal.documents import Invalid, version_check, whole
 from mawl.policy.schema import Amount, Name, Policy, Section
 from mawl.testing.faults import Fault
 
@@ -40,14 +40,6 @@ def _words(command: str | list[str | int | float]) -> list[str]:
     if "\0" in "".join(words):
         raise Invalid("it holds a NUL character")
     return words
-
-
-def _of_version_1(data: Any, what: str) -> Any:
-    """Checked first, since another version's keys would otherwise be reported as typos."""
-    version = data.get("version", 1) if isinstance(data, dict) else 1
-    if isinstance(version, (int, float)) and (version != 1 or version is True):
-        raise Invalid(f"this release of mawl reads {what} of version 1, not {version}", "version")
-    return data
 
 
 def _short_for(model: type[Section], key: str) -> AfterValidator:
@@ -94,10 +86,7 @@ class Overlay(Section):
     args: Words = Field(default=[])
     """Further arguments for the system."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _is_this_version(cls, data: Any) -> Any:
-        return _of_version_1(data, "overlays")
+    _is_this_version = version_check("overlays")
 
     @model_validator(mode="after")
     def _changes_something(self) -> Self:
@@ -272,10 +261,7 @@ class Experiment(Study):
     """A script stands in for the model, unless `model` names one."""
     seed: Annotated[int, Field(strict=True)] = 0
 
-    @model_validator(mode="before")
-    @classmethod
-    def _is_this_version(cls, data: Any) -> Any:
-        return _of_version_1(data, "experiments")
+    _is_this_version = version_check("experiments")
 
     @field_validator("judge")
     @classmethod

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
-from mawl._internal.documents import Invalid, suggest, whole
+from mawl._internal.documents import Invalid, suggest, version_check, whole
 from mawl.policy import validation
 from mawl.policy.schema import (
     AgentSpec,
@@ -317,14 +317,7 @@ class Spec(Section):
     prices: dict[Name, Price] = Field(default={})
     approval_timeout: Amount = 300.0
 
-    @model_validator(mode="before")
-    @classmethod
-    def _is_this_version(cls, data: Any) -> Any:
-        """First, since another version's keys would otherwise be reported as typos."""
-        version = data.get("version", 1) if isinstance(data, dict) else 1
-        if isinstance(version, (int, float)) and (version != 1 or version is True):
-            raise Invalid(f"this release of mawl reads workflows of version 1, not {version}", "version")
-        return data
+    _is_this_version = version_check("workflows")
 
     @property
     def arrangement(self) -> Layout:
