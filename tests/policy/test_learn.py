@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mawl
-from mawl.evaluation.learn import learn
 from mawl.evaluation.preview import preview
 from mawl.policy import load
+from mawl.policy_tools.learn import learn
 from mawl.policy_tools.lint import lint
 from support.enforcing import app, policy
 from support.spans import Trace, read

@@ -10,11 +10,11 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import mawl
-from mawl.evaluation.learn import learn
 from mawl.evaluation.preview import rule_on
 from mawl.gate import path, steering
 from mawl.gate.calls import McpCall, ModelCall, Outcome, ToolCall, Usage, WorkflowCall
 from mawl.policy import Policy, load
+from mawl.policy_tools.learn import learn
 from mawl.traces import Reader
 
 AGENTS, TOOLS = ["ann", "bo", "cy", "di"], ["read", "pay", "check"]

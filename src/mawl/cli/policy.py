@@ -58,7 +58,7 @@ def learn(
 ) -> None:
     """Print the least-privilege policy that these runs would have passed."""
     from mawl._internal import syntax
-    from mawl.evaluation import learn
+    from mawl.policy_tools import learn
 
     reporting.refuse_to_overwrite(output, runs)
     learned = learn.learn(read_runs(runs))

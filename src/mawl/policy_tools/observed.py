@@ -1,4 +1,4 @@
-"""What runs show of the authority that each agent needs. `learn` writes it down."""
+"""Collects the permissions that each agent used in recorded runs, for `learn` to write as a policy."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ Keys = tuple[str, ...]
 
 
 @dataclass
-class Agent:
+class ObservedAgent:
     tools: set[str] = field(default_factory=set)
     delegates: set[str] = field(default_factory=set)
     servers: set[str] = field(default_factory=set)  # addresses
@@ -32,7 +32,7 @@ class Agent:
 
 
 @dataclass
-class Tool:
+class ObservedTool:
     calls: int = 0
     targets: set[str | None] = field(default_factory=set)  # the agent that each call started, if any
     secrets: set[str] = field(default_factory=set)
@@ -49,13 +49,13 @@ class Tool:
         return target if target and pattern(target) == target else None
 
 
-class Lesson:
+class ObservedPermissions:
     def __init__(self) -> None:
         self.runs = self.depth = self.refused = self.loops = 0
         self.has_agents = False
         self.split = False  # whether any agent has `unseen_below`
-        self.agents: dict[str, Agent] = defaultdict(Agent)
-        self.tools: dict[str, Tool] = defaultdict(Tool)
+        self.agents: dict[str, ObservedAgent] = defaultdict(ObservedAgent)
+        self.tools: dict[str, ObservedTool] = defaultdict(ObservedTool)
         self.servers: dict[str, Step] = {}  # a call to each address
         self.served: set[str] = set()  # the MCP methods, other than tool calls, that this process answered
 

@@ -1,4 +1,4 @@
-"""The least authority under which recorded runs would have gone as they did, written as a policy file."""
+"""Writes the least-privilege policy that recorded runs would have passed."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 from mawl import semconv as sc
 from mawl.context.runs import APP
-from mawl.evaluation.lesson import Agent, Lesson
 from mawl.evaluation.simulator import PolicySimulator
 from mawl.evaluation.words import name_parts, plural
 from mawl.policy.request import SERVER_UNKNOWN
 from mawl.policy.schema import Policy
+from mawl.policy_tools.observed import ObservedAgent, ObservedPermissions
 from mawl.policy_tools.yaml_text import (
     inline_yaml,
     int_if_whole,
@@ -47,24 +47,24 @@ def learn(runs: Iterable[Run]) -> Learned:
     simulator = PolicySimulator(
         Policy.model_validate({"version": 1, "default": "allow", "limits": {"depth": 10**9}})
     )
-    lesson = Lesson()
+    observed = ObservedPermissions()
     for run in runs:
-        lesson.runs += 1
-        lesson.has_agents |= any(step.kind == "agent" for step in run.steps)
+        observed.runs += 1
+        observed.has_agents |= any(step.kind == "agent" for step in run.steps)
         for case in simulator.cases(run):
-            lesson.add(case)
-    return Learned("\n".join(_Writer(lesson).lines()) + "\n", lesson.caveats())
+            observed.add(case)
+    return Learned("\n".join(_Writer(observed).lines()) + "\n", observed.caveats())
 
 
 class _Writer:
     """Names come from traces, so each is escaped and quoted, and none goes in a comment."""
 
-    def __init__(self, lesson: Lesson) -> None:
-        self.lesson = lesson
-        self.marks = {name: tool.mark for name, tool in lesson.tools.items() if tool.mark}
+    def __init__(self, observed: ObservedPermissions) -> None:
+        self.observed = observed
+        self.marks = {name: tool.mark for name, tool in observed.tools.items() if tool.mark}
         self.server_names: dict[str, str] = {}  # by address
         self.servers: dict[str, dict[str, object]] = {}
-        for address, step in sorted(lesson.servers.items()):
+        for address, step in sorted(observed.servers.items()):
             if address != SERVER_UNKNOWN:
                 self._name_server(address, step)
 
@@ -78,16 +78,16 @@ class _Writer:
         self.server_names[address], self.servers[name] = name, spec
 
     def lines(self) -> Iterator[str]:
-        lesson = self.lesson
-        runs = plural(lesson.runs, "run")
+        observed = self.observed
+        runs = plural(observed.runs, "run")
         yield f"# Learned from {runs}. It allows what was done there, good or bad: read it first."
-        yield from (f"# {caveat}" for caveat in lesson.caveats())
+        yield from (f"# {caveat}" for caveat in observed.caveats())
         yield "version: 1"
         yield "mode: enforce  # audit records each decision and blocks nothing"
         yield "default: deny"
         sections = {
             "agents": (
-                line for name, agent in lesson.agents.items() if name for line in self._agent(name, agent)
+                line for name, agent in observed.agents.items() if name for line in self._agent(name, agent)
             ),
             "mcp_servers": (
                 f"{inline_yaml(name)}: {inline_yaml(spec)}" for name, spec in self.servers.items()
@@ -98,10 +98,10 @@ class _Writer:
         for title, section in sections.items():
             if body := [f"  {line}" for line in section]:
                 yield from (f"{title}:", *body)
-        if lesson.depth and not lesson.split:
-            yield f"limits: {{depth: {lesson.depth}}}  # the deepest seen"
+        if observed.depth and not observed.split:
+            yield f"limits: {{depth: {observed.depth}}}  # the deepest seen"
 
-    def _agent(self, name: str, agent: Agent) -> Iterator[str]:
+    def _agent(self, name: str, agent: ObservedAgent) -> Iterator[str]:
         servers = set() if SERVER_UNKNOWN in agent.servers else {self.server_names[a] for a in agent.servers}
         lists = {
             "tools": agent.tools - self.marks.keys(),
@@ -133,14 +133,14 @@ class _Writer:
         return f"budget: {inline_yaml(budget)}  # most seen: {', '.join(map(str, seen.values()))}"
 
     def _manifests(self) -> Iterator[str]:
-        for name, tool in sorted(self.lesson.tools.items()):
+        for name, tool in sorted(self.observed.tools.items()):
             spec = {"delegates_to": tool.mark, "secrets": sorted(filter(None, map(pattern, tool.secrets)))}
             if name and (spec := {key: value for key, value in spec.items() if value}):
                 yield f"{inline_yaml(pattern(name))}: {inline_yaml(spec)}"
 
     def _rules(self) -> Iterator[str]:
         ids: list[str] = []
-        for name, tool in sorted(self.lesson.tools.items()):
+        for name, tool in sorted(self.observed.tools.items()):
             for keys, largest in sorted(tool.largest.items()) if name and tool.side_effects else ():
                 hidden = any(keys[:length] in tool.irregular for length in range(len(keys) + 1))
                 hidden |= tool.defaults_unseen and tool.numeric[keys] < tool.calls
@@ -153,10 +153,11 @@ class _Writer:
                 yield f"- id: {ids[-1]}"
                 yield "  effect: deny  # or approve, to ask a person"
                 yield f"  tool: {patterns([name]) if ',' in name else inline_yaml(pattern(name))}"
-                yield f"  when: {inline_yaml({f'args.{path}': tests})}  # largest seen: {int_if_whole(largest)}"
+                when = inline_yaml({f"args.{path}": tests})
+                yield f"  when: {when}  # largest seen: {int_if_whole(largest)}"
                 yield f"  reason: {inline_yaml(f'The {path} may be at most {bound}.')}"
-        if self.lesson.served:
-            when = {"context.mcp.method": {"in": sorted(self.lesson.served)}}
+        if self.observed.served:
+            when = {"context.mcp.method": {"in": sorted(self.observed.served)}}
             yield f"- {inline_yaml({'id': 'serve', 'effect': 'allow', 'mcp': 'self', 'when': when})}"
 
 
