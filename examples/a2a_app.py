@@ -44,4 +44,4 @@ with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         print(asyncio.run(supervisor(server.stdout.readline().strip(), "Please refund order ORD-4417.")))
     finally:
         server.send_signal(signal.SIGINT)
-print("To see the run: mawl trace show last")
+print("Both agents are scripted. To see the run: mawl trace show last")

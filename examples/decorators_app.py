@@ -37,4 +37,4 @@ def supervisor(claims: dict[str, float]) -> str:
 
 mawl.instrument(POLICY)
 print(supervisor({"4417": 42.5, "4418": 500}))
-print("Now try: mawl evaluate last")
+print("The agents are scripted. Now try: mawl evaluate last")

@@ -63,7 +63,7 @@ async def main() -> None:
             *await server.client.execute_workflow(Refunds.run, [60, 50], id="4417", task_queue="desk"),
             sep="\n",
         )
-    print("Now try: mawl evaluate last")
+    print("The plan is scripted. Now try: mawl evaluate last")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Runs the examples in the README and the manual: each page in an empty folder, from top to bottom.
 
 A block with a `title` is written to that file. A Python block without one is run. In a console block each
-`$` line is run, and the lines under it must appear in its output, with `...` standing for anything.
+`$` line is run, and the lines under it must appear in its output, in order. `...` stands for anything.
 """
 
 import os
@@ -45,11 +45,24 @@ def run_console(block):
         )
         status = re.search(r"# exits (\d+)$", command)
         assert done.returncode == (int(status[1]) if status else 0), f"$ {command}\n{done.stdout}"
-        for line in expected:
-            pattern = ".*".join(map(re.escape, " ".join(line.split()).split("...")))
-            assert re.search(pattern, " ".join(done.stdout.split())), (
-                f"$ {command}\n{done.stdout}\nlacks: {line}"
-            )
+        lacking = first_missing(expected, done.stdout)
+        assert lacking is None, f"$ {command}\n{done.stdout}\nlacks, or has out of order: {lacking}"
+
+
+def first_missing(expected, output):
+    rest = " ".join(output.split())
+    for line in expected:
+        found = re.search(".*?".join(map(re.escape, " ".join(line.split()).split("..."))), rest)
+        if not found:
+            return line
+        rest = rest[found.end() :]
+    return None
+
+
+def test_expected_lines_are_held_to_their_order():
+    assert first_missing(["a ... c", "c"], "a b\nc\nc") is None
+    assert first_missing(["b", "a"], "a\nb") == "a"
+    assert first_missing(["a", "a"], "a\nb") == "a"
 
 
 @pytest.mark.parametrize("page", list(filter(is_runnable, PAGES)), ids=name_of)

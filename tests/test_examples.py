@@ -1,4 +1,4 @@
-"""Each example runs offline, is refused something, and leaves a run that the evaluator can score."""
+"""Each example runs offline, says that it is scripted, is refused something, and leaves a run to score."""
 
 from pathlib import Path
 
@@ -16,7 +16,7 @@ def test_example(name, monkeypatch):
     monkeypatch.setenv("MAWL_OUT", "traces.json")
     done = python(EXAMPLES / f"{name}_app.py")
 
-    assert "scripted" in (EXAMPLES / f"{name}_app.py").read_text()
     assert "Traceback" not in done.stderr
     runs = mawl.evaluate("traces.json").runs
+    assert any(run.scripted for run in runs) or "scripted" in done.stdout
     assert "tool-policy" in {finding.rule for run in runs for finding in run.findings}
