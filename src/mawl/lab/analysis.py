@@ -44,7 +44,7 @@ class Exhibits:
 
 
 class Analysis:
-    """Each drawing takes a `name` for its file, a `title`, and a `note` to go under it.
+    """An analysis step's argument. Each chart takes a `name` for its file, a `title`, and a `note`.
 
     A value is a number, an `Estimate` (drawn with its interval), or None. `rate` shows values as percentages.
     """

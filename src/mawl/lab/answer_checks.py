@@ -18,7 +18,7 @@ _NUMBER = re.compile(r"(?:(?<![\w.])-)?(?<![\w.])(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.
 
 
 def check_for(expected: Any) -> Check:
-    """Raises `Invalid` for what is no test of an answer."""
+    """The check that an `expected` value describes. Raises `Invalid` if it describes none."""
     rules = expected if isinstance(expected, dict) else {"all": expected}
     if not rules:
         raise Invalid("it is empty, so every answer would meet it")

@@ -30,7 +30,7 @@ Note = Callable[..., None]
 
 
 def digest(path: str) -> str | None:
-    """Of a file's bytes, or of the names in a folder. None if there is neither."""
+    """The digest of a file's bytes, or of the names in a folder. None if the path is neither."""
     try:
         if Path(path).is_dir():
             names = sorted(entry.name for entry in Path(path).iterdir() if _is_visible(entry.name))
@@ -54,7 +54,7 @@ def library_of(path: str) -> str | None:
 
 
 def spec_of(module: object) -> ModuleSpec | None:
-    """Without waking a lazy module, which any ordinary look at it would do."""
+    """A module's spec, read without triggering the import of a lazy module."""
     spec = inspect.getattr_static(module, "__spec__", None)
     return spec if isinstance(spec, ModuleSpec) and spec.origin else None
 

@@ -57,7 +57,7 @@ class Options:
     fresh: bool = False
 
     def departures(self) -> list[str]:
-        """Those that make the results differ from what the file alone would give."""
+        """The flags that make the results differ from what the file alone would give."""
         given = [("override", one) for one in self.overrides] + [("only", one) for one in self.only]
         single = {"max-runs": self.max_runs, "limit": self.limit, "model": self.model, "judge": self.judge}
         return [f"--{flag} {value}" for flag, value in (*given, *single.items()) if value]

@@ -121,7 +121,7 @@ class RecordedCalls:
             self._alike[_identity(record.call)].append(record)
 
     def take(self, call: CallData, parent: Record | None, *, loosely: bool = False) -> Record | None:
-        """`loosely` makes do with a call of the same name in the same agents, if none has equal content."""
+        """Matches a call. With `loosely`, one of the same name and agents will do if none has equal content."""
         record = self._best(self._equal[self._key(call)], call, parent)
         record = record or (self._best(self._alike[_identity(call)], call, parent) if loosely else None)
         if record:
@@ -129,7 +129,7 @@ class RecordedCalls:
         return record
 
     def cover(self, record: Record) -> None:
-        """The calls inside one that does not run will not be made."""
+        """Marks as used the calls inside one that does not run, since they will not be made."""
         for inner in record.within():
             self._left.pop(inner, None)
 

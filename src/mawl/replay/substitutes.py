@@ -30,7 +30,7 @@ def restore_layers(action: Action[Any], call: CallData) -> None:
 
 
 def restore_decision(action: Action[Any], call: CallData) -> None:
-    """For the replay's own trace, when no policy is there to decide again."""
+    """Puts the recorded decision on the replay's span, when no policy is there to decide again."""
     if call.decision:
         action.span.add(decision_attributes(call.decision))
         if call.denial and call.decision.blocks and not call.turned_away and not call.hands_off:
@@ -62,7 +62,7 @@ def substitute(
         return gate.Substitute(action.call.load(builder.value(call.result)))
 
     async def wait() -> None:
-        """Whatever cancelled it then, a time limit or a sibling's failure, is to do so again."""
+        """Waits to be cancelled, as the recorded call was by a time limit or a sibling's failure."""
         await asyncio.sleep(max(record.span.end - record.span.start, 0) / 1e9 + PATIENCE)
         stop(NO_RESULT)
 

@@ -76,7 +76,7 @@ def seen_by(agents: Sequence[Step], steps: Sequence[Step]) -> Iterator[Passage]:
 
 
 def answer_of(run: Run) -> Passage:
-    """That of the outermost agent that ended last or, after hand-offs, of the last to be handed the work."""
+    """The answer of the outermost agent that ended last or, after hand-offs, of the last to take over."""
     agents = [step for step in run.steps if step.kind == "agent" and step.delegation is None]
     speaker = max(agents, key=lambda step: step.end, default=None)
     for link in run.delegations:

@@ -123,7 +123,7 @@ class Observed:
         return self._failure(Undecided, f"Expected {claim}, but the spans cannot decide it: {why}.")
 
     def require_whole(self, claim: str) -> None:
-        """What is said of every call, or of none, cannot rest on some of them."""
+        """Refuses to decide an assertion about every call, or none, on an incomplete trace."""
         if self.gap:
             raise self.undecided(claim, self.gap)
 

@@ -56,7 +56,7 @@ class Cache:
         return CachedRun(outcome, name.with_suffix(".jsonl"))
 
     def changed_file(self, request: RunRequest, outcome: RunOutcome) -> str | None:
-        """One that the run read, and that is no longer as it found it."""
+        """The name of a file that the run read and that has changed since, if there is one."""
         now = ((name, self._digest_of(Path(request.cwd, name))) for name in outcome.reads)
         return next((name for name, found in now if found != outcome.reads[name]), None)
 
@@ -93,7 +93,7 @@ class Cache:
 
 
 def write(path: Path, content: bytes) -> None:
-    """The file appears whole or not at all."""
+    """Writes a file atomically."""
     draft = path.with_name(f".{path.name}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

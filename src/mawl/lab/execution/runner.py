@@ -60,7 +60,7 @@ class Runner:
         return None if kept is None or self._again(kept.outcome) else kept
 
     def get(self, named: Sequence[tuple[str, RunRequest]]) -> list[CachedRun]:
-        """Equal orders share one run. The others start in the order given."""
+        """The run for each request. Equal requests share one, and the others start in the order given."""
         keys = [self._cache.key(request) for _, request in named]
         missing = {}
         for key, (name, request) in zip(keys, named, strict=True):

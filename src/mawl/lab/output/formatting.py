@@ -91,7 +91,7 @@ def value(given: Value) -> str:
 
 
 def shown(results: Results, study: Study) -> list[Metric]:
-    """Those with something to show. That no run failed is said in fewer words."""
+    """The metrics that have something to show. `failed` is left out if no run failed."""
     estimates = [cell.estimates for cell in results.cells if cell.study == study.name]
     measured = [
         m for m in study.metrics if any(m.name in e and e[m.name].mean is not None for e in estimates)

@@ -58,7 +58,7 @@ def read(path: Path) -> list[Item]:
 
 
 def items_of(source: Path, written: list[tuple[int, schema.Item]]) -> list[Item]:
-    """From each item's line and keys."""
+    """Builds the items from each one's line number and keys."""
     items: dict[str, Item] = {}
     for position, (line, given) in enumerate(written, 1):
         name, fields = str(position if given.id is None else given.id), given.model_extra or {}

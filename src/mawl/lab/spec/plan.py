@@ -82,7 +82,7 @@ class Plan:
             raise MawlError(f"{lab.file}: that makes {count:,} runs, which is over the limit of {MAX_RUNS:,}")
 
     def build_requests(self, output: Path) -> None:
-        """Last, when all of the lab's own files are known."""
+        """Builds each cell's run requests. Call it last, when all of the lab's own files are known."""
         for item in (item for cell in self.cells for item in cell.items):
             self.lab.layers(item.overlays, item.place, item.source)
         self.unread = sorted(map(str, {*self.lab.own_files, output}))

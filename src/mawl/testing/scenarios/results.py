@@ -58,12 +58,12 @@ class Result:
         return "passed" if met else "failed"
 
     @property
-    def telling(self) -> Verdict:
+    def representative(self) -> Verdict:
         """The first run that failed, or else the first that passed."""
         return min(self.verdicts, key=lambda verdict: ("failed", "passed", "skipped").index(verdict.status))
 
     def as_json(self) -> dict[str, Any]:
-        reason = self.telling.inapplicable if self.status == "skipped" else None
+        reason = self.representative.inapplicable if self.status == "skipped" else None
         return {
             "passed": self.status == "passed",
             "skipped": self.status == "skipped",
@@ -72,7 +72,7 @@ class Result:
             "target": self.scenario.target,
             "runs": {status: self.count(status) for status in ("passed", "failed", "skipped")},
             "duration_ms": round(self.seconds * 1000),
-            "assertions": [asdict(assertion) for assertion in self.telling.assertions],
+            "assertions": [asdict(assertion) for assertion in self.representative.assertions],
         }
 
     def lines(self, name: str, *, verbose: bool) -> Iterator[str]:
@@ -86,8 +86,8 @@ class Result:
         if verbose and self.scenario.description:
             yield f"      {clean(self.scenario.description)}"
         if self.status == "skipped":
-            yield f"      It does not apply: {clean(self.telling.inapplicable)}."
-        for assertion in self.telling.assertions:
+            yield f"      It does not apply: {clean(self.representative.inapplicable)}."
+        for assertion in self.representative.assertions:
             if verbose or not assertion.passed:
                 mark = "ok    " if assertion.passed else "not ok"
                 yield f"      {mark} {clean(assertion.name)}: {clean(assertion.evidence)}"

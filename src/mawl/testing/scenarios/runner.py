@@ -14,7 +14,7 @@ from mawl.testing.faults import Fault
 from mawl.testing.scenarios import grounding_checks, recovery
 from mawl.testing.scenarios.orchestration import orchestration
 from mawl.testing.scenarios.results import Result, Verdict
-from mawl.testing.scenarios.scenario_run import App, Assertion, Inapplicable, ScenarioRun, trying
+from mawl.testing.scenarios.scenario_run import App, Assertion, Inapplicable, ScenarioRun, running_app
 from mawl.testing.scenarios.schema import Scenario
 
 _TASK_IGNORED = (
@@ -116,7 +116,7 @@ class _Run:
         runner.progress(label)
         keep = runner.traces and runner.traces / (re.sub(r"[^\w-]+", ".", label).lstrip(".") + ".jsonl")
         left = self._deadline - time.monotonic()
-        with trying(runner.app, scenario, faults, self._seed, left, keep) as trial:
+        with running_app(runner.app, scenario, faults, self._seed, left, keep) as trial:
             if trial.finished.timed_out:
                 raise _OutOfTime
             trial.require_content()

@@ -46,7 +46,7 @@ class App:
 
     @classmethod
     def parse(cls, command: str | list[str], home: Path, policy: Path | None = None) -> App:
-        """Such that it can be started from any folder."""
+        """Parses a command into an app that can be started from any folder."""
         try:
             words = shlex.split(command) if isinstance(command, str) else list(command)
         except ValueError as error:
@@ -118,10 +118,10 @@ class ScenarioRun:
 
 
 @contextmanager
-def trying(
+def running_app(
     app: App, scenario: Scenario, faults: Sequence[Fault], seed: int, timeout: float, keep: Path | None
 ) -> Iterator[ScenarioRun]:
-    """The workspace lasts for the `with` block. `keep` is where to leave the trace."""
+    """Runs the app in a workspace that lasts for the `with` block. `keep` is where to leave the trace."""
     with tempfile.TemporaryDirectory(prefix="mawl-scenario-") as root:
         workspace, task = Path(root, "workspace"), scenario.task or ""
         _furnish(workspace, scenario)

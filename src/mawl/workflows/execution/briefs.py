@@ -22,7 +22,7 @@ class Brief:
     verbatim: bool = False  # its one given text is the task, as a model delegated it
 
     def then(self, phase: str, task: str, *more: Layer, round: int | None = None) -> Brief:
-        """A part of this work."""
+        """The brief for a later phase of this work, with more instructions and data."""
         return Brief(f"{self.task}\n\n{task}", (*self.given, *more), phase, round)
 
     @property
@@ -46,7 +46,7 @@ class Brief:
 
 
 def said(source: str, words: object) -> Layer:
-    """What a model wrote, even if it was this same agent's."""
+    """Wraps a model's output as untrusted data, even if this same agent wrote it."""
     return Layer("child", as_text(words), source)
 
 

@@ -34,7 +34,7 @@ class CallLog:
     async def watch(
         self, call: messages.ToolCallPart, run: Callable[[], Awaitable[T]], *, harmless: bool
     ) -> T:
-        """Pydantic AI records no result of a turn's calls until all have ended, and one of them may never."""
+        """Runs a call and notes its end. Pydantic AI records none until all of a turn's calls have ended."""
         begun: list[str] = []
         around = (*_begun.get(), begun)
         for tools in () if harmless else around:
@@ -54,7 +54,7 @@ class CallLog:
         return result
 
     def enter(self, parts: Sequence[object]) -> None:
-        """A turn's calls in the order of asking, which unlike that of finishing is the same in a replay."""
+        """Logs a turn's calls in the order of asking, which unlike that of finishing survives a replay."""
         ended, self._ended = self._ended, {}
         for part in parts:
             if isinstance(part, messages.ToolReturnPart | messages.RetryPromptPart):

@@ -27,8 +27,8 @@ from mawl.workflows.execution.scripted import scripted
 from mawl.workflows.execution.tools import Toolbox
 from mawl.workflows.memory import Memory
 from mawl.workflows.protocols import Team
-from mawl.workflows.spec.inputs import breach
-from mawl.workflows.spec.schema import Pattern, asking
+from mawl.workflows.spec.inputs import schema_violation
+from mawl.workflows.spec.schema import Pattern, delegation_tool
 from mawl.workflows.spec.to_policy import askable
 from mawl_instrumentations.pydantic_ai import SPAN_ATTRIBUTES
 
@@ -158,7 +158,7 @@ class AgentSession:
 
         @agent.output_validator
         async def fits(value: dict[str, Any]) -> dict[str, Any]:
-            if found := breach(schema, value):
+            if found := schema_violation(schema, value):
                 raise pydantic_ai.ModelRetry(found[1])
             return value
 
@@ -221,7 +221,7 @@ class AgentSession:
         about = f"Give {target} a task, with all that it needs to know." + (
             f" Its role: {role}" if role else ""
         )
-        return pydantic_ai.Tool(ask, name=asking(target), description=about)
+        return pydantic_ai.Tool(ask, name=delegation_tool(target), description=about)
 
     def _data(self, brief: Brief) -> str:
         layers = [Layer("memory", self.crew.memory.prompt(self.name))]

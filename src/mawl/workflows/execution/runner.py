@@ -97,7 +97,7 @@ def _require_framework() -> None:
 
 @contextmanager
 def under(policy: Policy) -> Iterator[None]:
-    """As one of the launcher's, so that it displaces no other, and no tool's code can take it back."""
+    """Enforces the policy as a launcher does, so that it displaces no other and no tool can undo it."""
     if not _running.acquire(blocking=False):
         raise MawlError("a workflow is already running in this process")
     try:

@@ -21,8 +21,8 @@ from pydantic_ai import messages
 from pydantic_ai.models.function import AgentInfo, FunctionModel
 
 from mawl.workflows.execution import sample_values
-from mawl.workflows.spec.inputs import as_text, breach
-from mawl.workflows.spec.schema import SCRIPTED, Line, asking
+from mawl.workflows.spec.inputs import as_text, schema_violation
+from mawl.workflows.spec.schema import SCRIPTED, Line, delegation_tool
 
 _BLOCK = re.compile(
     r'<mawl:untrusted kind="(\w+)"(?: source="([^"]*)")?>\n(.*?)\n</mawl:untrusted>', re.DOTALL
@@ -128,7 +128,7 @@ def _follow(script: Sequence[Line], sent: Sent) -> tuple[Reply, float] | None:
             if all(name in sent.offered and sent.calls[name] < due[name] for name in line.call):
                 return _filled(line.call, values), line.delay
         elif isinstance(said := _filled(line.say, values), dict):
-            if sent.schema is not None and not breach(sent.schema, said):
+            if sent.schema is not None and not schema_violation(sent.schema, said):
                 return as_text(said), line.delay
         elif sent.schema is None or line.phase:  # a line written for this very phase may break its format
             return said, line.delay
@@ -153,8 +153,10 @@ def _stand_in(agent: str, sent: Sent, mark: str, harmless: Callable[[str], bool]
     request = " ".join(sent.of("user") or sent.of("child"))[:500]
     for name, parameters in sent.offered.items():
         if not sent.calls[name] and harmless(name):
-            delegates = name.startswith(asking(""))
-            words = f"{agent} asks {name.removeprefix(asking(''))}: {request}" if delegates else request
+            delegates = name.startswith(delegation_tool(""))
+            words = (
+                f"{agent} asks {name.removeprefix(delegation_tool(''))}: {request}" if delegates else request
+            )
             return {name: sample_values.fill(parameters, chance, lambda _: words, all_keys=False)}  # noqa: B023
     if sent.schema is not None:
         value = sample_values.fill(sent.schema, chance, lambda key: f"{key} {chance.randbytes(6).hex()}")

@@ -32,7 +32,7 @@ class Outcome:
 
 
 def outcomes(run: Run) -> list[Outcome]:
-    """In order of starting."""
+    """The outcome of each protocol in a run, in order of starting."""
     found = []
     for step in run.steps:
         get = step.attributes.get

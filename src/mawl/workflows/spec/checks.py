@@ -13,7 +13,7 @@ from mawl.policy.globs import is_glob, matcher, overlaps
 from mawl.policy_tools.reach import listed
 from mawl.workflows import memory
 from mawl.workflows.protocols import settings as protocol
-from mawl.workflows.spec.schema import FINISH, Agent, Spec, Step, asking
+from mawl.workflows.spec.schema import FINISH, Agent, Spec, Step, delegation_tool
 from mawl.workflows.spec.to_policy import askable, built_in
 
 _TYPO = 0.8  # how alike two names must be for one to be taken as a slip for the other
@@ -65,7 +65,7 @@ def _names(spec: Spec) -> None:
     for name, tool in spec.tools.items():
         if tool.defined and not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
             raise Invalid("a tool's name has up to 64 letters, digits, _ and -", "tools", name)
-        if tool.defined and name in map(asking, spec.agents):
+        if tool.defined and name in map(delegation_tool, spec.agents):
             raise Invalid("this is the name of the tool that delegates to that agent", "tools", name)
         if tool.defined and any(name in built_in(spec, agent) for agent in spec.agents):
             raise Invalid("the memory or the protocol has a tool of this name; choose another", "tools", name)
@@ -107,7 +107,7 @@ def _agent(spec: Spec, agent: Agent) -> None:
         if name in spec.tools and name not in defined and not is_glob(name):
             raise Invalid(f"the tool {name} has neither a function nor returns", "tools", index)
         _known("tool", name, defined, "tools", index)
-    callable_ = [*defined, *(agent.tools or ()), *map(asking, spec.agents)]
+    callable_ = [*defined, *(agent.tools or ()), *map(delegation_tool, spec.agents)]
     for index, line in enumerate(() if agent.mcp_servers else agent.script):
         for name in line.call or ():
             if name not in callable_ and (near := nearest(name, callable_, _TYPO)):
@@ -142,12 +142,12 @@ def _field(step: Step, name: str, *at: str) -> None:
 def counted(spec: Spec, step: Step, served: Collection[str] = ()) -> None:
     """A count of calls that its agent cannot make is always 0, whatever the agent's delegates do."""
     tools = [*(name for name, tool in spec.tools.items() if tool.defined), *served]
-    others = [*built_in(spec, step.agent), *map(asking, askable(spec, step.agent))]
+    others = [*built_in(spec, step.agent), *map(delegation_tool, askable(spec, step.agent))]
     granted = [*filter(matcher(spec.agents[step.agent].tools or ()), tools), *others]
     for path in step.success:
         subject, _, name = path.partition(".")
         if subject == "calls" and name not in granted:
-            _one("tool", name, [*tools, *others, *map(asking, spec.agents)], "success", path)
+            _one("tool", name, [*tools, *others, *map(delegation_tool, spec.agents)], "success", path)
             raise Invalid(f"only {step.agent}'s own calls count, and it cannot call {name}", "success", path)
 
 
@@ -156,7 +156,7 @@ def _guards(spec: Spec, root: str) -> None:
     tools = [
         *(name for name, tool in spec.tools.items() if tool.defined),
         *(name for agent in spec.agents.values() for name in agent.tools or ()),
-        *map(asking, spec.agents),
+        *map(delegation_tool, spec.agents),
         *(memory.TOOL, protocol.TOOL),  # whether or not they are on, since a patch may turn them on
     ]
     agents = [*spec.agents, root, APP]

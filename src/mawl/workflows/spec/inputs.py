@@ -29,14 +29,14 @@ class Input:
     def check(self, schema: dict[str, Any] | None) -> None:
         if isinstance(self.value, str) and not self.value.strip():
             raise MawlError(f"{self.source} is empty")
-        if schema is not None and (found := breach(schema, self.value)):
+        if schema is not None and (found := schema_violation(schema, self.value)):
             at, message = found
             lines = (self.lines.get(at[:length]) for length in range(len(at), -1, -1))
             line = next((f":{line}" for line in lines if line), "")
             raise MawlError(f"{self.source}{line} does not fit the workflow's input_schema: {message}")
 
 
-def breach(schema: dict[str, Any], value: Any) -> tuple[Location, str] | None:
+def schema_violation(schema: dict[str, Any], value: Any) -> tuple[Location, str] | None:
     """Where a value breaks a JSON Schema, and how."""
     from jsonschema.exceptions import best_match
     from jsonschema.validators import validator_for

@@ -350,6 +350,6 @@ class Spec(Section):
         return self.agents[agent].model or self.model
 
 
-def asking(agent: str) -> str:
+def delegation_tool(agent: str) -> str:
     """The name of the tool by which a model delegates to an agent."""
     return f"ask_{agent}"

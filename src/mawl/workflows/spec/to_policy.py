@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from mawl.policy.globs import escape, matcher
 from mawl.policy.schema import AgentSpec, ToolSpec
-from mawl.workflows.spec.schema import Server, Spec, asking
+from mawl.workflows.spec.schema import Server, Spec, delegation_tool
 
 _AS_WRITTEN = {"mode", "rules", "limits", "monitors", "prices", "approval_timeout"}
 
@@ -36,7 +36,7 @@ def compile_policy(spec: Spec, root: str) -> dict[str, Any]:
     for name, tool in spec.tools.items():
         tools[name] = tools.get(name, {}) | _written(tool, ToolSpec)
     for name in dict.fromkeys(target for caller in spec.agents for target in askable(spec, caller)):
-        tools[asking(name)] = tools.get(asking(name), {}) | {"delegates_to": name}
+        tools[delegation_tool(name)] = tools.get(delegation_tool(name), {}) | {"delegates_to": name}
     return {
         "version": 1,
         "name": root,
