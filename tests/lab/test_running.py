@@ -134,7 +134,8 @@ def test_libraries_are_imported_ahead_as_the_program_would_unless_they_start_thr
         import heavy
         print(before, heavy.mode, "own" if heavy.pid == os.getpid() else "ahead")
     """
-    env = {"PYTHONUSERBASE": str(packages.parents[2]), "PYTHONPATH": str(packages)}
+    path = os.pathsep.join(filter(None, [str(packages), os.environ.get("PYTHONPATH")]))
+    env = {"PYTHONUSERBASE": str(packages.parents[2]), "PYTHONPATH": path}
     write({"desk.py": app}, system={"command": "desk.py", "env": env}, n_runs=3)
     assert answers(run()) == [
         "None quiet own",

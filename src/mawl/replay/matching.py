@@ -121,7 +121,7 @@ class RecordedCalls:
             self._alike[_identity(record.call)].append(record)
 
     def take(self, call: CallData, parent: Record | None, *, loosely: bool = False) -> Record | None:
-        """Matches a call. With `loosely`, one of the same name and agents will do if none has equal content."""
+        """Matches a call. `loosely` accepts one of the same name and agents if none has equal content."""
         record = self._best(self._equal[self._key(call)], call, parent)
         record = record or (self._best(self._alike[_identity(call)], call, parent) if loosely else None)
         if record:
