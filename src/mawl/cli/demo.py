@@ -21,6 +21,7 @@ def demo(
     """Run one team well and badly, offline, and score both runs."""
     from mawl.demo import record
     from mawl.evaluation.evaluator import Evaluation, Evaluator, open_sources
+    from mawl.report import phrases
     from mawl.report.data import write_report
     from mawl.report.terminal import console_for, plain, score_text, show, table
     from mawl.report.text import print_run
@@ -37,10 +38,7 @@ def demo(
         print_run(console, run, result, title=f"{title} (scripted model)")
     scores = table("Side by side", "good", "bad", right="good,bad")
     for name, dimension in good.dimensions.items():
-        scores.add_row(
-            name.replace("_", " ").capitalize(),
-            *map(score_text, (dimension.score, bad.dimensions[name].score)),
-        )
+        scores.add_row(phrases.title(name), *map(score_text, (dimension.score, bad.dimensions[name].score)))
     scores.add_row(plain("Score, after caps", "bold"), score_text(good.score), score_text(bad.score))
     console.print()
     show(console, scores)

@@ -140,10 +140,9 @@ def workflow_policy(
 @workflow.command("schema")
 def workflow_schema() -> None:
     """Print the JSON Schema of a workflow file."""
-    from mawl._internal.documents import json_schema
     from mawl.workflows.spec.schema import Spec
 
-    print(json.dumps(json_schema(Spec), indent=2))
+    reporting.print_schema(Spec)
 
 
 @workflow.command("inspect")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mawl.cli.reporting import FormatOption, Progress, TextOrJson, writing
+from mawl.cli.reporting import FormatOption, Progress, TextOrJson, print_schema, writing
 from mawl.errors import MawlError
 
 if TYPE_CHECKING:
@@ -141,12 +141,9 @@ def show(
 @app.command()
 def schema(kind: Annotated[Kind, typer.Argument()] = Kind.experiment) -> None:
     """Print the JSON Schema of experiments or overlays, for editors."""
-    import json
-
-    from mawl._internal import documents
     from mawl.lab.spec.schema import Experiment, OverlayFile
 
-    print(json.dumps(documents.json_schema(Experiment if kind == Kind.experiment else OverlayFile), indent=2))
+    print_schema(Experiment if kind == Kind.experiment else OverlayFile)
 
 
 def _each_run(step: RunProgress) -> None:

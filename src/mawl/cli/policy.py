@@ -148,7 +148,6 @@ def export(
 @app.command()
 def schema() -> None:
     """Print the JSON Schema of policy files, for an editor."""
-    from mawl._internal import documents
     from mawl.policy import Policy
 
-    print(json.dumps(documents.json_schema(Policy), indent=2))
+    reporting.print_schema(Policy)

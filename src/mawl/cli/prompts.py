@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from mawl.cli.reporting import FormatOption, StrictOption, TextOrJson, emit
+from mawl.cli.reporting import FormatOption, StrictOption, TextOrJson, emit, print_schema
 from mawl.errors import MawlError
 
 if TYPE_CHECKING:
@@ -96,10 +95,9 @@ def seal(
 @app.command()
 def schema() -> None:
     """Print the JSON Schema of prompt files, for an editor."""
-    from mawl._internal import documents
     from mawl.prompts.schema import Definition
 
-    print(json.dumps(documents.json_schema(Definition), indent=2))
+    print_schema(Definition)
 
 
 def _declared(policy: Path | None, workflow: Path | None) -> Policy | None:

@@ -19,6 +19,7 @@ import typer
 from mawl.errors import MawlError
 
 if TYPE_CHECKING:
+    from pydantic import BaseModel
     from rich.console import Console
 
     from mawl.evaluation import Evaluator
@@ -178,6 +179,12 @@ def emit(view: Callable[[Console, dict[str, Any]], None], data: dict[str, Any], 
             print(json.dumps({"schema": 1, **data}, indent=2, default=str), file=out)
         else:
             view(console_for(out), data)
+
+
+def print_schema(model: type[BaseModel]) -> None:
+    from mawl._internal.documents import json_schema
+
+    print(json.dumps(json_schema(model), indent=2))
 
 
 def refuse_to_overwrite(path: Path | None, inputs: Iterable[str | Path]) -> None:

@@ -43,12 +43,9 @@ def run_specs(
 ) -> None:
     """Check commands, replays and traces against specs."""
     if schema:
-        import json
-
-        from mawl._internal.documents import json_schema
         from mawl.testing.spec import Spec
 
-        print(json.dumps(json_schema(Spec), indent=2))
+        reporting.print_schema(Spec)
     elif from_run is not None:
         from mawl.report.phrases import clean
         from mawl.testing.spec_draft import write_spec

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -98,9 +99,6 @@ class Evaluator:
         score, measured, capped_by = score_of(dimensions, run.status, findings)
         path = critical_path(run)
         usage, by_agent = usage_by_agent(evidence, path)
-        tool_calls: dict[str, int] = {}
-        for tool in evidence.tools:
-            tool_calls[tool.name] = tool_calls.get(tool.name, 0) + 1
         return RunResult(
             id=run.id,
             status=run.status,
@@ -112,7 +110,7 @@ class Evaluator:
             seconds=(run.end - run.start) / 1e9,
             agents=sorted({agent.name for agent in evidence.agents}),
             delegations=[Edge(d.source, d.target, d.mode, d.span_id, d.refused) for d in run.delegations],
-            tool_calls=tool_calls,
+            tool_calls=dict(Counter(tool.name for tool in evidence.tools)),
             usage=usage,
             by_agent=by_agent,
             critical_path=[step.span_id for step in path],

@@ -6,19 +6,16 @@ import hashlib
 import json
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from mawl import semconv
 from mawl.evaluation import Evaluator
+from mawl.evaluation.judge import Judge
+from mawl.evaluation.results import Judgement, RunResult
+from mawl.lab.execution.cache import CachedRun
+from mawl.lab.results import Cell
+from mawl.lab.spec.datasets import Item
 from mawl.testing.child import read_back
 from mawl.traces import Run, Span, Step, TraceError, parse_spans
-
-if TYPE_CHECKING:
-    from mawl.evaluation.judge import Judge
-    from mawl.evaluation.results import Judgement, RunResult
-    from mawl.lab.execution.cache import CachedRun
-    from mawl.lab.results import Cell
-    from mawl.lab.spec.datasets import Item
 
 
 class Trial:
@@ -33,12 +30,8 @@ class Trial:
         evaluator: Evaluator,
         judge: Judge | None,
     ) -> None:
-        self.study, self.factors, self.group, self.scenario = (
-            cell.study,
-            cell.factors,
-            cell.group,
-            cell.scenario,
-        )
+        self.study, self.factors = cell.study, cell.factors
+        self.group, self.scenario = cell.group, cell.scenario
         self.item, self.repetition = item, repetition
         outcome, self.trace = kept
         self.answer, self.stderr, self.exit_code = outcome.stdout.strip(), outcome.stderr, outcome.exit_code

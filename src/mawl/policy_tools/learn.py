@@ -15,15 +15,7 @@ from mawl.evaluation.words import name_parts, plural
 from mawl.policy.request import SERVER_UNKNOWN
 from mawl.policy.schema import Policy
 from mawl.policy_tools.observed import ObservedAgent, ObservedPermissions
-from mawl.policy_tools.yaml_text import (
-    inline_yaml,
-    int_if_whole,
-    pattern,
-    patterns,
-    redacted_as_glob,
-    slug,
-    unique_name,
-)
+from mawl.policy_tools.yaml_text import as_glob, as_yaml, int_if_whole, pattern, patterns, slug, unique_name
 from mawl.traces.model import Run, Step
 
 HEADROOM = 2
@@ -89,9 +81,7 @@ class _Writer:
             "agents": (
                 line for name, agent in observed.agents.items() if name for line in self._agent(name, agent)
             ),
-            "mcp_servers": (
-                f"{inline_yaml(name)}: {inline_yaml(spec)}" for name, spec in self.servers.items()
-            ),
+            "mcp_servers": (f"{as_yaml(name)}: {as_yaml(spec)}" for name, spec in self.servers.items()),
             "tools": self._manifests(),
             "rules": self._rules(),
         }
@@ -114,7 +104,7 @@ class _Writer:
             body.append(f"passes: {patterns(agent.below - self.marks.keys())}  # the ceiling on all below it")
         if agent.spent and not agent.unseen_below:
             body.append(self._budget(list(agent.spent.values())))
-        yield f"{inline_yaml(pattern(name))}:{'' if body else ' {}'}"
+        yield f"{as_yaml(pattern(name))}:{'' if body else ' {}'}"
         yield from (f"  {line}" for line in body)
 
     def _budget(self, runs: list[Counter[tuple[str, str]]]) -> str:
@@ -130,13 +120,13 @@ class _Writer:
         if (tokens := most("tokens")) and not most("uncounted"):
             seen["tokens"] = tokens
             budget["tokens"] = math.ceil(HEADROOM * tokens / 1000) * 1000
-        return f"budget: {inline_yaml(budget)}  # most seen: {', '.join(map(str, seen.values()))}"
+        return f"budget: {as_yaml(budget)}  # most seen: {', '.join(map(str, seen.values()))}"
 
     def _manifests(self) -> Iterator[str]:
         for name, tool in sorted(self.observed.tools.items()):
             spec = {"delegates_to": tool.mark, "secrets": sorted(filter(None, map(pattern, tool.secrets)))}
             if name and (spec := {key: value for key, value in spec.items() if value}):
-                yield f"{inline_yaml(pattern(name))}: {inline_yaml(spec)}"
+                yield f"{as_yaml(pattern(name))}: {as_yaml(spec)}"
 
     def _rules(self) -> Iterator[str]:
         ids: list[str] = []
@@ -152,13 +142,13 @@ class _Writer:
                 ids.append(unique_name(f"cap-{slug(name)}-{slug(path)}", ids))
                 yield f"- id: {ids[-1]}"
                 yield "  effect: deny  # or approve, to ask a person"
-                yield f"  tool: {patterns([name]) if ',' in name else inline_yaml(pattern(name))}"
-                when = inline_yaml({f"args.{path}": tests})
-                yield f"  when: {when}  # largest seen: {int_if_whole(largest)}"
-                yield f"  reason: {inline_yaml(f'The {path} may be at most {bound}.')}"
+                yield f"  tool: {patterns([name]) if ',' in name else as_yaml(pattern(name))}"
+                condition = as_yaml({f"args.{path}": tests})
+                yield f"  when: {condition}  # largest seen: {int_if_whole(largest)}"
+                yield f"  reason: {as_yaml(f'The {path} may be at most {bound}.')}"
         if self.observed.served:
             when = {"context.mcp.method": {"in": sorted(self.observed.served)}}
-            yield f"- {inline_yaml({'id': 'serve', 'effect': 'allow', 'mcp': 'self', 'when': when})}"
+            yield f"- {as_yaml({'id': 'serve', 'effect': 'allow', 'mcp': 'self', 'when': when})}"
 
 
 def _server(address: str) -> tuple[str, dict[str, object]]:
@@ -166,12 +156,9 @@ def _server(address: str) -> tuple[str, dict[str, object]]:
     if address.startswith(("http://", "https://")):
         host = re.split(r"[/:?]", address.partition("//")[2])[0]
         # A server on this machine often gets a new port each time.
-        return host, {
-            "url": re.sub(r"(//(?:localhost|127\.0\.0\.1)):\d+/", r"\1:*/", redacted_as_glob(address))
-        }
+        return host, {"url": re.sub(r"(//(?:localhost|127\.0\.0\.1)):\d+/", r"\1:*/", as_glob(address))}
     if script := _SCRIPT.search(address):
-        return script[1], {"command": "*" + redacted_as_glob(address[script.start() :])}
+        return script[1], {"command": "*" + as_glob(address[script.start() :])}
     program, *rest = address.split() or [address]
-    return re.split(r"[/\\]", next((w for w in rest if w[0] != "-"), program))[-1], {
-        "command": redacted_as_glob(address)
-    }
+    name = re.split(r"[/\\]", next((w for w in rest if w[0] != "-"), program))[-1]
+    return name, {"command": as_glob(address)}

@@ -12,7 +12,8 @@ from mawl.policy.globs import escape
 _PLAIN = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)\Z)[A-Za-z_][\w.-]*", re.ASCII)
 
 
-def redacted_as_glob(text: str) -> str:
+def as_glob(text: str) -> str:
+    """A pattern for the text, with a `*` for each redacted part."""
     return "*".join(pattern(part, trim=False) for part in text.strip().split(REDACTED)) or "*"
 
 
@@ -25,7 +26,7 @@ def pattern(name: str, *, trim: bool = True) -> str:
 
 
 def patterns(names: Iterable[str]) -> str:
-    return inline_yaml(sorted(filter(None, map(pattern, names))))
+    return as_yaml(sorted(filter(None, map(pattern, names))))
 
 
 def slug(text: str) -> str:
@@ -42,14 +43,12 @@ def int_if_whole(value: float) -> float:
     return int(value) if value == int(value) and abs(value) < 2**53 else value
 
 
-def inline_yaml(value: object) -> str:
+def as_yaml(value: object) -> str:
     """One line of YAML."""
     if isinstance(value, dict):
-        return (
-            "{" + ", ".join(f"{inline_yaml(key)}: {inline_yaml(item)}" for key, item in value.items()) + "}"
-        )
+        return "{" + ", ".join(f"{as_yaml(key)}: {as_yaml(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
-        return "[" + ", ".join(map(inline_yaml, value)) + "]"
+        return "[" + ", ".join(map(as_yaml, value)) + "]"
     return (
         value if isinstance(value, str) and _PLAIN.fullmatch(value) else json.dumps(value, ensure_ascii=False)
     )

@@ -16,7 +16,7 @@ from mawl._internal.documents import Document
 from mawl.errors import MawlError
 from mawl.launcher import Program, names_a_workflow
 from mawl.policy import load
-from mawl.policy_tools.yaml_text import inline_yaml, int_if_whole
+from mawl.policy_tools.yaml_text import as_yaml, int_if_whole
 from mawl.testing.assertions import Expect, expect
 from mawl.testing.capture import LENIENCE, held
 from mawl.testing.child import Finished, Replaying, run_child
@@ -87,7 +87,7 @@ def run_spec(document: Document[Spec], trace: Path) -> SpecResult:
 
 def check(expectation: Expectation, subject: Expect, line: int = 0) -> Check:
     [(key, value)] = expectation.asserted.items()
-    name, known = f"{key}: {inline_yaml(_as_written(value))}", expectation.expected_failure
+    name, known = f"{key}: {as_yaml(_as_written(value))}", expectation.expected_failure
     method = getattr(subject, key)
     try:
         if isinstance(value, dict):

@@ -13,7 +13,7 @@ from mawl.errors import MawlError
 from mawl.evaluation.evidence import caller_of
 from mawl.launcher import Program
 from mawl.policy import load
-from mawl.policy_tools.yaml_text import inline_yaml, pattern
+from mawl.policy_tools.yaml_text import as_yaml, pattern
 from mawl.replay import sources
 from mawl.store import Command, TraceStore
 from mawl.testing.assertions import Expect, spent
@@ -76,14 +76,14 @@ def _source(folder: Path, trace: Path, launch: Command | None, policy: Path | No
         return Path(os.path.relpath(Path(path).resolve(), folder.resolve())).as_posix()
 
     if launch is None:
-        yield f"trace: {inline_yaml(near(trace))}"
+        yield f"trace: {as_yaml(near(trace))}"
     else:
-        yield f"command: {inline_yaml(list(launch.argv))}"
-        yield from [f"cwd: {inline_yaml(near(launch.cwd))}"] if near(launch.cwd) != "." else []
+        yield f"command: {as_yaml(list(launch.argv))}"
+        yield from [f"cwd: {as_yaml(near(launch.cwd))}"] if near(launch.cwd) != "." else []
         yield "replay:"
-        yield f"  recording: {inline_yaml(near(trace))}"
+        yield f"  recording: {as_yaml(near(trace))}"
         yield "  strict: true  # false lets a fix leave out recorded calls"
-    yield from [f"policy: {inline_yaml(near(policy))}"] if policy else []
+    yield from [f"policy: {as_yaml(near(policy))}"] if policy else []
 
 
 def _copy_from_the_store(ids: list[str], trace: Path) -> None:
@@ -102,7 +102,7 @@ def _holding(seen: Observed, *, replayed: bool) -> Iterator[str]:
     subject = Expect(lambda: seen)
     for key, value in _candidates(seen, replayed):
         if check(Expectation.model_validate({key: value}), subject).ok:
-            yield f"  - {key}: {inline_yaml(value)}"
+            yield f"  - {key}: {as_yaml(value)}"
 
 
 def _candidates(seen: Observed, replayed: bool) -> Iterator[tuple[str, Any]]:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 from mawl import semconv
 from mawl.gate.calls import Attributes
 from mawl.prompts import Layer
+from mawl.workflows.protocols.members import TEXT, object_of
 from mawl.workflows.spec.inputs import as_text
 
 
@@ -50,9 +50,4 @@ def said(source: str, words: object) -> Layer:
     return Layer("child", as_text(words), source)
 
 
-def shape(**properties: dict[str, Any]) -> dict[str, Any]:
-    return {"type": "object", "properties": properties, "required": list(properties)}
-
-
-TEXT = {"type": "string"}
-VERDICT = shape(feedback=TEXT, verdict={"type": "string", "enum": ["accept", "revise"]})
+VERDICT = object_of({"feedback": TEXT, "verdict": {"type": "string", "enum": ["accept", "revise"]}})

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import pydantic_ai
 from pydantic_ai import messages
@@ -28,12 +28,10 @@ from mawl.workflows.execution.tools import Toolbox
 from mawl.workflows.memory import Memory
 from mawl.workflows.protocols import Team
 from mawl.workflows.spec.inputs import schema_violation
+from mawl.workflows.spec.loading import Workflow
 from mawl.workflows.spec.schema import Pattern, delegation_tool
 from mawl.workflows.spec.to_policy import askable
 from mawl_instrumentations.pydantic_ai import SPAN_ATTRIBUTES
-
-if TYPE_CHECKING:
-    from mawl.workflows.spec.loading import Workflow
 
 T = TypeVar("T")
 Patterns = Mapping[Pattern, Callable[["AgentSession", Brief], Awaitable[str]]]

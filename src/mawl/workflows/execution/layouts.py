@@ -7,16 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING
 
-from mawl.workflows.execution.briefs import TEXT, VERDICT, Brief, said, shape
+from mawl.prompts import Layer
+from mawl.workflows.execution.briefs import VERDICT, Brief, said
+from mawl.workflows.execution.crew import AgentSession, Crew
 from mawl.workflows.execution.failures import describe, together
-from mawl.workflows.spec.schema import FINISH
-
-if TYPE_CHECKING:
-    from mawl.prompts import Layer
-    from mawl.workflows.execution.crew import AgentSession, Crew
-    from mawl.workflows.spec.schema import Layout
+from mawl.workflows.protocols.members import TEXT, object_of
+from mawl.workflows.spec.schema import FINISH, Layout
 
 Request = tuple["Layer", ...]  # the user's input
 _YOUR_PART = "Do your own part of the user's request, and report what you found."
@@ -57,7 +54,7 @@ async def moderator_broker(lead: AgentSession, brief: Brief) -> str:
     for turn in range(1, crew.spec.rounds * len(sessions) + 1):
         choices = {"type": "string", "enum": [*sessions, FINISH] if heard else list(sessions)}
         choice = await lead.decide(
-            brief.then("moderate", pick, *heard, round=turn), shape(next=choices, question=TEXT)
+            brief.then("moderate", pick, *heard, round=turn), object_of({"next": choices, "question": TEXT})
         )
         if choice is None:
             choice = {"next": unheard[0] if unheard else FINISH, "question": _YOUR_PART}
@@ -79,7 +76,7 @@ async def supervised(lead: AgentSession, brief: Brief) -> str:
     """The lead gives each member a task, reviews each result, and sends back those that fall short."""
     crew, members = lead.crew, lead.crew.spec.members
     assign = brief.then("assign", f"For now, only give each member a task.{_roster(lead)}")
-    tasks = await lead.decide(assign, shape(**dict.fromkeys(members, TEXT)))
+    tasks = await lead.decide(assign, object_of(dict.fromkeys(members, TEXT)))
     if tasks is None:
         crew.note(f"{lead.name} gave no readable assignments", "each member got the request as it was")
 

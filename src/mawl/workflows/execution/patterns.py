@@ -5,17 +5,14 @@ Tools are on offer only in the turns that act, so that no side effect comes of a
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from mawl.workflows.execution.briefs import TEXT, VERDICT, Brief, said, shape
+from mawl.prompts import Layer
+from mawl.workflows.execution.briefs import VERDICT, Brief, said
+from mawl.workflows.execution.crew import AgentSession, Patterns
 from mawl.workflows.execution.failures import together
+from mawl.workflows.protocols.members import TEXT, object_of
 
-if TYPE_CHECKING:
-    from mawl.prompts import Layer
-    from mawl.workflows.execution.crew import AgentSession, Patterns
-
-_PLAN = shape(steps={"type": "array", "items": TEXT, "minItems": 1, "maxItems": 6})
-_RATING = shape(score={"type": "number", "minimum": 0, "maximum": 10})
+_PLAN = object_of({"steps": {"type": "array", "items": TEXT, "minItems": 1, "maxItems": 6}})
+_RATING = object_of({"score": {"type": "number", "minimum": 0, "maximum": 10}})
 
 
 async def direct(session: AgentSession, brief: Brief) -> str:

@@ -5,20 +5,18 @@ from __future__ import annotations
 import asyncio
 from collections import Counter
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from mawl import semconv
 from mawl.decisions import denial_in
+from mawl.gate.calls import Attributes
 from mawl.policy.conditions import compile_test, dig
+from mawl.prompts import Layer
 from mawl.workflows.execution.briefs import Brief, said
+from mawl.workflows.execution.crew import AgentSession, Crew
 from mawl.workflows.execution.failures import WorkFailed, describe, together
 from mawl.workflows.spec.inputs import as_text
-
-if TYPE_CHECKING:
-    from mawl.gate.calls import Attributes
-    from mawl.prompts import Layer
-    from mawl.workflows.execution.crew import AgentSession, Crew
-    from mawl.workflows.spec.schema import Step
+from mawl.workflows.spec.schema import Step
 
 Ending = Literal["completed", "failed", "blocked", "cancelled"]
 
