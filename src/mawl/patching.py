@@ -81,7 +81,7 @@ class Patcher:
 
     def __init__(self, version: str | None = None) -> None:
         self._version = version
-        self._on = True
+        self._on = [True]  # emptied to turn the wrappers off; wrapt can test a list without calling Python
         self._undo: list[Callable[[], object]] = []
 
     def since(self, version: str) -> bool:
@@ -155,7 +155,7 @@ class Patcher:
         self._undo.append(step)
 
     def undo(self) -> None:
-        self._on = False
+        self._on.clear()
         while self._undo:
             self._undo.pop()()
 
@@ -192,7 +192,7 @@ class Patcher:
 
     def _replace(self, owner: Any, name: str, original: Any, wrapper: Wrapper) -> None:
         inherited = name not in vars(owner)
-        ours = _Wrapper(original, wrapper, enabled=lambda: self._on)
+        ours = _Wrapper(original, wrapper, enabled=self._on)
         setattr(owner, name, ours)
 
         def restore() -> None:

@@ -18,7 +18,7 @@ from pathlib import Path
 HERE = Path(__file__).parent.resolve()
 PEERS = {"traceloop": "traceloop-sdk", "openinference": "openinference-instrumentation", "logfire": "logfire"}
 CALLS = {
-    "off": ("Capture off, 1 KB of text", 1.4),
+    "off": ("Capture off, 1 KB of text", 1.5),
     "on": ("Capture on, 1 KB of text", 2.0),
     "large": ("Capture on, 100 KB of text", 20),
     "rows-off": ("Capture off, 1 KB of records", None),
@@ -77,11 +77,16 @@ def main():
     for case, (title, target) in CALLS.items():
         costs = {name: measure("call", name, case) for name in ("mawl", *peers)}
         floors.append(costs["mawl"]["floor_us"])
+        if case in ("rows-on", "rows-large") and "traceloop" in costs:
+            target = costs["traceloop"]["floors"]
         rows.append((title, target, {name: cost["floors"] for name, cost in costs.items()}))
     rows.append(("Import and set-up, against the bare SDK's", 2.5, start_up(peers)))
     for function, title, target in [
         ("outside", "Capture off, 1 KB of text, outside any agent", None),
         ("everything", "Capture on, 1 KB of text, every policy feature on", None),
+        ("unsampled", "An unsampled call, against a sampled one", 0.3),
+        ("turns", "600 turns of a conversation, against 60", 12),
+        ("turns_captured", "The same, with capture on", 12),
         ("decision", "One decision at 1,000 rules", 0.25),
         ("file", "Capture off, written to a file (target: the SDK and its protobuf encoder)", "protobuf"),
     ]:

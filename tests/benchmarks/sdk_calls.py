@@ -102,6 +102,49 @@ def outside():
     return against_floor(calls_of(tool, processor.force_flush), 200)
 
 
+def unsampled():
+    from opentelemetry.sdk.trace import TracerProvider, sampling
+
+    import mawl
+
+    sampled = call("mawl", "off")["floors"]
+    mawl.instrument(tracer_provider=TracerProvider(sampling.ParentBasedTraceIdRatio(0)))
+    tool = mawl.tool(workload.tool_returning(workload.text(KB)))
+    return {"floors": against_floor(calls_of(tool, lambda: None, _in_agent), 200)["floors"] / sampled}
+
+
+def turns(capture=False):
+    """One agent asks its model, with the whole conversation so far, and calls a tool, turn after turn."""
+    from mawl import gate
+
+    class Chat(gate.ModelCall):
+        def given(self):
+            return gate.History(conversation, gate.messages.from_chat)
+
+    processor, _ = subjects.null_processor()
+    tool = subjects.mawl(processor, capture, workload.policy())(workload.tool_returning(workload.text(KB)))
+    conversation = []
+
+    @_in_agent
+    def talk(count):
+        conversation.clear()
+        start = time.process_time()
+        for turn in range(count):
+            gate.run(Chat("m"), str)
+            conversation.append({"role": "assistant", "content": f"Looking up order {turn}."})
+            conversation.append(
+                {"role": "tool", "tool_call_id": f"c{turn}", "content": tool(*workload.ARGUMENTS)}
+            )
+        processor.force_flush()
+        return time.process_time() - start
+
+    return {"floors": statistics.median(talk(600) / talk(60) for _ in range(9))}
+
+
+def turns_captured():
+    return turns(capture=True)
+
+
 def everything():
     processor, _ = subjects.null_processor()
     decorate = subjects.mawl(processor, True, workload.policy(everything=True))

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import mawl
 from conformance.desk import ANSWER
-from mawl.evaluation.learn import learn
 from mawl.evaluation.preview import rule_on
 from mawl.policy import load
+from mawl.policy_tools.learn import learn
 from mawl.traces import Reader
 
 

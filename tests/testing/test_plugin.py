@@ -68,7 +68,8 @@ def test_the_plugin_is_registered_and_costs_a_suite_that_ignores_it_no_import(py
 
         def test_it(request):
             loaded = {name for name in sys.modules if name.startswith(("mawl", "opentelemetry", "pydantic"))}
-            assert loaded == {"mawl", "mawl.testing", "mawl.testing.plugin"}
+            lazy_exports = {"mawl", "mawl._internal", "mawl._internal.lazy", "mawl.testing"}
+            assert loaded == {*lazy_exports, "mawl.testing.plugin"}
             assert request.fixturenames == ["request"]
     """)
     assert "1 passed" in python("-m", "pytest", "-p", "mawl", "-W", "error").stdout

@@ -24,7 +24,7 @@ _SHORT = MAX_DEPTH - 1  # items in all, which so cannot nest too deeply
 def encode(value: object) -> bytes:
     """Canonical JSON: equal values give equal bytes. It never raises, and its work is bounded."""
     try:
-        if _is_plain(value):
+        if len(value) < MAX_SIZE if type(value) is str else _is_plain(value):
             return _write(value)
     except (TypeError, ValueError, RuntimeError):  # a key that is no string, a lone surrogate, a vast integer
         pass
@@ -50,8 +50,6 @@ def _is_plain(value: Any) -> bool:
     msgspec itself writes NaN as null and has no limit on size, so it cannot just be tried.
     """
     kind = type(value)
-    if kind is str:
-        return len(value) < MAX_SIZE
     # The usual arguments and messages are small, and for those a loop is quickest.
     pending = [value if kind is dict or kind is list else (value,)]
     room = _SHORT - len(pending[0])

@@ -9,6 +9,7 @@ from decimal import Decimal
 from enum import Enum
 from functools import cached_property
 from itertools import chain, filterfalse
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from mawl.content import digests
@@ -18,6 +19,7 @@ from mawl.content.truncate import Cuts, fit_array
 Message = dict[str, Any]
 
 _SCALARS = frozenset({str, int, float, bool, type(None), bytes, Decimal, datetime.datetime, datetime.date})
+_MODEL_CONTENT = attrgetter("__class__", "__dict__", "__pydantic_extra__")
 _MOST_PARTS = 2000  # of one message; a larger one is translated at each turn
 _DEEPEST = 16
 
@@ -76,14 +78,16 @@ class _Shown(NamedTuple):
 def encode_history(history: History, earlier: EncodedHistory | None) -> EncodedHistory:
     """Encode a history, with the work already done for those of its items that are as they were `earlier`."""
     items, first = list(history.items), list(map(encode, history.first))
-    known = len(earlier.copies) if earlier else 0
-    if earlier and earlier.first == first and _is_unchanged(earlier.copies, items[:known]):
-        return _extended(earlier, [_encode_item(item, history) for item in items[known:]])
+    known, contents = len(earlier.copies) if earlier else 0, _contents(items)
+    if earlier and earlier.first == first and _is_unchanged(earlier.copies, contents[:known]):
+        return _extended(
+            earlier, [_encode_item(items[at], contents[at], history) for at in range(known, len(items))]
+        )
     entries = [
         (earlier.copies[at], earlier.encoded[at])
-        if earlier and at < known and _is_unchanged(earlier.copies[at], item)
-        else _encode_item(item, history)
-        for at, item in enumerate(items)
+        if earlier and at < known and _is_unchanged(earlier.copies[at], content)
+        else _encode_item(items[at], content, history)
+        for at, content in enumerate(contents)
     ]
     opening = b"[" + b",".join(first)
     shown = earlier.shown if earlier else _Shown(None, {}, {})
@@ -109,9 +113,17 @@ def _extended(earlier: EncodedHistory, entries: list[tuple[object, list[bytes]]]
     )
 
 
-def _encode_item(item: object, history: History) -> tuple[object, list[bytes]]:
+def _contents(items: list[Any]) -> list[Any]:
+    """What to compare the items by. Pydantic models are taken apart, so that this too runs in C."""
     try:
-        copy = _Copier().copy(item, 0)
+        return list(map(_MODEL_CONTENT, items))
+    except AttributeError:
+        return items
+
+
+def _encode_item(item: object, content: object, history: History) -> tuple[object, list[bytes]]:
+    try:
+        copy = _Copier().copy(content, 0)
     except (_CannotCopy, RuntimeError):  # the second, if another thread is changing it
         copy = object()
     messages = history.translate(item)
@@ -145,7 +157,7 @@ class _Copier:
         if kind is list or kind is tuple:
             self._spend(len(value), depth)
             return kind([v if type(v) in _SCALARS else self.copy(v, depth + 1) for v in value])
-        if kind in _SCALARS or issubclass(kind, Enum):
+        if kind in _SCALARS or issubclass(kind, Enum | type):
             return value
         if hasattr(kind, "__pydantic_fields__") or (
             hasattr(kind, "__dataclass_fields__") and kind.__dictoffset__

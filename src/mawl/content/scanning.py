@@ -50,8 +50,7 @@ _SETTINGS = (
 # A name comes before its `:` or `=`, and `re` cannot look behind by a varying width, so these two
 # read the text backwards. They take in "API key" and the name of a {"name": ..., "value": ...}.
 _NAME_BACKWARDS = (
-    rb"""(?:"(?=\w{2,64}+")(?![Ee][Uu][Ll])|"""  # the usual key of an object, which needs none of the rest
-    rb"""[\\"' \t\]*]{0,40}+(?:t\\[\\"' ]{0,40}+){0,8}+(?:(?i:eulav)[\\"']{1,16}+ ?,[\\"']{1,16}+)?+)"""
+    rb"""[\\"' \t\]*]{0,40}+(?:t\\[\\"' ]{0,40}+){0,8}+(?:(?i:eulav)[\\"']{1,16}+ ?,[\\"']{1,16}+)?+"""
     rb"((?:(?i:yek) )?+[\w.\x80-\xff-]{2,64}+\\?)"
 )
 _QUOTE = rb"""\\{0,15}+["']"""

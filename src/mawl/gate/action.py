@@ -234,9 +234,11 @@ class Action(Generic[C]):
 
     def _describe(self) -> tuple[str, SpanKind]:
         self.is_described = True
-        known, self.span.attributes = self.span.attributes, {}
+        if not (known := self.span.attributes):
+            return self.describe()
+        self.span.attributes = {}
         described = self.describe()
-        self.span.attributes |= known
+        self.span.attributes |= known  # what has happened to the call outranks how it began
         return described
 
     def report_decision(self) -> None:

@@ -82,7 +82,13 @@ def tool(
 
     def translate(own_name: str, body: object) -> Translator:
         tool_names.add(name or own_name)
-        return functools.partial(_DecoratedTool, name or own_name, effects=declared, risk=risk, function=body)
+
+        def describe(arguments: Arguments) -> Call:
+            call = _DecoratedTool(name or own_name, arguments, None, None, None, declared, risk)
+            call.function = body
+            return call
+
+        return describe
 
     return _apply(translate, function)
 

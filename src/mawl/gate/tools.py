@@ -37,7 +37,8 @@ class ToolPlan(NamedTuple):
     effects: tuple[str, ...] | None
     checks_result: bool
     span: tuple[str, SpanKind]
-    details: Attributes  # of the tool, as against of the call
+    details: Attributes  # what an inner layer may add to
+    attributes: Attributes  # those, and the others that say which tool it is
     ended_call: ToolCall  # stands for any that has ended
 
 
@@ -69,6 +70,9 @@ def _make_plan(setup: Setup, name: str, request: Request) -> ToolPlan:
     over_mcp = server not in (None, SERVER_PENDING)
     if server and over_mcp:
         details |= describe_server(setup, server)
+    attributes: Attributes = {semconv.OPERATION: semconv.EXECUTE_TOOL, semconv.TOOL_NAME: name}
+    if server is None:
+        attributes[semconv.TOOL_TYPE] = "function"
     span = f"{'tools/call' if over_mcp else semconv.EXECUTE_TOOL} {name}", span_kind(server)
     return ToolPlan(
         manifest,
@@ -76,6 +80,7 @@ def _make_plan(setup: Setup, name: str, request: Request) -> ToolPlan:
         bool(manifest and (manifest.result_checks or manifest.output)),
         span,
         details,
+        attributes | details,
         ToolCall(name, {}),
     )
 
@@ -187,15 +192,8 @@ class ToolAction(FetchingAction[ToolCall]):
 
     def describe(self) -> tuple[str, SpanKind]:
         call, plan = self.call, self.plan
-        attributes = self.span.attributes = {
-            semconv.OPERATION: semconv.EXECUTE_TOOL,
-            semconv.TOOL_NAME: call.name,
-            **plan.details,
-            **decision_attributes(self.decision),
-        }
-        if call.server is None:
-            attributes[semconv.TOOL_TYPE] = "function"
-        else:
+        attributes = self.span.attributes = plan.attributes | decision_attributes(self.decision)
+        if call.server:
             self.describe_client(call.server)
         if call.call_id:
             attributes[semconv.TOOL_CALL_ID] = call.call_id

@@ -86,6 +86,8 @@ class Enforcer:
         that has been decided before, `instead_of` is that admission, whose charge is taken back first.
         """
         run = request.actor.run
+        if not (instead_of or self.measures_input or request.kind == "delegate" or self._has_totals(request)):
+            return self._decide(request, approved)  # there is nothing to count
         refunded = instead_of.request if instead_of and instead_of.charged else None
         with run.lock.current():
             if refunded:
