@@ -45,3 +45,11 @@ def test_a_call_is_priced_as_of_its_own_time():
     costs = [cost_usd("o3", "openai", 100_000, 0, 0, {}, when) for when in (before, after)]
     assert costs == [1.0, 0.2]
     assert cost_usd("o3", "openai", 100_000, 0, 0, {}, 1e30) == cost_usd("o3", "openai", 100_000, 0, 0, {})
+
+
+def test_a_model_named_with_its_provider_has_that_providers_price():
+    def cost(model):
+        return cost_usd(model, None, 1000, 1000, 0, {})
+
+    assert cost("openai/gpt-4o") == cost("gpt-4o") > 0
+    assert cost("ollama/gpt-4o") is None

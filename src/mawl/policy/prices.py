@@ -115,4 +115,8 @@ def _listing(model: str, provider: str | None) -> _Listing | None:
             return _Listing(calc_price(Usage(), model, provider_id=provider_id).model)
         except (LookupError, ValueError):
             continue
-    return None
+    prefix, _, name = model.partition("/")  # as LiteLLM names a model
+    try:
+        return _Listing(calc_price(Usage(), name, provider_id=prefix).model) if name else None
+    except (LookupError, ValueError):
+        return None
