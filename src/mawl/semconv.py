@@ -154,6 +154,7 @@ SERVER_PORT = "server.port"
 # Decisions. A delegation is decided once: on its tool span if the target was known by then,
 # else on the delegate's agent span.
 HANDED_OVER = "mawl.handed_over"  # it was interrupted to be carried out elsewhere, and stays charged
+ENCLOSING_SPAN = "mawl.enclosing_span"  # the call around it, if its parent is another provider's span
 UNSAMPLED = "mawl.unsampled"  # written only because of a denial or an approval; its run is not all there
 POLICY_DECISION = "mawl.policy.decision"
 POLICY_ENFORCED = "mawl.policy.enforced"

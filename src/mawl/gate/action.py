@@ -230,6 +230,8 @@ class Action(Generic[C]):
             self.span.otel = parent.span.otel
         else:
             name, kind = self._describe()
+            if parent and parent.span.recording:
+                self.span.note_enclosing(parent.span.otel)
             self.span.start(name, kind, self.call.own_span())
 
     def _describe(self) -> tuple[str, SpanKind]:

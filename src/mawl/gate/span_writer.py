@@ -78,6 +78,16 @@ class SpanWriter:
             native.set_attributes(self.attributes)
         self.recording = self.otel.is_recording()
 
+    def note_enclosing(self, enclosing: Span) -> None:
+        """A span in between may be that of a provider which exports elsewhere, and would cut the tree."""
+        parent = trace.get_current_span()
+        if parent is enclosing:
+            return
+        if getattr(parent, "resource", None) is not getattr(enclosing, "resource", None):  # one to a provider
+            self.attributes[semconv.ENCLOSING_SPAN] = trace.format_span_id(
+                enclosing.get_span_context().span_id
+            )
+
     def new_span(self, name: str, kind: SpanKind) -> Span:
         return self.setup.telemetry.tracer.start_span(name, kind=kind, attributes=self.attributes)
 

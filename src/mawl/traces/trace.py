@@ -7,6 +7,7 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
+from mawl import semconv
 from mawl.traces.span import Span
 
 _IN_TIME = attrgetter("start", "end", "span_id")
@@ -42,6 +43,9 @@ class Trace:
         placed: dict[str, Span] = {}
         waiting: dict[str, list[Span]] = {}
         for span in sorted(self.spans.values(), key=_IN_TIME):
+            if span.parent_id not in self.spans:
+                enclosing = str(span.attributes.get(semconv.ENCLOSING_SPAN))
+                span.parent_id = enclosing if enclosing in self.spans else span.parent_id
             parent = span.parent_id
             if parent and parent not in placed:
                 if parent in self.spans:
