@@ -132,6 +132,21 @@ def test_the_output_function_of_a_sync_stream_is_its_agents_call(traced, pay, pa
     assert traced.one("invoke_agent clerk").failed
 
 
+@pytest.mark.parametrize("instrumented", [False, True])
+@pytest.mark.parametrize("tools", [[], ["pay"]])
+def test_the_tool_that_carries_the_answer_is_no_unused_permission(traced, pay, tools, instrumented):
+    @dataclass
+    class Receipt:
+        amount: int
+
+    traced()
+    agent = Agent(calling("final_result"), name="clerk", output_type=Receipt, tools=[pay] if tools else [])
+    agent.instrument = instrumented
+
+    assert agent.run_sync("go").output == Receipt(5)
+    assert traced.runs()[0].counts.tools_offered == (len(tools) or None)
+
+
 def test_an_agents_name_is_still_taken_from_its_variable(traced, pay):
     async def main():
         cashier = Agent(calling("pay"), tools=[pay])

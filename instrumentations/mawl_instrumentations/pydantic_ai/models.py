@@ -40,6 +40,9 @@ class Request(gate.ModelCall):
         parameters = self.context.model_request_parameters
         return [tool.name for tool in (*parameters.function_tools, *parameters.output_tools)]
 
+    def output_tools(self) -> Sequence[str]:
+        return [tool.name for tool in self.context.model_request_parameters.output_tools]
+
     def switch(self, model: str) -> bool:
         if named := "_model_name" in vars(self.context.model):
             self.context.model = copy.copy(self.context.model)

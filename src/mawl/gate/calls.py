@@ -162,6 +162,10 @@ class ModelCall(Call):
         """The names of the tools that the model may choose from."""
         return None
 
+    def output_tools(self) -> Sequence[str]:
+        """Those of the offered tools that carry the answer. They do not count as unused permissions."""
+        return ()
+
     def own_error(self, error: Exception, status: int | None) -> Exception:
         """An injected fault as this layer's own error: for an HTTP `status`, or else for no reply at all."""
         return error

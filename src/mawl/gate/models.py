@@ -121,6 +121,8 @@ class ModelAction(Action[ModelCall]):
         with contained("listing the tools offered"):
             if (offered := call.offered()) is not None:
                 attributes[semconv.TOOLS_OFFERED] = offered = tuple(offered)
+                if outputs := call.output_tools():  # a replay still matches on all of them
+                    attributes[semconv.TOOLS_OFFERED] = tuple(name for name in offered if name not in outputs)
         if isinstance(given := self.input, EncodedHistory):
             attributes[semconv.INPUT_SIZE] = given.size
             self._describe_history(given)
