@@ -86,7 +86,7 @@ processors:
             "gen_ai.evaluation.explanation", "gen_ai.evaluation.name", "gen_ai.evaluation.result",
             "gen_ai.evaluation.score.label", "gen_ai.evaluation.score.value", "gen_ai.event.start_time",
             "gen_ai.handoff.from_agent", "gen_ai.handoff.to_agent", "gen_ai.is_streaming",
-            "gen_ai.memory.record.count", "gen_ai.memory.record.id", "gen_ai.memory.store.id",
+            "gen_ai.memory.record.count", "gen_ai.memory.store.id",
             "gen_ai.operation.name", "gen_ai.output.type", "gen_ai.prompt.name", "gen_ai.prompt.version",
             "gen_ai.provider.name", "gen_ai.request.model", "gen_ai.request.stream",
             "gen_ai.response.finish_reasons", "gen_ai.response.id", "gen_ai.response.model",

@@ -192,7 +192,7 @@ class Patcher:
 
     def _replace(self, owner: Any, name: str, original: Any, wrapper: Wrapper) -> None:
         inherited = name not in vars(owner)
-        ours = _Wrapper(original, wrapper, enabled=self._on)
+        ours = _Wrapper(original, wrapper, enabled=self._on)  # type: ignore[arg-type]
         setattr(owner, name, ours)
 
         def restore() -> None:
