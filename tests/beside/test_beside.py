@@ -29,8 +29,10 @@ pytestmark = pytest.mark.beside
 )
 def test_both_trace_the_policy_holds_and_each_call_counts_once(peer, framework, first):
     env = {**os.environ, "PYTHONPATH": str(HERE.parent), "TRACELOOP_TELEMETRY": "false"}
-    outcome = json.loads(python(HERE / "app.py", peer, framework, first, env=env).stdout.splitlines()[-1])
+    done = python(HERE / "app.py", peer, framework, first, env=env)
+    outcome = json.loads(done.stdout.splitlines()[-1])
 
+    assert "mawl failed" not in done.stderr
     assert (outcome["answer"], outcome["refunds"]) == (ANSWER, [])
     assert set(outcome["scopes"]) - {"mawl"}
     (run,) = mawl.evaluate("traces.json").runs

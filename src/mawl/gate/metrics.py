@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 
 from opentelemetry import metrics
@@ -38,6 +37,7 @@ def wanted() -> bool:
 
 class Instruments:
     def __init__(self, provider: metrics.MeterProvider) -> None:
+        self.provider = provider
         meter = provider.get_meter(semconv.SCOPE, schema_url=semconv.SCHEMA_URL)
         self.durations = {
             operation: meter.create_histogram(name, "s", explicit_bucket_boundaries_advisory=_SECONDS)
@@ -47,7 +47,14 @@ class Instruments:
         self.decisions = meter.create_counter(semconv.DECISION_METRIC, "{decision}")
 
 
-_instruments = functools.lru_cache(1)(Instruments)
+_latest: Instruments | None = None
+
+
+def _instruments(provider: metrics.MeterProvider) -> Instruments:
+    global _latest
+    if _latest is None or _latest.provider is not provider:  # by identity: Logfire's provider has no hash
+        _latest = Instruments(provider)
+    return _latest
 
 
 def record(attributes: Attributes, seconds: float, usage: Usage | None) -> None:

@@ -71,7 +71,7 @@ class PydanticAI(Driver):
                     output_type=[str, *(handing_off(m.name) for m in member.hands_off_to)],
                     toolsets=[MCPToolset(member.mcp_url)] if member.mcp_url else [],
                 )
-                agents[member.name].instrument = self.native_spans and native_spans()
+                agents[member.name].instrument = native_spans() if self.native_spans else None
                 for other in member.asks + member.hands_off_to:
                     add(other)
 
