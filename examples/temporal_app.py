@@ -5,6 +5,7 @@ It needs the `temporal` command, and starts a development server on the loopback
 
 import asyncio
 import shutil
+import time
 from datetime import timedelta
 
 from temporalio import activity, workflow
@@ -68,3 +69,4 @@ async def main() -> None:
 
 if __name__ == "__main__":
     asyncio.run(main())
+    time.sleep(0.5)  # Temporal's threads can abort a process that exits at once: temporalio/sdk-python#300
