@@ -125,6 +125,8 @@ class Prometheus(Program):
 
 
 class Webhook(ThreadingHTTPServer):
+    request_queue_size = 4096  # Alertmanager connects once for each alert, and a flood is thousands at once
+
     def __init__(self):
         self.alerts = alerts = []
 
