@@ -358,6 +358,7 @@ def test_a_structured_answer_needs_no_grant(office, traced):
     events = converse(lead, "Go.")
 
     assert json.loads(events[-1].content.parts[0].text) == {"due": 5}
+    assert traced.runs()[0].counts.tools_offered == 1
 
 
 def test_a_replay_restores_what_a_tool_wrote_to_the_session(office):

@@ -288,6 +288,7 @@ def test_a_structured_answer_needs_no_grant(office, traced):
     )
 
     assert result.structured_output == Verdict(due=5)
+    assert traced.runs()[0].counts.tools_offered is None
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -15,6 +15,7 @@ from mawl import gate, semconv
 from mawl.gate import Kept, messages, native
 from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.adk import LAYER, SCOPE
+from mawl_instrumentations.adk.tools import carries_answer
 
 Responses = AsyncGenerator[LlmResponse, None]
 OPERATION = "generate_content"
@@ -35,6 +36,9 @@ class Request(gate.ModelCall):
 
     def offered(self) -> Sequence[str]:
         return list(self.request.tools_dict)
+
+    def output_tools(self) -> Sequence[str]:
+        return [name for name, tool in self.request.tools_dict.items() if carries_answer(tool)]
 
     def read(self, result: list[LlmResponse]) -> gate.Outcome:
         whole = [response for response in result if not response.partial]

@@ -26,7 +26,7 @@ Arguments = dict[str, Any]
 CONVERSION = (
     "_preprocess_args_with_validation" if release(__version__) >= release("2.10") else "_preprocess_args"
 )
-ANSWER_TOOLS = ("SetModelResponseTool", "FinishTaskTool")  # they only carry the agent's answer
+ANSWER_TOOLS = "SetModelResponseTool", "FinishTaskTool"
 
 
 class ToolNode(gate.WorkflowCall):
@@ -119,9 +119,13 @@ async def gated(
     return result
 
 
+def carries_answer(tool: Any) -> bool:
+    return type(tool).__name__ in ANSWER_TOOLS and type(tool).__module__.startswith("google.adk.")
+
+
 def _needs_no_decision(tool: Any) -> bool:
     """An answer, or the inner half of a `GoogleApiTool`, which lacks the prefix of the outer one's name."""
-    if type(tool).__name__ in ANSWER_TOOLS and type(tool).__module__.startswith("google.adk."):
+    if carries_answer(tool):
         return True
     return any(getattr(call.tool, "_rest_api_tool", None) is tool for call in current_layers(Tool))
 

@@ -16,6 +16,7 @@ from mawl_instrumentations.strands import LAYER, SCOPE
 from mawl_instrumentations.strands.spans import ended_if_cancelled
 
 Chunks = AsyncGenerator[Any, None]
+_OUTPUT = "IMPORTANT: This StructuredOutputTool"  # a model gets only specs, and nothing else marks this one
 
 
 @dataclass(kw_only=True, eq=False)
@@ -32,6 +33,9 @@ class Request(gate.ModelCall):
 
     def offered(self) -> Sequence[str]:
         return messages.tool_names(self.tools)
+
+    def output_tools(self) -> Sequence[str]:
+        return [spec["name"] for spec in self.tools or () if spec.get("description", "").startswith(_OUTPUT)]
 
     def read(self, result: Any) -> gate.Outcome:
         stop_reason, used = _last(result, "messageStop", "stopReason"), _last(result, "metadata", "usage")
