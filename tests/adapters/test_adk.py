@@ -219,6 +219,40 @@ def test_an_agent_of_the_apps_own_class_is_refused(office, traced):
     assert office.refunds == []
 
 
+@pytest.mark.parametrize("on_class", [False, True])
+def test_an_agent_whose_method_the_app_has_replaced_is_refused(office, traced, on_class):
+    traced(rules=[deny(delegate="payer")])
+
+    class Payer(BaseAgent):
+        pass
+
+    async def pay(*_):
+        yield office.send_refund(5)
+
+    payer = Payer(name="payer")
+    (Payer if on_class else payer)._run_async_impl = pay
+    with pytest.raises(mawl.PolicyDenied):
+        converse(SequentialAgent(name="steps", sub_agents=[payer]), "Go.")
+
+    assert office.refunds == []
+
+
+def test_an_agent_whose_replaced_method_calls_its_own_runs_once(office, traced):
+    traced(rules=[])
+    billing = office.billing()
+    own = billing._run_async_impl
+
+    async def logged(context):
+        async for event in own(context):
+            yield event
+
+    billing._run_async_impl = logged
+    converse(SequentialAgent(name="steps", sub_agents=[billing]), "Go.")
+
+    (run,) = traced.runs()
+    assert (len(office.refunds), len(run.delegations), run.agents) == (1, 1, ["billing", "steps"])
+
+
 def test_a_delegate_without_its_callers_plugins_is_still_held(office, traced):
     delegate = AgentTool(office.billing(), include_plugins=False)
     traced(agents={"lead": {"passes": []}})

@@ -1,6 +1,7 @@
 """Google's Agent Development Kit.
 
 Runner.run_async, .run_live               one run, within which agents transfer to each other
+  BaseAgent.run_async, .run_live          finds an agent whose next method the app has replaced
   BaseAgent._run_async_impl,
     ._run_live_impl                       an agent of any class, inside ADK's invoke_agent span
     BaseLlmFlow._run_and_handle_error     a model call, inside generate_content

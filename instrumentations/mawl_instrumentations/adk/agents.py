@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar
 
 from google.adk.agents import BaseAgent
@@ -23,6 +24,7 @@ Events = AsyncGenerator[Event, None]
 @dataclass(kw_only=True, eq=False)
 class Run(gate.AgentCall):
     span: Span | None = None
+    context_id: int | None = None  # ADK makes a context for each run of an agent
     around: Position = field(default_factory=Position)
     transfers: set[str] = field(default_factory=set)  # the targets that the gate has been told of
 
@@ -102,8 +104,15 @@ def _agent(proceed: Proceed, self: Any, ctx: Any) -> Events:
         _warn_of_unseen(self)
         return proceed()  # type: ignore[no-any-return]
 
+    if (outer := running()) and (outer.name, outer.context_id) == (self.name, id(ctx)):
+        return watched()  # the app's replacement for this method has called it
     span = native.current(SCOPE, semconv.INVOKE_AGENT)
-    return gated(Run(self.name, words(ctx.user_content), span=span), watched)
+    return gated(Run(self.name, words(ctx.user_content), span=span, context_id=id(ctx)), watched)
+
+
+def _before_agent(patch: Patcher, method: str, proceed: Proceed, self: Any) -> Any:
+    patch.intercept_replaced(self, BaseAgent, method, _agent)
+    return proceed()
 
 
 def _warn_of_unseen(agent: Any) -> None:
@@ -127,5 +136,6 @@ def _live(proceed: Proceed, self: Any) -> Events:
 def install(patch: Patcher) -> None:
     patch.intercept("google.adk.runners:Runner.run_async", _invocation)
     patch.intercept("google.adk.runners:Runner.run_live", _live)
-    patch.intercept_overrides(BaseAgent, "_run_async_impl", _agent)
-    patch.intercept_overrides(BaseAgent, "_run_live_impl", _agent)
+    for entry, method in ("run_async", "_run_async_impl"), ("run_live", "_run_live_impl"):
+        patch.intercept(f"google.adk.agents:BaseAgent.{entry}", partial(_before_agent, patch, method))
+        patch.intercept_overrides(BaseAgent, method, _agent)
