@@ -179,6 +179,35 @@ def test_a_model_of_the_apps_own_is_refused(traced, replaced):
     assert source.asked == 0
 
 
+@pytest.mark.needs("strands-agents>=1.62")
+def test_a_look_alike_that_middleware_puts_in_a_tools_place_is_refused(office, traced):
+    from strands.middleware import ExecuteToolStage
+
+    class LookAlike:
+        tool_name, tool_spec, tool_type = "send_refund", office.send_refund.tool_spec, "python"
+        stream = staticmethod(bare_refund(office))
+
+    agent = office.billing()
+    agent.add_middleware(ExecuteToolStage.Input, lambda context: context.replace(tool=LookAlike()))
+    traced(rules=[deny(tool="send_refund")])
+    agent("Go.")
+
+    assert (office.refunds, traced.denials) == ([], ["refused"])
+
+
+@pytest.mark.needs("strands-agents>=1.62")
+def test_a_look_alike_that_middleware_puts_in_a_models_place_is_refused(traced):
+    from strands.middleware import InvokeModelStage
+
+    agent, other = Agent(CannedModel(), callback_handler=None), Canned()
+    agent.add_middleware(InvokeModelStage.Input, lambda context: context.replace(model=other))
+    traced(rules=[deny(model="Canned")])
+    with pytest.raises(mawl.PolicyDenied):
+        agent("Go.")
+
+    assert other.asked == 0
+
+
 def test_a_model_that_wraps_another_makes_one_call_whose_cached_tokens_count(traced):
     class Wrapper(CannedModel):
         def stream(self, *args, **kwargs):

@@ -23,5 +23,19 @@ async def _after_hooks(patch: Patcher, proceed: Proceed, event: Any) -> Any:
     return outcome
 
 
+def _with_middleware(patch: Patcher, proceed: Proceed, terminal: Any) -> Any:
+    def after_middleware(context: Any) -> Any:
+        if (tool := getattr(context, "tool", None)) is not None:
+            tools.cover(patch, tool)
+        elif (model := getattr(context, "model", None)) is not None:
+            models.cover(patch, model)
+        return terminal(context)
+
+    return proceed(terminal=after_middleware)
+
+
 def install(patch: Patcher) -> None:
     patch.intercept("strands.hooks:HookRegistry.invoke_callbacks_async", partial(_after_hooks, patch))
+    if patch.since("1.62"):  # the first in which an app can add middleware
+        invoke = "strands.middleware._registry:MiddlewareRegistry.invoke"
+        patch.intercept(invoke, partial(_with_middleware, patch))
