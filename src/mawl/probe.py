@@ -1,8 +1,8 @@
 """Proves one adapter by a real denial, in a process of its own: `python -m mawl.probe ADAPTER`.
 
 The adapter's `Probe` attempts one call on the real framework, with a scripted model. The call must go
-through under a policy that allows it, and must not under one that denies it. The last line printed is the
-verdict, as JSON.
+through under a policy that allows it, and must not under one that denies it. The verdict is a line of JSON
+among whatever the framework prints.
 """
 
 from __future__ import annotations
