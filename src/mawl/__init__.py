@@ -22,11 +22,11 @@ if TYPE_CHECKING:
     from mawl.errors import PolicyError as PolicyError
     from mawl.evaluation import evaluate as evaluate
     from mawl.export import filtered as filtered
+    from mawl.gate.context_items import recall as recall
+    from mawl.gate.context_items import remember as remember
     from mawl.gate.decorators import agent as agent
     from mawl.gate.decorators import tool as tool
     from mawl.gate.remote import headers as headers
-    from mawl.gate.scopes import recall as recall
-    from mawl.gate.scopes import remember as remember
     from mawl.gate.scopes import scope as scope
     from mawl.installation import bind as bind
     from mawl.instrumentation import flush as flush
@@ -46,7 +46,8 @@ _HOMES = {
     "mawl.approvals": ["Approval", "ApprovalRequest", "ask_in_terminal"],
     "mawl.gate.decorators": ["agent", "tool"],
     "mawl.gate.remote": ["headers"],
-    "mawl.gate.scopes": ["recall", "remember", "scope"],
+    "mawl.gate.context_items": ["recall", "remember"],
+    "mawl.gate.scopes": ["scope"],
     "mawl.instrumentation": ["flush", "instrument", "uninstrument"],
     "mawl.policy": ["Policy"],
     "mawl.decisions": ["Decision", "PolicyDenied"],

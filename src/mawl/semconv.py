@@ -32,6 +32,10 @@ AGENT_NAME = "gen_ai.agent.name"
 AGENT_DESCRIPTION = "gen_ai.agent.description"
 AGENT_CAPABILITIES = "mawl.agent.capabilities"  # list, as the policy declares them
 CONVERSATION_ID = "gen_ai.conversation.id"
+# If the conversation is a framework's own: that framework, and a digest that tells it from all others.
+CONVERSATION_SOURCE = "mawl.conversation.source"
+CONVERSATION_KEY = "mawl.conversation.key"
+CONVERSATION_RESUMED = "mawl.conversation.resumed"  # true if the run goes on after a pause
 USER_ID = "user.id"
 TENANT_ID = "mawl.tenant.id"
 WORKFLOW_ID = "mawl.workflow.id"  # shared by all agent spans of one run

@@ -220,12 +220,13 @@ def test_the_first_denial_and_the_first_price_import_no_package():
     app = script("""
         import contextlib, sys, mawl
         from mawl.policy.prices import cost_usd
+        from mawl.usage import Usage
 
         mawl.instrument(mawl.Policy(version=1, agents={"app": {"budget": {"cost_usd": 1}}}))
         before = set(sys.modules)
         with contextlib.suppress(mawl.PolicyDenied):
             mawl.tool(lambda: 1)()
-        assert cost_usd("gpt-4o-mini", "openai", 100, 20, 0, {})
+        assert cost_usd("gpt-4o-mini", "openai", Usage(100, 20, 0), {})
         print(*sys.modules.keys() - before)
     """)
     done = python(app)

@@ -7,6 +7,7 @@ from mawl.context.runs import RunState
 from mawl.policy import Policy
 from mawl.policy.enforcer import Enforcer
 from mawl.policy.request import Request
+from mawl.usage import Usage
 
 
 def policy(text):
@@ -38,7 +39,7 @@ class Agent:
     def model(self, name="m", tokens=(0, 0), **details):
         admission = self.admit("model", name, **details)
         if admission.charged:
-            self.enforcer.spend(admission.request, None, *tokens)
+            self.enforcer.spend(admission.request, None, Usage(*tokens))
         return f"{admission.decision.verdict} {admission.decision.rule}"
 
     def start(self, name, *, handed_off=False, key=None, at=0.0):

@@ -1,13 +1,41 @@
-"""For code that must not block an event loop on a file."""
+"""For code that must not block an event loop on a file, a lock or a socket."""
 
 from __future__ import annotations
 
 import asyncio
+import sys
+from concurrent.futures import Future
+from contextlib import suppress
 from traceback import StackSummary, TracebackException
+from typing import Any
 
 
 def on_event_loop() -> bool:
-    return asyncio._get_running_loop() is not None
+    return asyncio._get_running_loop() is not None or _trio() is not None
+
+
+def _trio() -> Any:
+    """The trio package, if this code is one of its tasks."""
+    if (trio := sys.modules.get("trio")) and hasattr(trio, "run"):
+        with suppress(RuntimeError):
+            trio.lowlevel.current_task()
+            return trio
+    return None
+
+
+async def finished(work: Future[Any]) -> None:
+    """Wait for another thread's work, under asyncio or trio. Cancelling the wait leaves the work alone."""
+    if trio := _trio():
+        done, schedule = trio.Event(), trio.lowlevel.current_trio_token().run_sync_soon
+    else:
+        done, schedule = asyncio.Event(), asyncio.get_running_loop().call_soon_threadsafe
+
+    def wake(_: object) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            schedule(done.set)
+
+    work.add_done_callback(wake)
+    await done.wait()
 
 
 def summarize(error: BaseException) -> TracebackException:

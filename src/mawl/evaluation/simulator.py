@@ -26,6 +26,7 @@ from mawl.policy.schema import Policy
 from mawl.state import MemoryStore, StateEntry
 from mawl.traces.dialects.mawl import wrote
 from mawl.traces.model import Run, Step
+from mawl.usage import Usage
 
 _SCOPED = {"user": sc.USER_ID, "tenant": sc.TENANT_ID, "conversation": sc.CONVERSATION_ID}
 
@@ -240,10 +241,10 @@ class _Simulation:
 
     def spend(self, step: Step, request: Request) -> None:
         if usage := step.usage:
-            counts = usage.input_tokens, usage.output_tokens, usage.cache_read_tokens
-            self.enforcer.spend(request, step.provider, *counts)
+            counts = Usage(usage.input_tokens, usage.output_tokens, usage.cache_read_tokens)
+            self.enforcer.spend(request, step.provider, counts)
         elif step.outcome in ("ok", "cancelled"):
-            self.enforcer.spend(request, step.provider, None, None)
+            self.enforcer.spend(request, step.provider, Usage(None, None))
 
     def absorb(self, step: Step, request: Request, place: _Place) -> None:
         place.gaps.note_result(step, request)

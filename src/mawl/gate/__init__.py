@@ -21,11 +21,11 @@ from mawl.gate.calls import (
     AgentCall,
     Attributes,
     Call,
+    Conversation,
     McpCall,
     ModelCall,
     Outcome,
     ToolCall,
-    Usage,
     WorkflowCall,
 )
 from mawl.gate.control import (
@@ -47,6 +47,7 @@ from mawl.gate.secrets import conceal, shows_secret
 from mawl.gate.span_writer import error_type
 from mawl.gate.streams import aprogress, astream, stream
 from mawl.policy.request import SERVER_PENDING, SERVER_SELF, SERVER_UNKNOWN
+from mawl.usage import Usage
 
 __all__ = [
     "REDACTED",
@@ -59,6 +60,7 @@ __all__ = [
     "Attributes",
     "Call",
     "Collector",
+    "Conversation",
     "Decision",
     "Hindrance",
     "History",

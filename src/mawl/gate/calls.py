@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 from opentelemetry.trace import Span, SpanKind
 from opentelemetry.util.types import AttributeValue
@@ -15,19 +15,11 @@ from opentelemetry.util.types import AttributeValue
 from mawl.context.tasks import Task
 from mawl.decisions import PolicyDenied
 from mawl.gate.secrets import substitute
+from mawl.usage import Usage
 
 T = TypeVar("T")
 Mode = Literal["return_to_caller", "pass_control"]
 Attributes = dict[str, AttributeValue]
-
-
-class Usage(NamedTuple):
-    """Cached and reasoning tokens are parts of the first two counts, not additions to them."""
-
-    input_tokens: int | None
-    output_tokens: int | None
-    cache_read_tokens: int | None = None
-    reasoning_tokens: int | None = None
 
 
 @dataclass(slots=True)
@@ -40,6 +32,17 @@ class Outcome:
     attributes: Attributes | None = None  # never content
     paused: bool = False  # it waits for something, and will be called again
     attached: object = None  # what a tool gives the model besides its result
+
+
+@dataclass(frozen=True, slots=True)
+class Conversation:
+    """A framework's own thread, session or context, of which a run is one turn."""
+
+    framework: str  # the adapter's name
+    id: str
+    namespace: tuple[str, ...] = ()  # whatever else the framework tells two with one id apart by
+    owner: object = None  # the object that holds it, if that is in memory: its ids mean nothing elsewhere
+    resumed: bool = False  # the run goes on after a pause, and is no new turn
 
 
 @dataclass(slots=True, eq=False)
@@ -91,6 +94,7 @@ class WorkflowCall(Call):
 
     traced: bool = True  # false if it is only the plumbing of a delegation
     attributes: Attributes | None = None  # content only under the names in `semconv.CONTENT`
+    conversation: Conversation | None = None  # counts only for a call outside any agent
 
 
 @dataclass(slots=True, eq=False)
@@ -105,6 +109,7 @@ class AgentCall(Call):
     approved: bool = False  # it is resumed, and any approval that its start needs was given before the pause
     kind: SpanKind = SpanKind.INTERNAL  # CLIENT and SERVER at the two ends of a call to another process
     attributes: Attributes | None = None  # never content
+    conversation: Conversation | None = None  # counts only for a call outside any agent
 
     def given(self) -> object:
         return self.task

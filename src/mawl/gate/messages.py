@@ -12,7 +12,8 @@ from typing import Any
 
 from mawl import semconv
 from mawl.content.history import History
-from mawl.gate.calls import Attributes, Outcome, Usage
+from mawl.gate.calls import Attributes, Outcome
+from mawl.usage import Usage
 
 Part = dict[str, Any]
 Message = dict[str, Any]

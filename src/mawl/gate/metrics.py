@@ -7,7 +7,8 @@ import sys
 from opentelemetry import metrics
 
 from mawl import semconv
-from mawl.gate.calls import Attributes, Usage
+from mawl.gate.calls import Attributes
+from mawl.usage import Usage
 
 _SECONDS = [0.01 * 2**power for power in range(14)]  # the boundaries that the conventions advise
 _LABELS = (

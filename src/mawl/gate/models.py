@@ -16,10 +16,11 @@ from mawl.content import encode
 from mawl.content.history import EncodedHistory, History, encode_history
 from mawl.gate import prompts
 from mawl.gate.action import Action, current
-from mawl.gate.calls import Attributes, Call, ModelCall, Outcome, Usage
+from mawl.gate.calls import Attributes, Call, ModelCall, Outcome
 from mawl.gate.messages import field
 from mawl.gate.span_writer import decision_attributes
 from mawl.policy.request import Request
+from mawl.usage import Usage
 
 UNKNOWN = Usage(None, None)
 _STREAMING = context.create_key("mawl.model")
@@ -182,7 +183,7 @@ class ModelAction(Action[ModelCall]):
     def _spend(self, usage: Usage) -> None:
         if self.setup.enforcer and self.admission and self.admission.charged:
             with contained("pricing a model call"):  # the enforcer has by then booked the cost as unknown
-                cost = self.setup.enforcer.spend(self.admission.request, self.call.provider, *usage[:3])
+                cost = self.setup.enforcer.spend(self.admission.request, self.call.provider, usage)
                 if cost is not None:
                     self.span.add({semconv.COST_USD: cost})
 

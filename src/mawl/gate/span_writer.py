@@ -19,9 +19,10 @@ from mawl.context.runs import RunState
 from mawl.decisions import Decision
 from mawl.export.unsampled import UnsampledSpan
 from mawl.gate import metrics
-from mawl.gate.calls import Attributes, Usage
+from mawl.gate.calls import Attributes
 from mawl.gate.native import keep_denied
 from mawl.gate.runtime import Setup
+from mawl.usage import Usage
 
 if TYPE_CHECKING:
     from mawl.policy.monitors import Alarm

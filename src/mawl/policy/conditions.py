@@ -20,7 +20,7 @@ from typing import Any, Literal
 from mawl.policy import globs
 from mawl.policy.places import MAX_LENGTH, TextTest, consensus, host_test, under_test
 
-Source = Literal["args", "context", "sum"]
+Source = Literal["args", "context", "sum", "count", "result"]
 Number = int | float | Decimal
 Test = Callable[[Any], bool | None]
 
@@ -28,7 +28,13 @@ Test = Callable[[Any], bool | None]
 MISSING = object()  # there is no such value
 UNKNOWN = object()  # there may be one, but the trace that is being previewed does not show it
 
-_PREFIXES: dict[str, Source] = {"args.": "args", "context.": "context", "sum.args.": "sum"}
+_PREFIXES: dict[str, Source] = {
+    "args.": "args",
+    "context.": "context",
+    "sum.args.": "sum",
+    "result.": "result",
+}
+_WHOLE_VALUES: dict[str, Source] = {"count": "count", "result": "result"}
 _COLLECTIONS = (list, tuple, set, frozenset)
 # Classes that stand for a string, and that a trace shows as one. Named, so that none need be imported.
 _TEXT_CLASSES = frozenset({"PurePath", "UUID", "Url", "AnyUrl", "URL", "IPv4Address", "IPv6Address"})
@@ -56,13 +62,15 @@ def compile_conditions(when: Mapping[str, Mapping[str, object]]) -> tuple[Condit
 
 
 def parse_path(path: str) -> tuple[Source, tuple[str, ...]]:
+    if path in _WHOLE_VALUES:
+        return _WHOLE_VALUES[path], ()
     for prefix, source in _PREFIXES.items():
         if path.startswith(prefix):
             keys = tuple(path.removeprefix(prefix).split("."))
             if not all(keys) or any(globs.is_glob(key) or key != key.strip() for key in keys):
                 raise ValueError("must be plain names joined by dots, such as args.items.0.price")
             return source, keys
-    raise ValueError("must start with args., context. or sum.args.")
+    raise ValueError("must start with args., context. or sum.args., or be count")
 
 
 def compile_test(name: str, operand: object) -> Test:

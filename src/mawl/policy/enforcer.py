@@ -29,6 +29,7 @@ from mawl.policy.rules import amount
 from mawl.policy.schema import Policy
 from mawl.state import MemoryStore, Spending, State, StateStore
 from mawl.state.model import add
+from mawl.usage import Usage
 
 
 @dataclass(slots=True)
@@ -130,16 +131,10 @@ class Enforcer:
         if self._breakers and tool:
             self._breakers.count(tool, ending == "ok", now)
 
-    def spend(
-        self,
-        request: Request,
-        provider: str | None,
-        input_tokens: int | None,
-        output_tokens: int | None,
-        cache_read_tokens: int | None = None,
-    ) -> float | None:
+    def spend(self, request: Request, provider: str | None, usage: Usage) -> float | None:
         """Charge a finished model call's tokens. Returns its cost, if a policy needs it and it is known."""
         cost = tokens = None
+        input_tokens, output_tokens = usage[:2]
         if input_tokens is not None and output_tokens is not None and min(input_tokens, output_tokens) >= 0:
             tokens = input_tokens + output_tokens
 
@@ -152,8 +147,7 @@ class Enforcer:
 
         try:
             if tokens is not None and (self._prices_calls or request.actor.run.allowance):
-                counts = input_tokens or 0, output_tokens or 0, cache_read_tokens or 0
-                cost = cost_usd(request.name, provider, *counts, self._prices)
+                cost = cost_usd(request.name, provider, usage, self._prices)
         finally:
             request.actor.run.stored.update(spend)
         return cost

@@ -168,8 +168,8 @@ class Engine:
         if kind == "tool" or (kind == "delegate" and len(authority.chain) > 1):
             yield from guards.repetition_limits(self.policy.limits)
         for owner in dict.fromkeys(authority.chain):
-            if budget := self.directory.agent(owner).budget:
-                yield guards.budget(owner, budget.model_dump(exclude_none=True))
+            for budget in self.directory.agent(owner).budgets:
+                yield guards.budget(owner, budget.amounts)
         for tool in filter(None, (name if kind == "tool" else None, via)):
             yield from guards.manifest(self.directory.tool(tool), server)
 

@@ -9,6 +9,7 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from mawl.policy.globs import matcher
+from mawl.usage import Usage
 
 if TYPE_CHECKING:
     from decimal import Decimal
@@ -35,9 +36,7 @@ _PROVIDERS = {
 def cost_usd(
     model: str | None,
     provider: str | None,
-    input_tokens: int | None,
-    output_tokens: int | None,
-    cache_read_tokens: int | None,
+    usage: Usage,
     table: Mapping[str, Price],
     when: float | None = None,
 ) -> float | None:
@@ -46,6 +45,7 @@ def cost_usd(
     Cached tokens are part of `input_tokens`. The table has no rate for them, so it charges them in full.
     Some prices depend on the date or the hour: `when` is in seconds since the epoch, and is now if unknown.
     """
+    input_tokens, output_tokens, cache_read_tokens = usage[:3]
     if not model or input_tokens is None or output_tokens is None or input_tokens < 0 or output_tokens < 0:
         return None
     if table and (price := table.get(model) or next((table[p] for p in table if matcher(p)(model)), None)):

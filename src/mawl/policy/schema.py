@@ -17,6 +17,7 @@ from pydantic import (
 
 from mawl._internal.documents import Invalid, version_check, whole
 from mawl.policy import validation
+from mawl.policy.windows import Period
 
 Effect = Literal["read", "write", "execute", "network", "external"]
 Risk = Literal["low", "medium", "high", "critical"]
@@ -38,7 +39,15 @@ JsonSchema = Annotated[dict[str, Any], AfterValidator(validation.json_schema)]
 When = Annotated[
     dict[str, dict[str, Any]], AfterValidator(validation.when), WithJsonSchema(validation.WHEN_SCHEMA)
 ]
+ResultWhen = Annotated[
+    dict[str, dict[str, Any]],
+    AfterValidator(validation.result_when),
+    WithJsonSchema(validation.RESULT_WHEN_SCHEMA),
+]
+Per = Annotated[Names, AfterValidator(validation.per), WithJsonSchema(validation.PER_SCHEMA)]
+Duration = Annotated[str, BeforeValidator(validation.duration), WithJsonSchema(validation.DURATION_SCHEMA)]
 
+BUDGETED = ("tool_calls", "model_calls", "tokens", "cost_usd", "seconds")
 SUBJECTS = ("tool", "delegate", "model", "mcp")
 
 
@@ -46,14 +55,53 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
 
-class Budget(Section):
-    """What an agent and everything below it may spend in one run."""
+class Totalled(Section):
+    """Whose total is meant, and over what time."""
+
+    per: Per | None = None
+    """`run`, `conversation`, `all`, or `context.*` and `args.*` paths; always within the tenant."""
+    within: Duration | None = None
+    """A sliding window, such as 30s, 10m, 24h or 7d."""
+    resets: Period | None = None
+    """A calendar window, in the policy's `timezone`."""
+
+    @property
+    def per_paths(self) -> tuple[str, ...]:
+        """`per` in one order, so that a rule which lists it in another has the same totals."""
+        return tuple(sorted({self.per} if isinstance(self.per, str) else set(self.per or ())))
+
+    @model_validator(mode="after")
+    def _has_one_window(self) -> Self:
+        if self.within and self.resets:
+            raise Invalid("a window either slides or resets; remove within or resets", "resets")
+        if self.per is None and (self.within or self.resets):
+            advice = "add per: context.user, per: conversation or per: all"
+            raise Invalid(
+                f"a window must say whose total it is; {advice}", "within" if self.within else "resets"
+            )
+        return self
+
+
+class Budget(Totalled):
+    """What an agent and everything below it may spend: in one run, unless `per` says otherwise."""
 
     tool_calls: Count | None = None
     model_calls: Count | None = None
     tokens: Count | None = None
     cost_usd: Amount | None = None
     seconds: Amount | None = None
+
+    @property
+    def amounts(self) -> dict[str, float]:
+        return {name: amount for name in BUDGETED if (amount := getattr(self, name)) is not None}
+
+    @model_validator(mode="after")
+    def _can_be_kept(self) -> Self:
+        if self.per is not None and not self.amounts:
+            raise Invalid(f"this budget limits nothing; add one of {', '.join(BUDGETED)}", "per")
+        if any(path.startswith("args.") for path in self.per_paths) and list(self.amounts) != ["tool_calls"]:
+            raise Invalid("only tool calls have arguments, so this budget can have only tool_calls", "per")
+        return self
 
 
 class AgentSpec(Section):
@@ -67,11 +115,15 @@ class AgentSpec(Section):
     """The only MCP servers that it may use."""
     passes: list[Name] | Literal["own"] | None = None
     """The ceiling on tools for all agents below it; `own` is its own `tools`."""
-    budget: Budget | None = None
+    budget: Budget | list[Budget] | None = None
     context: list[Name] = []
     """Protected items and secrets that it may be given."""
     capabilities: list[Name] = []
     """What it is good for. Read by the evaluator; it grants nothing."""
+
+    @property
+    def budgets(self) -> list[Budget]:
+        return [self.budget] if isinstance(self.budget, Budget) else self.budget or []
 
 
 class ServerSpec(Section):
@@ -92,6 +144,38 @@ class Breaker(Section):
     seconds: Amount = 30.0
 
 
+class After(Section):
+    """An earlier call that must have succeeded."""
+
+    tool: Name
+    same: list[Name | dict[Name, Name]] | dict[Name, Name] = []
+    """Arguments that the two calls must agree on; `{mine: theirs}` where their names differ."""
+    when: ResultWhen = {}
+    """Conditions on the earlier call, such as `{result.ok: {eq: true}}`."""
+    within: Duration | None = None
+    """How recent it must be."""
+    once: bool = False
+    """Whether each earlier call lets only one through."""
+
+    @property
+    def pairs(self) -> list[tuple[str, str]]:
+        """Each argument in `same`, as this call and the earlier one name it."""
+        entries = self.same if isinstance(self.same, list) else [self.same]
+        mappings = ({entry: entry} if isinstance(entry, str) else entry for entry in entries)
+        return [
+            (mine.removeprefix("args."), theirs.removeprefix("args."))
+            for mapping in mappings
+            for mine, theirs in mapping.items()
+        ]
+
+    @model_validator(mode="after")
+    def _names_arguments(self) -> Self:
+        for pair in self.pairs:
+            for name in pair:
+                validation.path(f"args.{name}", "same")
+        return self
+
+
 class ToolSpec(Section):
     """A tool's manifest."""
 
@@ -102,8 +186,8 @@ class ToolSpec(Section):
     effects: list[Effect] | None = None
     """What it does. With none declared, it counts as side-effecting."""
     risk: Risk | None = None
-    after: list[Name] = []
-    """Tools that must have succeeded earlier in the run."""
+    after: list[Name | After] = []
+    """Tools that must have succeeded earlier."""
     output: Literal["trusted", "untrusted", "protected"] | None = None
     """`untrusted` results taint; `protected` ones stay with the agent that fetched them."""
     input_schema: JsonSchema | None = None
@@ -119,8 +203,12 @@ class ToolSpec(Section):
     isolation: Literal["required"] | None = None
     """Refuse it unless it runs in an isolating sandbox."""
 
+    @property
+    def gates(self) -> list[After]:
+        return [After(tool=gate) if isinstance(gate, str) else gate for gate in self.after]
 
-class Rule(Section):
+
+class Rule(Totalled):
     """Allow, deny or ask approval for the calls that match. It names one of tool, delegate, model or mcp."""
 
     id: Annotated[Name, AfterValidator(validation.rule_id)]
@@ -144,6 +232,8 @@ class Rule(Section):
             raise Invalid('a rule needs one of tool, delegate, model or mcp; `tool: "*"` is every tool')
         if len(named) > 1:
             raise Invalid(f"a rule has one subject, and this has {' and '.join(named)}; split it", named[1])
+        if self.per is not None and not any(path == "count" or path.startswith("sum.") for path in self.when):
+            raise Invalid("per needs a total; add a condition on sum.args.NAME or on count", "per")
         return self
 
 
@@ -193,6 +283,8 @@ class Policy(Section):
     """Prices by model, for `cost_usd` budgets. They come before the built-in table."""
     approval_timeout: Amount = 300.0
     """Seconds to wait for an approver."""
+    timezone: Annotated[str, AfterValidator(validation.timezone)] = "UTC"
+    """Where the days of `resets` begin, such as Europe/Paris."""
 
     _is_this_version = version_check("policies")
 

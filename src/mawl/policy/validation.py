@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
+import zoneinfo
 from collections.abc import Iterator
 from typing import Any
 
-from mawl._internal.documents import Invalid, suggest
+from mawl._internal.documents import Invalid, nearest, suggest
 from mawl.decisions import Check
-from mawl.policy.conditions import OPERATORS, compile_test, number, parse_path
+from mawl.policy import windows
+from mawl.policy.conditions import OPERATORS, Source, compile_test, number, parse_path
 
+Conditions = dict[str, dict[str, Any]]
 _CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb"
 # What other languages call each operator.
 _SPELLINGS = {
@@ -30,7 +33,7 @@ _NUMBER = {"type": "number"}
 _TEXTS = {"type": ["string", "array"], "items": {"type": "string"}, "minItems": 1}
 WHEN_SCHEMA: dict[str, Any] = {
     "type": "object",
-    "propertyNames": {"pattern": r"^(args|context|sum\.args)\..+"},
+    "propertyNames": {"pattern": r"^((args|context|sum\.args)\..+|count)$"},
     "additionalProperties": {
         "type": "object",
         "minProperties": 1,
@@ -44,6 +47,19 @@ WHEN_SCHEMA: dict[str, Any] = {
         },
     },
 }
+RESULT_WHEN_SCHEMA = WHEN_SCHEMA | {"propertyNames": {"pattern": r"^((args|result)\..+|result)$"}}
+_PATH = {"type": "string", "pattern": r"^(args|context)\..+"}
+_WHOLES = ("run", "conversation", "all")
+_WHOLE = {"enum": list(_WHOLES)}
+PER_SCHEMA: dict[str, Any] = {
+    "anyOf": [
+        _WHOLE,
+        _PATH,
+        {"type": "array", "items": _PATH, "minItems": 1},
+        {"type": "array", "items": _WHOLE, "minItems": 1, "maxItems": 1},
+    ]
+}
+DURATION_SCHEMA: dict[str, Any] = {"type": "string", "pattern": r"^[0-9]+(\.[0-9]+)? ?[smhdSHD]$"}
 
 
 def name(text: str) -> str:
@@ -70,26 +86,76 @@ def rule_id(text: str) -> str:
     return text
 
 
-def when(conditions: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
-    for path, tests in conditions.items():
-        try:
-            source, _ = parse_path(name(path))
-        except ValueError as error:
-            raise Invalid(str(error), path) from None
+def per(value: str | list[str]) -> str | list[str]:
+    written = [value] if isinstance(value, str) else value
+    for index, one in enumerate(written):
+        if one in _WHOLES:
+            if len(written) > 1:
+                advice = "write context.conversation" if one == "conversation" else "remove it or the paths"
+                raise Invalid(f"{one} cannot be listed with paths; {advice}", index)
+        elif one.startswith(("args.", "context.")):
+            path(one, index)
+        else:
+            meant = nearest(one, _WHOLES, 0.75) or f"context.{one.rpartition('.')[2]}"
+            choices = "run, conversation, all, or a path that starts with context. or args."
+            raise Invalid(f"{one!r} is not {choices}; did you mean {meant!r}?", index)
+    return value
+
+
+def duration(value: object) -> object:
+    windows.seconds(value)
+    return value
+
+
+def timezone(text: str) -> str:
+    try:
+        windows.zone(text)
+    except (LookupError, ValueError, OSError):
+        known = zoneinfo.available_timezones()
+        meant = nearest(text, known) or "Europe/Paris"
+        advice = f"write a name such as {meant}" if known else "this system has none, so install tzdata"
+        raise Invalid(f"{text!r} is not a known time zone; {advice}") from None
+    return text
+
+
+def path(text: str, *at: str | int) -> Source:
+    try:
+        return parse_path(name(text))[0]
+    except ValueError as error:
+        raise Invalid(str(error), *at) from None
+
+
+def result_when(conditions: Conditions) -> Conditions:
+    for written in conditions:
+        if written != "result" and not written.startswith(("args.", "result.")):
+            raise Invalid("must be result, or start with result. or args.", written)
+    return _tests(conditions)
+
+
+def when(conditions: Conditions) -> Conditions:
+    for written in conditions:
+        if path(written, written) == "result":
+            raise Invalid("a rule is decided before there is a result; use an after gate's when", written)
+    return _tests(conditions)
+
+
+def _tests(conditions: Conditions) -> Conditions:
+    for written, tests in conditions.items():
+        source = path(written, written)
         if not tests:
-            raise Invalid("needs an operator, as in {gt: 100}", path)
+            raise Invalid("needs an operator, as in {gt: 100}", written)
         for operator, operand in tests.items():
             if operator not in OPERATORS:
-                raise Invalid(f"unknown operator; {_operator_advice(operator)}", path, operator)
+                raise Invalid(f"unknown operator; {_operator_advice(operator)}", written, operator)
             operands = operand if isinstance(operand, (list, tuple)) else [operand]
             try:
                 compile_test(operator, operand)
                 for text in operands:
                     _refuse_curly_quotes(text)
             except ValueError as error:
-                raise Invalid(str(error), path, operator) from None
-            if source == "sum" and any(number(item) is None for item in operands):
-                raise Invalid("a sum can only be compared with a number", path, operator)
+                raise Invalid(str(error), written, operator) from None
+            if source in ("sum", "count") and any(number(item) is None for item in operands):
+                raise Invalid(f"a {source} can only be compared with a number", written, operator)
     return conditions
 
 

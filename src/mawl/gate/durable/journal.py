@@ -40,6 +40,7 @@ from mawl.gate.tools import ToolAction
 from mawl.policy.enforcer import Admission, Enforcer
 from mawl.policy.request import Request
 from mawl.state import MemoryEntry
+from mawl.usage import Usage
 
 REMEMBERED = 100_000  # workflow runs
 BLOCKING_SECONDS = (
@@ -225,11 +226,11 @@ class _RerunEnforcer(Enforcer):
             self.without_breakers() if self._journal.history.replaying() else self, admission, ending, now
         )
 
-    def spend(self, request: Request, provider: str | None, *counts: int | None) -> float | None:
-        if counts[0] is None and request.actor.run.stored.key and self._journal.history.replaying():
+    def spend(self, request: Request, provider: str | None, usage: Usage) -> float | None:
+        if usage.input_tokens is None and request.actor.run.stored.key and self._journal.history.replaying():
             return None  # a workflow that is unloaded has its calls cancelled, though they go on
         with self._once(request.actor):
-            return super().spend(request, provider, *counts)
+            return super().spend(request, provider, usage)
 
     @contextmanager
     def _once(self, actor: Actor) -> Iterator[None]:

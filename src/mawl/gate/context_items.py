@@ -1,0 +1,40 @@
+"""`mawl.remember` and `mawl.recall`."""
+
+from __future__ import annotations
+
+from typing import Any, get_args
+
+from mawl.content import register_secret, strings
+from mawl.context import items
+from mawl.errors import MawlError
+from mawl.gate.action import current
+from mawl.state import ItemKind
+
+
+def remember(name: str, value: object, kind: ItemKind = "task") -> None:
+    """Put a value in the run's context, in one of five classes.
+
+    `public` and `workflow` are for every agent, and `public` crosses processes; `task` is for this agent
+    run alone. `protected` and `secret` values may reach only the agents that the policy grants them.
+    """
+    if kind not in get_args(ItemKind):
+        raise ValueError(f"{kind!r} is not one of {', '.join(get_args(ItemKind))}")
+    action = current.get()
+    if action is None:
+        raise MawlError(
+            "mawl.remember() needs a run: after mawl.instrument(), call it in an agent or a mawl.scope()."
+        )
+    if kind == "secret":
+        for text in strings(value):
+            register_secret(text)
+    items.keep(action.task, name, value, kind)
+
+
+def recall(name: str, default: Any = None) -> Any:
+    """A value given to `remember`, if the current agent may see it."""
+    if action := current.get():
+        task = action.task
+        for item in reversed(task.actor.run.stored.read().items):
+            if item.name == name and items.is_visible(item, task, action.setup.withholds):
+                return item.value
+    return default
