@@ -18,9 +18,8 @@ from mawl.adapters import Adapters
 from mawl.content import Capture, Level, Redaction, level_from_environment
 from mawl.export import Telemetry
 from mawl.gate import interceptors, runtime, threads
-from mawl.patching import Patcher, Proceed
+from mawl.patching import Patcher
 from mawl.state import MemoryStore
-from mawl.store import Command, TraceStore
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
@@ -163,7 +162,7 @@ class _Bound(Generic[P, T]):
         from mawl.gate.portable import PortableAgent
 
         self.function, self.origin, self.agent = function, os.getpid(), PortableAgent()
-        self.settings = _portable(installation.launcher), _portable(installation.app)
+        self.settings = portable(installation.launcher), portable(installation.app)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
         elsewhere = os.getpid() != self.origin
@@ -185,36 +184,7 @@ class _Bound(Generic[P, T]):
             installation.telemetry.flush()  # pools end their workers without warning
 
 
-def _extend_to_spawned_children(patch: Patcher) -> None:
-    """Put the launcher's settings in force in each interpreter that `multiprocessing` starts.
-
-    Web servers start their workers that way, and so do reloaders.
-    """
-
-    def prepare(proceed: Proceed) -> dict[str, object]:
-        # The child unpickles this before it imports any of the app.
-        return {**proceed(), "mawl": _Launched(_portable(installation.launcher), TraceStore.command)}
-
-    patch.intercept("multiprocessing.spawn:get_preparation_data", prepare)
-
-
-@dataclass
-class _Launched:
-    settings: Settings | None
-    command: Command | None
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return launch, (self.settings, self.command)
-
-
-def launch(settings: Settings | None, command: Command | None) -> None:
-    """Put `mawl run`'s settings in force, here and in the processes that this one spawns."""
-    TraceStore.command = command
-    installation.apply(settings, None)
-    wrapt.register_post_import_hook(lambda _: _extend_to_spawned_children(Patcher()), "multiprocessing.spawn")
-
-
-def _portable(settings: Settings | None) -> Settings | None:
+def portable(settings: Settings | None) -> Settings | None:
     """Without the app's own objects. With no approver, what needs approval is refused."""
     if settings is None:
         return None

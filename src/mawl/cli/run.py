@@ -34,10 +34,11 @@ def run(
 ) -> None:
     """Run an unmodified Python program, or a workflow, instrumented."""
     from mawl.approvals import ask_in_terminal
-    from mawl.installation import Settings, launch
+    from mawl.installation import Settings
     from mawl.instrumentation import load_policy
     from mawl.launcher import Program
     from mawl.store import Command
+    from mawl.workers import launch
 
     program = Program.parse(command)
     settings = Settings(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from contextvars import ContextVar, Token
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
@@ -30,7 +29,6 @@ if TYPE_CHECKING:
     from mawl.policy.enforcer import Admission
 
 C = TypeVar("C", bound=Call)
-Tokens = tuple[Token[Any], Token[Any] | None]
 OBSERVED = Decision("allow")  # the decision when there is no policy
 
 _OPERATIONS = (
@@ -38,9 +36,6 @@ _OPERATIONS = (
     (AgentCall, (semconv.INVOKE_AGENT, semconv.AGENT_NAME)),
     (Call, (semconv.EXECUTE_TOOL, semconv.TOOL_NAME)),
 )
-
-# Kept apart from OpenTelemetry's context, which apps reset freely: authority must not go with it.
-current: ContextVar[Action[Any] | None] = ContextVar("mawl.current", default=None)
 
 
 @dataclass(slots=True)
@@ -364,18 +359,3 @@ def leave_for_sibling(origin: Action[Any], target: str, delegation: PendingDeleg
     agent = next((action for action in origin.lineage() if isinstance(action.call, AgentCall)), origin)
     if place := nearest(agent.parent):
         place.pending[target] = delegation
-
-
-def enter(action: Action[Any] | None, spans: context.Context | None) -> Tokens:
-    """Make a call current, with this context of OpenTelemetry's. Give the result to `leave`."""
-    return current.set(action), None if spans is None else context.attach(spans)
-
-
-def leave(tokens: Tokens) -> None:
-    """A block can end in another context than it began in, as when the garbage collector closes it."""
-    try:
-        current.reset(tokens[0])
-    except ValueError:
-        return  # this context was never changed, so there is nothing to put back
-    if tokens[1]:
-        context.detach(tokens[1])

@@ -7,7 +7,7 @@ from typing import Any, get_args
 from mawl.content import register_secret, strings
 from mawl.context import items
 from mawl.errors import MawlError
-from mawl.gate.action import current
+from mawl.gate.current import current
 from mawl.state import ItemKind
 
 

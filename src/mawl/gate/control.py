@@ -13,8 +13,8 @@ from mawl._internal.diagnostics import warn_once
 from mawl.context.tasks import Task
 from mawl.decisions import PolicyDenied
 from mawl.gate import interceptors, models, runtime
-from mawl.gate.action import Tokens, current, enter
 from mawl.gate.calls import Call
+from mawl.gate.current import Tokens, current, enter
 from mawl.gate.hosts import hosts
 from mawl.gate.passage import OFF, Passage
 from mawl.gate.path import OpenCall

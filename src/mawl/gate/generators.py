@@ -17,8 +17,8 @@ from opentelemetry import context
 from mawl._internal.diagnostics import contained
 from mawl.content import encode
 from mawl.gate import interceptors, secrets
-from mawl.gate.action import Tokens, current, enter
 from mawl.gate.calls import AgentCall, Call, ToolCall
+from mawl.gate.current import Tokens, current, enter
 from mawl.gate.passage import Passage
 
 T = TypeVar("T")

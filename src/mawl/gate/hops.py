@@ -12,9 +12,10 @@ from opentelemetry.baggage.propagation import W3CBaggagePropagator
 from mawl import semconv
 from mawl._internal.contextmanagers import contextmanager
 from mawl.gate import remote, runtime
-from mawl.gate.action import current, nearest
+from mawl.gate.action import nearest
 from mawl.gate.agents import AgentAction
 from mawl.gate.calls import ToolCall
+from mawl.gate.current import current
 from mawl.gate.scopes import acting_as, serving
 from mawl.gate.tools import ToolAction
 

@@ -15,8 +15,9 @@ from mawl._internal.endings import Ending, ending_of
 from mawl.content import encode
 from mawl.content.history import EncodedHistory, History, encode_history
 from mawl.gate import prompts
-from mawl.gate.action import Action, current
+from mawl.gate.action import Action
 from mawl.gate.calls import Attributes, Call, ModelCall, Outcome
+from mawl.gate.current import current
 from mawl.gate.messages import field
 from mawl.gate.span_writer import decision_attributes
 from mawl.policy.request import Request

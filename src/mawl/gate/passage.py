@@ -7,7 +7,8 @@ from types import TracebackType
 from typing import Any
 
 from mawl.decisions import Decision
-from mawl.gate.action import Action, Tokens, leave
+from mawl.gate.action import Action
+from mawl.gate.current import Tokens, leave
 from mawl.gate.interceptors import Hindrance, Substitute
 
 

@@ -29,19 +29,10 @@ from mawl.content import encode
 from mawl.content.plain import reads_alike
 from mawl.decisions import PolicyDenied, denial_in, engine_error
 from mawl.gate import interceptors, models, runtime, timeouts
-from mawl.gate.action import (
-    Action,
-    PendingDelegation,
-    Tokens,
-    Undecided,
-    current,
-    enter,
-    leave,
-    leave_for_sibling,
-    nearest,
-)
+from mawl.gate.action import Action, PendingDelegation, Undecided, leave_for_sibling, nearest
 from mawl.gate.agents import AgentAction, WorkflowAction
 from mawl.gate.calls import AgentCall, Call, McpCall, ModelCall, ToolCall, WorkflowCall
+from mawl.gate.current import Tokens, current, enter, leave
 from mawl.gate.fetching import McpAction
 from mawl.gate.generators import continued
 from mawl.gate.hosts import hosts

@@ -10,7 +10,7 @@ from opentelemetry import context
 from mawl._internal import clock
 from mawl._internal.contextmanagers import contextmanager
 from mawl.gate import remote, scopes
-from mawl.gate.action import current
+from mawl.gate.current import current
 from mawl.state import State, saved
 
 

@@ -27,7 +27,8 @@ from mawl.context import items
 from mawl.context.actors import Actor, Authority
 from mawl.context.runs import APP, RunState, new_id
 from mawl.context.tasks import Task
-from mawl.gate.action import Action, current
+from mawl.gate.action import Action
+from mawl.gate.current import current
 from mawl.state import State
 
 CHAIN, SIGNATURE = "mawl.chain", "mawl.signature"

@@ -16,10 +16,11 @@ from mawl._internal.contextmanagers import contextmanager
 from mawl._internal.diagnostics import contained
 from mawl.context.tasks import Task
 from mawl.gate import remote, runtime
-from mawl.gate.action import Action, current, enter, leave
+from mawl.gate.action import Action
 from mawl.gate.agents import identity
 from mawl.gate.calls import Call
 from mawl.gate.conversations import ScopeState, within
+from mawl.gate.current import current, enter, leave
 from mawl.gate.hosts import hosts
 from mawl.gate.path import OpenCall
 from mawl.policy.request import FACTS

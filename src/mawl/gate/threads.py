@@ -10,7 +10,7 @@ from typing import Any
 
 from opentelemetry import context
 
-from mawl.gate.action import current, enter, leave
+from mawl.gate.current import current, enter, leave
 from mawl.patching import Patcher, Wrapper
 
 

@@ -16,7 +16,8 @@ from mawl.approvals import Answer
 from mawl.content import is_redacted
 from mawl.decisions import Check, Decision, PolicyDenied
 from mawl.gate import decorators
-from mawl.gate.action import OBSERVED, Action, current
+from mawl.gate.action import OBSERVED, Action
+from mawl.gate.current import current
 from mawl.gate.models import ModelAction
 from mawl.gate.replay_record import tools_asked
 from mawl.gate.span_writer import decision_attributes

@@ -16,8 +16,8 @@ from mawl._internal.diagnostics import contained
 from mawl._internal.documents import Invalid, suggest
 from mawl.content import encode
 from mawl.errors import MawlError
-from mawl.gate.action import current
 from mawl.gate.calls import Attributes
+from mawl.gate.current import current
 from mawl.gate.span_writer import SpanWriter, error_type
 from mawl.policy.schema import Effect, Section
 

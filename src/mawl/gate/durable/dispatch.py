@@ -24,8 +24,9 @@ from mawl._internal.contextmanagers import contextmanager
 from mawl.approvals import Answer
 from mawl.decisions import Decision
 from mawl.gate import models, remote
-from mawl.gate.action import Action, current
+from mawl.gate.action import Action
 from mawl.gate.calls import ModelCall, ToolCall
+from mawl.gate.current import current
 from mawl.gate.hosts import Host, hosts
 from mawl.gate.scopes import acting_as
 from mawl.gate.span_writer import SpanWriter
