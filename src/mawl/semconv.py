@@ -91,6 +91,30 @@ INPUT_TOKENS = "gen_ai.usage.input_tokens"
 OUTPUT_TOKENS = "gen_ai.usage.output_tokens"
 CACHE_READ_TOKENS = "gen_ai.usage.cache_read.input_tokens"
 REASONING_TOKENS = "gen_ai.usage.reasoning.output_tokens"
+CACHE_WRITE_TOKENS = "gen_ai.usage.cache_write.input_tokens"
+CACHE_WRITE_1H_TOKENS = "mawl.usage.cache_write_1h.input_tokens"
+AUDIO_INPUT_TOKENS = "gen_ai.usage.audio.input_tokens"
+AUDIO_CACHE_READ_TOKENS = "gen_ai.usage.audio.cache_read.input_tokens"
+AUDIO_OUTPUT_TOKENS = "gen_ai.usage.audio.output_tokens"
+IMAGE_OUTPUT_TOKENS = "gen_ai.usage.image.output_tokens"
+WEB_SEARCHES = "mawl.usage.web_searches"
+FILE_SEARCHES = "mawl.usage.file_searches"
+SERVICE_TIER = "mawl.usage.service_tier"
+USAGE = (  # in the order of `Usage`'s fields
+    INPUT_TOKENS,
+    OUTPUT_TOKENS,
+    CACHE_READ_TOKENS,
+    REASONING_TOKENS,
+    CACHE_WRITE_TOKENS,
+    CACHE_WRITE_1H_TOKENS,
+    AUDIO_INPUT_TOKENS,
+    AUDIO_CACHE_READ_TOKENS,
+    AUDIO_OUTPUT_TOKENS,
+    IMAGE_OUTPUT_TOKENS,
+    WEB_SEARCHES,
+    FILE_SEARCHES,
+    SERVICE_TIER,
+)
 COST_USD = "mawl.usage.cost_usd"
 TOOLS_OFFERED = "mawl.tools.offered"  # list of the tool names that the model could choose from
 INPUT_MESSAGES = "gen_ai.input.messages"  # content; on an agent span too, as its task
@@ -247,5 +271,7 @@ TOKEN_METRICS = (
     "gen_ai.client.inference.usage.output_tokens",
     "gen_ai.client.inference.usage.cache_read.input_tokens",
     "gen_ai.client.inference.usage.reasoning.output_tokens",
+    "gen_ai.client.inference.usage.cache_write.input_tokens",
 )
+TOKEN_MODALITY = "gen_ai.token.modality"
 DECISION_METRIC = "mawl.policy.decisions"

@@ -21,6 +21,7 @@ from mawl_instrumentations.clients import http_library
 from mawl_instrumentations.openai.apis import Chat
 from support.frameworks import has
 from support.model import INPUT_TOKENS, MODEL, OUTPUT_TOKENS, Fail, ScriptedModel, prompt
+from support.provider import events
 from support.traced import deny
 
 http = http_library(openai)
@@ -409,3 +410,17 @@ def test_what_the_gate_cannot_see_is_warned_about_once(client, traced, caplog):
     hosted, socket = (record.getMessage() for record in caplog.records if record.name == "mawl")
     assert "web_search" in hosted
     assert "Realtime WebSocket" in socket
+
+
+@pytest.mark.parametrize("index", [None, 0])
+def test_streamed_tool_calls_without_indexes_of_their_own_stay_apart(traced, index):
+    def piece(arguments, name=None):
+        call = {"index": index, "id": name, "function": {"name": name, "arguments": arguments}}
+        return {"choices": [{"index": 0, "delta": {"tool_calls": [call]}}]}
+
+    traced(capture="content")
+    body = events(piece('{"a": ', "first"), piece("1}"), piece('{"b": ', "second"), piece("2}")).body
+    list(answering(lambda: iter([body])).chat.completions.create(**CHAT, stream=True))
+
+    (said,) = json.loads(traced.one(f"chat {MODEL}")["gen_ai.output.messages"])
+    assert [(p["name"], p["arguments"]) for p in said["parts"]] == [("first", {"a": 1}), ("second", {"b": 2})]

@@ -177,7 +177,7 @@ def test_an_interceptor_stands_in_for_allowed_calls_only(traced, pay, paid):
 def test_metrics_go_to_the_apps_meter_provider(traced, pay, monkeypatch):
     class Reply(gate.ModelCall):
         def read(self, result):
-            return gate.Outcome([], usage=gate.Usage(100, 20))
+            return gate.Outcome([], usage=gate.Usage(100, 20, input_audio_tokens=30))
 
     @mawl.agent
     def clerk():
@@ -195,7 +195,8 @@ def test_metrics_go_to_the_apps_meter_provider(traced, pay, monkeypatch):
     points = {metric.name: metric.data.data_points for metric in scope.metrics}
     for operation in ("invoke_agent", "execute_tool", "client.inference"):
         assert points[f"gen_ai.{operation}.duration"][0].count == 1
-    assert points["gen_ai.client.inference.usage.input_tokens"][0].value == 100
+    sent = points["gen_ai.client.inference.usage.input_tokens"]
+    assert {p.attributes["gen_ai.token.modality"]: p.value for p in sent} == {"audio": 30, "unknown": 70}
     decisions = sorted(point.attributes["mawl.policy.decision"] for point in points["mawl.policy.decisions"])
     assert decisions == ["allow", "allow", "deny"]
 

@@ -44,7 +44,7 @@ class Request(gate.ModelCall):
         whole = [response for response in result if not response.partial]
         used = next((r.usage_metadata for r in reversed(result) if r.usage_metadata), None)
         said = [_message(r.content, r.finish_reason and r.finish_reason.lower()) for r in whole if r.content]
-        outcome = messages.reply(said, used and _usage(used))
+        outcome = messages.reply(said, gate.billing.gemini(used))
         outcome.error = next((str(response.error_code) for response in whole if response.error_code), None)
         return outcome
 
@@ -63,17 +63,6 @@ class Request(gate.ModelCall):
 
     def own_span(self) -> Span | None:
         return native.current(SCOPE, OPERATION)
-
-
-def _usage(used: Any) -> gate.Usage:
-    """Gemini counts thoughts apart from the reply, and tool results apart from the prompt."""
-    sent, received, thoughts = used.prompt_token_count, used.candidates_token_count, used.thoughts_token_count
-    return gate.Usage(
-        sent and sent + (used.tool_use_prompt_token_count or 0),
-        (received or 0) + thoughts if thoughts else received,
-        used.cached_content_token_count or None,
-        thoughts or None,
-    )
 
 
 def _message(content: Any, finish_reason: str | None = None) -> messages.Message:

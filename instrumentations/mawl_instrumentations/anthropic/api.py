@@ -61,8 +61,11 @@ class Messages(Request):
     def translate(self, result: Any) -> gate.Outcome:
         result = self.dump(result)
         said = messages.message("assistant", _parts(result.get("content")), result.get("stop_reason"))
-        usage = _usage(result.get("usage"))
+        usage = self.billed(result)
         return messages.reply([said], usage, model=result.get("model"), response_id=result.get("id"))
+
+    def billed(self, result: Any) -> gate.Usage | None:
+        return gate.billing.anthropic(field(result, "usage"))
 
     def fold(self, reply: Json, event: Json) -> bool:
         match event.get("type"):
@@ -137,20 +140,6 @@ def plain(content: Any) -> object:
     """A tool's result as text, if its blocks hold nothing else."""
     texts = [field(block, "text") for block in listed(content)]
     return "\n".join(texts) if texts and all(isinstance(text, str) for text in texts) else content
-
-
-def _usage(usage: Json | None) -> gate.Usage | None:
-    if not usage:
-        return None
-    # This API counts cached tokens apart from the input.
-    read, written = (usage.get(f"cache_{kind}_input_tokens") or 0 for kind in ("read", "creation"))
-    fresh = usage.get("input_tokens")
-    return gate.Usage(
-        None if fresh is None else fresh + read + written,
-        usage.get("output_tokens"),
-        read or None,
-        field(usage, "output_tokens_details", "thinking_tokens") or None,
-    )
 
 
 def _grow(block: Json, delta: Json) -> None:

@@ -15,7 +15,7 @@ from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.crewai import agents, names, tools
 from mawl_instrumentations.crewai.releases import tool_call_info
 
-_TOTALS = "prompt_tokens", "completion_tokens", "cached_prompt_tokens", "reasoning_tokens"
+_KINDS = "prompt", "completion", "cached_prompt", "reasoning", "cache_creation"  # in `Usage`'s order
 _counting = threading.RLock()  # agents share an LLM, and so its totals
 
 
@@ -143,7 +143,7 @@ def _convert(proceed: Proceed, self: Any) -> Any:
 
 def _totals(llm: Any) -> list[int]:
     summary = BaseLLM.get_token_usage_summary(llm)
-    return [field(summary, name) or 0 for name in _TOTALS]
+    return [field(summary, f"{kind}_tokens") or 0 for kind in _KINDS]
 
 
 def _count(proceed: Proceed, self: Any) -> Any:
@@ -151,12 +151,9 @@ def _count(proceed: Proceed, self: Any) -> Any:
     with _counting:
         before, result, after = _totals(self), proceed(), _totals(self)
     if isinstance(call := agents.innermost(), Request) and after != before:
-        # One call can make several requests.
-        sent, received, cached, reasoning = (
-            new - old + (earlier or 0)
-            for new, old, earlier in zip(after, before, call.usage or (0, 0, 0, 0), strict=True)
-        )
-        call.usage = gate.Usage(sent, received, cached or None, reasoning or None)
+        sent, received, *parts = (new - old for new, old in zip(after, before, strict=True))
+        used = gate.Usage(sent, received, *(part or None for part in parts))  # type: ignore[arg-type]
+        call.usage = used.plus(call.usage)  # one call can make several requests
     return result
 
 
@@ -164,13 +161,7 @@ def _count_from_litellm(proceed: Proceed, response_obj: Any) -> Any:
     call = agents.innermost()
     # CrewAI reports with a dict. LiteLLM reports the same request again, from a thread of its own.
     if isinstance(call, Request) and call.usage is None and isinstance(response_obj, dict):
-        used = response_obj.get("usage")
-        call.usage = used and gate.Usage(
-            field(used, "prompt_tokens"),
-            field(used, "completion_tokens"),
-            field(used, "prompt_tokens_details", "cached_tokens") or None,
-            field(used, "completion_tokens_details", "reasoning_tokens") or None,
-        )
+        call.usage = gate.billing.chat_completions(response_obj)
     return proceed()
 
 

@@ -34,6 +34,7 @@ ADAPTER = Adapter(
         _graph("pregel", "graphs:install"),
         _graph("pregel.remote", "graphs:install_for_remote"),
         _core("tools", "tools:install"),
+        _core("caches", "models:install_for_caches"),
         _core("language_models.chat_models", "models:install"),
         _core("language_models.llms", "models:install_for_completions"),
     ),

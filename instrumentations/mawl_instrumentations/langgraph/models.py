@@ -16,7 +16,6 @@ from mawl_instrumentations.overlays import with_instructions
 
 _CHAT = "langchain_core.language_models.chat_models:BaseChatModel"
 _COMPLETION = "langchain_core.language_models.llms:BaseLLM"
-_PROVIDERS = {"amazon_bedrock": "aws.bedrock", "azure": "azure.ai.openai", "google_genai": "gcp.gemini"}
 _NAMED_BY = ("model", "model_id", "model_name")
 # Tools that the provider runs itself, by how their type starts.
 _HOSTED = ("code_", "file_search", "image_generation", "mcp", "web_")
@@ -24,6 +23,7 @@ _HOSTED = ("code_", "file_search", "image_generation", "mcp", "web_")
 
 class Chat(gate.ModelCall):
     layer = LAYER
+    cached: bool | None = None  # whether LangChain's cache had every reply, if it was asked
 
     def __init__(self, model: Any, given: Any, kwargs: Any, *, streamed: bool = False) -> None:
         self.model, self.input, self.tools = model, given, kwargs.get("tools")
@@ -31,8 +31,7 @@ class Chat(gate.ModelCall):
         with contained("naming a model"):
             known = model._get_ls_params(**kwargs)
         name = known.get("ls_model_name") or getattr(model, "model_id", None) or type(model).__name__
-        provider = known.get("ls_provider")
-        super().__init__(str(name), _PROVIDERS.get(provider or "", provider), streamed)
+        super().__init__(str(name), known.get("ls_provider"), streamed)
         for tool in listed(self.tools):
             if str(kind := field(tool, "type")).startswith(_HOSTED):
                 gate.unseen(f"{kind}, a tool that the model's provider runs", hosted=kind)
@@ -88,12 +87,7 @@ class Chat(gate.ModelCall):
         about, used = replies[0].response_metadata, field(replies[0], "usage_metadata")
         reason = about.get("finish_reason") or about.get("stop_reason")
         reason = reason or ("tool_calls" if field(replies[0], "tool_calls") else "stop")
-        usage = used and gate.Usage(
-            used["input_tokens"],
-            used["output_tokens"],
-            field(used, "input_token_details", "cache_read") or None,
-            field(used, "output_token_details", "reasoning") or None,
-        )
+        usage = gate.Usage(0, 0) if self.cached else used and _usage(used, about)
         translated = [translate(reply, reason) for reply in replies]
         return messages.reply(translated, usage, model=about.get("model_name"), response_id=about.get("id"))
 
@@ -110,6 +104,26 @@ class Chat(gate.ModelCall):
         return ChatResult(generations=[ChatGeneration(message=AIMessage(**reply)) for reply in data])
 
 
+def _usage(used: Any, about: Any) -> gate.Usage:
+    given, produced = used.get("input_token_details") or {}, used.get("output_token_details") or {}
+    tier = next((name for name in ("priority", "flex") if name in given), None)
+    prefix = f"{tier}_" if tier else ""  # as ChatOpenAI names the details of such a call
+    long_writes = given.get("ephemeral_1h_input_tokens") or 0
+    written = given.get(f"{prefix}cache_creation") or long_writes + given.get("ephemeral_5m_input_tokens", 0)
+    return gate.Usage(
+        used["input_tokens"],
+        used["output_tokens"],
+        given.get(f"{prefix}cache_read") or None,
+        produced.get(f"{prefix}reasoning") or None,
+        written or None,
+        long_writes or None,
+        input_audio_tokens=given.get("audio") or None,
+        output_audio_tokens=produced.get("audio") or None,
+        web_searches=field(about, "usage", "server_tool_use", "web_search_requests") or None,
+        service_tier=tier,
+    )
+
+
 class Completion(Chat):
     """A call to a model that takes and gives plain text."""
 
@@ -121,7 +135,7 @@ class Completion(Chat):
     def read(self, result: Any) -> gate.Outcome:
         texts = ["".join(result)] if self.streamed else [g.text for each in result.generations for g in each]
         used = field(result, "llm_output", "token_usage")
-        usage = gate.Usage(used.get("prompt_tokens"), used.get("completion_tokens")) if used else None
+        usage = gate.Usage(0, 0) if self.cached else gate.billing.chat_completions({"usage": used or None})
         return messages.reply(
             [messages.message("assistant", [messages.text(t)], "stop") for t in texts], usage
         )
@@ -241,6 +255,23 @@ def _stream_text(through: Callable[..., Any], proceed: Proceed, self: Any, input
     if all(getattr(type(self), name) is getattr(BaseLLM, name) for name in own):
         return proceed()  # it falls back on `invoke`
     return through(Completion(self, input, proceed.kwargs, streamed=True), proceed(), gate.Collector())
+
+
+def _note_lookup(found: Any) -> Any:
+    if isinstance(call := gate.current_call(), Chat):
+        call.cached = isinstance(found, list) and call.cached is not False
+    return found
+
+
+async def _alookup(proceed: Proceed) -> Any:
+    return _note_lookup(await proceed())
+
+
+def install_for_caches(patch: Patcher) -> None:
+    from langchain_core.caches import BaseCache
+
+    patch.intercept_overrides(BaseCache, "lookup", lambda proceed: _note_lookup(proceed()))
+    patch.intercept_overrides(BaseCache, "alookup", _alookup)
 
 
 def install(patch: Patcher) -> None:

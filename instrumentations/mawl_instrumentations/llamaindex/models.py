@@ -14,7 +14,7 @@ from llama_index.core.llms.llm import LLM
 from llama_index.core.llms.structured_llm import StructuredLLM
 
 from mawl import gate
-from mawl.gate import Last, Position, current_call, field, messages
+from mawl.gate import Last, Position, billing, current_call, field, messages
 from mawl.patching import Patcher, Proceed
 
 LAYER = "llamaindex"
@@ -89,13 +89,17 @@ class Forwarded(Request):
 
 
 def _usage(result: Any) -> gate.Usage | None:
-    """Each integration has its own place for the counts."""
-    for holder in (field(result.raw, "usage"), result.additional_kwargs):
-        for sent, received in _COUNTS:
-            if field(holder, sent):
-                cached = field(holder, f"{sent}_details", "cached_tokens")
-                return gate.Usage(field(holder, sent), field(holder, received), cached or None)
-    return None
+    """From the provider's own reply, or else from the two counts that most integrations add to theirs."""
+    raw, used = result.raw, field(result.raw, "usage") or field(result.raw, "metadata", "usage")
+    is_anthropic = field(used, "input_tokens") and not field(used, "total_tokens")
+    readings = (
+        billing.anthropic(used) if is_anthropic else billing.chat_completions(raw),
+        billing.responses(raw),
+        billing.bedrock(used),
+        billing.gemini(field(raw, "usage_metadata")),
+        *(gate.Usage(*map(result.additional_kwargs.get, names)) for names in _COUNTS),
+    )
+    return next((usage for usage in readings if usage and usage.input_tokens), None)
 
 
 def _translate(item: Any) -> messages.Message:

@@ -17,7 +17,7 @@ from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.maf import LAYER
 from mawl_instrumentations.maf.responses import Relay, whole
 
-_COUNTS = ("input", "output", "cache_read_input", "reasoning_output")
+_COUNTS = ("input", "output", "cache_read_input", "reasoning_output", "cache_creation_input")
 
 
 @dataclass(kw_only=True, eq=False)

@@ -34,6 +34,9 @@ class Request(clients.Request):
             if not (kind in _RUN_BY_THE_APP or kind.startswith("computer") or local_shell):
                 yield kind
 
+    def billed(self, result: Any) -> gate.Usage | None:
+        return gate.billing.chat_completions(result)
+
     def own_error(self, error: Exception, status: int | None) -> Exception:
         return client_error(error, status)
 
@@ -115,6 +118,9 @@ class Responses(Request):
             outcome.error = "response_failed"
         return outcome
 
+    def billed(self, result: Any) -> gate.Usage | None:
+        return gate.billing.responses(result)
+
     def fold(self, reply: Json, event: Json) -> bool:
         reply.update(event.get("response") or {})
         return event.get("type") in ("response.completed", "response.incomplete", "response.failed")
@@ -162,11 +168,19 @@ def _merge(whole: Json, piece: Json) -> None:
         elif key in ("choices", "tool_calls") and isinstance(value, list):
             items = whole[key] = whole.get(key) or []
             for item in value:
-                index = item.get("index", len(items))
-                if (known := next((i for i in items if i["index"] == index), None)) is None:
-                    items.append(known := {"index": index})
+                if (known := _continued(items, item)) is None:
+                    items.append(known := {"index": len(items)})
                 _merge(known, item)
         elif key in ("content", "refusal", "arguments", "text") and isinstance(value, str):
             whole[key] = (whole.get(key) or "") + value
         else:
             whole[key] = value
+
+
+def _continued(items: list[Json], piece: Json) -> Json | None:
+    """The item that a piece adds to. Some servers give tool calls no index, or all the same one."""
+    index, name = piece.get("index"), piece.get("id")
+    placed = [item for item in reversed(items) if index in (None, item["index"])]
+    begins = name and field(piece, "function", "name")
+    same = (item for item in placed if not name or item.get("id") in (None, name))
+    return next(same, None if begins or not placed else placed[0])

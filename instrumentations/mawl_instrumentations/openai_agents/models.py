@@ -56,7 +56,7 @@ class _ModelCall(gate.ModelCall):
 
     def read(self, result: Any) -> gate.Outcome:
         outcome = messages.responses_reply(result)
-        if outcome.usage and not any(outcome.usage):
+        if outcome.usage and not any(outcome.usage[:2]):
             outcome.usage = None  # the SDK writes zeros where the provider gave no counts
         return outcome
 
@@ -75,7 +75,7 @@ class _ModelCall(gate.ModelCall):
                 "total_tokens": (usage.input_tokens or 0) + (usage.output_tokens or 0),
                 "input_tokens_details": {
                     "cached_tokens": usage.cache_read_tokens or 0,
-                    "cache_write_tokens": 0,
+                    "cache_write_tokens": usage.cache_write_tokens or 0,
                 },
                 "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens or 0},
             },

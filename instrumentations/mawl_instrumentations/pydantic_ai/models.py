@@ -23,6 +23,9 @@ from mawl_instrumentations.pydantic_ai.spans import native_span
 
 Handler = Callable[[ModelRequestContext], Awaitable[native.ModelResponse]]
 
+# Its names for the rest of `Usage`. Earlier releases have only some of them.
+_PARTS = ("cache_read_tokens", "output_reasoning_tokens", *gate.Usage._fields[4:-2], "storage_searches")
+
 
 @dataclass(kw_only=True, eq=False)
 class Request(gate.ModelCall):
@@ -57,7 +60,8 @@ class Request(gate.ModelCall):
 
     def read(self, result: native.ModelResponse) -> gate.Outcome:
         used = result.usage
-        usage = gate.Usage(used.input_tokens, used.output_tokens, used.cache_read_tokens or None)
+        parts = (vars(used).get(name) or None for name in _PARTS)
+        usage = gate.Usage(used.input_tokens, used.output_tokens, *parts)
         return messages.reply(
             list(_translate(result)),
             usage if used.input_tokens or used.output_tokens else None,  # zero is its word for unknown

@@ -39,7 +39,7 @@ class Request(gate.ModelCall):
 
     def read(self, result: Any) -> gate.Outcome:
         stop_reason, used = _last(result, "messageStop", "stopReason"), _last(result, "metadata", "usage")
-        usage = used and _usage(used)
+        usage = gate.billing.bedrock(used)
         return messages.reply([messages.message("assistant", _assemble(result), stop_reason)], usage)
 
     def own_error(self, error: Exception, status: int | None) -> Exception:
@@ -65,14 +65,6 @@ class Extraction(Request):
 
     def types(self) -> Iterable[object]:
         return [self.shape]
-
-
-def _usage(used: Any) -> gate.Usage:
-    """Some providers count cached tokens apart from the prompt. Their total then exceeds the two counts."""
-    sent, received, cached = used["inputTokens"], used["outputTokens"], used.get("cacheReadInputTokens", 0)
-    if sent + received != used["totalTokens"]:
-        sent += cached + used.get("cacheWriteInputTokens", 0)
-    return gate.Usage(sent, received, cached or None)
 
 
 def _last(chunks: Sequence[Any], *path: str) -> Any:

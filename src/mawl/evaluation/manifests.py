@@ -10,7 +10,6 @@ from mawl.policy.prices import cost_usd
 if TYPE_CHECKING:
     from mawl.policy.directory import Directory
     from mawl.policy.schema import Policy
-    from mawl.usage import Usage
 from mawl.traces.model import Step
 
 
@@ -57,5 +56,4 @@ class Manifests:
             return None
         if usage.cost_usd is not None:
             return usage.cost_usd
-        tokens = Usage(usage.input_tokens, usage.output_tokens, usage.cache_read_tokens)
-        return cost_usd(call.name, call.provider, tokens, self._prices, call.start / 1e9)
+        return cost_usd(call.name, call.provider, usage.billed(), self._prices, call.start / 1e9)

@@ -14,7 +14,7 @@ from mawl.content.history import History
 from mawl.content.markers import REDACTED
 from mawl.context.tasks import Task
 from mawl.decisions import Decision, PolicyDenied, denial_in, engine_error
-from mawl.gate import hops, messages, native
+from mawl.gate import billing, hops, messages, native
 from mawl.gate.action import Action
 from mawl.gate.arguments import name_arguments
 from mawl.gate.calls import (
@@ -84,6 +84,7 @@ __all__ = [
     "arun",
     "astream",
     "begin",
+    "billing",
     "conceal",
     "contained",
     "contextmanager",

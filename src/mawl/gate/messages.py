@@ -5,35 +5,20 @@ Everything here reads mappings and objects alike, and leaves what it is given as
 
 from __future__ import annotations
 
-import functools
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from mawl import semconv
 from mawl.content.history import History
+from mawl.gate import billing
 from mawl.gate.calls import Attributes, Outcome
+from mawl.gate.fields import field as field
+from mawl.gate.fields import listed as listed
 from mawl.usage import Usage
 
 Part = dict[str, Any]
 Message = dict[str, Any]
-
-
-def field(holder: Any, *path: str) -> Any:
-    for name in path:
-        kind: Any = type(holder)
-        holder = holder.get(name) if kind is dict or _is_mapping(kind) else getattr(holder, name, None)
-    return holder
-
-
-@functools.lru_cache(1024)
-def _is_mapping(kind: type) -> bool:
-    return issubclass(kind, Mapping)
-
-
-def listed(items: Any) -> Sequence[Any]:
-    """Only a list or tuple is read: an iterator would be used up before the framework got to it."""
-    return items if isinstance(items, list | tuple) else ()
 
 
 def message(role: str, parts: Iterable[Part], finish_reason: str | None = None) -> Message:
@@ -102,7 +87,7 @@ def chat_reply(completion: Any) -> Outcome:
     choices = listed(field(completion, "choices"))
     return reply(
         [from_chat(field(choice, "message"), field(choice, "finish_reason")) for choice in choices],
-        _usage(field(completion, "usage"), "prompt_tokens", "completion_tokens"),
+        billing.chat_completions(completion),
         model=field(completion, "model"),
         response_id=field(completion, "id"),
     )
@@ -140,7 +125,7 @@ def responses_reply(response: Any) -> Outcome:
     finish_reason = field(response, "incomplete_details", "reason") or ("tool_calls" if calls else "stop")
     return reply(
         [message("assistant", parts, finish_reason)],
-        _usage(field(response, "usage"), "input_tokens", "output_tokens"),
+        billing.responses(response),
         model=field(response, "model"),
         response_id=field(response, "id") or field(response, "response_id"),
     )
@@ -152,14 +137,3 @@ def responses_reply(response: Any) -> Outcome:
 def tool_names(tools: Any) -> list[str]:
     names = (field(t, "function", "name") or field(t, "name") or field(t, "type") for t in listed(tools))
     return [name for name in names if isinstance(name, str)]
-
-
-def _usage(usage: Any, sent: str, received: str) -> Usage | None:
-    if usage is None:
-        return None
-    return Usage(
-        field(usage, sent),
-        field(usage, received),
-        field(usage, f"{sent}_details", "cached_tokens") or None,
-        field(usage, f"{received}_details", "reasoning_tokens") or None,
-    )

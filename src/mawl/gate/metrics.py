@@ -66,8 +66,26 @@ def record(attributes: Attributes, seconds: float, usage: Usage | None) -> None:
         operation = semconv.INVOKE_AGENT
     if operation in instruments.durations:
         instruments.durations[operation].record(seconds, labels)
-    for counter, count in zip(instruments.tokens, usage or (), strict=False):
-        if count is not None:
-            counter.add(count, labels)
+    if usage:
+        _count_tokens(instruments, usage, labels)
     if semconv.POLICY_DECISION in attributes:
         instruments.decisions.add(1, {key: attributes[key] for key in _DECISION_LABELS if key in attributes})
+
+
+def _count_tokens(instruments: Instruments, usage: Usage, labels: Attributes) -> None:
+    """Each counter is split by modality. What the provider does not break down is `unknown`."""
+    known: tuple[dict[str, int | None], ...] = (
+        {"audio": usage.input_audio_tokens},
+        {"audio": usage.output_audio_tokens, "image": usage.output_image_tokens},
+        {"audio": usage.cache_audio_read_tokens},
+        {},
+        {},
+    )
+    for counter, total, parts in zip(instruments.tokens, usage[:5], known, strict=True):
+        if total is None:
+            continue
+        for modality, count in parts.items():
+            if count:
+                counter.add(count, {**labels, semconv.TOKEN_MODALITY: modality})
+                total -= count
+        counter.add(max(total, 0), {**labels, semconv.TOKEN_MODALITY: "unknown"})

@@ -27,7 +27,6 @@ from mawl.usage import Usage
 if TYPE_CHECKING:
     from mawl.policy.monitors import Alarm
 
-_USAGE = (semconv.INPUT_TOKENS, semconv.OUTPUT_TOKENS, semconv.CACHE_READ_TOKENS, semconv.REASONING_TOKENS)
 _DECISION = (semconv.POLICY_RULE, semconv.POLICY_REASON, semconv.POLICY_NAME, semconv.POLICY_DIGEST)
 
 
@@ -148,7 +147,7 @@ class SpanWriter:
 
     def tokens(self, usage: Usage) -> Attributes:
         self.usage = usage
-        return {key: count for key, count in zip(_USAGE, usage, strict=True) if count is not None}
+        return {key: count for key, count in zip(semconv.USAGE, usage, strict=True) if count is not None}
 
     def log(self, decision: Decision, alarms: tuple[Alarm, ...], **where: object) -> None:
         """Log a decision other than allow, and each alarm, with this span's ids."""

@@ -1,36 +1,40 @@
-"""What a model call cost."""
+"""What a model call cost.
+
+Models and their rates come from genai-prices. The sum is done here, so that it is the same for a policy's
+own rates and for whichever release an app pins: earlier ones charge nothing for a token that has no rate
+of its own.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import time
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
-from math import inf
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mawl.policy.globs import matcher
 from mawl.usage import Usage
 
 if TYPE_CHECKING:
-    from decimal import Decimal
-
-    from genai_prices.types import ModelInfo, ModelPrice
+    from genai_prices.types import ModelInfo
 
     from mawl.policy.schema import Price
 
-_YEAR_9000 = 2.2e11  # a span may claim any time, and `datetime` holds only so much
+Rates = Mapping[str, float]  # US dollars for a million tokens, or for a thousand searches or requests
 
-# Where the GenAI conventions and genai-prices name a provider differently.
+_YEAR_9000 = 2.2e11  # a span may claim any time, and `datetime` holds only so much
+# What Anthropic and OpenAI ask for a thousand searches, for a model that is listed without such a fee.
+_WEB_SEARCHES, _FILE_SEARCHES = 10.0, 2.5
+# The GenAI conventions' names that genai-prices does not match by itself.
 _PROVIDERS = {
-    "aws.bedrock": "aws",
     "azure.ai.inference": "azure",
     "azure.ai.openai": "azure",
-    "gcp.gemini": "google",
     "gcp.gen_ai": "google",
-    "gcp.vertex_ai": "google",
     "mistral_ai": "mistral",
     "x_ai": "x-ai",
 }
+_SELF_HOSTED = ("ollama", "hosted_vllm", "vllm", "lm_studio", "llamafile")  # as prefixes of a model's name
 
 
 def cost_usd(
@@ -42,18 +46,20 @@ def cost_usd(
 ) -> float | None:
     """The cost by the policy's table, else by the prices that ship with genai-prices, else None.
 
-    Cached tokens are part of `input_tokens`. The table has no rate for them, so it charges them in full.
     Some prices depend on the date or the hour: `when` is in seconds since the epoch, and is now if unknown.
     """
-    input_tokens, output_tokens, cache_read_tokens = usage[:3]
-    if not model or input_tokens is None or output_tokens is None or input_tokens < 0 or output_tokens < 0:
+    given, produced = usage[:2]
+    if not model or given is None or produced is None or given < 0 or produced < 0:
         return None
+    if not any(usage):  # a local cache has answered
+        return 0.0
     if table and (price := table.get(model) or next((table[p] for p in table if matcher(p)(model)), None)):
-        return (input_tokens * price.input + output_tokens * price.output) / 1_000_000
-    if (listing := _listing(model, provider)) is None:
-        return None
-    cached = min(max(cache_read_tokens or 0, 0), input_tokens)
-    return float(listing.tariff(when).cost(input_tokens, output_tokens, cached))
+        return _cost(usage, {name: rate for name, rate in price if rate is not None})
+    minute = (when if when and 0 < when < _YEAR_9000 else time.time()) // 60
+    for start, rates in _tiers(model, provider, usage.service_tier, minute):
+        if given > start:
+            return _cost(usage, rates)
+    return None
 
 
 def load_prices() -> None:
@@ -61,62 +67,97 @@ def load_prices() -> None:
     _listing("gpt-4o", "openai")  # any listed model, since pricing one imports more
 
 
-class _Tariff:
-    """One set of prices. genai-prices checks it anew for each call, so it is asked only for the rates."""
+def _cost(usage: Usage, rates: Rates) -> float:
+    """A kind of token that has no rate of its own costs what the wider kind does."""
+    rate = rates.get
+    plain, said = rate("input", 0), rate("output", 0)
+    if not any(usage[2:]):
+        tokens = (usage.input_tokens or 0) * plain + (usage.output_tokens or 0) * said
+        return tokens / 1e6 + rate("requests", 0) / 1000
+    read, written, heard = rate("cache_read", plain), rate("cache_write", plain), rate("input_audio", plain)
+    cached_audio, long_writes = usage.cache_audio_read_tokens or 0, usage.cache_write_1h_tokens or 0
+    given = _share(
+        usage.input_tokens or 0,
+        plain,
+        (cached_audio, rate("cache_audio_read", rate("cache_read", heard))),
+        ((usage.cache_read_tokens or 0) - cached_audio, read),
+        (long_writes, rate("cache_write_1h", 2 * plain if written > plain else written)),  # as at Anthropic
+        ((usage.cache_write_tokens or 0) - long_writes, written),
+        ((usage.input_audio_tokens or 0) - cached_audio, heard),
+    )
+    produced = _share(
+        usage.output_tokens or 0,
+        said,
+        (usage.output_audio_tokens or 0, rate("output_audio", said)),
+        (usage.output_image_tokens or 0, rate("output_image", said)),
+        (usage.reasoning_tokens or 0, rate("output_reasoning", said)),
+    )
+    fees = (
+        rate("requests", 0)
+        + max(usage.web_searches or 0, 0) * rate("web_searches", _WEB_SEARCHES)
+        + max(usage.file_searches or 0, 0) * rate("storage_searches", _FILE_SEARCHES)
+    )
+    return (given + produced) / 1e6 + fees / 1000
 
-    def __init__(self, prices: ModelPrice) -> None:
-        self._prices = prices
-        tiers = [tier for price in vars(prices).values() for tier in getattr(price, "tiers", ())]
-        self._flat_up_to = min((tier.start for tier in tiers), default=inf)
-        self._request = self._ask(0, 0, 0)
-        self._input = self._ask(1, 0, 0) - self._request
-        self._output = self._ask(0, 1, 0) - self._request
-        self._cached = self._ask(1, 0, 1) - self._request
 
-    def cost(self, given: int, produced: int, cached: int) -> Decimal:
-        if given > self._flat_up_to:
-            return self._ask(given, produced, cached)
-        return (
-            self._request + (given - cached) * self._input + cached * self._cached + produced * self._output
-        )
-
-    def _ask(self, given: int, produced: int, cached: int) -> Decimal:
-        from genai_prices import Usage
-
-        usage = Usage(input_tokens=given, output_tokens=produced, cache_read_tokens=cached)
-        return self._prices.calc_price(usage)["total_price"]
-
-
-class _Listing:
-    """A model in genai-prices, with each tariff that it has had."""
-
-    def __init__(self, model: ModelInfo) -> None:
-        self._model = model
-        every = [one.prices for one in model.prices] if isinstance(model.prices, list) else [model.prices]
-        self._tariffs = {id(prices): _Tariff(prices) for prices in every}
-
-    def tariff(self, when: float | None) -> _Tariff:
-        prices = self._model.prices
-        if isinstance(prices, list):
-            moment = (
-                datetime.fromtimestamp(when, UTC) if when and 0 < when < _YEAR_9000 else datetime.now(UTC)
-            )
-            prices = self._model.get_prices(moment)
-        return self._tariffs[id(prices)]
+def _share(total: int, rate_of_rest: float, *parts: tuple[int, float]) -> float:
+    """Price each part of a total at its own rate. A provider may report parts that do not fit in it."""
+    cost = 0.0
+    for count, rate in parts:
+        if count > 0:
+            cost += min(count, total) * rate
+            total = max(total - count, 0)
+    return cost + total * rate_of_rest
 
 
 @lru_cache(maxsize=1024)
-def _listing(model: str, provider: str | None) -> _Listing | None:
+def _tiers(
+    model: str, provider: str | None, service_tier: str | None, minute: float
+) -> list[tuple[int, Rates]]:
+    """A model's rates for prompts of more than each number of tokens, highest first."""
+    if (listing := _listing(model, provider)) is None:
+        return []
+    varies = service_tier and getattr(listing, "price_variants", None)
+    context = [{"service_tier": service_tier, "speed": service_tier}] if varies and service_tier else []
+    prices = vars(listing.get_prices(datetime.fromtimestamp(minute * 60, UTC), *context))
+    listed = {name.rpartition("_")[0]: price for name, price in prices.items() if price is not None}
+    starts = {-1, *(tier.start for price in listed.values() for tier in getattr(price, "tiers", ()))}
+    return [
+        (start, {name: _rate(price, start) for name, price in listed.items()})
+        for start in sorted(starts, reverse=True)
+    ]
+
+
+def _rate(price: Any, start: int) -> float:
+    reached = [tier.price for tier in getattr(price, "tiers", ()) if tier.start <= start]
+    return float(reached[-1] if reached else getattr(price, "base", price))
+
+
+@lru_cache(maxsize=1024)
+def _listing(model: str, provider: str | None) -> ModelInfo | None:
     from genai_prices import Usage, calc_price
 
-    # An OpenAI-compatible client says "openai" whoever serves the model, so the model alone is tried too.
-    for provider_id in (_PROVIDERS.get(provider, provider), None) if provider else (None,):
+    for name, provider_id in _readings(model, _PROVIDERS.get(provider or "", provider)):
         try:
-            return _Listing(calc_price(Usage(), model, provider_id=provider_id).model)
+            return calc_price(Usage(), name, provider_id=provider_id).model
         except (LookupError, ValueError):
             continue
-    prefix, _, name = model.partition("/")  # as LiteLLM names a model
-    try:
-        return _Listing(calc_price(Usage(), name, provider_id=prefix).model) if name else None
-    except (LookupError, ValueError):
-        return None
+    return None
+
+
+def _readings(model: str, provider: str | None) -> Iterator[tuple[str, str | None]]:
+    """Each model and provider that a name may stand for, the likeliest first.
+
+    Gateways put a provider or a route before the name, as in `bedrock/converse/us.anthropic.claude-...`.
+    And an OpenAI-compatible client says "openai" whoever serves the model, so other providers are tried too.
+    """
+    *prefixes, bare = parts = model.split("/", 8)
+    names = ["/".join(parts[index:]) for index in range(len(parts))]
+    if provider:
+        yield model, provider
+    if model.startswith(_SELF_HOSTED) and prefixes:
+        return
+    for index, prefix in enumerate(prefixes, 1):
+        yield from ((name, prefix) for name in names[index:])
+    yield from ((bare, other) for other in (provider, None, "aws", "openai"))
+    yield from ((name, "openrouter") for name in names[:-1])

@@ -260,10 +260,17 @@ class Monitor(Section):
 
 
 class Price(Section):
-    """US dollars for a million tokens."""
+    """US dollars for a million tokens. A kind of token with no rate of its own costs `input` or `output`."""
 
     input: Amount
     output: Amount
+    cache_read: Amount | None = None
+    cache_write: Amount | None = None
+    cache_write_1h: Amount | None = None
+    input_audio: Amount | None = None
+    output_audio: Amount | None = None
+    web_searches: Amount | None = None
+    """US dollars for a thousand searches that the provider runs. 10 unless it is given."""
 
 
 class Policy(Section):

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from mawl import semconv
+from mawl.usage import Usage as Billed
 
 StepKind = Literal["workflow", "agent", "tool", "model", "mcp"]
 Mode = Literal["return_to_caller", "pass_control"]
@@ -33,6 +34,12 @@ class Usage(Struct):
     output_tokens: int | None = None
     cache_read_tokens: int | None = None
     cost_usd: float | None = None  # only if the span reports one
+    details: dict[str, Any] | None = None  # whatever else has a price, such as `cache_write_tokens`
+
+    def billed(self) -> Billed:
+        """As the gate would charge it."""
+        totals = Billed(self.input_tokens, self.output_tokens, self.cache_read_tokens)
+        return totals._replace(**self.details) if self.details else totals
 
 
 class Step(Struct, eq=False, kw_only=True):

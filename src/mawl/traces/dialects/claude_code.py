@@ -34,7 +34,7 @@ def _model(span: Span) -> Step:
     step.name = (text(get("model")) or step.name).partition("[")[0] or step.name  # `[1m]` is a context size
     if (uncached := count(get("input_tokens"))) is not None:
         read, written = count(get("cache_read_tokens")), count(get("cache_creation_tokens"))
-        step.usage = usage(uncached + (read or 0) + (written or 0), get("output_tokens"), read)
+        step.usage = usage(uncached + (read or 0) + (written or 0), get("output_tokens"), read, written)
     if _failed(span):
         fail(step, text(get("status_code")) or "error", get("error"))
     return step

@@ -22,6 +22,7 @@ from mawl.traces.dialects.values import (
 from mawl.traces.model import Step, Usage
 from mawl.traces.span import CLIENT, Span
 from mawl.traces.trace import Trace
+from mawl.usage import Usage as Billed
 
 _DEFINITIONS = "gen_ai.tool.definitions"
 _OLD_INPUT_TOKENS, _OLD_OUTPUT_TOKENS = "gen_ai.usage.prompt_tokens", "gen_ai.usage.completion_tokens"
@@ -31,7 +32,7 @@ _CACHE_READ = (
     "gen_ai.usage.details.cache_read_tokens",
 )
 _CACHE_WRITE = (
-    "gen_ai.usage.cache_write.input_tokens",
+    sc.CACHE_WRITE_TOKENS,
     "gen_ai.usage.cache_creation.input_tokens",
     "gen_ai.usage.cache_creation_input_tokens",
     "gen_ai.usage.cache_write_input_tokens",
@@ -43,7 +44,12 @@ _COST = (
     "gen_ai.cost.total_cost",
     "operation.cost",
 )
-_RARER_USAGE = frozenset({_OLD_INPUT_TOKENS, _OLD_OUTPUT_TOKENS, *_CACHE_READ, *_CACHE_WRITE, *_COST})
+_DETAILS = {
+    key: name
+    for key, name in zip(sc.USAGE, Billed._fields, strict=True)
+    if key not in (sc.INPUT_TOKENS, sc.OUTPUT_TOKENS, sc.CACHE_READ_TOKENS, sc.CACHE_WRITE_TOKENS)
+}
+_RARER_USAGE = {_OLD_INPUT_TOKENS, _OLD_OUTPUT_TOKENS, *_CACHE_READ, *_CACHE_WRITE, *_COST, *_DETAILS}
 _ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 
 
@@ -157,6 +163,7 @@ def _usage(attributes: dict[str, Any]) -> Usage | None:
         first(attributes, *_CACHE_READ),
         first(attributes, *_CACHE_WRITE),
         first(attributes, *_COST),
+        **{name: attributes[key] for key, name in _DETAILS.items() if key in attributes},
     )
 
 

@@ -48,7 +48,12 @@ def _model(span: Span, trace: Trace) -> Step | None:
     step.provider = text(first(attributes, "llm.provider", "llm.system")) or step.provider
     tokens = ("prompt", "completion", "prompt_details.cache_read", "prompt_details.cache_write")
     given, produced, cache_read, cache_write = (get(f"llm.token_count.{part}") for part in tokens)
-    step.usage = usage(given, produced, cache_read, cache_write, get("llm.cost.total")) or step.usage
+    audio = {
+        name: found
+        for name, side in (("input_audio_tokens", "prompt"), ("output_audio_tokens", "completion"))
+        if (found := get(f"llm.token_count.{side}_details.audio"))
+    }
+    step.usage = usage(given, produced, cache_read, cache_write, get("llm.cost.total"), **audio) or step.usage
     if step.input is None:
         whole = len(attributes) < _ATTRIBUTE_LIMIT
         set_input(step, (whole and _messages(attributes, "llm.input_messages.")) or get(_INPUT))

@@ -59,17 +59,25 @@ def same_name(name: str) -> str:
 
 
 def usage(
-    given: Any, produced: Any, cache_read: Any = None, cache_write: Any = None, cost: Any = None
+    given: Any, produced: Any, cache_read: Any = None, cache_write: Any = None, cost: Any = None, **more: Any
 ) -> Usage | None:
-    only_counts = cache_read is None and cost is None and type(given) is int is type(produced)
-    if only_counts and given >= 0 <= produced:
+    """`more` has other fields of `mawl.usage.Usage`."""
+    only_counts = cache_read is cache_write is cost is None and not more
+    if only_counts and type(given) is int is type(produced) and given >= 0 <= produced:
         return Usage(given, produced)
     given, produced, cache_read = count(given), count(produced), count(cache_read)
     cached = (cache_read or 0) + (count(cache_write) or 0)
     if given is not None and cached > given:  # Anthropic counts cached tokens apart from the input
         given += cached
     cost = float(cost) if type(cost) in (int, float) and 0 <= cost < 1e12 else None
-    return None if given is produced is cost is None else Usage(given, produced, cache_read, cost)
+    details = {
+        name: found
+        for name, value in {"cache_write_tokens": cache_write, **more}.items()
+        if (found := text(value) if name == "service_tier" else count(value))
+    }
+    if given is produced is cost is None:
+        return None
+    return Usage(given, produced, cache_read, cost, details or None)
 
 
 def tool_names(definitions: Any) -> tuple[str, ...] | None:
