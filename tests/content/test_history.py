@@ -12,6 +12,7 @@ import mawl
 from mawl import gate
 from mawl.content import Capture, digest, encode, redaction
 from mawl.content.history import History, encode_history
+from mawl.content.truncate import fit_json
 
 
 class Note(BaseModel, extra="allow"):
@@ -59,6 +60,8 @@ def test_whatever_is_done_to_a_history_between_turns_shows(rng):
 
         whole = encode([*first, *(message for item in items for message in translate(item))])
         assert (encoded.data, encoded.size, encoded.digest) == (whole, len(whole), digest(whole))
+        for text in (b"word 3", b"word 9", b"changed in place"):
+            assert (text in encoded) == (text in whole)
 
 
 @pytest.mark.parametrize("kind", KINDS[:3])
@@ -89,6 +92,19 @@ def test_what_is_captured_is_redacted_and_capped_as_the_whole_would_be(cap):
         shown = capture.history(encoded, lambda data: data, None)
         assert shown == capture.json(encoded.data)
         assert "hunter" not in shown
+
+
+@given(st.randoms(use_true_random=False))
+def test_a_history_that_is_over_the_cap_still_shows_each_change(rng):
+    capture, items, encoded = Capture("content", max_bytes=2000), [], None
+    for turn in range(25):
+        items.append({"words": [f"{turn} " * rng.choice([1, 60, 400])]})
+        if rng.random() < 0.2:
+            rng.choice(items)["words"][0] = "changed in place"
+        if rng.random() < 0.1:
+            del items[rng.randrange(len(items)) :]
+        encoded = encode_history(History(items, translate), encoded)
+        assert capture.history(encoded, lambda data: data, None) == fit_json(encoded.data, 2000).decode()
 
 
 class Chat(gate.ModelCall):

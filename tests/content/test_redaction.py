@@ -53,6 +53,27 @@ def test_a_credential_name_hides_its_value(name):
         assert f"{name}=[REDACTED] id=7" in shown
 
 
+@pytest.mark.parametrize("at", [0, 500, 999])
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"password": CANARY},
+        {"token_value": CANARY},
+        {"note": f"pwd={CANARY}"},
+        {"name": "Authorization", "value": CANARY},
+    ],
+)
+def test_one_credential_is_found_among_many_records_with_the_same_keys(row, at):
+    rows = [{"id": number, "note": "fine", "value": 3} for number in range(1000)]
+    shown = recorded([*rows[:at], row, *rows[at:]])
+    assert CANARY not in json.dumps(shown.pop(at))
+    assert shown == rows
+
+
+def test_a_credential_name_that_every_record_has_hides_each_value():
+    assert recorded([{"id": 1, "pwd": CANARY}] * 1000) == [{"id": 1, "pwd": "[REDACTED]"}] * 1000
+
+
 @pytest.mark.parametrize("name", HARMLESS_NAMES)
 def test_a_harmless_name_keeps_its_value(name):
     value = {name: "kept", "text": f"{name}=kept, {name}: kept"}

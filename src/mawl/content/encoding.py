@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from gc import get_referents
-from itertools import chain
 from math import isfinite
-from operator import length_hint
 from typing import Any
 
 import msgspec
@@ -14,10 +12,6 @@ import msgspec
 from mawl.content.plain import ITEM_COST, MAX_DEPTH, MAX_SIZE, to_plain
 
 _write = msgspec.json.Encoder(order="sorted").encode
-
-_JSON_TYPES = frozenset({str, int, float, bool, type(None), list, tuple, dict})
-_CONTAINERS = frozenset({list, tuple, dict})
-_SIZED = _CONTAINERS | {str}
 _SHORT = MAX_DEPTH - 1  # items in all, which so cannot nest too deeply
 
 
@@ -69,33 +63,25 @@ def _is_plain(value: Any) -> bool:
     return True
 
 
-def _levels_are_plain(level: list[Any]) -> bool:
-    """Check one level of nesting at a time, so that every loop over items runs in C."""
+def _levels_are_plain(items: list[Any]) -> bool:
+    """Check one level of nesting at a time, so that containers are measured and opened in C."""
     room = MAX_SIZE
     for _ in range(MAX_DEPTH):
-        kinds = set(map(type, level))
-        if not kinds <= _JSON_TYPES:
-            return False
-        if float in kinds and not isfinite(sum(filter(float.__instancecheck__, level))):
-            return False
-        if kinds <= _SIZED:
-            lengths = sum(map(len, level))
-        elif kinds.isdisjoint(_CONTAINERS):
-            lengths = sum(map(len, filter(str.__instancecheck__, level)))
-        else:
-            lengths = sum(map(length_hint, level))
-        room -= ITEM_COST * len(level) + lengths
-        if dict in kinds and len(level) > _SHORT:  # one long key, shared by many rows, is written many times
-            room -= sum(map(len, chain.from_iterable(filter(dict.__instancecheck__, level))))
-        if room < 0:
-            return False
-        if kinds.isdisjoint(_CONTAINERS):
-            return True
-        if lengths * ITEM_COST > room and _children(level) * ITEM_COST > room:
-            return False
-        level = get_referents(*level)  # the items of the lists and tuples, and the values of the dicts
+        dicts, lists = [], []
+        for item in items:
+            kind = type(item)
+            if kind is str:
+                room -= len(item)
+            elif kind is dict:
+                dicts.append(item)
+            elif kind is list or kind is tuple:
+                lists.append(item)
+            elif not (kind is int or kind is bool or item is None or (kind is float and isfinite(item))):
+                return False
+        members = sum(map(len, dicts))
+        room -= ITEM_COST * (members + sum(map(len, lists)))
+        if room < 0 or not (dicts or lists):
+            return room >= ITEM_COST
+        room -= members * max(map(len, set().union(*dicts)), default=0)  # rows share their keys
+        items = get_referents(*dicts, *lists)  # the values of the dicts, and the items of the others
     return False
-
-
-def _children(level: list[Any]) -> int:
-    return sum(len(item) for item in level if type(item) in _CONTAINERS)

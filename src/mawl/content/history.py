@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import datetime
+from array import array
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum
 from functools import cached_property
-from itertools import chain, filterfalse
+from itertools import filterfalse
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from mawl.content import digests
 from mawl.content.encoding import encode
-from mawl.content.truncate import Cuts, fit_array
+from mawl.content.truncate import Cuts, array_of_first, fit_items
 
 Message = dict[str, Any]
 
@@ -42,11 +43,12 @@ class EncodedHistory:
 
     first: list[bytes]
     copies: list[object]  # each compares equal to its item for as long as that is unchanged
-    encoded: list[list[bytes]]  # each item's messages
+    ends: array[int]  # where in `messages` those of `first` end, and then those of each item
     messages: list[bytes]
     hasher: digests.Hasher  # fed all but the closing bracket
     size: int
     shown: _Shown
+    searched: dict[bytes, int]  # by a text: how many messages are known to be without it
 
     @cached_property
     def data(self) -> bytes:
@@ -58,59 +60,70 @@ class EncodedHistory:
         whole.update(b"]")
         return whole.hexdigest()[: digests.LENGTH]
 
+    def __contains__(self, text: bytes) -> bool:
+        """Whether a message has this text. The next turn goes on from where this search stopped."""
+        at, messages = self.searched.get(text, 0), self.messages
+        while at < len(messages) and messages[at].find(text) < 0:
+            at += 1
+        self.searched[text] = at
+        return at < len(messages)
+
     def captured(self, redact: Callable[[bytes], bytes], version: object, room: int) -> bytes:
         """Redacted and capped. A message is redacted again only when `version` says that the rules differ."""
-        if self.shown.version != version or len(self.shown.redacted) > 2 * len(self.messages):
-            self.shown = _Shown(version, {}, {})
-        redacted = self.shown.redacted
-        redacted |= {
-            message: redact(message) for message in filterfalse(redacted.__contains__, self.messages)
-        }
-        return fit_array(list(map(redacted.__getitem__, self.messages)), room, self.shown.cuts)
+        shown, messages = self.shown, self.messages
+        if shown.version != version or len(shown.redacted) > 2 * len(messages):
+            shown = _Shown(version, {}, {})
+        if not shown.overflowed or shown.overflowed != messages[: len(shown.overflowed)]:
+            redacted = shown.redacted
+            redacted |= {message: redact(message) for message in filterfalse(redacted.__contains__, messages)}
+            kept = fit_items(list(map(redacted.__getitem__, messages)), room, shown.cuts)
+            shown = _Shown(version, redacted, shown.cuts, kept, messages if len(kept) < len(messages) else ())
+        self.shown = shown
+        return array_of_first(shown.kept, len(messages))
 
 
 class _Shown(NamedTuple):
     version: object
     redacted: dict[bytes, bytes]
     cuts: Cuts
+    kept: Sequence[bytes] = ()
+    overflowed: Sequence[bytes] = ()  # messages that did not all fit: of any that start so, `kept` is shown
 
 
 def encode_history(history: History, earlier: EncodedHistory | None) -> EncodedHistory:
     """Encode a history, with the work already done for those of its items that are as they were `earlier`."""
     items, first = list(history.items), list(map(encode, history.first))
-    known, contents = len(earlier.copies) if earlier else 0, _contents(items)
+    known = len(earlier.copies) if earlier else 0
+    contents = _contents(items)
     if earlier and earlier.first == first and _is_unchanged(earlier.copies, contents[:known]):
         return _extended(
             earlier, [_encode_item(items[at], contents[at], history) for at in range(known, len(items))]
         )
     entries = [
-        (earlier.copies[at], earlier.encoded[at])
+        (earlier.copies[at], earlier.messages[earlier.ends[at] : earlier.ends[at + 1]])
         if earlier and at < known and _is_unchanged(earlier.copies[at], content)
         else _encode_item(items[at], content, history)
         for at, content in enumerate(contents)
     ]
-    opening = b"[" + b",".join(first)
+    opening, ends = b"[" + b",".join(first), array("L", [len(first)])
     shown = earlier.shown if earlier else _Shown(None, {}, {})
-    empty = EncodedHistory(first, [], [], first, digests.start(), len(opening) + 1, shown)
+    empty = EncodedHistory(first, [], ends, first, digests.start(), len(opening) + 1, shown, {})
     empty.hasher.update(opening)
     return _extended(empty, entries)
 
 
 def _extended(earlier: EncodedHistory, entries: list[tuple[object, list[bytes]]]) -> EncodedHistory:
-    encoded = [messages for _, messages in entries]
-    added = list(chain.from_iterable(encoded))
+    copies, ends, messages = earlier.copies[:], earlier.ends[:], earlier.messages[:]
+    for copy, encoded in entries:
+        copies.append(copy)
+        messages += encoded
+        ends.append(len(messages))
+    added = messages[len(earlier.messages) :]
     tail = b",".join([b"", *added] if earlier.messages else added)
-    hasher = earlier.hasher.copy()
+    hasher, size = earlier.hasher.copy(), earlier.size + len(tail)
     hasher.update(tail)
-    return EncodedHistory(
-        earlier.first,
-        earlier.copies + [copy for copy, _ in entries],
-        earlier.encoded + encoded,
-        earlier.messages + added,
-        hasher,
-        earlier.size + len(tail),
-        earlier.shown,
-    )
+    searched = earlier.searched.copy()
+    return EncodedHistory(earlier.first, copies, ends, messages, hasher, size, earlier.shown, searched)
 
 
 def _contents(items: list[Any]) -> list[Any]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import msgspec
 
 DecodeError = msgspec.DecodeError
+View = msgspec.Raw
 
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 views = msgspec.json.Decoder(list[msgspec.Raw]).decode
@@ -32,5 +33,5 @@ def object_of(members: dict[str, bytes]) -> bytes:
     return b"{%s}" % b",".join([b"%s:%s" % (string(name), value) for name, value in members.items()])
 
 
-def array_of(elements: Iterable[bytes | msgspec.Raw]) -> bytes:
+def array_of(elements: Iterable[bytes | View]) -> bytes:
     return b"[%s]" % b",".join(elements)

@@ -9,7 +9,9 @@ No pattern needs to see more than `redaction.LOOKAHEAD` bytes of a credential to
 
 from __future__ import annotations
 
+import functools
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 Span = tuple[int, int]
@@ -47,12 +49,13 @@ _SETTINGS = (
     (b"K", rb"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,8}-----((?:[^-]++|-(?!----))*+)"),
 )
 
-# A name comes before its `:` or `=`, and `re` cannot look behind by a varying width, so these two
-# read the text backwards. They take in "API key" and the name of a {"name": ..., "value": ...}.
+# A name comes before its `:` or `=`, and `re` cannot look behind by a varying width, so this
+# reads the text backwards. It takes in "API key" and the name of a {"name": ..., "value": ...}.
 _NAME_BACKWARDS = (
     rb"""[\\"' \t\]*]{0,40}+(?:t\\[\\"' ]{0,40}+){0,8}+(?:(?i:eulav)[\\"']{1,16}+ ?,[\\"']{1,16}+)?+"""
     rb"((?:(?i:yek) )?+[\w.\x80-\xff-]{2,64}+\\?)"
 )
+_LONG = 16384  # bytes, from which a pattern for the keys of this value pays for itself
 _QUOTE = rb"""\\{0,15}+["']"""
 _PAIR = rb"b?%s([\w-]{2,64}+)%s, ?(?=b?%s[^\"']{0,2048}+[\"'][\])])" % (_QUOTE, _QUOTE, _QUOTE)
 _NAMES_FORWARDS = (
@@ -82,28 +85,39 @@ def _token_patterns() -> tuple[tuple[bytes, bytes], ...]:
     )
 
 
+@functools.lru_cache(256)
+def _names_but(keys: frozenset[bytes]) -> re.Pattern[bytes]:
+    """Finds names in `_backwards` text, except these keys. A "value" goes by the name that is before it."""
+    skipped = b"|".join(re.escape(key) for key in keys if not key.lower().startswith(b"eulav"))
+    return re.compile((rb':(?!"(?:%s)"[,{])' % skipped if skipped else b":") + _NAME_BACKWARDS)
+
+
+def _backwards(data: bytes) -> bytearray:
+    """With `:` for `=`, so that one scan finds the names before both."""
+    backwards = bytearray(data.replace(b"=", b":"))
+    backwards.reverse()
+    return backwards
+
+
 class Scanner:
     def __init__(self, is_credential: Callable[[str], bool]) -> None:
         self._is_credential = is_credential
         self._tokens = _compiled(_token_patterns())
         self._settings = _compiled(_SETTINGS)
-        self._backwards = _compiled(((b":", b":" + _NAME_BACKWARDS), (b"=", b"=" + _NAME_BACKWARDS)))
+        self._backwards = _names_but(frozenset())
         self._forwards = _compiled(_NAMES_FORWARDS)
         self._harmless: set[bytes] = set()  # names already judged, spelled backwards
 
     def suspects(self, data: bytes) -> bool:
         """Whether there may be anything to find. Most values end here, so it does nothing else."""
-        has_run = _TOKEN_RUN in data.translate(_TOKEN_CHARACTERS)
+        has_run = bytearray(data).translate(_TOKEN_CHARACTERS).find(_TOKEN_RUN) >= 0
         for needed, pattern in self._tokens + self._settings if has_run else self._settings:
             if needed in data and pattern.search(data):
                 return True
-        backwards = b""
-        for needed, pattern in self._backwards:
-            if needed in data:
-                backwards = backwards or data[::-1]
-                names = pattern.findall(backwards)
-                if not self._harmless.issuperset(names) and any(map(self._announces, set(names))):
-                    return True
+        backwards = _backwards(data)
+        names = (self._backwards if len(data) < _LONG else self._past_keys(backwards)).findall(backwards)
+        if not self._harmless.issuperset(names) and any(map(self._announces, set(names))):
+            return True
         for needed, pattern in self._forwards:
             if needed in data:
                 for name in pattern.findall(data):
@@ -123,17 +137,22 @@ class Scanner:
 
     def named(self, data: bytes) -> list[tuple[int, bytes]]:
         """Where a value starts after a credential's name, in order, each with that name."""
-        found = []
-        backwards = data[::-1]
-        for _, pattern in self._backwards:
-            for match in pattern.finditer(backwards):
-                if self._announces(match[1]):
-                    found.append((len(data) - match.start(), match[1][::-1]))
+        matches = self._backwards.finditer(_backwards(data))
+        found = [
+            (len(data) - match.start(), match[1][::-1]) for match in matches if self._announces(match[1])
+        ]
         for _, pattern in self._forwards:
             for match in pattern.finditer(data):
                 if self._announces(match[1][::-1]):
                     found.append((match.end(), match[1]))
         return sorted(found)
+
+    def _past_keys(self, backwards: bytearray) -> re.Pattern[bytes]:
+        """Records repeat a few harmless keys, and to pass over one takes a quarter as long as to match it."""
+        common = Counter(self._backwards.findall(backwards, 0, _LONG // 8)).most_common(32)
+        return _names_but(
+            frozenset(name for name, count in common if count > 2 and not self._announces(name))
+        )
 
     def _announces(self, backwards: bytes) -> bool:
         if backwards in self._harmless:

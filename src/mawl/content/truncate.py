@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from itertools import accumulate
 
 from mawl.content import raw
@@ -30,7 +31,8 @@ def fit_json(data: bytes, room: int) -> bytes:
         end = _escape_start(data, _character_start(data, room - _MARKER_ROOM))
         return b'%s%s"' % (data[:end], _marker(len(data) - end - 1))
     if data.startswith(b"["):
-        return fit_array(raw.elements(data), room, {})
+        elements = raw.elements(data)
+        return array_of_first(fit_items(elements, room, {}), len(elements))
     if data.startswith(b"{"):
         members = raw.members(data)
         overheads = [len(raw.string(name)) + 2 for name in members]
@@ -49,21 +51,22 @@ def first_items(array: bytes, room: int) -> bytes | None:
         return None
     ends = list(accumulate(sizes))
     kept = bisect_right(range(len(ends)), room - _MARKER_ROOM, key=lambda at: ends[at] + at + 1)
-    return raw.array_of([*elements[:kept], _more_items(len(elements) - kept)])
+    return array_of_first(elements[:kept], len(elements))
 
 
-def _more_items(count: int) -> bytes:
-    return raw.string(cut(f"{count} more items"))
+def array_of_first(kept: Sequence[bytes | raw.View], total: int) -> bytes:
+    more = [raw.string(cut(f"{total - len(kept)} more items"))] if len(kept) < total else []
+    return raw.array_of([*kept, *more])
 
 
-def fit_array(elements: list[bytes], room: int, cuts: Cuts) -> bytes:
-    """The array of these elements. Pass the same `cuts` for an array that grows, and none is cut twice."""
+def fit_items(elements: list[bytes], room: int, cuts: Cuts) -> list[bytes]:
+    """What an array shows of its elements. Once it leaves one out, later ones change nothing.
+
+    Pass the same `cuts` for an array that grows, and none is cut twice.
+    """
     if sum(map(len, elements)) + len(elements) + 1 <= room:
-        return raw.array_of(elements)
-    kept = _fit_all(elements, [1] * len(elements), room, cuts)
-    if len(kept) < len(elements):
-        kept.append(_more_items(len(elements) - len(kept)))
-    return raw.array_of(kept)
+        return elements
+    return _fit_all(elements, [1] * len(elements), room, cuts)
 
 
 def _fit_all(values: list[bytes], overheads: list[int], room: int, cuts: Cuts) -> list[bytes]:
