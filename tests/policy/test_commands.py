@@ -8,6 +8,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 import yaml
+from pydantic import ValidationError
 
 import mawl
 from mawl.cli import main
@@ -27,6 +28,19 @@ tools:
   track: {pin: abc}
 rules:
   - {id: large, effect: approve, tool: pay, when: {args.amount: {gt: 100}}}
+"""
+TOTALS = """\
+version: 1
+timezone: Europe/Paris
+agents:
+  clerk:
+    tools: [check, pay]
+    budget: [{tool_calls: 20}, {cost_usd: 50, per: context.user, resets: monthly}]
+tools:
+  pay:
+    after: [{tool: check, same: [order, {to: iban}], when: {result.ok: {eq: true}}, within: 10m, once: true}]
+rules:
+  - {id: rate, effect: deny, tool: check, per: [context.user, args.order], within: 1h, when: {count: {gt: 3}}}
 """
 
 
@@ -81,6 +95,36 @@ def test_the_published_schema_is_current_and_agrees_with_the_loader(command):
     assert validator.is_valid(yaml.safe_load(POLICY))
     for old, new in (("risk", "rsk"), ("gt: 100", "gt: x"), ("gt:", "over:"), ("args.amount", "amount")):
         assert not validator.is_valid(yaml.safe_load(POLICY.replace(old, new)))
+    assert validator.is_valid(yaml.safe_load(TOTALS))
+    for old, new in (
+        ("per: context.user, ", ""),
+        ("per: context.user", "per: user"),
+        ("args.order]", "run]"),
+        ("1h", "1h, resets: daily"),
+        ("10m", "10"),
+        ("monthly", "month"),
+        ("result.ok", "ok"),
+        ("tool: check, same", "same"),
+    ):
+        wrong = yaml.safe_load(TOTALS.replace(old, new))
+        assert not validator.is_valid(wrong)
+        with pytest.raises(ValidationError):
+            mawl.Policy.model_validate(wrong)
+
+
+def test_permissions_say_whose_total_and_what_opens_a_gate(command, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    Path("policy.yaml").write_text(TOTALS)
+    text = command("permissions inspect clerk")
+    for terms in (
+        "budget tool_calls 20 budget cost_usd 50.0 per context.user, reset monthly in Europe/Paris",
+        "deny if count gt 3 per context.user and args.order within 1h (rate)",
+        "after check with the same order and to (its iban) within 10m if result.ok eq true, once for each",
+    ):
+        assert terms in text
+    listed = command("permissions inspect clerk --format json")
+    assert listed["budget"] == yaml.safe_load(TOTALS)["agents"]["clerk"]["budget"]
+    assert "no problems" in command("policy check policy.yaml --strict")
 
 
 @pytest.mark.usefixtures("_recorded")

@@ -15,6 +15,7 @@ mcp_servers:
   shipping: {command: "*shipping.py"}
 tools:
   ask_researcher: {delegates_to: researcher}
+  lookup_order: {input_schema: {properties: {id: {}}}, output_schema: {properties: {ok: {}}}}
   send_refund: {after: [check_fraud], input_schema: {properties: {amount: {}}}}
 rules:
   - {id: large, effect: approve, tool: send_refund, when: {args.amount: {gt: 100}}}
@@ -28,6 +29,14 @@ def policy(text):
 
 def rule(text):
     return "", f"  - {{id: extra, {text}}}\n"
+
+
+def gate(text):
+    return "after: [check_fraud]", f"after: [{{{text}}}]"
+
+
+def total(keys, tools="send_refund", also=""):
+    return rule(f"effect: deny, tool: {tools}, {keys}, when: {{sum.args.amount: {{gt: 5}}, {also}}}")
 
 
 def test_a_sound_policy_draws_only_notes_on_what_delegates_reach():
@@ -85,6 +94,28 @@ FAULTS = [
         "error marked-tool",
         "decided as a delegation",
     ),
+    (*gate("tool: check_frod"), "error unknown-tool", "did you mean check_fraud?"),
+    (*gate("tool: send_refund, once: true"), "error after-cycle", "send_refund after send_refund"),
+    (*gate("tool: check_fraud, same: [amont]"), "warning unknown-argument", "of send_refund has no amont"),
+    (*gate("tool: lookup_order, same: {amount: n}"), "warning unknown-argument", "of lookup_order has no n"),
+    (*gate("tool: lookup_order, when: {result.okk: {eq: 1}}"), "warning unknown-argument", "'ok'?"),
+    (*gate("tool: check_fraud, when: {result: {gt: 2, lt: 1}}"), "error impossible-condition", "of result"),
+    ("args.amount: {gt: 1000}", "count: {lt: 1}", "error impossible-condition", "1 for the first call"),
+    ("args.amount: {gt: 1000}", "count: {gt: 3, lt: 4}", "error impossible-condition", "whole number"),
+    (*total("per: args.order"), "warning unknown-argument", "has no order"),
+    (*total("per: context.usr"), "warning unknown-context", "context.user?"),
+    (*total("per: context.chain"), "error impossible-condition", "is a list"),
+    (*total("per: context.user"), "note no-window", "never frees up"),
+    (*total("per: run", tools="[send_refund, lookup_order]"), "warning unknown-argument", "lookup_order has"),
+    (*total("per: run", also="args.currency: {eq: EUR}"), "warning unfiltered-total", "any args.currency"),
+    (*total("agent: billing", tools="'*'"), "warning unfiltered-total", "the calls of researcher"),
+    (
+        "billing: {",
+        "billing: {budget: [{tokens: 1}, {tool_calls: 1, per: args.order}], ",
+        "warning unknown-argument",
+        "send_refund has no order",
+    ),
+    ("refund: {after", "refund: {effects: [execute], after", "note store-access", "reset its totals"),
 ]
 
 
@@ -102,12 +133,51 @@ def test_each_fault_is_found(old, new, kind, words):
         "effect: allow, tool: lookup_order",
         "effect: approve, tool: ask_researcher",
         "effect: approve, delegate: supervisor",
-        "effect: deny, tool: lookup_order, when: {args.n: {gt: 1, lt: 1.5}, args.id: {regex: '(a+b)+'}}",
+        "effect: deny, tool: check_fraud, when: {args.n: {gt: 1, lt: 1.5}, args.id: {regex: '(a+b)+'}}",
+        "effect: deny, tool: send_refund, agent: billing, when: {sum.args.amount: {gt: 5}}",
+        "effect: deny, tool: '*', agent: billing, when: {count: {gt: 1, lte: 3, not_in: [2]}}",
+        "effect: deny, tool: check_fraud, per: args.to, when: {count: {gt: 5}, args.to: {ne: us}}",
         "effect: deny, mcp: self, when: {context.effects: {in: [write]}, context.chain: {in: [billing]}}",
     ],
 )
 def test_a_sound_rule_draws_no_complaint(sound):
     assert {remark.severity for remark in lint(policy(DESK + rule(sound)[1]))} == {"note"}
+
+
+DAILY = "per: context.user, within: 24h"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "test", "hidden"),
+    [
+        ("tool: a", f"tool: a, {DAILY}", "gt", False),
+        (f"tool: a, {DAILY}", "tool: a", "gt", False),
+        (f"tool: a, {DAILY}", "tool: a, per: args.id, within: 24h", "gt", False),
+        (f"tool: a, {DAILY}", "tool: a, per: context.user, within: 7d", "gt", False),
+        (f"tool: a, {DAILY}", "tool: a, per: context.user", "gt", False),
+        (f"tool: a, {DAILY}", "tool: a, per: context.user, resets: daily", "gt", False),
+        (f"tool: a, {DAILY}", "tool: a, per: context.user, within: 1d", "gt", True),
+        (f"tool: [a, b], {DAILY}", "tool: a, per: context.user, within: 1h", "gt", True),
+        ("tool: a, per: all, resets: monthly", "tool: a, per: all, resets: daily", "gt", True),
+        ("tool: a, per: all, resets: monthly", "tool: a, per: all, resets: weekly", "gt", False),
+        ("tool: a, per: all, resets: daily", "tool: a, per: all, resets: monthly", "gt", False),
+        ("tool: a", "tool: a", "lt", True),
+        ("tool: [a, b]", "tool: a", "lt", False),
+        ("tool: a", "tool: a, agent: x", "lt", False),
+    ],
+)
+def test_a_total_hides_only_one_that_it_includes(first, second, test, hidden):
+    rules = [
+        f"{{id: r{n}, effect: deny, {keys}, when: {{count: {{{test}: 5}}}}}}"
+        for n, keys in enumerate((first, second))
+    ]
+    remarks = lint(policy(f"{{version: 1, default: allow, rules: [{', '.join(rules)}]}}"))
+    assert [remark.at for remark in remarks if remark.code == "never-fires"] == [("rules", 1)] * hidden
+
+
+def test_a_tool_that_runs_code_draws_no_note_unless_it_is_granted():
+    remarks = lint(policy("{version: 1, agents: {a: {tools: [read]}}, tools: {sh: {effects: [execute]}}}"))
+    assert [remark.code for remark in remarks] == ["unknown-tool"]
 
 
 def test_reach_follows_delegates_within_ceilings_and_deny_rules():

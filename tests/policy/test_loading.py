@@ -12,6 +12,8 @@ from pydantic import ValidationError
 from mawl._internal import syntax
 from mawl.errors import PolicyError
 from mawl.policy import Policy, load
+from mawl.policy.engine import Engine
+from support import enforcing
 
 CLEAN = """\
 version: 1
@@ -40,6 +42,18 @@ def rule(rest):
 
 def when(conditions):
     return rule(f"tool: t\n    when: {conditions}")
+
+
+def total(*keys):
+    return rule("\n    ".join(["tool: t", "when: {count: {gt: 3}}", *keys]))
+
+
+def after(gates):
+    return f"version: 1\ntools:\n  t:\n    after: {gates}\n"
+
+
+def budget(written):
+    return f"version: 1\nagents:\n  a:\n    budget: {written}\n"
 
 
 SAME = {
@@ -171,6 +185,52 @@ WRONG = [
     ),
     ("version: 1\ntools:\n  t: {input_schema: {$ref: other.json}}\n", "mawl fetches no other"),
     ("version: 1\ntools:\n  t: {input_schema: {$schema: [1]}}\n", "not a valid JSON Schema"),
+    (total("per: User"), "7: rules[0].per: 'User' is not run, conversation, all, or a path"),
+    (total("per: user"), "did you mean 'context.user'?"),
+    (total("per: session"), "did you mean 'conversation'?"),
+    (total("per: arguments.id"), "did you mean 'args.id'?"),
+    (total("per: order_id"), "write args.order_id for an argument, or context.order_id"),
+    (total("per: day"), "for its time, write within: 24h"),
+    (total("per: context.user, args.id"), "write a list"),
+    (total("per: [context.user, run]"), "7: rules[0].per[1]: run cannot be listed with anything else"),
+    (total("per: []"), "write all"),
+    (total("within: 24h"), "7: rules[0].within: a window must say whose total it is"),
+    (total("per: all", "within: 24"), "8: rules[0].within: 24 has no unit"),
+    (total("per: all", "within: 1 day"), "write 1d, not 1 day"),
+    (total("per: all", "within: 2w"), "write 14d, not 2w"),
+    (total("per: all", "within: 1M"), "write 30d, or 1m if you meant minutes"),
+    (total("per: all", "within: daily"), "resets: daily"),
+    (total("per: all", "within: 0s"), "a window is longer than nothing"),
+    (total("per: all", "resets: day"), "not 'day'; did you mean 'daily'?"),
+    (total("per: all", "resets: hourly"), "use within"),
+    (total("per: all", "within: 1h", "resets: daily"), "9: rules[0].resets: a window either slides or"),
+    (total("per: all", "window: 1h"), "8: rules[0].window: this key is not read here; write within"),
+    (total("timezone: UTC"), "at its top level"),
+    (rule("tool: t\n    count: {gt: 3}"), "as in when: {count"),
+    (rule("tool: t\n    per: all"), "6: rules[0].per: per needs a total"),
+    (when("{count: 10}"), "with an operator, as in {gt: 10}"),
+    (when("{count: {gt: 1}, within: 1h}"), "6: rules[0].when.within: this is no condition; move it"),
+    (when("{count: {gt: 1, within: 1h}}"), "move it out of when"),
+    (when("{result.ok: {eq: true}}"), "use an after gate's when"),
+    (after("{tool: c}"), "4: tools.t.after: should be a list"),
+    (after("\n      - tool: c\n      - same: [id]"), "6: tools.t.after[1]: a gate needs the key 'tool'"),
+    (after("[{tool: [a, b]}]"), "a gate names one tool"),
+    (after("[{tool: c, sam: [id]}]"), "did you mean 'same'?"),
+    (after("[{tool: c, same: id}]"), "not 'id'; put it in [brackets]"),
+    (after("[{tool: c, same: }]"), "4: tools.t.after[0].same: names no argument"),
+    (after("[{tool: c, same: {id: result.id}}]"), "only arguments can be compared"),
+    (after("[{tool: c, when: {result.ok: true}}]"), "as in {eq: true}"),
+    (after("[{tool: c, when: {ok: {eq: true}}}]"), "must be result, or start with result. or args."),
+    (after("[c]\n    once: true"), "5: tools.t.once: this key is not read here; it goes in a gate"),
+    (budget("[{tokens: 1}, {token: 1}]"), "unknown key 'token' in agents.a.budget[1]; did you mean 'tokens'"),
+    (budget("[{tokens: 1}, {per: all}]"), "4: agents.a.budget[1].per: this budget limits nothing"),
+    (budget("{tokens: 1, per: args.id}"), "only tool calls have arguments"),
+    (budget("{tokens: 1}\n    per: all"), "5: agents.a.per: this key is not read here; it goes in a budget"),
+    (
+        "version: 1\ntimezone: New York\n",
+        "2: timezone: 'New York' is not a known time zone; did you mean 'Am",
+    ),
+    ("version: 1\ntimezone: PST\n", "write a name such as Europe/Paris"),
     (BOMB, "over 100,000 values, counting what aliases repeat"),
     ("a: &a [*a]", "names no earlier anchor"),
     ("[" * 60 + "]" * 60, "deeper than the limit of 50"),
@@ -200,6 +260,16 @@ def test_a_policy_built_in_code_is_checked_too():
     bad = {"id": "r", "effect": "deny", "tool": "t", "when": {"args.a": {"gt": "1"}}}
     with pytest.raises(ValidationError, match="takes a number"):
         Policy(version=1, rules=[bad])
+
+
+def test_a_policy_of_the_last_release_keeps_its_digest():
+    written = """
+    agents:
+      a: {tools: [t], budget: {seconds: 9, cost_usd: 2, tokens: 5, model_calls: 4, tool_calls: 3}}
+    tools: {t: {after: [u], risk: low}}
+    rules: [{id: r, effect: deny, tool: t, agent: a, when: {sum.args.n: {gt: 1}}, reason: No.}]
+    """
+    assert Engine(enforcing.policy(written)).digest == "00e5cb0d38f5"
 
 
 def test_a_schema_may_refer_to_itself():

@@ -46,6 +46,7 @@ def test_every_operator_has_a_translation():
     ("when", "reason"),
     [
         ("sum.args.n: {gt: 1}", "other calls"),
+        ("count: {gt: 1}", "other calls"),
         ("context.tainted: {eq: true}", "other calls"),
         ("context.depth: {gt: 1}", "agents above"),
         ("context.mcp.server: {eq: shop}", "MCP server"),
@@ -90,6 +91,15 @@ def test_each_key_that_can_refuse_a_call_is_translated_or_listed():
         *(f"tools.t.{key}" for key in tool),
         *("rule r", "limits.depth", "limits.output_bytes", "monitors.loop"),
     }
+
+
+def test_totals_budgets_in_a_list_and_bound_gates_are_listed():
+    text = """
+    agents: {a: {budget: [{tokens: 1}, {cost_usd: 5, per: context.user, resets: monthly}]}}
+    tools: {t: {after: [{tool: u, same: [id], once: true}]}}
+    rules: [{id: r, effect: deny, tool: t, per: all, within: 1h, when: {count: {gt: 1}, sum.args.n: {gt: 1}}}]
+    """
+    assert set(omitted(text)) == {"agents.a.budget", "tools.t.after", "rule r, count", "rule r, sum.args.n"}
 
 
 @given(st.text(st.characters(exclude_categories=["Cs"])))
@@ -138,8 +148,8 @@ def test_the_command_prints_a_configuration_and_says_what_it_left_out():
     done = export("--collector", "--service", "pay-*")
     assert yaml.safe_load(done.stdout) == Translation(policy(POLICY), ["pay-*"]).config()
     assert done.stderr.splitlines() == [
-        "policy.yaml:5: not translated: agents.billing.budget: it depends on the run's other calls",
-        "policy.yaml:12: not translated: rule total, sum.args.amount: it depends on the run's other calls",
+        "policy.yaml:5: not translated: agents.billing.budget: it depends on other calls",
+        "policy.yaml:12: not translated: rule total, sum.args.amount: it depends on other calls",
     ]
 
 

@@ -116,6 +116,11 @@ def test_every_assertion_can_be_written_in_a_spec(command, recorded):
     assert written == set(Expectation.model_fields) - {"expected_failure"}
 
 
+def test_a_spec_s_budget_is_for_one_run(command):
+    said = command(spec({"budget": {"tokens": 5, "per": "context.user"}}, command="true"), exits=2)
+    assert "unknown key 'per'" in said
+
+
 @pytest.mark.needs("pydantic>=2.12")  # an older one words the schema differently
 def test_the_published_schema_is_current_and_judges_specs(command):
     schema = json.loads(SCHEMA.read_text())

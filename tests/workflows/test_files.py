@@ -264,6 +264,25 @@ def test_the_printed_policy_is_the_one_in_force():
     )
 
 
+def test_totals_and_bound_gates_reach_the_policy_as_written():
+    budgets = [{"tool_calls": 5}, {"tokens": 9, "per": "context.user", "resets": "daily"}]
+    gate = {"tool": "check", "same": ["order"], "when": {"result.ok": {"eq": True}}, "once": True}
+    rule = {"id": "r", "effect": "deny", "tool": "pay", "per": "all", "within": "1h"}
+    rule["when"] = {"count": {"gt": 1}}
+    tools = {"check": {"returns": 1}, "pay": {"returns": 1, "after": [gate]}}
+    agents = {"a": {"tools": list(tools), "budget": budgets}}
+    file = write(name="team", agents=agents, tools=tools, budget=budgets, rules=[rule], timezone="Asia/Tokyo")
+
+    policy = workflows.load(file).policy.model_dump(exclude_defaults=True)
+
+    assert policy["agents"]["team"]["budget"] == policy["agents"]["a"]["budget"] == budgets
+    assert (policy["tools"]["pay"]["after"], policy["rules"]) == ([gate], [rule])
+    assert policy["timezone"] == "Asia/Tokyo"
+    gate["tool"] = "chek"
+    with pytest.raises(mawl.MawlError, match="did you mean 'check'"):
+        workflows.load(write(agents=agents, tools=tools))
+
+
 def test_agents_are_listed_with_their_grants():
     example = EXAMPLES / "01-basic-delegation.yaml"
     supervisor, researcher = json.loads(cli("agents", "list", example, "--format", "json"))["agents"]

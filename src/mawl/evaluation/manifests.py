@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from mawl.policy.prices import cost_usd
+from mawl.policy.windows import window
 
 if TYPE_CHECKING:
     from mawl.policy.directory import Directory
     from mawl.policy.schema import Policy
 from mawl.traces.model import Step
+
+_DIFFERS_BY_CALL = re.compile(r"args\.|context\.(agent|depth|tainted|injection|risk|mcp)\b")
 
 
 class Manifests:
@@ -45,9 +49,17 @@ class Manifests:
     def capabilities(self, agent: str) -> Sequence[str]:
         return self._directory.agent(agent).capabilities if self._directory else ()
 
-    def budget(self, agent: str) -> dict[str, float]:
-        budget = self._directory.agent(agent).budget if self._directory else None
-        return budget.model_dump(exclude_none=True) if budget else {}
+    def budget(self, agent: Step) -> dict[str, float]:
+        """The tightest of the budgets to which all that this agent run spent was charged as one total."""
+        if self._policy is None or self._directory is None:
+            return {}
+        least: dict[str, float] = {}
+        for budget in self._directory.agent(agent.name).budgets:
+            span = window(budget.within, budget.resets, self._policy.timezone)
+            outlasted = span is not None and span.releases(agent.start / 1e9) <= agent.end / 1e9
+            if not outlasted and not any(map(_DIFFERS_BY_CALL.match, budget.per_paths)):
+                least |= {kind: min(most, least.get(kind, most)) for kind, most in budget.amounts.items()}
+        return least
 
     def cost(self, call: Step) -> float | None:
         """A model call's reported cost, or else its price."""

@@ -36,16 +36,18 @@ Amount = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
 Name = Annotated[str, AfterValidator(validation.name)]
 Names = Annotated[Name | list[Name], AfterValidator(validation.names)]
 JsonSchema = Annotated[dict[str, Any], AfterValidator(validation.json_schema)]
-When = Annotated[
-    dict[str, dict[str, Any]], AfterValidator(validation.when), WithJsonSchema(validation.WHEN_SCHEMA)
-]
+Conditions = Annotated[dict[str, dict[str, Any]], BeforeValidator(validation.operators)]
+When = Annotated[Conditions, AfterValidator(validation.when), WithJsonSchema(validation.WHEN_SCHEMA)]
 ResultWhen = Annotated[
-    dict[str, dict[str, Any]],
-    AfterValidator(validation.result_when),
-    WithJsonSchema(validation.RESULT_WHEN_SCHEMA),
+    Conditions, AfterValidator(validation.result_when), WithJsonSchema(validation.RESULT_WHEN_SCHEMA)
 ]
-Per = Annotated[Names, AfterValidator(validation.per), WithJsonSchema(validation.PER_SCHEMA)]
+Per = Annotated[Name | list[Name], AfterValidator(validation.per), WithJsonSchema(validation.PER_SCHEMA)]
 Duration = Annotated[str, BeforeValidator(validation.duration), WithJsonSchema(validation.DURATION_SCHEMA)]
+Timezone = Annotated[str, AfterValidator(validation.timezone)]
+Argument = Annotated[Name, AfterValidator(validation.argument)]
+Same = Annotated[
+    list[Argument | dict[Argument, Argument]] | dict[Argument, Argument], BeforeValidator(validation.same)
+]
 
 BUDGETED = ("tool_calls", "model_calls", "tokens", "cost_usd", "seconds")
 SUBJECTS = ("tool", "delegate", "model", "mcp")
@@ -58,12 +60,21 @@ class Section(BaseModel):
 class Totalled(Section):
     """Whose total is meant, and over what time."""
 
+    model_config = ConfigDict(json_schema_extra=validation.WINDOW_SCHEMA)
+
     per: Per | None = None
     """`run`, `conversation`, `all`, or `context.*` and `args.*` paths; always within the tenant."""
     within: Duration | None = None
     """A sliding window, such as 30s, 10m, 24h or 7d."""
-    resets: Period | None = None
+    resets: Annotated[Period, BeforeValidator(validation.period)] | None = None
     """A calendar window, in the policy's `timezone`."""
+
+    _has_no_misplaced_key = validation.misplaced(
+        window=validation.WINDOW_ADVICE,
+        period=validation.WINDOW_ADVICE,
+        timezone="a policy has one, at its top level",
+        count="it is a rule's condition, as in when: {count: {gt: 10}}",
+    )
 
     @property
     def per_paths(self) -> tuple[str, ...]:
@@ -82,8 +93,8 @@ class Totalled(Section):
         return self
 
 
-class Budget(Totalled):
-    """What an agent and everything below it may spend: in one run, unless `per` says otherwise."""
+class Spending(Section):
+    """The most that may be spent."""
 
     tool_calls: Count | None = None
     model_calls: Count | None = None
@@ -94,6 +105,10 @@ class Budget(Totalled):
     @property
     def amounts(self) -> dict[str, float]:
         return {name: amount for name in BUDGETED if (amount := getattr(self, name)) is not None}
+
+
+class Budget(Totalled, Spending):
+    """What an agent and everything below it may spend: in one run, unless `per` says otherwise."""
 
     @model_validator(mode="after")
     def _can_be_kept(self) -> Self:
@@ -121,6 +136,10 @@ class AgentSpec(Section):
     capabilities: list[Name] = []
     """What it is good for. Read by the evaluator; it grants nothing."""
 
+    _has_no_misplaced_key = validation.misplaced(
+        **dict.fromkeys(Totalled.model_fields, "it goes in a budget, as in {tokens: 1000, per: context.user}")
+    )
+
     @property
     def budgets(self) -> list[Budget]:
         return [self.budget] if isinstance(self.budget, Budget) else self.budget or []
@@ -147,8 +166,8 @@ class Breaker(Section):
 class After(Section):
     """An earlier call that must have succeeded."""
 
-    tool: Name
-    same: list[Name | dict[Name, Name]] | dict[Name, Name] = []
+    tool: Annotated[Name, BeforeValidator(validation.gate_tool)]
+    same: Same = []
     """Arguments that the two calls must agree on; `{mine: theirs}` where their names differ."""
     when: ResultWhen = {}
     """Conditions on the earlier call, such as `{result.ok: {eq: true}}`."""
@@ -168,12 +187,15 @@ class After(Section):
             for mine, theirs in mapping.items()
         ]
 
-    @model_validator(mode="after")
-    def _names_arguments(self) -> Self:
-        for pair in self.pairs:
-            for name in pair:
-                validation.path(f"args.{name}", "same")
-        return self
+    def __hash__(self) -> int:
+        return hash(self.tool)  # pydantic's own fails on the lists and mappings
+
+    @model_validator(mode="before")
+    @classmethod
+    def _names_its_tool(cls, data: Any) -> Any:
+        if isinstance(data, dict) and "tool" not in data and "tools" not in data:
+            raise Invalid("a gate needs the key 'tool', as in {tool: check_fraud, same: [order_id]}")
+        return data
 
 
 class ToolSpec(Section):
@@ -186,7 +208,7 @@ class ToolSpec(Section):
     effects: list[Effect] | None = None
     """What it does. With none declared, it counts as side-effecting."""
     risk: Risk | None = None
-    after: list[Name | After] = []
+    after: Annotated[list[Name | After], BeforeValidator(validation.gates)] = []
     """Tools that must have succeeded earlier."""
     output: Literal["trusted", "untrusted", "protected"] | None = None
     """`untrusted` results taint; `protected` ones stay with the agent that fetched them."""
@@ -203,9 +225,13 @@ class ToolSpec(Section):
     isolation: Literal["required"] | None = None
     """Refuse it unless it runs in an isolating sandbox."""
 
+    _has_no_misplaced_key = validation.misplaced(
+        **dict.fromkeys(("same", "once"), "it goes in a gate, as in after: [{tool: check, same: [order_id]}]")
+    )
+
     @property
     def gates(self) -> list[After]:
-        return [After(tool=gate) if isinstance(gate, str) else gate for gate in self.after]
+        return [After.model_construct(tool=gate) if isinstance(gate, str) else gate for gate in self.after]
 
 
 class Rule(Totalled):
@@ -225,6 +251,21 @@ class Rule(Totalled):
     reason: str | None = None
     """What the model is told."""
 
+    @property
+    def subject(self) -> str:
+        return next(subject for subject in SUBJECTS if getattr(self, subject) is not None)
+
+    @property
+    def names(self) -> list[str]:
+        """The tools, delegates, models or servers that it covers."""
+        written = getattr(self, self.subject)
+        return [written] if isinstance(written, str) else written
+
+    @property
+    def totals(self) -> list[str]:
+        """The paths of its conditions that add up calls."""
+        return [path for path in self.when if path == "count" or path.startswith("sum.")]
+
     @model_validator(mode="after")
     def _has_one_subject(self) -> Self:
         named = [subject for subject in SUBJECTS if getattr(self, subject) is not None]
@@ -232,7 +273,7 @@ class Rule(Totalled):
             raise Invalid('a rule needs one of tool, delegate, model or mcp; `tool: "*"` is every tool')
         if len(named) > 1:
             raise Invalid(f"a rule has one subject, and this has {' and '.join(named)}; split it", named[1])
-        if self.per is not None and not any(path == "count" or path.startswith("sum.") for path in self.when):
+        if self.per is not None and not self.totals:
             raise Invalid("per needs a total; add a condition on sum.args.NAME or on count", "per")
         return self
 
@@ -290,7 +331,7 @@ class Policy(Section):
     """Prices by model, for `cost_usd` budgets. They come before the built-in table."""
     approval_timeout: Amount = 300.0
     """Seconds to wait for an approver."""
-    timezone: Annotated[str, AfterValidator(validation.timezone)] = "UTC"
+    timezone: Timezone = "UTC"
     """Where the days of `resets` begin, such as Europe/Paris."""
 
     _is_this_version = version_check("policies")

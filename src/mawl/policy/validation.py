@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import re
 import zoneinfo
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, get_args
+
+from pydantic import model_validator
 
 from mawl._internal.documents import Invalid, nearest, suggest
 from mawl.decisions import Check
@@ -25,6 +28,21 @@ _SPELLINGS = {
     "glob": ("like", "startswith"),
     "regex": ("contains", "matches"),
     "host": ("domain",),
+}
+WINDOW_ADVICE = "write within: 24h for a sliding window, or resets: daily for a calendar one"
+_TIME_WORDS = r"[0-9.]+ ?[a-z]+|(second|minute|hour|day|dai|week|month|year)(ly)?"
+_UNITS = {
+    "sec(ond)?s?": (1, "s"),
+    "min(ute)?s?": (1, "m"),
+    "h(ou)?rs?": (1, "h"),
+    "days?": (1, "d"),
+    "w(ee)?k?s?": (7, "d"),
+    "y(ea)?r?s?": (365, "d"),
+}
+_PER_SPELLINGS = {
+    **{word: f"context.{word}" for word in ("user", "tenant", "agent")},
+    **dict.fromkeys(("session", "thread", "chat"), "conversation"),
+    **dict.fromkeys(("global", "everyone", "*"), "all"),
 }
 
 _SCALAR = {"type": ["string", "number", "boolean", "null"]}
@@ -48,7 +66,7 @@ WHEN_SCHEMA: dict[str, Any] = {
     },
 }
 RESULT_WHEN_SCHEMA = WHEN_SCHEMA | {"propertyNames": {"pattern": r"^((args|result)\..+|result)$"}}
-_PATH = {"type": "string", "pattern": r"^(args|context)\..+"}
+_PATH = {"type": "string", "pattern": r"^(args|context)(\.[^.,*?\[]+)+$"}
 _WHOLES = ("run", "conversation", "all")
 _WHOLE = {"enum": list(_WHOLES)}
 PER_SCHEMA: dict[str, Any] = {
@@ -60,6 +78,23 @@ PER_SCHEMA: dict[str, Any] = {
     ]
 }
 DURATION_SCHEMA: dict[str, Any] = {"type": "string", "pattern": r"^[0-9]+(\.[0-9]+)? ?[smhdSHD]$"}
+_NO_WITHIN, _NO_RESETS = ({"properties": {key: {"type": "null"}}} for key in ("within", "resets"))
+WINDOW_SCHEMA: dict[str, Any] = {
+    "if": {"allOf": [_NO_WITHIN, _NO_RESETS]},
+    "else": {"required": ["per"], "anyOf": [_NO_WITHIN, _NO_RESETS]},
+}
+
+
+def misplaced(**advice: str) -> Any:
+    """A model's validator of keys that belong elsewhere, for which the nearest right name is no help."""
+
+    def check(data: Any) -> Any:
+        for key in advice:
+            if isinstance(data, dict) and key in data:
+                raise Invalid(f"this key is not read here; {advice[key]}", key)
+        return data
+
+    return model_validator(mode="before")(check)
 
 
 def name(text: str) -> str:
@@ -88,22 +123,63 @@ def rule_id(text: str) -> str:
 
 def per(value: str | list[str]) -> str | list[str]:
     written = [value] if isinstance(value, str) else value
+    if not written:
+        raise Invalid("an empty list names nobody; for one total that everyone shares, write all")
     for index, one in enumerate(written):
         if one in _WHOLES:
             if len(written) > 1:
-                advice = "write context.conversation" if one == "conversation" else "remove it or the paths"
-                raise Invalid(f"{one} cannot be listed with paths; {advice}", index)
+                advice = "write context.conversation" if one == "conversation" else "remove it or the others"
+                raise Invalid(f"{one} cannot be listed with anything else; {advice}", index)
         elif one.startswith(("args.", "context.")):
+            names(one)
             path(one, index)
         else:
-            meant = nearest(one, _WHOLES, 0.75) or f"context.{one.rpartition('.')[2]}"
             choices = "run, conversation, all, or a path that starts with context. or args."
-            raise Invalid(f"{one!r} is not {choices}; did you mean {meant!r}?", index)
+            raise Invalid(f"{one!r} is not {choices}; {_per_advice(one)}", index)
     return value
 
 
+def _per_advice(written: str) -> str:
+    """Any `context.NAME` loads, so a wrong guess here would become a rule that refuses every call."""
+    word = written.casefold()
+    if re.fullmatch(_TIME_WORDS, word):
+        return f"per says whose total it is, and for its time, {WINDOW_ADVICE}"
+    if meant := nearest(word, _WHOLES, 0.75) or _PER_SPELLINGS.get(word):
+        return f"did you mean {meant!r}?"
+    head, dot, rest = written.partition(".")
+    if dot and (meant := nearest(head, ("args", "context"), 0.4)) and head not in ("sum", "result"):
+        return f"did you mean '{meant}.{rest}'?"
+    name = "NAME" if dot or word in ("args", "context") else written
+    return f"write args.{name} for an argument, or context.{name} for a value given to mawl.scope"
+
+
 def duration(value: object) -> object:
-    windows.seconds(value)
+    try:
+        windows.seconds(value)
+    except ValueError as error:
+        raise Invalid(_duration_advice(str(value)) or str(error)) from None
+    return value
+
+
+def _duration_advice(written: str) -> str | None:
+    if written in get_args(windows.Period):
+        return f"{written} is no length of time; {WINDOW_ADVICE}"
+    if not (parts := re.fullmatch(r"([1-9][0-9]{0,8}) ?([A-Za-z]*)", written)):
+        return None
+    amount, unit = int(parts[1]), parts[2]
+    if not unit:
+        return f"{written} has no unit; write {amount}s, {amount}m, {amount}h or {amount}d"
+    if re.fullmatch(r"M|(?i:mo(nths?)?)", unit):
+        return f"months differ in length; write {30 * amount}d, or {amount}m if you meant minutes"
+    for spelling, (times, letter) in _UNITS.items():
+        if re.fullmatch(spelling, unit, re.IGNORECASE):
+            return f"write {amount * times}{letter}, not {written}"
+    return None
+
+
+def period(value: object) -> object:
+    if isinstance(value, str) and re.fullmatch(r"[0-9].*|(hour|minute|year|annual|quarter)(ly)?", value):
+        raise Invalid(f"{value!r} is not daily, weekly or monthly; use within for any other length, as in 1h")
     return value
 
 
@@ -111,10 +187,40 @@ def timezone(text: str) -> str:
     try:
         windows.zone(text)
     except (LookupError, ValueError, OSError):
-        known = zoneinfo.available_timezones()
-        meant = nearest(text, known) or "Europe/Paris"
-        advice = f"write a name such as {meant}" if known else "this system has none, so install tzdata"
+        longest_first = sorted(zoneinfo.available_timezones(), key=lambda known: (-len(known), known))
+        cities = {known.rpartition("/")[2]: known for known in longest_first}
+        city = nearest(text.rpartition("/")[2], cities, 0.8)
+        advice = f"did you mean {cities[city]!r}?" if city else "write a name such as Europe/Paris"
+        if not cities:
+            advice = "this system has none, so install tzdata"
         raise Invalid(f"{text!r} is not a known time zone; {advice}") from None
+    return text
+
+
+def gates(value: object) -> object:
+    if isinstance(value, dict):
+        raise Invalid("should be a list; put the gate in [brackets], or start it with a dash")
+    return value
+
+
+def gate_tool(value: object) -> object:
+    if isinstance(value, list) or (isinstance(value, str) and "," in value):
+        raise Invalid("a gate names one tool; write a gate for each, or a glob such as check_* for any one")
+    return value
+
+
+def same(value: object) -> object:
+    if value is None:  # read as an empty list, it would let any earlier call open the gate
+        raise Invalid("names no argument; write a list, such as [order_id], or remove it")
+    return value
+
+
+def argument(text: str) -> str:
+    """A name in `same`."""
+    if text.startswith(("context.", "result.")):
+        raise Invalid(f"only arguments can be compared; if {text} is one, write args.{text}")
+    names(text)
+    path(f"args.{text}")
     return text
 
 
@@ -123,6 +229,17 @@ def path(text: str, *at: str | int) -> Source:
         return parse_path(name(text))[0]
     except ValueError as error:
         raise Invalid(str(error), *at) from None
+
+
+def operators(value: object) -> object:
+    """What pydantic would only call no mapping: a bare value, or a key that is indented too far."""
+    for written, tests in value.items() if isinstance(value, dict) else ():
+        if written in ("per", "within", "resets", "same", "once"):
+            raise Invalid("this is no condition; move it out of when, to stand beside it", written)
+        if isinstance(tests, (str, int, float)):
+            example = f"gt: {tests}" if number(tests) is not None else f"eq: {json.dumps(tests)}"
+            raise Invalid(f"should be a mapping with an operator, as in {{{example}}}", written)
+    return value
 
 
 def result_when(conditions: Conditions) -> Conditions:
@@ -192,6 +309,8 @@ def _operator_advice(written: str) -> str:
     for operator, spellings in _SPELLINGS.items():
         if written in spellings:
             return f"did you mean {operator!r}?"
+    if written in ("per", "within", "resets"):
+        return "move it out of when, to stand beside it"
     if written.partition(":")[0] in OPERATORS:
         return "put a space after the colon"
     if re.fullmatch(r"[0-9.]+", written):

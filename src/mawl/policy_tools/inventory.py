@@ -24,6 +24,7 @@ from mawl.policy_tools.reach import Grant, Reach
 from mawl.traces.model import Run, Step
 
 Record = dict[str, Any]
+_RULE_TERMS = {"id", "effect", "when", "per", "within", "resets"}
 
 
 def permissions(policy: Policy, agent: str) -> Record:
@@ -33,7 +34,7 @@ def permissions(policy: Policy, agent: str) -> Record:
     spec = reach.directory.agent(agent)
 
     def described(grant: Grant) -> Record:
-        rules = [{"id": rule.id, "effect": rule.effect, "when": rule.when} for rule in grant.rules]
+        rules = [rule.model_dump(include=_RULE_TERMS, exclude_none=True) for rule in grant.rules]
         return {"name": grant.name, "granted_by": grant.source, "rules": rules}
 
     def tool(grant: Grant) -> Record:
@@ -46,7 +47,10 @@ def permissions(policy: Policy, agent: str) -> Record:
             "server": grant.server,
             "effects": manifest.effects,
             "risk": manifest.risk,
-            "after": manifest.after,
+            "after": [
+                gate if isinstance(gate, str) else gate.model_dump() | {"same": gate.pairs}
+                for gate in manifest.after
+            ],
         }
 
     return {
@@ -58,7 +62,8 @@ def permissions(policy: Policy, agent: str) -> Record:
         "mcp_servers": spec.mcp_servers,
         "passes": reach.directory.passes(agent),
         "withheld_by": reach.withheld(agent),
-        "budget": spec.budget.model_dump(exclude_none=True) if spec.budget else {},
+        "budget": spec.model_dump(exclude_none=True).get("budget", {}),
+        "timezone": policy.timezone,
         "context": spec.context,
     }
 

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import graphlib
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any, Literal, get_args
 
 from mawl._internal.documents import nearest, suggest
 from mawl._internal.syntax import Location
 from mawl.context.runs import APP
-from mawl.policy.conditions import compile_test, parse_path
+from mawl.policy.conditions import parse_path
 from mawl.policy.globs import covers, is_glob, overlaps
-from mawl.policy.schema import SUBJECTS, Effect, Policy, Risk, Rule
-from mawl.policy_tools.reach import Reach, listed
+from mawl.policy.schema import Effect, Policy, Risk, Rule, Totalled
+from mawl.policy_tools.implication import counts, meets, samples, shadows
+from mawl.policy_tools.reach import Patterns, Reach, Subject, listed
 
 Severity = Literal["error", "warning", "note"]
 
@@ -29,7 +30,7 @@ _FACTS: dict[str, list[Any] | None] = {
     "effects": [[effect] for effect in get_args(Effect)],
     **dict.fromkeys(("agent", "chain", "user", "tenant", "conversation", "mcp.method", "mcp.server")),
 }
-_BOUNDS = {"gt", "gte", "lt", "lte"}
+_FILTERS = {"eq", "ne", "in", "not_in", "glob", "regex", "host", "under"}
 _NESTED_REPEAT = re.compile(r"\((?:\?:)?(?:\\.|\[[^]]*\]|[^\\])[+*](?:(?:\\.|[^\\])[?*])?\)[+*]")
 _TYPO = 0.8  # how alike two names must be for one to be taken as a slip for the other
 
@@ -44,8 +45,16 @@ class Remark:
 
 def lint(policy: Policy) -> list[Remark]:
     linter = _Linter(policy)
-    checks = linter.agent_names, linter.tool_names, linter.servers, linter.rules, linter.gates, linter.agents
-    remarks = [remark for check in checks for remark in check()]
+    remarks = [
+        *linter.agent_names(),
+        *linter.tool_names(),
+        *linter.servers(),
+        *linter.rules(),
+        *linter.totals(),
+        *linter.gates(),
+        *linter.agents(),
+        *linter.store_access(),
+    ]
     if policy.mode == "audit":
         remarks.append(Remark("note", "audit-mode", ("mode",), "In audit mode nothing is blocked."))
     return remarks
@@ -61,6 +70,7 @@ class _Linter:
         self.granted = [*listings, *self.marked, *(name for rule in allowing for name in listed(rule.tool))]
         # Whether a tool that the policy never names can still be called.
         self.open = policy.default == "allow" or any(rule.mcp for rule in allowing)
+        self._own = functools.cache(self._own_list)
 
     def _rule_names(self, *keys: str) -> Iterator[tuple[Location, str]]:
         for index, rule in enumerate(self.policy.rules):
@@ -89,11 +99,16 @@ class _Linter:
             *self._rule_names("tool"),
             *self._agent_lists("passes"),
             *((("tools", name), name) for name in tools),
-            *(use for name, spec in tools.items() for use in _placed(("tools", name, "after"), spec.after)),
+            *(
+                use
+                for name, spec in tools.items()
+                for use in _placed(("tools", name, "after"), [gate.tool for gate in spec.gates])
+            ),
         ]
+        granted = Patterns(self.granted)
         names = [name for name in (*self.granted, *tools) if not is_glob(name)]
         for at, name in uses:
-            if overlaps(self.granted, name) or (self.open and at[0] == "rules" and name in tools):
+            if granted.overlapping(name) or (self.open and at[0] == "rules" and name in tools):
                 continue
             near = nearest(name, (other for other in names if other != name), _TYPO)
             advice = f"; did you mean {near}?" if near else "."
@@ -126,14 +141,16 @@ class _Linter:
         for index, rule in enumerate(self.policy.rules):
             at = ("rules", index)
             for path, tests in rule.when.items():
-                yield from self._condition(rule, (*at, "when", path), path, tests)
+                yield from _condition((*at, "when", path), path, tests)
+                # One tool that lacks what is added up leaves the total of all of them undecided.
+                yield from self._path((*at, "when", path), path, listed(rule.tool), each=path in rule.totals)
             # Every deny rule is tried before the others; within one effect, the file's order holds.
             ahead = [
                 other
-                for position, other in enumerate(self.policy.rules)
+                for position, other in self.reach.rules_about(rule.subject, rule.names[0]).items()
                 if (position < index if other.effect == rule.effect else other.effect == "deny")
             ]
-            if shadow := next((other for other in ahead if _shadows(other, rule)), None):
+            if shadow := next((other for other in ahead if shadows(other, rule)), None):
                 severity: Severity = "warning" if shadow.effect == rule.effect else "error"
                 message = f"{rule.id} can never fire: {shadow.id} decides all of its calls first."
                 yield Remark(severity, "never-fires", at, message)
@@ -151,14 +168,21 @@ class _Linter:
     def _already_granted(self, rule: Rule) -> bool:
         if rule.model or rule.mcp:
             return rule.model is not None
-        names = listed(rule.tool or rule.delegate)
 
         def has(agent: str, name: str) -> bool:
-            spec = self.reach.directory.agent(agent)
-            own = spec.tools if rule.tool else spec.delegates_to
-            return self.policy.default == "allow" if own is None else covers(own, name)
+            own = self._own(agent, "tools" if rule.tool else "delegates_to")
+            return self.policy.default == "allow" if own is None else covers(own.overlapping(name), name)
 
-        return all(has(agent, name) for agent in listed(rule.agent) or self._callers(rule) for name in names)
+        callers = listed(rule.agent) or self._callers(rule)
+        return all(has(agent, name) for agent in callers for name in rule.names)
+
+    def _own_list(self, agent: str, key: str) -> Patterns | None:
+        names = getattr(self.reach.directory.agent(agent), key)
+        return None if names is None else Patterns(names)
+
+    def _holders(self, agents: list[str], subject: Subject, names: list[str]) -> list[str]:
+        """Those of the agents that are granted one of the names."""
+        return [agent for agent in agents if any(map(self.reach.granted(agent, subject).overlapping, names))]
 
     def _never_granted(self, rule: Rule) -> bool:
         if rule.model or rule.mcp or any(overlaps(self.marked, name) for name in listed(rule.tool)):
@@ -166,44 +190,84 @@ class _Linter:
         if rule.delegate and overlaps(rule.agent or "*", APP):
             return False  # starting a root agent needs no grant
         callers = listed(rule.agent) if rule.agent and not any(map(is_glob, listed(rule.agent))) else None
-        return not any(
-            overlaps(listed(rule.tool or rule.delegate), grant.name)
-            for agent in callers or self._callers(rule)
-            for grant in self.reach.grants(agent, "tool" if rule.tool else "delegate")
-        )
+        subject: Subject = "tool" if rule.tool else "delegate"
+        return not self._holders(callers or self._callers(rule), subject, rule.names)
 
-    def _condition(self, rule: Rule, at: Location, path: str, tests: Mapping[str, Any]) -> Iterator[Remark]:
+    def _path(self, at: Location, path: str, tools: list[str], *, each: bool = False) -> Iterator[Remark]:
+        """A path that none of the tools will supply, or with `each`, that one of them will not."""
         source, keys = parse_path(path)
-        fact = ".".join(keys) if source == "context" else None
-        if fact and fact not in _FACTS and (near := nearest(fact, _FACTS, _TYPO)):
-            message = f"mawl does not supply {path}; did you mean context.{near}?"
-            yield Remark("warning", "unknown-context", at, message)
-        if source != "context" and (fields := self._arguments(rule)) and keys[0] not in fields:
-            message = f"The tool's input_schema has no {keys[0]}; {suggest(keys[0], fields)}"
-            yield Remark("warning", "unknown-argument", at, message)
-        values = (
-            [["agent"]] if fact == "chain" and "eq" in tests else _FACTS.get(fact or "") or _samples(tests)
-        )
-        compiled = [compile_test(name, operand) for name, operand in tests.items()]
-        if values and not any(all(test(value) for test in compiled) for value in values):
-            advice = (
-                " It is a list: use in or not_in." if isinstance(values[0], list) and "eq" in tests else ""
-            )
-            yield Remark("error", "impossible-condition", at, f"No value of {path} meets this.{advice}")
-        if any(map(_NESTED_REPEAT.search, listed(tests.get("regex")))):
-            message = "A repeat inside a repeat can take minutes on a text that nearly matches."
-            yield Remark("warning", "slow-regex", (*at, "regex"), message)
+        if source == "context":
+            if (fact := ".".join(keys)) not in _FACTS and (near := nearest(fact, _FACTS, _TYPO)):
+                message = f"mawl does not supply {path}; did you mean context.{near}?"
+                yield Remark("warning", "unknown-context", at, message)
+        elif keys:
+            schema = "output_schema" if source == "result" else "input_schema"
+            fields = {
+                tool: (getattr(self.reach.directory.tool(tool), schema) or {}).get("properties", ())
+                for tool in tools
+            }
+            lacking = [tool for tool, names in fields.items() if names and keys[0] not in names]
+            if lacking and (each or len(lacking) == len(fields)):
+                advice = suggest(keys[0], fields[lacking[0]])
+                message = f"The {schema} of {lacking[0]} has no {keys[0]}; {advice}"
+                yield Remark("warning", "unknown-argument", at, message)
 
-    def _arguments(self, rule: Rule) -> list[str]:
-        """The arguments that a rule's tools take, if all of them have a schema that lists them."""
-        schemas = [self.reach.directory.tool(name).input_schema or {} for name in listed(rule.tool)]
-        fields = [schema.get("properties", ()) for schema in schemas]
-        return [name for names in fields for name in names] if all(fields) else []
+    def totals(self) -> Iterator[Remark]:
+        for index, rule in enumerate(self.policy.rules):
+            if rule.totals:
+                yield from self._per(("rules", index), rule, listed(rule.tool))
+                yield from self._filters(("rules", index), rule)
+        for agent, spec in self.policy.agents.items():
+            for index, budget in enumerate(spec.budgets):
+                if budget.per:
+                    at = ("agents", agent, "budget", *([index] if isinstance(spec.budget, list) else ()))
+                    tools = [grant.name for grant in self.reach.tools(agent) if grant.name not in self.marked]
+                    yield from self._per(at, budget, tools)
+
+    def _per(self, at: Location, total: Totalled, tools: list[str]) -> Iterator[Remark]:
+        at, paths = (*at, "per"), [path for path in total.per_paths if "." in path]
+        for path in paths:
+            yield from self._path(at, path, tools, each=True)
+            if path in ("context.chain", "context.effects"):
+                message = f"{path} is a list, so no call can be given a total by it."
+                yield Remark("error", "impossible-condition", at, message)
+        # A total for one order or conversation is meant to last; one for a user is seldom meant to.
+        lasting = set(total.per_paths) - {"all", "context.user", "context.tenant"}
+        if total.per and not (lasting or total.within or total.resets):
+            message = "With neither within nor resets, this total never frees up."
+            yield Remark("note", "no-window", at, message)
+
+    def _filters(self, at: Location, rule: Rule) -> Iterator[Remark]:
+        """What reads as if it chose the calls that are added up, and only chooses those that are judged."""
+        for path, tests in rule.when.items():
+            if path.startswith("args.") and tests.keys() & _FILTERS and path not in rule.per_paths:
+                message = f"{rule.id} adds up calls with any {path}. For a total for each, add it to per."
+                yield Remark("warning", "unfiltered-total", (*at, "when", path), message)
+        if rule.agent and rule.tool and rule.totals != ["count"] and "context.agent" not in rule.per_paths:
+            others = [agent for agent in self.reach.agents if not overlaps(rule.agent, agent)]
+            if sharing := self._holders(others, "tool", rule.names):
+                message = f"{rule.id} also adds up the calls of {_few(sharing)}. For a total for each agent, "
+                yield Remark(
+                    "warning", "unfiltered-total", (*at, "agent"), message + "add context.agent to per."
+                )
 
     def gates(self) -> Iterator[Remark]:
-        tools = [name for name in self.policy.tools if not is_glob(name)]
-        tools += [name for spec in self.policy.tools.values() for name in spec.after if not is_glob(name)]
-        waits = {name: self.reach.directory.tool(name).after for name in tools}
+        tools = list(self.policy.tools)
+        for name, spec in self.policy.tools.items():
+            for index, gate in enumerate(spec.gates):
+                at = ("tools", name, "after", index)
+                tools.append(gate.tool)
+                for mine, theirs in gate.pairs:
+                    yield from self._path((*at, "same"), f"args.{mine}", [name])
+                    yield from self._path((*at, "same"), f"args.{theirs}", [gate.tool])
+                for path, tests in gate.when.items():
+                    yield from _condition((*at, "when", path), path, tests)
+                    yield from self._path((*at, "when", path), path, [gate.tool])
+        waits = {
+            name: [gate.tool for gate in self.reach.directory.tool(name).gates]
+            for name in tools
+            if not is_glob(name)
+        }
         try:
             graphlib.TopologicalSorter(waits).prepare()
         except graphlib.CycleError as error:
@@ -231,48 +295,31 @@ class _Linter:
                 message = f"{agent} reaches {_few(tools)} only through {route}."
                 yield Remark("note", "through-delegate", (*at, "delegates_to"), message)
 
+    def store_access(self) -> Iterator[Remark]:
+        for name, spec in self.policy.tools.items():
+            if "execute" in (spec.effects or ()) and self._holders([*self.reach.agents, "*"], "tool", [name]):
+                message = (
+                    f"{name} runs code. Whoever can write to the state store can reset its totals, "
+                    "so keep the store and its URL out of that code's reach."
+                )
+                yield Remark("note", "store-access", ("tools", name, "effects"), message)
+
+
+def _condition(at: Location, path: str, tests: Mapping[str, Any]) -> Iterator[Remark]:
+    fact = path.removeprefix("context.") if path.startswith("context.") else ""
+    values = [["agent"]] if fact == "chain" and "eq" in tests else _FACTS.get(fact) or samples(tests)
+    advice = " It is a list: use in or not_in." if fact in ("chain", "effects") and "eq" in tests else ""
+    if path == "count":
+        values, advice = counts(tests), " It is a whole number, and 1 for the first call."
+    if values and not any(meets(value, tests) for value in values):
+        yield Remark("error", "impossible-condition", at, f"No value of {path} meets this.{advice}")
+    if any(map(_NESTED_REPEAT.search, listed(tests.get("regex")))):
+        message = "A repeat inside a repeat can take minutes on a text that nearly matches."
+        yield Remark("warning", "slow-regex", (*at, "regex"), message)
+
 
 def _placed(at: Location, names: str | list[str] | None) -> Iterator[tuple[Location, str]]:
     return (((*at, index), name) for index, name in enumerate(listed(names)))
-
-
-def _shadows(first: Rule, rule: Rule) -> bool:
-    """Whether every call that `rule` matches is matched by `first`."""
-    for key in (*SUBJECTS, "agent"):
-        ours, theirs = listed(getattr(rule, key)), listed(getattr(first, key))
-        if key == "agent":
-            ours, theirs = ours or ["*"], theirs or ["*"]
-        if not all(covers(theirs, name) for name in ours):
-            return False
-    return all(_implied(tests, rule.when.get(path, {})) for path, tests in first.when.items())
-
-
-def _implied(tests: Mapping[str, Any], given: Mapping[str, Any]) -> bool:
-    if all(name in given and repr(given[name]) == repr(operand) for name, operand in tests.items()):
-        return True
-    if not given or not {*tests, *given} <= _BOUNDS:
-        return False
-    return all(
-        _meets(value, tests) for value in _around([*tests.values(), *given.values()]) if _meets(value, given)
-    )
-
-
-def _meets(value: object, tests: Mapping[str, Any]) -> bool:
-    return all(compile_test(name, operand)(value) for name, operand in tests.items())
-
-
-def _samples(tests: Mapping[str, Any]) -> list[Any]:
-    """Values among which one meets these tests if any value does; none if that cannot be said."""
-    if "eq" in tests or "in" in tests:
-        return [tests["eq"]] if "eq" in tests else list(tests["in"])
-    return _around(tests.values()) if set(tests) <= _BOUNDS else []
-
-
-def _around(bounds: Iterable[Any]) -> list[Any]:
-    """Each bound, and a number in each stretch that they divide the line into."""
-    points = sorted(bounds)
-    between = [(float(low) + float(high)) / 2 for low, high in pairwise(points)]
-    return [*points, *between, points[0] - abs(points[0]) - 1, points[-1] + abs(points[-1]) + 1]
 
 
 def _few(names: list[str]) -> str:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from mawl.policy.directory import Directory
 from mawl.policy.globs import covers, is_glob, overlaps
-from mawl.policy.schema import Policy, Rule
+from mawl.policy.schema import SUBJECTS, Policy, Rule
 
 Chain = tuple[str, ...]
 Subject = Literal["tool", "delegate"]
@@ -32,6 +33,18 @@ def listed(names: str | list[str] | None) -> list[str]:
     return [names] if isinstance(names, str) else names or []
 
 
+class Patterns:
+    """Many names and globs, among which a name is looked up without trying each."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self._all = dict.fromkeys(patterns)
+        self._globs = list(filter(is_glob, self._all))
+
+    def overlapping(self, name: str) -> list[str]:
+        candidates = self._all if is_glob(name) else [*self._globs, *self._all.keys() & {name}]
+        return [pattern for pattern in candidates if overlaps(pattern, name)]
+
+
 class Reach:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
@@ -44,10 +57,22 @@ class Reach:
         ]
         # A pattern stands for the agents that match it and have no entry of their own.
         self.agents = list(dict.fromkeys([*mentioned, *(["*"] if policy.default == "allow" else [])]))
+        self._positions: dict[str, dict[str, list[int]]] = {key: defaultdict(list) for key in SUBJECTS}
+        for position, rule in enumerate(policy.rules):
+            for name in rule.names:
+                self._positions[rule.subject][name].append(position)
+        self._ruled = {subject: Patterns(names) for subject, names in self._positions.items()}
         self.grants = functools.cache(self._grants)
+        self.granted = functools.cache(lambda *whose: Patterns(grant.name for grant in self.grants(*whose)))
         self.delegates = functools.cache(self._delegates)
         self.below = functools.cache(self.chains)
         self._down_from = functools.cache(self._find_down_from)
+
+    def rules_about(self, subject: str, name: str) -> dict[int, Rule]:
+        """The rules that may cover a name, by their positions and in that order."""
+        patterns = self._ruled[subject].overlapping(name)
+        positions = sorted(position for pattern in patterns for position in self._positions[subject][pattern])
+        return {position: self.policy.rules[position] for position in positions}
 
     def tools(self, agent: str) -> list[Grant]:
         """Its own grants, then those below it that the ceilings on the way let through.
@@ -141,9 +166,8 @@ class Reach:
                         yield Grant("*", source, server, conditional)
 
     def _restrictions(self, agent: str, subject: Subject, name: str) -> Iterator[Rule]:
-        for rule in self.policy.rules:
-            about = overlaps(listed(getattr(rule, subject)), name)
-            if about and rule.effect != "allow" and overlaps(rule.agent or "*", agent):
+        for rule in self.rules_about(subject, name).values():
+            if rule.effect != "allow" and overlaps(rule.agent or "*", agent):
                 yield rule
 
     def _barred(self, agent: str, subject: Subject, name: str) -> bool:

@@ -14,6 +14,7 @@ from mawl.report.phrases import duration
 from mawl.report.terminal import STYLES, plain, show, table
 
 Record = dict[str, Any]
+_TOTAL_KEYS = ("per", "within", "resets")
 
 
 def print_check(console: Console, report: Record) -> None:
@@ -68,15 +69,17 @@ def _print_calls(
 def print_permissions(console: Console, agent: Record) -> None:
     audit = " (audit mode: nothing is blocked)" if agent["mode"] == "audit" else ""
     console.print(plain(agent["agent"], "bold") + plain(audit))
+    zone = agent["timezone"]
     delegates = [
-        f"{d['name']} ({'; '.join(_terms(d))})" if d["rules"] else d["name"] for d in agent["delegates_to"]
+        f"{d['name']} ({_terms(d, zone)})" if d["rules"] else d["name"] for d in agent["delegates_to"]
     ]
+    budgets = agent["budget"] if isinstance(agent["budget"], list) else [agent["budget"]]
     _print_facts(
         console,
         ("delegates to", _joined(delegates)),
         ("MCP servers", "any" if agent["mcp_servers"] is None else _joined(agent["mcp_servers"])),
         ("passes on", "no ceiling" if agent["passes"] is None else _joined(agent["passes"])),
-        ("budget", _amounts(agent["budget"])),
+        *(("budget", _amounts(budget) + _total(budget, zone)) for budget in budgets if budget),
         ("context", _joined(agent["context"], None)),
         *((f"withheld below {above}", _joined(tools)) for above, tools in agent["withheld_by"].items()),
     )
@@ -88,28 +91,51 @@ def print_permissions(console: Console, agent: Record) -> None:
             if tool["through"]
             else f"its own ({tool['granted_by']})",
             _joined([*(tool["effects"] or ()), *([f"{tool['risk']} risk"] if tool["risk"] else ())], "-"),
-            "; ".join(_terms(tool)),
+            _terms(tool, zone),
         )
         for tool in agent["tools"]
     ]
     _print_table(console, ("tool", "reached", "effects", "terms"), rows, empty="It can reach no tool.")
 
 
-def _terms(grant: Record) -> list[str]:
-    def said(rule: Record) -> str:
-        tests = [
-            f"{path} {operator} {json.dumps(operand, default=str)}"
-            for path, tests in rule["when"].items()
-            for operator, operand in tests.items()
-        ]
-        return f"{rule['effect']}{' if ' if tests else ''}{' and '.join(tests)} ({rule['id']})"
-
-    return [
-        *(f"after {tool}" for tool in grant.get("after", ())),
+def _terms(grant: Record, zone: str) -> str:
+    terms = [
+        *(f"after {gate if isinstance(gate, str) else _gate(gate)}" for gate in grant.get("after", ())),
         *(f"within what {agent} passes" for agent in grant.get("within_ceiling_of", ())),
         *([f"by handing back to {grant['handed_back_to']}"] if grant.get("handed_back_to") else ()),
-        *map(said, grant["rules"]),
+        *(f"{rule['effect']}{_if(rule)}{_total(rule, zone)} ({rule['id']})" for rule in grant["rules"]),
     ]
+    return "; ".join(terms)
+
+
+def _if(section: Record) -> str:
+    tests = [
+        f"{path} {operator} {json.dumps(operand, default=str)}"
+        for path, tests in section.get("when", {}).items()
+        for operator, operand in tests.items()
+    ]
+    return f" if {' and '.join(tests)}" if tests else ""
+
+
+def _total(section: Record, zone: str) -> str:
+    """Whose total a rule or budget means, and over what time."""
+    per = section.get("per")
+    return (
+        (f" per {per if isinstance(per, str) else ' and '.join(per)}" if per else "")
+        + (f" within {section['within']}" if "within" in section else "")
+        + (f", reset {section['resets']} in {zone}" if "resets" in section else "")
+    )
+
+
+def _gate(gate: Record) -> str:
+    same = [mine if mine == theirs else f"{mine} (its {theirs})" for mine, theirs in gate["same"]]
+    return (
+        str(gate["tool"])
+        + (f" with the same {' and '.join(same)}" if same else "")
+        + (f" within {gate['within']}" if gate["within"] else "")
+        + _if(gate)
+        + (", once for each" if gate["once"] else "")
+    )
 
 
 def print_agents(console: Console, report: Record) -> None:
@@ -200,7 +226,7 @@ def print_task(console: Console, task: Record) -> None:
             for what in ("tools", "servers", "context")
             for fate, names in task[what].items()
         ),
-        ("budget at start", _amounts(task["budget_left"] or {})),
+        ("budget at start", _amounts(task["budget_left"] or {}) or None),
         ("used itself", ", ".join([*used, duration(task["seconds"])])),
     )
     console.line()
@@ -222,8 +248,8 @@ def _ruling(decision: Record | None) -> str | None:
     return f"{decision['verdict']} ({', '.join(filter(None, notes))})"
 
 
-def _amounts(budget: Record) -> str | None:
-    return ", ".join(f"{kind} {amount}" for kind, amount in budget.items()) or None
+def _amounts(budget: Record) -> str:
+    return ", ".join(f"{kind} {most}" for kind, most in budget.items() if kind not in _TOTAL_KEYS)
 
 
 def _joined(names: Iterable[object], none: str | None = "none") -> str | None:

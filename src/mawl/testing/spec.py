@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 from mawl._internal.documents import Invalid, version_check, whole
 from mawl.evaluation.words import text_of
 from mawl.policy import validation
-from mawl.policy.schema import Amount, Budget, Count, Section
+from mawl.policy.schema import Amount, Count, Section, Spending
 from mawl.replay.modes import Mode
 from mawl.testing.faults import Fault
 from mawl.testing.observed import conditions_on
@@ -120,7 +120,7 @@ class Expectation(Section):
     """No agent asked for more than its chain allows."""
     max_depth: Count | None = None
     """No chain of delegations was longer."""
-    budget: Budget | None = None
+    budget: Spending | None = None
     """No run spent more."""
     status: Status | None = None
     """Every run ended so."""

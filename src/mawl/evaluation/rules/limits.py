@@ -60,7 +60,7 @@ def budget(evidence: Evidence) -> Iterator[Fault]:
     spending = _spending(evidence)
     for agent, stated in budgets.items():
         for kind, unit in _UNITS.items():
-            spent = (agent.end - agent.start) / 1e9 if kind == "seconds" else spending[agent][kind]
+            spent = _seconds(agent) - spending[agent]["held"] if kind == "seconds" else spending[agent][kind]
             if kind in stated and spent > stated[kind] and f"budget.{kind}" not in reported:
                 reported.add(f"budget.{kind}")  # the agents below share this budget
                 message = (
@@ -70,12 +70,16 @@ def budget(evidence: Evidence) -> Iterator[Fault]:
                 yield Fault(message, [agent], agent.name)
 
 
+def _seconds(step: Step) -> float:
+    return (step.end - step.start) / 1e9
+
+
 def _amount(value: float) -> str:
     return f"{value:,.4f}".rstrip("0").rstrip(".")
 
 
 def _budget_of(agent: Step, evidence: Evidence) -> dict[str, float]:
-    if evidence.manifests.has_budgets and (stated := evidence.manifests.budget(agent.name)):
+    if evidence.manifests.has_budgets and (stated := evidence.manifests.budget(agent)):
         return stated
     recorded = agent.attributes.get(semconv.BUDGET_LEFT)
     if not isinstance(recorded, str):
@@ -92,6 +96,10 @@ def _spending(evidence: Evidence) -> dict[Step, dict[str, float]]:
     for tool in evidence.tools:
         if tool.agent in spending:
             spending[tool.agent]["tool_calls"] += 1
+    for step in evidence.run.steps:
+        # Waiting for an approver is not charged, and a span does not show how much of it was the wait.
+        if step.ruling and step.ruling.approval and step.agent in spending:
+            spending[step.agent]["held"] += _seconds(step)
     for call in evidence.models:
         if call.agent in spending:
             spent = spending[call.agent]

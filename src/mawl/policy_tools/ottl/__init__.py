@@ -14,7 +14,7 @@ from typing import Any
 from mawl import semconv as sc
 from mawl.decisions import Check
 from mawl.policy.conditions import Condition, compile_conditions
-from mawl.policy.schema import SUBJECTS, Policy, Rule
+from mawl.policy.schema import Policy, Rule
 from mawl.policy_tools.ottl import calls
 from mawl.policy_tools.ottl.calls import AGENT, KIND, NAME, TOOL
 from mawl.policy_tools.ottl.language import (
@@ -40,7 +40,7 @@ YES, MAYBE, NO = "yes", "maybe", "no"
 _HOLDS, _GRANT = variable("holds"), variable("grant")
 _NO_AGENT = equals(AGENT, None)
 
-_EARLIER = "it depends on the run's other calls"
+_EARLIER = "it depends on other calls"
 _CHAIN = "a span does not show the agents above the caller"
 _SERVER = "a span does not show how an MCP server was reached"
 _GATE = "only mawl, inside the app, can see this"
@@ -139,7 +139,7 @@ class Translation:
     def _condition(self, condition: Condition) -> tuple[list[str], Answers]:
         """The statements that must come first, and the tests."""
         keys, build = condition.keys, OPERATORS[condition.operator]
-        if condition.source == "sum":
+        if condition.source in ("sum", "count"):
             raise Untranslatable(_EARLIER)
         if condition.source == "args":
             answers, shown = build(calls.argument(keys), condition.operand), calls.is_shown(keys)
@@ -195,10 +195,9 @@ def _first(effect: str, answer: str) -> str:
 
 
 def _subject(rule: Rule) -> str:
-    kind = next(subject for subject in SUBJECTS if getattr(rule, subject) is not None)
-    if kind == "mcp":  # a framework's span need not say that its tool is an MCP server's
+    if rule.subject == "mcp":  # a framework's span need not say that its tool is an MCP server's
         return f"{TOOL} != nil" if rule.effect == "allow" else f"{attribute(sc.MCP_METHOD)} != nil"
-    direct = all_of(equals(KIND, kind), named(NAME, getattr(rule, kind)))
+    direct = all_of(equals(KIND, rule.subject), named(NAME, rule.names))
     if rule.tool is None or rule.effect == "allow":
         return direct
     return any_of(direct, all_of(equals(KIND, "delegate"), _through(rule.tool)))

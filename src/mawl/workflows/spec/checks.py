@@ -172,7 +172,7 @@ def _guards(spec: Spec, root: str) -> None:
             each(key, listed(getattr(rule, key)), "rules", index, key)
     for name, tool in spec.tools.items():
         each("tool", [name], "tools", name)
-        each("tool", tool.after, "tools", name, "after")
+        each("tool", (gate.tool for gate in tool.gates), "tools", name, "after")
     for name, agent in spec.agents.items():
         each("tool", agent.passes if isinstance(agent.passes, list) else (), "agents", name, "passes")
 

@@ -24,6 +24,7 @@ from mawl.policy.schema import (
     Price,
     Rule,
     Section,
+    Timezone,
     ToolSpec,
 )
 from mawl.workflows.memory import MemorySettings
@@ -308,14 +309,16 @@ class Spec(Section):
     """Fail, where the run would otherwise go on with a note."""
     on_denial: Literal["continue", "stop"] = "continue"
     """Whether a denied call goes back to the model as an error, or ends the run."""
-    budget: Budget | None = None
-    """For the whole run."""
+    budget: Budget | list[Budget] | None = None
+    """For the whole team."""
     mode: Literal["enforce", "audit"] = "enforce"
     rules: list[Rule] = Field(default=[])
     limits: Limits = Limits()
     monitors: dict[MonitorName, Monitor] = Field(default={})
     prices: dict[Name, Price] = Field(default={})
     approval_timeout: Amount = 300.0
+    timezone: Timezone = "UTC"
+    """Where the days of `resets` begin, such as Europe/Paris."""
 
     _is_this_version = version_check("workflows")
 

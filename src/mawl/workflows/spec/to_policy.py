@@ -10,7 +10,7 @@ from mawl.policy.globs import escape, matcher
 from mawl.policy.schema import AgentSpec, ToolSpec
 from mawl.workflows.spec.schema import Server, Spec, delegation_tool
 
-_AS_WRITTEN = {"mode", "rules", "limits", "monitors", "prices", "approval_timeout"}
+_AS_WRITTEN = {"mode", "rules", "limits", "monitors", "prices", "approval_timeout", "timezone"}
 
 
 def compile_policy(spec: Spec, root: str) -> dict[str, Any]:
@@ -58,7 +58,7 @@ def _root(spec: Spec) -> dict[str, Any]:
     if spec.protocol.accord or spec.protocol.concord == "always":
         starts += spec.protocol.members_among(spec.roster)
     root: dict[str, Any] = {"delegates_to": list(dict.fromkeys(starts))}
-    return root | ({"budget": spec.budget.model_dump(exclude_unset=True)} if spec.budget else {})
+    return root | (spec.model_dump(include={"budget"}, exclude_unset=True) if spec.budget else {})
 
 
 def built_in(spec: Spec, agent: str) -> dict[str, tuple[str, ...]]:
