@@ -6,8 +6,10 @@ A wrapped function is called a seam. A seam that is missing, or whose signature 
 
 from __future__ import annotations
 
+import copy
 import importlib
 import inspect
+import pkgutil
 import re
 import sys
 from collections.abc import Callable, Mapping
@@ -31,8 +33,28 @@ class SeamError(Exception):
     """A function that an adapter must wrap is missing or has changed."""
 
 
+class _Method(wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]
+    """A wrapped method, which can be copied and pickled as a plain one can. wrapt's own cannot."""
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if inspect.ismethod(self.__wrapped__):
+            return self.__wrapped__.__reduce_ex__(protocol)
+        return pkgutil.resolve_name, (f"{self.__module__}:{self.__qualname__}",)
+
+    def __copy__(self) -> Any:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Any:
+        if not inspect.ismethod(self.__wrapped__) or isinstance(self.__self__, type):
+            return self
+        owner = copy.deepcopy(self.__self__, memo)
+        return self._self_parent.__get__(owner, type(owner))
+
+
 class _Wrapper(wrapt.FunctionWrapper):  # type: ignore[type-arg]
     """Tells mawl's wrappers from those of other libraries."""
+
+    __bound_function_wrapper__ = _Method
 
 
 class _OnInstance(partial[Any]):

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import functools
 import gc
+import pickle
 import sys
 import weakref
 from types import ModuleType
@@ -195,3 +196,24 @@ def test_a_subclass_that_the_app_has_dropped_is_not_kept():
     assert kind() is None
     patch.undo()
     assert Base().run() == "ran"
+
+
+class Till:
+    def __init__(self):
+        self.paid = []
+
+    def pay(self, amount):
+        self.paid.append(amount)
+        return self.paid
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
+def test_a_wrapped_method_is_copied_with_its_object_and_stays_wrapped(duplicate):
+    patch, till = Patcher(), Till()
+    patch.intercept(f"{__name__}:Till.pay", lambda proceed, amount: proceed(amount=amount * 2))
+    try:
+        assert duplicate(till.pay)(1) == [2]
+        assert duplicate(Till.pay)(till, 2) == [4]
+        assert copy.copy(till.pay)(3) == [4, 6]
+    finally:
+        patch.undo()
