@@ -246,6 +246,7 @@ FAULT_INDEX = "mawl.fault.index"  # which of the faults it was, from 0
 CONTENT = frozenset(
     {
         DELEGATION_REASON,
+        EVALUATION_EXPLANATION,
         EXCEPTION_MESSAGE,
         EXCEPTION_STACKTRACE,
         INPUT_MESSAGES,

@@ -167,3 +167,9 @@ def test_a_wrapped_exporter_follows_the_level_in_force(telemetry, make_app):
     assert dict(exported[0].attributes) == IDENTITY
     app.shutdown()
     assert app.exporter._stopped
+
+
+def test_a_judges_explanation_is_content(telemetry):
+    verdict = {semconv.EVALUATION_NAME: "faithfulness", semconv.EVALUATION_EXPLANATION: CANARY}
+
+    assert attributes_after(telemetry, "none", verdict) == {semconv.EVALUATION_NAME: "faithfulness"}

@@ -34,6 +34,8 @@ def run(
 ) -> None:
     """Run an unmodified Python program, or a workflow, instrumented."""
     from mawl.approvals import ask_in_terminal
+    from mawl.content import commands
+    from mawl.content.capture import level_from_environment
     from mawl.installation import Settings
     from mawl.instrumentation import load_policy
     from mawl.launcher import Program
@@ -49,5 +51,9 @@ def run(
         approver=ask_in_terminal if ask else None,
         skip=frozenset(skip or ()),
     )
-    launch(settings, Command(tuple(program.command), str(Path.cwd())))
+    if (settings.capture or level_from_environment() or "none") == "none":
+        kept = commands.without_arguments(program.command, program.arguments)
+    else:
+        kept = commands.without_credentials(program.command)
+    launch(settings, Command(kept, str(Path.cwd())))
     raise HandOver(program.run)

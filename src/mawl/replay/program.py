@@ -8,6 +8,7 @@ import sys
 import threading
 from types import TracebackType
 
+from mawl.content import commands
 from mawl.errors import MawlError
 from mawl.gate import interceptors
 from mawl.installation import Settings
@@ -24,6 +25,8 @@ def choose(given: list[str], recording: Recording) -> Command:
         return Command(tuple(given), os.curdir)
     if recording.command is None:
         raise MawlError("Name the program to run: mawl replay RUN MODE -- app.py ARGS.")
+    if commands.lacks_credentials(recording.command.argv):
+        print("The command's credentials were not kept. To give them: -- app.py ARGS", file=sys.stderr)
     return recording.command
 
 
@@ -61,7 +64,7 @@ def _run(command: Command, player: Player) -> object:
     except OSError as error:
         raise MawlError(f"{command.cwd}: {error.strerror}. Name the program to run, after --.") from None
     program = Program.parse(list(command.argv))
-    TraceStore.note_command(program.command)
+    TraceStore.note_command(commands.without_credentials(program.command))
     show = sys.excepthook
 
     def unless_stopped(kind: type[BaseException], error: BaseException, at: TracebackType | None) -> None:

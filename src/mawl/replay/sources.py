@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mawl import semconv
+from mawl.content.commands import lacks_arguments
 from mawl.errors import MawlError
 from mawl.replay import records
 from mawl.replay.records import Record
@@ -70,7 +71,7 @@ def _from_the_store(store: TraceStore, run: str) -> tuple[list[Span], Command | 
         everything = _spans(written)
         ids = {s.trace_id for s in everything if process in str(s.attributes.get(semconv.REPLAY_RESULT))}
         spans += [span for span in everything if span.trace_id in ids]
-    return spans, command
+    return spans, None if command and lacks_arguments(command.argv) else command
 
 
 def _holding(text: str, segments: list[Path]) -> list[Path]:
