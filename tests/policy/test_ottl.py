@@ -60,7 +60,6 @@ def test_every_operator_has_a_translation():
         (r"args.s: {regex: 'a\B'}", r"\B"),
         ("args.s: {regex: '(a{40}){40}'}", "1000"),
         ("args.s: {regex: '(?i)é'}", "case"),
-        pytest.param(f"args.s: {{regex: '{'(' * 350}a{')' * 350}'}}", "nested", id="deep"),
         (r"args.s: {under: 'C:\data'}", "POSIX"),
         ("args.s: {under: [/srv, data]}", "absolute"),
     ],

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import sys
+from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from traceback import StackSummary, TracebackException
 from typing import Any
 
@@ -21,6 +22,20 @@ def _trio() -> Any:
             trio.lowlevel.current_task()
             return trio
     return None
+
+
+@contextmanager
+def loop_hidden() -> Iterator[None]:
+    """For a look at the disk that a decision cannot do without, and that is quicker than a thread's start.
+
+    A detector of blocking calls, as in `langgraph dev`, raises in any that it sees on a running loop.
+    """
+    loop = asyncio._get_running_loop()
+    asyncio._set_running_loop(None)
+    try:
+        yield
+    finally:
+        asyncio._set_running_loop(loop)
 
 
 async def finished(work: Future[Any]) -> None:

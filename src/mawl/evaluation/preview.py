@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from mawl.decisions import Decision
 from mawl.evaluation.simulator import Case, PolicySimulator
+from mawl.policy.places import off_this_disk
 from mawl.policy.schema import Policy
 from mawl.traces.model import Ruling, Run, Step
 
@@ -69,7 +70,9 @@ def preview(policy: Policy, runs: Iterable[Run]) -> Preview:
 
 def _final(simulator: PolicySimulator, run: Run) -> dict[Step, Case]:
     final: dict[Step, Case] = {}
-    for case in simulator.cases(run):
+    with off_this_disk():
+        cases = simulator.cases(run)
+    for case in cases:
         earlier = final.get(case.step)
         # Allowing a late hand-off does not settle a doubt about the tool call that made it.
         if not (earlier and earlier.doubt and case.decision.verdict == "allow"):

@@ -15,10 +15,11 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import partial
 from typing import Any, Literal
 
-from mawl.policy import globs
-from mawl.policy.places import MAX_LENGTH, TextTest, consensus, host_test, under_test
+from mawl.policy import globs, regexes, uris
+from mawl.policy.places import MAX_LENGTH, TextTest, any_of, consensus, host_test, under_test
 
 Source = Literal["args", "context", "sum", "count", "result"]
 Number = int | float | Decimal
@@ -55,10 +56,14 @@ class Condition:
 def compile_conditions(when: Mapping[str, Mapping[str, object]]) -> tuple[Condition, ...]:
     """Raises ValueError for a bad path, operator or operand."""
     return tuple(
-        Condition(path, *parse_path(path), name, operand, compile_test(name, operand))
-        for path, tests in when.items()
-        for name, operand in tests.items()
+        _condition(path, name, operand) for path, tests in when.items() for name, operand in tests.items()
     )
+
+
+def _condition(path: str, name: str, operand: object) -> Condition:
+    source, keys = parse_path(path)
+    test = _on_uri(name, operand) if path == "args.uri" else compile_test(name, operand)
+    return Condition(path, source, keys, name, operand, test)
 
 
 def parse_path(path: str) -> tuple[Source, tuple[str, ...]]:
@@ -186,20 +191,23 @@ def _negated(build: Callable[[object], Test]) -> Callable[[object], Test]:
     return build_opposite
 
 
+def _texts(operand: object) -> list[str]:
+    patterns: list[Any] = list(operand) if isinstance(operand, (list, tuple)) else [operand]
+    if not patterns or not all(isinstance(pattern, str) and pattern for pattern in patterns):
+        raise ValueError(f"takes text or a list of texts, not {operand!r}")
+    return patterns
+
+
+def _each_text(test: TextTest) -> Test:
+    def test_one(value: object) -> bool | None:
+        text = value if type(value) is str else _text(value)
+        return None if text is None else test(text)
+
+    return _each(test_one)
+
+
 def _on_text(build: Callable[[list[str]], TextTest]) -> Callable[[object], Test]:
-    def build_for_any_value(operand: object) -> Test:
-        patterns: list[Any] = list(operand) if isinstance(operand, (list, tuple)) else [operand]
-        if not patterns or not all(isinstance(pattern, str) and pattern for pattern in patterns):
-            raise ValueError(f"takes text or a list of texts, not {operand!r}")
-        test = build(patterns)
-
-        def test_one(value: object) -> bool | None:
-            text = value if type(value) is str else _text(value)
-            return None if text is None else test(text)
-
-        return _each(test_one)
-
-    return build_for_any_value
+    return lambda operand: _each_text(build(_texts(operand)))
 
 
 def _eq(operand: object) -> Test:
@@ -220,36 +228,42 @@ def _exists(operand: object) -> Test:
     return lambda value: None if value is UNKNOWN else (value is not MISSING and value is not None) is operand
 
 
-def _regex_test(patterns: list[str]) -> TextTest:
-    """A match of only part of the text is undecided, unless the pattern says where it belongs.
+def _regex(operand: object) -> Test:
+    patterns = [regexes.Regex(pattern) for pattern in _texts(operand)]
 
-    So `rm -rf` in a deny rule is found anywhere, and `ord-[0-9]+` in an allow rule must be all there is.
-    """
-    compiled = []
-    for pattern in patterns:
-        if "\b" in pattern:
-            raise ValueError("holds a backspace, which is what \\b means in double quotes; use single quotes")
-        try:
-            compiled.append((re.compile(pattern), ANCHORED.search(pattern) is not None))
-        except (re.error, OverflowError, RecursionError) as error:
-            raise ValueError(f"takes a regular expression, and {pattern!r} is not one: {error}") from None
+    def matches(deadline: float, text: str) -> bool | None:
+        return any_of(p.test(text, deadline) for p in patterns) if len(text) <= MAX_LENGTH else None
 
-    def test(text: str) -> bool | None:
-        if len(text) > MAX_LENGTH:
-            return None
-        answer: bool | None = False
-        for regex, anchored in compiled:
-            if regex.search(text):
-                # `$` also matches before a final newline, which its author seldom means.
-                if (anchored and text[-1:] != "\n") or regex.fullmatch(text):
-                    return True
-                answer = None
-        return answer
+    return lambda value: _each_text(partial(matches, regexes.deadline()))(value)
+
+
+def _on_uri(name: str, operand: object) -> Test:
+    """Servers decode a URI, each in its own way. The operand is read in the same way as the value."""
+    as_written = compile_test(name, operand)
+    if name not in ("eq", "ne", "in", "not_in", "glob", "regex"):
+        return as_written
+
+    def read_operand(read: Callable[[str], str], given: object) -> object:
+        if isinstance(given, _COLLECTIONS):
+            return [read_operand(read, option) for option in given]
+        return (read(given) or given) if isinstance(given, str) else given
+
+    readings: list[tuple[Callable[[str], str], Test]]
+    if name == "regex":
+        readings = [(read, as_written) for read in (str, *uris.READINGS)]
+    else:
+        readings = [(read, compile_test(name, read_operand(read, operand))) for read in uris.READINGS]
+    # A server may ignore a query, so one that the rule does not speak of must make no difference.
+    ignores_query = not re.search(r"\\\?|\[\?|#" if name == "regex" else "[?#]", str(operand))
+
+    def test(value: object) -> bool | None:
+        if (text := _text(value)) is None or not uris.is_uri(text):
+            return as_written(value)
+        forms = {text, uris.without_query(text)} if ignores_query else {text}
+        return consensus(met(read(form)) for form in forms for read, met in readings)
 
     return test
 
-
-ANCHORED = re.compile(r"^(?:\(\?[aisx]+\))?(?:\^|\\A)|(?<!\\)(?:\$|\\Z)\Z")
 
 OPERATORS: dict[str, Callable[[object], Test]] = {
     "eq": _eq,
@@ -261,7 +275,7 @@ OPERATORS: dict[str, Callable[[object], Test]] = {
     "in": _in,
     "not_in": _negated(_in),
     "glob": _on_text(globs.matcher),
-    "regex": _on_text(_regex_test),
+    "regex": _regex,
     "exists": _exists,
     "host": _on_text(host_test),
     "under": _on_text(under_test),

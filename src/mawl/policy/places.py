@@ -1,6 +1,6 @@
 """Where an argument points: the `host` and `under` operators.
 
-Both read the text alone, with no DNS and no file system, so that a trace gets the live answer.
+`host` reads the text alone, with no DNS. `under` also looks for symbolic links, where it has the disk.
 Text that two reasonable programs would read differently is undecided (None), never guessed at.
 """
 
@@ -8,14 +8,23 @@ from __future__ import annotations
 
 import ipaddress
 import ntpath
+import os
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+from pathlib import PurePath
+
+from mawl._internal.contextmanagers import contextmanager
+from mawl._internal.event_loop import loop_hidden
 
 Host = str | ipaddress.IPv4Address | ipaddress.IPv6Address
 TextTest = Callable[[str], bool | None]
 
 MAX_LENGTH = 10_000
+
+_on_this_disk = ContextVar("mawl.on_this_disk", default=True)
 
 _DOMAIN = r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*\.?"
 # No backslash, space or control character: browsers, curl and urllib disagree about them.
@@ -43,6 +52,11 @@ def consensus(answers: Iterable[bool | None]) -> bool | None:
     """The answer that all give. A mixed list is undecided: it meets a `deny` rule, and no `allow` rule."""
     distinct = set(answers)
     return distinct.pop() if len(distinct) == 1 else None
+
+
+def any_of(answers: Iterable[bool | None]) -> bool | None:
+    distinct = set(answers)
+    return True if True in distinct else consensus(distinct)
 
 
 def host_test(patterns: Sequence[str]) -> TextTest:
@@ -95,18 +109,55 @@ def _host(text: str) -> Host | None:
     return name
 
 
+@contextmanager
+def off_this_disk() -> Iterator[None]:
+    """Within this, `under` reads the text alone: the paths are in a trace, or on another machine."""
+    token = _on_this_disk.set(False)
+    try:
+        yield
+    finally:
+        _on_this_disk.reset(token)
+
+
 def under_test(folders: Sequence[str]) -> TextTest:
-    """Whether a path is one of these folders or inside one, once `.` and `..` are resolved as text."""
+    """Whether a path is in one of these folders. Undecided if a symbolic link leads into them or out."""
     tests = [_under(folder) for folder in folders]
+    could_be_here = os.name == "nt" or not all(map(_WINDOWS_ROOT.match, folders))
 
     def test(path: str) -> bool | None:
-        answers = [inside(path) for inside in tests]
-        return True if True in answers else consensus(answers)
+        written = any_of(inside(path) for inside in tests)
+        if written is None or not (could_be_here and _on_this_disk.get()):
+            return written
+        if not written and os.name == "nt" and path[0] in "\\/":
+            return False  # to look at a share would be to log in to a host that a model has named
+        try:
+            with loop_hidden():
+                parents = [_resolved(folder) for folder in folders]
+                # A tool may take out `..` before it opens the path, or leave that to the system.
+                targets = [_resolved(form) for form in {path, os.path.normpath(path)}]
+        except (OSError, ValueError):
+            return None
+        # A folder that is itself a link has a second name.
+        written = written or any(map(PurePath(os.path.normpath(path)).is_relative_to, parents))
+        return consensus([written, *(any(map(target.is_relative_to, parents)) for target in targets)])
 
     return test
 
 
+def _resolved(path: str) -> PurePath:
+    """Where a path leads. Unless it is strict, `realpath` takes a link that it cannot read for a file."""
+    try:
+        return PurePath(os.path.realpath(path, strict=True))
+    except (FileNotFoundError, NotADirectoryError):
+        nearest = PurePath(os.path.realpath(path))
+    # What follows the missing name may have come back to the disk, by `..`.
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return PurePath(os.path.realpath(nearest, strict=True))
+    return nearest
+
+
 def _under(folder: str) -> TextTest:
+    """By the text alone, with `.` and `..` resolved."""
     split = _windows_parts if _WINDOWS_ROOT.match(folder) else _posix_parts
     parent = split(folder)
     if parent is None or "*" in folder:

@@ -314,7 +314,7 @@ def _condition(at: Location, path: str, tests: Mapping[str, Any]) -> Iterator[Re
     if values and not any(meets(value, tests) for value in values):
         yield Remark("error", "impossible-condition", at, f"No value of {path} meets this.{advice}")
     if any(map(_NESTED_REPEAT.search, listed(tests.get("regex")))):
-        message = "A repeat inside a repeat can take minutes on a text that nearly matches."
+        message = "A repeat inside a repeat can run out of time on a text that nearly matches."
         yield Remark("warning", "slow-regex", (*at, "regex"), message)
 
 

@@ -17,6 +17,7 @@ from mawl.evaluation.evidence import caller_of
 from mawl.evaluation.words import text_of, times
 from mawl.policy import Policy, globs
 from mawl.policy.conditions import UNKNOWN, Condition, compile_conditions, dig
+from mawl.policy.places import off_this_disk
 from mawl.policy.validation import when
 from mawl.report.outline import outline, remark
 from mawl.report.phrases import clean
@@ -84,7 +85,8 @@ class Wanted:
     def fits(self, step: Step) -> bool | None:
         if self.by is not None and not globs.matcher(self.by)(caller_of(step)):
             return False
-        answers = {condition.test(_argument(step, condition)) for condition in self.conditions}
+        with off_this_disk():
+            answers = {condition.test(_argument(step, condition)) for condition in self.conditions}
         return False if False in answers else None if None in answers else True
 
     def __str__(self) -> str:

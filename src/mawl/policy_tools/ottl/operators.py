@@ -9,8 +9,9 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from mawl.policy.conditions import ANCHORED, number
+from mawl.policy.conditions import number
 from mawl.policy.places import MAX_LENGTH
+from mawl.policy.regexes import ANCHORED
 from mawl.policy_tools.ottl.language import (
     FALSE,
     TRUE,

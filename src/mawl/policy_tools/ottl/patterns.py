@@ -46,11 +46,8 @@ class Rewritten:
         self.needs_ascii = False  # Python's classes, word boundaries and case know all of Unicode
         self.needs_no_last_newline = False  # Python's `$` also matches before one
         self._glob = glob
-        try:
-            parsed = _parser.parse(pattern)
-            self.text = self._sequence(parsed, parsed.state.flags, _MOST_REPEATS)
-        except RecursionError:
-            raise Untranslatable("its groups are nested too deeply") from None
+        parsed = _parser.parse(pattern)
+        self.text = self._sequence(parsed, parsed.state.flags, _MOST_REPEATS)
 
     def _sequence(self, nodes: Any, flags: int, room: int) -> str:
         return "".join(self._node(str(kind), detail, flags, room) for kind, detail in nodes)
