@@ -13,7 +13,7 @@ import mawl
 from mawl.evaluation.preview import preview
 from mawl.policy import regexes
 from mawl.policy.conditions import compile_conditions, compile_test
-from mawl.policy.places import off_this_disk
+from mawl.policy.uncertain import off_this_disk
 from mawl.traces import Reader
 
 # The `regex` package reads most of these otherwise than Python does.

@@ -20,6 +20,10 @@ class Address(NamedTuple):
     attributes: dict[str, str | int]
     nearby: bool = False  # whether the server could be this very process
 
+    @property
+    def is_remote(self) -> bool:
+        return semconv.SERVER_ADDRESS in self.attributes and not self.nearby
+
 
 IN_PROCESS = Address("(in-process)", {}, nearby=True)
 UNKNOWN = Address(gate.SERVER_UNKNOWN, {})

@@ -5,12 +5,13 @@ from __future__ import annotations
 import hashlib
 import json
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from mawl import semconv
 from mawl.gate import contained, hops
+from mawl_instrumentations.mcp.arguments import as_received
 from mawl_instrumentations.mcp.wire import CALL, Json, ToolRequest, dump, mapping
 
 T = TypeVar("T", bound=ToolRequest)
@@ -54,7 +55,7 @@ class Catalog:
                 listed = _read(page)
                 self._tools.update(listed)
                 asked, cursor = cursor, dump(page).get("nextCursor")
-                if name in listed or not cursor or cursor == asked:
+                if name in listed or cursor is None or cursor == asked:  # "" is a cursor too
                     break
         if name not in listed:
             self._tools.pop(name, None)
@@ -64,7 +65,7 @@ class Catalog:
         listed = self._look_up(name)
         return kind(
             name,
-            with_defaults(mapping(arguments), listed.schema),
+            as_received(mapping(arguments), listed.schema),
             server=server,
             hinted_effects=listed.effects,
             definition=listed.definition,
@@ -98,21 +99,3 @@ def _effects(hints: Json) -> tuple[str, ...] | None:
     if hints.get("readOnlyHint"):
         return ("read",)
     return ("write", "external") if hints.get("openWorldHint", True) else ("write",)
-
-
-def with_defaults(value: Any, schema: object, root: object = None) -> Any:
-    """Arguments as the tool will get them. Objects within them get their defaults too."""
-    root = root or schema
-    if isinstance(schema, Mapping) and str(reference := schema.get("$ref")).startswith("#/"):
-        schema = root
-        for step in str(reference).split("/")[1:]:
-            schema = schema.get(step) if isinstance(schema, Mapping) else None
-    if not isinstance(schema, Mapping):
-        return value
-    if isinstance(value, list):
-        return [with_defaults(item, schema.get("items"), root) for item in value]
-    properties = schema.get("properties")
-    if not isinstance(value, Mapping) or not isinstance(properties, Mapping):
-        return value
-    defaults = {k: p["default"] for k, p in properties.items() if isinstance(p, Mapping) and "default" in p}
-    return defaults | {key: with_defaults(given, properties.get(key), root) for key, given in value.items()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,7 +48,8 @@ class Link:
             return {"result": _heed_taint(result, "_meta")}
 
         try:
-            reply = await gate.arun(call, proceed)
+            with gate.off_this_disk() if self.address.is_remote else nullcontext():
+                reply = await gate.arun(call, proceed)
             if "result" in reply:
                 return wire.mapping(reply["result"])
             unchanged = raised and wire.dump(raised[0].error) == reply["error"]

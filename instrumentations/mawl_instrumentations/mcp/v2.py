@@ -154,7 +154,7 @@ async def _serve(runner: Any, inner: Any, context: Any) -> Any:
         return answers[0][0]
 
     async def list_tools(cursor: str | None) -> Any:
-        params = {"_meta": asked.get("_meta") or {}} | ({"cursor": cursor} if cursor else {})
+        params = {"_meta": asked.get("_meta") or {}} | ({} if cursor is None else {"cursor": cursor})
         listing = replace(context, method="tools/list", params=params)
         return types.ListToolsResult.model_validate(await inner(listing))
 

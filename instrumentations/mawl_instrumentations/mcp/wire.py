@@ -16,6 +16,7 @@ CALL, READ, GET = DECIDED = ("tools/call", "resources/read", "prompts/get")
 LIST_CHANGED = "notifications/tools/list_changed"
 REFUSED = -31403  # JSON-RPC and MCP reserve -32768 to -32000
 CONNECTION_CLOSED, TIMED_OUT, INTERNAL_ERROR = -32000, -32001, -32603
+_CONTENT = {"content", "contents", "messages"}
 TAINT = "mawl.taint"  # in a result's `_meta` or an error's `data`
 
 
@@ -47,7 +48,8 @@ class Request:
             code = str(error["code"])
             return gate.Outcome(error, code, attributes={semconv.RPC_STATUS_CODE: code})
         body = {key: value for key, value in result["result"].items() if key != "_meta"}
-        if body.get("resultType") == "input_required":
+        # An earlier revision has no such field, so with any content the app would take this for a result.
+        if body.get("resultType") == "input_required" and not body.keys() & _CONTENT:
             return gate.Outcome(body, paused=True)
         if isinstance(body.get("content"), list):
             return gate.Outcome(_answer(body), semconv.TOOL_ERROR if body.get("isError") else None)

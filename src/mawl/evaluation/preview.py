@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from mawl.decisions import Decision
 from mawl.evaluation.simulator import Case, PolicySimulator
-from mawl.policy.places import off_this_disk
 from mawl.policy.schema import Policy
+from mawl.policy.uncertain import off_this_disk
 from mawl.traces.model import Ruling, Run, Step
 
 _compiled = threading.local()  # the evaluator asks about one policy for thousands of runs

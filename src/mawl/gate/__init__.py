@@ -47,6 +47,7 @@ from mawl.gate.secrets import conceal, shows_secret
 from mawl.gate.span_writer import error_type
 from mawl.gate.streams import aprogress, astream, stream
 from mawl.policy.request import SERVER_PENDING, SERVER_SELF, SERVER_UNKNOWN
+from mawl.policy.uncertain import Uncertain, off_this_disk
 from mawl.usage import Usage
 
 __all__ = [
@@ -76,6 +77,7 @@ __all__ = [
     "Substitute",
     "Task",
     "ToolCall",
+    "Uncertain",
     "Usage",
     "WorkflowCall",
     "abegin",
@@ -109,6 +111,7 @@ __all__ = [
     "messages",
     "name_arguments",
     "native",
+    "off_this_disk",
     "parsed",
     "policy_names",
     "redacted",

@@ -20,6 +20,7 @@ from typing import Any, Literal
 
 from mawl.policy import globs, regexes, uris
 from mawl.policy.places import MAX_LENGTH, TextTest, any_of, consensus, host_test, under_test
+from mawl.policy.uncertain import Uncertain
 
 Source = Literal["args", "context", "sum", "count", "result"]
 Number = int | float | Decimal
@@ -27,7 +28,7 @@ Test = Callable[[Any], bool | None]
 
 
 MISSING = object()  # there is no such value
-UNKNOWN = object()  # there may be one, but the trace that is being previewed does not show it
+UNKNOWN = object()  # there may be one, but a trace does not show it, or only the tool can tell
 
 _PREFIXES: dict[str, Source] = {
     "args.": "args",
@@ -92,7 +93,7 @@ def dig(root: object, keys: tuple[str, ...]) -> object:
 
 
 def _member(value: object, key: str) -> object:
-    if value is UNKNOWN:
+    if value is UNKNOWN or (isinstance(value, Uncertain) and value.hides(key)):
         return UNKNOWN
     if isinstance(value, Mapping):
         return value.get(key, MISSING)

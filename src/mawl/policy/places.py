@@ -11,20 +11,17 @@ import ntpath
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from contextvars import ContextVar
 from pathlib import PurePath
 
-from mawl._internal.contextmanagers import contextmanager
 from mawl._internal.event_loop import loop_hidden
+from mawl.policy.uncertain import on_this_disk
 
 Host = str | ipaddress.IPv4Address | ipaddress.IPv6Address
 TextTest = Callable[[str], bool | None]
 
 MAX_LENGTH = 10_000
-
-_on_this_disk = ContextVar("mawl.on_this_disk", default=True)
 
 _DOMAIN = r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*\.?"
 # No backslash, space or control character: browsers, curl and urllib disagree about them.
@@ -109,16 +106,6 @@ def _host(text: str) -> Host | None:
     return name
 
 
-@contextmanager
-def off_this_disk() -> Iterator[None]:
-    """Within this, `under` reads the text alone: the paths are in a trace, or on another machine."""
-    token = _on_this_disk.set(False)
-    try:
-        yield
-    finally:
-        _on_this_disk.reset(token)
-
-
 def under_test(folders: Sequence[str]) -> TextTest:
     """Whether a path is in one of these folders. Undecided if a symbolic link leads into them or out."""
     tests = [_under(folder) for folder in folders]
@@ -126,7 +113,7 @@ def under_test(folders: Sequence[str]) -> TextTest:
 
     def test(path: str) -> bool | None:
         written = any_of(inside(path) for inside in tests)
-        if written is None or not (could_be_here and _on_this_disk.get()):
+        if written is None or not (could_be_here and on_this_disk.get()):
             return written
         if not written and os.name == "nt" and path[0] in "\\/":
             return False  # to look at a share would be to log in to a host that a model has named

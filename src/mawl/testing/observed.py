@@ -17,7 +17,7 @@ from mawl.evaluation.evidence import caller_of
 from mawl.evaluation.words import text_of, times
 from mawl.policy import Policy, globs
 from mawl.policy.conditions import UNKNOWN, Condition, compile_conditions, dig
-from mawl.policy.places import off_this_disk
+from mawl.policy.uncertain import off_this_disk
 from mawl.policy.validation import when
 from mawl.report.outline import outline, remark
 from mawl.report.phrases import clean
