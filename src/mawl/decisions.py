@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal
 
 Verdict = Literal["allow", "deny", "approve"]
+_DENIAL = re.compile(r"The .{1,300}? was denied by policy \(")
 
 
 class Check(StrEnum):
@@ -72,6 +74,11 @@ class PolicyDenied(Exception):
     def __str__(self) -> str:
         because = f": {self.decision.reason}" if self.decision.reason else "."
         return f"{self.subject} was denied by policy ({self.decision.rule}){because}"
+
+
+def reads_as_denial(result: object) -> bool:
+    """Whether a tool's result is a denial's message, from this process or from a server's."""
+    return isinstance(result, str) and _DENIAL.match(result) is not None
 
 
 def denial_in(error: BaseException) -> PolicyDenied | None:

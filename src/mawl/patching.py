@@ -15,6 +15,7 @@ import sys
 from collections.abc import Callable, Mapping
 from functools import partial
 from inspect import Parameter
+from types import FrameType
 from typing import Any, NamedTuple
 from weakref import WeakSet, ref
 
@@ -163,6 +164,19 @@ class Patcher:
 
         vars(instance)[name] = ours = _OnInstance(call)
         ours.__wrapped__ = method
+
+    def intercept_reads(self, kind: Any, name: str, read: Callable[[Any, Any, FrameType], Any]) -> None:
+        """Answer each read of an attribute with `read(instance, value, the frame that reads it)`.
+
+        A property would miss a subclass that has a method of that name.
+        """
+
+        def get(instance: Any, asked: str) -> Any:
+            value = object.__getattribute__(instance, asked)
+            return read(instance, value, sys._getframe(1)) if asked == name else value
+
+        kind.__getattribute__ = get
+        self.on_undo(lambda: delattr(kind, "__getattribute__"))
 
     def wrap(self, target: str, wrapper: Wrapper) -> None:
         """Wrap a target in wrapt's form, which leaves its signature unchecked."""

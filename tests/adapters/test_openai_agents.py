@@ -463,11 +463,20 @@ def test_an_mcp_tools_error_result_opens_no_after_gate(traced, pay, paid, tmp_pa
     assert (paid, span.failed) == ([], True)
 
 
-def test_an_agent_that_stops_at_a_denied_tool_answers_with_the_denial(traced, pay, paid):
-    traced(rules=[deny(tool="pay")])
-    result = run(clerk(use("pay"), tools=[pay], tool_use_behavior="stop_on_first_tool"))
-    assert "not today" in result.final_output
-    assert paid == []
+@both_modes
+@pytest.mark.parametrize(
+    "stop",
+    [
+        "stop_on_first_tool",
+        {"stop_at_tool_names": ["pay"]},
+        lambda _, results: agents.ToolsToFinalOutputResult(True, results[0].output),
+    ],
+    ids=["first", "named", "function"],
+)
+def test_an_agent_does_not_stop_at_a_denied_tool(traced, pay, paid, mode, stop):
+    traced(rules=[deny(tool="pay", when={"args.amount": {"gt": 100}})])
+    result = run(clerk(use("pay"), use("pay", amount=80), tools=[pay], tool_use_behavior=stop), mode)
+    assert (result.final_output, paid) == ("paid", [80])
 
 
 # Delegations

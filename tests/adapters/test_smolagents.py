@@ -317,3 +317,10 @@ def test_failures_injected_into_a_delegate_and_its_model_reach_its_manager(trace
     assert "sandbox was terminated" in model.told("supervisor")
     assert model.told("supervisor").count(FINDING) == 1
     assert traced.having("mawl.fault.kind", "error")[0]["error.type"].endswith("InternalServerError")
+
+
+def test_a_refusal_of_the_call_after_max_steps_is_raised_and_not_the_answer(traced):
+    traced(agents={"clerk": {"budget": {"model_calls": 1}}})
+
+    with pytest.raises(mawl.PolicyDenied):
+        agent("clerk", "print(1)", "print(2)", max_steps=1).run("Count.")

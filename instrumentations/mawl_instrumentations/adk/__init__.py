@@ -5,11 +5,13 @@ Runner.run_async, .run_live               one run, within which agents transfer 
   BaseAgent._run_async_impl,
     ._run_live_impl                       an agent of any class, inside ADK's invoke_agent span
     BaseLlmFlow._run_and_handle_error     a model call, inside generate_content
+      BaseLlm.generate_content_async      the same call, if a fallback sends it to another model
     PluginManager.run_before_tool_callback
                                           finds a tool whose `run_async` the app has replaced
     BaseTool.run_async                    a tool call, inside execute_tool and after the app's callbacks
       FunctionTool.run_async              the same call, as a subclass has left it
         ._preprocess_args                 gets the arguments that were decided on, so validators run once
+    PluginManager.run_after_tool_callback keeps a denial from the agent's callbacks
 
 From 2.0, `workflows.py` adds tasks and tool nodes. Up to 2.6, `live.py` adds two ways round `run_async`.
 Before 1.29, a live session's worker thread loses track of the call that it runs.

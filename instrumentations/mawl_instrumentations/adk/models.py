@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from google.adk.agents.run_config import StreamingMode
-from google.adk.models import LlmRequest, LlmResponse
+from google.adk.models import BaseLlm, LlmRequest, LlmResponse
 from opentelemetry.trace import Span
 
 from mawl import gate, semconv
@@ -124,5 +124,27 @@ def _respond(
     return proceed(response_generator=_gated(call, response_generator))
 
 
+class Delegated(gate.ModelCall):
+    @property
+    def layer(self) -> str:  # type: ignore[override]
+        return f"{LAYER}.{id(self)}"  # each try joins the one call
+
+
+def _generate(proceed: Proceed, llm_request: LlmRequest) -> Any:
+    """A model that wraps others, as `FallbackModel` does, may pass the request on under another name."""
+    name = llm_request.model
+    if name and any(call.name != name for call in gate.current_layers(Request)):
+        return _decided_again(Delegated(name), proceed)
+    return proceed()
+
+
+async def _decided_again(call: gate.ModelCall, proceed: Proceed) -> Responses:
+    await gate.abegin(call)  # it joins the open call, and so has nothing to end
+    async with aclosing(proceed()) as responses:
+        async for response in responses:
+            yield response
+
+
 def install(patch: Patcher) -> None:
     patch.intercept("google.adk.flows.llm_flows.base_llm_flow:BaseLlmFlow._run_and_handle_error", _respond)
+    patch.intercept_overrides(BaseLlm, "generate_content_async", _generate)

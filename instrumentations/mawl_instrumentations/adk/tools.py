@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -33,13 +33,18 @@ class ToolNode(gate.WorkflowCall):
     """A workflow's node that runs one tool."""
 
 
+class Refusal(dict[str, str]):
+    """A denial, in the place of a tool's result."""
+
+
 class Answered(gate.ToolCall):
     """A call whose refusal is its answer."""
 
     layer = LAYER
 
     def refuse(self, denied: PolicyDenied) -> Any:
-        return {"error": str(denied)}  # an exception would end the agent
+        kind = Refusal if isinstance(denied, PolicyDenied) else dict  # or else it is an injected fault
+        return kind(error=str(denied))  # an exception would end the agent
 
 
 @dataclass(kw_only=True, eq=False)
@@ -205,10 +210,23 @@ def _before_tool(patch: Patcher, proceed: Proceed, tool: Any) -> Any:
     return proceed()
 
 
+async def _after_tool(proceed: Proceed, result: Any) -> Any:
+    """A callback expects what its tool returns. An answer from here makes ADK skip the agent's.
+
+    Plugins do run, since they close what they opened before the call.
+    """
+    if not isinstance(result, Refusal):
+        return await proceed()
+    with suppress(Exception):  # ADK has logged it
+        result = await proceed() or result
+    return dict(result) if isinstance(result, Refusal) else result
+
+
 def install(patch: Patcher) -> None:
     patch.intercept_overrides(FunctionTool, CONVERSION, _convert_once)
     patch.intercept("google.adk.tools.function_tool:FunctionTool.run_async", _run_function)
     patch.intercept_overrides(BaseTool, "run_async", _run)
+    patch.intercept("google.adk.plugins.plugin_manager:PluginManager.run_after_tool_callback", _after_tool)
     patch.intercept(
         "google.adk.plugins.plugin_manager:PluginManager.run_before_tool_callback",
         partial(_before_tool, patch),

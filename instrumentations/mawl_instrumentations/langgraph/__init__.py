@@ -10,6 +10,8 @@
           BaseTool._to_args_and_kwargs        gives the tool the very arguments that were decided on
     RemoteGraph.stream, .stream_events        an agent that runs elsewhere
 
+`denials.py` has the seams of retries, fallbacks and `return_direct`.
+
 Callbacks are not used: one that raises is logged, and the tool runs all the same. So the private seams have
 no public counterpart. Nothing public runs around a node, sees a step's writes before they are saved, or comes
 between a tool's validators and its function, and a chat model's `generate` makes a whole batch of calls.
@@ -26,6 +28,11 @@ def _core(module: str, install: str) -> Hook:
     return Hook(f"langchain_core.{module}", f"{__name__}.{install}", "langchain-core", "0.3.0", "1.10")
 
 
+def _middleware(module: str, install: str) -> Hook:
+    module = f"langchain.agents.middleware.{module}"
+    return Hook(module, f"{__name__}.{install}", "langchain", "1.0.0", "1.8", optional=True)
+
+
 _TRACING = ("LANGSMITH_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING", "LANGCHAIN_TRACING_V2")
 
 ADAPTER = Adapter(
@@ -37,6 +44,12 @@ ADAPTER = Adapter(
         _core("caches", "models:install_for_caches"),
         _core("language_models.chat_models", "models:install"),
         _core("language_models.llms", "models:install_for_completions"),
+        _graph("graph._branch", "denials:install_for_edges"),
+        _graph("pregel._retry", "denials:install_for_node_retries"),
+        _core("runnables.fallbacks", "denials:install_for_runnable_fallbacks"),
+        _core("runnables.retry", "denials:install_for_runnable_retries"),
+        _middleware("model_fallback", "denials:install_for_model_fallbacks"),
+        _middleware("model_retry", "denials:install_for_model_retries"),
     ),
     Probe(f"{__name__}.probe:attempt", dict.fromkeys(_TRACING, "false")),
 )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -57,6 +56,11 @@ def _function_tools(patch: Patcher) -> None:
             patch.intercept(f"{module}:_invoke_function_tool_with_metadata", tools.invoke_with_metadata)
     elif patch.since("0.9"):
         patch.intercept(f"{_EXECUTION}:invoke_function_tool", tools.invoke)
+    ending = patch.first(
+        "agents.run_internal.turn_resolution:check_for_final_output_from_tools",
+        "agents._run_impl:RunImpl._check_for_final_output_from_tools",
+    )
+    patch.intercept(ending, tools.final_output)
     if patch.since("0.9"):
         patch.intercept("agents.exceptions:ToolTimeoutError.__init__", tools.note_timeout)
     if patch.since("0.10.4"):
@@ -99,17 +103,8 @@ def _require_fields(kind: Any, *fields: str) -> None:
 
 
 def _intercept_field(patch: Patcher, kind: Any, field: str, read: Callable[[Any, Any, str], Any]) -> None:
-    """Answer each read of a dataclass's field with `read(instance, value, the module that reads it)`.
-
-    A property would miss a subclass that has a method of the field's name.
-    """
+    """Answer each read of a dataclass's field with `read(instance, value, the module that reads it)`."""
     _require_fields(kind, field)
-
-    def get(instance: Any, name: str) -> Any:
-        value = object.__getattribute__(instance, name)
-        return (
-            read(instance, value, sys._getframe(1).f_globals.get("__name__", "")) if name == field else value
-        )
-
-    kind.__getattribute__ = get
-    patch.on_undo(lambda: delattr(kind, "__getattribute__"))
+    patch.intercept_reads(
+        kind, field, lambda instance, value, frame: read(instance, value, frame.f_globals.get("__name__", ""))
+    )

@@ -174,6 +174,12 @@ async def _through(call: _FunctionCall, context: Any, written: str, send: _Send)
             validation.close()
 
 
+async def final_output(proceed: Proceed, tool_results: list[Any]) -> Any:
+    """Only a tool that was allowed can end its agent. The model hears of the others."""
+    allowed = [result for result in tool_results if not gate.reads_as_denial(result.output)]
+    return await proceed(tool_results=allowed)
+
+
 def read_parameters_model(schema: FuncSchema, model: Any, reader: str) -> Any:
     call = _running.get()
     if call and call.validation and call.validation.schema is schema and reader.startswith("agents."):

@@ -5,18 +5,20 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 from smolagents import models as native
 from smolagents.monitoring import TokenUsage
 
 from mawl import gate
 from mawl.gate import field, messages
-from mawl.patching import Patcher
+from mawl.patching import Patcher, Proceed
 
 _PARAMETERS = ("messages", "stop_sequences", "response_format", "tools_to_call_from")
+_last_refusals: ContextVar[list[Exception] | None] = ContextVar("mawl.smolagents.refusals", default=None)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -44,6 +46,11 @@ class Request(gate.ModelCall):
             usage = gate.Usage(used.input_tokens, used.output_tokens) if known else None
         said = messages.from_chat(reply, "tool_calls" if reply.tool_calls else "stop") | {"role": "assistant"}
         return gate.Outcome([said], usage=usage, attributes=told.attributes)
+
+    def refuse(self, denied: Exception) -> NoReturn:
+        if isinstance(denied, gate.PolicyDenied) and (refusals := _last_refusals.get()) is not None:
+            refusals.append(denied)
+        raise denied
 
     def own_error(self, error: Exception, status: int | None) -> Exception:
         if not isinstance(self.model, native.OpenAIModel):
@@ -128,6 +135,19 @@ def _undeclared_stream(wrapped: Callable[..., Any], model: Any, args: Any, kwarg
     return _stream(proceed, model, given.get("messages"), given.get("tools_to_call_from"))
 
 
+def _last_call(proceed: Proceed) -> Any:
+    """After `max_steps`, smolagents would make the agent's answer of any error."""
+    refusals: list[Exception] = []
+    token = _last_refusals.set(refusals)
+    try:
+        answer = proceed()
+    finally:
+        _last_refusals.reset(token)
+    if refusals:
+        raise refusals[0]
+    return answer
+
+
 def cover(patch: Patcher, model: Any) -> None:
     """Gate the methods that the app has assigned to an agent's model."""
     if not isinstance(model, native.Model):
@@ -143,3 +163,4 @@ def install(patch: Patcher) -> None:
     # `Model` does not declare this one, so a subclass must show that it still has that name.
     patch.first("smolagents.models:OpenAIModel.generate_stream")
     patch.wrap_overrides(native.Model, "generate_stream", _undeclared_stream)
+    patch.intercept("smolagents.agents:MultiStepAgent.provide_final_answer", _last_call)

@@ -13,7 +13,7 @@ from mawl.content.capture import redacted
 from mawl.content.history import History
 from mawl.content.markers import REDACTED
 from mawl.context.tasks import Task
-from mawl.decisions import Decision, PolicyDenied, denial_in, engine_error
+from mawl.decisions import Decision, PolicyDenied, denial_in, engine_error, reads_as_denial
 from mawl.gate import billing, hops, messages, native
 from mawl.gate.action import Action
 from mawl.gate.arguments import name_arguments
@@ -114,6 +114,7 @@ __all__ = [
     "off_this_disk",
     "parsed",
     "policy_names",
+    "reads_as_denial",
     "redacted",
     "report",
     "run",
