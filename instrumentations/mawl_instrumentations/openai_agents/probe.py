@@ -11,16 +11,18 @@ from openai.types.responses import ResponseFunctionToolCall
 
 
 def attempt(tool: Callable[[str], str]) -> None:
+    arguments = '{"order_id": "4417"}'
+    calls = [
+        ResponseFunctionToolCall(type="function_call", call_id="1", name=tool.__name__, arguments=arguments)
+    ]
+
     class Scripted(Model):
         async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
-            call = ResponseFunctionToolCall(
-                type="function_call", call_id="1", name=tool.__name__, arguments='{"order_id": "4417"}'
-            )
-            return ModelResponse([call], Usage(), None)
+            return ModelResponse([calls.pop()] if calls else [], Usage(), None)
 
         def stream_response(self, *args: Any, **kwargs: Any) -> Any:
             raise NotImplementedError
 
     tools: list[Any] = [function_tool(tool)]
-    agent = Agent(name="clerk", model=Scripted(), tools=tools, tool_use_behavior="stop_on_first_tool")
+    agent = Agent(name="clerk", model=Scripted(), tools=tools)
     asyncio.run(Runner.run(agent, "Refund order 4417."))
