@@ -54,10 +54,10 @@ def is_sdks(function: object) -> bool:
 
 def captured(function: Any, *names: str) -> Any:
     """The variable of one of these names in a closure of the SDK's, or None."""
-    if not is_sdks(function):
-        return None
-    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-    return next((cell.cell_contents for name, cell in cells if name in names), None)
+    for at, name in enumerate(function.__code__.co_freevars if is_sdks(function) else ()):
+        if name in names:
+            return function.__closure__[at].cell_contents
+    return None
 
 
 def _implementation(invoker: object) -> Any:

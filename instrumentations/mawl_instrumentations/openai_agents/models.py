@@ -127,6 +127,8 @@ def _describe(
 ) -> _ModelCall:
     asked = dict(zip(_PARAMETERS, args, strict=False)) | kwargs
     for tool in asked["tools"]:
+        if isinstance(tool, agents.FunctionTool):
+            continue
         hosted = next((name for kind, name in _HOSTED.items() if isinstance(tool, kind)), None)
         if isinstance(tool, _SHELL) and tool.executor is None:
             hosted = "shell"
@@ -139,6 +141,8 @@ def _describe(
 
 def get_model(proceed: Proceed) -> Any:
     model, run = proceed(), runs.current.get()
-    gated = _GatedModel(model)
     # One for the whole run: the SDK cleans up after each model that it has met, and tells them by identity.
-    return run.models.setdefault(id(model), gated) if run else gated
+    gated = run.models if run else {}
+    if id(model) not in gated:
+        gated[id(model)] = _GatedModel(model)
+    return gated[id(model)]

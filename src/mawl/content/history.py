@@ -48,7 +48,7 @@ class EncodedHistory:
     hasher: digests.Hasher  # fed all but the closing bracket
     size: int
     shown: _Shown
-    searched: dict[bytes, int]  # by a text: how many messages are known to be without it
+    searched: dict[bytes, tuple[int, list[int]]]  # by a text: how many messages were searched, and its places
 
     @cached_property
     def data(self) -> bytes:
@@ -60,13 +60,15 @@ class EncodedHistory:
         whole.update(b"]")
         return whole.hexdigest()[: digests.LENGTH]
 
+    def places(self, text: bytes) -> list[int]:
+        """Which of `messages` have this text. At the next turn only the new ones are searched."""
+        messages, (done, found) = self.messages, self.searched.get(text, (0, []))
+        found = found + [at for at in range(done, len(messages)) if messages[at].find(text) >= 0]
+        self.searched[text] = len(messages), found
+        return found
+
     def __contains__(self, text: bytes) -> bool:
-        """Whether a message has this text. The next turn goes on from where this search stopped."""
-        at, messages = self.searched.get(text, 0), self.messages
-        while at < len(messages) and messages[at].find(text) < 0:
-            at += 1
-        self.searched[text] = at
-        return at < len(messages)
+        return bool(self.places(text))
 
     def captured(self, redact: Callable[[bytes], bytes], version: object, room: int) -> bytes:
         """Redacted and capped. A message is redacted again only when `version` says that the rules differ."""

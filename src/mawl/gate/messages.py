@@ -22,7 +22,8 @@ Message = dict[str, Any]
 
 
 def message(role: str, parts: Iterable[Part], finish_reason: str | None = None) -> Message:
-    return {"role": role, "parts": list(parts), **({"finish_reason": finish_reason} if finish_reason else {})}
+    said = {"role": role, "parts": list(parts)}
+    return said | {"finish_reason": finish_reason} if finish_reason else said
 
 
 def text(content: object) -> Part:
@@ -104,13 +105,14 @@ def responses_history(items: Any, instructions: object = None) -> History:
 
 
 def _from_item(item: Any) -> Message:
-    kind, call_id = field(item, "type") or "message", field(item, "call_id")
+    kind = field(item, "type") or "message"
     if kind == "message":
         return message(field(item, "role") or "assistant", content_parts(field(item, "content")))
     if kind == "reasoning":
         return message(
             "assistant", (reasoning(field(part, "text")) for part in listed(field(item, "summary")))
         )
+    call_id = field(item, "call_id")
     if kind.endswith("_output"):
         return message("tool", [tool_response(call_id, field(item, "output"))])
     if kind.endswith("_call"):

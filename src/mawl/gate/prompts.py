@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from mawl import semconv
 from mawl.content import encode
+from mawl.content.history import EncodedHistory
 from mawl.gate.calls import Attributes
 
 MOST_BYTES = 16 * 1024 * 1024
@@ -130,8 +131,13 @@ class Rendered:
             self.shelves[identity] = self.shelves.pop(identity)
         return [_Match(at, at + len(needle), identity, renderings[needle].nested) for at, needle in starts]
 
-    def attributes(self, data: bytes) -> Attributes:
+    def attributes(self, data: bytes | EncodedHistory) -> Attributes:
         """What a model span says of the prompts in its input."""
+        if isinstance(data, EncodedHistory):
+            with self._lock:
+                anchors = [shelf.anchor for shelf in self.shelves.values()]
+            places = {at for anchor in anchors for at in data.places(anchor)}
+            data = b",".join([data.messages[at] for at in sorted(places)])
         groups = [group for group in self._groups(data) if group]
         if not groups:
             return {}
