@@ -2,6 +2,8 @@
 
 import json
 from dataclasses import dataclass
+from datetime import timedelta
+from uuid import UUID
 
 import pytest
 from hypothesis import given
@@ -29,7 +31,19 @@ class Slotted:
     words: list[str]
 
 
-KINDS = [lambda w: {"words": w}, lambda w: Note(words=w), lambda w: Part(Note(words=w)), Slotted]
+class Plain:
+    def __init__(self, words):
+        self.words, self.took, self.id = words, timedelta(seconds=1), UUID(int=1)
+
+
+class PartlySlotted(Slotted):
+    pass
+
+
+KINDS = [
+    *(lambda w: {"words": w}, lambda w: Note(words=w), lambda w: Part(Note(words=w)), Plain),
+    *(Slotted, PartlySlotted),
+]
 
 
 def words_of(item):
@@ -64,7 +78,7 @@ def test_whatever_is_done_to_a_history_between_turns_shows(rng):
             assert (text in encoded) == (text in whole)
 
 
-@pytest.mark.parametrize("kind", KINDS[:3])
+@pytest.mark.parametrize("kind", KINDS[:4])
 def test_each_message_is_translated_once_even_if_it_is_copied_or_the_instructions_change(kind):
     translated, encoded = [], None
     for turn in range(1, 30):

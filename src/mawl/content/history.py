@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import datetime
 from array import array
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import filterfalse
 from operator import attrgetter
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from mawl.content import digests
 from mawl.content.encoding import encode
@@ -19,10 +20,13 @@ from mawl.content.truncate import Cuts, array_of_first, fit_items
 
 Message = dict[str, Any]
 
-_SCALARS = frozenset({str, int, float, bool, type(None), bytes, Decimal, datetime.datetime, datetime.date})
+_SCALARS = frozenset(
+    {str, int, float, bool, type(None), bytes, Decimal, datetime, date, time, timedelta, UUID}
+)
 _MODEL_CONTENT = attrgetter("__class__", "__dict__", "__pydantic_extra__")
 _MOST_PARTS = 2000  # of one message; a larger one is translated at each turn
 _DEEPEST = 16
+_UNCOPIED = object()
 
 
 class History(NamedTuple):
@@ -101,12 +105,15 @@ def encode_history(history: History, earlier: EncodedHistory | None) -> EncodedH
         return _extended(
             earlier, [_encode_item(items[at], contents[at], history) for at in range(known, len(items))]
         )
-    entries = [
-        (earlier.copies[at], earlier.messages[earlier.ends[at] : earlier.ends[at + 1]])
-        if earlier and at < known and _is_unchanged(earlier.copies[at], content)
-        else _encode_item(items[at], content, history)
-        for at, content in enumerate(contents)
-    ]
+    entries: list[tuple[object, list[bytes]]] = []
+    for at, (item, content) in enumerate(zip(items, contents, strict=True)):
+        copy = earlier.copies[at] if earlier and at < known else None
+        if copy is _UNCOPIED:  # and to try again could cost far more than translating it
+            entries.append((copy, _encoded(item, history)))
+        elif earlier and at < known and _is_unchanged(copy, content):
+            entries.append((copy, earlier.messages[earlier.ends[at] : earlier.ends[at + 1]]))
+        else:
+            entries.append(_encode_item(item, content, history))
     opening, ends = b"[" + b",".join(first), array("L", [len(first)])
     shown = earlier.shown if earlier else _Shown(None, {}, {})
     empty = EncodedHistory(first, [], ends, first, digests.start(), len(opening) + 1, shown, {})
@@ -140,9 +147,13 @@ def _encode_item(item: object, content: object, history: History) -> tuple[objec
     try:
         copy = _Copier().copy(content, 0)
     except (_CannotCopy, RuntimeError):  # the second, if another thread is changing it
-        copy = object()
+        copy = _UNCOPIED
+    return copy, _encoded(item, history)
+
+
+def _encoded(item: object, history: History) -> list[bytes]:
     messages = history.translate(item)
-    return copy, [encode(messages)] if isinstance(messages, dict) else list(map(encode, messages))
+    return [encode(messages)] if isinstance(messages, dict) else list(map(encode, messages))
 
 
 def _is_unchanged(copy: object, item: object) -> bool:
@@ -174,9 +185,7 @@ class _Copier:
             return kind([v if type(v) in _SCALARS else self.copy(v, depth + 1) for v in value])
         if kind in _SCALARS or issubclass(kind, Enum | type):
             return value
-        if hasattr(kind, "__pydantic_fields__") or (
-            hasattr(kind, "__dataclass_fields__") and kind.__dictoffset__
-        ):
+        if _is_all_in_dict(kind):
             extra = getattr(value, "__pydantic_extra__", None)
             return _CopiedObject(kind, self.copy(vars(value), depth + 1), self.copy(extra, depth + 1))
         raise _CannotCopy
@@ -187,8 +196,16 @@ class _Copier:
             raise _CannotCopy
 
 
+@lru_cache(1024)
+def _is_all_in_dict(kind: Any) -> bool:
+    """Whether an instance keeps none of its content in slots, or in a base that is written in C."""
+    is_slotted = any(vars(base).get("__slots__") for base in kind.__mro__)
+    is_plain = kind.__new__ is object.__new__ and kind.__dictoffset__ and not is_slotted
+    return bool(is_plain or hasattr(kind, "__pydantic_fields__"))
+
+
 class _CopiedObject:
-    """Equal to a Pydantic model or dataclass of the same class and fields, without keeping one alive."""
+    """Equal to an object of the same class and fields, without keeping one alive."""
 
     __slots__ = ("_extra", "_fields", "_kind")
 
