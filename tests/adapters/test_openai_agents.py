@@ -479,6 +479,22 @@ def test_an_agent_does_not_stop_at_a_denied_tool(traced, pay, paid, mode, stop):
     assert (result.final_output, paid) == ("paid", [80])
 
 
+@pytest.mark.parametrize("kind", ["RunHooks", "AgentHooks"])
+def test_a_hook_that_reads_a_result_breaks_on_a_fault_and_not_on_a_denial(traced, pay, kind):
+    class Filing(getattr(agents, kind)):
+        async def on_tool_end(self, context, agent, tool, output):
+            output["receipt"]
+
+    def refund(amount):
+        own, runs = ({}, {"hooks": Filing()}) if kind == "RunHooks" else ({"hooks": Filing()}, {})
+        return run(clerk(use("pay", amount=amount), tools=[pay], **own), **runs).final_output
+
+    traced(rules=[deny(tool="pay", when={"args.amount": {"gt": 100}})])
+    assert refund(500) == "Done."
+    with pytest.raises(Exception, match="string indices"):
+        refund(5)
+
+
 # Delegations
 
 

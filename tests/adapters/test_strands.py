@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from pydantic import BaseModel
 from strands import Agent, ToolContext, tool
-from strands.hooks import BeforeToolCallEvent
+from strands.hooks import AfterModelCallEvent, AfterToolCallEvent, BeforeToolCallEvent
 from strands.models import Model
 from strands.multiagent import GraphBuilder, Swarm
 from strands.types.tools import AgentTool
@@ -414,3 +414,45 @@ def test_an_abandoned_stream_ends_its_agent(office, traced):
 
     assert traced.one("invoke_agent billing")["mawl.stopped"] == "cancelled"
     assert traced.one("execute_tool afterwards").get("gen_ai.agent.name") is None
+
+
+def test_a_hook_neither_retries_a_denied_tool_nor_breaks_on_it(office, traced):
+    def file_receipt(event):
+        event.retry = len(traced.denials) < 3
+        event.result["content"][0]["json"]
+
+    agent = office.billing()
+    agent.hooks.add_callback(AfterToolCallEvent, file_receipt)
+    traced(rules=[deny(tool="send_refund")])
+
+    assert str(agent("Refund it.")).strip() == "Done."
+    assert traced.denials == ["refused"]
+
+
+def test_a_hook_does_not_retry_a_refused_model_call(office, traced):
+    tries = []
+
+    def retry(event):
+        tries.append(event.exception)
+        event.retry = len(tries) < 3
+
+    agent = office.billing()
+    agent.hooks.add_callback(AfterModelCallEvent, retry)
+    traced(rules=[deny(model="*")])
+
+    with pytest.raises(mawl.PolicyDenied):
+        agent("Refund it.")
+    assert len(tries) == 1
+
+
+@pytest.mark.needs("strands-agents>=1.72")
+def test_a_router_does_not_go_round_a_denied_model(office, traced):
+    from strands.models.routing import ModelRouter
+
+    first, spare = model_at(office.model.url), model_at(office.model.url)
+    first.update_config(model_id="overseas")
+    office.model.script["billing"] = ["Done."]
+    traced(rules=[deny(model="overseas")])
+
+    with pytest.raises(mawl.PolicyDenied):
+        Agent(ModelRouter([first, spare]), system_prompt=prompt("billing"), callback_handler=None)("Hello")

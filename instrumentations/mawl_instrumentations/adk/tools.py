@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -20,6 +20,7 @@ from mawl import gate, semconv
 from mawl.gate import PolicyDenied, current_call, current_layers, encode, native
 from mawl.patching import Patcher, Proceed, release, signature
 from mawl_instrumentations.adk import LAYER, SCOPE, agents
+from mawl_instrumentations.callbacks import after_denial
 
 Arguments = dict[str, Any]
 # The method that validates and converts a function's arguments. The newer one returns its errors too.
@@ -211,14 +212,10 @@ def _before_tool(patch: Patcher, proceed: Proceed, tool: Any) -> Any:
 
 
 async def _after_tool(proceed: Proceed, result: Any) -> Any:
-    """A callback expects what its tool returns. An answer from here makes ADK skip the agent's.
-
-    Plugins do run, since they close what they opened before the call.
-    """
+    """A callback expects what its tool returns. An answer from the plugins makes ADK skip the agent's."""
     if not isinstance(result, Refusal):
         return await proceed()
-    with suppress(Exception):  # ADK has logged it
-        result = await proceed() or result
+    result = await after_denial(proceed) or result
     return dict(result) if isinstance(result, Refusal) else result
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_origin
 
 import agents
 from agents.function_schema import FuncSchema
@@ -61,6 +61,8 @@ def _function_tools(patch: Patcher) -> None:
         "agents._run_impl:RunImpl._check_for_final_output_from_tools",
     )
     patch.intercept(ending, tools.final_output)
+    for hooks in (agents.RunHooks, agents.AgentHooks):
+        patch.intercept_overrides(get_origin(hooks) or hooks, "on_tool_end", tools.on_tool_end)
     if patch.since("0.9"):
         patch.intercept("agents.exceptions:ToolTimeoutError.__init__", tools.note_timeout)
     if patch.since("0.10.4"):

@@ -16,6 +16,7 @@ from agents.function_schema import FuncSchema
 from mawl import gate
 from mawl.gate import PolicyDenied, denial_in, error_type, field, is_staged, parsed
 from mawl.patching import Proceed
+from mawl_instrumentations.callbacks import after_denial
 from mawl_instrumentations.openai_agents import internals
 from mawl_instrumentations.openai_agents.arguments import Validation, as_written
 
@@ -178,6 +179,10 @@ async def final_output(proceed: Proceed, tool_results: list[Any]) -> Any:
     """Only a tool that was allowed can end its agent. The model hears of the others."""
     allowed = [result for result in tool_results if not gate.reads_as_denial(result.output)]
     return await proceed(tool_results=allowed)
+
+
+def on_tool_end(proceed: Proceed, result: object) -> Any:
+    return after_denial(proceed) if gate.reads_as_denial(result) else proceed()
 
 
 def read_parameters_model(schema: FuncSchema, model: Any, reader: str) -> Any:

@@ -2,7 +2,8 @@
 
 Swarm.stream_async, Graph.stream_async   one run, within which agents hand off to each other
   Agent._run_loop                        every way to run an agent, inside Strands' invoke_agent span
-    HookRegistry.invoke_callbacks_async  finds a model or tool whose `stream` the app has replaced
+    HookRegistry.invoke_callbacks_async  finds a model or tool whose `stream` the app has replaced,
+                                         and keeps a denial from being retried
     MiddlewareRegistry.invoke            the same, for one that middleware has put in another's place
     Model.stream, .structured_output     a model call, inside chat
     AgentTool.stream                     a tool call, inside execute_tool and after hooks and middleware

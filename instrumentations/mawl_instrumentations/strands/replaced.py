@@ -8,11 +8,11 @@ from typing import Any
 from strands.hooks import BeforeInvocationEvent, BeforeModelCallEvent, BeforeToolCallEvent
 
 from mawl.patching import Patcher, Proceed
-from mawl_instrumentations.strands import models, tools
+from mawl_instrumentations.strands import denials, models, tools
 
 
 async def _after_hooks(patch: Patcher, proceed: Proceed, event: Any) -> Any:
-    outcome = await proceed()
+    outcome = await denials.invoke_hooks(proceed, event)
     if isinstance(event, BeforeToolCallEvent):
         # From its new name, Strands looks up a tool that a hook has renamed.
         named = event.agent.tool_registry.registry.get(event.tool_use["name"])
