@@ -176,7 +176,7 @@ class _Copier:
         self.room = _MOST_PARTS
 
     def copy(self, value: Any, depth: int) -> object:
-        kind = type(value)
+        kind: Any = type(value)
         if kind is dict:
             self._spend(len(value), depth)
             return {k: v if type(v) in _SCALARS else self.copy(v, depth + 1) for k, v in value.items()}
