@@ -131,6 +131,8 @@ def test_a_link_is_refused_live_and_a_preview_does_not_depend_on_todays_disk(dis
         ("glob", "file:///docs/*", "file:///docs%2Fa", None),
         ("glob", "users://*/pay", "users://1/pay?a=b", None),
         ("glob", "find://all?q=*", "find://all?q=a%20b", True),
+        ("glob", "a://b/%2A", "a://b/c", False),
+        ("glob", "a://b/%2A%5B", "a://b/*[", True),
         ("eq", "config://keys", "config://keys\n", None),
         ("not_in", ["a://b/c d"], "a://b/c%20d", False),
         ("regex", "a://b/[^@]+", "a://b/c%40d", None),

@@ -247,7 +247,10 @@ def _on_uri(name: str, operand: object) -> Test:
     def read_operand(read: Callable[[str], str], given: object) -> object:
         if isinstance(given, _COLLECTIONS):
             return [read_operand(read, option) for option in given]
-        return (read(given) or given) if isinstance(given, str) else given
+        if not isinstance(given, str):
+            return given
+        # An escaped `*` or `[` must not turn into a wildcard.
+        return read(re.sub("(?i)%2a|%5b", r"[\g<0>]", given) if name == "glob" else given) or given
 
     readings: list[tuple[Callable[[str], str], Test]]
     if name == "regex":
