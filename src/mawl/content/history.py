@@ -19,6 +19,7 @@ from mawl.content.encoding import encode
 from mawl.content.truncate import Cuts, array_of_first, fit_items
 
 Message = dict[str, Any]
+Searched = dict[bytes, tuple[int, list[int]]]  # by a text: how many messages were searched, and its places
 
 _SCALARS = frozenset(
     {str, int, float, bool, type(None), bytes, Decimal, datetime, date, time, timedelta, UUID}
@@ -52,7 +53,8 @@ class EncodedHistory:
     hasher: digests.Hasher  # fed all but the closing bracket
     size: int
     shown: _Shown
-    searched: dict[bytes, tuple[int, list[int]]]  # by a text: how many messages were searched, and its places
+    searched: Searched  # at this turn
+    searched_earlier: Searched
 
     @cached_property
     def data(self) -> bytes:
@@ -66,7 +68,8 @@ class EncodedHistory:
 
     def places(self, text: bytes) -> list[int]:
         """Which of `messages` have this text. At the next turn only the new ones are searched."""
-        messages, (done, found) = self.messages, self.searched.get(text, (0, []))
+        messages = self.messages
+        done, found = self.searched.get(text) or self.searched_earlier.get(text, (0, []))
         found = found + [at for at in range(done, len(messages)) if messages[at].find(text) >= 0]
         self.searched[text] = len(messages), found
         return found
@@ -99,40 +102,32 @@ class _Shown(NamedTuple):
 def encode_history(history: History, earlier: EncodedHistory | None) -> EncodedHistory:
     """Encode a history, with the work already done for those of its items that are as they were `earlier`."""
     items, first = list(history.items), list(map(encode, history.first))
-    known = len(earlier.copies) if earlier else 0
-    contents = _contents(items)
-    if earlier and earlier.first == first and _is_unchanged(earlier.copies, contents[:known]):
-        return _extended(
-            earlier, [_encode_item(items[at], contents[at], history) for at in range(known, len(items))]
-        )
-    entries: list[tuple[object, list[bytes]]] = []
-    for at, (item, content) in enumerate(zip(items, contents, strict=True)):
-        copy = earlier.copies[at] if earlier and at < known else None
-        if copy is _UNCOPIED:  # and to try again could cost far more than translating it
-            entries.append((copy, _encoded(item, history)))
-        elif earlier and at < known and _is_unchanged(copy, content):
-            entries.append((copy, earlier.messages[earlier.ends[at] : earlier.ends[at + 1]]))
+    earlier = start = earlier or _opening(first, _Shown(None, {}, {}))
+    known, contents = len(earlier.copies), _contents(items)
+    if earlier.first != first or not _is_unchanged(earlier.copies, contents[:known]):
+        start = _opening(first, earlier.shown)
+    copies, ends, messages = start.copies[:], start.ends[:], start.messages[:]
+    for at in range(len(copies), len(items)):
+        if at < known and _is_unchanged(earlier.copies[at], contents[at]):
+            copies.append(earlier.copies[at])
+            messages += earlier.messages[earlier.ends[at] : earlier.ends[at + 1]]
         else:
-            entries.append(_encode_item(item, content, history))
-    opening, ends = b"[" + b",".join(first), array("L", [len(first)])
-    shown = earlier.shown if earlier else _Shown(None, {}, {})
-    empty = EncodedHistory(first, [], ends, first, digests.start(), len(opening) + 1, shown, {})
-    empty.hasher.update(opening)
-    return _extended(empty, entries)
-
-
-def _extended(earlier: EncodedHistory, entries: list[tuple[object, list[bytes]]]) -> EncodedHistory:
-    copies, ends, messages = earlier.copies[:], earlier.ends[:], earlier.messages[:]
-    for copy, encoded in entries:
-        copies.append(copy)
-        messages += encoded
+            failed_before = at < known and earlier.copies[at] is _UNCOPIED  # which can take long
+            copies.append(_UNCOPIED if failed_before else _copy(contents[at]))
+            translated = history.translate(items[at])
+            messages += map(encode, [translated] if isinstance(translated, dict) else translated)
         ends.append(len(messages))
-    added = messages[len(earlier.messages) :]
-    tail = b",".join([b"", *added] if earlier.messages else added)
-    hasher, size = earlier.hasher.copy(), earlier.size + len(tail)
+    added = messages[len(start.messages) :]
+    tail = b",".join([b"", *added] if start.messages else added)
+    hasher, size = start.hasher.copy(), start.size + len(tail)
     hasher.update(tail)
-    searched = earlier.searched.copy()
-    return EncodedHistory(earlier.first, copies, ends, messages, hasher, size, earlier.shown, searched)
+    return EncodedHistory(first, copies, ends, messages, hasher, size, start.shown, {}, start.searched)
+
+
+def _opening(first: list[bytes], shown: _Shown) -> EncodedHistory:
+    data, hasher = b"[" + b",".join(first), digests.start()
+    hasher.update(data)
+    return EncodedHistory(first, [], array("L", [len(first)]), first, hasher, len(data) + 1, shown, {}, {})
 
 
 def _contents(items: list[Any]) -> list[Any]:
@@ -143,19 +138,6 @@ def _contents(items: list[Any]) -> list[Any]:
         return items
 
 
-def _encode_item(item: object, content: object, history: History) -> tuple[object, list[bytes]]:
-    try:
-        copy = _Copier().copy(content, 0)
-    except (_CannotCopy, RuntimeError):  # the second, if another thread is changing it
-        copy = _UNCOPIED
-    return copy, _encoded(item, history)
-
-
-def _encoded(item: object, history: History) -> list[bytes]:
-    messages = history.translate(item)
-    return [encode(messages)] if isinstance(messages, dict) else list(map(encode, messages))
-
-
 def _is_unchanged(copy: object, item: object) -> bool:
     try:
         return bool(copy == item)
@@ -163,58 +145,51 @@ def _is_unchanged(copy: object, item: object) -> bool:
         return False
 
 
-class _CannotCopy(Exception):
-    pass
-
-
-class _Copier:
+def _copy(item: object) -> object:
     """Copies containers and shares their texts, so that a later `==` runs in C and seldom reads a text."""
+    try:
+        return _copied(item, 0, [_MOST_PARTS])
+    except (ValueError, RuntimeError):  # the second, if another thread is changing it
+        return _UNCOPIED
 
-    __slots__ = ("room",)
 
-    def __init__(self) -> None:
-        self.room = _MOST_PARTS
-
-    def copy(self, value: Any, depth: int) -> object:
-        kind: Any = type(value)
+def _copied(value: Any, depth: int, room: list[int]) -> object:
+    kind: Any = type(value)
+    if kind is dict or kind is list or kind is tuple:
+        room[0] -= len(value)
+        if room[0] < 0 or depth > _DEEPEST:
+            raise ValueError("too large to copy")
         if kind is dict:
-            self._spend(len(value), depth)
-            return {k: v if type(v) in _SCALARS else self.copy(v, depth + 1) for k, v in value.items()}
-        if kind is list or kind is tuple:
-            self._spend(len(value), depth)
-            return kind([v if type(v) in _SCALARS else self.copy(v, depth + 1) for v in value])
-        if kind in _SCALARS or issubclass(kind, Enum | type):
-            return value
-        if _is_all_in_dict(kind):
-            extra = getattr(value, "__pydantic_extra__", None)
-            return _CopiedObject(kind, self.copy(vars(value), depth + 1), self.copy(extra, depth + 1))
-        raise _CannotCopy
-
-    def _spend(self, parts: int, depth: int) -> None:
-        self.room -= parts
-        if self.room < 0 or depth > _DEEPEST:
-            raise _CannotCopy
+            return {k: v if type(v) in _SCALARS else _copied(v, depth + 1, room) for k, v in value.items()}
+        items = [v if type(v) in _SCALARS else _copied(v, depth + 1, room) for v in value]
+        return items if kind is list else tuple(items)
+    if kind in _SCALARS or issubclass(kind, Enum | type):
+        return value
+    if not _is_all_in_dict(kind):
+        raise ValueError("its content is hidden")
+    extra = getattr(value, "__pydantic_extra__", None)
+    return _CopiedObject(kind, _copied(vars(value), depth + 1, room), _copied(extra, depth + 1, room))
 
 
 @lru_cache(1024)
 def _is_all_in_dict(kind: Any) -> bool:
-    """Whether an instance keeps none of its content in slots, or in a base that is written in C."""
-    is_slotted = any(vars(base).get("__slots__") for base in kind.__mro__)
-    is_plain = kind.__new__ is object.__new__ and kind.__dictoffset__ and not is_slotted
+    """Whether an instance keeps nothing in slots, behind `__getattr__` or in a base written in C."""
+    hides = any(vars(base).get("__slots__") or "__getattr__" in vars(base) for base in kind.__mro__)
+    is_plain = kind.__new__ is object.__new__ and kind.__dictoffset__ and not hides
     return bool(is_plain or hasattr(kind, "__pydantic_fields__"))
 
 
+@dataclass(slots=True)
 class _CopiedObject:
     """Equal to an object of the same class and fields, without keeping one alive."""
 
-    __slots__ = ("_extra", "_fields", "_kind")
-
-    def __init__(self, kind: type, fields: object, extra: object) -> None:
-        self._kind, self._fields, self._extra = kind, fields, extra
+    kind: type
+    fields: object
+    extra: object
 
     def __eq__(self, other: Any) -> bool:
         return (
-            type(other) is self._kind
-            and self._fields == other.__dict__
-            and (self._extra is None or self._extra == getattr(other, "__pydantic_extra__", None))
+            type(other) is self.kind
+            and self.fields == other.__dict__
+            and (self.extra is None or self.extra == getattr(other, "__pydantic_extra__", None))
         )

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
@@ -38,15 +39,13 @@ class _Rendering(NamedTuple):
     nested: tuple[Identity, ...]  # the prompts that were in its variables
 
 
+@dataclass(slots=True)
 class _Shelf:
     """One prompt's renderings, as they read inside an encoded input; the longest unused first."""
 
-    __slots__ = ("anchor", "renderings", "size")
-
-    def __init__(self, anchor: bytes) -> None:
-        self.anchor = anchor  # in every one of them, so that one search rules them all out
-        self.renderings: dict[bytes, _Rendering] = {}
-        self.size = 0
+    anchor: bytes  # in every one of them, so that one search rules them all out
+    renderings: dict[bytes, _Rendering] = field(default_factory=dict)
+    size: int = 0
 
 
 class _Match(NamedTuple):
@@ -161,12 +160,10 @@ def _encoded(text: str) -> bytes:
 
 
 def _places(data: bytes, part: bytes) -> list[int]:
-    def search() -> Iterator[int]:
-        at = -1
-        while (at := data.find(part, at + 1)) >= 0:
-            yield at
-
-    return list(islice(search(), _MOST_PLACES))
+    places: list[int] = []
+    while len(places) < _MOST_PLACES and (at := data.find(part, places[-1] + 1 if places else 0)) >= 0:
+        places.append(at)
+    return places
 
 
 rendered = Rendered()
