@@ -19,6 +19,7 @@ from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
 from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -48,27 +49,28 @@ class _Walk:
         kind = type(value)  # not isinstance, which would wake a lazy proxy through its __class__
         if kind is str:
             return self.text(value)
-        if value is None or kind is bool:
-            return value
         if kind is int:
             return self.integer(value)
-        if id(value) in self.path:
+        if value is None or kind is bool or (kind is float and math.isfinite(value)):
+            return value
+        path, address = self.path, id(value)
+        if address in path:
             return "<cycle>"
-        if len(self.path) >= MAX_DEPTH:
+        if len(path) >= MAX_DEPTH:
             return _unseen("nested too deeply")
-        self.path.add(id(value))
+        path.add(address)
         try:
             return _reader(kind)(self, value)  # type: ignore[arg-type]
         except Exception:  # a __repr__ that raises, a container that another thread is changing
             return f"<{kind.__qualname__} #{_identity(value)}>"
         finally:
-            self.path.discard(id(value))
+            path.discard(address)
 
     def text(self, value: str) -> str:
-        if len(value) > max(self.room, ITEM_COST):
+        if (size := len(value)) > self.room and size > ITEM_COST:
             # Dropped whole: a cut here, before redaction, could leave half of a secret.
-            return _unseen(f"{len(value)} characters")
-        self.room -= len(value)
+            return _unseen(f"{size} characters")
+        self.room -= size
         return value if value.isascii() else value.encode(errors="backslashreplace").decode()
 
     def binary(self, value: bytes | bytearray | memoryview) -> str:
@@ -107,7 +109,7 @@ class _Walk:
                 name = self.visit(key)
                 name = name if type(name) is str else _canonical(name).decode()
                 others.append((name, type(key).__name__, self.visit(value)))
-        for position, (name, kind, value) in enumerate(sorted(others, key=lambda other: other[:2])):
+        for position, (name, kind, value) in enumerate(others and sorted(others, key=itemgetter(0, 1))):
             plain[f"{name} ({kind} {position})" if name in plain else name] = value  # 1 beside "1"
         return plain
 
@@ -125,8 +127,9 @@ class _Walk:
         if type(value).__pydantic_root_model__:
             return self.visit(stored["root"])
         declared = type(value).__pydantic_fields__  # a cached property is stored beside the fields
-        fields = {name: item for name, item in stored.items() if name in declared}
-        return self.pairs((fields | (value.__pydantic_extra__ or {})).items())
+        if not stored.keys() <= declared.keys():
+            stored = {name: item for name, item in stored.items() if name in declared}
+        return self.pairs((stored | (value.__pydantic_extra__ or {})).items())
 
     def error(self, value: BaseException) -> dict[str, Any]:
         return self.pairs([*_stored(value).items(), ("type", type(value).__qualname__), ("args", value.args)])
