@@ -36,6 +36,7 @@ class Hook:
     exports: tuple[str, ...] = ()  # names that tell the framework from an app's own module of the same name
     also_in: str | None = None  # another distribution that ships the module, in other releases
     optional: bool = False  # a release that drops the module leaves no call unchecked
+    began_then: bool = False  # a release before `oldest` has no call to check, and counts as not installed
 
     @property
     def package(self) -> str:
@@ -54,7 +55,8 @@ class Hook:
 
     @property
     def installed(self) -> str | None:
-        return source.version if (source := self.source) else None
+        version = source.version if (source := self.source) else None
+        return None if version and self.began_then and release(version) < release(self.oldest) else version
 
     @property
     def versions(self) -> str:

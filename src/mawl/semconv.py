@@ -13,6 +13,8 @@ INVOKE_AGENT = "invoke_agent"
 INVOKE_WORKFLOW = "invoke_workflow"
 EXECUTE_TOOL = "execute_tool"
 CHAT = "chat"
+GENERATE_CONTENT = "generate_content"
+EMBEDDINGS = "embeddings"
 
 # Failures. A blocked call has status ERROR and `error.type` POLICY_DENIED.
 ERROR_TYPE = "error.type"

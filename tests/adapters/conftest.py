@@ -1,4 +1,7 @@
+import pytest
+
 from support.frameworks import CHOSEN
+from support.provider import Provider
 
 
 def pytest_ignore_collect(collection_path):
@@ -6,3 +9,9 @@ def pytest_ignore_collect(collection_path):
     if collection_path.name.startswith("test_") and not collection_path.name[5:].startswith(tuple(CHOSEN)):
         return True
     return None
+
+
+@pytest.fixture
+def provider():
+    with Provider() as server:
+        yield server

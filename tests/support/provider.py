@@ -6,6 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
 import mawl
+from mawl.replay import replaying
 
 
 class Raw(NamedTuple):
@@ -95,3 +96,20 @@ def claude(text="Done.", **usage):
 
 def tokens(span):
     return span.get("gen_ai.usage.input_tokens"), span.get("gen_ai.usage.output_tokens")
+
+
+def said(span):
+    """The parts of the reply that a span has recorded."""
+    return [part for message in json.loads(span["gen_ai.output.messages"]) for part in message["parts"]]
+
+
+def live_and_replayed(traced, provider, ask):
+    """What `ask` returns when it is recorded, and when that is replayed, which must send nothing."""
+    run = mawl.agent(name="clerk")(ask)
+    with traced(capture="replay"):
+        live = run()
+    sent = len(provider.requests)
+    with replaying(traced.path):
+        again = run()
+    assert len(provider.requests) == sent
+    return live, again

@@ -6,8 +6,6 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-import anthropic
-
 from mawl import gate
 from mawl.gate import field, listed, messages
 from mawl_instrumentations import clients
@@ -42,6 +40,8 @@ class Request(clients.Request):
             yield "mcp_toolset"
 
     def own_error(self, error: Exception, status: int | None) -> Exception:
+        import anthropic  # not above, since Bedrock's adapter reads this format without the package
+
         return clients.own_error(anthropic, error, status)
 
     def frame(self, event: Json) -> str:

@@ -11,7 +11,6 @@ from mawl import gate
 from mawl.gate import field, listed, messages
 from mawl_instrumentations import clients
 from mawl_instrumentations.clients import Json
-from mawl_instrumentations.openai.errors import client_error
 from mawl_instrumentations.overlays import with_instructions
 
 # Tools whose calls come back to the app, which runs them. The provider runs all others itself.
@@ -38,6 +37,8 @@ class Request(clients.Request):
         return gate.billing.chat_completions(result)
 
     def own_error(self, error: Exception, status: int | None) -> Exception:
+        from mawl_instrumentations.openai.errors import client_error  # other adapters need no `openai`
+
         return client_error(error, status)
 
     def switch(self, model: str) -> bool:

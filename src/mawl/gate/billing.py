@@ -87,8 +87,10 @@ def bedrock(used: Any) -> Usage | None:
         return None
     produced = field(used, "outputTokens") or 0
     read, written = (field(used, f"cache{kind}InputTokens") or 0 for kind in ("Read", "Write"))
-    if given + produced != field(used, "totalTokens") or read + written > given:
-        given += read + written
+    total = field(used, "totalTokens") or 0
+    if given + produced != total or read + written > given:
+        # An early botocore drops the cache's counts, which are then only in the total.
+        given = max(given + read + written, total - produced)
     long_writes = (d["inputTokens"] for d in listed(field(used, "cacheDetails")) if d.get("ttl") == "1h")
     return Usage(given, produced, read or None, None, written or None, sum(long_writes) or None)
 

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Literal, TypeVar
 from opentelemetry.trace import Span, SpanKind
 from opentelemetry.util.types import AttributeValue
 
+from mawl import semconv
 from mawl.context.tasks import Task
 from mawl.decisions import PolicyDenied
 from mawl.gate.secrets import substitute
@@ -175,6 +176,7 @@ class ModelCall(Call):
     provider: str | None = None
     streamed: bool = False
     attributes: Attributes | None = None  # never content
+    operation: str = semconv.CHAT
 
     def __post_init__(self) -> None:
         if isinstance(self.provider, str):
