@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Callable
 from google.adk.agents import LlmAgent
 from google.adk.models import BaseLlm, LlmRequest, LlmResponse
 from google.adk.runners import InMemoryRunner
-from google.genai.types import ModelContent, Part  # type: ignore[import-untyped]
+from google.genai.types import ModelContent, Part
 
 
 def attempt(tool: Callable[[str], str]) -> None:

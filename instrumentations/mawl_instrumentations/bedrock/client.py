@@ -58,8 +58,8 @@ async def _request_async(proceed: Proceed, self: Any, operation_model: Any, requ
     with sending(passage):
         found = await passage.asubstitute()
         http, parsed = _recorded(call, found.result) if found else await proceed()
-        if not call.streamed and hasattr(body := parsed.get("body"), "read"):
-            parsed["body"] = await body.read()
+        if not call.streamed and hasattr(parsed.get("body"), "read"):
+            parsed["body"] = await parsed["body"].read()
     return http, _answered(call, passage, parsed, joins=joins, asynchronous=True)
 
 

@@ -41,7 +41,7 @@ class Opaque:
         return False
 
     def events(self, reply: Json) -> Iterator[Json]:
-        return iter(reply["chunks"])
+        yield from reply["chunks"]
 
 
 class Converse(Opaque):

@@ -40,7 +40,7 @@ def _model_call(client: Any, path: str, body: Json, *, streamed: bool = False) -
 
 
 def _json(response: Any) -> Json:
-    return response if isinstance(response, dict) else json.loads(response.body or "{}")  # type: ignore[no-any-return]
+    return response if isinstance(response, dict) else json.loads(response.body or "{}")
 
 
 class _Reply:

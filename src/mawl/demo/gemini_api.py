@@ -21,7 +21,12 @@ class ScriptedGemini(ScriptedModel):
 
 
 def _reply(body: Json, text: str | None, calls: Calls) -> Reply:
-    asked = [{"functionCall": {"id": id, "name": name, "args": json.loads(args)}} for id, name, args in calls]
-    candidate = {"content": {"role": "model", "parts": asked or [{"text": text}]}, "finishReason": "STOP"}
+    asked: list[Json] = [
+        {"functionCall": {"id": id, "name": name, "args": json.loads(args)}} for id, name, args in calls
+    ]
+    candidate: Json = {
+        "content": {"role": "model", "parts": asked or [{"text": text}]},
+        "finishReason": "STOP",
+    }
     usage = {"promptTokenCount": INPUT_TOKENS, "candidatesTokenCount": OUTPUT_TOKENS}
     return {"candidates": [candidate], "usageMetadata": usage, "modelVersion": MODEL}, []
