@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
@@ -41,12 +41,13 @@ class Check(StrEnum):
     PIN = "manifest.pin"
     ISOLATION = "manifest.isolation"
     MONITOR = "monitor"
+    STATE = "state.unavailable"
     ENGINE_ERROR = "engine-error"
 
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """A verdict and where it came from. No field ever holds an argument's value."""
+    """A verdict and where it came from. No field but `detail` ever holds an argument's value."""
 
     verdict: Verdict
     rule: str | None = None
@@ -54,6 +55,8 @@ class Decision:
     policy: str | None = None
     digest: str | None = None
     enforced: bool = False
+    # For the caller, and kept off spans and logs: a total can give away an earlier call's amount.
+    detail: str | None = field(default=None, compare=False)
 
     def __hash__(self) -> int:
         return hash(self.rule)  # it keys a cache on each call, and hashing every field would show
@@ -73,7 +76,8 @@ class PolicyDenied(Exception):
 
     def __str__(self) -> str:
         because = f": {self.decision.reason}" if self.decision.reason else "."
-        return f"{self.subject} was denied by policy ({self.decision.rule}){because}"
+        detail = f" {self.decision.detail}" if self.decision.detail else ""
+        return f"{self.subject} was denied by policy ({self.decision.rule}){because}{detail}"
 
 
 def reads_as_denial(result: object) -> bool:

@@ -18,8 +18,11 @@ from mawl.adapters import Adapters
 from mawl.content import Capture, Level, Redaction, level_from_environment
 from mawl.export import Telemetry
 from mawl.gate import interceptors, runtime, threads
+from mawl.gate.current import current
 from mawl.patching import Patcher
-from mawl.state import MemoryStore
+from mawl.state import Address, StateStore
+from mawl.state.addresses import LocalStore
+from mawl.state.memory import MemoryStore
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
@@ -47,6 +50,7 @@ class Settings:
     secrets: Secrets | None = None
     redaction: Redaction | None = None
     max_content_bytes: int | None = None
+    state: Address | None = None
     beside: tuple[Policy, ...] | None = None  # a launcher's further policies; a call must pass them all
 
     def over(self, earlier: Settings) -> Settings:
@@ -63,7 +67,9 @@ class Installation:
         self.app: Settings | None = None
         self.adapters = Adapters()
         self.telemetry = Telemetry()
-        self.state = MemoryStore()
+        self.address: Address | None = None  # of the state store in force
+        self._default_address: Address | None = None  # kept, since the app may change folder
+        self._stores: dict[Address | None, StateStore] = {}
         self._threads: Patcher | None = None
 
     def apply(self, launcher: Settings | None, app: Settings | None) -> None:
@@ -85,7 +91,8 @@ class Installation:
             max_bytes=65536 if settings.max_content_bytes is None else settings.max_content_bytes,
             redaction=settings.redaction,
         )
-        enforcer = self._enforcer([*imposed, app.policy] if app.policy else imposed)
+        address = settings.state or self._default_address or Address.default()
+        enforcer = self._enforcer([*imposed, app.policy] if app.policy else imposed, address)
         try:
             self.adapters.start(skip, strict=enforcer is not None and enforcer.enforcing)
             self.telemetry.configure(
@@ -101,28 +108,45 @@ class Installation:
             raise
         secrets = os.environ if settings.secrets is None else settings.secrets
         lookup = secrets.get if isinstance(secrets, Mapping) else secrets
-        runtime.setup = runtime.Setup(
-            self.telemetry, capture, enforcer, settings.approver, lookup, self.state
-        )
+        self.address = address if enforcer else None
+        self._default_address = self._default_address if settings.state else address
+        store = self.store_at(self.address)
+        runtime.setup = runtime.Setup(self.telemetry, capture, enforcer, settings.approver, lookup, store)
         for interceptor in interceptors.installed:
             interceptor.reconfigured()
         self._follow_threads()
 
-    def _enforcer(self, policies: list[Policy]) -> Enforcer | None:
+    def store_at(self, address: Address | None) -> StateStore:
+        """With no policy there is no address, and only recent conversations are kept, for their spans."""
+        with self.lock:
+            if address not in self._stores:
+                self._stores[address] = address.open() if address else MemoryStore(most=10_000)
+            return self._stores[address]
+
+    def flush(self, timeout: float = 5.0) -> bool:
+        written = [store.flush() for store in list(self._stores.values())]
+        return self.telemetry.flush(timeout) and all(written)
+
+    def _enforcer(self, policies: list[Policy], address: Address) -> Enforcer | None:
         if not policies:
             return None
-        current = runtime.setup and runtime.setup.enforcer
-        if current and [engine.policy for engine in current.engines] == policies:
-            return current  # with all that it has compiled
+        earlier, store = runtime.setup and runtime.setup.enforcer, self.store_at(address)
+        if earlier and earlier.store is store and [engine.policy for engine in earlier.engines] == policies:
+            return earlier  # with all that it has compiled
         from mawl.policy.enforcer import Enforcer
 
         diagnostics.logger()  # imported now, since the first denial may come on an event loop
-        return Enforcer(policies, self.state)
+        enforcer = Enforcer(policies, store)
+        if enforcer.uses_per and isinstance(store, LocalStore):
+            store.require()
+        return enforcer
 
     def _follow_threads(self) -> None:
         if self._threads is None:
             patcher = self._threads = Patcher()
             threads.install(patcher)
+            if hasattr(os, "fork"):
+                patcher.wrap("os:fork", _fork)
 
             def on_import(install: Callable[..., None], _: object) -> None:
                 if self._threads is patcher:
@@ -141,7 +165,20 @@ class Installation:
             self._threads.undo()
             self._threads = None
         self.telemetry.close()
-        self.state = MemoryStore()
+        for store in self._stores.values():
+            store.close()
+        self._stores, self.address, self._default_address = {}, None, None
+
+
+def _fork(wrapped: Callable[[], int], _: object, args: object, kwargs: object) -> int:
+    """A child that is forked in a run keeps its agent, and what it spends must count."""
+    if action := current.get():
+        from mawl.gate.portable import share
+
+        with diagnostics.contained("sharing a run with a child process"):
+            share(action)
+            action.setup.store.flush()
+    return wrapped()
 
 
 installation = Installation()
@@ -152,7 +189,7 @@ if sys.platform != "win32":
 def bind(function: Callable[P, T]) -> Callable[P, T]:
     """A picklable callable that runs `function` as the current agent, in this trace, under this policy.
 
-    The other process gets a copy of the run's budgets and taint. What it spends is not counted here.
+    What the other process spends counts here too, through the state store.
     """
     return function if isinstance(function, _Bound) else _Bound(function)
 
@@ -162,6 +199,7 @@ class _Bound(Generic[P, T]):
         from mawl.gate.portable import PortableAgent
 
         self.function, self.origin, self.agent = function, os.getpid(), PortableAgent()
+        self.address = installation.address
         self.settings = portable(installation.launcher), portable(installation.app)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -178,10 +216,10 @@ class _Bound(Generic[P, T]):
                 )
                 installation.apply(*reloaded)
         try:
-            with self.agent.active():
+            with self.agent.active(installation.store_at(self.address)):
                 return self.function(*args, **kwargs)
         finally:
-            installation.telemetry.flush()  # pools end their workers without warning
+            installation.flush()  # pools end their workers without warning
 
 
 def portable(settings: Settings | None) -> Settings | None:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 from mawl.gate import runtime
 from mawl.installation import Secrets, Settings, installation
+from mawl.state import Address
 
 
 class Instrumentation:
@@ -80,6 +81,7 @@ def instrument(
     secrets: Secrets | None = None,
     redaction: Redaction | None = None,
     max_content_bytes: int | None = None,
+    state_url: str | None = None,
 ) -> Instrumentation:
     """Trace this process's agents, and hold them to a policy.
 
@@ -96,6 +98,8 @@ def instrument(
         secrets: Where `secret://NAME` is looked up: a mapping or a function. Default: the environment.
         redaction: Patterns to redact, or to spare, besides the built-in ones.
         max_content_bytes: The cap on each value at the "content" level. Default: 64 KiB.
+        state_url: Where totals and other state are kept: `sqlite:///PATH`, `redis://...`, `rediss://...` or
+            `memory`. Default: MAWL_STATE_URL, or else SQLite in the local store.
     """
     if runtime.reimporting.get():
         return Instrumentation(installation.app)
@@ -115,6 +119,7 @@ def instrument(
             secrets=secrets,
             redaction=redaction,
             max_content_bytes=max_content_bytes,
+            state=None if state_url is None else Address.parse(str(state_url)),
         )
         installation.apply(installation.launcher, given.over(earlier or Settings()))
     return Instrumentation(earlier)
@@ -126,5 +131,5 @@ def uninstrument() -> None:
 
 
 def flush(timeout: float = 5.0) -> bool:
-    """Deliver the spans that have ended, as a serverless handler must. Returns False if it cannot."""
-    return installation.telemetry.flush(timeout)
+    """Deliver ended spans and waiting state, as a serverless handler must. Returns False if it cannot."""
+    return installation.flush(timeout)

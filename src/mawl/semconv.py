@@ -118,6 +118,7 @@ USAGE = (  # in the order of `Usage`'s fields
     SERVICE_TIER,
 )
 COST_USD = "mawl.usage.cost_usd"
+USAGE_ESTIMATED = "mawl.usage.estimated"  # true if a budget was charged an estimate, for want of usage
 TOOLS_OFFERED = "mawl.tools.offered"  # list of the tool names that the model could choose from
 INPUT_MESSAGES = "gen_ai.input.messages"  # content; on an agent span too, as its task
 OUTPUT_MESSAGES = "gen_ai.output.messages"  # content; on an agent span too, as its answer
@@ -196,6 +197,7 @@ POLICY_DIGEST = "mawl.policy.digest"
 POLICY_DEPTH_LIMIT = "mawl.policy.depth_limit"  # on agent spans, when the policy states one
 APPROVAL_OUTCOME = "mawl.approval.outcome"  # approved, refused, timeout, error or no_approver
 APPROVAL_APPROVER = "mawl.approval.approver"
+APPROVAL_SECONDS = "mawl.approval.seconds"  # how long the call waited for its answer
 
 # What a Collector makes of a policy, on the spans of apps that do not run mawl
 FLAG_DECISION = "mawl.flag.decision"  # deny, approve or undecided

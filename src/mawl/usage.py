@@ -29,3 +29,8 @@ class Usage(NamedTuple):
         pairs: Any = zip(self[:-1], other[:-1], strict=True)
         counts = (mine if theirs is None else (mine or 0) + theirs for mine, theirs in pairs)
         return Usage._make((*counts, self.service_tier or other.service_tier))
+
+
+def is_known(usage: Usage | None) -> bool:
+    """Whether both totals are there, and make sense."""
+    return usage is not None and all(count is not None and count >= 0 for count in usage[:2])

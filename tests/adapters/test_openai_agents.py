@@ -178,8 +178,8 @@ def test_the_model_that_answered_is_recorded(traced, mode):
     assert (span.get("gen_ai.response.model"), span.get("mawl.model.scripted")) == (MODEL, True)
 
 
-def test_usage_that_the_provider_leaves_out_is_unknown_and_not_free(traced, pay):
-    traced(agents={"clerk": {"budget": {"tokens": 1000}}})
+def test_usage_that_the_provider_leaves_out_is_estimated_and_not_free(traced, pay):
+    traced(agents={"clerk": {"tools": ["pay"], "budget": {"tokens": 10}}})
     with pytest.raises(mawl.PolicyDenied, match="tokens"):
         run(Agent(name="clerk", model=Scripted(use("pay"), tokens=0), tools=[pay]))
 

@@ -118,14 +118,11 @@ def test_an_unsampled_call_is_not_translated_and_is_still_charged(traced, monkey
         def given(self):
             raise AssertionError("nobody will read it")
 
-        def read(self, result):
-            return gate.Outcome(usage=gate.Usage(60, 0))
-
     monkeypatch.setattr(metrics._internal, "_METER_PROVIDER", None)  # metrics count unsampled calls too
-    traced(agents={"app": {"budget": {"tokens": 100}}})
+    traced(agents={"app": {"budget": {"model_calls": 2}}})
     with mawl.scope(headers=UNSAMPLED):
         gate.run(Reply("m"), str), gate.run(Reply("m"), str)
-        with pytest.raises(mawl.PolicyDenied, match="tokens budget"):
+        with pytest.raises(mawl.PolicyDenied, match="2 model calls"):
             gate.run(gate.ModelCall("m"), str)
 
 

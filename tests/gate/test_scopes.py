@@ -8,7 +8,6 @@ import pytest
 
 import mawl
 from mawl.gate import remote
-from mawl.state import memory
 from support.traced import deny
 
 CARD = "4929-1111-2222-3333"
@@ -115,12 +114,6 @@ def test_format_1_of_saved_state_opens(traced):
     assert turn(state=state)[0] == "sum"
     with pytest.raises(mawl.MawlError, match="not a state"):
         turn(state=state[:-9])
-
-
-def test_only_so_many_conversations_are_remembered(traced, monkeypatch):
-    monkeypatch.setattr(memory, "REMEMBERED", 2)
-    traced(**SHARED["sum"])
-    assert [turn(conversation=name)[0] for name in "abacab"] == [None, None, "sum", None, "sum", None]
 
 
 def test_a_scope_inside_an_agent_joins_its_run_to_the_conversation(traced):

@@ -172,7 +172,7 @@ def test_taint_goes_down_with_a_delegation_and_up_to_those_waiting():
     assert {agent.tool("send") for agent in (boss, reader, boss.start("later"))} == {"deny r"}
     assert sibling.tool("send") == "allow default"
     assert Agent(boss.enforcer, Actor(RunState())).tool("send") == "allow default"
-    assert Agent(boss.enforcer, Actor(RunState(boss.actor.run.stored))).tool("send") == "deny r"
+    assert Agent(boss.enforcer, Actor(RunState(boss.actor.run.state))).tool("send") == "deny r"
 
 
 SERVERS = """

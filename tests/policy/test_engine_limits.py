@@ -45,13 +45,22 @@ def test_tokens_and_cost_refuse_the_call_after_the_one_that_overshot(key, limit)
     assert boss.tool("t") == f"deny budget.{key}"
 
 
-@pytest.mark.parametrize(
-    ("key", "tokens", "cause"), [("tokens", (None, None), "no token usage"), ("cost_usd", (1, 1), "price")]
-)
-def test_unknown_usage_or_price_refuses_the_next_call_with_the_cause(key, tokens, cause):
-    boss = boss_under(f"agents: {{boss: {{budget: {{{key}: 100}}}}}}")
-    assert boss.model("home-made", tokens) == ALLOWED
-    assert cause in boss.admit("model", "home-made").decision.reason
+def test_an_unknown_price_refuses_the_next_call_with_the_cause():
+    boss = boss_under("agents: {boss: {budget: {cost_usd: 100}}}")
+    assert boss.model("home-made", (1, 1)) == ALLOWED
+    assert "price" in boss.admit("model", "home-made").decision.reason
+
+
+def test_a_call_with_no_usage_is_charged_an_estimate():
+    boss = boss_under("agents: {boss: {budget: {tokens: 1000}}}")
+    answers = [boss.model(tokens=(None, None), size=1600) for _ in range(3)]
+    assert answers == [ALLOWED, ALLOWED, "deny budget.tokens"]
+
+
+def test_calls_in_flight_hold_what_the_model_last_used():
+    boss = boss_under("agents: {boss: {budget: {tokens: 5000}}}")
+    boss.model(tokens=(0, 2000))
+    assert [boss.admit("model", "m").charged for _ in range(3)] == [True, True, False]
 
 
 def test_a_negative_token_count_buys_no_room():
@@ -63,7 +72,7 @@ def test_a_negative_token_count_buys_no_room():
 def test_seconds_count_only_while_the_agent_runs():
     root = app("{default: allow, agents: {boss: {budget: {seconds: 10}}}}")
     first = root.start("boss", at=100)
-    root.enforcer.leave(first.actor, 106)
+    root.enforcer.leave(first.actor, {}, 106)
     second = root.start("boss", at=500)
     assert [second.tool("t", at=503), second.tool("t", at=505)] == [ALLOWED, "deny budget.seconds"]
 

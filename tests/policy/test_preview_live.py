@@ -162,7 +162,9 @@ def move(kind, name, value, rest):
 def record(moves, policy=None, capture="content", approve=True):
     file = Path("trace.jsonl")
     file.unlink(missing_ok=True)
-    instrumented = mawl.instrument(policy, file, capture=capture, approver=lambda _: approve)
+    instrumented = mawl.instrument(
+        policy, file, capture=capture, approver=lambda _: approve, state_url="memory"
+    )
     with instrumented, suppress(mawl.PolicyDenied), mawl.scope(user="u"):
         run_agent("ann", "x", moves)
     [run] = Reader([file])

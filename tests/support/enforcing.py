@@ -39,7 +39,7 @@ class Agent:
     def model(self, name="m", tokens=(0, 0), **details):
         admission = self.admit("model", name, **details)
         if admission.charged:
-            self.enforcer.spend(admission.request, None, Usage(*tokens))
+            self.enforcer.spend(admission, Usage(*tokens), admission.request.at)
         return f"{admission.decision.verdict} {admission.decision.rule}"
 
     def start(self, name, *, handed_off=False, key=None, at=0.0):

@@ -6,5 +6,11 @@ _EPOCH = time.time() - time.monotonic()
 
 
 def now() -> float:
-    """Seconds since the epoch, which mean the same in other processes. Setting the clock does not move it."""
-    return _EPOCH + time.monotonic()
+    """Seconds since the epoch, as other processes count them. Setting the clock back does not move it."""
+    # The monotonic clock stands still while a machine is suspended, and its windows would then end early.
+    return max(time.time(), _EPOCH + time.monotonic())
+
+
+def steady(moment: float) -> float:
+    """A time just read from `now`, less the jumps that the clock has made. It is for measuring work."""
+    return moment - max(time.time() - _EPOCH - time.monotonic(), 0.0) // 1

@@ -17,6 +17,7 @@ from mawl.cli import (
     runs,
     scenarios,
     serve,
+    state,
     test,
 )
 
@@ -36,6 +37,7 @@ app.command()(export.export)
 app.command()(scenarios.eval_workflow)
 app.command()(doctor.doctor)
 app.add_typer(prompts.app, name="prompts")
+app.add_typer(state.app, name="state")
 app.add_typer(lab.app, name="lab")
 app.command()(serve.serve)
 

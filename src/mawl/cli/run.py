@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from mawl.cli.state import StateUrl
+
 # Everything after the program's name is the program's own, even if it looks like one of our options.
 PASS_THROUGH = {"allow_interspersed_args": False, "ignore_unknown_options": True}
 
@@ -31,6 +33,7 @@ def run(
     ] = False,
     ask: Annotated[bool, typer.Option("--ask", help="Ask for approvals in the terminal.")] = False,
     skip: Annotated[list[str] | None, typer.Option(help="An adapter to leave off.")] = None,
+    state_url: StateUrl = None,
 ) -> None:
     """Run an unmodified Python program, or a workflow, instrumented."""
     from mawl.approvals import ask_in_terminal
@@ -39,6 +42,7 @@ def run(
     from mawl.installation import Settings
     from mawl.instrumentation import load_policy
     from mawl.launcher import Program
+    from mawl.state import Address
     from mawl.store import Command
     from mawl.workers import launch
 
@@ -50,6 +54,7 @@ def run(
         capture="replay" if record else None,
         approver=ask_in_terminal if ask else None,
         skip=frozenset(skip or ()),
+        state=Address.parse(state_url, "--state-url") if state_url else None,
     )
     if (settings.capture or level_from_environment() or "none") == "none":
         kept = commands.without_arguments(program.command, program.arguments)

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from mawl.context.items import Item
+from mawl.context.marks import Marks
+from mawl.context.policy_state import keep_greater
 from mawl.context.runs import APP, RunState
-from mawl.state import State
+from mawl.context.stored import Stored, Turn
+from mawl.state import State, Transaction
+from mawl.state.saved import Totals
 
 
 class Authority(NamedTuple):
@@ -16,6 +22,17 @@ class Authority(NamedTuple):
     claimed: tuple[str, ...] = ()  # an unsigned chain from another process; it can only narrow
     ceilings: tuple[tuple[str, ...], ...] = ()  # carried from another process; they bind this agent
     passes: tuple[tuple[str, ...], ...] = ()  # likewise, and they bind those below it
+    earlier: tuple[str, ...] = ()  # those that handed control to the root agent in an earlier turn
+
+    @property
+    def callers(self) -> tuple[str, ...]:
+        """Whose rules restrict it. An unsigned caller gains nothing by the name it claims."""
+        return (APP, *self.claimed[-1:]) if len(self.chain) == 1 else self.chain[-1:]
+
+    @property
+    def owners(self) -> tuple[str, ...]:
+        """The agents whose budgets it spends from."""
+        return tuple(dict.fromkeys((*self.chain, *self.earlier)))
 
 
 class Actor:
@@ -31,11 +48,13 @@ class Actor:
         "handed_off",
         "injected",
         "name",
+        "original",
         "parent",
         "repeats",
         "run",
         "tainted",
         "task",
+        "turn",
     )
 
     def __init__(self, run: RunState, authority: Authority = Authority()) -> None:  # noqa: B008 - immutable
@@ -48,8 +67,9 @@ class Actor:
         self.caller: Actor | None = None  # who started it; not the parent after a hand-back
         self.handed_off = False  # whether it was handed control, rather than being waited for
         self.task: str | None = None  # the digest of what it was asked
-        stored = run.stored.read()
-        self.tainted, self.injected = stored.tainted, stored.injected
+        self.turn: Turn | None = None  # of its framework's conversation
+        self.original: Actor | None = None  # the actor that it is a copy of, for the length of a turn
+        self.tainted, self.injected = run.state.tainted, run.state.injected
         self.delegations = 0
         self.repeats: dict[tuple[str, str], int] = {}
         self.failures: dict[str, int] = {}  # in a row, by tool or delegate
@@ -62,12 +82,26 @@ class Actor:
             child = Actor(self.run, earlier.authority)
             child.parent, child.handed_off = earlier.parent, earlier.handed_off
         else:
-            chain, claimed, ceilings, passes = self.authority
-            child = Actor(self.run, Authority((*chain, name), claimed, ceilings + passes))
-            child.parent, child.handed_off = self, handed_off
-        child.caller, child.task = self, task
+            child = Actor(self.run, self._authority_of(name, handed_off))
+            is_root = len(child.authority.chain) == 2
+            child.parent, child.handed_off = [*self.lineage()][-1] if is_root else self, handed_off
+        child.caller, child.task, child.turn = self, task, self.turn
         child.tainted, child.injected = self.tainted, self.injected
         return child
+
+    def _authority_of(self, name: str, handed_off: bool) -> Authority:
+        chain, claimed, ceilings, passes, earlier = self.authority
+        if len(chain) == 1:
+            turn = self.conversation
+            earlier = turn.state.handed_by.get(name, ()) if turn else ()
+        elif handed_off and name in earlier and self.has_control:  # a hand-back, to an earlier turn's agent
+            chain, earlier = chain[:1], earlier[: earlier.index(name)]
+        return Authority((*chain, name), claimed, ceilings + passes, (), earlier)
+
+    @property
+    def has_control(self) -> bool:
+        """Whether no agent waits for it: it is a root agent, or control came from one by hand-offs alone."""
+        return all(actor.handed_off for actor in self.lineage() if len(actor.authority.chain) > 2)
 
     def handed_over_by(self, name: str) -> Actor | None:
         """The agent of this name that control came from, by hand-offs alone.
@@ -87,10 +121,110 @@ class Actor:
             yield actor
             actor = actor.parent
 
+    # What it shares with other runs and processes.
+
+    def in_turn(self, turn: Turn) -> Actor:
+        """The same actor, for what it does in one turn of a framework's conversation."""
+        actor = copy.copy(self)
+        actor.original = self
+        actor.join(turn)
+        return actor
+
+    def resume(self, turn: Turn) -> None:
+        """Take part in a turn that another process has begun."""
+        if turn.name.source:
+            self.turn = turn
+        else:
+            self.run.state.turn = turn
+
+    def join(self, turn: Turn) -> None:
+        """What the run has read so far, the conversation's later turns may read too."""
+        self.turn = turn
+        self.run.state.copy_to(turn, [])
+        if self.tainted:
+            self.taint(injected=self.injected)
+
+    @property
+    def conversation(self) -> Turn | None:
+        return self.run.state.turn or self.turn
+
+    @property
+    def stored(self) -> tuple[Stored, ...]:
+        state = self.run.state
+        turn, shared = state.turn or self.turn, state.shared
+        return () if turn is shared else tuple(one for one in (shared, turn) if one)
+
+    @property
+    def marks(self) -> list[Marks]:
+        state = self.run.state
+        found = state.items.marks, *state.inherited_marks, *[one.cache.marks for one in self.stored]
+        return [marks for marks in found if marks]
+
+    def items(self, name: str | None = None) -> list[Item]:
+        """The context items of its conversation and its run, newest last."""
+        held = [*(one.cache.items for one in self.stored), self.run.state.items]
+        return [item for items in held for item in (items if name is None else items.named(name))]
+
+    def keep(self, item: Item) -> None:
+        state, texts = self.run.state, item.texts()
+        with state.lock.current():
+            state.items.add(item)
+            state.items.protect(texts)
+        for stored in self.stored:
+            if item.kind != "task":
+                stored.cache.items.add(item)
+            if texts:
+                state.writing = stored.protect(texts)
+
     def taint(self, *, injected: bool = False) -> None:
         """Mark this agent, and at once all that await it, so that a streamed or failed result counts too."""
+        state = self.run.state
+        state.tainted = True
+        state.injected |= injected
+        for stored in self.stored:
+            state.taint(stored, injected)
+        self._mark(injected)
+
+    def _mark(self, injected: bool) -> None:
         for actor in self.lineage():
             actor.tainted = True
             actor.injected |= injected
-        self.run.tainted = True
-        self.run.stored.update(State.taint, injected)
+            if actor.original:
+                actor.original._mark(injected)
+        if actor.caller:  # the run around a conversation reads what comes out of it
+            actor.caller.taint(injected=injected)
+
+    def taint_by_others(self, transaction: Transaction) -> tuple[bool, bool]:
+        """Whether another turn or process has read untrusted data, and whether that held an injection."""
+        token, states = self.run.state.token, [transaction.read(one.subject) for one in self.stored]
+        return (
+            any(run != token for state in states for run in state.tainted_by),
+            any(run != token for state in states for run in state.injected_by),
+        )
+
+    def read(self, transaction: Transaction) -> Callable[[], None]:
+        """Catch up with other turns and processes. Call the result once the transaction is committed."""
+        absorbs = [one.read(transaction) for one in self.stored]
+        tainted, injected = self.taint_by_others(transaction)
+
+        def absorb() -> None:
+            for absorb_one in absorbs:
+                absorb_one()
+            if tainted:
+                self._mark(injected)
+
+        return absorb
+
+    def totals(self) -> Totals:
+        """For another process. A store in memory is not shared, so the conversation's are then among them."""
+        state, turn = State(), self.conversation
+        keep_greater(state, self.run.state.totals(), 0)
+        if turn and not turn.store.shared:
+            keep_greater(state, turn.totals(), 0)
+        return list(state.all_totals())
+
+    def load(self) -> None:
+        """As `read`, in a transaction of its own. Raises `StateError`."""
+        for one in self.stored:
+            one.tried = True
+        self.stored[-1].store.transact(self.read)()

@@ -3,89 +3,112 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
 
 from mawl.content import encode, strings
 from mawl.content.markers import REDACTED
-from mawl.context.runs import APP
-from mawl.context.tasks import Task
-from mawl.state import Item, ItemKind, State
-from mawl.state.model import MOST_ITEMS
+from mawl.context.marks import SHORTEST, Marks
+from mawl.state import Holder, ItemKind
 
+APP = "app"  # the caller of anything that is called outside every agent
 GUARDED = ("protected", "secret")
-SHORTEST_MARK = 6  # shorter text turns up by chance
+Text = tuple[bytes, Holder]  # as it reads inside an encoded input
 
 
-def keep(task: Task, name: str, value: object, kind: ItemKind) -> None:
-    """Add an item to a run. An overwritten protected value is still protected; any other is replaced."""
-    item = Item(name, value, kind, task.actor.name, task.id, _marks(value) if kind in GUARDED else ())
+class Item(NamedTuple):
+    """A value that the app has named and classed, or a tool's protected result."""
 
-    def add(state: State) -> None:
-        state.items = (*[old for old in state.items if not _replaces(item, old)][1 - MOST_ITEMS :], item)
+    name: str
+    value: object
+    kind: ItemKind
+    owner: str  # an agent's name
+    task_id: str | None
 
-    task.actor.run.stored.update(add)
+    @property
+    def holder(self) -> Holder:
+        return Holder(self.name, self.kind, self.owner)
+
+    def texts(self) -> list[Text]:
+        """What to look for, if it is guarded."""
+        if self.kind not in GUARDED:
+            return []
+        texts = [str(self.value)] if isinstance(self.value, int | float) else strings(self.value)
+        once = [encode(text)[1:-1] for text in texts if len(text) >= SHORTEST]
+        twice = [encode(text.decode())[1:-1] for text in once]  # inside JSON that is itself a string
+        return [(text, self.holder) for text in dict.fromkeys(once + twice)]
+
+    def replaces(self, old: Item) -> bool:
+        if self.kind in GUARDED or old.kind in GUARDED:
+            return (self.kind, self.owner) == (old.kind, old.owner)
+        return self.task_id == old.task_id or "task" not in (self.kind, old.kind)
 
 
-def is_visible(item: Item, task: Task, withholds: Callable[[str, str], bool]) -> bool:
-    """Whether an agent may see an item. `withholds(agent, item)` is the policy's word on guarded ones."""
-    actor = task.actor
-    if item.kind == "task":
-        return item.task_id == task.id
-    if item.kind not in GUARDED or item.owner == actor.name or _belongs_to(item, actor.name, actor.depth):
+class Items:
+    """Those of one run or conversation that this process holds. A replaced value stays protected."""
+
+    __slots__ = ("by_name", "marks", "texts")
+
+    def __init__(self) -> None:
+        self.by_name: dict[str, tuple[Item, ...]] = {}  # newest last
+        self.texts: dict[Text, None] = {}  # kept so that they can be marked again, under a store's key
+        self.marks: Marks | None = None
+
+    def __iter__(self) -> Iterator[Item]:
+        return chain.from_iterable(list(self.by_name.values()))
+
+    def add(self, item: Item) -> None:
+        self.by_name[item.name] = (*(old for old in self.named(item.name) if not item.replaces(old)), item)
+
+    def named(self, name: str) -> tuple[Item, ...]:
+        return self.by_name.get(name, ())
+
+    def protect(self, texts: Iterable[Text]) -> None:
+        for text in texts:
+            marks = self.marks = self.marks or Marks(os.urandom(32))
+            self.texts[text] = None
+            marks.add(marks.make(*text))
+
+
+def may_see(holder: Holder, agent: str, depth: int, withholds: Callable[[str, str], bool]) -> bool:
+    """`withholds(agent, item)` is the policy's word on guarded items."""
+    if holder.kind not in GUARDED or holder.owner == agent or _belongs_to(holder, agent, depth):
         return True
-    return not withholds(actor.name, item.name)
+    return not withholds(agent, holder.name)
 
 
-def secret(items: Sequence[Item], name: str) -> str | None:
-    found = (item for item in reversed(items) if (item.name, item.kind) == (name, "secret"))
-    return next((str(item.value) for item in found if item.value is not None), None)
-
-
-def carried(items: Sequence[Item], data: bytes | None, agent: str, depth: int) -> tuple[str, ...]:
+def carried(marks: Sequence[Marks], data: bytes | None, agent: str, depth: int) -> tuple[str, ...]:
     """The guarded items, not the receiver's own, that an input holds. An unreadable one may hold any."""
-    guarded = _guarded_from(items, agent, depth)
-    found = (item.name for item in guarded if data is None or any(mark in data for mark in item.marks))
-    return tuple(dict.fromkeys(found))
+    found: dict[object, list[Holder]] = {}
+    for index in marks:
+        if data is None:
+            found |= {holder: [holder] for holder in list(index.holders)}
+        else:
+            for start, end, holders in index.find(data):
+                found.setdefault((start, end), []).extend(holders)
+    others = (held for held in found.values() if not any(_belongs_to(one, agent, depth) for one in held))
+    return tuple(sorted({holder.name for holders in others for holder in holders}))
 
 
-def mask(items: Sequence[Item], data: bytes) -> bytes:
+def mask(marks: Sequence[Marks], data: bytes) -> bytes:
     """Encoded content with every guarded item taken out, for the span."""
-    masked = data
-    for item in items:
-        for mark in item.marks:
-            masked = masked.replace(mark, REDACTED.encode())
-    if masked != data:
-        try:
-            json.loads(masked)
-        except ValueError:  # the item was a bare number
-            return encode(REDACTED)
+    kept, position = [], 0
+    for start, end in sorted({found[:2] for index in marks for found in index.find(data)}):
+        if start >= position:
+            kept.append(data[position:start])
+        position = max(position, end)
+    if not kept:
+        return data
+    masked = REDACTED.encode().join([*kept, data[position:]])
+    try:
+        json.loads(masked)
+    except ValueError:  # the item was a bare number
+        return encode(REDACTED)
     return masked
 
 
-def _belongs_to(item: Item, agent: str, depth: int) -> bool:
+def _belongs_to(holder: Holder, agent: str, depth: int) -> bool:
     """What the app itself holds, its root agents hold too. A secret is nobody's to show a model."""
-    return item.kind != "secret" and (item.owner == agent or (item.owner == APP and depth <= 0))
-
-
-def _guarded_from(items: Sequence[Item], agent: str, depth: int) -> Iterator[Item]:
-    own = {mark for item in items if _belongs_to(item, agent, depth) for mark in item.marks}
-    return (
-        item
-        for item in items
-        if item.kind in GUARDED
-        and not _belongs_to(item, agent, depth)
-        and not (item.marks and own.issuperset(item.marks))
-    )
-
-
-def _replaces(new: Item, old: Item) -> bool:
-    if new.kind in GUARDED or old.kind in GUARDED:
-        return (new.name, new.kind, new.owner, new.marks) == (old.name, old.kind, old.owner, old.marks)
-    return new.name == old.name and (new.task_id == old.task_id or "task" not in (new.kind, old.kind))
-
-
-def _marks(value: object) -> tuple[bytes, ...]:
-    texts = [str(value)] if isinstance(value, int | float) else strings(value)
-    once = [encode(text)[1:-1] for text in texts if len(text) >= SHORTEST_MARK]
-    twice = [encode(mark.decode())[1:-1] for mark in once]  # inside JSON that is itself a string
-    return tuple(dict.fromkeys(once + twice))
+    return holder.kind != "secret" and (holder.owner == agent or (holder.owner == APP and depth <= 0))

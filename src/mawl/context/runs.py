@@ -7,13 +7,14 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from mawl._internal.locks import Lock
 from mawl.content.history import EncodedHistory
+from mawl.context.items import APP as APP
+from mawl.context.policy_state import PolicyState
 from mawl.context.results import Results
 from mawl.decisions import Decision
-from mawl.state import MemoryEntry, StateEntry
+from mawl.state import Measure
 
-APP = "app"  # the caller of anything that is called outside every agent
+CALLER = "the caller"  # in another process, as the owner of the budget that it had left
 id_source: ContextVar[Callable[[], str] | None] = ContextVar("mawl.id_source", default=None)
 
 
@@ -25,16 +26,14 @@ def new_id() -> str:
 
 @dataclass(slots=True, eq=False)
 class RunState:
-    """One outermost agent, workflow or scope. What outlasts it in a conversation is in `stored`."""
+    """One outermost agent, workflow or scope."""
 
-    stored: StateEntry = field(default_factory=MemoryEntry)
+    state: PolicyState = field(default_factory=PolicyState)
     allowance: dict[str, float] | None = None  # the budget that a caller in another process had left
     known_id: str | None = None
-    lock: Lock = field(default_factory=Lock)  # over the counts here and in the run's actors
     tasks: int = 0
     stopped: Decision | None = None
     tallies: dict[object, int] = field(default_factory=dict)  # the monitors' counts
-    tainted: bool = False  # by its own agents, rather than by another turn of the conversation
     results: Results = field(default_factory=Results)
     histories: dict[object, EncodedHistory] = field(default_factory=dict)  # each agent's last model input
 
@@ -43,10 +42,15 @@ class RunState:
         self.known_id = self.known_id or new_id()
         return self.known_id
 
-    def moved_to(self, stored: StateEntry, now: float, run_id: str) -> RunState:
-        """A run on other stored state, with as much of its allowance left as this one has."""
-        before, after = self.stored.read().spent(APP), stored.read().spent(APP)
-        left = {
-            key: n - before.of(key, now) + after.of(key, now) for key, n in (self.allowance or {}).items()
-        }
-        return RunState(stored, left or None, run_id)
+    def moved_to(self, state: PolicyState, now: float, run_id: str) -> RunState:
+        """A run on other state, with as much of its allowance left as this one has."""
+        left = {key: n + _spent(state, key, now) for key, n in self.allowance_left(now).items()}
+        return RunState(state, left or None, run_id)
+
+    def allowance_left(self, now: float) -> dict[str, float]:
+        return {key: n - _spent(self.state, key, now) for key, n in (self.allowance or {}).items()}
+
+
+def _spent(state: PolicyState, key: str, now: float) -> float:
+    total, clock = state.own.find(Measure(key, CALLER)), state.clocks.get(CALLER)
+    return (float(total.since()) if total else 0) + (clock.seconds(now) if clock and key == "seconds" else 0)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from mawl.context.actors import Actor
+from mawl.context.items import Item, may_see
 from mawl.context.runs import RunState
 
 
@@ -24,6 +25,11 @@ class Task:
     @classmethod
     def outermost(cls) -> Task:
         return cls(Actor(RunState()), {})
+
+    def sees(self, item: Item, withholds: Callable[[str, str], bool]) -> bool:
+        if item.kind == "task":
+            return item.task_id == self.id
+        return may_see(item.holder, self.actor.name, self.actor.depth, withholds)
 
     @property
     def agent(self) -> str | None:

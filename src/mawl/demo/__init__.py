@@ -24,7 +24,7 @@ def record(out: Path | None) -> list[Run]:
     logging.getLogger("mawl").addFilter(
         lambda line: "policy_decision" not in line.getMessage()
     )  # the report has them
-    with mawl.instrument(POLICY, out):
+    with mawl.instrument(POLICY, out, state_url="memory"):
         traces = asyncio.run(team.run(scripts.GOOD, scripts.BAD))
     found = {run.id: run for run in (Reader([out]) if out else read_store()) if run.id in traces}
     if len(found) < len(traces):

@@ -10,14 +10,19 @@ from dataclasses import replace
 from mawl import semconv as sc
 from mawl.context.runs import APP
 from mawl.decisions import Check, Decision
+from mawl.evaluation import recorded
 from mawl.evaluation.recorded import has_gaps
-from mawl.policy.conditions import UNKNOWN, Condition, dig
+from mawl.policy.after import Gate
+from mawl.policy.budgets import Budget
+from mawl.policy.conditions import UNKNOWN, Condition, dig, parse_path
 from mawl.policy.engine import Engine
+from mawl.policy.meters import Meter
 from mawl.policy.request import SERVER_UNKNOWN, Request
 from mawl.policy.rules import CompiledRule
 from mawl.traces.dialects.mawl import wrote
 from mawl.traces.model import Run, Step
 
+Unknown = Meter | Budget | Gate  # that which has missed a call, since the trace lacks a part of it
 _ARGUMENTS = "its arguments were not recorded"
 _SERVER = "the trace does not say which MCP server it went to"
 _AFTER_GUARDS = {Check.GRANT, Check.DEFAULT, Check.NO_GRANT, Check.SERVER}
@@ -39,21 +44,61 @@ def about_lost_spans(run: Run, step: Step, request: Request, decision: Decision)
 class TraceGaps:
     """What is not known of one run so far."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, shared: set[Unknown]) -> None:
+        """`shared` is what is not known of the totals that outlast a run and its conversation."""
         self.engine = engine
-        self.unsummed: set[tuple[str, ...]] = set()  # a name and a path, as the ledger's sums are keyed
+        self._own, self._shared = set[Unknown](), shared
         self.unscanned = False  # an untrusted result could not be searched for injection
         self.protected: dict[str, str] = {}  # results that were not followed when recorded, and their owners
 
     def note_call(self, request: Request) -> None:
-        for keys in self.engine.summed(request.kind, request.name):
-            if dig(request.arguments, keys) is UNKNOWN:
-                self.unsummed.add((request.name, *keys))
+        for part in self.engine.plan(request).totals:
+            summed = isinstance(part, Meter) and part.keys and dig(request.arguments, part.keys) is UNKNOWN
+            if summed or self._unrecorded_subject(part, request):
+                self._unknown(part).add(part)
+
+    def _unknown(self, part: Unknown) -> set[Unknown]:
+        return self._shared if part.grouping.needs_store else self._own
+
+    def _unrecorded_subject(self, part: Unknown, request: Request) -> str | None:
+        """The path of a value that says whose total it is, if the trace lacks one."""
+        facts = self.engine.facts(request)
+        for path in part.grouping.per:
+            path = (
+                "context.conversation" if path == "conversation" and not request.actor.conversation else path
+            )
+            source, keys = parse_path(path) if "." in path else (None, ())
+            if source and has_gaps(dig(request.arguments if source == "args" else facts, keys)):
+                return path
+        return None
+
+    def _of_total(self, part: Unknown, request: Request) -> str | None:
+        if isinstance(part, Gate):
+            if any(has_gaps(dig(request.arguments, keys)) for keys in part.mine):
+                return _ARGUMENTS
+            return f"an earlier call of {part.spec.tool} was not recorded" if part in self._own else None
+        if path := self._unrecorded_subject(part, request):
+            return f"{path} was not recorded"
+        if part in self._unknown(part):
+            what = part.what if isinstance(part, Meter) and part.keys else ", ".join(part.grouping.per)
+            return f"an earlier call's {what} was not recorded"
+        return None
+
+    def _of_guards(self, request: Request, decision: Decision) -> str | None:
+        """A budget may be used up, or not, by calls that could not be placed. A gate may have been opened."""
+        parts = self.engine.plan(request).totals
+        budgets = [part for part in parts if isinstance(part, Budget) and part.concerns(request.kind)]
+        gates = [part for part in parts if isinstance(part, Gate) and decision.rule == Check.AFTER]
+        if decision.verdict == "deny" and not (gates or str(decision.rule).startswith("budget.")):
+            return None
+        return next(filter(None, (self._of_total(part, request) for part in gates or budgets)), None)
 
     def about(self, step: Step, request: Request, decision: Decision) -> str | None:
         """Why this decision cannot be relied on, if it cannot."""
         if decision.rule == Check.PIN and not wrote(step):
             return "the tool's definition was not recorded"
+        if doubt := self._of_guards(request, decision):
+            return doubt
         if decision.rule in _CHECKS and decision.rule not in (*_AFTER_GUARDS, Check.INPUT_SCHEMA):
             return None
         schema = self.engine.directory.tool(request.tool).input_schema if request.tool else None
@@ -87,7 +132,7 @@ class TraceGaps:
         """Whether one of the rules surely holds; and if none does, what hides whether one might."""
         hidden = None
         for rule in rules:
-            gaps = [self._gap(condition, request) for condition in rule.conditions]
+            gaps = [self._gap(rule, condition, request) for condition in rule.conditions]
             shown = tuple(c for c, gap in zip(rule.conditions, gaps, strict=True) if not gap)
             if replace(rule, conditions=shown).holds(request, self.engine.facts):
                 if len(shown) == len(gaps):
@@ -105,18 +150,25 @@ class TraceGaps:
         return None
 
     def note_result(self, step: Step, request: Request) -> None:
+        for gate in self.engine.gates if step.outcome == "ok" and request.tool else ():
+            asked = [
+                (request.arguments if c.source == "args" else recorded.result(step), c.keys)
+                for c in gate.conditions
+            ]
+            read = [*asked, *((request.arguments, keys) for keys in gate.theirs)]
+            if gate.opened_by(request.tool or "") and any(has_gaps(dig(root, keys)) for root, keys in read):
+                self._own.add(gate)
         followed = step.attributes.get(sc.POLICY_DIGEST) == self.engine.digest
         if request.tool and not followed and self.engine.directory.tool(request.tool).output == "protected":
             self.protected[request.tool] = request.actor.name
 
-    def _gap(self, condition: Condition, request: Request) -> str | None:
+    def _gap(self, rule: CompiledRule, condition: Condition, request: Request) -> str | None:
         if condition.path == "context.injection" and self.unscanned and not request.actor.injected:
             return "an earlier untrusted result was not recorded"
         if condition.source == "context":
             unknown = has_gaps(dig(self.engine.facts(request), condition.keys))
             return f"{condition.path} was not recorded" if unknown else None
-        if has_gaps(dig(request.arguments, condition.keys)):
+        if condition.keys and has_gaps(dig(request.arguments, condition.keys)):
             return f"{condition.path.removeprefix('sum.')} was not recorded"
-        if condition.source == "sum" and (request.name, *condition.keys) in self.unsummed:
-            return f"an earlier call's {condition.path.removeprefix('sum.')} was not recorded"
-        return None
+        meter = rule.meters.get(condition.path)
+        return self._of_total(meter, request) if meter else None

@@ -9,24 +9,29 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import inf
+from typing import cast
 
 from mawl import semconv as sc
 from mawl._internal.endings import Ending
 from mawl.content import injection_signals
 from mawl.context.actors import Actor, Authority
+from mawl.context.charges import CONVERSATION
+from mawl.context.policy_state import PolicyState
 from mawl.context.runs import APP, RunState
+from mawl.context.stored import Turn, TurnName
 from mawl.decisions import Check, Decision
 from mawl.evaluation import recorded
-from mawl.evaluation.gaps import TraceGaps, about_lost_spans
+from mawl.evaluation.gaps import TraceGaps, Unknown, about_lost_spans
 from mawl.policy import delegation
 from mawl.policy.conditions import UNKNOWN, parse_path
 from mawl.policy.enforcer import Admission, Enforcer
 from mawl.policy.request import FACTS, FETCHING_METHODS, Request
 from mawl.policy.schema import Policy
-from mawl.state import MemoryStore, StateEntry
+from mawl.state import Subject
+from mawl.state.memory import MemoryStore
 from mawl.traces.dialects.mawl import wrote
 from mawl.traces.model import Run, Step
-from mawl.usage import Usage
 
 _SCOPED = {"user": sc.USER_ID, "tenant": sc.TENANT_ID, "conversation": sc.CONVERSATION_ID}
 
@@ -45,10 +50,13 @@ class PolicySimulator:
     """Give it runs in the order they happened: conversations and circuit breakers outlast a run."""
 
     def __init__(self, policy: Policy) -> None:
-        self.enforcer = Enforcer([policy])
+        self.enforcer = Enforcer([policy], _TraceTimeStore())
         [self.engine] = self.enforcer.engines
-        self.conversations: dict[tuple[str | None, str], tuple[StateEntry, TraceGaps]] = {}
-        paths = (parse_path(path) for rule in policy.rules for path in rule.when)
+        self.conversations: dict[Subject, TraceGaps] = {}
+        self.unknown_totals: set[Unknown] = set()  # of those that are kept for users, orders and the like
+        totalled = [*policy.rules, *(budget for agent in policy.agents.values() for budget in agent.budgets)]
+        pers = (path for spec in totalled for path in spec.per_paths if "." in path)
+        paths = map(parse_path, (*pers, *(path for rule in policy.rules for path in rule.when)))
         asked = {keys[0] for source, keys in paths if source == "context"}
         # What else `mawl.scope` was given is never on a span.
         self.unrecorded: dict[str, object] = dict.fromkeys(asked - {*FACTS, *_SCOPED}, UNKNOWN)
@@ -58,7 +66,17 @@ class PolicySimulator:
 
     def forget(self) -> None:
         self.conversations.clear()
-        self.enforcer.use(MemoryStore())
+        self.unknown_totals.clear()
+        self.enforcer.forget(_TraceTimeStore())
+
+
+class _TraceTimeStore(MemoryStore):
+    """Its records expire by the time of the trace."""
+
+    time = 0.0
+
+    def now(self) -> float:
+        return self.time
 
 
 @dataclass(slots=True)
@@ -74,6 +92,8 @@ class _Simulation:
     def __init__(self, simulator: PolicySimulator, run: Run) -> None:
         self.simulator, self.run = simulator, run
         self.enforcer, self.engine = simulator.enforcer, simulator.engine
+        self.store = cast(_TraceTimeStore, self.enforcer.store)
+        self.clocked: set[Step] = set()
         self.cases: list[Case] = []
         self.places: dict[Step, _Place] = {}
         self.roots: dict[object, _Place] = {}
@@ -92,6 +112,7 @@ class _Simulation:
         return self.cases
 
     def begin(self, step: Step) -> None:
+        self.store.time = step.start / 1e9
         around = self.places.get(step.parent) if step.parent else None
         place = around or self.root(step)
         if step.kind in ("agent", "workflow"):
@@ -104,6 +125,7 @@ class _Simulation:
         elif step.kind == "model":
             request = self.request(step, place)
             request.arguments, request.key, request.size = {}, None, step.input_size or 0
+            request.provider = step.provider
             request.carries = recorded.names(step, sc.CONTEXT_CARRIED)
             self.decide(step, request)
         elif step.kind == "mcp" and step.name in FETCHING_METHODS:
@@ -118,18 +140,34 @@ class _Simulation:
             actor = Actor(RunState(), _inherited(step))
             if get(sc.TAINTED) is True:  # by something that came before this trace
                 actor.taint()
-            self.roots[key] = _Place(actor, scope, TraceGaps(self.engine))
+            self.roots[key] = _Place(actor, scope, self.new_gaps())
         return self.roots[key]
 
     def scoped(self, step: Step, place: _Place) -> _Place:
         given = {name: str(step.attributes[key]) for name, key in _SCOPED.items() if key in step.attributes}
         actor, gaps = place.actor, place.gaps
-        joins = "conversation" in given and "conversation" not in place.scope and actor.parent is None
-        if joins and step.attributes.get(sc.SCOPE_SPAN):
-            key = given.get("tenant"), given["conversation"]
-            stored, gaps = self.simulator.conversations.setdefault(key, (actor.run.stored, gaps))
-            actor = Actor(RunState(stored), actor.authority)
+        get, tenant = step.attributes.get, given.get("tenant")
+        turn = None
+        if source := get(sc.CONVERSATION_SOURCE):
+            subject = Subject.of(tenant, CONVERSATION, str(source), str(get(sc.CONVERSATION_KEY)))
+            name = TurnName(
+                subject, given.pop("conversation", ""), str(source), get(sc.CONVERSATION_RESUMED) is True
+            )
+            if actor.conversation is None:
+                actor = actor.in_turn(turn := Turn(self.store, name, keeps_runs=self.enforcer.keeps_runs))
+        elif "conversation" in given and "conversation" not in place.scope and get(sc.SCOPE_SPAN):
+            name = TurnName(Subject.of(tenant, CONVERSATION, given["conversation"]), given["conversation"])
+            actor = actor if actor.parent else Actor(RunState(PolicyState()), actor.authority)
+            state = actor.run.state
+            state.turn = turn = Turn(self.store, name)
+            state.copy_to(turn, state.totals())
+        if turn:
+            gaps = self.simulator.conversations.setdefault(turn.subject, gaps)
+            actor.load()
         return _Place(actor, place.scope | given, gaps)
+
+    def new_gaps(self) -> TraceGaps:
+        return TraceGaps(self.engine, self.simulator.unknown_totals)
 
     def request(self, step: Step, place: _Place) -> Request:
         assert step.kind in ("tool", "model", "mcp")
@@ -200,7 +238,8 @@ class _Simulation:
         self.places[step] = _Place(actor, scope, origin.gaps)
         if request:
             self.decide(step, request)
-        self.enforcer.enter(actor, at)
+        if self.enforcer.enter(actor, at):
+            self.clocked.add(step)
 
     def decide(self, step: Step, request: Request) -> None:
         admission, gaps = self.enforcer.admit(request), self.places[step].gaps
@@ -213,13 +252,18 @@ class _Simulation:
             self.enforcer.charge(admission)
         if admission.charged:
             gaps.note_call(request)
+        if isinstance(waited := step.attributes.get(sc.APPROVAL_SECONDS), float) and 0 < waited < inf:
+            self.enforcer.wait(request.actor, request.at, 1)
+            self.enforcer.wait(request.actor, request.at + waited, -1)
         self.open[step] = admission
         self.cases.append(Case(step, request, admission.decision, doubt))
 
     def end(self, step: Step) -> None:
         now, place = step.end / 1e9, self.places[step]
+        self.store.time = now
         if step.kind == "agent":
-            self.enforcer.leave(place.actor, now)
+            if step in self.clocked:
+                self.enforcer.leave(place.actor, place.scope, now)
             if place.actor.tainted and step.attributes.get(sc.INJECTION_SIGNALS):
                 place.actor.taint(injected=True)
         elif step.kind == "tool":
@@ -228,23 +272,24 @@ class _Simulation:
         if admission is None or not admission.charged or not recorded.ran(step):
             return
         if step.attributes.get(sc.HANDED_OVER):
+            self.absorb(step, admission.request, place)  # its result comes back by way of the app
             return
         ending: Ending = "failed" if step.outcome == "denied" else step.outcome
         if step.kind == "model":
-            self.spend(step, admission.request)
+            self.spend(step, admission)
         elif step.kind != "agent":
             if step.kind == "tool" and self.review(step, admission.request):
                 ending = "failed"
             elif ending in ("ok", "failed"):
                 self.absorb(step, admission.request, place)
+            if admission.opens:
+                self.enforcer.note_result(admission, recorded.result(step))
         self.enforcer.settle(admission, ending, now)
 
-    def spend(self, step: Step, request: Request) -> None:
-        if usage := step.usage:
-            counts = Usage(usage.input_tokens, usage.output_tokens, usage.cache_read_tokens)
-            self.enforcer.spend(request, step.provider, counts)
-        elif step.outcome in ("ok", "cancelled"):
-            self.enforcer.spend(request, step.provider, Usage(None, None))
+    def spend(self, step: Step, admission: Admission) -> None:
+        if step.usage or step.outcome in ("ok", "cancelled"):
+            usage = step.usage.billed() if step.usage else None
+            self.enforcer.spend(admission, usage, step.end / 1e9, step.output_size)
 
     def absorb(self, step: Step, request: Request, place: _Place) -> None:
         place.gaps.note_result(step, request)

@@ -5,12 +5,14 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
 
 from opentelemetry import context, trace
 from opentelemetry.trace import SpanKind
 
 from mawl import semconv
+from mawl._internal import clock
+from mawl._internal.contextmanagers import contextmanager
 from mawl._internal.diagnostics import contained, report
 from mawl._internal.endings import Ending
 from mawl.approvals import Answer, ApprovalRequest
@@ -24,6 +26,7 @@ from mawl.gate.replay_record import ReplayRecord
 from mawl.gate.runtime import Setup
 from mawl.gate.span_writer import SpanWriter, decision_attributes
 from mawl.policy.request import Request
+from mawl.state import StateError
 
 if TYPE_CHECKING:
     from mawl.policy.enforcer import Admission
@@ -68,6 +71,7 @@ class Action(Generic[C]):
         "span",
         "task",
         "timeout",
+        "unloaded",
     )
 
     noun: ClassVar[str]  # how a refusal speaks of it
@@ -85,9 +89,10 @@ class Action(Generic[C]):
         self.timeout: tuple[float, Decision] | None = None
         self.refusal: PolicyDenied | None = None  # of something inside it, which its framework may swallow
         self.pending: dict[str, PendingDelegation] = {}  # by the target's name
+        self.unloaded: StateError | None = None  # why the state that it depends on could not be read
         self.ended = False
 
-        self.span = SpanWriter(setup, self.task.actor.run)
+        self.span = SpanWriter(setup, self.task.actor)
         self.is_described = False  # stays false for as long as nobody will read the span
         self.replay_record: ReplayRecord | None = None  # only with `capture="replay"`
 
@@ -97,8 +102,29 @@ class Action(Generic[C]):
         """Whether another layer's call, made directly inside this one, is this same call."""
         return False
 
-    def rejoin(self, call: Call) -> None:
-        """Decide again, on what that layer knows of the call."""
+    def rejoin(self, call: Call) -> Request | None:
+        """The question for the policy, if what that layer knows of the call changes it."""
+        return None
+
+    def decide_again(self, request: Request) -> None:
+        self.decide(request, again=True)
+        self.report_decision()
+
+    def reads_items(self) -> bool:
+        """Whether its input is searched for protected items."""
+        return False
+
+    def depends_on_stored(self) -> bool:
+        """Whether it cannot be decided without what other turns and processes have stored."""
+        enforcer = self.setup.enforcer
+        return bool(enforcer and self.reads_items() and (enforcer.protects or self.task.actor.marks))
+
+    def wants_stored(self) -> bool:
+        """Whether to read that now. Totals need not be: they are read as they are charged."""
+        return self.depends_on_stored() or not all(one.tried for one in self.task.actor.stored)
+
+    def replan(self) -> None:
+        """The policy has been changed while it waited."""
 
     def prepare(self) -> Request | None:
         """The question for the policy, if this call has one."""
@@ -155,14 +181,27 @@ class Action(Generic[C]):
     def encode_input(self) -> bytes | None:
         return encode(self.call.given())
 
+    def load(self) -> None:
+        """Read its conversation's taint, protected items and hand-offs."""
+        try:
+            self.task.actor.load()
+        except StateError as error:
+            self.unloaded = error if self.depends_on_stored() else None
+
     def decide(self, request: Request, *, approved: bool = False, again: bool = False) -> None:
         """Ask the policy, which charges for the call if it may run. `again` replaces the last decision."""
         if enforcer := self.setup.enforcer:
+            request.unloaded = self.unloaded
             admission = self.admission = enforcer.admit(request, approved, self.admission if again else None)
             self.decision = admission.decision
             self.awaits_approval = admission.decision.verdict == "approve" and not admission.charged
         if self.is_described:
             self.span.add(decision_attributes(self.decision))
+
+    def refund(self) -> None:
+        """Take back its charge, since it will not run after all."""
+        if self.admission and self.setup.enforcer:
+            self.setup.enforcer.refund(self.admission)
 
     def subject(self) -> str:
         if self.admission and self.admission.request.kind == "delegate":
@@ -183,6 +222,19 @@ class Action(Generic[C]):
             timeout=min(engine.policy.approval_timeout for engine in self.setup.engines),
         )
 
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """A wait for a person, which no time budget is charged for."""
+        actor, enforcer, began = self.task.actor, self.setup.enforcer, clock.now()
+        assert enforcer
+        enforcer.wait(actor, began, 1)
+        try:
+            yield
+        finally:
+            enforcer.wait(actor, now := clock.now(), -1)
+            before = self.span.attributes.get(semconv.APPROVAL_SECONDS, 0.0)
+            self.span.add({semconv.APPROVAL_SECONDS: cast(float, before) + now - began})
+
     @property
     def is_approved(self) -> bool:
         return self.approval is not None and self.approval.outcome == "approved"
@@ -195,8 +247,8 @@ class Action(Generic[C]):
 
     def carried(self, receiver: str, depth: int) -> tuple[str, ...]:
         """The protected items in the input that are not the receiver's own. Noted with capture off too."""
-        guarded = self.task.actor.run.stored.read().items
-        carried = items.carried(guarded, self.data, receiver, depth) if guarded else ()
+        marks = self.task.actor.marks
+        carried = items.carried(marks, self.data, receiver, depth) if marks else ()
         if carried:
             self.span.add({semconv.CONTEXT_CARRIED: carried})
             if leaked := [item for item in carried if self.setup.withholds(receiver, item)]:
@@ -251,7 +303,7 @@ class Action(Generic[C]):
 
     def keep_on_record(self) -> None:
         """Have this call written with those around it, even unsampled: a client can turn sampling off."""
-        with self.task.actor.run.lock.current():  # calls side by side share those around them
+        with self.task.actor.run.state.lock.current():  # calls side by side share those around them
             unwritten: list[Action[Any]] = []
             above = None
             for action in self.lineage():
@@ -286,6 +338,8 @@ class Action(Generic[C]):
             attributes[semconv.TAINTED] = True
         if "conversation" in task.scope:
             attributes[semconv.CONVERSATION_ID] = str(task.scope["conversation"])
+        elif task.actor.turn:
+            attributes[semconv.CONVERSATION_ID] = task.actor.turn.name.id
 
     def start_replay_record(self) -> None:
         if self.setup.capture.level == "replay" and self.replay_record is None and self.data is not None:

@@ -12,7 +12,6 @@ from mawl import semconv
 from mawl._internal import clock
 from mawl._internal.endings import Ending
 from mawl.content import digest, encode, injection_signals, strings
-from mawl.context import items
 from mawl.context.runs import new_id
 from mawl.context.tasks import Task
 from mawl.decisions import PolicyDenied
@@ -52,6 +51,16 @@ class AgentAction(Action[AgentCall]):
     def joins(self, call: Call) -> bool:
         return isinstance(call, AgentCall) and call.name == self.call.name and call.layer != self.call.layer
 
+    def reads_items(self) -> bool:
+        return True
+
+    def depends_on_stored(self) -> bool:
+        actor, enforcer = self.task.actor, self.setup.enforcer
+        is_root = len(actor.authority.chain) == 1 and actor.conversation and not actor.conversation.loaded
+        return super().depends_on_stored() or bool(
+            is_root and enforcer and enforcer.may_inherit(self.call.name)
+        )
+
     def prepare(self) -> Request | None:
         self.is_clocked = False
         self.delegation = pending = self._claim_delegation()
@@ -61,7 +70,7 @@ class AgentAction(Action[AgentCall]):
         key = digest(self.data) if self.data else None
         start = Request("delegate", self.call.name, caller.actor, arguments, key, self.span.started, scope)
         start.handed_off = pending.handed_off
-        self.task, self.span.run = caller, caller.actor.run  # whose protected items the task may hold
+        self.task, self.span.actor = caller, caller.actor  # whose protected items the task may hold
         actor, request = delegation.start_agent(
             start,
             asked=pending.asked,
@@ -69,7 +78,9 @@ class AgentAction(Action[AgentCall]):
             carried=self.carried,
             withholds=self.setup.withholds,
         )
+        request = start if self.unloaded else request
         self.task, self.is_decided = Task(actor, scope, new_id()), request is not None
+        self.span.actor = actor
         if isinstance(via := pending.via, ToolAction) and self._is_delegate:
             via.delegates(None if via.mode else self.call.name, self._mode, via.named_by or "late")
         return request
@@ -133,8 +144,8 @@ class AgentAction(Action[AgentCall]):
             attributes[semconv.DELEGATION_VIA] = trace.format_span_id(pending.via.span.ids.span_id)
         if self.setup.capture.on and (reason := self._reason()):
             attributes[semconv.DELEGATION_REASON] = self.span.text(reason)
-        if known := actor.run.stored.read().items:
-            visible = {item.name for item in known if items.is_visible(item, self.task, self.setup.withholds)}
+        if known := actor.items():
+            visible = {item.name for item in known if self.task.sees(item, self.setup.withholds)}
             attributes[semconv.CONTEXT_GRANTED] = sorted(visible)
             attributes[semconv.CONTEXT_WITHHELD] = sorted({item.name for item in known} - visible)
 
@@ -149,7 +160,7 @@ class AgentAction(Action[AgentCall]):
         engines, actor, via = self.setup.engines, self.task.actor, self.delegation.via
         manifest = via.plan.manifest if isinstance(via, ToolAction) else None
         depths = [depth for engine in engines if (depth := engine.policy.limits.depth) is not None]
-        left = grants.budget_left(engines, actor, self.span.started)
+        left = grants.budget_left(engines, self.task, self.span.started)
         servers, barred = grants.servers(engines, actor.name)
         lists: Attributes = {
             semconv.TASK_NEEDS: (*self.call.needs, *(manifest.needs if manifest else ())),
@@ -177,8 +188,7 @@ class AgentAction(Action[AgentCall]):
 
     def before_running(self) -> None:
         if self.setup.enforcer:
-            self.setup.enforcer.enter(self.task.actor, clock.now())
-            self.is_clocked = True
+            self.is_clocked = self.setup.enforcer.enter(self.task.actor, clock.now())
 
     def check_result(self, result: Any) -> tuple[Any, Outcome]:
         outcome = self.read(result)
@@ -211,7 +221,7 @@ class AgentAction(Action[AgentCall]):
 
     def before_ending(self, ending: Ending) -> None:
         if self.is_clocked and self.setup.enforcer:
-            self.setup.enforcer.leave(self.task.actor, clock.now())
+            self.setup.enforcer.leave(self.task.actor, self.task.scope, clock.now())
 
     def emptied(self) -> AgentCall:
         return AgentCall(self.call.name)
@@ -221,4 +231,12 @@ def identity(task: Task) -> Attributes:
     """Which run this is, and for whom."""
     scoped = {"conversation": semconv.CONVERSATION_ID, "user": semconv.USER_ID, "tenant": semconv.TENANT_ID}
     known: Attributes = {key: str(task.scope[name]) for name, key in scoped.items() if name in task.scope}
+    if (turn := task.actor.conversation) and turn.name.source:
+        known.setdefault(semconv.CONVERSATION_ID, turn.name.id)
+        known |= {
+            semconv.CONVERSATION_SOURCE: turn.name.source,
+            semconv.CONVERSATION_KEY: turn.subject.id.hex(),
+        }
+        if turn.name.resumed:
+            known[semconv.CONVERSATION_RESUMED] = True
     return known | {semconv.WORKFLOW_ID: task.actor.run.id}

@@ -27,14 +27,14 @@ def remember(name: str, value: object, kind: ItemKind = "task") -> None:
     if kind == "secret":
         for text in strings(value):
             register_secret(text)
-    items.keep(action.task, name, value, kind)
+    actor = action.task.actor
+    actor.keep(items.Item(name, value, kind, actor.name, action.task.id))
 
 
 def recall(name: str, default: Any = None) -> Any:
     """A value given to `remember`, if the current agent may see it."""
     if action := current.get():
-        task = action.task
-        for item in reversed(task.actor.run.stored.read().items):
-            if item.name == name and items.is_visible(item, task, action.setup.withholds):
+        for item in reversed(action.task.actor.items(name)):
+            if action.task.sees(item, action.setup.withholds):
                 return item.value
     return default

@@ -1,16 +1,56 @@
-"""Which conversation a run is a turn of."""
+"""Which conversation a run is a turn of: the one that a scope names, a framework's own, or an MCP session."""
 
 from __future__ import annotations
 
+import os
+import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from mawl._internal import clock
 from mawl.context.actors import Actor
-from mawl.context.runs import APP
+from mawl.context.charges import CONVERSATION
+from mawl.context.policy_state import PolicyState, keep_greater
+from mawl.context.stored import Turn, TurnName
 from mawl.context.tasks import Task
 from mawl.errors import MawlError
 from mawl.gate import runtime
-from mawl.state import State, StateEntry, saved
+from mawl.gate.action import Action
+from mawl.gate.calls import AgentCall, Call, Conversation
+from mawl.state import State, Subject, saved
+from mawl.state.totals import OPENED, USED
+
+T = TypeVar("T")
+# By the `id` of an object of the app's, which may not be hashable, for as long as that lives.
+_owner_tokens: dict[int, str] = {}
+_sessions: dict[int, Task] = {}
+
+
+def turn_of(action: Action[Any], conversation: Conversation) -> Turn | None:
+    """The turn that a framework's call begins. Only the outermost framework's conversation counts."""
+    around = action.parent.lineage() if action.parent else ()
+    agents = (outer.call for outer in around if isinstance(outer.call, AgentCall))
+    if action.task.actor.conversation or any(agent.layer != Call.layer for agent in agents):
+        return None
+    owner, setup = conversation.owner, action.setup
+    token = "" if owner is None else _kept_for(owner, _owner_tokens, lambda: os.urandom(16).hex())
+    values = conversation.framework, token, *map(str, conversation.namespace), str(conversation.id)
+    subject = Subject.of(action.task.scope.get("tenant"), CONVERSATION, *values)
+    name = TurnName(subject, values[-1], conversation.framework, conversation.resumed)
+    return Turn(setup.store, name, keeps_runs=bool(setup.enforcer and setup.enforcer.keeps_runs))
+
+
+def in_session(session: object, caller: Task | None) -> Task:
+    """All requests of one client's session are one run. A `caller` that uses mawl still narrows each."""
+    task = _kept_for(session, _sessions, Task.outermost)
+    if caller is None:
+        return task
+    actor = _moved(caller.actor, task.actor.run.state, caller.actor.run.known_id or task.actor.run.id)
+    # Its own taint is sent with each request, and says nothing of the client's other agents.
+    actor.tainted |= caller.actor.tainted
+    actor.injected |= caller.actor.injected
+    return Task(actor, caller.scope, caller.id)
 
 
 def within(here: Task, caller: Task) -> Task:
@@ -19,77 +59,106 @@ def within(here: Task, caller: Task) -> Task:
     if here.agent:
         ceilings, passes = ours.authority.ceilings + theirs.ceilings, ours.authority.passes + theirs.passes
         actor = Actor(ours.run, ours.authority._replace(ceilings=ceilings, passes=passes))
-        actor.parent, actor.repeats, actor.failures, actor.tainted = (
-            ours,
-            ours.repeats,
-            ours.failures,
-            ours.tainted,
-        )
+        actor.parent, actor.repeats, actor.failures = ours, ours.repeats, ours.failures
+        actor.tainted, actor.injected = ours.tainted, ours.injected
     else:
-        run = caller.actor.run.moved_to(ours.run.stored, clock.now(), ours.run.id)
-        run.results = ours.run.results
-        run.stored.update(State.add_items, caller.actor.run.stored.read().items)
-        actor = Actor(run, theirs)
+        actor = _moved(caller.actor, ours.run.state, ours.run.id)
+        actor.run.results = ours.run.results
+    actor.turn = ours.turn
     if caller.actor.tainted:
         actor.taint(injected=caller.actor.injected)
     return Task(actor, {**caller.scope, **here.scope}, here.id or caller.id)
 
 
+def _moved(actor: Actor, state: PolicyState, run_id: str) -> Actor:
+    """An outermost actor on other state, with its allowance and its items."""
+    moved, items = (
+        Actor(actor.run.moved_to(state, clock.now(), run_id), actor.authority),
+        actor.run.state.items,
+    )
+    with state.lock.current():
+        for item in items:
+            state.items.add(item)
+        state.items.protect(list(items.texts))
+        state.inherited_marks += actor.run.state.inherited_marks
+    return moved
+
+
+def _kept_for(owner: object, kept: dict[int, T], make: Callable[[], T]) -> T:
+    if id(owner) not in kept:
+        weakref.finalize(owner, kept.pop, id(owner), None).atexit = False
+        kept.setdefault(id(owner), make())
+    return kept[id(owner)]
+
+
 @dataclass(eq=False)
 class ScopeState:
-    """A scope's values, and the state that they select."""
+    """A scope's values, and the state that they select. Opening it never waits for a store."""
 
     _values: dict[str, object]
     _saved: str | None
-    _stored: StateEntry | None = None
-    _outer: Actor | None = None  # of the run around it, which reads what comes out of it
-
-    def save(self) -> str:
-        """The taint, budgets, sums and gates so far, as JSON for a later `mawl.scope(state=...)`."""
-        if self._stored is None:
-            return saved.save(State(), 0) if self._saved is None else self._saved
-        return self._stored.update(saved.save, clock.now())
+    _actor: Actor | None = None
 
     def open(self, setup: runtime.Setup, outer: Task) -> Task:
         actor, values = outer.actor, {**outer.scope, **self._values}
+        restored = None if self._saved is None else saved.loads(self._saved)
         if "conversation" in values:
-            key = "conversation", str(values.get("tenant")), str(values["conversation"])
-            if actor.run.stored.key != key:
-                actor = self._in_conversation(actor, setup.store.entry(key))
-        self._stored = actor.run.stored
-        if self._saved is not None:
-            self._stored.update(saved.restore, self._saved)
-            _take_taint(actor, self._stored)
+            name = str(values["conversation"])
+            subject, turn = Subject.of(values.get("tenant"), CONVERSATION, name), actor.run.state.turn
+            if turn is None or turn.subject != subject:
+                actor = _in_conversation(actor, Turn(setup.store, TurnName(subject, name)))
+        if restored:
+            state = actor.run.state
+            if state.turn is None or state.shared:
+                state.restore(restored.totals, clock.now())
+            for stored in filter(None, (state.turn, state.shared)):
+                state.restore_in(stored, restored.totals)
+            if restored.tainted:
+                actor.taint(injected=restored.injected)
+        self._actor = actor
         return Task(actor, values, outer.id)
 
-    def close(self) -> None:
-        if self._outer and self._stored and not self._outer.run.stored.key:
-            _take_taint(self._outer, self._stored)
-
-    def _in_conversation(self, outer: Actor, conversation: StateEntry) -> Actor:
-        run, now, is_private = outer.run, clock.now(), outer.run.stored.key is None
-        if is_private:
-            conversation.update(State.add_items, run.stored.read().items)
-        if outer.parent is None:  # outside any agent, it is a run of its own
-            actor = Actor(run.moved_to(conversation, now, run.id), outer.authority)
-            if outer.tainted:
-                actor.taint(injected=outer.injected)
-            self._outer = outer
-            return actor
-        # An agent's run joins the conversation for good: a fresh start would be a way out of its budget.
-        if is_private:
-            spent = conversation.read().spent(APP)
-            run.allowance = {key: n + spent.of(key, now) for key, n in (run.allowance or {}).items()} or None
-            conversation.update(State.add_totals, run.stored.read(), now)
-            run.stored = conversation
-            _take_taint(outer, conversation)
-        elif runtime.enforcing():
-            raise MawlError(
-                "An agent's run is part of one conversation. Open the other's scope outside any agent."
+    def save(self) -> str:
+        if self._actor is None:
+            return saved.dumps(saved.Saved(False, False, [])) if self._saved is None else self._saved
+        actor, whole = self._actor, State()
+        if actor.stored:
+            actor.load()
+        states = [stored.state for stored in actor.stored]
+        for totals in actor.run.state.totals(), *(list(state.all_totals()) for state in states):
+            keep_greater(whole, totals, clock.now())
+        return saved.dumps(
+            saved.Saved(
+                actor.run.state.tainted or any(state.tainted_by for state in states),
+                actor.run.state.injected or any(state.injected_by for state in states),
+                # A copy of a bound gate could be used again, and its key would let an id be guessed.
+                [pair for pair in whole.all_totals() if pair[0].what not in (OPENED, USED)],
             )
-        return outer
+        )
 
 
-def _take_taint(actor: Actor, stored: StateEntry) -> None:
-    if (state := stored.read()).tainted:
-        actor.taint(injected=state.injected)
+def _in_conversation(outer: Actor, turn: Turn) -> Actor:
+    state = outer.run.state
+    if outer.parent is None:  # outside any agent, it is a run of its own
+        if state.turn:
+            actor = Actor(outer.run.moved_to(PolicyState(), clock.now(), outer.run.id), outer.authority)
+        else:
+            actor = _moved(outer, PolicyState(), outer.run.id)
+            actor.caller = outer
+        actor.run.state.turn = turn
+        actor.run.state.copy_to(turn, [])
+        if outer.tainted:
+            actor.taint(injected=outer.injected)
+        return actor
+    # An agent's run joins the conversation for good: a fresh start would be a way out of its budget.
+    if state.turn is None:
+        with state.lock.current():
+            state.turn, totals = turn, state.totals()
+        state.copy_to(turn, totals)
+        if state.tainted:
+            state.taint(turn, state.injected)
+    elif runtime.enforcing():
+        raise MawlError(
+            "An agent's run is part of one conversation. Open the other's scope outside any agent."
+        )
+    return outer

@@ -11,12 +11,12 @@ from opentelemetry.baggage.propagation import W3CBaggagePropagator
 
 from mawl import semconv
 from mawl._internal.contextmanagers import contextmanager
-from mawl.gate import remote, runtime
+from mawl.gate import conversations, remote, runtime, scopes
 from mawl.gate.action import nearest
 from mawl.gate.agents import AgentAction
 from mawl.gate.calls import ToolCall
 from mawl.gate.current import current
-from mawl.gate.scopes import acting_as, serving
+from mawl.gate.scopes import acting_as
 from mawl.gate.tools import ToolAction
 
 if TYPE_CHECKING:
@@ -52,6 +52,17 @@ def pins(tool: str) -> set[str]:
     outer = current.get()
     names = [tool, outer.call.name] if outer and isinstance(outer.call, ToolCall) else [tool]
     return {pin for engine in _engines() for name in names if (pin := engine.directory.tool(name).pin)}
+
+
+@contextmanager
+def serving(carrier: Mapping[str, Any], purpose: str = "", *, session: object = None) -> Iterator[None]:
+    """Handle a request in its caller's trace and authority. Requests with the same `session` are one run."""
+    with scopes.serving(carrier, purpose), ExitStack() as stack:
+        caller = current.get()
+        # Any other is a call of this very process, which has a run already.
+        if session is not None and (caller is None or isinstance(caller, scopes.ScopeAction)):
+            stack.enter_context(acting_as(conversations.in_session(session, caller.task if caller else None)))
+        yield
 
 
 @contextmanager

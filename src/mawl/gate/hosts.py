@@ -5,20 +5,28 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mawl._internal.contextmanagers import contextmanager
 from mawl.context.runs import id_source
 from mawl.gate.action import Action
+
+if TYPE_CHECKING:
+    from mawl.policy.enforcer import Enforcer
 
 
 class Host:
     """A durable workflow, or a piece of its work: see `gate.durable`."""
 
     new_id: Callable[[], str] | None = None  # makes the ids that a rerun would get too
+    awaits_threads = True  # false where nothing from outside may wake the code, which then waits in place
 
     def adopt(self, action: Action[Any]) -> None:
         """A call is about to be opened."""
+
+    def enforcer(self, action: Action[Any], enforcer: Enforcer) -> Enforcer:
+        """The enforcer for a call, in place of this one."""
+        return enforcer
 
     def review(self, action: Action[Any]) -> None:
         """A call has been decided, and has not yet been put to an approver or refused."""
@@ -28,10 +36,6 @@ class Host:
 
     def awaits_model(self) -> bool:
         """Whether a model call made here would continue one that was opened elsewhere."""
-        return False
-
-    def is_charged(self) -> bool:
-        """Whether conversations have already been charged for the code that is running."""
         return False
 
     @contextmanager

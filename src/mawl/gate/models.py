@@ -10,6 +10,7 @@ from opentelemetry.context import Context
 from opentelemetry.trace import SpanKind
 
 from mawl import semconv
+from mawl._internal import clock
 from mawl._internal.diagnostics import contained, report
 from mawl._internal.endings import Ending, ending_of
 from mawl.content import encode
@@ -21,9 +22,8 @@ from mawl.gate.current import current
 from mawl.gate.messages import field
 from mawl.gate.span_writer import decision_attributes
 from mawl.policy.request import Request
-from mawl.usage import Usage
+from mawl.usage import is_known
 
-UNKNOWN = Usage(None, None)
 _STREAMING = context.create_key("mawl.model")
 
 
@@ -46,7 +46,10 @@ class ModelAction(Action[ModelCall]):
     def joins(self, call: Call) -> bool:
         return isinstance(call, ModelCall) and self.layers.setdefault(call.layer, call) is call
 
-    def rejoin(self, call: Call) -> None:
+    def reads_items(self) -> bool:
+        return True
+
+    def rejoin(self, call: Call) -> Request | None:
         """The client may know another model than the framework did: a fallback, or one behind an alias."""
         assert isinstance(call, ModelCall)
         self.call.provider = self.call.provider or call.provider  # prices depend on it
@@ -58,8 +61,8 @@ class ModelAction(Action[ModelCall]):
                 if (sent := self._encoded(call)) and len(data := _data_of(sent)) > len("null"):
                     self.prompts = prompts.rendered.attributes(data)
         if self.admission and call.name != self.admission.request.name:
-            self.decide(replace(self.admission.request, name=call.name), again=True)
-            self.report_decision()
+            return replace(self.admission.request, name=call.name, provider=self.call.provider)
+        return None
 
     def note_response_model(self, result: Any) -> None:
         """The client's result names the model that answered, which a framework's own may leave out."""
@@ -72,7 +75,8 @@ class ModelAction(Action[ModelCall]):
         if not call.switch(model):
             return False
         call.name = model
-        self.rejoin(call)
+        if request := self.rejoin(call):
+            self.decide_again(request)
         self.span.add({semconv.REQUEST_MODEL: model})
         self.span.otel.update_name(f"{semconv.CHAT} {model}")
         return True
@@ -83,7 +87,9 @@ class ModelAction(Action[ModelCall]):
         actor, enforcer = self.task.actor, self.setup.enforcer
         request = Request("model", self.call.name, actor, {}, None, self.span.started, self.task.scope)
         request.carries = self.carried(actor.name, actor.depth)
-        if enforcer and enforcer.measures_input and (given := self.input):
+        request.provider = self.call.provider
+        measured = enforcer and (enforcer.measures_input or enforcer.estimates_models or actor.run.allowance)
+        if measured and (given := self.input):
             request.size = given.size if isinstance(given, EncodedHistory) else len(given)
         return request
 
@@ -157,7 +163,7 @@ class ModelAction(Action[ModelCall]):
     def check_result(self, result: Any) -> tuple[Any, Outcome]:
         outcome = self.read(result)
         if outcome.usage or not outcome.error:
-            self._spend(outcome.usage or UNKNOWN)
+            self._spend(outcome)
         return result, outcome
 
     def record_result(self, result: Any, outcome: Outcome) -> None:
@@ -170,7 +176,7 @@ class ModelAction(Action[ModelCall]):
     def check_error(self, error: BaseException) -> BaseException:
         # A request that fails is not billed. One that is abandoned is, and nobody learns for how much.
         if ending_of(error) == "cancelled":
-            self._spend(UNKNOWN)
+            self._spend(None)
         return error
 
     def before_ending(self, ending: Ending) -> None:
@@ -181,12 +187,17 @@ class ModelAction(Action[ModelCall]):
         self._input = None
         return ModelCall(self.call.name)
 
-    def _spend(self, usage: Usage) -> None:
-        if self.setup.enforcer and self.admission and self.admission.charged:
-            with contained("pricing a model call"):  # the enforcer has by then booked the cost as unknown
-                cost = self.setup.enforcer.spend(self.admission.request, self.call.provider, usage)
+    def _spend(self, outcome: Outcome | None) -> None:
+        enforcer, admission = self.setup.enforcer, self.admission
+        if enforcer and admission and admission.charged:
+            with contained("pricing a model call"):  # the estimate then stays
+                admission.request.provider, usage = self.call.provider, outcome.usage if outcome else None
+                size = len(encode(outcome.value)) if outcome and not is_known(usage) else None
+                cost, estimated = enforcer.spend(admission, usage, clock.now(), size)
                 if cost is not None:
                     self.span.add({semconv.COST_USD: cost})
+                if estimated:
+                    self.span.add({semconv.USAGE_ESTIMATED: True})
 
 
 def _data_of(given: EncodedHistory | bytes) -> bytes:

@@ -2,7 +2,7 @@
 
 1. Find the current agent. If an outer layer already has this call, join it and decide again.
 2. Put the call in the policy's terms, with its arguments encoded once.
-3. Decide and charge, in one atomic step.
+3. Decide and charge, in one atomic step. If that needs a store, an async call waits for it on a thread.
 4. Start the span, carrying the decision.
 5. If a rule says so, await approval and decide again. A denial returns through `call.refuse`.
 6. Resolve secrets. Run the tool, or take an interceptor's result in its place.
@@ -15,31 +15,34 @@ What differs by kind of call is in `tools.py`, `models.py`, `agents.py` and `fet
 from __future__ import annotations
 
 import asyncio
-import functools
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future
+from dataclasses import replace
+from functools import cache, partial
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, TypeVar
 
 from mawl import approvals, semconv
-from mawl._internal import clock
+from mawl._internal import clock, event_loop
 from mawl._internal.diagnostics import contained, report
 from mawl._internal.endings import Ending, ending_of
 from mawl.content import encode
 from mawl.content.plain import reads_alike
 from mawl.decisions import PolicyDenied, denial_in, engine_error
-from mawl.gate import interceptors, models, runtime, timeouts
+from mawl.gate import conversations, interceptors, models, runtime, timeouts
 from mawl.gate.action import Action, PendingDelegation, Undecided, leave_for_sibling, nearest
 from mawl.gate.agents import AgentAction, WorkflowAction
 from mawl.gate.calls import AgentCall, Call, McpCall, ModelCall, ToolCall, WorkflowCall
 from mawl.gate.current import Tokens, current, enter, leave
 from mawl.gate.fetching import McpAction
 from mawl.gate.generators import continued
-from mawl.gate.hosts import hosts
+from mawl.gate.hosts import Host, hosts
 from mawl.gate.interceptors import Hindrance, Substitute, is_staged
 from mawl.gate.passage import OFF, Passage
 from mawl.gate.span_writer import error_type
 from mawl.gate.tools import ToolAction
+from mawl.policy.request import Request
 
 T = TypeVar("T")
 _UNDONE = frozenset({CoroutineType, GeneratorType, AsyncGeneratorType})
@@ -104,7 +107,10 @@ async def _await(
         finally:
             if tokens:
                 leave(tokens)
-        return passage.finish(result)  # type: ignore[no-any-return]
+        result = passage.finish(result)
+        if passage.action and (writing := passage.action.task.actor.run.state.writing) and not writing.done():
+            await _written(writing)  # or another worker could act on the result before the store knew of it
+        return result  # type: ignore[no-any-return]
     except BaseException as error:
         raised = passage.fail(error)
         if raised is error and not _is_for_the_model(call, error):
@@ -137,7 +143,7 @@ def begin(call: Call) -> Passage:
 
 async def abegin(call: Call) -> Passage:
     """As `begin`, without blocking the event loop."""
-    passage = _decide(call)
+    passage = await _adecide(call)
     if action := passage.action:
         try:
             for host in hosts.get()[::-1]:
@@ -165,34 +171,91 @@ def _decide(call: Call) -> Passage:
     setup = runtime.setup
     if setup is None:
         return OFF
-    parent = current.get()
+    parent = None
     try:
-        kind = _action_for(type(call))  # type: ignore[arg-type]
-        outer = parent if kind is ToolAction else _outer_layer(call, parent)
-        if outer and not outer.ended and outer.joins(call):
-            outer.rejoin(call)
-            return Joined(outer, call)
-        action = kind(setup, call, parent)
-        for host in hosts.get():
-            host.adopt(action)
-        if request := action.prepare():
-            action.decide(request)
+        passage = _open(setup, call, parent := current.get())
+        action = passage.action
+        if action.task.actor.stored and action.wants_stored():
+            action.load()
+        if request := passage.prepare():
+            passage.decide(request)
     except Exception as error:
-        # A policy that cannot be applied has not said yes.
-        if runtime.enforcing() or any(interceptor.fails_closed for interceptor in interceptors.installed):
-            report("deciding a call", error, outcome="the call is refused")
-            denied = engine_error(error, call.name)
-            with contained("recording a refusal"):
-                _record_undecided(setup, call, parent, denied)
-            raise denied from error
-        report("deciding a call", error, outcome="the call runs with no span")
+        return _undecided(setup, call, parent, error)
+    return passage.started()
+
+
+async def _adecide(call: Call) -> Passage:
+    setup = runtime.setup
+    if setup is None:
         return OFF
+    parent = None
     try:
-        action.start_span()
-    except Exception as error:  # whereas telemetry never stops a call
-        report("starting a span", error)
-    action.report_decision()
+        passage = _open(setup, call, parent := current.get())
+        action = passage.action
+        if action.task.actor.stored and action.wants_stored():
+            await _off_the_loop(action, action.load)
+        if request := passage.prepare():
+            if setup.enforcer and setup.enforcer.needs_store(request, action.admission):
+                await _off_the_loop(action, partial(passage.decide, request))
+            else:
+                passage.decide(request)
+    except Exception as error:
+        return _undecided(setup, call, parent, error)
+    return passage.started()
+
+
+def _open(setup: runtime.Setup, call: Call, parent: Action[Any] | None) -> OpenCall | Joined:
+    kind = _action_for(type(call))  # type: ignore[arg-type]
+    outer = parent if kind is ToolAction else _outer_layer(call, parent)
+    conversation = call.conversation if isinstance(call, AgentCall | WorkflowCall) else None
+    if outer and not outer.ended and outer.joins(call):
+        if conversation and (turn := conversations.turn_of(outer, conversation)):
+            outer.task.actor.join(turn)
+        return Joined(outer, call)
+    action = kind(setup, call, parent)
+    if conversation and (turn := conversations.turn_of(action, conversation)):
+        action.task = replace(action.task, actor=action.task.actor.in_turn(turn))
+    for host in hosts.get():
+        host.adopt(action)
+        _use_enforcer_of(host, action)
     return OpenCall(action)
+
+
+def _use_enforcer_of(host: Host, action: Action[Any]) -> None:
+    if enforcer := action.setup.enforcer:
+        action.setup = replace(action.setup, enforcer=host.enforcer(action, enforcer))
+
+
+async def _off_the_loop(action: Action[Any], step: Callable[[], T]) -> T:
+    """Take a step that may wait for the state store."""
+    store = action.setup.store
+    if not (store.shared and all(host.awaits_threads for host in hosts.get())):
+        return step()
+    work = store.in_thread(step)
+    try:
+        await event_loop.finished(work)
+    except BaseException:  # the call is cancelled, and will not run though the step may still charge for it
+        if not work.cancel():
+            work.add_done_callback(lambda _: action.refund())
+        raise
+    return work.result()
+
+
+async def _written(writing: Future[None]) -> None:
+    if all(host.awaits_threads for host in hosts.get()):
+        await event_loop.finished(writing)
+
+
+def _undecided(setup: runtime.Setup, call: Call, parent: Action[Any] | None, error: Exception) -> Passage:
+    """A policy that cannot be applied has not said yes."""
+    if runtime.enforcing() or any(interceptor.fails_closed for interceptor in interceptors.installed):
+        report("deciding a call", error, outcome="the call is refused")
+        denied = engine_error(error, call.name)
+        with contained("recording a refusal"):
+            _record_undecided(setup, call, parent, denied)
+        raise denied from error
+    report("deciding a call", error, outcome="the call runs with no span")
+    return OFF
 
 
 def _record_undecided(
@@ -206,7 +269,7 @@ def _record_undecided(
     OpenCall(action).fail(denied)
 
 
-@functools.cache
+@cache
 def _action_for(kind: type) -> type[Action[Any]]:
     return next(_ACTIONS[base] for base in kind.__mro__ if base in _ACTIONS)
 
@@ -225,14 +288,18 @@ def _outer_layer(call: Call, parent: Action[Any] | None) -> Action[Any] | None:
 
 def _seek_approval(action: Action[Any]) -> None:
     shown = shown_to_approver(action)
-    answer = _intercepted_answer(action) or approvals.ask(action.setup.approver, action.approval_request())
+    with action.waiting():
+        answer = _intercepted_answer(action) or approvals.ask(
+            action.setup.approver, action.approval_request()
+        )
     decide_after(answer, action, shown)
 
 
 async def _await_approval(action: Action[Any]) -> None:
     shown, approver = shown_to_approver(action), action.setup.approver
-    answer = _intercepted_answer(action) or await approvals.ask_async(approver, action.approval_request())
-    decide_after(answer, action, shown)
+    with action.waiting():
+        answer = _intercepted_answer(action) or await approvals.ask_async(approver, action.approval_request())
+    await _off_the_loop(action, partial(decide_after, answer, action, shown))
 
 
 def shown_to_approver(action: Action[Any]) -> bytes:
@@ -244,7 +311,7 @@ def _intercepted_answer(action: Action[Any]) -> approvals.Answer | None:
 
 
 def decide_after(answer: approvals.Answer, action: Action[Any], shown: bytes) -> None:
-    """Act on an approver's answer. Budgets may have run out during the wait, so decide once more."""
+    """Act on an approver's answer. The policy and its totals may have changed meanwhile, so decide again."""
     assert action.admission
     if answer.outcome == "approved" and not reads_alike(shown_to_approver(action), shown):
         answer = answer._replace(outcome="error")  # the arguments changed while the approver looked
@@ -253,6 +320,11 @@ def decide_after(answer: approvals.Answer, action: Action[Any], shown: bytes) ->
         raise PolicyDenied(
             action.decision, f"{action.subject()} (approval: {answer.outcome.replace('_', ' ')})"
         )
+    if (setup := runtime.setup) and setup.enforcer and setup.engines is not action.setup.engines:
+        action.setup = setup
+        for host in hosts.get():
+            _use_enforcer_of(host, action)
+        action.replan()
     action.admission.request.at = clock.now()
     action.decide(action.admission.request, approved=True, again=True)
     if action.decision.blocks:
@@ -280,7 +352,7 @@ def _is_for_the_model(call: Call, error: BaseException) -> bool:
 
 
 class OpenCall(Passage):
-    """Steps 6 to 8, for the layer that brought the call to the gate."""
+    """Steps 2 to 8, for the layer that brought the call to the gate."""
 
     __slots__ = ()
     action: Action[Any]
@@ -291,6 +363,20 @@ class OpenCall(Passage):
     @property
     def own_action(self) -> Action[Any]:
         return self.action
+
+    def prepare(self) -> Request | None:
+        return self.action.prepare()
+
+    def decide(self, request: Request) -> None:
+        self.action.decide(request)
+
+    def started(self) -> Passage:
+        try:
+            self.action.start_span()
+        except Exception as error:  # telemetry never stops a call
+            report("starting a span", error)
+        self.action.report_decision()
+        return self
 
     def prepare_to_run(self) -> Iterator[Hindrance] | tuple[()]:
         action = self.action
@@ -394,6 +480,15 @@ class Joined(Passage):
     def __init__(self, outer: Action[Any], call: Call) -> None:
         self.action, self.call, self.timeout = outer, call, None
 
+    def prepare(self) -> Request | None:
+        return self.action.rejoin(self.call)
+
+    def decide(self, request: Request) -> None:
+        self.action.decide_again(request)
+
+    def started(self) -> Passage:
+        return self
+
     def turn_away(self, error: BaseException) -> None:
         super().turn_away(error)
         if isinstance(error, PolicyDenied):
@@ -443,7 +538,13 @@ def hand_off(target: str) -> None:
 
 async def ahand_off(target: str) -> None:
     """As `hand_off`, without blocking the event loop."""
-    if action := _hand_off(target):
+    here = current.get()
+    waits = here and here.setup.enforcer and (here.task.actor.stored or here.setup.enforcer.uses_store)
+    if (
+        action := await _off_the_loop(here, partial(_hand_off, target))
+        if here and waits
+        else _hand_off(target)
+    ):
         for host in hosts.get()[::-1]:
             await host.areview(action)
         if action.awaits_approval:

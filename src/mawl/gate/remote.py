@@ -29,7 +29,6 @@ from mawl.context.runs import APP, RunState, new_id
 from mawl.context.tasks import Task
 from mawl.gate.action import Action
 from mawl.gate.current import current
-from mawl.state import State
 
 CHAIN, SIGNATURE = "mawl.chain", "mawl.signature"
 VALID_SECONDS = 300
@@ -61,7 +60,7 @@ class Caller(msgspec.Struct, omit_defaults=True):
 
 def describe(action: Action[Any], *, with_scope: bool) -> Caller:
     task, actor = action.task, action.task.actor
-    chain, claimed, ceilings, passes = actor.authority
+    chain, claimed, ceilings, passes, _ = actor.authority
     budget = actor.run.allowance or {}
     if enforcer := action.setup.enforcer:
         from mawl.policy import grants
@@ -70,8 +69,8 @@ def describe(action: Action[Any], *, with_scope: bool) -> Caller:
         found = (ceiling for d in directories for _, ceiling in d.ceilings(actor.authority))
         ceilings = tuple(dict.fromkeys((*ceilings, *found)))
         passes += tuple(own for d in directories if (own := d.passes(actor.name)) is not None)
-        budget = grants.budget_left([e for e in enforcer.engines if e.enforcing], actor, clock.now())
-    public = {item.name: item.value for item in actor.run.stored.read().items if item.kind == "public"}
+        budget = grants.budget_left([e for e in enforcer.engines if e.enforcing], task, clock.now())
+    public = {item.name: item.value for item in actor.items() if item.kind == "public"}
     return Caller(
         version=1,
         chain=(*claimed, *chain[1:]),
@@ -92,8 +91,7 @@ def stand_in(caller: Caller, *, trusted: bool) -> Task:
     """The task that a caller in another process has in this one."""
     verified = trusted and caller.verified
     run = RunState(allowance=dict(caller.budget) or None, known_id=caller.workflow if verified else None)
-    if caller.tainted or caller.injected:
-        run.stored.update(State.taint, caller.injected)
+    run.state.tainted, run.state.injected = caller.tainted or caller.injected, caller.injected
     if verified:
         authority = Authority((APP, *caller.chain), (), caller.ceilings, caller.passes)
         task = Task(Actor(run, authority), caller.scope, caller.task)
@@ -101,7 +99,7 @@ def stand_in(caller: Caller, *, trusted: bool) -> Task:
         task = Task(Actor(run, Authority((APP,), caller.chain, caller.ceilings, caller.passes)), {})
     if trusted:
         for name, value in caller.public.items():
-            items.keep(task, name, value, "public")
+            task.actor.keep(items.Item(name, value, "public", task.actor.name, task.id))
     return task
 
 

@@ -32,7 +32,7 @@ class ScopeAction(Action[Call]):
 
     def __init__(self, setup: runtime.Setup, task: Task, parent: Action[Any] | None) -> None:
         super().__init__(setup, Call("scope"), parent)
-        self.task, self.span.run = task, task.actor.run
+        self.task, self.span.actor = task, task.actor
 
     def describe(self) -> tuple[str, SpanKind]:
         self.span.attributes = {semconv.SCOPE_SPAN: True, **identity(self.task)}
@@ -94,7 +94,6 @@ class Scope:
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if self._exits:
             self._exits.close()
-        self._state.close()
         if self._passage:
             self._passage.finish() if error is None else self._passage.fail(error)
 

@@ -15,7 +15,7 @@ from mawl._internal.event_loop import summarize
 from mawl.content import encode
 from mawl.content.history import EncodedHistory
 from mawl.context import items
-from mawl.context.runs import RunState
+from mawl.context.actors import Actor
 from mawl.decisions import Decision
 from mawl.export.unsampled import UnsampledSpan
 from mawl.gate import metrics
@@ -45,19 +45,19 @@ class SpanWriter:
 
     __slots__ = (
         "_added",
+        "actor",
         "attributes",
         "is_ours",
         "kept",
         "otel",
         "recording",
-        "run",
         "setup",
         "started",
         "usage",
     )
 
-    def __init__(self, setup: Setup, run: RunState) -> None:
-        self.setup, self.run = setup, run
+    def __init__(self, setup: Setup, actor: Actor) -> None:
+        self.setup, self.actor = setup, actor
         self.attributes: Attributes = {}
         self._added: Attributes = {}  # since it started
         self.otel: Span = INVALID_SPAN
@@ -125,17 +125,17 @@ class SpanWriter:
 
     def content(self, data: bytes) -> str:
         """Encoded content as an attribute's value: without protected items, redacted and capped."""
-        guarded = self.run.stored.read().items
-        return self.setup.capture.json(items.mask(guarded, data) if guarded else data)
+        marks = self.actor.marks
+        return self.setup.capture.json(items.mask(marks, data) if marks else data)
 
     def history(self, history: EncodedHistory) -> str:
-        guarded = self.run.stored.read().items
-        marks = [item.marks for item in guarded if item.marks]
-        return self.setup.capture.history(history, partial(items.mask, guarded), marks)
+        marks = self.actor.marks
+        version = [(index.key, index.count) for index in marks]
+        return self.setup.capture.history(history, partial(items.mask, marks), version)
 
     def text(self, text: str) -> str:
-        guarded = self.run.stored.read().items
-        return self.setup.capture.text(json.loads(items.mask(guarded, encode(text))) if guarded else text)
+        marks = self.actor.marks
+        return self.setup.capture.text(json.loads(items.mask(marks, encode(text))) if marks else text)
 
     def vetted(self, attributes: Attributes) -> Attributes:
         """An adapter's own attributes, held to the capture level."""

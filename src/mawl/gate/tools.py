@@ -99,8 +99,8 @@ class ToolAction(FetchingAction[ToolCall]):
             self.layers.setdefault(call.layer, call) is call
         )
 
-    def rejoin(self, call: Call) -> None:
-        """Decide again if this layer knows more: the server, or arguments that were changed on the way."""
+    def rejoin(self, call: Call) -> Request | None:
+        """This layer may know more: the server, or arguments that were changed on the way."""
         assert isinstance(call, ToolCall)
         first, resolved = self.request, self.call.secrets
         named = call.server not in (None, SERVER_SELF)
@@ -119,13 +119,25 @@ class ToolAction(FetchingAction[ToolCall]):
         if self.plan is not plan or call.attributes:
             with contained("describing a call"):
                 self.span.add(self.plan.details | self.span.vetted(call.attributes or {}))
-        if self.admission:
-            before = self.decision
-            self.decide(
-                request, approved=self.is_approved and _covers(first.arguments, request.arguments), again=True
-            )
-            if self.decision != before:
-                self.report_decision()
+        return request if self.admission else None
+
+    def decide_again(self, request: Request) -> None:
+        assert self.admission
+        before, shown = self.decision, self.admission.request.arguments
+        self.decide(request, approved=self.is_approved and _covers(shown, request.arguments), again=True)
+        if self.decision != before:
+            self.report_decision()
+
+    def reads_items(self) -> bool:
+        return self.call.target is not None
+
+    def wants_stored(self) -> bool:
+        """Its span's content is masked by the conversation's protected items."""
+        return (self.setup.capture.on or self.reads_items()) and super().wants_stored()
+
+    def replan(self) -> None:
+        self.plan = _plan(self.setup, self.call.name, self.request)
+        self.timeout = self.plan.manifest.timeout if self.plan.manifest else None
 
     def prepare(self) -> Request:
         call, task, enforcer = self.call, self.task, self.setup.enforcer
@@ -215,7 +227,10 @@ class ToolAction(FetchingAction[ToolCall]):
         for name in self.request.secrets:
             if not any(engine.grants_secret(self.call.name, name) for engine in engines):
                 continue  # audit mode lets the call go on, and still gives it no secret
-            value = items.secret(self.task.actor.run.stored.read().items, name) or self.setup.secrets(name)
+            kept = (item.value for item in reversed(self.task.actor.items(name)) if item.kind == "secret")
+            value = next((str(value) for value in kept if value is not None), None) or self.setup.secrets(
+                name
+            )
             if value:
                 register_secret(value)
                 resolved[secrets.PREFIX + name] = value
@@ -230,8 +245,8 @@ class ToolAction(FetchingAction[ToolCall]):
         self.span.add(decision_attributes(decision))
         if after_running:
             self.span.add({semconv.POLICY_STAGE: "result"})
-        elif decision.blocks and self.admission and self.setup.enforcer:
-            self.setup.enforcer.refund(self.admission)
+        elif decision.blocks:
+            self.refund()
         self.report_decision()
         if decision.blocks:
             raise PolicyDenied(
@@ -244,7 +259,7 @@ class ToolAction(FetchingAction[ToolCall]):
 
     @property
     def watches_result(self) -> bool:
-        return self.plan.checks_result or bool(self.call.secrets)
+        return self.plan.checks_result or bool(self.call.secrets or (self.admission and self.admission.opens))
 
     def check_item(self, item: object) -> None:
         """A stream is cut off at the piece that breaks its manifest. Its schema must wait for the whole."""
@@ -270,6 +285,8 @@ class ToolAction(FetchingAction[ToolCall]):
             raise self.refusal  # the framework has swallowed it, and the model must hear the reason
         if (plan.checks_result or resolved) and plan.manifest and not outcome.paused:
             self._apply(plan.manifest, outcome)
+        if self.admission and self.admission.opens and self.setup.enforcer:
+            self.setup.enforcer.note_result(self.admission, outcome.value)
         if self.request.server or self.request.via or plan.checks_result:
             self.taint_if_untrusted(
                 outcome.value if outcome.attached is None else [outcome.value, outcome.attached]
@@ -290,7 +307,8 @@ class ToolAction(FetchingAction[ToolCall]):
 
     def _protect(self, manifest: Manifest, value: object) -> None:
         if "protected" in manifest.output:
-            items.keep(self.task, self.call.name, _parsed(value), "protected")
+            actor = self.task.actor
+            actor.keep(items.Item(self.call.name, _parsed(value), "protected", actor.name, self.task.id))
 
     def _secret_shown(self) -> Decision:
         reason = "It ran, but gave back a secret in a form that cannot be concealed."

@@ -1,32 +1,43 @@
-"""Circuit breakers. Unlike all else that is counted, a tool's health outlasts the run and the policy."""
+"""Circuit breakers. A tool's health is the same for every run and tenant, and outlasts the policy."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 
+from mawl.context.charges import DAY
 from mawl.decisions import Check, Decision
-from mawl.policy.engine import Engine, severity
-from mawl.state import State, StateStore
+from mawl.policy.engine import Engine
+from mawl.policy.schema import Breaker
+from mawl.state import StateError, StateStore, Subject, Transaction
 
 
 class Breakers:
-    def __init__(self, engines: Sequence[Engine], store: StateStore) -> None:
-        self._engines, self._store = engines, store
+    """Those of one tool."""
 
-    def refusal(self, tool: str, now: float) -> Decision | None:
+    def __init__(self, tool: str, engines: Sequence[Engine]) -> None:
+        self._tool, self._subject = tool, Subject.of(None, "tool", tool)
+        self.specs: list[tuple[Engine, Breaker]] = [
+            (engine, breaker) for engine in engines if (breaker := engine.directory.tool(tool).breaker)
+        ]
+
+    def refusals(self, store: StateStore, now: float) -> Iterator[Decision]:
         """A breaker stays open for its `seconds` after the last failure; one more failure opens it again."""
-        refusals = []
-        for engine in self._engines:
-            if breaker := engine.directory.tool(tool).breaker:
-                failures, last = self._store.entry(("tool", tool)).read().breaker
-                if failures >= breaker.failures and now - last < breaker.seconds:
-                    reason = f"{tool} keeps failing, and is resting for a while."
-                    refusals.append(engine.answer("deny", Check.BREAKER, reason))
-        return max(refusals, key=severity, default=None)
+        try:
+            failures, last = store.transact(lambda transaction: transaction.read(self._subject).breaker)
+        except StateError as error:
+            yield from (engine.unavailable(error) for engine, _ in self.specs)
+            return
+        for engine, breaker in self.specs:
+            if failures >= breaker.failures and now - last < breaker.seconds:
+                reason = f"{self._tool} keeps failing, and is resting for a while."
+                yield engine.answer("deny", Check.BREAKER, reason)
 
-    def count(self, tool: str, succeeded: bool, now: float) -> None:
-        def count(state: State) -> None:
-            state.breaker = (0, 0.0) if succeeded else (state.breaker[0] + 1, now)
+    def count(self, store: StateStore, succeeded: bool, now: float) -> Future[None]:
+        def count(transaction: Transaction) -> None:
+            failures, _ = transaction.read(self._subject).breaker
+            if failures or not succeeded:
+                state = transaction.edit(self._subject, DAY + max(spec.seconds for _, spec in self.specs))
+                state.breaker = (0, 0.0) if succeeded else (failures + 1, now)
 
-        if any(engine.directory.tool(tool).breaker for engine in self._engines):
-            self._store.entry(("tool", tool)).update(count)
+        return store.write(count, restricts=False)

@@ -121,7 +121,7 @@ def number(value: object) -> Number | None:
     return None
 
 
-def _text(value: object) -> str | None:
+def as_text(value: object) -> str | None:
     if isinstance(value, enum.Enum):
         value = value.value
     if isinstance(value, str):
@@ -173,7 +173,7 @@ def _one_of(options: list[object]) -> Test:
             return nullable or None
         if amounts and (amount := number(value)) is not None:
             return (Decimal(repr(amount)) if isinstance(amount, float) else amount) in amounts
-        if texts and (text := _text(value)) is not None:
+        if texts and (text := as_text(value)) is not None:
             return text in texts
         return False if only_null else None
 
@@ -201,7 +201,7 @@ def _texts(operand: object) -> list[str]:
 
 def _each_text(test: TextTest) -> Test:
     def test_one(value: object) -> bool | None:
-        text = value if type(value) is str else _text(value)
+        text = value if type(value) is str else as_text(value)
         return None if text is None else test(text)
 
     return _each(test_one)
@@ -261,7 +261,7 @@ def _on_uri(name: str, operand: object) -> Test:
     ignores_query = not re.search(r"\\\?|\[\?|#" if name == "regex" else "[?#]", str(operand))
 
     def test(value: object) -> bool | None:
-        if (text := _text(value)) is None or not uris.is_uri(text):
+        if (text := as_text(value)) is None or not uris.is_uri(text):
             return as_written(value)
         forms = {text, uris.without_query(text)} if ignores_query else {text}
         return consensus(met(read(form)) for form in forms for read, met in readings)

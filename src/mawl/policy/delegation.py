@@ -72,6 +72,7 @@ def start_agent(
     # A hand-off's target also reads what the workflow's other agents have left in the shared state.
     actor.tainted |= around.tainted
     actor.injected |= around.injected
+    actor.turn = actor.turn or around.turn
     start.carries = carried(start.name, actor.depth)
     is_decided = asked and not any(withholds(start.name, item) for item in start.carries)
     return actor, None if is_decided else start

@@ -50,7 +50,7 @@ class Directory:
 
     def ceilings(self, authority: Authority) -> list[tuple[str, tuple[str, ...]]]:
         """Each ceiling over an agent, with who set it."""
-        above = (APP, *authority.claimed, *authority.chain[1:])[:-1]
+        above = (APP, *authority.claimed, *authority.earlier, *authority.chain[1:])[:-1]
         own = [(name, passes) for name in above if (passes := self.passes(name)) is not None]
         return own + [("a caller in another process", ceiling) for ceiling in authority.ceilings]
 

@@ -7,29 +7,36 @@ The gate drives it live, and a preview drives it over a trace, in the same order
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
-from typing import Self
+from typing import NamedTuple, Self
 
 from mawl._internal.endings import Ending
-from mawl.context.actors import Actor
-from mawl.context.runs import APP
+from mawl.context import charges
+from mawl.context.actors import Actor, Authority
+from mawl.context.charges import Charge, Place
+from mawl.context.policy_state import Clock
+from mawl.context.runs import CALLER, RunState
 from mawl.decisions import Check, Decision
-from mawl.policy import guards, monitors
+from mawl.policy import estimates, guards, monitors
+from mawl.policy.after import Gate
 from mawl.policy.breakers import Breakers
-from mawl.policy.conditions import MISSING, dig
+from mawl.policy.budgets import Budget
 from mawl.policy.directory import CACHED_NAMES
 from mawl.policy.engine import Engine, severity
+from mawl.policy.globs import matcher
 from mawl.policy.manifests import Manifests
-from mawl.policy.prices import cost_usd, load_prices
-from mawl.policy.request import Kind, Request
-from mawl.policy.rules import amount
+from mawl.policy.meters import Meter
+from mawl.policy.prices import load_prices
+from mawl.policy.request import SERVER_PENDING, SERVER_UNKNOWN, Kind, Request
 from mawl.policy.schema import Policy
-from mawl.state import MemoryStore, Spending, State, StateStore
-from mawl.state.model import add
-from mawl.usage import Usage
+from mawl.policy.subjects import Grouping
+from mawl.state import Measure, State, StateError, StateStore, Subject, Transaction
+from mawl.state.memory import MemoryStore
+from mawl.state.totals import ONE, ZERO, decimal, subtract
+from mawl.usage import Usage, is_known
 
 
 @dataclass(slots=True)
@@ -40,6 +47,22 @@ class Admission:
     decision: Decision
     charged: bool = False
     alarms: tuple[monitors.Alarm, ...] = ()
+    charges: Sequence[Charge] = ()  # what it is charged, if it is
+    opens: Sequence[tuple[Gate, Measure]] = ()  # the `after` gates that its success would
+
+
+class _Needs(NamedTuple):
+    """What a call needs of the policy's state, as far as that is known from its name and its caller."""
+
+    totals: tuple[tuple[Engine, Meter | Budget | Gate], ...]
+    taint_readers: tuple[Engine, ...]
+    opens: tuple[Gate, ...]
+    breakers: Breakers | None
+    servers: tuple[str, ...]
+    counts_as_tool: bool
+
+
+_NO_NEEDS = _Needs((), (), (), None, (), False)
 
 
 class Enforcer:
@@ -47,122 +70,230 @@ class Enforcer:
         self.engines = [Engine(policy) for policy in policies]
         self.enforcing = any(engine.enforcing for engine in self.engines)
         self.manifests = Manifests(self.engines)
+        self.store = store or MemoryStore()
+        self.prepaid: Sequence[Charge] | None = None
         policies = [engine.policy for engine in self.engines]
-        budgets = [spec.budget for policy in policies for spec in policy.agents.values() if spec.budget]
-        self._has_breakers = any(spec.breaker for policy in policies for spec in policy.tools.values())
-        self._monitors = [item for policy in policies for item in policy.monitors.items()]
-        self._prices = {model: price for policy in policies for model, price in policy.prices.items()}
+        agents = [spec for policy in policies for spec in policy.agents.values()]
         tools = [spec for policy in policies for spec in policy.tools.values()]
+        budgets = [budget for spec in agents for budget in spec.budgets]
+        rules = [rule for engine in self.engines for rule in engine.rules.all]
+        groupings = [meter.grouping for rule in rules for meter in rule.meters.values()]
+        self._monitors = [item for policy in policies for item in policy.monitors.items()]
         if any(spec.input_schema is not None or spec.output_schema is not None for spec in tools):
             # Importing jsonschema reads files, which a call on an event loop must not. A policy that
             # came pickled, as to a server's worker, was validated elsewhere and has not imported it.
             guards.schema_check({})
-        self._counts_calls = bool(budgets)
         self._counts_repeats = any(policy.limits.repeats is not None for policy in policies)
-        self._prices_calls = "high_cost" in dict(self._monitors) or any(
-            b.cost_usd is not None for b in budgets
-        )
+        self._watches_cost = "high_cost" in dict(self._monitors)
+        self._prices_calls = self._watches_cost or any(budget.cost_usd is not None for budget in budgets)
         if self._prices_calls:
             load_prices()
-        self._summed = lru_cache(CACHED_NAMES)(self._find_summed)
+        self._times_agents = any(budget.seconds is not None for budget in budgets)
+        self._estimates = estimates.Estimates({m: price for p in policies for m, price in p.prices.items()})
+        self._needs = lru_cache(CACHED_NAMES)(self._find_needs)
+        self._binds_delegates = bool(budgets) or any(spec.passes is not None for spec in agents)
         self.measures_input = self._counts_repeats or bool(self._monitors)  # needs a request's key and size
-        self.use(store or MemoryStore())
+        self.estimates_models = self._prices_calls or any(budget.tokens is not None for budget in budgets)
+        self.protects = any(spec.output == "protected" for spec in tools) or any(a.context for a in agents)
+        self.uses_per = any(grouping.per for grouping in groupings) or any(b.per for b in budgets)
+        self.uses_store = self.uses_per or any(spec.breaker for spec in tools)  # outside conversations too
+        self.keeps_runs = (  # so that a resumed run must find what it had spent
+            any(grouping.per == ("run",) for grouping in groupings)
+            or any(budget.per_paths in ((), ("run",)) for budget in budgets)
+            or any(not gate.spec.within for engine in self.engines for gate in engine.gates)
+            or self._watches_cost
+        )
+        self.has_state = bool(
+            groupings
+            or budgets
+            or self.protects
+            or any(t.after for t in tools)
+            or any(r.reads_taint for r in rules)
+        )
 
-    def use(self, store: StateStore) -> None:
-        """Keep what outlasts a run in this store."""
-        self._breakers = Breakers(self.engines, store) if self._has_breakers else None
+    def forget(self, store: StateStore) -> None:
+        """Start afresh on another store, keeping all that has been compiled."""
+        self.store = store
+        self._estimates.forget()
 
-    def without_breakers(self) -> Self:
-        """The same enforcer, for calls whose failures have been counted elsewhere."""
-        quiet = copy.copy(self)
-        quiet._breakers = None
-        return quiet
+    def continuing(self, prepaid: Sequence[Charge]) -> Self:
+        """For a call that another process has admitted, and charged this for. It is charged only the rest."""
+        other = copy.copy(self)
+        other.prepaid = prepaid
+        return other
+
+    @property
+    def breaks(self) -> bool:
+        """Whether breakers count and refuse its calls."""
+        return self.prepaid is None
+
+    def store_of(self, actor: Actor) -> StateStore:
+        """A run stays with its first store, unless a test or a replay has put a private one in force."""
+        return actor.stored[-1].store if actor.stored and self.store.shared else self.store
+
+    # Before a call.
 
     def admit(
         self, request: Request, approved: bool = False, instead_of: Admission | None = None
     ) -> Admission:
-        """Decide and, if the call will run, charge for it, as one step, so that counts are exact.
+        """Decide and, if the call will run, charge for it, as one step, so that totals are exact.
 
         A call that must wait for approval is not charged; admit it again once it is `approved`. For a call
         that has been decided before, `instead_of` is that admission, whose charge is taken back first.
         """
-        run = request.actor.run
-        if not (instead_of or self.measures_input or request.kind == "delegate" or self._has_totals(request)):
-            return self._decide(request, approved)  # there is nothing to count
-        refunded = instead_of.request if instead_of and instead_of.charged else None
-        with run.lock.current():
-            if refunded:
-                self._count(refunded, -1)
-            if refunded or self._has_totals(request):
-                admission = run.stored.update(self._decide_and_charge, request, approved, refunded)
-            else:
-                admission = self._decide(request, approved)
-            if instead_of:
-                instead_of.charged = False
-            elif self._monitors:
-                self._watch(admission)
-            if admission.charged:
-                self._count(request, 1)
+        r, run = request, request.actor.run
+        needs = self._needs(r.actor.authority, r.kind, r.name, r.via, r.server, r.marked)
+        counted = instead_of or self.measures_input or r.kind == "delegate" or run.allowance
+        if needs is _NO_NEEDS and not (counted or r.unloaded):
+            return self._decide(request, approved)
+        self._describe(request, needs)
+        refusals = list(needs.breakers.refusals(self.store, r.at)) if needs.breakers and self.breaks else []
+        refusals += (engine.unavailable(r.unloaded) for engine in self.engines) if r.unloaded else ()
+        refunded: Sequence[Charge] = ()
+        with run.state.lock.current():
+            if instead_of and instead_of.charged:
+                refunded = instead_of.charges
+                self._set_charged(instead_of, False)
+            stored = any(charge.place for charge in refunded) or any(self._subjects(request, needs))
+            admission = (
+                None
+                if stored and not r.unloaded
+                else self._admit_in_memory(request, needs, approved, refusals)
+            )
+        admission = admission or self._admit_in_store(request, needs, approved, refusals, refunded)
+        if self._monitors and not instead_of:
+            self._watch(admission)
         return admission
 
-    def charge(self, admission: Admission) -> None:
-        """Charge for a call that a trace shows to have run, whatever was decided."""
-        self._set_charged(admission, True)
+    def needs_store(self, request: Request, instead_of: Admission | None = None) -> bool:
+        """Whether `admit` may have to wait for a store."""
+        r = request
+        needs = self._needs(r.actor.authority, r.kind, r.name, r.via, r.server, r.marked)
+        if instead_of and any(charge.place for charge in instead_of.charges):
+            return True
+        return needs is not _NO_NEEDS and bool(needs.breakers or any(self._subjects(request, needs)))
 
-    def refund(self, admission: Admission) -> None:
-        """Take back the charge for a call that did not run after all."""
-        self._set_charged(admission, False)
-
-    def settle(self, admission: Admission, ending: Ending, now: float) -> None:
-        """Note how a call ended, for `after` gates, retry limits and breakers."""
-        request = admission.request
-        if ending == "interrupted":  # it will be entered, and charged, again
-            self.refund(admission)
-        if request.kind == "model" or ending not in ("ok", "failed"):
-            return
-        actor, tool = request.actor, request.tool
-        if ending == "ok":
-            actor.failures.pop(request.name, None)
-            if tool and tool not in actor.run.stored.read().succeeded:
-                actor.run.stored.update(lambda state: state.succeeded.add(tool))
-        else:
-            with actor.run.lock.current():
-                actor.failures[request.name] = actor.failures.get(request.name, 0) + 1
-        if self._breakers and tool:
-            self._breakers.count(tool, ending == "ok", now)
-
-    def spend(self, request: Request, provider: str | None, usage: Usage) -> float | None:
-        """Charge a finished model call's tokens. Returns its cost, if a policy needs it and it is known."""
-        cost = tokens = None
-        input_tokens, output_tokens = usage[:2]
-        if input_tokens is not None and output_tokens is not None and min(input_tokens, output_tokens) >= 0:
-            tokens = input_tokens + output_tokens
-
-        def spend(state: State) -> None:
-            for spent in _accounts(state, request.actor):
-                spent.tokens += tokens or 0
-                spent.cost_usd += cost or 0
-                spent.tokens_unknown |= tokens is None
-                spent.cost_unknown |= cost is None
-
-        try:
-            if tokens is not None and (self._prices_calls or request.actor.run.allowance):
-                cost = cost_usd(request.name, provider, usage, self._prices)
-        finally:
-            request.actor.run.stored.update(spend)
-        return cost
-
-    def enter(self, actor: Actor, now: float) -> None:
-        """Start the clock of an agent and of those above it, which may have handed off and gone."""
-        actor.run.stored.update(_clock, actor, now, 1)
-
-    def leave(self, actor: Actor, now: float) -> None:
-        actor.run.stored.update(_clock, actor, now, -1)
+    def may_inherit(self, agent: str) -> bool:
+        """Whether an earlier turn may have handed control to this agent, from one that restricts it."""
+        return self._binds_delegates and any(
+            engine.policy.default == "allow"
+            or engine.rules.about("delegate", agent)
+            or any(matcher(spec.delegates_to or ())(agent) for spec in engine.policy.agents.values())
+            for engine in self.engines
+        )
 
     def withholds(self, agent: str, item: str) -> bool:
         return any(engine.withholds(agent, item) for engine in self.engines)
 
-    def _decide(self, request: Request, approved: bool) -> Admission:
+    def _find_needs(
+        self, authority: Authority, kind: Kind, name: str, via: str | None, server: str | None, marked: bool
+    ) -> _Needs:
+        request = Request(kind, name, Actor(RunState(), authority), server=server, via=via, marked=marked)
+        plans = [(engine, engine.plan(form)) for engine in self.engines for form in engine.forms(request)]
+        tool, named = request.tool, server not in (None, SERVER_PENDING, SERVER_UNKNOWN)
+        breakers = Breakers(tool, self.engines) if tool else None
+        servers = (
+            [engine.directory.server(server) or "" for engine in self.engines] if server and named else []
+        )
+        needs = _Needs(
+            totals=tuple(dict.fromkeys((engine, part) for engine, plan in plans for part in plan.totals)),
+            taint_readers=tuple(engine for engine, plan in plans if plan.reads_taint),
+            opens=tuple(gate for e in self.engines for gate in e.gates if tool and gate.opened_by(tool)),
+            breakers=breakers if breakers and breakers.specs else None,
+            servers=(server,) if server == SERVER_UNKNOWN else tuple(sorted(set(servers))),
+            counts_as_tool=len(plans) > len(self.engines),
+        )
+        return needs if any(needs[:4]) or needs.counts_as_tool else _NO_NEEDS
+
+    def _describe(self, request: Request, needs: _Needs) -> None:
+        request.servers = needs.servers
+        if request.kind == "model":
+            request.spends = {"model_calls": ONE}
+            if self.estimates_models or request.actor.run.allowance:
+                request.spends |= self._amounts(request, self._estimates.usage(request))
+        else:
+            request.spends = {"tool_calls": ONE} if request.kind == "tool" or needs.counts_as_tool else None
+
+    def _subjects(self, request: Request, needs: _Needs) -> Iterator[tuple[Engine, Subject]]:
+        """The stored records that a call is decided on, and for which policy."""
+        stored = request.actor.stored
+        for engine, part in needs.totals:
+            if stored or part.grouping.needs_store:
+                yield from ((engine, place) for place in part.reads(request) if place)
+        yield from ((engine, one.subject) for engine in needs.taint_readers for one in stored)
+
+    def _admit_in_memory(
+        self,
+        request: Request,
+        needs: _Needs,
+        approved: bool,
+        refusals: Sequence[Decision],
+        stored: Mapping[Place, State] | None = None,
+    ) -> Admission:
+        """Decide on the run's own state and these `stored` ones, and charge the run's own. Hold its lock."""
+        request.states = self._without_prepaid(request, stored or {}) if self.prepaid else stored
+        try:
+            admission = self._decide(request, approved, refusals)
+            parts = (*(part for _, part in needs.totals), *self._allowance(request))
+            found = charges.merged(charge for part in parts for charge in part.charges(request))
+        finally:
+            request.states = None
+        # An unknown cost would outlast a call that then fails. It is charged once the call has run.
+        found = [c for c in found if c.amount.is_finite() or c.measure.what != "cost_usd"]
+        found = [charge for charge in found if charge.place is None or stored is not None]
+        admission.charges = self._beyond_prepaid(found) if self.prepaid else found
+        if self.prepaid is None:
+            admission.opens = [(gate, opening) for gate in needs.opens if (opening := gate.opening(request))]
+        runs, admission.charged = admission.charged, False
+        self._set_charged(admission, runs)
+        return admission
+
+    def _admit_in_store(
+        self,
+        request: Request,
+        needs: _Needs,
+        approved: bool,
+        refusals: Sequence[Decision],
+        refunded: Sequence[Charge],
+    ) -> Admission:
+        actor, lock = request.actor, request.actor.run.state.lock
+        store, tried = self.store_of(actor), list[Admission]()
+        is_its_own = any(stored.store is store for stored in actor.stored)
+
+        def take_back() -> None:
+            with lock.current():
+                while tried:
+                    self._set_charged(tried.pop(), False)
+
+        def attempt(transaction: Transaction) -> tuple[Callable[[], None], dict[Place, State]]:
+            take_back()
+            absorb = actor.read(transaction) if is_its_own else lambda: None
+            request.tainted = actor.taint_by_others(transaction)
+            charges.in_store((), refunded)(transaction)
+            with lock.current():
+                subjects = {subject for _, subject in self._subjects(request, needs)}
+                states: dict[Place, State] = {subject: transaction.read(subject) for subject in subjects}
+                tried.append(admission := self._admit_in_memory(request, needs, approved, refusals, states))
+            if admission.charged:
+                charges.in_store(admission.charges, ())(transaction)
+            return absorb, states
+
+        try:
+            absorb, states = store.transact(attempt)
+        except StateError as error:
+            take_back()
+            needing = {engine for engine, _ in self._subjects(request, needs)}
+            refusals = [*(engine.unavailable(error) for engine in needing), *refusals]
+            with lock.current():
+                return self._admit_in_memory(request, needs, approved, refusals)
+        except BaseException:
+            take_back()
+            raise
+        absorb()
+        actor.run.state.last_read |= {s: state for s, state in states.items() if s and s.per != charges.GATE}
+        return tried[0]
+
+    def _decide(self, request: Request, approved: bool, refusals: Sequence[Decision] = ()) -> Admission:
         run = request.actor.run
         decision = run.stopped
         for engine in () if decision else self.engines:
@@ -173,40 +304,25 @@ class Enforcer:
                 answer = engine.answer("deny", Check.ENGINE_ERROR, reason)
             decision = answer if decision is None else max(decision, answer, key=severity)
         assert decision is not None
-        if (self._breakers or run.allowance) and not run.stopped:
-            decision = max([decision, *self._other_refusals(request)], key=severity)
+        if (refusals or run.allowance) and not run.stopped:
+            strictest = max(self.engines, key=lambda engine: engine.enforcing)
+            breaches = filter(None, (budget.breach(request) for budget in self._allowance(request)))
+            others = (strictest.answer("deny", *breach) for breach in breaches)
+            unavailable = (refusal for refusal in refusals if refusal.rule == Check.STATE)
+            decision = max([*unavailable, decision, *refusals, *others], key=severity)
         verdict = decision.verdict
         runs = verdict == "allow" or not decision.enforced or (verdict == "approve" and approved)
         return Admission(request, decision, runs)
-
-    def _other_refusals(self, request: Request) -> Iterator[Decision]:
-        """By a breaker, or by the budget of a caller in another process."""
-        if self._breakers and request.tool and (refusal := self._breakers.refusal(request.tool, request.at)):
-            yield refusal
-        if allowance := request.actor.run.allowance:
-            spent = request.state.spent(APP)
-            if breach := guards.overspent(request.kind, "the caller", allowance, spent, request.at):
-                yield max(self.engines, key=lambda engine: engine.enforcing).answer("deny", *breach)
-
-    def _decide_and_charge(
-        self, state: State, request: Request, approved: bool, refunded: Request | None
-    ) -> Admission:
-        if refunded:
-            self.add_to_totals(state, refunded, -1)
-        request.snapshot = state
-        try:
-            admission = self._decide(request, approved)
-        finally:
-            request.snapshot = None
-        if admission.charged:
-            self.add_to_totals(state, request, 1)
-        return admission
 
     def _watch(self, admission: Admission) -> None:
         """Raise the monitors' alarms. One that stops the run refuses this call too."""
         request = admission.request
         run = request.actor.run
-        for alarm in monitors.watch(self._monitors, request, admission.decision):
+        with run.state.lock.current():
+            self._count(request, -admission.charged)  # the monitors add this call themselves
+            alarms = list(monitors.watch(self._monitors, request, admission.decision))
+            self._count(request, admission.charged)
+        for alarm in alarms:
             stopping = [
                 engine
                 for engine in self.engines
@@ -218,58 +334,200 @@ class Enforcer:
                 reason = f"The run was stopped by the {alarm.monitor} monitor."
                 run.stopped = stopping[0].answer("deny", Check.MONITOR, reason)
                 admission.decision = max(admission.decision, run.stopped, key=severity)
-        if admission.charged and admission.decision.blocks:
-            admission.charged = False
-            run.stored.update(self.add_to_totals, request, -1)
+        if admission.decision.blocks:
+            self.refund(admission)
 
-    def _set_charged(self, admission: Admission, charged: bool) -> None:
-        request, sign = admission.request, 1 if charged else -1
-        with request.actor.run.lock.current():
-            if admission.charged != charged:
-                admission.charged = charged
-                self._count(request, sign)
-                if self._has_totals(request):
-                    request.actor.run.stored.update(self.add_to_totals, request, sign)
+    # After a call.
+
+    def charge(self, admission: Admission) -> None:
+        """Charge for a call that a trace shows to have run, whatever was decided."""
+        if self._set_charged(admission, True):
+            self._write(admission.request, admission.charges, (), restricts=True)
+
+    def refund(self, admission: Admission) -> None:
+        """Take back the charge for a call that did not run after all."""
+        if self._set_charged(admission, False):
+            self._write(admission.request, (), admission.charges, restricts=False)
+
+    def note_result(self, admission: Admission, result: object) -> None:
+        """Keep those of the gates that a call opens whose `when` its result meets."""
+        admission.opens = [(gate, opening) for gate, opening in admission.opens if gate.accepts(result)]
+
+    def settle(self, admission: Admission, ending: Ending, now: float) -> None:
+        """Note how a call ended, for `after` gates, retry limits and breakers."""
+        request = admission.request
+        if ending == "interrupted":  # it will be entered, and charged, again
+            self.refund(admission)
+        elif request.kind == "model":
+            if ending == "failed":  # a request that fails is not billed
+                self._replace_estimate(admission, {}, now)
+        elif ending in ("ok", "failed"):
+            self._count_ending(admission, ending == "ok", now)
+
+    def spend(
+        self, admission: Admission, usage: Usage | None, now: float, reply_bytes: int | None = None
+    ) -> tuple[float | None, bool]:
+        """Charge a model call's usage in place of what it held. With none, estimate it from the reply.
+
+        Returns its cost, if a policy needs that and it is known, and whether the charge is an estimate.
+        """
+        request, known = admission.request, is_known(usage)
+        if not (self.estimates_models or request.actor.run.allowance):
+            return None, False
+        if usage and known:
+            self._estimates.learn(request.name, usage)
+        used = usage if usage and known else self._estimates.usage(request, reply_bytes)
+        amounts = self._amounts(request, used)
+        self._replace_estimate(admission, amounts, now)
+        cost = amounts.get("cost_usd")
+        return float(cost) if known and cost is not None and cost.is_finite() else None, not known
+
+    def _amounts(self, request: Request, usage: Usage) -> dict[str, Decimal]:
+        priced = self._prices_calls or "cost_usd" in (request.actor.run.allowance or ())
+        return self._estimates.amounts(request, usage, priced=priced)
+
+    def _replace_estimate(self, admission: Admission, amounts: Mapping[str, Decimal], now: float) -> None:
+        request = admission.request
+        held = [charge for charge in admission.charges if charge.measure.what in ("tokens", "cost_usd")]
+        admission.charges = [charge for charge in admission.charges if charge not in held]
+        spent = [c for budget in self._budgets(request) for c in budget.charges_for(request, amounts, now)]
+        if self._watches_cost and (cost := amounts.get("cost_usd")) and cost.is_finite():
+            places = monitors.COST_GROUPING.places(request, self.engines[0].facts)
+            spent += [Charge(place, monitors.COST, cost, now) for place in places]
+        more = any(amount > (request.spends or {}).get(key, ZERO) for key, amount in amounts.items())
+        self._add(request, charges.merged(spent), held, restricts=more)
+
+    def _count_ending(self, admission: Admission, succeeded: bool, now: float) -> None:
+        r, actor = admission.request, admission.request.actor
+        state = actor.run.state
+        if succeeded:
+            actor.failures.pop(r.name, None)
+            if tool := r.tool:
+                state.succeeded.add(tool)
+            if admission.opens:
+                opened = (
+                    charge for gate, opening in admission.opens for charge in gate.open(r, opening, now)
+                )
+                self._add(r, charges.merged(opened), (), restricts=False)
+        else:
+            with state.lock.current():
+                actor.failures[r.name] = actor.failures.get(r.name, 0) + 1
+        breakers = self._needs(actor.authority, r.kind, r.name, r.via, r.server, r.marked).breakers
+        if breakers and self.breaks:
+            state.writing = breakers.count(self.store, succeeded, now)
+
+    # Agents.
+
+    def enter(self, actor: Actor, now: float) -> bool:
+        """Note a hand-off for later turns. Start the clocks, and return whether there are any to `leave`."""
+        turn, (chain, _, _, _, earlier) = actor.conversation, actor.authority
+        if turn and actor.handed_off and actor.has_control:
+            route = (*earlier, *chain[1:-1])
+            if route and turn.state.handed_by.get(actor.name) != route:
+                actor.run.state.writing = turn.restrict(
+                    lambda state: state.handed_by.update({actor.name: route})
+                )
+        timed = self._times_agents or "seconds" in (actor.run.allowance or ())
+        if timed:
+            self._move_clocks(actor, now, running=1)
+        return timed
+
+    def leave(self, actor: Actor, context: Mapping[str, object], now: float) -> None:
+        self._move_clocks(actor, now, running=-1)
+        self.charge_time(actor, context, now)
+
+    def charge_time(self, actor: Actor, context: Mapping[str, object], now: float) -> None:
+        """Move what is on the clocks of an agent, and of those above it, to their budgets."""
+        request, state, past = (
+            Request("delegate", actor.name, actor, {}, None, now, context),
+            actor.run.state,
+            {},
+        )
+        with state.lock.current():
+            for owner in (*actor.authority.owners, CALLER):
+                if clock := state.clocks.get(owner):
+                    clock.advance(now)
+                    past[owner], clock.past = {"seconds": decimal(round(clock.past, 6))}, 0.0
+            budgets = self._budgets(request)
+            spent = charges.merged(
+                c for b in budgets for c in b.charges_for(request, past.get(b.owner, {}), now)
+            )
+            charges.in_memory(state.own, spent, (), now)
+        self._write(request, spent, (), restricts=True)
+
+    def wait(self, actor: Actor, now: float, step: int) -> None:
+        """Stop the clocks while a call waits for a person (1), and start them again (-1)."""
+        self._move_clocks(actor, now, waiting=step)
+
+    @staticmethod
+    def _move_clocks(actor: Actor, now: float, running: int = 0, waiting: int = 0) -> None:
+        """Those of the agents above it too, which may have handed off and gone."""
+        state = actor.run.state
+        with state.lock.current():
+            for owner in (*actor.authority.owners, CALLER):
+                clock = state.clocks.setdefault(owner, Clock())
+                clock.advance(now)
+                clock.running += running
+                clock.waiting += waiting
+
+    # Charging.
+
+    def _budgets(self, request: Request) -> list[Budget]:
+        owners = request.actor.authority.owners
+        own = (budget for engine in self.engines for owner in owners for budget in engine.budgets(owner))
+        return [*own, *self._allowance(request)]
+
+    def _allowance(self, request: Request) -> list[Budget]:
+        """The budget that a caller in another process had left."""
+        allowance = request.actor.run.allowance
+        return [Budget(CALLER, allowance, Grouping(), self.engines[0].facts)] if allowance else []
+
+    def _set_charged(self, admission: Admission, charged: bool) -> bool:
+        """Make or take back the part of a charge that is in memory. Returns whether that changed anything."""
+        request = admission.request
+        state = request.actor.run.state
+        with state.lock.current():
+            if admission.charged == charged:
+                return False
+            admission.charged = charged
+            self._count(request, 1 if charged else -1)
+            added, taken = (admission.charges, ()) if charged else ((), admission.charges)
+            charges.in_memory(state.own, added, taken, request.at)
+        return True
 
     def _count(self, request: Request, sign: int) -> None:
-        """The part of a charge that ends with the run."""
+        """The counts that limits read."""
         actor = request.actor
         if request.kind == "delegate" and not request.starts_root:
-            actor.delegations += sign
+            (actor.original or actor).delegations += sign
             actor.run.tasks += sign
         if self._counts_repeats and request.key is not None and request.kind != "model":
             key = request.name, request.key
             actor.repeats[key] = actor.repeats.get(key, 0) + sign
 
-    def _has_totals(self, request: Request) -> object:
-        return self._counts_calls or request.actor.run.allowance or self._summed(request.kind, request.name)
+    def _add(
+        self, request: Request, added: Sequence[Charge], taken: Sequence[Charge], *, restricts: bool
+    ) -> None:
+        state = request.actor.run.state
+        with state.lock.current():
+            charges.in_memory(state.own, added, taken, request.at)
+        self._write(request, added, taken, restricts=restricts)
 
-    def add_to_totals(self, state: State, request: Request, sign: int) -> None:
-        """The part of a charge that is stored: budgets and sums."""
-        actor, kind = request.actor, request.kind
-        if self._counts_calls or actor.run.allowance:
-            is_tool = kind == "tool" or (request.marked and not all(e.marks(request) for e in self.engines))
-            for spent in _accounts(state, actor):
-                spent.tool_calls += sign * is_tool
-                spent.model_calls += sign * (kind == "model")
-        for keys in self._summed(kind, request.name):
-            value = amount(request, keys)
-            if value is None and (given := dig(request.arguments, keys)) is not MISSING and given is not None:
-                value = Decimal("Infinity")  # it ran with an amount such as "500", so the sum is not known
-            # A negative amount would buy room under a cap, whether or not the tool accepts it.
-            if value is not None and value > 0 and (sign > 0 or value.is_finite()):
-                path = (request.name, *keys)
-                state.sums[path] = add(state.sums.get(path, 0), value.copy_sign(sign))
+    def _write(
+        self, request: Request, added: Sequence[Charge], taken: Sequence[Charge], *, restricts: bool
+    ) -> None:
+        if any(charge.place for charge in (*added, *taken)):
+            change = charges.in_store(added, taken)
+            request.actor.run.state.writing = self.store_of(request.actor).write(change, restricts=restricts)
 
-    def _find_summed(self, kind: Kind, name: str) -> tuple[tuple[str, ...], ...]:
-        return tuple({keys for engine in self.engines for keys in engine.summed(kind, name)})
+    def _without_prepaid(self, request: Request, stored: Mapping[Place, State]) -> dict[Place, State]:
+        states = copy.deepcopy({**stored, None: request.actor.run.state.own})
+        for charge in self.prepaid or ():
+            if charge.place in states:
+                charge.take_from(states[charge.place], request.at)
+        return states
 
-
-def _accounts(state: State, actor: Actor) -> Iterator[Spending]:
-    return map(state.account, set(actor.authority.chain))
-
-
-def _clock(state: State, actor: Actor, now: float, step: int) -> None:
-    for spent in _accounts(state, actor):
-        spent.past_seconds, spent.running_since = spent.seconds(now), now
-        spent.running += step
+    def _beyond_prepaid(self, found: list[Charge]) -> list[Charge]:
+        paid = {charge[:2]: charge.amount for charge in self.prepaid or ()}
+        more = (c._replace(amount=subtract(c.amount, paid.get(c[:2], ZERO))) for c in found)
+        return [charge for charge in more if not charge.amount.is_nan() and charge.amount > 0]

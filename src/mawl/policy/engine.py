@@ -10,11 +10,16 @@ from functools import lru_cache
 from mawl.context.actors import Authority
 from mawl.decisions import Check, Decision, Verdict
 from mawl.policy import guards
+from mawl.policy.after import Gate
+from mawl.policy.budgets import Budget
 from mawl.policy.directory import CACHED_NAMES, Directory
 from mawl.policy.globs import matcher
+from mawl.policy.meters import Meter
 from mawl.policy.request import SERVER_PENDING, SERVER_SELF, SERVER_UNKNOWN, Kind, Request
 from mawl.policy.rules import CompiledRule, RuleIndex
 from mawl.policy.schema import Policy
+from mawl.policy.subjects import Grouping
+from mawl.state import StateError
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +31,8 @@ class Plan:
     allows: tuple[CompiledRule, ...]
     approves: tuple[CompiledRule, ...]
     standing: Decision  # the grant that it has with no rule's help, or the refusal for having none
+    totals: tuple[Meter | Budget | Gate, ...]  # all that the call is counted in, or is decided by
+    reads_taint: bool
 
 
 class Engine:
@@ -34,23 +41,26 @@ class Engine:
         self.enforcing = policy.mode == "enforce"
         self.digest = hashlib.sha256(policy.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:12]
         self.directory = Directory(policy)
-        self._rules = RuleIndex(
-            (rule, self.answer(rule.effect, rule.id, rule.reason)) for rule in policy.rules
-        )
+        answers = ((rule, self.answer(rule.effect, rule.id, rule.reason)) for rule in policy.rules)
+        self.rules = RuleIndex(answers, policy.timezone, self.facts)
+        self.gates = [
+            Gate(name, gate, self.facts) for name, spec in policy.tools.items() for gate in spec.gates
+        ]
+        self.budgets = lru_cache(CACHED_NAMES)(self._make_budgets)
         self._plan = lru_cache(CACHED_NAMES)(self._make_plan)
 
-    def answer(self, verdict: Verdict, rule: str, reason: str | None = None) -> Decision:
-        return Decision(verdict, str(rule), reason, self.policy.name, self.digest, self.enforcing)
+    def answer(
+        self, verdict: Verdict, rule: str, reason: str | None = None, detail: str | None = None
+    ) -> Decision:
+        return Decision(verdict, str(rule), reason, self.policy.name, self.digest, self.enforcing, detail)
+
+    def unavailable(self, error: StateError) -> Decision:
+        return self.answer("deny", Check.STATE, f"The policy's state store cannot be used: {error}.")
 
     def decide(self, request: Request) -> Decision:
         """The first step that applies: guards, deny rules, the grant, approve rules."""
         if request.marked and not self.marks(request):
-            # Only the other policy calls this tool a delegation. Here it must pass as a tool as well.
-            as_tool = self.decide(
-                replace(request, kind="tool", name=request.via or "", via=None, marked=False)
-            )
-            as_delegation = self.decide(replace(request, marked=False))
-            return max(as_delegation, as_tool, key=severity)
+            return max(map(self.decide, self.forms(request)), key=severity)
         plan = self._plan(request.actor.authority, request.kind, request.name, request.via, request.server)
         for guard in plan.guards:
             if breach := guard(request):
@@ -59,7 +69,7 @@ class Engine:
             return self.answer("deny", *breach)
         for rule in plan.denies:
             if rule.holds(request, self.facts):
-                return rule.decision
+                return rule.explained(request)
         grant = plan.standing
         if grant.verdict == "deny":
             grant = next((rule.decision for rule in plan.allows if rule.holds(request, self.facts)), grant)
@@ -67,21 +77,21 @@ class Engine:
                 return grant
         for rule in plan.approves:
             if rule.holds(request, self.facts):
-                return rule.decision
+                return rule.explained(request)
         return grant
 
     def marks(self, request: Request) -> bool:
         return self.directory.tool(request.via or "").delegates_to == request.name
 
+    def forms(self, request: Request) -> tuple[Request, ...]:
+        """If only another policy calls this tool a delegation, it must here pass as a tool as well."""
+        if not request.marked or self.marks(request):
+            return (request,)
+        as_tool = replace(request, kind="tool", name=request.via or "", via=None, marked=False)
+        return replace(request, marked=False), as_tool
+
     def plan(self, request: Request) -> Plan:
         return self._plan(request.actor.authority, request.kind, request.name, request.via, request.server)
-
-    def summed(self, kind: Kind, name: str) -> set[tuple[str, ...]]:
-        """The arguments of a call that some rule adds up, whichever agent makes it."""
-        rules = self._rules.about(kind, name) + self._rules.about_any("mcp")
-        if kind == "delegate":
-            rules += self._rules.about_any("tool")
-        return {c.keys for rule in rules for c in rule.conditions if c.source == "sum"}
 
     def effects(self, request: Request) -> tuple[str, ...] | None:
         declared = self.directory.tool(request.tool).effects if request.tool else None
@@ -96,15 +106,14 @@ class Engine:
 
     def facts(self, request: Request) -> dict[str, object]:
         """What conditions see as `context.*`. A fact that is not known is left out."""
-        actor, state = request.actor, request.state
-        by_another_turn = state.tainted and not actor.run.tainted
+        actor = request.actor
         facts = {
             **(request.context or {}),
             "agent": actor.name,
             "chain": list(actor.authority.chain[1:]),
             "depth": max(actor.depth, 0),
-            "tainted": actor.tainted or by_another_turn,
-            "injection": actor.injected or (by_another_turn and state.injected),
+            "tainted": actor.tainted or request.tainted[0],
+            "injection": actor.injected or request.tainted[1],
             "verified": not actor.authority.claimed,
             "effects": (effects := self.effects(request)) and list(effects),
             "risk": self.risk(request),
@@ -125,53 +134,66 @@ class Engine:
         receiver = request.name if request.kind == "delegate" else request.actor.name
         for item in request.carries:
             if self.withholds(receiver, item):
-                return Check.CONTEXT, f"{receiver} may not be given {item}. Leave it out."
+                return guards.Breach(Check.CONTEXT, f"{receiver} may not be given {item}. Leave it out.")
         if not all(self.grants_secret(request.name, secret) for secret in request.secrets):
-            return Check.SECRET, "It refers to a secret that this tool is not granted."
+            return guards.Breach(Check.SECRET, "It refers to a secret that this tool is not granted.")
         return None
 
     def _make_plan(
         self, authority: Authority, kind: Kind, name: str, via: str | None, server: str | None
     ) -> Plan:
         agent = authority.chain[-1]
-        granting = self._rules.about(kind, name) if kind != "mcp" else []
-        restricting = granting + (self._rules.about("tool", via, catch_all=False) if via else [])
+        granting = self.rules.about(kind, name) if kind != "mcp" else []
+        restricting = granting + (self.rules.about("tool", via, catch_all=False) if via else [])
         if server == SERVER_PENDING:
-            granting = granting + self._rules.about_any("mcp")
+            granting = granting + self.rules.about_any("mcp")
         elif server == SERVER_UNKNOWN:
-            restricting += self._rules.about_any("mcp")
+            restricting += self.rules.about_any("mcp")
         elif server is not None:
-            about_server = self._rules.about("mcp", self.directory.server(server) or "")
+            about_server = self.rules.about("mcp", self.directory.server(server) or "")
             granting, restricting = granting + about_server, restricting + about_server
-        # An unsigned caller gains nothing by the name it claims, but is held to that name's restrictions.
-        callers = (agent, *authority.claimed[-1:]) if len(authority.chain) == 1 else (agent,)
-        barred = self._barred_server(agent, server)
+        callers, barred = authority.callers, self._barred_server(agent, server)
+        budgets = [budget for owner in authority.owners for budget in self.budgets(owner)]
+        tools = [tool for tool in (name if kind == "tool" else None, via) if tool]
+        gates = [gate for gate in self.gates if any(map(gate.guards, tools))]
+        # A total counts the calls of every agent, whichever the rule is for.
+        meters = dict.fromkeys(meter for rule in restricting for meter in rule.meters.values())
+        asked = (rule for rule in granting + restricting if not rule.agents or any(map(rule.agents, callers)))
         return Plan(
-            guards=tuple(self._guards(authority, kind, name, via, server)),
+            guards=(
+                *self._limits(authority, kind, name),
+                *(budget.breach for budget in budgets),
+                *(gate.breach for gate in gates),
+                *(guard for tool in tools for guard in guards.manifest(self.directory.tool(tool), server)),
+            ),
             denies=_select(restricting, "deny", callers),
             allows=() if barred else _select(granting, "allow", (agent,)),
             approves=_select(restricting, "approve", callers),
             standing=barred or self._standing(authority, kind, name, server),
+            totals=(*meters, *budgets, *gates),
+            reads_taint=any(rule.reads_taint for rule in asked),
         )
 
-    def _guards(
-        self, authority: Authority, kind: Kind, name: str, via: str | None, server: str | None
-    ) -> Iterator[guards.Guard]:
+    def _make_budgets(self, owner: str) -> list[Budget]:
+        timezone = self.policy.timezone
+        return [
+            Budget(owner, spec.amounts, Grouping.of(spec, timezone, crosses_turns=False), self.facts)
+            for spec in self.directory.agent(owner).budgets
+        ]
+
+    def _limits(self, authority: Authority, kind: Kind, name: str) -> Iterator[guards.Guard]:
         if kind == "tool":
             for owner, ceiling in self.directory.ceilings(authority):
                 if not matcher(ceiling)(name):
-                    breach = Check.CEILING, f"{name} is not among the tools that {owner} passes on."
+                    breach = guards.Breach(
+                        Check.CEILING, f"{name} is not among the tools that {owner} passes on."
+                    )
                     yield lambda _: breach  # noqa: B023 - the loop ends here
                     return
         if kind == "delegate":
             yield from guards.delegation_limits(self.policy.limits)
         if kind == "tool" or (kind == "delegate" and len(authority.chain) > 1):
             yield from guards.repetition_limits(self.policy.limits)
-        for owner in dict.fromkeys(authority.chain):
-            for budget in self.directory.agent(owner).budgets:
-                yield guards.budget(owner, budget.amounts)
-        for tool in filter(None, (name if kind == "tool" else None, via)):
-            yield from guards.manifest(self.directory.tool(tool), server)
 
     def _barred_server(self, agent: str, server: str | None) -> Decision | None:
         listed = self.directory.agent(agent).mcp_servers

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from math import isfinite
 
-from mawl.context.actors import Actor, Authority
-from mawl.context.runs import APP
+from mawl.context.actors import Authority
+from mawl.context.tasks import Task
 from mawl.policy.engine import Engine
 from mawl.policy.globs import matcher
+from mawl.policy.request import Request
+
+_WHOLE = ("tool_calls", "model_calls", "tokens")
 
 
 def narrow(patterns: Iterable[str], ceiling: Sequence[str]) -> list[str]:
@@ -45,18 +49,16 @@ def servers(engines: Sequence[Engine], agent: str) -> tuple[list[str], list[str]
     return granted, [name for name in names if name not in granted]
 
 
-def budget_left(engines: Sequence[Engine], actor: Actor, now: float) -> dict[str, float]:
-    """Of each kind of budget over an agent, what the tightest has left."""
-    budgets = [
-        (name, budget.model_dump(exclude_none=True))
-        for engine in engines
-        for name in actor.authority.chain
-        if (budget := engine.directory.agent(name).budget)
-    ]
-    left: dict[str, float] = {}
-    state = actor.run.stored.read()
-    for name, amounts in [*budgets, (APP, actor.run.allowance or {})]:
-        spent = state.spent(name)
-        for key, limit in amounts.items():
-            left[key] = min(left.get(key, limit), max(round(limit - spent.of(key, now), 6), 0))
-    return left
+def budget_left(engines: Sequence[Engine], task: Task, now: float) -> dict[str, float]:
+    """Of each kind of budget over an agent, what the tightest had left when it was last read."""
+    actor = task.actor
+    request = Request("delegate", actor.name, actor, {}, None, now, task.scope)
+    left = actor.run.allowance_left(request.at)
+    for budget in (
+        b for engine in engines for owner in actor.authority.owners for b in engine.budgets(owner)
+    ):
+        places = budget.places(request)
+        for key, limit in budget.limits.items():
+            rest = float(limit) - float(budget.spent(request, places, key)) if places else 0
+            left[key] = min(left.get(key, rest), rest)
+    return {key: max(int(n) if key in _WHOLE and isfinite(n) else round(n, 6), 0) for key, n in left.items()}

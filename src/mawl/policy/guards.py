@@ -1,4 +1,4 @@
-"""The checks that come before any rule: limits, budgets and manifests.
+"""The checks that come before any rule: limits and manifests.
 
 Each function returns a guard, a test of one request. A plan holds only the guards that its policy
 asks for, so a feature that is not used costs nothing.
@@ -8,21 +8,25 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from mawl.content import encode
 from mawl.decisions import Check
-from mawl.policy.globs import matcher
-from mawl.policy.request import SERVER_PENDING, Kind, Request
+from mawl.policy.request import SERVER_PENDING, Request
 from mawl.policy.schema import Limits, ToolSpec
-from mawl.state import Spending
 
-Breach = tuple[Check, str]
+
+class Breach(NamedTuple):
+    check: Check
+    reason: str
+    detail: str | None = None
+
+
 Guard = Callable[[Request], Breach | None]
 
 
 def _guard(check: Check, reason: str, broken: Callable[[Request], object]) -> Guard:
-    return lambda request: (check, reason) if broken(request) else None
+    return lambda request: Breach(check, reason) if broken(request) else None
 
 
 def delegation_limits(limits: Limits) -> Iterator[Guard]:
@@ -41,7 +45,11 @@ def delegation_limits(limits: Limits) -> Iterator[Guard]:
         yield _guard(Check.DEPTH, reason, lambda r: r.actor.depth >= depth and not r.hands_back)
     if fan_out is not None:
         reason = f"An agent may delegate {fan_out} times."
-        yield _guard(Check.FAN_OUT, reason, lambda r: r.actor.delegations >= fan_out and not r.starts_root)
+        yield _guard(
+            Check.FAN_OUT,
+            reason,
+            lambda r: (r.actor.original or r.actor).delegations >= fan_out and not r.starts_root,
+        )
     if tasks is not None:
         reason = f"A run may have {tasks} delegated tasks."
         yield _guard(Check.TASKS, reason, lambda r: r.actor.run.tasks >= tasks and not r.starts_root)
@@ -63,36 +71,7 @@ def repetition_limits(limits: Limits) -> Iterator[Guard]:
         )
 
 
-def overspent(
-    kind: Kind, owner: str, budget: Mapping[str, float], spent: Spending, now: float
-) -> Breach | None:
-    """Whether a budget leaves no room for one more call of this kind."""
-    counts = {"tool": ("tool_calls", Check.TOOL_CALLS), "model": ("model_calls", Check.MODEL_CALLS)}
-    if kind in counts:
-        key, check = counts[kind]
-        if key in budget and getattr(spent, key) >= budget[key]:
-            return check, f"{owner}'s budget of {budget[key]:g} {kind} calls is used up."
-    for key, check, used, unknown, cause in (
-        ("tokens", Check.TOKENS, spent.tokens, spent.tokens_unknown, "reported no token usage"),
-        ("cost_usd", Check.COST, spent.cost_usd, spent.cost_unknown, "has no known usage or price"),
-    ):
-        if key not in budget:
-            continue
-        if unknown:
-            return check, f"{owner}'s {key} budget cannot be kept: an earlier model call {cause}."
-        if used > budget[key] or (used == budget[key] and kind == "model"):
-            return check, f"{owner}'s {key} budget of {budget[key]:g} is used up."
-    if "seconds" in budget and spent.seconds(now) > budget["seconds"]:
-        return Check.SECONDS, f"{owner}'s {budget['seconds']:g} seconds are used up."
-    return None
-
-
-def budget(owner: str, amounts: Mapping[str, float]) -> Guard:
-    return lambda r: overspent(r.kind, owner, amounts, r.state.spent(owner), r.at)
-
-
 def manifest(spec: ToolSpec, server: str | None) -> Iterator[Guard]:
-    yield from map(_after, spec.after)
     if spec.pin is not None and server not in (None, SERVER_PENDING):
         reason = "The tool's definition is not the one that was pinned, or was never listed."
         yield _guard(Check.PIN, reason, lambda r: r.definition != spec.pin)
@@ -103,15 +82,11 @@ def manifest(spec: ToolSpec, server: str | None) -> Iterator[Guard]:
 
         def fits(request: Request) -> Breach | None:
             where = fault(request.arguments)
-            return (Check.INPUT_SCHEMA, f"The arguments break the schema at {where}.") if where else None
+            return (
+                Breach(Check.INPUT_SCHEMA, f"The arguments break the schema at {where}.") if where else None
+            )
 
         yield fits
-
-
-def _after(tool: str) -> Guard:
-    matches = matcher(tool)
-    reason = f"{tool} must succeed first."
-    return _guard(Check.AFTER, reason, lambda r: not any(map(matches, tuple(r.state.succeeded))))
 
 
 def schema_check(schema: Mapping[str, Any]) -> Callable[[object], str | None]:

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from math import inf
 from typing import NamedTuple
 
-from mawl.context.runs import APP
+from mawl import state
 from mawl.decisions import Check, Decision
 from mawl.policy.request import Request
 from mawl.policy.schema import Monitor, MonitorName
+from mawl.policy.subjects import Grouping
+from mawl.policy.totals import total_of
 
 Measure = Callable[[Request, Decision], float]
+# What `high_cost` reads. Unlike a budget's cost, it holds no estimates.
+COST, COST_GROUPING = state.Measure("billed_usd"), Grouping(crosses_turns=False)
 
 
 class Alarm(NamedTuple):
@@ -36,6 +41,10 @@ def _same_calls(request: Request, _: Decision) -> float:
     return _tally(request, "same", request.actor.name, request.name, request.key)
 
 
+def _cost(request: Request) -> float:
+    return float(total_of(request, COST_GROUPING.places(request, lambda _: {}), COST, -inf))
+
+
 def _growth(request: Request, _: Decision) -> float:
     if request.kind != "model":
         return 0
@@ -51,7 +60,7 @@ MONITORS: dict[MonitorName, tuple[Measure, float]] = {
     ),
     "privilege_escalation": (_refusals(Check.CEILING, Check.NO_GRANT, Check.SERVER), 0),
     "secret_exposure": (_refusals(Check.CONTEXT, Check.SECRET), 0),
-    "high_cost": (lambda r, _: r.state.spent(APP).cost_usd, 1.0),
+    "high_cost": (lambda r, _: _cost(r), 1.0),
     "loop": (_same_calls, 3),
     "tool_abuse": (lambda r, _: _tally(r, "tool", r.name) if r.kind == "tool" else 0, 20),
     "context_growth": (_growth, 10),

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Literal
 
 from mawl.context.actors import Actor
-from mawl.state import State
+from mawl.context.charges import Place
+from mawl.state import State, StateError
 
 Kind = Literal["tool", "delegate", "model", "mcp"]
 
@@ -44,11 +46,13 @@ class Request:
     definition: str | None = None  # the digest of an MCP tool's definition
     isolated: bool = False
     size: int = 0  # of the input, in bytes
-    snapshot: State | None = None  # the state that it is being decided on, inside a store's update
-
-    @property
-    def state(self) -> State:
-        return self.snapshot or self.actor.run.stored.read()
+    provider: str | None = None  # of a model
+    unloaded: StateError | None = None  # why its conversation, which it depends on, could not be read
+    # Set by the enforcer, for a call that has totals.
+    servers: tuple[str, ...] = ()  # what the policies call its MCP server
+    spends: Mapping[str, Decimal] | None = None  # of a budget, by its keys
+    states: Mapping[Place, State] | None = None  # those from a store, while it is being decided
+    tainted: tuple[bool, bool] = (False, False)  # by other turns or processes, and with an injection
 
     @property
     def tool(self) -> str | None:

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from decimal import Decimal
+from dataclasses import dataclass, replace
 from typing import get_args
 
 from mawl.decisions import Decision
-from mawl.policy.conditions import MISSING, Condition, compile_conditions, dig, number
+from mawl.policy.conditions import Condition, compile_conditions, dig
 from mawl.policy.globs import is_glob, matcher
+from mawl.policy.meters import Meter
 from mawl.policy.request import Kind, Request
 from mawl.policy.schema import Rule
-from mawl.state.model import add
+from mawl.policy.subjects import Facts, Grouping
 
-Facts = Callable[[Request], dict[str, object]]
+_CAPS = ("gt", "gte")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +24,7 @@ class CompiledRule:
     decision: Decision
     agents: Callable[[str], bool] | None
     conditions: tuple[Condition, ...]
+    meters: dict[str, Meter]  # by the path of each condition on a total
 
     def holds(self, request: Request, facts: Facts) -> bool:
         """A condition that cannot be decided never helps a call: it is met only if the rule restricts."""
@@ -33,31 +34,39 @@ class CompiledRule:
             elif condition.source == "context":
                 value = dig(facts(request), condition.keys)
             else:
-                value = total(request, condition.keys)
+                value = self.meters[condition.path].value(request)
             met = condition.test(value)
             if met is False or (met is None and self.decision.verdict == "allow"):
                 return False
         return True
 
+    def explained(self, request: Request) -> Decision:
+        """Its decision on a call that it holds for, with the totals that it went by."""
+        if not self.meters:
+            return self.decision
+        tests = {c.path: c.test for c in self.conditions if c.path in self.meters and c.operator in _CAPS}
+        said = (self.meters[path].explain(request, test) for path, test in tests.items())
+        return replace(self.decision, detail=" ".join(filter(None, said)) or None)
 
-def amount(request: Request, keys: tuple[str, ...]) -> Decimal | None:
-    """An argument as a decimal, so that sums of money come out as people would add them."""
-    value = number(dig(request.arguments, keys))
-    return None if value is None else Decimal(str(value) if isinstance(value, float) else value)
-
-
-def total(request: Request, keys: tuple[str, ...]) -> object:
-    this = amount(request, keys)
-    return MISSING if this is None else add(this, request.state.sums.get((request.name, *keys), 0))
+    @property
+    def reads_taint(self) -> bool:
+        return any(
+            condition.path in ("context.tainted", "context.injection") for condition in self.conditions
+        )
 
 
 class RuleIndex:
-    def __init__(self, rules: Iterable[tuple[Rule, Decision]]) -> None:
+    def __init__(self, rules: Iterable[tuple[Rule, Decision]], timezone: str, facts: Facts) -> None:
+        self.all: list[CompiledRule] = []
         self._named: dict[tuple[Kind, str], list[CompiledRule]] = defaultdict(list)
         self._globbed: dict[Kind, list[tuple[str, Callable[[str], bool], CompiledRule]]] = defaultdict(list)
         for position, (rule, decision) in enumerate(rules):
             agents = None if rule.agent is None else matcher(rule.agent)
-            compiled = CompiledRule(position, decision, agents, compile_conditions(rule.when))
+            conditions = compile_conditions(rule.when)
+            totals = (condition for condition in conditions if condition.source in ("sum", "count"))
+            meters = {c.path: Meter(rule, c, Grouping.of(rule, timezone), facts) for c in totals}
+            compiled = CompiledRule(position, decision, agents, conditions, meters)
+            self.all.append(compiled)
             for kind in get_args(Kind):
                 patterns = getattr(rule, kind) or []
                 for pattern in [patterns] if isinstance(patterns, str) else patterns:

@@ -13,7 +13,6 @@ from mawl.evaluation.words import plural
 from mawl.policy.conditions import number
 from mawl.policy.request import SERVER_SELF, SERVER_UNKNOWN, Request
 from mawl.policy_tools.yaml_text import pattern
-from mawl.state import StateEntry
 from mawl.traces.model import Step
 
 Keys = tuple[str, ...]
@@ -28,7 +27,7 @@ class ObservedAgent:
     below: set[str] = field(default_factory=set)  # the tools called by agents under it
     unseen_below: bool = False  # a delegate under it worked in some other trace
     # If it is a root: what each run or conversation used. Tools are counted by name.
-    spent: dict[StateEntry, Counter[tuple[str, str]]] = field(default_factory=lambda: defaultdict(Counter))
+    spent: dict[object, Counter[tuple[str, str]]] = field(default_factory=lambda: defaultdict(Counter))
 
 
 @dataclass
@@ -63,7 +62,12 @@ class ObservedPermissions:
         step, request = case.step, case.request
         chain = request.actor.authority.chain
         if len(chain) > 1:
-            self._count(self.agents[chain[1]].spent[request.actor.run.stored], step, request)
+            state = (
+                request.actor.run.state
+            )  # a budget lasts for the run, or the conversation that a scope names
+            self._count(
+                self.agents[chain[1]].spent[state.turn.subject if state.turn else state], step, request
+            )
         if not recorded.ran(step) and not self._tool_ran_first(step, request):
             self.refused += 1
             return

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn, cast
 from weakref import WeakKeyDictionary
 
@@ -245,6 +245,9 @@ class Player(gate.Interceptor):
             substitutes.restore_decision(action, recorded)
             if recorded.hands_off and recorded.denial and not recorded.delegates:
                 match.plan = Plan("serve")  # nothing would refuse the hand-off that its body makes
+        elif recorded.decision and recorded.decision.rule == action.decision.rule:
+            # It has times in it, and the model must read what it read before.
+            action.decision = replace(action.decision, detail=recorded.decision.detail)
         if match.plan.action != "run":
             self._recorded.cover(record)
             substitutes.restore_layers(action, recorded)

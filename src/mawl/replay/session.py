@@ -28,6 +28,7 @@ from mawl.replay.player import UNGATED_REMEDY, Halted, Player, Stopped
 from mawl.replay.results import Diverged, Replay
 from mawl.replay.sources import Recording
 from mawl.report.phrases import clean
+from mawl.state import Address
 
 # Import hooks fire once, so a framework that failed would be imported again with nobody looking.
 _unhookable: dict[str, str] = {}
@@ -120,7 +121,9 @@ class Guard(gate.Interceptor):
 
     def start(self, settings: Settings) -> None:
         """As the launcher, whose settings the app cannot take back."""
-        installation.apply(Settings(capture="replay").over(settings), installation.app)
+        installation.apply(
+            Settings(capture="replay", state=Address.private()).over(settings), installation.app
+        )
         for adapter in installation.adapters.known.values():
             for hook in adapter.hooks:
                 if hook.module not in sys.modules:

@@ -25,7 +25,9 @@ def restore_layers(action: Action[Any], call: CallData) -> None:
     if isinstance(action, ToolAction):
         for inner in call.inner:
             if not action.decision.blocks:
-                action.rejoin(gate.ToolCall(arguments=action.call.arguments, **msgspec.structs.asdict(inner)))
+                layer = gate.ToolCall(arguments=action.call.arguments, **msgspec.structs.asdict(inner))
+                if request := action.rejoin(layer):
+                    action.decide_again(request)
         action.request.secrets = ()  # a tool that does not run needs none
 
 

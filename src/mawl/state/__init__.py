@@ -1,17 +1,21 @@
 """What a policy remembers between calls, and the one interface to where it is kept."""
 
-from mawl.state.memory import MemoryEntry, MemoryStore
-from mawl.state.model import Item, ItemKind, Spending, State
-from mawl.state.store import Key, StateEntry, StateStore
+from mawl.state.addresses import Address
+from mawl.state.model import Holder, ItemKind, Mark, State
+from mawl.state.store import StateStore
+from mawl.state.totals import Measure, Total
+from mawl.state.transactions import StateError, Subject, Transaction
 
 __all__ = [
-    "Item",
+    "Address",
+    "Holder",
     "ItemKind",
-    "Key",
-    "MemoryEntry",
-    "MemoryStore",
-    "Spending",
+    "Mark",
+    "Measure",
     "State",
-    "StateEntry",
+    "StateError",
     "StateStore",
+    "Subject",
+    "Total",
+    "Transaction",
 ]

@@ -2,16 +2,44 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from decimal import Decimal
-from typing import Annotated, Literal
+from math import inf
+from typing import Annotated
 
 import msgspec
 
 from mawl.errors import MawlError
-from mawl.state.model import State
+from mawl.state.totals import FOREVER, INFINITE, ONE, SUCCEEDED, Measure, Total, decimal
 
+Totals = list[tuple[Measure, Total]]
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Amount = Annotated[float, msgspec.Meta(ge=0)]
+_Length = Annotated[float, msgspec.Meta(gt=0)] | None  # JSON has no infinity
+
+
+class Saved(msgspec.Struct):
+    tainted: bool
+    injected: bool
+    totals: Totals
+
+
+class _Version(msgspec.Struct):
+    version: int
+
+
+class _Version2(_Version, forbid_unknown_fields=True):
+    tainted: bool
+    injected: bool
+    totals: list[
+        tuple[Measure, list[tuple[float, Decimal]], Annotated[list[_Length], msgspec.Meta(min_length=1)]]
+    ]
+
+    def read(self) -> Iterable[tuple[Measure, Total]]:
+        for measure, entries, lengths in self.totals:
+            windows = tuple(sorted(length or inf for length in lengths))
+            entries.sort()
+            yield measure, Total([at for at, _ in entries], [amount for _, amount in entries], windows)
 
 
 class _Spent(msgspec.Struct, forbid_unknown_fields=True):
@@ -24,44 +52,50 @@ class _Spent(msgspec.Struct, forbid_unknown_fields=True):
     past_seconds: Amount
 
 
-class _Saved(msgspec.Struct, forbid_unknown_fields=True):
-    version: Literal[1]
+class _Version1(_Version, forbid_unknown_fields=True):
     tainted: bool
     injected: bool
     succeeded: list[str]
-    sums: list[tuple[tuple[str, ...], Decimal]]
+    sums: list[tuple[Annotated[tuple[str, ...], msgspec.Meta(min_length=2)], Decimal]]
     spending: dict[str, _Spent]
 
-
-def save(state: State, now: float) -> str:
-    spending = {
-        agent: _Spent(
-            s.tool_calls,
-            s.model_calls,
-            s.tokens,
-            s.cost_usd,
-            s.tokens_unknown,
-            s.cost_unknown,
-            s.seconds(now),
-        )
-        for agent, s in state.spending.items()
-    }
-    saved = _Saved(1, state.tainted, state.injected, sorted(state.succeeded), [*state.sums.items()], spending)
-    return msgspec.json.encode(saved).decode()
+    def read(self) -> Iterable[tuple[Measure, Total]]:
+        amounts = {Measure(SUCCEEDED, kind="tool", name=tool): ONE for tool in self.succeeded}
+        for (name, *keys), total in self.sums:
+            amounts[Measure(".".join(("args", *keys)), kind="tool", name=name)] = total
+        for agent, spent in self.spending.items():
+            amounts |= {
+                Measure("tool_calls", agent): decimal(spent.tool_calls),
+                Measure("model_calls", agent): decimal(spent.model_calls),
+                Measure("tokens", agent): INFINITE if spent.tokens_unknown else decimal(spent.tokens),
+                Measure("cost_usd", agent): INFINITE if spent.cost_unknown else decimal(spent.cost_usd),
+                Measure("seconds", agent): decimal(spent.past_seconds),
+            }
+        return ((measure, Total([0.0], [amount], FOREVER)) for measure, amount in amounts.items())
 
 
-def restore(state: State, text: str) -> None:
-    """Keep the greater of each figure, so that an old copy never gives anything back."""
+def dumps(saved: Saved) -> str:
+    totals = [
+        (measure, total.entries(), [None if length == inf else length for length in total.windows])
+        for measure, total in saved.totals
+        if total.amounts
+    ]
+    return msgspec.json.encode(_Version2(2, saved.tainted, saved.injected, totals)).decode()
+
+
+def loads(text: str) -> Saved:
     try:
-        saved = msgspec.json.decode(text, type=_Saved)
-    except msgspec.MsgspecError as error:
+        version = msgspec.json.decode(text, type=_Version).version
+        if version not in (1, 2):
+            raise ValueError(f"its version is {version}, and this mawl reads 1 and 2")
+        found = (
+            msgspec.json.decode(text, type=_Version1)
+            if version == 1
+            else msgspec.json.decode(text, type=_Version2)
+        )
+        totals = list(found.read())
+        if any(amount.is_nan() or amount < 0 for _, total in totals for amount in total.amounts):
+            raise ValueError("it has an amount that is negative or no number")
+    except (msgspec.MsgspecError, ValueError, ArithmeticError) as error:
         raise MawlError(f"This is not a state that `Scope.save()` returned: {error}") from None
-    state.tainted |= saved.tainted
-    state.injected |= saved.injected
-    state.succeeded.update(saved.succeeded)
-    for path, total in saved.sums:
-        state.sums[path] = max(total, state.sums.get(path, total))
-    for agent, spent in saved.spending.items():
-        account = state.account(agent)
-        for name, value in msgspec.structs.asdict(spent).items():
-            setattr(account, name, max(value, getattr(account, name)))
+    return Saved(found.tainted, found.injected, totals)

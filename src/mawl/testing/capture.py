@@ -15,6 +15,7 @@ from mawl.installation import Settings, installation
 from mawl.instrumentation import load_policy
 from mawl.policy import Policy
 from mawl.replay import Diverged, Replay, replaying
+from mawl.state import Address
 from mawl.testing.assertions import Expect
 from mawl.testing.child import read_back
 from mawl.testing.faults import Fault, injecting
@@ -62,7 +63,7 @@ class Capture(Expect):
         checked = [Fault.model_validate(fault) for fault in faults]
         # Under a launcher `instrument()` does not read these variables, so they are read for it.
         inherited = _from_the_environment() if launcher is None and app is None else None
-        ours = Settings(self._policy, out=self.trace, capture=capture)
+        ours = Settings(self._policy, out=self.trace, capture=capture, state=Address.private())
         installation.apply(ours.over(launcher or Settings()), app or inherited)
         self._settings.callback(_restore, launcher, inherited, interceptors.installed)
         if checked:

@@ -11,6 +11,7 @@ from mawl.installation import Settings, installation
 from mawl.instrumentation import load_policy
 from mawl.launcher import Program
 from mawl.policy import Policy
+from mawl.state import Address
 
 PYTHON = (sys.executable, "-P", "-u", "-c")  # -P, so that no file of the program's shadows mawl's imports
 # A span that sampling dropped would be a call that never ran.
@@ -21,6 +22,7 @@ def start_tracing(settings: Settings, policy_file: str | None = None, more: Iter
     """Under the policy in `policy_file`, or else in MAWL_POLICY, and `more` beside it."""
     first = load_policy(policy_file or os.environ.get("MAWL_POLICY") or None)
     policies = (*filter(None, [first]), *more)
+    settings = replace(settings, state=Address.private())
     installation.apply(replace(settings, policy=next(iter(policies), None), beside=policies[1:]), None)
 
 

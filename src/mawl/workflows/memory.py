@@ -119,7 +119,7 @@ class Memory:
         if action is None:
             yield records
             return
-        span = SpanWriter(action.setup, action.task.actor.run)
+        span = SpanWriter(action.setup, action.task.actor)
         with contained("starting a span"):
             attributes: Attributes = {
                 semconv.OPERATION: operation,

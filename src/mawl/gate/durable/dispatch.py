@@ -1,8 +1,9 @@
 """Work that a workflow hands to another worker, which may be in another process.
 
-The worker gets the agent, a copy of the run's accounts and the call that is in progress, but none of its
+The worker gets the agent, a copy of the run's own totals and the call that is in progress, but none of its
 input. It decides that call again on the final arguments, without a second span or charge. What else it
-spends goes back with its result, and so into the history, from which a rerun rebuilds the accounts.
+spends goes back with its result, and so into the history, from which a rerun rebuilds those totals.
+Totals that are in a store, such as a conversation's, it charges there itself.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from __future__ import annotations
 import hashlib
 import hmac
 from collections.abc import Iterator
-from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -22,17 +23,22 @@ from mawl import semconv
 from mawl._internal import clock
 from mawl._internal.contextmanagers import contextmanager
 from mawl.approvals import Answer
+from mawl.context import charges
+from mawl.context.charges import Charge, Place
+from mawl.context.stored import Turn, TurnName
 from mawl.decisions import Decision
-from mawl.gate import models, remote
+from mawl.gate import models, remote, runtime
 from mawl.gate.action import Action
 from mawl.gate.calls import ModelCall, ToolCall
 from mawl.gate.current import current
-from mawl.gate.hosts import Host, hosts
+from mawl.gate.hosts import Host
 from mawl.gate.scopes import acting_as
 from mawl.gate.span_writer import SpanWriter
 from mawl.gate.tools import ToolAction
+from mawl.policy.enforcer import Enforcer
 from mawl.policy.request import SERVER_PENDING
-from mawl.state import State, saved
+from mawl.state import Measure, saved
+from mawl.state.totals import SUCCEEDED
 
 _TRACE = TraceContextTextMapPropagator()
 
@@ -48,8 +54,9 @@ class _Envelope(msgspec.Struct, omit_defaults=True):
     trace: dict[str, str]
     # The rest is believed only of a trusted sender.
     allowance: dict[str, float] = {}
-    before: str | None = None  # the accounts without the call in progress
-    after: str | None = None  # and with it
+    totals: str | None = None
+    charged: list[tuple[Place, Measure, Decimal, float]] = []  # for the call in progress
+    turn: TurnName | None = None
     tool: _Tool | None = None
     model: bool = False
     approved: str | None = None  # what an approver has agreed to: the digest of the arguments, or the model
@@ -60,7 +67,7 @@ class Dispatch:
     """The sender's end. Make one only inside a run."""
 
     def __init__(self, reply_to: str | None) -> None:
-        """`reply_to` names a request to the app's own workers. Only they get the accounts, and report."""
+        """`reply_to` names a request to the app's own workers. Only they get the totals, and report."""
         action = models.in_progress() or current.get()
         assert action
         self._actor = action.task.actor
@@ -79,27 +86,24 @@ class Dispatch:
 
     def settle(self, report: bytes) -> None:
         """Charge the run for what the worker has spent."""
-        spent, stored = State(), self._actor.run.stored
-        saved.restore(spent, report.decode())
+        spent, state = saved.loads(report.decode()), self._actor.run.state
         if spent.tainted:
             self._actor.taint(injected=spent.injected)
-        if not (stored.key and any(host.is_charged() for host in hosts.get())):
-            stored.update(State.add_totals, spent, clock.now())
+        with state.lock.current():
+            charges.in_memory(state.own, charges.as_charges(spent.totals, None), (), clock.now())
 
     def _describe_call(self, action: Action[Any]) -> None:
-        envelope, stored, now = self._envelope, self._actor.run.stored, clock.now()
+        envelope, admission = self._envelope, action.admission
         envelope.model = isinstance(action.call, ModelCall) and not action.ended
         if isinstance(action, ToolAction) and not action.ended:
             envelope.tool = _Tool(action.call.name, action.call.call_id, action.call.server == SERVER_PENDING)
         if action.is_approved:
             envelope.approved = _subject(action)
-        if enforcer := action.setup.enforcer:
-            envelope.before = stored.update(saved.save, now)
-            if (envelope.tool or envelope.model) and action.admission and action.admission.charged:
-                without = State()
-                saved.restore(without, envelope.before)
-                enforcer.add_to_totals(without, action.admission.request, -1)
-                envelope.before, envelope.after = saved.save(without, now), envelope.before
+        if action.setup.enforcer:
+            envelope.totals = saved.dumps(saved.Saved(False, False, self._actor.totals()))
+            envelope.turn = turn.portable() if (turn := self._actor.conversation) else None
+            if (envelope.tool or envelope.model) and admission and admission.charged:
+                envelope.charged = [charge[:4] for charge in admission.charges]
 
 
 class Receipt(Host):
@@ -113,11 +117,13 @@ class Receipt(Host):
         trusted = signed if remote.signs() else from_own_worker
         if not trusted:
             envelope = _Envelope(envelope.caller, envelope.trace)
-        elif envelope.before:
-            envelope.caller.budget = envelope.allowance  # the accounts say how much of the rest is left
+        elif envelope.totals:
+            envelope.caller.budget = envelope.allowance  # the totals say how much of the rest is left
         self._envelope, self._task = envelope, remote.stand_in(envelope.caller, trusted=trusted)
-        if envelope.before:
-            self._task.actor.run.stored.update(saved.restore, envelope.before)
+        self._known = saved.loads(envelope.totals).totals if envelope.totals else []
+        self._task.actor.run.state.restore(self._known, clock.now())
+        if envelope.turn and runtime.setup:
+            self._task.actor.resume(Turn(runtime.setup.store, envelope.turn))
         self._continued: Action[Any] | None = None
 
     @property
@@ -138,15 +144,14 @@ class Receipt(Host):
     def report(self) -> tuple[str, bytes] | None:
         """The sender's id and what to give its `settle`, if anything more was spent or learnt here."""
         envelope, actor, now = self._envelope, self._task.actor, clock.now()
-        known = State()
-        if state := (envelope.after if self._continued else None) or envelope.before:
-            saved.restore(known, state)
-        spent = actor.run.stored.update(State.beyond, known)
-        spent.succeeded.discard(self.tool or "")  # that is for the sender to say
-        spent.tainted = (actor.tainted, actor.injected) != (envelope.caller.tainted, envelope.caller.injected)
-        spent.injected = spent.tainted and actor.injected
-        news = spent.tainted or spent.sums or spent.spending or spent.succeeded
-        return (envelope.reply_to, saved.save(spent, now).encode()) if news and envelope.reply_to else None
+        own = Measure(SUCCEEDED, kind="tool", name=self.tool or "")  # that is for the sender to say
+        spent = [pair for pair in actor.run.state.beyond(self._known, now) if pair[0] != own]
+        tainted = (actor.tainted, actor.injected) != (envelope.caller.tainted, envelope.caller.injected)
+        if not (envelope.reply_to and (tainted or spent)):
+            return None
+        return envelope.reply_to, saved.dumps(
+            saved.Saved(tainted, tainted and actor.injected, spent)
+        ).encode()
 
     def awaits_model(self) -> bool:
         return self._envelope.model and self._is_outermost(current.get())
@@ -164,8 +169,11 @@ class Receipt(Host):
         elif not (isinstance(call, ModelCall) and self._envelope.model):
             return
         action.span = _Continued(action.span)
-        if enforcer := action.setup.enforcer:
-            action.setup = replace(action.setup, enforcer=enforcer.without_breakers())
+
+    def enforcer(self, action: Action[Any], enforcer: Enforcer) -> Enforcer:
+        if not isinstance(action.span, _Continued):
+            return enforcer
+        return enforcer.continuing([Charge(*charge) for charge in self._envelope.charged])
 
     def review(self, action: Action[Any]) -> None:
         enforcer, admission, approved = action.setup.enforcer, action.admission, self._envelope.approved
@@ -196,7 +204,7 @@ class _Continued(SpanWriter):
     __slots__ = ("_kind", "_name", "_plain")
 
     def __init__(self, plain: SpanWriter) -> None:
-        super().__init__(plain.setup, plain.run)
+        super().__init__(plain.setup, plain.actor)
         self._plain = plain
 
     def start(self, name: str, kind: SpanKind, native: Span | None) -> None:

@@ -16,7 +16,7 @@ import time
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
@@ -27,8 +27,6 @@ from opentelemetry.trace import Span, SpanKind
 
 from mawl import approvals, semconv
 from mawl._internal.background import in_background
-from mawl._internal.contextmanagers import contextmanager
-from mawl._internal.endings import Ending
 from mawl.context.actors import Actor
 from mawl.decisions import Decision, PolicyDenied
 from mawl.gate.action import OBSERVED, Action
@@ -39,8 +37,8 @@ from mawl.gate.span_writer import SpanWriter, decision_attributes
 from mawl.gate.tools import ToolAction
 from mawl.policy.enforcer import Admission, Enforcer
 from mawl.policy.request import Request
-from mawl.state import MemoryEntry
-from mawl.usage import Usage
+from mawl.state import StateStore
+from mawl.state.memory import MemoryStore
 
 REMEMBERED = 100_000  # workflow runs
 BLOCKING_SECONDS = (
@@ -49,7 +47,7 @@ BLOCKING_SECONDS = (
 EARLIER = Decision("deny", "history", "It was refused when the workflow first ran.", enforced=True)
 _A_YEAR = 365 * 86400.0
 
-# For each run, how far into its history this process has charged its conversations.
+# For each run, how far into its history this process has charged a store in its memory.
 _charged: OrderedDict[str, int] = OrderedDict()
 # Questions put to approvers, by run and step. They outlast a workflow that is unloaded while it waits.
 _questions: OrderedDict[tuple[str, str], Future[approvals.Answer]] = OrderedDict()
@@ -78,6 +76,8 @@ class WorkflowHistory(Protocol):
 class Journal(Host):
     """One execution of a workflow run's code."""
 
+    awaits_threads = False
+
     def __init__(self, run_id: str, history: WorkflowHistory) -> None:
         self.history = history
         self.span_ids = _Ids(f"{run_id} spans")
@@ -90,8 +90,9 @@ class Journal(Host):
 
     def adopt(self, action: Action[Any]) -> None:
         action.span = _RerunSpanWriter(action.span, self)
-        if enforcer := action.setup.enforcer:
-            action.setup = replace(action.setup, enforcer=_RerunEnforcer(enforcer, self))
+
+    def enforcer(self, action: Action[Any], enforcer: Enforcer) -> Enforcer:
+        return _RerunEnforcer(enforcer, self)
 
     def review(self, action: Action[Any]) -> None:
         answer = None
@@ -106,7 +107,9 @@ class Journal(Host):
     async def areview(self, action: Action[Any]) -> None:
         step, shown = self._step(action), shown_to_approver(action) if action.awaits_approval else b""
         asked = self._holds(f"{step}.asked", action.awaits_approval)
-        self._conclude(step, action, await self._await_answer(step, action) if asked else None, shown)
+        with action.waiting() if action.awaits_approval else nullcontext():
+            answer = await self._await_answer(step, action) if asked else None
+        self._conclude(step, action, answer, shown)
         if isinstance(action, ToolAction) and not action.decision.blocks and step.endswith(".0"):
             # A time limit is one of the engine's timers, so a rerun sets one just where the first run did.
             limited = bool(action.timeout and action.timeout[1].enforced)
@@ -118,8 +121,10 @@ class Journal(Host):
         self._last_start = max(self.history.time_ns(), self._last_start + 1000)
         return min(self._last_start, time.time_ns())
 
-    def is_charged(self) -> bool:
-        """Whether this process has run the code that is running now, and charged for it."""
+    def is_charged(self, store: StateStore) -> bool:
+        """Whether the store has been charged for the code that is running now."""
+        if store.shared:
+            return self.history.replaying()
         position = self.history.position()
         if position <= self._charged_up_to:
             return self.history.replaying()
@@ -207,40 +212,19 @@ class _RerunEnforcer(Enforcer):
         vars(self).update(vars(enforcer))
         self._journal = journal
 
+    @property
+    def breaks(self) -> bool:
+        return not self._journal.history.replaying() and super().breaks
+
+    def store_of(self, actor: Actor) -> StateStore:
+        store = super().store_of(actor)
+        return MemoryStore() if self._journal.is_charged(store) else store
+
     def admit(
         self, request: Request, approved: bool = False, instead_of: Admission | None = None
     ) -> Admission:
-        with self._once(request.actor):
+        with self._journal.history.unrestricted():
             return super().admit(request, approved, instead_of)
-
-    def charge(self, admission: Admission) -> None:
-        with self._once(admission.request.actor):
-            super().charge(admission)
-
-    def refund(self, admission: Admission) -> None:
-        with self._once(admission.request.actor):
-            super().refund(admission)
-
-    def settle(self, admission: Admission, ending: Ending, now: float) -> None:
-        Enforcer.settle(
-            self.without_breakers() if self._journal.history.replaying() else self, admission, ending, now
-        )
-
-    def spend(self, request: Request, provider: str | None, usage: Usage) -> float | None:
-        if usage.input_tokens is None and request.actor.run.stored.key and self._journal.history.replaying():
-            return None  # a workflow that is unloaded has its calls cancelled, though they go on
-        with self._once(request.actor):
-            return super().spend(request, provider, usage)
-
-    @contextmanager
-    def _once(self, actor: Actor) -> Iterator[None]:
-        run, stored = actor.run, actor.run.stored
-        if stored.key and self._journal.is_charged():
-            run.stored = MemoryEntry()
-        try:
-            yield
-        finally:
-            run.stored = stored
 
 
 class _Ids(IdGenerator):
@@ -262,7 +246,7 @@ class _RerunSpanWriter(SpanWriter):
     __slots__ = ("journal",)
 
     def __init__(self, plain: SpanWriter, journal: Journal) -> None:
-        super().__init__(plain.setup, plain.run)
+        super().__init__(plain.setup, plain.actor)
         self.journal = journal
 
     def new_span(self, name: str, kind: SpanKind) -> Span:

@@ -1,0 +1,138 @@
+"""What the policy remembers of one run: its own state, and the stored records that it is part of."""
+
+from __future__ import annotations
+
+import copy
+import os
+from concurrent.futures import Future
+from dataclasses import dataclass
+from math import inf
+
+from mawl._internal.clock import steady
+from mawl._internal.locks import Lock
+from mawl.context import charges
+from mawl.context.items import Items
+from mawl.context.marks import Marks
+from mawl.context.stored import Stored, Turn
+from mawl.state import Measure, State, StateStore, Subject, Total, Transaction
+from mawl.state.saved import Totals
+from mawl.state.totals import FOREVER, ONE, SUCCEEDED, subtract
+
+
+@dataclass(slots=True)
+class Clock:
+    """The time that an agent, and all below it, have taken and not yet been charged for."""
+
+    running: int = 0
+    waiting: int = 0  # for a person
+    since: float = 0.0
+    past: float = 0.0
+
+    def seconds(self, now: float) -> float:
+        return self.past + (max(steady(now) - self.since, 0.0) if self.running and not self.waiting else 0.0)
+
+    def advance(self, now: float) -> None:
+        self.past, self.since = self.seconds(now), max(self.since, steady(now))
+
+
+class PolicyState:
+    __slots__ = (
+        "_token",
+        "clocks",
+        "inherited_marks",
+        "injected",
+        "items",
+        "last_read",
+        "lock",
+        "own",
+        "shared",
+        "succeeded",
+        "tainted",
+        "turn",
+        "writing",
+    )
+
+    def __init__(self) -> None:
+        self.lock = Lock()  # over this and the run's counts. Never held while waiting for a store
+        self.own = State()
+        self.succeeded: set[str] = set()  # tools
+        self.tainted = self.injected = False
+        self.items = Items()
+        self.inherited_marks: tuple[Marks, ...] = ()  # a parent process's
+        self.clocks: dict[str, Clock] = {}
+        self.shared: Stored | None = None  # once the run has a child process
+        self.turn: Turn | None = None  # the conversation that `mawl.scope` has named
+        self.last_read: dict[Subject, State] = {}  # for saying what is left of a budget
+        self.writing: Future[None] | None = None  # its latest write to a store
+        self._token = ""
+
+    @property
+    def token(self) -> str:
+        """Tells this run's taint from that of others."""
+        self._token = self._token or os.urandom(6).hex()
+        return self._token
+
+    def taint(self, stored: Stored, injected: bool) -> None:
+        if stored.taint_written < (True, injected):
+            stored.taint_written, token = (True, injected), self.token
+            self.writing = stored.restrict(lambda state: state.taint(token, injected))
+
+    def totals(self) -> Totals:
+        """A copy of its own."""
+        with self.lock.current():
+            totals = {
+                Measure(SUCCEEDED, kind="tool", name=tool): Total([0.0], [ONE], FOREVER)
+                for tool in self.succeeded
+            }
+            return list((totals | copy.deepcopy(dict(self.own.all_totals()))).items())
+
+    def share(self, store: StateStore, tenant: object) -> Stored:
+        """Keep the run in a store from now on, so that other processes can take part in it."""
+        with self.lock.current():
+            if self.shared:
+                return self.shared
+            shared = self.shared = Stored(store, Subject.of(tenant, charges.SHARED_RUN, self.token))
+            totals = self.totals()
+        self.copy_to(shared, totals)
+        return shared
+
+    def copy_to(self, stored: Stored, totals: Totals) -> None:
+        """Add these totals, and the run's items, to a record."""
+        if added := list(charges.as_charges(totals, stored.subject)):
+            self.writing = stored.store.write(charges.in_store(added, ()), restricts=True)
+        for item in self.items:
+            if item.kind != "task":
+                stored.cache.items.add(item)
+        if self.items.texts:
+            self.writing = stored.protect(list(self.items.texts))
+
+    def restore(self, totals: Totals, now: float) -> None:
+        with self.lock.current():
+            keep_greater(self.own, totals, now)
+
+    def restore_in(self, stored: Stored, totals: Totals) -> None:
+        def restore(transaction: Transaction) -> None:
+            keep_greater(stored.edit(transaction), totals, transaction.now)
+
+        self.writing = stored.store.write(restore, restricts=True)
+
+    def beyond(self, earlier: Totals, now: float) -> Totals:
+        """What has been added to its own totals since they were these."""
+        known = {measure: total.since() for measure, total in earlier}
+        more = ((m, total, subtract(total.since(), known.get(m, 0))) for m, total in self.totals())
+        return [
+            (measure, Total([now], [amount], total.windows))
+            for measure, total, amount in more
+            if not amount.is_nan() and amount > 0
+        ]
+
+
+def keep_greater(state: State, totals: Totals, now: float) -> None:
+    """Of each total, so that an old copy never gives anything back."""
+    for measure, theirs in totals:
+        start, ours = now - theirs.windows[-1] if theirs.windows else -inf, state.find(measure)
+        if ours is None or theirs.since(start) > ours.since(start):
+            windows = tuple(sorted({*theirs.windows, *(ours.windows if ours else ())}))
+            state.totals.setdefault(measure.what, {})[measure] = Total(
+                [*theirs.times], [*theirs.amounts], windows
+            )
