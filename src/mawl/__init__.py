@@ -10,6 +10,7 @@ from mawl._internal.lazy import on_first_use
 if TYPE_CHECKING:
     from mawl import prompts as prompts
     from mawl import sandbox as sandbox
+    from mawl import web as web
     from mawl.approvals import Approval as Approval
     from mawl.approvals import ApprovalRequest as ApprovalRequest
     from mawl.approvals import ask_in_terminal as ask_in_terminal
@@ -53,7 +54,7 @@ _HOMES = {
     "mawl.decisions": ["Decision", "PolicyDenied"],
 }
 __all__ = [name for names in _HOMES.values() for name in names]
-_MODULES = ("prompts", "sandbox")
+_MODULES = ("prompts", "sandbox", "web")
 
 if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
     __getattr__ = on_first_use(globals(), _HOMES, _MODULES)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from traceback import StackSummary, TracebackException
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 def on_event_loop() -> bool:
@@ -36,6 +39,32 @@ def loop_hidden() -> Iterator[None]:
         yield
     finally:
         asyncio._set_running_loop(loop)
+
+
+def running_task() -> int:
+    """A number for the task that is running, or else for the thread."""
+    if loop := asyncio._get_running_loop():
+        return id(asyncio.current_task(loop))
+    return id(trio.lowlevel.current_task()) if (trio := _trio()) else threading.get_ident()
+
+
+async def sleep(seconds: float) -> None:
+    await (_trio() or asyncio).sleep(seconds)
+
+
+async def within(seconds: float, work: Callable[[], Awaitable[T]]) -> list[T]:
+    """The result as a list of one, or of none if the work took too long and was cancelled."""
+    if trio := _trio():
+        with trio.move_on_after(seconds):
+            return [await work()]
+        return []
+    try:
+        async with asyncio.timeout(seconds) as deadline:
+            return [await work()]
+    except TimeoutError:
+        if not deadline.expired():  # it is the work's own
+            raise
+        return []
 
 
 async def finished(work: Future[Any]) -> None:

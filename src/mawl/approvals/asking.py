@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import time
 from collections.abc import Awaitable, Callable, Mapping
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from mawl._internal import event_loop
 from mawl._internal.background import in_background
 from mawl._internal.endings import ending_of
 
@@ -62,17 +64,23 @@ async def ask_async(approver: Approver | None, request: ApprovalRequest) -> Answ
     if approver is None:
         return Answer("no_approver")
 
-    async def consult() -> object:
-        # Even an async approver is called on a thread, since nothing tells it from one that blocks.
-        reply = await asyncio.wrap_future(in_background(lambda: approver(request)))
-        return await reply if inspect.isawaitable(reply) else reply
+    reply: Future[object] = Future()
+    deadline = time.monotonic() + request.timeout
 
-    reply = asyncio.ensure_future(consult())
-    try:
-        await asyncio.wait([reply], timeout=request.timeout)
-        return _answer(approver, reply.result) if reply.done() else Answer("timeout")
-    finally:
-        reply.cancel()
+    async def consult() -> None:
+        # Even an async approver is called on a thread, since nothing tells it from one that blocks.
+        await event_loop.finished(called := in_background(lambda: approver(request)))
+        try:
+            given = called.result()
+            reply.set_result(await given if inspect.isawaitable(given) else given)
+        except Exception as error:
+            reply.set_exception(error)
+
+    await event_loop.within(request.timeout, consult)
+    # An approver may catch its cancellation and answer late.
+    return (
+        _answer(approver, reply.result) if reply.done() and time.monotonic() < deadline else Answer("timeout")
+    )
 
 
 async def _awaited(reply: Awaitable[object]) -> object:

@@ -14,7 +14,7 @@ from mawl.context.tasks import Task
 from mawl.decisions import PolicyDenied
 from mawl.gate import interceptors, models, runtime
 from mawl.gate.calls import Call
-from mawl.gate.current import Tokens, current, enter
+from mawl.gate.current import Tokens, claim, current
 from mawl.gate.hosts import hosts
 from mawl.gate.passage import OFF, Passage
 from mawl.gate.path import OpenCall
@@ -35,7 +35,7 @@ class Position(Passage):
         self._spans = context.get_current()
 
     def activate(self) -> Tokens:
-        return enter(self.action, self._spans)
+        return claim(self.action, self._spans)
 
     @property
     def is_current(self) -> bool:

@@ -6,12 +6,18 @@ import functools
 import inspect
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
+from types import MethodType
 from typing import Any, TypeVar, cast, overload
+
+import wrapt
 
 from mawl.gate import path, runtime, streams
 from mawl.gate.arguments import binder
 from mawl.gate.calls import AgentCall, Call, Mode, ToolCall
+from mawl.gate.control import Position
+from mawl.gate.current import current
 from mawl.gate.generators import first_step
+from mawl.gate.passage import OFF, Passage
 from mawl.patching import signature
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -124,7 +130,9 @@ def _apply(translate: Callable[[str, object], Translator], function: F | None) -
             )
         inner = function.func if isinstance(function, functools.partial) else function
         own_name = getattr(inner, "__name__", type(inner).__name__)
-        return cast(F, functools.wraps(function)(_gated(function, translate(own_name, inner))))
+        gated = functools.wraps(function)(_gated(function, translate(own_name, inner)))
+        is_generator = inspect.isgeneratorfunction(gated) or inspect.isasyncgenfunction(gated)
+        return cast(F, _GeneratorFunction(gated) if is_generator else gated)
 
     return decorate if function is None else decorate(function)
 
@@ -148,13 +156,17 @@ def _gated(function: Callable[..., Any], translate: Translator) -> Callable[...,
         call = translate(bind(args, kwargs))
         return await path.arun(call, functools.partial(invoke, call, args, kwargs))
 
-    def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        call = translate(bind(args, kwargs))
-        return (yield from streams.stream(call, functools.partial(invoke, call, args, kwargs)))
+    def generator(
+        *args: Any, _mawl_made_at: Position | None = None, **kwargs: Any
+    ) -> Generator[Any, Any, Any]:
+        call, at = translate(bind(args, kwargs)), _belongs_at(_mawl_made_at)
+        return (yield from streams.stream(call, functools.partial(invoke, call, args, kwargs), at=at))
 
-    async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        call = translate(bind(args, kwargs))
-        source = streams.astream(call, functools.partial(invoke, call, args, kwargs))
+    async def async_generator(
+        *args: Any, _mawl_made_at: Position | None = None, **kwargs: Any
+    ) -> AsyncGenerator[Any, Any]:
+        call, at = translate(bind(args, kwargs)), _belongs_at(_mawl_made_at)
+        source = streams.astream(call, functools.partial(invoke, call, args, kwargs), at=at)
         step = first_step(source)
         while True:  # there is no `yield from` for async generators
             try:
@@ -178,6 +190,35 @@ def _gated(function: Callable[..., Any], translate: Translator) -> Callable[...,
     wrapper = next((wrapper for test, wrapper in kinds if test(function) or test(call_method)), plain)
     vars(wrapper)[_DESCRIBE] = lambda args: translate(bind(args, {}))
     return wrapper
+
+
+class _GeneratorFunction(wrapt.CallableObjectProxy):  # type: ignore[type-arg]
+    """Notes where it is called, which a generator function cannot. To `inspect` it still is one."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__wrapped__(*args, _mawl_made_at=Position(), **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return self.__wrapped__.__qualname__
+
+    def __copy__(self) -> Any:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return self
+
+
+def _belongs_at(made_at: Position | None) -> Passage:
+    """A generator is a call of the scope that made it, unless an agent or an inner scope drives it."""
+    driver = current.get()
+    if not (made_at and made_at.action) or (
+        driver and (driver.task.agent or made_at.action in driver.lineage())
+    ):
+        return OFF
+    return made_at
 
 
 def call_for(function: object, args: Sequence[object]) -> Call | None:

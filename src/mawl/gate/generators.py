@@ -12,13 +12,11 @@ import weakref
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable
 from typing import Any, TypeVar
 
-from opentelemetry import context
-
 from mawl._internal.diagnostics import contained
 from mawl.content import encode
 from mawl.gate import interceptors, secrets
 from mawl.gate.calls import AgentCall, Call, ToolCall
-from mawl.gate.current import Tokens, current, enter
+from mawl.gate.current import Place
 from mawl.gate.passage import Passage
 
 T = TypeVar("T")
@@ -69,7 +67,7 @@ class Kept(Collector):
         return self._kept
 
 
-class Steps:
+class Steps(Place):
     """Swaps the stream's context in for each step, and keeps what the step made of it for the next."""
 
     def __init__(
@@ -78,7 +76,6 @@ class Steps:
         self._passage = passage
         self._collector = collector or Collector()
         self._secrets = call.secrets if isinstance(call, ToolCall) else None
-        self._tokens: Tokens | None = None
         action = passage.own_action
         self._record = (
             action.replay_record if action and collector is None and not isinstance(call, AgentCall) else None
@@ -89,14 +86,7 @@ class Steps:
             for interceptor in interceptors.installed:
                 interceptor.streaming(action)
         with passage.active():
-            self._inside = current.get(), context.get_current()
-
-    def __enter__(self) -> None:
-        self._tokens = enter(*self._inside)
-
-    def __exit__(self, *_: object) -> None:
-        self._inside = current.get(), context.get_current()
-        Passage.deactivate(self._tokens)
+            super().__init__()
 
     def passed(self, item: T) -> T:
         if self._secrets:

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import Any
 
-from opentelemetry import context
+from opentelemetry import context, trace
 from opentelemetry.trace import SpanKind
 
 from mawl import semconv
+from mawl._internal import frames
 from mawl._internal.contextmanagers import contextmanager
-from mawl._internal.diagnostics import contained
+from mawl._internal.diagnostics import contained, warn_once
 from mawl.context.tasks import Task
+from mawl.errors import MawlError
 from mawl.gate import remote, runtime
 from mawl.gate.action import Action
 from mawl.gate.agents import identity
 from mawl.gate.calls import Call
 from mawl.gate.conversations import ScopeState, within
-from mawl.gate.current import current, enter, leave
+from mawl.gate.current import GeneratorScope, UnknownCaller, claim, current, leave
 from mawl.gate.hosts import hosts
 from mawl.gate.path import OpenCall
 from mawl.policy.request import FACTS
@@ -45,11 +48,13 @@ def acting_as(task: Task | Action[Any] | None, spans: context.Context | None = N
     setup = runtime.setup
     action = ScopeAction(setup, task, None) if setup and isinstance(task, Task) else task
     spans = context.get_current() if spans is None else spans
-    tokens = enter(action if isinstance(action, Action) else None, spans)
+    tokens = claim(action if isinstance(action, Action) else None, spans)
     try:
         yield
     finally:
         leave(tokens)
+        if isinstance(action, Action) and action is not task:
+            action.ended = True
 
 
 @contextmanager
@@ -69,26 +74,39 @@ class Scope:
 
     _state: ScopeState
     _headers: Mapping[str, Any] | None
+    _names_caller: bool
     _exits: ExitStack | None = None
     _passage: OpenCall | None = None
 
     def __enter__(self) -> Scope:
         setup = runtime.setup
-        with ExitStack() as exits:
-            if setup is not None:
-                if self._headers is not None:
-                    exits.enter_context(serving(self._headers))
-                parent = current.get()
-                action = ScopeAction(
-                    setup, self._state.open(setup, parent.task if parent else Task.outermost()), parent
-                )
-                for host in hosts.get():
-                    host.adopt(action)
-                with contained("starting a span"):
-                    action.start_span()
-                self._passage = OpenCall(action)
-                exits.enter_context(self._passage.active())
-            self._exits = exits.pop_all()
+        if setup is None:
+            self._exits = None
+            return self
+        owner = frames.block_owner(sys._getframe())
+        if frames.runs_thread_jobs(owner):
+            _refuse_scope_without_body()
+        with ExitStack() as opening:
+            if self._names_caller and isinstance(current.get(), UnknownCaller):  # a worker's next job
+                is_stale = not trace.get_current_span().is_recording()
+                opening.enter_context(acting_as(None, context.Context() if is_stale else None))
+            if self._headers is not None:
+                opening.enter_context(serving(self._headers))
+            parent = current.get()
+            action = ScopeAction(
+                setup, self._state.open(setup, parent.task if parent else Task.outermost()), parent
+            )
+            for host in hosts.get():
+                host.adopt(action)
+            with contained("starting a span"):
+                action.start_span()
+            self._passage = OpenCall(action)
+            spans = action.inside() or context.get_current()
+        self._exits = ExitStack()
+        if _is_shared_with_a_consumer(owner):
+            self._exits.callback(GeneratorScope(owner, action, spans).close)
+        else:
+            self._exits.callback(leave, claim(action, spans))
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
@@ -110,6 +128,23 @@ class Scope:
         return self._state.save()
 
 
+def _is_shared_with_a_consumer(owner: FrameType) -> bool:
+    """An agent's or a tool's generator is not: the gate swaps its context in for each step."""
+    return frames.yields_to_consumer(owner) and not (
+        owner.f_back and frames.module_of(owner.f_back) == "mawl.gate.generators"
+    )
+
+
+def _refuse_scope_without_body() -> None:
+    message = (
+        "This mawl.scope() is entered on a pool's thread, and the code that it should cover runs elsewhere. "
+        "Open it in an async function, or use mawl.web's middleware."
+    )
+    if runtime.enforcing():
+        raise MawlError(message)
+    warn_once(message)
+
+
 def scope(
     *,
     conversation: str | None = None,
@@ -128,4 +163,5 @@ def scope(
         raise TypeError(f"mawl sets context.{min(taken)} itself; give that value another name.")
     named = {"conversation": conversation, "user": user, "tenant": tenant, **values}
     given = {name: value for name, value in named.items() if value is not None}
-    return Scope(ScopeState(given, state), headers)
+    names_caller = any(value is not None for value in (conversation, user, tenant, headers))
+    return Scope(ScopeState(given, state), headers, names_caller)

@@ -1,17 +1,27 @@
-"""Takes the current agent along into threads, pools and forks. Asyncio's tasks do that by themselves."""
+"""Takes the current agent along into threads, pools, greenlets, tasks and forks."""
 
 from __future__ import annotations
 
+import contextvars
 import os
 import sys
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
+import wrapt
 from opentelemetry import context
 
-from mawl.gate.current import current, enter, leave
+from mawl._internal import frames
+from mawl._internal.diagnostics import contained
+from mawl.gate import responses
+from mawl.gate.current import Senders, current, enter, inherit, leave, note_sending, note_taking, settled
 from mawl.patching import Patcher, Wrapper
+
+_QUEUE_MODULES = ("queue", "wrapt.wrappers")
+_senders: WeakKeyDictionary[object, Senders] = WeakKeyDictionary()  # by queue
 
 
 def along(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -21,7 +31,7 @@ def along(function: Callable[..., Any]) -> Callable[..., Any]:
         return function
 
     def resumed(*args: Any, **kwargs: Any) -> Any:
-        tokens = enter(action, spans)
+        tokens = inherit(action, spans, resumed.__code__)
         try:
             return function(*args, **kwargs)
         finally:
@@ -32,11 +42,11 @@ def along(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _apart(wrapped: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
     """A pool's workers outlive the agent that happens to start them, so they must not take after it."""
-    token = current.set(None)
+    tokens = enter(None, None)
     try:
         return wrapped(*args, **kwargs)
     finally:
-        current.reset(token)
+        leave(tokens)
 
 
 def submitting(carry: Callable[[Any], Any]) -> Wrapper:
@@ -71,10 +81,63 @@ def _start(wrapped: Callable[..., Any], thread: threading.Thread, args: Any, kwa
     return wrapped(*args, **kwargs)
 
 
+def _start_greenlet(greenlet: Any) -> None:
+    if action := current.get():
+        if greenlet.gr_context is None:
+            greenlet.gr_context = contextvars.Context()
+        own = greenlet.gr_context = greenlet.gr_context.copy()
+        own.run(inherit, action, context.get_current(), _start_greenlet.__code__)
+
+
+def _put(wrapped: Callable[..., Any], queue: object, args: Any, kwargs: Any) -> Any:
+    if current.get():
+        with contained("following a queue"):
+            note_sending(_senders.get(queue) or _senders.setdefault(queue, Senders()))
+    return wrapped(*args, **kwargs)
+
+
+def _get(wrapped: Callable[..., Any], queue: object, args: Any, kwargs: Any) -> Any:
+    if current.get():
+        with contained("following a queue"):
+            callers = frames.stack(sys._getframe(1))
+            if frames.in_loop(next(one for one in callers if frames.module_of(one) not in _QUEUE_MODULES)):
+                note_taking(_senders.get(queue) or _senders.setdefault(queue, Senders()))
+    return wrapped(*args, **kwargs)
+
+
+def _install_for_gevent(patch: Patcher) -> None:
+    greenlet = sys.modules["gevent"].Greenlet
+    greenlet.add_spawn_callback(_start_greenlet)
+    patch.on_undo(lambda: greenlet.remove_spawn_callback(_start_greenlet))
+
+
 def install(patch: Patcher) -> None:
     patch.wrap("threading:Thread.start", _start)
     patch.wrap("concurrent.futures.thread:ThreadPoolExecutor.submit", submitting(along))
     patch.wrap("concurrent.futures:Future.add_done_callback", _add_callback)
+    patch.wrap("asyncio.base_events:BaseEventLoop.create_task", settled)
+    patch.wrap("asyncio.queues:Queue.put_nowait", _put)
+    patch.wrap("asyncio.queues:Queue.get", _get)
+    if sys.modules["queue"].Queue.__module__ == "queue":  # gevent's own cannot be patched
+        patch.wrap("queue:Queue.put", _put)
+        patch.wrap("queue:Queue.get", _get)
+    wrappers = {
+        "gevent.threadpool:ThreadPool.spawn": submitting(along),
+        "trio:Nursery.start_soon": settled,
+        "uvloop:Loop.create_task": settled,
+        **responses.WRAPPERS,
+    }
+    hooks = [("gevent", partial(_install_for_gevent, patch))]
+    hooks += [(target.split(":")[0], partial(patch.wrap, target, one)) for target, one in wrappers.items()]
+    patch.on_undo(hooks.clear)
+
+    def on_import(hook: Callable[[], None], _: object) -> None:
+        if hooks:
+            with contained("hooking a library's threads and tasks"):
+                hook()
+
+    for module, hook in hooks:
+        wrapt.register_post_import_hook(partial(on_import, hook), module)
 
 
 def install_for_pools(patch: Patcher, bind: Callable[[Any], Any]) -> None:

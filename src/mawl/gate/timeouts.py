@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from concurrent.futures import wait
 from typing import TypeVar
 
+from mawl._internal import event_loop
 from mawl._internal.background import in_background
 from mawl.gate.tools import ToolAction
 
@@ -33,13 +33,7 @@ async def await_in_time(action: object, proceed: Callable[[], Awaitable[T]]) -> 
     assert isinstance(action, ToolAction)
     assert action.timeout
     seconds, refusal = action.timeout
-    try:
-        async with asyncio.timeout(seconds if refusal.enforced else None) as deadline:
-            result = await proceed()
-    except TimeoutError:
-        if deadline.expired():
-            action.overrule(refusal, after_running=True)
-        raise
-    if action.is_late:  # in audit mode, or it blocked and so could not be stopped
+    results = await event_loop.within(seconds, proceed) if refusal.enforced else [await proceed()]
+    if not results or action.is_late:  # the latter in audit mode, or if it blocked and could not be stopped
         action.overrule(refusal, after_running=True)
-    return result
+    return results[0]
