@@ -11,7 +11,7 @@ import typer.main
 from mawl.cli.app import app
 
 DOCS = Path(__file__).parent.parent / "docs"
-PUBLIC = "evaluation traces replay testing sandbox prompts workflows lab gate"
+PUBLIC = "web evaluation traces replay testing sandbox prompts workflows lab gate"
 MODULES = ["mawl", *(f"mawl.{name}" for name in PUBLIC.split())]
 
 

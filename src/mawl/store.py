@@ -5,6 +5,7 @@
 .mawl/traces/NAME.unsent.jsonl     a segment that an endpoint has yet to receive
 .mawl/traces/NAME.received.jsonl   a segment that `mawl serve` wrote
 .mawl/traces/NAME.command.json     the command that `mawl run` ran to make the segment
+.mawl/traces/max_bytes             the size to prune to, if `mawl serve` was ever given one
 .mawl/serve/                       the index of `mawl serve`, which it can make again from the segments
 """
 
@@ -58,12 +59,19 @@ class TraceStore:
 
     def __init__(self, root: str | os.PathLike[str], *, max_bytes: int | None = None) -> None:
         self.root = Path(root).expanduser().absolute()  # the app may change folder later
-        self.max_bytes = max_bytes or MAX_BYTES
+        self._given_bytes = max_bytes
         self._traces = self.root / "traces"
 
     @classmethod
     def default(cls) -> TraceStore:
         return cls(os.environ.get("MAWL_STORE") or ".mawl")
+
+    @property
+    def max_bytes(self) -> int:
+        """A size that was given once holds for every process that writes here."""
+        with suppress(OSError, ValueError):
+            return self._given_bytes or int((self._traces / "max_bytes").read_bytes())
+        return MAX_BYTES
 
     def segments(self) -> list[Path]:
         """Every file of spans, oldest first."""
@@ -140,10 +148,10 @@ class TraceStore:
     def prune(self, room: int = 0) -> None:
         """Delete the segments written longest ago, until the rest are within both limits."""
         oldest_kept = time.time() - MAX_AGE_DAYS * 86400
-        total = room
+        total, max_bytes = room, self.max_bytes
         for segment, stat in sorted(self._stats(), key=lambda pair: pair[1].st_mtime, reverse=True):
             total += stat.st_size
-            if total > self.max_bytes or stat.st_mtime < oldest_kept:
+            if total > max_bytes or stat.st_mtime < oldest_kept:
                 self._delete(segment)
 
     def _stats(self) -> list[tuple[Path, os.stat_result]]:
@@ -172,6 +180,8 @@ class TraceStore:
         for name, content in (".gitignore", ignored), ("version", b"%d\n" % FORMAT_VERSION):
             if not (self.root / name).exists():
                 _write(self.root / name, content)
+        if self._given_bytes:
+            _write(self._traces / "max_bytes", b"%d\n" % self._given_bytes)
 
     def _check_version(self) -> None:
         try:

@@ -79,7 +79,7 @@ class _ScopedBody(Body[bytes]):
             super().close()
         finally:
             with Position().active():
-                self.request.__exit__(error and type(error), error, error and error.__traceback__)
+                self.request.__exit__(type(error) if error else None, error, None)
 
 
 def _scope_of(values: object) -> scopes.Scope:

@@ -1,5 +1,6 @@
 """Real programs, ending in every way that programs end."""
 
+import random
 import signal
 from pathlib import Path
 
@@ -197,3 +198,27 @@ def test_nothing_for_an_endpoint_is_imported_without_one():
         print(*{"requests", "grpc", "google.protobuf", "opentelemetry.exporter"} & sys.modules.keys())
     """)
     assert (result.stdout, result.stderr) == ("\n", "")
+
+
+def test_a_seeded_app_gets_new_ids_and_keeps_its_own_sequence(traced):
+    traced()
+    drawn = set()
+    for calls in 0, 1, 1:
+        random.seed(0)
+        for _ in range(calls):
+            mawl.tool(lambda: None, name="work")()
+        drawn.add(random.random())
+    random.seed()
+
+    assert (len(drawn), distinct(span.trace_id for span in traced.spans)) == (1, 2)
+
+
+def test_the_size_that_a_store_was_given_holds_for_every_writer(monkeypatch):
+    monkeypatch.setattr("mawl.store.MAX_BYTES", 1)
+    kept = TraceStore(".mawl", max_bytes=2**30).keep_unsent(b"{}\n")
+    TraceStore.default().new_segment()
+    assert kept.exists()
+
+    TraceStore(".mawl", max_bytes=1).folder("serve")
+    TraceStore.default().new_segment()
+    assert not kept.exists()

@@ -24,6 +24,7 @@ _FIXTURE_RUNNERS = {
 }
 _THREAD_RUNNERS = {"anyio._backends._asyncio", "concurrent.futures.thread", "trio._threads"}
 _SCHEDULERS = {"anyio", "asyncio", "concurrent", "gevent", "multiprocessing", "threading", "trio", "uvloop"}
+_RUNNING = {"_run", "run", "unrolled_run", "worker", "worker_fn"}  # what they call a task or a job from
 _NO_NEXT = {"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD"}
 _AWAITING = {"EXTENDED_ARG", "LOAD_CONST", "PUSH_NULL", "RESUME", "SEND", "YIELD_VALUE"}
 
@@ -102,32 +103,49 @@ def in_worker_loop(frame: FrameType, start: CodeType | None) -> bool:
         if code is start:
             break
         if package in _SCHEDULERS:
-            if not (start or code.co_flags & inspect.CO_COROUTINE):
+            if start is None and code.co_name in _RUNNING:
                 return found and package != "threading"  # there, the app has run one job in its context
         elif package == "mawl_instrumentations":
             in_framework = True
         elif package != "mawl":
             # The loops of a framework, on its way to the gate, are over the steps of one job.
             in_framework = in_framework and "-packages" in code.co_filename
-            found = found or (not in_framework and in_loop(caller))
+            found = found or (not in_framework and _in_loop_body(code, caller.f_lasti))
     return found and start is not None
 
 
 def in_loop(frame: FrameType) -> bool:
-    return _repeats(frame.f_code, frame.f_lasti)
+    """Whether the frame is in a loop's body, or in the line that the loop begins with."""
+    return _in_loop(frame.f_code, frame.f_lasti)
 
 
 @lru_cache(4096)
-def _repeats(code: CodeType, offset: int) -> bool:
-    """Whether an instruction can be reached again from itself. A `for` is not inside its own loop."""
+def _in_loop(code: CodeType, offset: int) -> bool:
+    instructions, at = _locate(code, offset)
+    # The compiler makes two copies of a `while` loop's condition, and only the second repeats.
+    here = instructions[at].opname, instructions[at].positions
+    return any(
+        _repeats(code, instructions, n)
+        for n, one in enumerate(instructions)
+        if (one.opname, one.positions) == here
+    )
+
+
+@lru_cache(4096)
+def _in_loop_body(code: CodeType, offset: int) -> bool:
     instructions, at = _locate(code, offset)
     while instructions[at].opname in _AWAITING:
         at -= 1
-    if instructions[at].opname in ("FOR_ITER", "GET_ANEXT"):
+    if instructions[at].opname in ("FOR_ITER", "GET_ANEXT"):  # a stream is one job, however many its items
         at -= 2 if instructions[at - 1].opname == "EXTENDED_ARG" else 1
+    return _repeats(code, instructions, at)
+
+
+def _repeats(code: CodeType, instructions: list[dis.Instruction], at: int) -> bool:
+    """Whether an instruction can be reached again from itself."""
     index = {instruction.offset: n for n, instruction in enumerate(instructions)}
     handlers = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
-    pending, reached = [at], set()
+    pending, reached = [at], set[int]()
     while pending:
         one = instructions[n := pending.pop()]
         following = {index[entry.target] for entry in handlers if entry.start <= one.offset < entry.end}

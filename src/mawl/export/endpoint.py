@@ -7,13 +7,15 @@ re-entrant, threads meet only through SimpleQueue, and a span is always in `_wai
 from __future__ import annotations
 
 import os
-import random
+import queue
 import threading
 import time
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
+from random import SystemRandom
+from typing import cast
 
 from opentelemetry import context
 
@@ -120,7 +122,10 @@ class EndpointSink:
 
     def _start(self) -> None:
         """With no thread, as when the interpreter is exiting, `finish` stores the spans."""
-        self._thread = self._thread or start_thread(self._work, "mawl-export")
+        if self._thread is None:
+            # Looked up now: once gevent has patched the process, the thread is a greenlet.
+            self._wakeups = queue.SimpleQueue()
+            self._thread = start_thread(self._work, "mawl-export")
 
     def _make_room(self) -> None:
         while self._waiting_bytes > MEMORY_BYTES and self._waiting:
@@ -131,7 +136,7 @@ class EndpointSink:
             return True
         if self._closed or self._thread is None or time.monotonic() + timeout < self._not_before:
             return False
-        reply: SimpleQueue[bool] = SimpleQueue()
+        reply = cast("SimpleQueue[bool]", type(self._wakeups)())
         self._wakeups.put(reply)
         try:
             return reply.get(timeout=timeout)
@@ -161,7 +166,7 @@ class EndpointSink:
 
     def _wait_until_due(self) -> list[SimpleQueue[bool]]:
         """Sleep until the next attempt is due or asked for. Return the queues of the waiting flushes."""
-        back_off = min(2 ** min(self._failures, 10), OUTAGE_SECONDS) * random.uniform(0.5, 1)
+        back_off = min(2 ** min(self._failures, 10), OUTAGE_SECONDS) * SystemRandom().uniform(0.5, 1)
         calls = []
         with suppress(Empty):
             calls.append(self._wakeups.get(timeout=self._interval * (back_off if self._failures else 1)))

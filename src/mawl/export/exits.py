@@ -6,6 +6,7 @@ import asyncio
 import atexit
 import functools
 import os
+import signal
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from mawl.export.patches import Patches
 from mawl.export.sigterm import Sigterm
 
 EXIT_SECONDS = 1.5  # the longest wait for an endpoint; with storing the rest, exit stays under 3 s
+_STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Exits:
@@ -32,10 +34,12 @@ class Exits:
         self._patches.wrap(asyncio.BaseEventLoop, "run_forever", _writing_afterwards)
 
     def watch_abrupt_ones(self) -> None:
-        """Also call it on SIGTERM, and on `os._exit`, which ends multiprocessing's children."""
+        """Also call it on SIGTERM, and when the process ends itself by `os._exit` or by a signal."""
         if not self._watching:
             self._watching = True
             self._patches.wrap(os, "_exit", self._saving_first)
+            self._patches.wrap(os, "kill", self._saving_if_fatal)
+            self._patches.wrap(signal, "raise_signal", self._saving_if_fatal)
         if self._save:
             self._sigterm.install()
 
@@ -63,6 +67,19 @@ class Exits:
 
         _exit.__module__, _exit.__qualname__ = "os", "_exit"  # so that it still pickles
         return _exit
+
+    def _saving_if_fatal(self, send: Callable[..., None]) -> Callable[..., None]:
+        """A server that has drained its requests puts back the default handler and repeats the signal."""
+
+        @functools.wraps(send)
+        def sending(*args: Any) -> None:
+            is_own = args[:-1] in ((), (os.getpid(),))
+            if is_own and args and args[-1] in _STOPS and signal.getsignal(args[-1]) == signal.SIG_DFL:
+                self._run()
+            send(*args)
+
+        sending.__module__ = "os" if send.__name__ == "kill" else "signal"  # so that it still pickles
+        return sending
 
 
 def _writing_afterwards(run_forever: Callable[[Any], None]) -> Callable[[Any], None]:

@@ -36,6 +36,7 @@ from mawl.export.address import Address
 from mawl.export.deferred import DeferredSink
 from mawl.export.exits import EXIT_SECONDS, Exits
 from mawl.export.files import FileSink, StoreSink
+from mawl.export.ids import IdGenerator
 from mawl.export.providers import StandIn, global_provider
 from mawl.export.unsampled import UnsampledSpan
 from mawl.otlp import encode
@@ -216,7 +217,9 @@ class Telemetry:
             self._unsampled_processor.sinks = [sink for sink in fed if isinstance(sink, DeferredSink)]
 
     def _new_provider(self) -> sdk.TracerProvider:
-        provider = sdk.TracerProvider(shutdown_on_exit=False, span_limits=limits.for_the_sdk())
+        provider = sdk.TracerProvider(
+            id_generator=IdGenerator(), shutdown_on_exit=False, span_limits=limits.for_the_sdk()
+        )
         self._own_processor.limits = limits.Limits.from_environment()
         provider.add_span_processor(self._own_processor)
         return provider
