@@ -31,7 +31,7 @@ def along(function: Callable[..., Any]) -> Callable[..., Any]:
         return function
 
     def resumed(*args: Any, **kwargs: Any) -> Any:
-        tokens = inherit(action, spans, resumed.__code__)
+        tokens = inherit(action, spans, sys._getframe().f_code)
         try:
             return function(*args, **kwargs)
         finally:
