@@ -14,7 +14,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Literal
 
-from mawl import probe, sandbox
+from mawl import probe, sandbox, state
 from mawl.adapters import Adapter
 from mawl.errors import MawlError
 from mawl.export.address import Address
@@ -40,6 +40,7 @@ def examine(policy_file: Path | None, endpoint: str | None, workflow: Path | Non
     verdict, policy = _policy(policy_file)
     yield verdict
     yield _store()
+    yield _state()
     yield _endpoint(endpoint)
     policies = [policy] if policy else []
     if workflow:
@@ -126,6 +127,25 @@ def _store() -> Result:
         return Result("store", "failed", str(error), "Point MAWL_STORE at a folder that you can write to.")
     waiting = "; some spans are undelivered, which `mawl export` sends" if store.unsent() else ""
     return Result("store", "ok", f"{store.root} can be written (files: {files}){waiting}")
+
+
+def _state() -> Result:
+    remedy = "Mend the store, or point MAWL_STATE_URL at another."
+    try:
+        address = state.Address.default()
+        if address.file and not address.file.exists():
+            return Result("state", "unused", f"{address.file} is made when a policy first needs it")
+        store = address.open()
+    except MawlError as error:
+        return Result("state", "failed", str(error), remedy)
+    try:
+        # A write, which expires in a second, since a replica would answer a read.
+        store.transact(lambda transaction: transaction.edit(state.Subject.of(None, "doctor"), 1))
+    except state.StateError as error:
+        return Result("state", "failed", f"{store.name} cannot be used: {error}", remedy)
+    finally:
+        store.close()
+    return Result("state", "ok", f"{store.name} can be read and written")
 
 
 def _endpoint(endpoint: str | None) -> Result:

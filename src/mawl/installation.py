@@ -137,7 +137,7 @@ class Installation:
 
         diagnostics.logger()  # imported now, since the first denial may come on an event loop
         enforcer = Enforcer(policies, store)
-        if enforcer.uses_per and isinstance(store, LocalStore):
+        if enforcer.needs.per and isinstance(store, LocalStore):
             store.require()
         return enforcer
 

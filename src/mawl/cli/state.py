@@ -1,10 +1,65 @@
-"""`mawl state`."""
+"""`mawl state show` and `reset`."""
 
-from typing import Annotated
+from __future__ import annotations
+
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mawl.cli.reporting import FormatOption, TextOrJson, emit
+from mawl.errors import MawlError
+
+if TYPE_CHECKING:
+    from mawl.state import StateStore
+
 app = typer.Typer(no_args_is_help=True, help="Read and clear what policies have stored.")
+_KEY = "Whose state, such as user=ann, args.order_id=4417, conversation=c-17, tool=send_refund or all."
 StateUrl = Annotated[
     str | None, typer.Option(help="The state store. Default: MAWL_STATE_URL, or else the local store's.")
 ]
+Tenant = Annotated[str | None, typer.Option(help="The tenant that the key is within.")]
+
+
+@app.command()
+def show(
+    key: Annotated[str | None, typer.Argument(help=f"{_KEY} The default is everyone's.")] = None,
+    tenant: Tenant = None,
+    state_url: StateUrl = None,
+    limit: Annotated[int, typer.Option(min=1, help="The most records to list.")] = 100,
+    format: FormatOption = TextOrJson.text,
+) -> None:
+    """Show stored totals, taint and breakers."""
+    from mawl.policy_tools import stored_state
+    from mawl.report.stored_state import print_records
+
+    if tenant is not None and key is None:
+        raise MawlError("The store holds tenants only as digests, so --tenant needs a key.")
+    store = _store(state_url)
+    found = list(islice(stored_state.records(store, key, tenant), limit + 1))
+    emit(print_records, {"store": store.name, "records": found[:limit], "more": len(found) > limit}, format)
+
+
+@app.command()
+def reset(
+    key: Annotated[str, typer.Argument(help=_KEY)],
+    tenant: Tenant = None,
+    state_url: StateUrl = None,
+    format: FormatOption = TextOrJson.text,
+) -> None:
+    """Clear what is stored under a key, so that its totals start from nothing."""
+    from mawl.policy_tools import stored_state
+    from mawl.report.stored_state import print_reset
+
+    store = _store(state_url)
+    if not (found := stored_state.reset(store, key, tenant)):
+        advice = "" if tenant else " If it has a tenant, add --tenant."
+        raise MawlError(f"{store.name} has nothing under {key!r}.{advice}")
+    emit(print_reset, {"store": store.name, "records": found}, format)
+
+
+def _store(url: str | None) -> StateStore:
+    from mawl.policy_tools.stored_state import open_existing
+    from mawl.state import Address
+
+    return open_existing(Address.parse(url, "--state-url") if url else Address.default())

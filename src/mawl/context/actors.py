@@ -11,7 +11,7 @@ from mawl.context.marks import Marks
 from mawl.context.policy_state import keep_greater
 from mawl.context.runs import APP, RunState
 from mawl.context.stored import Stored, Turn
-from mawl.state import State, Transaction
+from mawl.state import Counts, State, Transaction
 from mawl.state.saved import Totals
 
 
@@ -143,6 +143,26 @@ class Actor:
         self.run.state.copy_to(turn, [])
         if self.tainted:
             self.taint(injected=self.injected)
+
+    def note_hand_off(self, turn: Turn) -> None:
+        """A later turn may start at this agent, which must then be under the same ceilings and budgets."""
+        route = (*self.authority.earlier, *self.authority.chain[1:-1])
+        if route and self.handed_off and self.has_control and turn.state.handed_by.get(self.name) != route:
+            self.run.state.writing = turn.restrict(lambda state: state.handed_by.update({self.name: route}))
+
+    def counts(self) -> Counts:
+        with self.run.state.lock.current():
+            return Counts(self.run.tasks, self.delegations, dict(self.repeats), dict(self.failures))
+
+    def continue_counts(self, turn: Turn) -> None:
+        """If this agent was paused, go on from what it had done then."""
+        if counts := turn.paused.pop(self.name, None):
+            tasks, self.delegations, repeats, failures = counts
+            self.run.tasks, self.repeats, self.failures = (
+                max(tasks, self.run.tasks),
+                {**repeats},
+                {**failures},
+            )
 
     @property
     def conversation(self) -> Turn | None:

@@ -14,9 +14,10 @@ from mawl._internal.locks import Lock
 from mawl.context.charges import DAY, LIFETIMES, RENEWAL, RUN
 from mawl.context.items import Items, Text
 from mawl.context.marks import Marks
-from mawl.state import Mark, State, StateStore, Subject, Transaction
+from mawl.state import Counts, Mark, State, StateStore, Subject, Transaction
 from mawl.state.saved import Totals
 
+PROTECTED = "protected"  # the kind of subject of a page
 PAGE = 256  # marks in one record
 _CACHED = 10_000  # conversations whose items this process holds
 
@@ -49,11 +50,11 @@ class Stored:
             state.expires < now + lifetime - RENEWAL or (state.mark_count and state.renewed < now - RENEWAL)
         ):
             self.edit(transaction).renewed = now
-            for page in range(-(-state.mark_count // PAGE)):
-                self._edit_page(transaction, page)
+            for page in pages_of(self.subject, state):
+                transaction.edit(page, lifetime + DAY)
         known = self.cache.marks_read if self.cache.marks_read <= state.mark_count else 0  # else it was reset
-        pages = range(known // PAGE, -(-state.mark_count // PAGE)) if known < state.mark_count else ()
-        marks = [mark for page in pages for mark in transaction.read(self._page(page)).marks]
+        pages = pages_of(self.subject, state, known // PAGE) if known < state.mark_count else ()
+        marks = [mark for page in pages for mark in transaction.read(page).marks]
         return partial(self._absorb, state, marks, not known, transaction.secret)
 
     def _absorb(self, state: State, marks: list[Mark], afresh: bool, secret: bytes) -> None:
@@ -81,18 +82,18 @@ class Stored:
             for text in texts:
                 if (mark := known.make(*text)) not in known:
                     state = self.edit(transaction)
-                    page, place = divmod(state.mark_count, PAGE)
-                    self._edit_page(transaction, page).marks[place:] = [mark]  # a reset leaves its pages
+                    number, place = divmod(state.mark_count, PAGE)
                     state.mark_count += 1
+                    [page] = pages_of(self.subject, state, number)
+                    # Not appended, since a page may have outlasted a record that was reset.
+                    transaction.edit(page, LIFETIMES[self.subject.per] + DAY).marks[place:] = [mark]
                     state.renewed = state.renewed or transaction.now
 
         return self.store.write(append, restricts=True)
 
-    def _page(self, page: int) -> Subject:
-        return self.subject.part("protected", str(page))
 
-    def _edit_page(self, transaction: Transaction, page: int) -> State:
-        return transaction.edit(self._page(page), LIFETIMES[self.subject.per] + DAY)
+def pages_of(subject: Subject, state: State, first: int = 0) -> list[Subject]:
+    return [subject.part(PROTECTED, str(page)) for page in range(first, -(-state.mark_count // PAGE))]
 
 
 class TurnName(NamedTuple):
@@ -119,6 +120,7 @@ class Turn(Stored):
         super().__init__(store, name.subject, cache)
         self.name = name
         self._starts_run = keeps_runs and name.source is not None and name.run is None
+        self.paused: dict[str, Counts] = {}  # of the agents that have yet to go on
         self._new_run = self._run = name.run or os.urandom(8).hex()
 
     @property
@@ -129,10 +131,17 @@ class Turn(Stored):
     def portable(self) -> TurnName:
         return self.name._replace(run=self._run) if self.loaded or not self.name.resumed else self.name
 
+    def pause(self, agent: str, counts: Counts) -> Future[None]:
+        def keep(transaction: Transaction) -> None:
+            transaction.edit(self.run, LIFETIMES[RUN]).paused[agent] = counts
+
+        return self.store.write(keep, restricts=True)
+
     def read(self, transaction: Transaction) -> Callable[[], None]:
         if self._starts_run and not self.loaded:
             last = transaction.read(self.subject).last_run
             self._run = last if last and self.name.resumed else self._new_run
+            self.paused = dict(transaction.read(self.run).paused) if last == self._run else {}
             if last != self._run:
                 self.edit(transaction).last_run = self._run
                 if last:  # it can no longer be resumed, but may still be running

@@ -154,7 +154,9 @@ class _Simulation:
                 subject, given.pop("conversation", ""), str(source), get(sc.CONVERSATION_RESUMED) is True
             )
             if actor.conversation is None:
-                actor = actor.in_turn(turn := Turn(self.store, name, keeps_runs=self.enforcer.keeps_runs))
+                actor = actor.in_turn(
+                    turn := Turn(self.store, name, keeps_runs=self.enforcer.needs.resumed_run)
+                )
         elif "conversation" in given and "conversation" not in place.scope and get(sc.SCOPE_SPAN):
             name = TurnName(Subject.of(tenant, CONVERSATION, given["conversation"]), given["conversation"])
             actor = actor if actor.parent else Actor(RunState(PolicyState()), actor.authority)
@@ -262,10 +264,7 @@ class _Simulation:
         now, place = step.end / 1e9, self.places[step]
         self.store.time = now
         if step.kind == "agent":
-            if step in self.clocked:
-                self.enforcer.leave(place.actor, place.scope, now)
-            if place.actor.tainted and step.attributes.get(sc.INJECTION_SIGNALS):
-                place.actor.taint(injected=True)
+            self.end_agent(step, place)
         elif step.kind == "tool":
             self.hand_off_late(step)
         admission = self.open.pop(step, None)
@@ -285,6 +284,14 @@ class _Simulation:
             if admission.opens:
                 self.enforcer.note_result(admission, recorded.result(step))
         self.enforcer.settle(admission, ending, now)
+
+    def end_agent(self, step: Step, place: _Place) -> None:
+        if step.outcome == "interrupted":
+            self.enforcer.pause(place.actor)
+        if step in self.clocked:
+            self.enforcer.leave(place.actor, place.scope, step.end / 1e9)
+        if place.actor.tainted and step.attributes.get(sc.INJECTION_SIGNALS):
+            place.actor.taint(injected=True)
 
     def spend(self, step: Step, admission: Admission) -> None:
         if step.usage or step.outcome in ("ok", "cancelled"):

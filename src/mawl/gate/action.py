@@ -117,7 +117,9 @@ class Action(Generic[C]):
     def depends_on_stored(self) -> bool:
         """Whether it cannot be decided without what other turns and processes have stored."""
         enforcer = self.setup.enforcer
-        return bool(enforcer and self.reads_items() and (enforcer.protects or self.task.actor.marks))
+        return bool(
+            enforcer and self.reads_items() and (enforcer.needs.protected_items or self.task.actor.marks)
+        )
 
     def wants_stored(self) -> bool:
         """Whether to read that now. Totals need not be: they are read as they are charged."""

@@ -55,11 +55,12 @@ class AgentAction(Action[AgentCall]):
         return True
 
     def depends_on_stored(self) -> bool:
-        actor, enforcer = self.task.actor, self.setup.enforcer
-        is_root = len(actor.authority.chain) == 1 and actor.conversation and not actor.conversation.loaded
-        return super().depends_on_stored() or bool(
-            is_root and enforcer and enforcer.may_inherit(self.call.name)
-        )
+        actor, turn, enforcer = self.task.actor, self.task.actor.conversation, self.setup.enforcer
+        if enforcer and turn and not turn.loaded:
+            is_root, needs = len(actor.authority.chain) == 1, enforcer.needs
+            if (is_root and needs.earlier_hand_off(self.call.name)) or (turn.name.resumed and needs.counts):
+                return True
+        return super().depends_on_stored()
 
     def prepare(self) -> Request | None:
         self.is_clocked = False
@@ -220,6 +221,8 @@ class AgentAction(Action[AgentCall]):
         return error
 
     def before_ending(self, ending: Ending) -> None:
+        if ending == "interrupted" and self.setup.enforcer:
+            self.setup.enforcer.pause(self.task.actor)
         if self.is_clocked and self.setup.enforcer:
             self.setup.enforcer.leave(self.task.actor, self.task.scope, clock.now())
 

@@ -38,7 +38,7 @@ def turn_of(action: Action[Any], conversation: Conversation) -> Turn | None:
     values = conversation.framework, token, *map(str, conversation.namespace), str(conversation.id)
     subject = Subject.of(action.task.scope.get("tenant"), CONVERSATION, *values)
     name = TurnName(subject, values[-1], conversation.framework, conversation.resumed)
-    return Turn(setup.store, name, keeps_runs=bool(setup.enforcer and setup.enforcer.keeps_runs))
+    return Turn(setup.store, name, keeps_runs=bool(setup.enforcer and setup.enforcer.needs.resumed_run))
 
 
 def in_session(session: object, caller: Task | None) -> Task:

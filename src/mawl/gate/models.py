@@ -88,7 +88,7 @@ class ModelAction(Action[ModelCall]):
         request = Request("model", self.call.name, actor, {}, None, self.span.started, self.task.scope)
         request.carries = self.carried(actor.name, actor.depth)
         request.provider = self.call.provider
-        measured = enforcer and (enforcer.measures_input or enforcer.estimates_models or actor.run.allowance)
+        measured = enforcer and (enforcer.needs.input_key or enforcer.needs.tokens or actor.run.allowance)
         if measured and (given := self.input):
             request.size = given.size if isinstance(given, EncodedHistory) else len(given)
         return request

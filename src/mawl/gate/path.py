@@ -539,7 +539,7 @@ def hand_off(target: str) -> None:
 async def ahand_off(target: str) -> None:
     """As `hand_off`, without blocking the event loop."""
     here = current.get()
-    waits = here and here.setup.enforcer and (here.task.actor.stored or here.setup.enforcer.uses_store)
+    waits = here and here.setup.enforcer and (here.task.actor.stored or here.setup.enforcer.needs.store)
     if (
         action := await _off_the_loop(here, partial(_hand_off, target))
         if here and waits

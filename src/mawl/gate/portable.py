@@ -22,7 +22,7 @@ def share(action: Action[Any]) -> None:
     """Move a run to the store, so that what its child processes spend counts."""
     task, enforcer = action.task, action.setup.enforcer
     store = task.actor.stored[-1].store if task.actor.stored else action.setup.store
-    if enforcer and enforcer.has_state and store.shared:
+    if enforcer and enforcer.needs.any_state and store.shared:
         task.actor.run.state.share(store, task.scope.get("tenant"))
         enforcer.charge_time(task.actor, task.scope, clock.now())
 

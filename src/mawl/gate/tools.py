@@ -162,7 +162,7 @@ class ToolAction(FetchingAction[ToolCall]):
         if enforcer and (data := self.data):
             if b"secret://" in data:
                 request.secrets = secrets.referenced(data)
-            if enforcer.measures_input:
+            if enforcer.needs.input_key:
                 request.key = digest(data)
         return request
 

@@ -7,35 +7,31 @@ The gate drives it live, and a preview drives it over a trace, in the same order
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import lru_cache
-from typing import NamedTuple, Self
+from typing import Self
 
 from mawl._internal.endings import Ending
 from mawl.context import charges
-from mawl.context.actors import Actor, Authority
+from mawl.context.actors import Actor
 from mawl.context.charges import Charge, Place
-from mawl.context.policy_state import Clock
-from mawl.context.runs import CALLER, RunState
+from mawl.context.runs import CALLER
 from mawl.decisions import Check, Decision
-from mawl.policy import estimates, guards, monitors
+from mawl.policy import clocks, guards, monitors
 from mawl.policy.after import Gate
-from mawl.policy.breakers import Breakers
 from mawl.policy.budgets import Budget
-from mawl.policy.directory import CACHED_NAMES
 from mawl.policy.engine import Engine, severity
-from mawl.policy.globs import matcher
+from mawl.policy.estimates import Estimates
 from mawl.policy.manifests import Manifests
-from mawl.policy.meters import Meter
+from mawl.policy.needs import NOTHING, CallNeeds, Needs
 from mawl.policy.prices import load_prices
-from mawl.policy.request import SERVER_PENDING, SERVER_UNKNOWN, Kind, Request
+from mawl.policy.request import Request
 from mawl.policy.schema import Policy
 from mawl.policy.subjects import Grouping
-from mawl.state import Measure, State, StateError, StateStore, Subject, Transaction
+from mawl.state import Measure, State, StateError, StateStore, Transaction
 from mawl.state.memory import MemoryStore
-from mawl.state.totals import ONE, ZERO, decimal, subtract
+from mawl.state.totals import ONE, ZERO, subtract
 from mawl.usage import Usage, is_known
 
 
@@ -51,20 +47,6 @@ class Admission:
     opens: Sequence[tuple[Gate, Measure]] = ()  # the `after` gates that its success would
 
 
-class _Needs(NamedTuple):
-    """What a call needs of the policy's state, as far as that is known from its name and its caller."""
-
-    totals: tuple[tuple[Engine, Meter | Budget | Gate], ...]
-    taint_readers: tuple[Engine, ...]
-    opens: tuple[Gate, ...]
-    breakers: Breakers | None
-    servers: tuple[str, ...]
-    counts_as_tool: bool
-
-
-_NO_NEEDS = _Needs((), (), (), None, (), False)
-
-
 class Enforcer:
     def __init__(self, policies: Iterable[Policy], store: StateStore | None = None) -> None:
         self.engines = [Engine(policy) for policy in policies]
@@ -72,44 +54,17 @@ class Enforcer:
         self.manifests = Manifests(self.engines)
         self.store = store or MemoryStore()
         self.prepaid: Sequence[Charge] | None = None
+        self.needs = Needs(self.engines)
         policies = [engine.policy for engine in self.engines]
-        agents = [spec for policy in policies for spec in policy.agents.values()]
-        tools = [spec for policy in policies for spec in policy.tools.values()]
-        budgets = [budget for spec in agents for budget in spec.budgets]
-        rules = [rule for engine in self.engines for rule in engine.rules.all]
-        groupings = [meter.grouping for rule in rules for meter in rule.meters.values()]
         self._monitors = [item for policy in policies for item in policy.monitors.items()]
+        self._estimates = Estimates({model: price for p in policies for model, price in p.prices.items()})
+        # These imports read files, which a call on an event loop must not. A policy that came pickled,
+        # as to a server's worker, was validated elsewhere and has not imported jsonschema.
+        tools = [spec for policy in policies for spec in policy.tools.values()]
         if any(spec.input_schema is not None or spec.output_schema is not None for spec in tools):
-            # Importing jsonschema reads files, which a call on an event loop must not. A policy that
-            # came pickled, as to a server's worker, was validated elsewhere and has not imported it.
             guards.schema_check({})
-        self._counts_repeats = any(policy.limits.repeats is not None for policy in policies)
-        self._watches_cost = "high_cost" in dict(self._monitors)
-        self._prices_calls = self._watches_cost or any(budget.cost_usd is not None for budget in budgets)
-        if self._prices_calls:
+        if self.needs.prices:
             load_prices()
-        self._times_agents = any(budget.seconds is not None for budget in budgets)
-        self._estimates = estimates.Estimates({m: price for p in policies for m, price in p.prices.items()})
-        self._needs = lru_cache(CACHED_NAMES)(self._find_needs)
-        self._binds_delegates = bool(budgets) or any(spec.passes is not None for spec in agents)
-        self.measures_input = self._counts_repeats or bool(self._monitors)  # needs a request's key and size
-        self.estimates_models = self._prices_calls or any(budget.tokens is not None for budget in budgets)
-        self.protects = any(spec.output == "protected" for spec in tools) or any(a.context for a in agents)
-        self.uses_per = any(grouping.per for grouping in groupings) or any(b.per for b in budgets)
-        self.uses_store = self.uses_per or any(spec.breaker for spec in tools)  # outside conversations too
-        self.keeps_runs = (  # so that a resumed run must find what it had spent
-            any(grouping.per == ("run",) for grouping in groupings)
-            or any(budget.per_paths in ((), ("run",)) for budget in budgets)
-            or any(not gate.spec.within for engine in self.engines for gate in engine.gates)
-            or self._watches_cost
-        )
-        self.has_state = bool(
-            groupings
-            or budgets
-            or self.protects
-            or any(t.after for t in tools)
-            or any(r.reads_taint for r in rules)
-        )
 
     def forget(self, store: StateStore) -> None:
         """Start afresh on another store, keeping all that has been compiled."""
@@ -141,23 +96,27 @@ class Enforcer:
         A call that must wait for approval is not charged; admit it again once it is `approved`. For a call
         that has been decided before, `instead_of` is that admission, whose charge is taken back first.
         """
-        r, run = request, request.actor.run
-        needs = self._needs(r.actor.authority, r.kind, r.name, r.via, r.server, r.marked)
-        counted = instead_of or self.measures_input or r.kind == "delegate" or run.allowance
-        if needs is _NO_NEEDS and not (counted or r.unloaded):
+        run = request.actor.run
+        needs = self.needs.of(request)
+        counted = instead_of or self.needs.input_key or request.kind == "delegate" or run.allowance
+        if needs is NOTHING and not (counted or request.unloaded):
             return self._decide(request, approved)
         self._describe(request, needs)
-        refusals = list(needs.breakers.refusals(self.store, r.at)) if needs.breakers and self.breaks else []
-        refusals += (engine.unavailable(r.unloaded) for engine in self.engines) if r.unloaded else ()
+        refusals = (
+            list(needs.breakers.refusals(self.store, request.at)) if needs.breakers and self.breaks else []
+        )
+        refusals += (
+            (engine.unavailable(request.unloaded) for engine in self.engines) if request.unloaded else ()
+        )
         refunded: Sequence[Charge] = ()
         with run.state.lock.current():
             if instead_of and instead_of.charged:
                 refunded = instead_of.charges
                 self._set_charged(instead_of, False)
-            stored = any(charge.place for charge in refunded) or any(self._subjects(request, needs))
+            stored = any(charge.place for charge in refunded) or any(needs.subjects(request))
             admission = (
                 None
-                if stored and not r.unloaded
+                if stored and not request.unloaded
                 else self._admit_in_memory(request, needs, approved, refusals)
             )
         admission = admission or self._admit_in_store(request, needs, approved, refusals, refunded)
@@ -167,65 +126,27 @@ class Enforcer:
 
     def needs_store(self, request: Request, instead_of: Admission | None = None) -> bool:
         """Whether `admit` may have to wait for a store."""
-        r = request
-        needs = self._needs(r.actor.authority, r.kind, r.name, r.via, r.server, r.marked)
+        needs = self.needs.of(request)
         if instead_of and any(charge.place for charge in instead_of.charges):
             return True
-        return needs is not _NO_NEEDS and bool(needs.breakers or any(self._subjects(request, needs)))
-
-    def may_inherit(self, agent: str) -> bool:
-        """Whether an earlier turn may have handed control to this agent, from one that restricts it."""
-        return self._binds_delegates and any(
-            engine.policy.default == "allow"
-            or engine.rules.about("delegate", agent)
-            or any(matcher(spec.delegates_to or ())(agent) for spec in engine.policy.agents.values())
-            for engine in self.engines
-        )
+        return needs is not NOTHING and bool(needs.breakers or any(needs.subjects(request)))
 
     def withholds(self, agent: str, item: str) -> bool:
         return any(engine.withholds(agent, item) for engine in self.engines)
 
-    def _find_needs(
-        self, authority: Authority, kind: Kind, name: str, via: str | None, server: str | None, marked: bool
-    ) -> _Needs:
-        request = Request(kind, name, Actor(RunState(), authority), server=server, via=via, marked=marked)
-        plans = [(engine, engine.plan(form)) for engine in self.engines for form in engine.forms(request)]
-        tool, named = request.tool, server not in (None, SERVER_PENDING, SERVER_UNKNOWN)
-        breakers = Breakers(tool, self.engines) if tool else None
-        servers = (
-            [engine.directory.server(server) or "" for engine in self.engines] if server and named else []
-        )
-        needs = _Needs(
-            totals=tuple(dict.fromkeys((engine, part) for engine, plan in plans for part in plan.totals)),
-            taint_readers=tuple(engine for engine, plan in plans if plan.reads_taint),
-            opens=tuple(gate for e in self.engines for gate in e.gates if tool and gate.opened_by(tool)),
-            breakers=breakers if breakers and breakers.specs else None,
-            servers=(server,) if server == SERVER_UNKNOWN else tuple(sorted(set(servers))),
-            counts_as_tool=len(plans) > len(self.engines),
-        )
-        return needs if any(needs[:4]) or needs.counts_as_tool else _NO_NEEDS
-
-    def _describe(self, request: Request, needs: _Needs) -> None:
+    def _describe(self, request: Request, needs: CallNeeds) -> None:
         request.servers = needs.servers
         if request.kind == "model":
             request.spends = {"model_calls": ONE}
-            if self.estimates_models or request.actor.run.allowance:
+            if self.needs.tokens or request.actor.run.allowance:
                 request.spends |= self._amounts(request, self._estimates.usage(request))
         else:
             request.spends = {"tool_calls": ONE} if request.kind == "tool" or needs.counts_as_tool else None
 
-    def _subjects(self, request: Request, needs: _Needs) -> Iterator[tuple[Engine, Subject]]:
-        """The stored records that a call is decided on, and for which policy."""
-        stored = request.actor.stored
-        for engine, part in needs.totals:
-            if stored or part.grouping.needs_store:
-                yield from ((engine, place) for place in part.reads(request) if place)
-        yield from ((engine, one.subject) for engine in needs.taint_readers for one in stored)
-
     def _admit_in_memory(
         self,
         request: Request,
-        needs: _Needs,
+        needs: CallNeeds,
         approved: bool,
         refusals: Sequence[Decision],
         stored: Mapping[Place, State] | None = None,
@@ -251,7 +172,7 @@ class Enforcer:
     def _admit_in_store(
         self,
         request: Request,
-        needs: _Needs,
+        needs: CallNeeds,
         approved: bool,
         refusals: Sequence[Decision],
         refunded: Sequence[Charge],
@@ -271,7 +192,7 @@ class Enforcer:
             request.tainted = actor.taint_by_others(transaction)
             charges.in_store((), refunded)(transaction)
             with lock.current():
-                subjects = {subject for _, subject in self._subjects(request, needs)}
+                subjects = {subject for _, subject in needs.subjects(request)}
                 states: dict[Place, State] = {subject: transaction.read(subject) for subject in subjects}
                 tried.append(admission := self._admit_in_memory(request, needs, approved, refusals, states))
             if admission.charged:
@@ -282,7 +203,7 @@ class Enforcer:
             absorb, states = store.transact(attempt)
         except StateError as error:
             take_back()
-            needing = {engine for engine, _ in self._subjects(request, needs)}
+            needing = {engine for engine, _ in needs.subjects(request)}
             refusals = [*(engine.unavailable(error) for engine in needing), *refusals]
             with lock.current():
                 return self._admit_in_memory(request, needs, approved, refusals)
@@ -372,7 +293,7 @@ class Enforcer:
         Returns its cost, if a policy needs that and it is known, and whether the charge is an estimate.
         """
         request, known = admission.request, is_known(usage)
-        if not (self.estimates_models or request.actor.run.allowance):
+        if not (self.needs.tokens or request.actor.run.allowance):
             return None, False
         if usage and known:
             self._estimates.learn(request.name, usage)
@@ -383,7 +304,7 @@ class Enforcer:
         return float(cost) if known and cost is not None and cost.is_finite() else None, not known
 
     def _amounts(self, request: Request, usage: Usage) -> dict[str, Decimal]:
-        priced = self._prices_calls or "cost_usd" in (request.actor.run.allowance or ())
+        priced = self.needs.prices or "cost_usd" in (request.actor.run.allowance or ())
         return self._estimates.amounts(request, usage, priced=priced)
 
     def _replace_estimate(self, admission: Admission, amounts: Mapping[str, Decimal], now: float) -> None:
@@ -391,84 +312,69 @@ class Enforcer:
         held = [charge for charge in admission.charges if charge.measure.what in ("tokens", "cost_usd")]
         admission.charges = [charge for charge in admission.charges if charge not in held]
         spent = [c for budget in self._budgets(request) for c in budget.charges_for(request, amounts, now)]
-        if self._watches_cost and (cost := amounts.get("cost_usd")) and cost.is_finite():
+        if self.needs.billed_cost and (cost := amounts.get("cost_usd")) and cost.is_finite():
             places = monitors.COST_GROUPING.places(request, self.engines[0].facts)
             spent += [Charge(place, monitors.COST, cost, now) for place in places]
         more = any(amount > (request.spends or {}).get(key, ZERO) for key, amount in amounts.items())
         self._add(request, charges.merged(spent), held, restricts=more)
 
     def _count_ending(self, admission: Admission, succeeded: bool, now: float) -> None:
-        r, actor = admission.request, admission.request.actor
+        request, actor = admission.request, admission.request.actor
         state = actor.run.state
         if succeeded:
-            actor.failures.pop(r.name, None)
-            if tool := r.tool:
+            actor.failures.pop(request.name, None)
+            if tool := request.tool:
                 state.succeeded.add(tool)
             if admission.opens:
                 opened = (
-                    charge for gate, opening in admission.opens for charge in gate.open(r, opening, now)
+                    charge for gate, opening in admission.opens for charge in gate.open(request, opening, now)
                 )
-                self._add(r, charges.merged(opened), (), restricts=False)
+                self._add(request, charges.merged(opened), (), restricts=False)
         else:
             with state.lock.current():
-                actor.failures[r.name] = actor.failures.get(r.name, 0) + 1
-        breakers = self._needs(actor.authority, r.kind, r.name, r.via, r.server, r.marked).breakers
+                actor.failures[request.name] = actor.failures.get(request.name, 0) + 1
+        breakers = self.needs.of(request).breakers
         if breakers and self.breaks:
             state.writing = breakers.count(self.store, succeeded, now)
 
     # Agents.
 
     def enter(self, actor: Actor, now: float) -> bool:
-        """Note a hand-off for later turns. Start the clocks, and return whether there are any to `leave`."""
-        turn, (chain, _, _, _, earlier) = actor.conversation, actor.authority
-        if turn and actor.handed_off and actor.has_control:
-            route = (*earlier, *chain[1:-1])
-            if route and turn.state.handed_by.get(actor.name) != route:
-                actor.run.state.writing = turn.restrict(
-                    lambda state: state.handed_by.update({actor.name: route})
-                )
-        timed = self._times_agents or "seconds" in (actor.run.allowance or ())
+        """An agent starts. Returns whether its clock does, so that it must `leave`."""
+        if turn := actor.conversation:
+            actor.note_hand_off(turn)
+            actor.continue_counts(turn)
+        timed = self.needs.clocks or "seconds" in (actor.run.allowance or ())
         if timed:
-            self._move_clocks(actor, now, running=1)
+            clocks.move(actor, now, running=1)
         return timed
 
     def leave(self, actor: Actor, context: Mapping[str, object], now: float) -> None:
-        self._move_clocks(actor, now, running=-1)
+        clocks.move(actor, now, running=-1)
         self.charge_time(actor, context, now)
 
-    def charge_time(self, actor: Actor, context: Mapping[str, object], now: float) -> None:
-        """Move what is on the clocks of an agent, and of those above it, to their budgets."""
-        request, state, past = (
-            Request("delegate", actor.name, actor, {}, None, now, context),
-            actor.run.state,
-            {},
-        )
-        with state.lock.current():
-            for owner in (*actor.authority.owners, CALLER):
-                if clock := state.clocks.get(owner):
-                    clock.advance(now)
-                    past[owner], clock.past = {"seconds": decimal(round(clock.past, 6))}, 0.0
-            budgets = self._budgets(request)
-            spent = charges.merged(
-                c for b in budgets for c in b.charges_for(request, past.get(b.owner, {}), now)
-            )
-            charges.in_memory(state.own, spent, (), now)
-        self._write(request, spent, (), restricts=True)
+    def pause(self, actor: Actor) -> None:
+        """An agent is interrupted, and may be resumed in any process."""
+        if self.needs.counts and (turn := actor.conversation) and turn.name.source:
+            actor.run.state.writing = turn.pause(actor.name, actor.counts())
 
     def wait(self, actor: Actor, now: float, step: int) -> None:
         """Stop the clocks while a call waits for a person (1), and start them again (-1)."""
-        self._move_clocks(actor, now, waiting=step)
+        clocks.move(actor, now, waiting=step)
 
-    @staticmethod
-    def _move_clocks(actor: Actor, now: float, running: int = 0, waiting: int = 0) -> None:
-        """Those of the agents above it too, which may have handed off and gone."""
-        state = actor.run.state
+    def charge_time(self, actor: Actor, context: Mapping[str, object], now: float) -> None:
+        """Move what is on the clocks of an agent, and of those above it, to their budgets."""
+        request, state = Request("delegate", actor.name, actor, {}, None, now, context), actor.run.state
         with state.lock.current():
-            for owner in (*actor.authority.owners, CALLER):
-                clock = state.clocks.setdefault(owner, Clock())
-                clock.advance(now)
-                clock.running += running
-                clock.waiting += waiting
+            taken = clocks.take(actor, now)
+            timed = (
+                (budget, {"seconds": taken.get(budget.owner, ZERO)}) for budget in self._budgets(request)
+            )
+            spent = charges.merged(
+                c for budget, time in timed for c in budget.charges_for(request, time, now)
+            )
+            charges.in_memory(state.own, spent, (), now)
+        self._write(request, spent, (), restricts=True)
 
     # Charging.
 
@@ -501,7 +407,7 @@ class Enforcer:
         if request.kind == "delegate" and not request.starts_root:
             (actor.original or actor).delegations += sign
             actor.run.tasks += sign
-        if self._counts_repeats and request.key is not None and request.kind != "model":
+        if self.needs.repeats and request.key is not None and request.kind != "model":
             key = request.name, request.key
             actor.repeats[key] = actor.repeats.get(key, 0) + sign
 

@@ -1,13 +1,14 @@
 """What a policy remembers between calls, and the one interface to where it is kept."""
 
 from mawl.state.addresses import Address
-from mawl.state.model import Holder, ItemKind, Mark, State
+from mawl.state.model import Counts, Holder, ItemKind, Mark, State
 from mawl.state.store import StateStore
 from mawl.state.totals import Measure, Total
 from mawl.state.transactions import StateError, Subject, Transaction
 
 __all__ = [
     "Address",
+    "Counts",
     "Holder",
     "ItemKind",
     "Mark",

@@ -30,6 +30,15 @@ class Mark(NamedTuple):
     holder: Holder
 
 
+class Counts(NamedTuple):
+    """What limits had counted of an agent and its run, when it was paused."""
+
+    tasks: int
+    delegations: int
+    repeats: dict[tuple[str, str], int]
+    failures: dict[str, int]
+
+
 class State(msgspec.Struct, omit_defaults=True):
     per: str = ""  # what kind of subject it is, for people to read
     expires: float = 0.0
@@ -39,6 +48,7 @@ class State(msgspec.Struct, omit_defaults=True):
     injected_by: tuple[str, ...] = ()
     handed_by: dict[str, tuple[str, ...]] = {}  # for an agent, those through which control came to it
     last_run: str | None = None  # the one that a resume continues
+    paused: dict[str, Counts] = {}  # of a run, by agent
     mark_count: int = 0  # the marks themselves are in pages, so that a charge does not rewrite them
     renewed: float = 0.0  # when those pages were last given a new lifetime
     marks: list[Mark] = []  # in a page
