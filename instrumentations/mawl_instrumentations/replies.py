@@ -91,9 +91,13 @@ class Replayed:
     def __iter__(self) -> Iterator[Any]:
         return self._items
 
-    async def __aiter__(self) -> Any:
+    def __aiter__(self) -> Any:
+        return self
+
+    async def __anext__(self) -> Any:
         for item in self._items:
-            yield item
+            return item
+        raise StopAsyncIteration
 
     def close(self) -> None:
         pass

@@ -125,6 +125,19 @@ OUTPUT_MESSAGES = "gen_ai.output.messages"  # content; on an agent span too, as 
 MODEL_SCRIPTED = "mawl.model.scripted"  # true if a script answered, and no model
 SCRIPTED_MODEL = "scripted-model"  # a reply in this model's name is marked so
 
+# The GenAI conventions' names for the providers that frameworks and gateways know by others.
+PROVIDERS = {
+    **dict.fromkeys(("amazon_bedrock", "anthropic-bedrock", "bedrock", "bedrock_converse"), "aws.bedrock"),
+    **dict.fromkeys(("azure", "azure_openai"), "azure.ai.openai"),
+    **dict.fromkeys(("gemini", "google", "google-gla", "google_genai"), "gcp.gemini"),
+    **dict.fromkeys(("google-cloud", "google-vertex", "google_vertexai", "vertex_ai"), "gcp.vertex_ai"),
+    **dict.fromkeys(("grok", "xai"), "x_ai"),
+    **dict.fromkeys(("ibm", "watsonx"), "ibm.watsonx.ai"),
+    **dict.fromkeys(("mistral", "mistralai"), "mistral_ai"),
+    **dict.fromkeys(("moonshot", "moonshotai"), "moonshot_ai"),
+    "azure_ai": "azure.ai.inference",
+}
+
 # Prompts. On a model span, the first three describe the main one of those in its input.
 PROMPT_NAME = "gen_ai.prompt.name"
 PROMPT_VERSION = "gen_ai.prompt.version"

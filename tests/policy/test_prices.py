@@ -82,6 +82,11 @@ def test_each_kind_of_use_has_its_rate_on_every_release_of_genai_prices(parts, d
     assert cost_usd("claude-sonnet-4-0", "anthropic", usage, {}) == pytest.approx(dollars)
 
 
+def test_a_tables_name_with_a_provider_holds_for_that_provider_alone():
+    table, usage = {"gemini/tuned-*": Price(input=1, output=1)}, Usage(1_000_000, 0)
+    assert [cost_usd("tuned-1", provider, usage, table) for provider in ("gcp.gemini", "openai")] == [1, None]
+
+
 def test_the_table_can_give_each_kind_a_rate():
     table = {"m": Price(input=10, output=20, cache_read=1, cache_write=15, web_searches=500)}
     usage = Usage(3_000_000, 0, 1_000_000, cache_write_tokens=1_000_000, web_searches=2)

@@ -28,6 +28,12 @@ def responses(reply: Any) -> Usage | None:
     return usage
 
 
+def embeddings(reply: Any) -> Usage | None:
+    """From a reply in OpenAI's form. Some servers give only the total, and some a zero for unknown."""
+    given = field(reply, "usage", "prompt_tokens") or field(reply, "usage", "total_tokens")
+    return Usage(given, 0) if given else None
+
+
 def _openai(reply: Any, sent: str, received: str) -> Usage | None:
     if (used := field(reply, "usage")) is None:
         return None

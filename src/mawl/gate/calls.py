@@ -22,19 +22,6 @@ T = TypeVar("T")
 Mode = Literal["return_to_caller", "pass_control"]
 Attributes = dict[str, AttributeValue]
 
-# The GenAI conventions' names for the providers that frameworks and gateways know by others.
-_PROVIDERS = {
-    **dict.fromkeys(("amazon_bedrock", "anthropic-bedrock", "bedrock", "bedrock_converse"), "aws.bedrock"),
-    **dict.fromkeys(("azure", "azure_openai"), "azure.ai.openai"),
-    **dict.fromkeys(("gemini", "google", "google-gla", "google_genai"), "gcp.gemini"),
-    **dict.fromkeys(("google-cloud", "google-vertex", "google_vertexai", "vertex_ai"), "gcp.vertex_ai"),
-    **dict.fromkeys(("grok", "xai"), "x_ai"),
-    **dict.fromkeys(("ibm", "watsonx"), "ibm.watsonx.ai"),
-    **dict.fromkeys(("mistral", "mistralai"), "mistral_ai"),
-    **dict.fromkeys(("moonshot", "moonshotai"), "moonshot_ai"),
-    "azure_ai": "azure.ai.inference",
-}
-
 
 @dataclass(slots=True)
 class Outcome:
@@ -180,7 +167,7 @@ class ModelCall(Call):
 
     def __post_init__(self) -> None:
         if isinstance(self.provider, str):
-            self.provider = _PROVIDERS.get(self.provider, self.provider)
+            self.provider = semconv.PROVIDERS.get(self.provider, self.provider)
 
     def billed(self, result: Any) -> Usage | None:
         """The usage as the provider reported it, if this layer is a client. It overrules a framework's."""

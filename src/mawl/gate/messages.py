@@ -70,6 +70,11 @@ def reply(
     return Outcome(messages, usage=usage, attributes=attributes)
 
 
+def embedding_inputs(inputs: Any) -> list[Message]:
+    """One text, or a list of texts or of tokens."""
+    return [message("user", map(text, listed(inputs) or [inputs]))]
+
+
 # Chat Completions
 
 

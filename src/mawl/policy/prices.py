@@ -13,6 +13,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from mawl import semconv
 from mawl.policy.globs import matcher
 from mawl.usage import Usage
 
@@ -53,7 +54,7 @@ def cost_usd(
         return None
     if not any(usage):  # a local cache has answered
         return 0.0
-    if table and (price := table.get(model) or next((table[p] for p in table if matcher(p)(model)), None)):
+    if table and (price := _own_price(model, provider, table)):
         return _cost(usage, {name: rate for name, rate in price if rate is not None})
     minute = (when if when and 0 < when < _YEAR_9000 else time.time()) // 60
     for start, rates in _tiers(model, provider, usage.service_tier, minute):
@@ -65,6 +66,17 @@ def cost_usd(
 def load_prices() -> None:
     """Import genai-prices and its data, which reads files, ahead of a call that may be on an event loop."""
     _listing("gpt-4o", "openai")  # any listed model, since pricing one imports more
+
+
+def _own_price(model: str, provider: str | None, table: Mapping[str, Price]) -> Price | None:
+    """A gateway's name for a model starts with its provider, and the name that is then sent does not."""
+    if price := table.get(model) or next((table[key] for key in table if matcher(key)(model)), None):
+        return price
+    for key, price in table.items():
+        prefix, _, name = key.partition("/")
+        if name and semconv.PROVIDERS.get(prefix, prefix) == provider and matcher(name)(model):
+            return price
+    return table.get(model.partition("/")[2])
 
 
 def _cost(usage: Usage, rates: Rates) -> float:
