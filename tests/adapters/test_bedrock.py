@@ -200,6 +200,15 @@ def test_any_other_format_is_counted_and_replayed(traced, provider, client):
     assert [tokens(span) for span in traced.named("chat meta.llama3")[:2]] == [(580, 20)] * 2
 
 
+def test_embeddings_are_counted_and_their_vectors_are_not_captured(traced, provider, client):
+    provider.replies = [Raw(b'{"embedding": [0.5]}', headers={"x-amzn-bedrock-input-token-count": 7})]
+    traced(capture="content")
+    client.invoke_model(modelId="amazon.titan-embed-text-v2:0", body='{"inputText": "lamp"}')
+
+    span = traced.one("embeddings amazon.titan-embed-text-v2:0")
+    assert (tokens(span), said(span)) == ((7, 0), [])
+
+
 @converses
 def test_pieces_of_text_are_joined(traced, provider, client):
     provider.replies = [frames(*FINE)]

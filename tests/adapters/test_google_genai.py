@@ -63,7 +63,7 @@ def test_a_request_is_one_span_and_is_sent_as_it_was(traced, provider, ask):
     assert (ask(), provider.requests[1]) == ("It was lost.", provider.requests[0])
 
     (span,) = traced.spans
-    assert (span["gen_ai.request.model"], span["gen_ai.provider.name"]) == (MODEL, "gcp.gemini")
+    assert (span.name, span["gen_ai.provider.name"]) == (f"generate_content {MODEL}", "gcp.gemini")
     assert (tokens(span), said(span)) == ((100, 500), [{"type": "text", "content": "It was lost."}])
     assert "Where is it?" in span["gen_ai.input.messages"]
 

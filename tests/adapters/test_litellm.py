@@ -118,13 +118,19 @@ def test_a_framework_litellm_and_the_openai_client_make_one_call(traced, provide
     assert [span.name for span in traced.spans if span.name.startswith("chat")] == ["chat openai/m"] * 3
 
 
+class Framework(gate.ModelCall):
+    def read(self, result):
+        return gate.messages.chat_reply(result)
+
+
 @pytest.mark.needs("litellm>=1.60")
-def test_a_reply_from_its_cache_is_no_call(traced, provider, at, monkeypatch):
+def test_a_reply_from_its_cache_costs_nothing(traced, provider, at, monkeypatch):
     monkeypatch.setattr(litellm, "cache", litellm.Cache())
     traced()
     for _ in range(2):
         completion(model=MODEL, messages=QUESTION, **at)
-    assert (len(provider.requests), len(traced.spans)) == (1, 1)
+    gate.run(Framework(MODEL), lambda: completion(model=MODEL, messages=QUESTION, **at))
+    assert (len(provider.requests), list(map(tokens, traced.spans))) == (1, [(580, 20), (0, 0)])
 
 
 def router(at):

@@ -1,11 +1,13 @@
 """The openai client against the scripted model, through each of its ways to ask for a reply."""
 
 import asyncio
+import base64
 import gc
 import gzip
 import inspect
 import json
 import ssl
+import struct
 from contextlib import AsyncExitStack, contextmanager
 from itertools import cycle
 
@@ -21,7 +23,7 @@ from mawl_instrumentations.clients import http_library
 from mawl_instrumentations.openai.apis import Chat
 from support.frameworks import has
 from support.model import INPUT_TOKENS, MODEL, OUTPUT_TOKENS, Fail, ScriptedModel, prompt
-from support.provider import events
+from support.provider import budget, events, live_and_replayed, tokens
 from support.traced import deny
 
 http = http_library(openai)
@@ -424,3 +426,22 @@ def test_streamed_tool_calls_without_indexes_of_their_own_stay_apart(traced, ind
 
     (said,) = json.loads(traced.one(f"chat {MODEL}")["gen_ai.output.messages"])
     assert [(p["name"], p["arguments"]) for p in said["parts"]] == [("first", {"a": 1}), ("second", {"b": 2})]
+
+
+def test_embeddings_count_toward_a_budget_and_are_replayed(traced, provider):
+    vector = base64.b64encode(struct.pack("<2f", 0.5, 0.25)).decode()
+    provider.replies = [{"data": [{"index": 0, "embedding": vector}], "usage": {"prompt_tokens": 600}}]
+    client, name = connect(provider.url), "text-embedding-3-small"
+
+    def embed():
+        return client.embeddings.create(model=name, input="lamp").data[0].embedding
+
+    live, again = live_and_replayed(traced, provider, embed)
+    assert live == again != []
+    assert traced.runs()[0].usage.cost_usd == pytest.approx(600 * 0.02 / 1e6)
+    with replaying(traced.path, "model-rerun", model="cheaper"):
+        mawl.agent(name="clerk")(embed)()
+    assert provider.requests[-1]["model"] == name
+    traced(**budget(tokens=1000))
+    assert provider.reached(embed) == 2
+    assert tokens(traced.named(f"embeddings {name}")[0]) == (600, 0)

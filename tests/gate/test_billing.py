@@ -6,7 +6,8 @@ import pytest
 import mawl
 from mawl import gate
 from mawl.gate import Usage, billing
-from support.provider import budget, claude, completion
+from mawl.replay import replaying
+from support.provider import budget, claude, completion, tokens
 
 CHAT = completion(
     prompt_tokens_details={"cached_tokens": 40, "cache_write_tokens": 10, "audio_tokens": 5},
@@ -114,3 +115,40 @@ def test_a_provider_has_the_conventions_name(traced):
     traced()
     gate.run(Reported("m", "mistral"), lambda: None)
     assert traced.one("chat m")["gen_ai.provider.name"] == "mistral_ai"
+
+
+class Client(Reported):
+    layer = "client"
+
+    def billed(self, result):
+        return result
+
+
+def test_a_clients_usage_overrules_its_frameworks_live_and_in_a_replay(traced):
+    def framework():
+        gate.run(Client("m"), lambda: Usage(580, 20, 480))
+        return [100, 20]
+
+    class Framework(gate.ModelCall):
+        def read(self, result):
+            return gate.Outcome([], usage=Usage(*result))
+
+    run = mawl.agent(name="clerk")(lambda: gate.run(Framework("m"), framework))
+    with traced(capture="replay"):
+        run()
+    with traced(capture="replay"), replaying(traced.path):
+        run()
+    assert [tokens(span) for span in traced.named("chat m")] == [(580, 20)] * 2
+
+
+def test_further_calls_inside_a_model_call_are_each_counted_once(traced):
+    def framework():
+        gate.run(Client("e", operation="embeddings"), lambda: Usage(7, 0))
+        for _ in range(2):
+            gate.run(Client("m"), lambda: Usage(100, 20))
+        return Usage(200, 40)
+
+    traced()
+    mawl.agent(name="clerk")(lambda: gate.run(Reported("m"), framework))()
+    (run,) = traced.runs()
+    assert (run.usage.model_calls, run.usage.input_tokens, run.usage.output_tokens) == (3, 207, 40)

@@ -90,9 +90,6 @@ class Embedding(Request):
             for c in contents
         ]
 
-    def switch(self, model: str) -> bool:
-        return False
-
     def read(self, result: Json) -> gate.Outcome:
         return messages.reply([], self.billed(result))
 

@@ -107,9 +107,6 @@ class Embedding(Request):
     def given(self) -> object:
         return messages.embedding_inputs(self.asked.get("input"))
 
-    def switch(self, model: str) -> bool:
-        return False
-
     def read(self, result: Any) -> gate.Outcome:
         return messages.reply([], self.billed(result), model=field(result, "model"))
 

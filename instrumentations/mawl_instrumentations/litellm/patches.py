@@ -166,6 +166,32 @@ async def _route_later(work: Awaitable[Any]) -> Any:
         return await work
 
 
+class _Cached(gate.ModelCall):
+    """A framework would charge the usage of the reply that the cache has kept."""
+
+    layer = "litellm.cache"
+
+    def billed(self, result: Any) -> gate.Usage:
+        return gate.Usage(0, 0)
+
+
+def _cached(asked: Json, found: Any) -> _Cached | None:
+    joins = found is not None and "messages" in asked and gate.in_model_call()
+    return _Cached(str(asked.get("model"))) if joins else None
+
+
+def _look_up(proceed: Proceed) -> Any:
+    if call := _cached(proceed.kwargs, found := proceed()):
+        gate.begin(call).finish()
+    return found
+
+
+async def _look_up_async(proceed: Proceed) -> Any:
+    if call := _cached(proceed.kwargs, found := await proceed()):
+        (await gate.abegin(call)).finish()
+    return found
+
+
 def _warn(what: str, wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     if not gate.in_model_call():
         gate.unseen(what)
@@ -212,6 +238,8 @@ def install(patch: Patcher) -> None:
         names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
         _replace(patch, cell, partial(wrapper, kind, names))
     _cover(patch, litellm.Router)
+    patch.intercept("litellm:Cache.get_cache", _look_up)
+    patch.intercept("litellm:Cache.async_get_cache", _look_up_async)
     for name, what in _UNSEEN.items():
         if cell := _decorated(getattr(litellm, name, None)):
             _replace(patch, cell, partial(_warn, what))

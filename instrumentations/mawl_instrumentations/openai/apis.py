@@ -130,9 +130,29 @@ class Responses(Request):
         return response_events(reply)
 
 
+class Embeddings(Request):
+    """Its reply is never streamed."""
+
+    def given(self) -> object:
+        return messages.embedding_inputs(field(self.body, "input"))
+
+    def translate(self, result: Any) -> gate.Outcome:
+        return messages.reply([], self.billed(result), model=field(result, "model"))
+
+    def billed(self, result: Any) -> gate.Usage | None:
+        return gate.billing.embeddings(result)
+
+    def fold(self, reply: Json, event: Json) -> bool:
+        return True
+
+    def events(self, reply: Json) -> Iterator[Json]:
+        yield reply
+
+
 APIS: dict[str | None, type[Request]] = {
     "chat/completions": Chat,
     "completions": Text,
+    "embeddings": Embeddings,
     "responses": Responses,
     "responses/compact": Responses,
 }

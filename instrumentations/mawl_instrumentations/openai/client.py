@@ -7,10 +7,10 @@ from typing import Any
 
 from openai import AsyncAzureOpenAI, AzureOpenAI
 
-from mawl import gate
+from mawl import gate, semconv
 from mawl.patching import Patcher
 from mawl_instrumentations import clients
-from mawl_instrumentations.openai.apis import APIS, Request, Responses
+from mawl_instrumentations.openai.apis import APIS, Embeddings, Request, Responses
 
 # Other providers' models are reached through this client too, and have prices of their own.
 _PROVIDERS = {
@@ -45,6 +45,7 @@ def _model_call(client: Any, options: Any, stream: bool) -> Request | None:
         provider="azure.ai.openai" if azure else _PROVIDERS.get(client.base_url.host, "openai"),
         streamed=stream,
         attributes=clients.server_of(client),
+        operation=semconv.EMBEDDINGS if api is Embeddings else semconv.CHAT,
         options=options,
         body=body,
         deployed=bool(deployment),

@@ -71,14 +71,14 @@ def _had_its_chance(run: Run, link: Delegation, child: Step, caller: Step, own: 
         return True
     # A model that asks is answered next. If that call is not there, it was lost or the run stopped here.
     after = bisect_left(own, child.end, key=_START)
-    return after < len(own) and own[after].kind == "model"
+    return after < len(own) and own[after].is_turn
 
 
 def latest_model_call(calls: list[Step], moment: int) -> Step | None:
     """Among one agent run's calls, the model call of the turn that `moment` is in."""
     end = bisect_right(calls, moment, key=_START)
     recent = calls[max(0, end - _LONGEST_TURN) : end]
-    return next((call for call in reversed(recent) if call.kind == "model"), None)
+    return next((call for call in reversed(recent) if call.is_turn), None)
 
 
 def _found_in_content(link: Delegation, child: Step, later: Iterator[str | None]) -> bool | None:
@@ -116,7 +116,7 @@ def _later_content(run: Run, child: Step, caller: Step, inputs: dict[Step, str])
     for step in steps[first : first + _MOST_READERS]:
         if (given := step.input) is not None:
             yield inputs.get(step) or inputs.setdefault(step, text_of(given))
-        if step.kind == "model" and (given is None or step.input_key is None):
+        if step.is_turn and (given is None or step.input_key is None):
             yield None
     if len(steps) - first > _MOST_READERS:
         yield None

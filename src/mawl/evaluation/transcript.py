@@ -16,7 +16,7 @@ _MOST_STEPS = 160
 
 def transcript(run: Run, redaction: Redaction | None = None) -> str | None:
     """One JSON object for each step, so that no content can pass for the frame. None without content."""
-    models = [step for step in run.steps if step.kind == "model"]
+    models = [step for step in run.steps if step.is_turn]
     first, last = (models[0], models[-1]) if models else (None, None)
     # Model inputs repeat one another. The first holds the request, and the last output is the answer.
     steps = [s for s in run.steps if s.kind not in ("model", "mcp") or s is first or s is last]

@@ -64,6 +64,8 @@ def record(attributes: Attributes, seconds: float, usage: Usage | None) -> None:
     operation = str(labels.get(semconv.OPERATION))
     if operation == semconv.INVOKE_WORKFLOW:
         operation = semconv.INVOKE_AGENT
+    elif operation == semconv.GENERATE_CONTENT:
+        operation = semconv.CHAT
     if operation in instruments.durations:
         instruments.durations[operation].record(seconds, labels)
     if usage:

@@ -22,7 +22,7 @@ from mawl.gate.current import current
 from mawl.gate.messages import field
 from mawl.gate.span_writer import decision_attributes
 from mawl.policy.request import Request
-from mawl.usage import is_known
+from mawl.usage import Usage, is_known
 
 _STREAMING = context.create_key("mawl.model")
 
@@ -39,12 +39,15 @@ def in_progress() -> ModelAction | None:
 
 
 class ModelAction(Action[ModelCall]):
-    __slots__ = ("_input", "prompts")
+    __slots__ = ("_input", "billed", "prompts")
     noun = "call to the model"
     prompts: Attributes  # written last, since a span cannot lose an attribute
+    billed: dict[str, Usage]  # what each client below the framework has been told by the provider
 
     def joins(self, call: Call) -> bool:
-        return isinstance(call, ModelCall) and self.layers.setdefault(call.layer, call) is call
+        """An embedding inside a chat, such as a semantic cache's, is a call of its own."""
+        alike = isinstance(call, ModelCall) and _embeds(call) == _embeds(self.call)
+        return alike and self.layers.setdefault(call.layer, call) is call
 
     def reads_items(self) -> bool:
         return True
@@ -64,11 +67,17 @@ class ModelAction(Action[ModelCall]):
             return replace(self.admission.request, name=call.name, provider=self.call.provider)
         return None
 
-    def note_response_model(self, result: Any) -> None:
-        """The client's result names the model that answered, which a framework's own may leave out."""
+    def note_reply(self, call: ModelCall, result: Any) -> None:
+        """A client's result has the model that answered and the whole usage. A framework's may not."""
         with contained("reading a result"):
             if self.is_described and isinstance(model := field(result, "model"), str):
                 self.span.add({semconv.RESPONSE_MODEL: model})
+            if (usage := call.billed(result)) and is_known(usage):
+                self.billed[call.layer] = usage.plus(self.billed.get(call.layer))
+
+    def _billed(self) -> Usage | None:
+        """Clients that are built on one another report the same request, and the fullest account holds."""
+        return max(self.billed.values(), key=lambda usage: sum(filter(None, usage[:2])), default=None)
 
     def switch(self, call: ModelCall, model: str) -> bool:
         """Have one of the call's layers send it to another model, and decide on that one."""
@@ -78,11 +87,11 @@ class ModelAction(Action[ModelCall]):
         if request := self.rejoin(call):
             self.decide_again(request)
         self.span.add({semconv.REQUEST_MODEL: model})
-        self.span.otel.update_name(f"{semconv.CHAT} {model}")
+        self.span.otel.update_name(f"{self.call.operation} {model}")
         return True
 
     def prepare(self) -> Request:
-        self.prompts = {}
+        self.prompts, self.billed = {}, {}
         self._input: EncodedHistory | bytes | None = b""  # not yet encoded
         actor, enforcer = self.task.actor, self.setup.enforcer
         request = Request("model", self.call.name, actor, {}, None, self.span.started, self.task.scope)
@@ -118,7 +127,7 @@ class ModelAction(Action[ModelCall]):
     def describe(self) -> tuple[str, SpanKind]:
         call, span = self.call, self.span
         attributes = span.attributes = {
-            semconv.OPERATION: semconv.CHAT,
+            semconv.OPERATION: call.operation,
             semconv.REQUEST_MODEL: call.name,
             **span.vetted({semconv.PROVIDER_NAME: call.provider, **(call.attributes or {})}),
             **decision_attributes(self.decision),
@@ -140,7 +149,7 @@ class ModelAction(Action[ModelCall]):
             self.describe_input(semconv.INPUT_MESSAGES)
         if self.replay_record and offered is not None:
             self.replay_record.fields["offered"] = offered
-        return f"{semconv.CHAT} {call.name}", SpanKind.CLIENT
+        return f"{call.operation} {call.name}", SpanKind.CLIENT
 
     def _describe_history(self, history: EncodedHistory) -> None:
         self.describe_caller()
@@ -162,6 +171,8 @@ class ModelAction(Action[ModelCall]):
 
     def check_result(self, result: Any) -> tuple[Any, Outcome]:
         outcome = self.read(result)
+        if self.billed:
+            outcome.usage = self._billed()
         if outcome.usage or not outcome.error:
             self._spend(outcome)
         return result, outcome
@@ -170,12 +181,15 @@ class ModelAction(Action[ModelCall]):
         self.record_output(semconv.OUTPUT_MESSAGES, result, outcome, encode(outcome.value))
         if self.span.attributes.get(semconv.RESPONSE_MODEL, self.call.name) == semconv.SCRIPTED_MODEL:
             self.span.add({semconv.MODEL_SCRIPTED: True})
-        if self.setup.capture.on:
+        if self.setup.capture.on and not _embeds(self.call):
             self.task.last_said = _words(outcome.value)
 
     def check_error(self, error: BaseException) -> BaseException:
+        if usage := self._billed():  # the provider has answered, and the framework could not use the reply
+            self._spend(Outcome(usage=usage))
+            self.span.add(self.span.tokens(usage))
         # A request that fails is not billed. One that is abandoned is, and nobody learns for how much.
-        if ending_of(error) == "cancelled":
+        elif ending_of(error) == "cancelled":
             self._spend(None)
         return error
 
@@ -198,6 +212,10 @@ class ModelAction(Action[ModelCall]):
                     self.span.add({semconv.COST_USD: cost})
                 if estimated:
                     self.span.add({semconv.USAGE_ESTIMATED: True})
+
+
+def _embeds(call: ModelCall) -> bool:
+    return call.operation == semconv.EMBEDDINGS
 
 
 def _data_of(given: EncodedHistory | bytes) -> bytes:

@@ -500,8 +500,8 @@ class Joined(Passage):
             self.action.server_error = outcome.error
             if outcome.paused:  # an MCP call's next round is still the same call
                 self.action.layers.pop(self.call.layer, None)
-        elif isinstance(self.action, models.ModelAction):
-            self.action.note_response_model(result)
+        elif isinstance(self.action, models.ModelAction) and isinstance(self.call, ModelCall):
+            self.action.note_reply(self.call, result)
         return result
 
     def fail(self, error: BaseException) -> BaseException:

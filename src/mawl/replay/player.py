@@ -297,6 +297,7 @@ class Player(gate.Interceptor):
         def stop(why: str) -> NoReturn:
             self.stop(f"The {title(record.call)} {why}.")
 
+        substitutes.restore_usage(action, record)
         try:
             builder = Builder(action.call.types())
             found = substitutes.substitute(action, record, builder, stop)
@@ -318,7 +319,8 @@ class Player(gate.Interceptor):
 
     def _switch_model(self, action: Action[Any], call: gate.Call, match: Match) -> None:
         if self._model and isinstance(action, ModelAction) and isinstance(call, gate.ModelCall):
-            match.switched = action.switch(call, self._model) or match.switched
+            embeds = call.operation == semconv.EMBEDDINGS  # another model's vectors would fit no index
+            match.switched = embeds or action.switch(call, self._model) or match.switched
 
     def _vet_reply(self, action: Action[Any], match: Match, result: Any) -> None:
         if self._model and not match.switched:

@@ -11,10 +11,13 @@ import msgspec
 from mawl import gate, semconv
 from mawl.decisions import PolicyDenied
 from mawl.gate.action import Action
+from mawl.gate.models import ModelAction
 from mawl.gate.span_writer import decision_attributes
 from mawl.gate.tools import ToolAction
 from mawl.replay.rebuild import Builder
 from mawl.replay.records import CallData, Record
+from mawl.traces.dialects import genai
+from mawl.usage import is_known
 
 PATIENCE = 1.0  # seconds that a cancelled call waits, beyond what it waited when it was recorded
 NO_RESULT = "needs a result, and the recorded call was abandoned before it had one"
@@ -29,6 +32,13 @@ def restore_layers(action: Action[Any], call: CallData) -> None:
                 if request := action.rejoin(layer):
                     action.decide_again(request)
         action.request.secrets = ()  # a tool that does not run needs none
+
+
+def restore_usage(action: Action[Any], record: Record) -> None:
+    """Charge what the recorded call was charged. The client that reported it is not reached in a replay."""
+    usage = genai.model(record.span).usage if record.call.kind == "model" else None
+    if isinstance(action, ModelAction) and usage and is_known(usage.billed()):
+        action.billed["recorded"] = usage.billed()
 
 
 def restore_decision(action: Action[Any], call: CallData) -> None:

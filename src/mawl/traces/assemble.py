@@ -95,7 +95,7 @@ class _Tree:
         step.parent = parent
         step.agent = agent = parent if parent.kind == "agent" else parent.agent
         parent.children.append(step)
-        if agent is not None and agent.offered and step.offered is None and step.kind == "model":
+        if agent is not None and agent.offered and step.offered is None and step.is_turn:
             step.offered = agent.offered
 
     def _true_parent(self, step: Step, span: Span, parent: Step | None) -> Step | None:

@@ -29,6 +29,8 @@ class Merger:
         """Take `step` as a repeat of the step around it, which is of the same kind, if it is one."""
         repeats = self._repeats.get(outer)
         if step.kind == "model":
+            if mawl.wrote(step) and mawl.wrote(outer):
+                return False  # the gate has decided and charged each
             if repeats and step.start >= repeats[-1].end > repeats[-1].start and not mawl.wrote(outer):
                 self._retried.setdefault(outer, step.start)  # this is a fallback's or a retry's next try
                 return False

@@ -75,6 +75,11 @@ class Step(Struct, eq=False, kw_only=True):
     other_spans: tuple[str, ...] = ()  # ids of the other spans that describe this call
     inferred: bool = False  # an agent run with no span of its own; `span_id` is that of the span around it
 
+    @property
+    def is_turn(self) -> bool:
+        """Whether a model was asked for a reply, and not for embeddings."""
+        return self.kind == "model" and self.attributes.get(semconv.OPERATION) != semconv.EMBEDDINGS
+
 
 class Delegation(Struct, eq=False, kw_only=True):
     """One agent passing work to another. A refused one has a `via` or a denied `child`."""

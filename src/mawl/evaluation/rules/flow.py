@@ -115,7 +115,7 @@ def serial_work(evidence: Evidence) -> Iterator[Fault]:
     for calls in evidence.calls.values():
         turn: list[Step] | None = None
         for call in calls:
-            if call.kind == "model":
+            if call.is_turn:
                 if turn is not None and len(turn) > 1:
                     yield from _in_turn(turn, evidence)
                 turn = []

@@ -57,6 +57,8 @@ def read(span: Span, trace: Trace) -> Step | None:
     operation = span.attributes.get(sc.OPERATION)
     if type(operation) is str and operation in _OPERATIONS:
         return _OPERATIONS[operation](span)
+    if operation == sc.EMBEDDINGS and sc.POLICY_DECISION in span.attributes:  # budgets count these
+        return model(span)
     operation = _implied_operation(span) if operation is None else _nearest_operation(str(operation), span)
     return _OPERATIONS[operation](span) if operation else None
 
