@@ -238,6 +238,18 @@ def test_a_preloaded_gevent_worker_goes_on_answering_while_it_exports(collector,
     assert paid() == ["1", "3"]
 
 
+def test_https_still_works_in_a_program_that_patches_itself_under_the_launcher(collector):
+    script("""
+        from gevent import monkey
+        monkey.patch_all()
+        import ssl, urllib3, mawl
+        assert isinstance(urllib3.util.create_urllib3_context(), ssl.SSLContext)
+        mawl.tool(print)()
+    """)
+    mawl("run", "--endpoint", collector.url, "app.py")
+    assert len(collector.spans) == 1
+
+
 PIPELINED = """
     import mawl
 

@@ -133,6 +133,19 @@ def test_a_queue_of_connections_is_no_queue_of_jobs(done):
     assert done == ["admin", "admin"]
 
 
+def test_an_unknown_caller_has_no_authority_elsewhere_either(done):
+    jobs, sent = queue.SimpleQueue(), {}
+    with mawl.scope(user="admin"):
+        worker = in_thread(serve, jobs)
+    jobs.put(lambda: sent.update(mawl.headers()))
+    jobs.put(None)
+    worker.join()
+    with mawl.scope(headers=sent):
+        attempt(refund, 5)
+
+    assert done == []
+
+
 def test_audit_mode_records_an_unknown_caller_and_refuses_nothing(traced, done):
     traced(mode="audit")
     jobs = queue.SimpleQueue()

@@ -22,6 +22,8 @@ from typing import Any
 
 import msgspec
 import requests
+import urllib3
+import wrapt
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from opentelemetry.util.re import parse_env_headers
@@ -50,6 +52,15 @@ class Unavailable(Failure):
 
 class BatchRejected(Failure):
     """The request is too large, or a span in it is bad."""
+
+
+def _follow_gevent(event: object) -> None:
+    """mawl may import urllib3 before gevent patches `ssl`, and then all HTTPS would recurse without end."""
+    if type(event).__name__ == "GeventDidPatchBuiltinModulesEvent":
+        vars(urllib3.util.ssl_)["SSLContext"] = ssl.SSLContext
+
+
+wrapt.register_post_import_hook(lambda events: events.subscribers.append(_follow_gevent), "gevent.events")
 
 
 def transport_for(where: Address) -> Http | Grpc:

@@ -14,11 +14,14 @@ from contextvars import ContextVar, Token
 from dataclasses import dataclass, field, replace
 from types import CodeType, FrameType
 from typing import Any, TypeAlias, TypeVar
+from weakref import WeakKeyDictionary
 
 from opentelemetry import context, trace
 
 from mawl._internal import frames
 from mawl._internal.event_loop import running_task
+from mawl.context.actors import Actor, Authority
+from mawl.context.tasks import Task
 from mawl.decisions import Check
 from mawl.gate import runtime
 from mawl.gate.action import Action
@@ -36,10 +39,11 @@ _WHY_UNKNOWN = (
 # Kept apart from OpenTelemetry's context, which apps reset freely: authority must not go with it.
 _value: ContextVar[_Value] = ContextVar("mawl.current", default=None)
 _generators: dict[FrameType, GeneratorScope] = {}  # the innermost open scope of each
+_senders: WeakKeyDictionary[object, _Senders] = WeakKeyDictionary()  # by queue
 
 
 @dataclass(slots=True, eq=False)
-class Senders:
+class _Senders:
     """Who has put items on one queue."""
 
     values: dict[str, set[str]] = field(default_factory=dict)  # up to two of each scope value
@@ -59,7 +63,7 @@ class _Entry:
     inside: GeneratorScope | None = None
     made_by: int | None = None  # the thread or task that entered it; any other has inherited it
     start: CodeType | None = None  # where the work of a thread that was given it begins
-    jobs: Senders | None = None  # of the queue that a loop here takes from
+    jobs: _Senders | None = None  # of the queue that a loop here takes from
 
 
 class GeneratorScope:
@@ -108,6 +112,8 @@ class UnknownCaller(Action[Call]):
 
     def __init__(self, setup: runtime.Setup) -> None:
         super().__init__(setup, Call("scope"), None)
+        # The lowest ceiling is what goes along if the job calls another process.
+        self.task = Task(Actor(self.task.actor.run, Authority(ceilings=((),))), {})
         if setup.engines:
             answers = (engine.answer("deny", Check.ENGINE_ERROR, _WHY_UNKNOWN) for engine in setup.engines)
             self.task.actor.run.stopped = max(answers, key=lambda decision: decision.enforced)
@@ -119,8 +125,9 @@ class _Current:
     @staticmethod
     def get() -> Action[Any] | None:
         value = _value.get()
-        if not _generators and (value is None or (isinstance(value, Action) and not value.ended)):
-            return value
+        action = value.action if type(value) is _Entry and not value.jobs else value
+        if not _generators and (action is None or (isinstance(action, Action) and not action.ended)):
+            return action
         return _checked(_entry_here()).action
 
 
@@ -237,20 +244,28 @@ def settled(start_task: Callable[..., T], _: object, args: Any, kwargs: Any) -> 
         _value.reset(token)
 
 
-def note_taking(queue: Senders) -> None:
-    """The code here is in a loop that takes from this queue."""
+def note_taking(queue: object, taker: FrameType) -> None:
+    """That frame takes an item from a queue. It matters only in a loop that has inherited a scope."""
     entry = _entry_here()
-    if entry.action is None or entry.inside or entry.jobs is queue:
+    if entry.action is None or entry.inside or entry.made_by == running_task():
         return
-    if not (entry.jobs and entry.jobs.differ_from(entry.action)):  # a job may use a queue of its own
-        _value.set(replace(entry, jobs=queue))
+    senders = _senders_to(queue)
+    if entry.jobs is senders or (entry.jobs and entry.jobs.differ_from(entry.action)):
+        return  # a job may use a queue of its own, and is still another's
+    if frames.in_loop(taker):
+        _value.set(replace(entry, jobs=senders))
 
 
-def note_sending(queue: Senders) -> None:
+def note_sending(queue: object) -> None:
     entry = _entry_here()
-    if entry.jobs is queue:
-        queue.is_pool = True
-    elif entry.action:
-        for name, value in entry.action.task.scope.items():
-            if len(seen := queue.values.setdefault(name, set())) < 2:
-                seen.add(str(value))
+    if entry.action is None:
+        return
+    senders = _senders_to(queue)
+    senders.is_pool |= entry.jobs is senders
+    for name, value in entry.action.task.scope.items():
+        if len(seen := senders.values.setdefault(name, set())) < 2:
+            seen.add(str(value))
+
+
+def _senders_to(queue: object) -> _Senders:
+    return _senders.get(queue) or _senders.setdefault(queue, _Senders())

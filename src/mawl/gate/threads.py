@@ -9,7 +9,6 @@ import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import wrapt
 from opentelemetry import context
@@ -17,11 +16,10 @@ from opentelemetry import context
 from mawl._internal import frames
 from mawl._internal.diagnostics import contained
 from mawl.gate import responses
-from mawl.gate.current import Senders, current, enter, inherit, leave, note_sending, note_taking, settled
+from mawl.gate.current import current, enter, inherit, leave, note_sending, note_taking, settled
 from mawl.patching import Patcher, Wrapper
 
 _QUEUE_MODULES = ("queue", "wrapt.wrappers")
-_senders: WeakKeyDictionary[object, Senders] = WeakKeyDictionary()  # by queue
 
 
 def along(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -90,18 +88,19 @@ def _start_greenlet(greenlet: Any) -> None:
 
 
 def _put(wrapped: Callable[..., Any], queue: object, args: Any, kwargs: Any) -> Any:
-    if current.get():
+    if (action := current.get()) and action.task.scope:
         with contained("following a queue"):
-            note_sending(_senders.get(queue) or _senders.setdefault(queue, Senders()))
+            note_sending(queue)
     return wrapped(*args, **kwargs)
 
 
 def _get(wrapped: Callable[..., Any], queue: object, args: Any, kwargs: Any) -> Any:
-    if current.get():
+    if (action := current.get()) and action.task.scope:
         with contained("following a queue"):
-            callers = frames.stack(sys._getframe(1))
-            if frames.in_loop(next(one for one in callers if frames.module_of(one) not in _QUEUE_MODULES)):
-                note_taking(_senders.get(queue) or _senders.setdefault(queue, Senders()))
+            taker = sys._getframe(1)
+            while taker.f_back and frames.module_of(taker) in _QUEUE_MODULES:
+                taker = taker.f_back
+            note_taking(queue, taker)
     return wrapped(*args, **kwargs)
 
 
