@@ -192,14 +192,16 @@ def test_a_worker_task_does_not_keep_the_request_that_started_it(first_has_ended
     assert done == ([] if first_has_ended else ["by admin"])
 
 
-@pytest.mark.parametrize("dispatches", [False, True])
-def test_a_task_that_polls_for_jobs_does_not_keep_the_request_that_started_it(dispatches, done):
+@pytest.mark.parametrize(
+    "dispatch", [lambda job: job, asyncio.create_task, lambda job: asyncio.to_thread(asyncio.run, job)]
+)
+def test_a_task_that_polls_for_jobs_does_not_keep_the_request_that_started_it(dispatch, done):
     async def job(account):
         attempt(delete, account)
 
     async def work(accounts):
         while accounts:
-            await (asyncio.create_task(job(accounts.pop())) if dispatches else job(accounts.pop()))
+            await dispatch(job(accounts.pop()))
 
     async def main():
         with mawl.scope(user="admin"):

@@ -25,6 +25,7 @@ _FIXTURE_RUNNERS = {
 _THREAD_RUNNERS = {"anyio._backends._asyncio", "concurrent.futures.thread", "trio._threads"}
 _SCHEDULERS = {"anyio", "asyncio", "concurrent", "gevent", "multiprocessing", "threading", "trio", "uvloop"}
 _RUNNING = {"_run", "run", "unrolled_run", "worker", "worker_fn"}  # what they call a task or a job from
+_NO_FRAMEWORKS = {"mawl.gate.decorators", "mawl.gate.threads"}  # any code may come through these
 _NO_NEXT = {"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD"}
 _AWAITING = {"EXTENDED_ARG", "LOAD_CONST", "PUSH_NULL", "RESUME", "SEND", "YIELD_VALUE"}
 
@@ -97,7 +98,7 @@ def in_worker_loop(frame: FrameType, start: CodeType | None) -> bool:
 
     `start` is the code that a thread's own work began in. A task's begins at its event loop.
     """
-    found = in_framework = False
+    found, in_framework = False, True
     for caller in stack(frame):
         package, code = _package_of(caller), caller.f_code
         if code is start:
@@ -105,9 +106,9 @@ def in_worker_loop(frame: FrameType, start: CodeType | None) -> bool:
         if package in _SCHEDULERS:
             if start is None and code.co_name in _RUNNING:
                 return found and package != "threading"  # there, the app has run one job in its context
-        elif package == "mawl_instrumentations":
-            in_framework = True
-        elif package != "mawl":
+        elif package in ("mawl", "mawl_instrumentations"):
+            in_framework = in_framework and module_of(caller) not in _NO_FRAMEWORKS
+        else:
             # The loops of a framework, on its way to the gate, are over the steps of one job.
             in_framework = in_framework and "-packages" in code.co_filename
             found = found or (not in_framework and _in_loop_body(code, caller.f_lasti))

@@ -9,6 +9,7 @@ That is a context variable, except where a context says more than is true:
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Callable
 from contextvars import ContextVar, Token
 from dataclasses import dataclass, field, replace
@@ -40,6 +41,7 @@ _WHY_UNKNOWN = (
 _value: ContextVar[_Value] = ContextVar("mawl.current", default=None)
 _generators: dict[FrameType, GeneratorScope] = {}  # the innermost open scope of each
 _senders: WeakKeyDictionary[object, _Senders] = WeakKeyDictionary()  # by queue
+_thread = threading.local()
 
 
 @dataclass(slots=True, eq=False)
@@ -72,8 +74,8 @@ class GeneratorScope:
     def __init__(self, frame: FrameType, action: Action[Any], spans: context.Context) -> None:
         self.action, self._shadowed = action, _generators.get(frame)
         self.frame: FrameType | None = frame  # until it closes
-        self._outside = context.get_current()
-        self._spans = spans
+        self._spans, self._span = spans, trace.get_current_span(spans)
+        self._outside, self._outer_span = context.get_current(), trace.get_current_span()
         self.around: _Value = _value.get()
         while isinstance(self.around, GeneratorScope) and self.around.frame is None:
             self.around = self.around.around
@@ -95,23 +97,24 @@ class GeneratorScope:
 
     def enter_span(self) -> None:
         """Unless the code is in that span, or in one that was started below it."""
-        here, own = trace.get_current_span(), trace.get_current_span(self._spans)
-        is_elsewhere = here.get_span_context().trace_id != own.get_span_context().trace_id
-        if is_elsewhere or here is trace.get_current_span(self._outside):
+        here = trace.get_current_span()
+        is_elsewhere = here.get_span_context().trace_id != self._span.get_span_context().trace_id
+        if here is not self._span and (is_elsewhere or here is self._outer_span):
             context.attach(self._spans)
 
     def leave_span(self) -> None:
-        if trace.get_current_span() is trace.get_current_span(self._spans):
+        if trace.get_current_span() is self._span is not self._outer_span:
             context.attach(self._outside)
 
 
 class UnknownCaller(Action[Call]):
     """Stands for whoever a worker's job is from. Its run is stopped, so a policy refuses all that it does."""
 
-    __slots__ = ()
+    __slots__ = ("doubted",)
 
-    def __init__(self, setup: runtime.Setup) -> None:
+    def __init__(self, setup: runtime.Setup, doubted: Action[Any]) -> None:
         super().__init__(setup, Call("scope"), None)
+        self.doubted = doubted
         # The lowest ceiling is what goes along if the job calls another process.
         self.task = Task(Actor(self.task.actor.run, Authority(ceilings=((),))), {})
         if setup.engines:
@@ -156,7 +159,7 @@ def _entry_here() -> _Entry:
 
 def _checked(entry: _Entry) -> _Entry:
     if entry.action and runtime.setup and _may_be_anothers_job(entry, entry.action):
-        return _Entry(UnknownCaller(runtime.setup), entry.inside)
+        return _Entry(UnknownCaller(runtime.setup, entry.action), entry.inside)
     return entry
 
 
@@ -164,6 +167,8 @@ def _may_be_anothers_job(entry: _Entry, action: Action[Any]) -> bool:
     """Whether the code is in a worker that has outlived its request, or that others feed."""
     if not (action.ended or entry.jobs) or entry.made_by == running_task():
         return False
+    if getattr(_thread, "doubted", None) is action:  # a worker has sent a copy of its context here
+        return True
     has_outlived = _has_ended(action)
     if entry.jobs and (has_outlived or entry.made_by is not None) and entry.jobs.differ_from(action):
         return True
@@ -192,6 +197,7 @@ def claim(action: Action[Any] | None, spans: context.Context | None) -> Tokens:
 
 def inherit(action: Action[Any], spans: context.Context, start: CodeType) -> Tokens:
     """As `enter`, for a thread that was started inside this call. Its own work begins in `start`."""
+    _thread.doubted = action.doubted if isinstance(action, UnknownCaller) else None
     return _value.set(_Entry(action, _generator_here(), 0, start)), context.attach(spans)
 
 
