@@ -13,6 +13,7 @@ import pytest
 from temporalio.client import WorkflowFailureError
 
 import mawl
+from mawl.gate.durable import journal
 from support.model import MODEL
 from support.traced import deny, read_spans
 from temporal_apps import plain
@@ -114,6 +115,26 @@ def test_a_conversation_is_charged_once_however_often_its_workflows_are_replayed
     assert app.run("Billing", [["activity", 30], ["by name", 30], ["activity", 30]], "c-1") == ["paid"] * 3
     app.replay()
     assert app.run("Billing", steps("activity", 20, 10), "c-1") == ["denied", "paid"]
+
+
+def test_a_worker_that_takes_a_workflow_over_does_not_charge_the_store_again(app, traced):
+    traced(rules=[{**CAP, "per": "all", "within": "24h"}])
+    assert app.run("Billing", [["activity", 30], ["by name", 30], ["activity", 30]]) == ["paid"] * 3
+    journal._charged.clear()  # as in another process
+    app.replay()
+    assert app.run("Billing", steps("activity", 20, 10)) == ["denied", "paid"]
+
+
+def test_calls_inside_activities_side_by_side_share_a_conversations_sum(app, traced):
+    traced(rules=[CAP])
+    app.run("Billing", [["inside, side by side", [60, 60]]], "c-1")
+    assert payments() == [60]
+
+
+def test_a_gate_that_opens_once_lets_its_activity_through(app, traced):
+    traced(tools={"pay": {"after": [{"tool": "read_mail", "once": True}]}})
+    app.run("Billing", [["mail", None], *steps("activity", 13, 5)], "c-1")
+    assert payments() == [13]
 
 
 def test_a_history_is_replayed_as_it_ran_whatever_the_policy_has_become(app, traced):

@@ -68,13 +68,13 @@ class PolicyState:
 
     @property
     def token(self) -> str:
-        """Tells this run's taint from that of others."""
+        """Tells this run's taint from that of others, and from that of its own forked children."""
         self._token = self._token or os.urandom(6).hex()
-        return self._token
+        return f"{self._token}-{os.getpid()}"
 
     def taint(self, stored: Stored, injected: bool) -> None:
-        if stored.taint_written < (True, injected):
-            stored.taint_written, token = (True, injected), self.token
+        if (token := self.token, injected) not in stored.taint_written:
+            stored.taint_written.add((token, injected))
             self.writing = stored.restrict(lambda state: state.taint(token, injected))
 
     def totals(self) -> Totals:

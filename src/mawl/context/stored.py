@@ -41,7 +41,7 @@ class Stored:
         self.state = State()  # as it was last read
         self.loaded = False
         self.tried = False
-        self.taint_written = (False, False)
+        self.taint_written: set[tuple[str, bool]] = set()
 
     def read(self, transaction: Transaction) -> Callable[[], None]:
         """Read it in a transaction. Call the result once that has been committed."""
