@@ -84,7 +84,7 @@ def test_a_tool_in_the_workflows_own_code_is_decided_in_the_sandbox(app, traced,
 
 def test_activities_side_by_side_share_a_sum(app, traced):
     traced(rules=[CAP])
-    assert app.run("Billing", [["side by side", [60, 60]]]) == ["paid denied"]
+    assert app.run("Billing", [["side by side", steps("activity", 60, 60)]]) == ["paid denied"]
     assert payments() == [60]
 
 
@@ -127,7 +127,7 @@ def test_a_worker_that_takes_a_workflow_over_does_not_charge_the_store_again(app
 
 def test_calls_inside_activities_side_by_side_share_a_conversations_sum(app, traced):
     traced(rules=[CAP])
-    app.run("Billing", [["inside, side by side", [60, 60]]], "c-1")
+    app.run("Billing", [["side by side", steps("inside an activity", 60, 60)]], "c-1")
     assert payments() == [60]
 
 

@@ -56,7 +56,7 @@ def test_saving_and_restoring_beside_a_shared_store_counts_nothing_twice():
 def test_a_copy_does_not_open_a_gate_that_has_been_used():
     enforce(state_url="memory", tools={"pay": {"after": [{"tool": "check", "once": True}]}})
     with mawl.scope() as scope:
-        mawl.tool(name="check")(str)()
+        mawl.tool(name="check")(lambda: None)()
         state = scope.save()
         pay(1)
     with mawl.scope(state=state):

@@ -79,11 +79,7 @@ async def step(how, given):
         case "child workflow":
             return await workflow.execute_child_workflow(Errand.run, [["by name", given]])
         case "side by side":
-            return " ".join(await asyncio.gather(*(attempt("activity", amount) for amount in given)))
-        case "inside, side by side":
-            return " ".join(
-                await asyncio.gather(*(attempt("inside an activity", amount) for amount in given))
-            )
+            return " ".join(await asyncio.gather(*(attempt(*each) for each in given)))
         case "with a key":
             return await workflow.execute_activity(pay, args=[5, given], **OPTIONS)
         case "workflow":
