@@ -150,3 +150,28 @@ def test_an_old_message_is_held_to_what_has_since_become_secret_or_protected(tra
         (False, True),
         (False, False),
     ]
+
+
+def test_a_protected_item_is_seen_at_every_turn_whenever_it_came_or_became_protected(traced):
+    items = [{"words": ["card 4929-1111-2222"]}]
+
+    @mawl.agent
+    def helper():
+        gate.run(Chat(items), str)
+        items.append({"words": ["nothing new"]})
+
+    @mawl.agent
+    def clerk():
+        mawl.remember("pin", "quince-4417", "protected")
+        helper(), helper()
+        mawl.remember("card", "4929-1111-2222", "protected")
+        helper()
+        items.append({"words": ["the pin is quince-4417"]})
+        helper(), helper()
+        items[0]["words"].clear()
+        helper()
+
+    traced()
+    clerk()
+    carried = [list(span.get("mawl.context.carried") or ()) for span in traced.named("chat m")]
+    assert carried == [[], [], ["card"], ["card", "pin"], ["card", "pin"], ["pin"]]

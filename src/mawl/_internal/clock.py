@@ -8,7 +8,8 @@ _EPOCH = time.time() - time.monotonic()
 def now() -> float:
     """Seconds since the epoch, as other processes count them. Setting the clock back does not move it."""
     # The monotonic clock stands still while a machine is suspended, and its windows would then end early.
-    return max(time.time(), _EPOCH + time.monotonic())
+    wall, counted = time.time(), _EPOCH + time.monotonic()
+    return wall if wall > counted else counted
 
 
 def steady(moment: float) -> float:

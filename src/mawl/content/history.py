@@ -11,15 +11,16 @@ from enum import Enum
 from functools import cached_property, lru_cache
 from itertools import filterfalse
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
 
 from mawl.content import digests
 from mawl.content.encoding import encode
 from mawl.content.truncate import Cuts, array_of_first, fit_items
 
+T = TypeVar("T")
 Message = dict[str, Any]
-Searched = dict[bytes, tuple[int, list[int]]]  # by a text: how many messages were searched, and its places
+Searched = dict[object, tuple[int, list[Any]]]  # how many messages were searched, and what was found
 
 _SCALARS = frozenset(
     {str, int, float, bool, type(None), bytes, Decimal, datetime, date, time, timedelta, UUID}
@@ -66,16 +67,20 @@ class EncodedHistory:
         whole.update(b"]")
         return whole.hexdigest()[: digests.LENGTH]
 
-    def places(self, text: bytes) -> list[int]:
-        """Which of `messages` have this text. At the next turn only the new ones are searched."""
-        messages = self.messages
-        done, found = self.searched.get(text) or self.searched_earlier.get(text, (0, []))
-        found = found + [at for at in range(done, len(messages)) if messages[at].find(text) >= 0]
-        self.searched[text] = len(messages), found
+    def search(self, key: object, find: Callable[[bytes], T]) -> list[tuple[int, T]]:
+        """What `find` finds in each message, by its index. The next turn reads only new ones for `key`."""
+        done, found = self.searched.get(key) or self.searched_earlier.get(key, (0, []))
+        found = found + [
+            (at, it) for at, message in enumerate(self.messages[done:], done) if (it := find(message))
+        ]
+        self.searched[key] = len(self.messages), found
         return found
 
+    def having(self, text: bytes) -> list[int]:
+        return [at for at, _ in self.search(text, lambda message: message.find(text) >= 0)]
+
     def __contains__(self, text: bytes) -> bool:
-        return bool(self.places(text))
+        return bool(self.having(text))
 
     def captured(self, redact: Callable[[bytes], bytes], version: object, room: int) -> bytes:
         """Redacted and capped. A message is redacted again only when `version` says that the rules differ."""

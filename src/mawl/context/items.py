@@ -9,6 +9,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from mawl.content import encode, strings
+from mawl.content.history import EncodedHistory
 from mawl.content.markers import REDACTED
 from mawl.context.marks import SHORTEST, Marks
 from mawl.state import Holder, ItemKind
@@ -79,15 +80,23 @@ def may_see(holder: Holder, agent: str, depth: int, withholds: Callable[[str, st
     return not withholds(agent, holder.name)
 
 
-def carried(marks: Sequence[Marks], data: bytes | None, agent: str, depth: int) -> tuple[str, ...]:
+def carried(
+    marks: Sequence[Marks], data: EncodedHistory | bytes | None, agent: str, depth: int
+) -> tuple[str, ...]:
     """The guarded items, not the receiver's own, that an input holds. An unreadable one may hold any."""
     found: dict[object, list[Holder]] = {}
     for index in marks:
         if data is None:
             found |= {holder: [holder] for holder in list(index.holders)}
-        else:
-            for start, end, holders in index.find(data):
-                found.setdefault((start, end), []).extend(holders)
+            continue
+        pieces = (
+            [(0, index.find(data))]
+            if isinstance(data, bytes)
+            else data.search((index, index.count), index.find)
+        )
+        for at, places in pieces:
+            for start, end, holders in places:
+                found.setdefault((at, start, end), []).extend(holders)
     others = (held for held in found.values() if not any(_belongs_to(one, agent, depth) for one in held))
     return tuple(sorted({holder.name for holders in others for holder in holders}))
 

@@ -35,17 +35,18 @@ class Marks:
             self.holders[mark.holder] = None
             self.count += 1
 
-    def find(self, data: bytes) -> Iterator[tuple[int, int, tuple[Holder, ...]]]:
+    def find(self, data: bytes) -> list[tuple[int, int, tuple[Holder, ...]]]:
         """The start, end and holders of each protected text in the data."""
         if len(data) < SHORTEST:
-            return
-        fingerprint = self._fingerprint(data)
+            return []
+        fingerprint, found = self._fingerprint(data), []
         for start in self._starts(fingerprint):
             for length, tails in list(self._by_head[fingerprint[start : start + _END]].items()):
                 end = start + length
                 fits = fingerprint[end - SHORTEST : end - SHORTEST + _END] in tails
                 if fits and (holders := self._by_digest.get(self._digest(data[start:end]))):
-                    yield start, end, holders
+                    found.append((start, end, holders))
+        return found
 
     def _starts(self, fingerprint: bytes) -> Iterator[int]:
         """Where a text may start: by a search for each head or a look-up at each place, whichever is less."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Container
 from heapq import nlargest
 from itertools import islice
 
@@ -38,5 +39,5 @@ class Results:
             )
         return is_text
 
-    def found_in(self, data: bytes) -> list[str]:
+    def found_in(self, data: Container[bytes]) -> list[str]:
         return [task_id for task_id, marks in self.marks if any(mark in data for mark in marks)]

@@ -17,6 +17,7 @@ from mawl._internal.diagnostics import contained, report
 from mawl._internal.endings import Ending
 from mawl.approvals import Answer, ApprovalRequest
 from mawl.content import digest, encode
+from mawl.content.history import EncodedHistory
 from mawl.context import items
 from mawl.context.tasks import Task
 from mawl.decisions import Decision, PolicyDenied
@@ -180,6 +181,11 @@ class Action(Generic[C]):
                 report("reading a call", error)
         return self._data
 
+    @property
+    def input(self) -> EncodedHistory | bytes | None:
+        """The same, in the form that is quickest to search."""
+        return self.data
+
     def encode_input(self) -> bytes | None:
         return encode(self.call.given())
 
@@ -250,7 +256,7 @@ class Action(Generic[C]):
     def carried(self, receiver: str, depth: int) -> tuple[str, ...]:
         """The protected items in the input that are not the receiver's own. Noted with capture off too."""
         marks = self.task.actor.marks
-        carried = items.carried(marks, self.data, receiver, depth) if marks else ()
+        carried = items.carried(marks, self.input, receiver, depth) if marks else ()
         if carried:
             self.span.add({semconv.CONTEXT_CARRIED: carried})
             if leaked := [item for item in carried if self.setup.withholds(receiver, item)]:

@@ -61,8 +61,8 @@ class ModelAction(Action[ModelCall]):
             span.add(news)
         if prompts.rendered.shelves and self.is_described:  # the client has the input as it is really sent
             with contained("recognising prompts"):
-                if (sent := self._encoded(call)) and len(data := _data_of(sent)) > len("null"):
-                    self.prompts = prompts.rendered.attributes(data)
+                if _size_of(sent := self._encoded(call)) > len("null"):
+                    self.prompts = prompts.rendered.attributes(sent)
         if self.admission and call.name != self.admission.request.name:
             return replace(self.admission.request, name=call.name, provider=self.call.provider)
         return None
@@ -99,12 +99,12 @@ class ModelAction(Action[ModelCall]):
         request.provider = self.call.provider
         measured = enforcer and (enforcer.needs.input_key or enforcer.needs.tokens or actor.run.allowance)
         if measured and (given := self.input):
-            request.size = given.size if isinstance(given, EncodedHistory) else len(given)
+            request.size = _size_of(given)
         return request
 
     @property
     def input(self) -> EncodedHistory | bytes | None:
-        """None if it cannot be read. A history is joined into one piece only for what has to search it."""
+        """None if it cannot be read. A history is joined into one piece only for a replay."""
         if self._input == b"":
             try:
                 self._input = self._encoded(self.call)
@@ -122,7 +122,7 @@ class ModelAction(Action[ModelCall]):
         return history
 
     def encode_input(self) -> bytes | None:
-        return _data_of(self.input) if self.input else None
+        return given.data if isinstance(given := self.input, EncodedHistory) else given
 
     def describe(self) -> tuple[str, SpanKind]:
         call, span = self.call, self.span
@@ -140,12 +140,11 @@ class ModelAction(Action[ModelCall]):
                 attributes[semconv.TOOLS_OFFERED] = offered = tuple(offered)
                 if outputs := call.output_tools():  # a replay still matches on all of them
                     attributes[semconv.TOOLS_OFFERED] = tuple(name for name in offered if name not in outputs)
-        if isinstance(given := self.input, EncodedHistory):
-            attributes[semconv.INPUT_SIZE] = given.size
+        if given := self.input:
+            attributes[semconv.INPUT_SIZE] = _size_of(given)
+        if isinstance(given, EncodedHistory):
             self._describe_history(given)
         else:
-            if given:
-                attributes[semconv.INPUT_SIZE] = len(given)
             self.describe_input(semconv.INPUT_MESSAGES)
         if self.replay_record and offered is not None:
             self.replay_record.fields["offered"] = offered
@@ -155,16 +154,16 @@ class ModelAction(Action[ModelCall]):
         self.describe_caller()
         attributes, results = self.span.attributes, self.task.actor.run.results
         attributes[semconv.INPUT_DIGEST] = history.digest
-        if results.marks and (found := results.found_in(history.data)):
+        if results.marks and (found := results.found_in(history)):
             attributes[semconv.INPUT_RESULTS] = found
         if self.setup.capture.on:
             attributes[semconv.INPUT_MESSAGES] = self.span.history(history)
             self.start_replay_record()
 
     def before_running(self) -> None:
-        if prompts.rendered.shelves and self.is_described and self.data:
+        if prompts.rendered.shelves and self.is_described and (given := self.input):
             with contained("recognising prompts"):
-                self.prompts = prompts.rendered.attributes(self.data)
+                self.prompts = prompts.rendered.attributes(given)
 
     def inside(self) -> Context:
         return context.set_value(_STREAMING, self, super().inside())
@@ -218,8 +217,8 @@ def _embeds(call: ModelCall) -> bool:
     return call.operation == semconv.EMBEDDINGS
 
 
-def _data_of(given: EncodedHistory | bytes) -> bytes:
-    return given.data if isinstance(given, EncodedHistory) else given
+def _size_of(given: EncodedHistory | bytes) -> int:
+    return given.size if isinstance(given, EncodedHistory) else len(given)
 
 
 def _words(messages: Any) -> str | None:

@@ -207,7 +207,7 @@ async def _adecide(call: Call) -> Passage:
 def _open(setup: runtime.Setup, call: Call, parent: Action[Any] | None) -> OpenCall | Joined:
     kind = _action_for(type(call))  # type: ignore[arg-type]
     outer = parent if kind is ToolAction else _outer_layer(call, parent)
-    conversation = call.conversation if isinstance(call, AgentCall | WorkflowCall) else None
+    conversation = call.conversation if isinstance(call, (AgentCall, WorkflowCall)) else None
     if outer and not outer.ended and outer.joins(call):
         if conversation and (turn := conversations.turn_of(outer, conversation)):
             outer.task.actor.join(turn)

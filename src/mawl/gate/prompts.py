@@ -135,7 +135,7 @@ class Rendered:
         if isinstance(data, EncodedHistory):
             with self._lock:
                 anchors = [shelf.anchor for shelf in self.shelves.values()]
-            places = {at for anchor in anchors for at in data.places(anchor)}
+            places = {at for anchor in anchors for at in data.having(anchor)}
             data = b",".join([data.messages[at] for at in sorted(places)])
         groups = [group for group in self._groups(data) if group]
         if not groups:

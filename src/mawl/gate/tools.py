@@ -160,7 +160,7 @@ class ToolAction(FetchingAction[ToolCall]):
         if call.target or (manifest and manifest.delegates_to):
             return self._as_delegation(manifest.delegates_to if manifest else None)
         if enforcer and (data := self.data):
-            if b"secret://" in data:
+            if data.find(b"secret://") >= 0:
                 request.secrets = secrets.referenced(data)
             if enforcer.needs.input_key:
                 request.key = digest(data)
