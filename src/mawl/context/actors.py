@@ -177,8 +177,10 @@ class Actor:
     @property
     def marks(self) -> list[Marks]:
         state = self.run.state
-        found = state.items.marks, *state.inherited_marks, *[one.cache.marks for one in self.stored]
-        return [marks for marks in found if marks]
+        found = [state.items.marks, *state.inherited_marks]
+        for one in self.stored:
+            found.append(one.cache.marks)
+        return list(filter(None, found))
 
     def items(self, name: str | None = None) -> list[Item]:
         """The context items of its conversation and its run, newest last."""

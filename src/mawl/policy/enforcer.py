@@ -113,7 +113,7 @@ class Enforcer:
             if instead_of and instead_of.charged:
                 refunded = instead_of.charges
                 self._set_charged(instead_of, False)
-            stored = any(charge.place for charge in refunded) or any(needs.subjects(request))
+            stored = any(charge.place for charge in refunded) or needs.is_stored(request)
             admission = (
                 None
                 if stored and not request.unloaded
@@ -129,7 +129,7 @@ class Enforcer:
         needs = self.needs.of(request)
         if instead_of and any(charge.place for charge in instead_of.charges):
             return True
-        return needs is not NOTHING and bool(needs.breakers or any(needs.subjects(request)))
+        return needs is not NOTHING and bool(needs.breakers or needs.is_stored(request))
 
     def withholds(self, agent: str, item: str) -> bool:
         return any(engine.withholds(agent, item) for engine in self.engines)
@@ -155,15 +155,15 @@ class Enforcer:
         request.states = self._without_prepaid(request, stored or {}) if self.prepaid else stored
         try:
             admission = self._decide(request, approved, refusals)
-            parts = (*(part for _, part in needs.totals), *self._allowance(request))
-            found = charges.merged(charge for part in parts for charge in part.charges(request))
+            parts = [part for _, part in needs.totals] + self._allowance(request)
+            found = charges.merged([charge for part in parts for charge in part.charges(request)])
         finally:
             request.states = None
         # An unknown cost would outlast a call that then fails. It is charged once the call has run.
         found = [c for c in found if c.amount.is_finite() or c.measure.what != "cost_usd"]
         found = [charge for charge in found if charge.place is None or stored is not None]
         admission.charges = self._beyond_prepaid(found) if self.prepaid else found
-        if self.prepaid is None:
+        if needs.opens and self.prepaid is None:
             admission.opens = [(gate, opening) for gate in needs.opens if (opening := gate.opening(request))]
         runs, admission.charged = admission.charged, False
         self._set_charged(admission, runs)
@@ -333,8 +333,7 @@ class Enforcer:
         else:
             with state.lock.current():
                 actor.failures[request.name] = actor.failures.get(request.name, 0) + 1
-        breakers = self.needs.of(request).breakers
-        if breakers and self.breaks:
+        if self.needs.store and self.breaks and (breakers := self.needs.of(request).breakers):
             state.writing = breakers.count(self.store, succeeded, now)
 
     # Agents.

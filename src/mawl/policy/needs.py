@@ -28,6 +28,10 @@ class CallNeeds(NamedTuple):
     breakers: Breakers | None = None
     counts_as_tool: bool = False  # a delegation that one policy takes for a plain tool call
     servers: tuple[str, ...] = ()
+    outlasts_runs: bool = False  # one of its totals is stored even outside a conversation
+
+    def is_stored(self, request: Request) -> bool:
+        return bool(self.outlasts_runs or request.actor.stored) and any(self.subjects(request))
 
     def subjects(self, request: Request) -> Iterator[tuple[Engine, Subject]]:
         """The stored records that a call is decided on, and for which policy."""
@@ -102,6 +106,7 @@ class Needs:
             opens=tuple(gate for engine in engines for gate in engine.gates if tool and gate.opened_by(tool)),
             breakers=breakers if breakers and breakers.specs else None,
             counts_as_tool=len(plans) > len(engines),
+            outlasts_runs=any(part.grouping.needs_store for _, plan in plans for part in plan.totals),
         )
         return needs._replace(servers=self._servers(server)) if any(needs) else NOTHING
 
