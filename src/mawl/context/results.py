@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container
 from heapq import nlargest
 from itertools import islice
 
 from mawl.content import strings
+from mawl.content.history import EncodedHistory
 from mawl.semconv import RESULTS_FOLLOWED
 
 # Text that reads the same however often it is put into JSON or a repr.
@@ -39,5 +39,5 @@ class Results:
             )
         return is_text
 
-    def found_in(self, data: Container[bytes]) -> list[str]:
+    def found_in(self, data: EncodedHistory | bytes) -> list[str]:
         return [task_id for task_id, marks in self.marks if any(mark in data for mark in marks)]
