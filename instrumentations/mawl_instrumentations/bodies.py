@@ -15,6 +15,7 @@ from typing import Any, Protocol
 
 from mawl import gate
 from mawl.gate import contained
+from mawl_instrumentations import aws_events
 
 Json = dict[str, Any]
 
@@ -32,8 +33,9 @@ class _Reply:
     Each read of the body goes inside its `with` block.
     """
 
-    def __init__(self, call: Request, passage: gate.Passage) -> None:
+    def __init__(self, call: Request, passage: gate.Passage, content_type: str) -> None:
         self._call, self._passage = call, passage
+        self._frames = aws_events.Reader() if content_type == aws_events.CONTENT_TYPE else None
         self._whole: Json = {}
         self._unread: list[bytes] = []
         self._data: list[bytes] = []  # the lines of the event that is arriving
@@ -54,6 +56,8 @@ class _Reply:
             return
         done = chunk is None
         with contained("reading a model's reply"):
+            if self._frames and chunk:
+                chunk = self._frames.as_server_sent(chunk)
             self._unread.append(b"\n\n" if chunk is None else chunk)
             if not self._call.streamed:
                 self._whole = _object(b"".join(self._unread)) if done else {}
@@ -99,7 +103,7 @@ class StreamError(Exception):
 
 
 def follow(response: Any, call: Request, passage: gate.Passage, *, asynchronous: bool) -> None:
-    reply = _Reply(call, passage)
+    reply = _Reply(call, passage, response.headers.get("content-type", ""))
     with contained("following a model's reply"):
         if response.is_closed:  # it has been read already
             reply.add(response.content)

@@ -16,7 +16,7 @@ import pydantic
 from mawl import gate, semconv
 from mawl.gate import Attributes, error_type
 from mawl.patching import Patcher, Proceed
-from mawl_instrumentations import bodies
+from mawl_instrumentations import aws_events, bodies
 
 Json = dict[str, Any]
 
@@ -27,6 +27,7 @@ class Request(gate.ModelCall, ABC):
 
     options: Any  # the client's, from which it builds the request
     body: Json
+    aws_framed: bool = False  # its stream is not server-sent events
     unparsed: str | None = None  # the type of the error with which `parse` turned the reply down
 
     def read(self, result: Any) -> gate.Outcome:
@@ -55,6 +56,10 @@ class Request(gate.ModelCall, ABC):
         http = sys.modules[type(request).__module__.partition(".")[0]]  # httpx or httpx2
         if not self.streamed:
             return http.Response(200, json=reply, request=request)
+        if self.aws_framed:
+            content = b"".join(map(aws_events.chunk, self.events(reply)))
+            headers = {"content-type": aws_events.CONTENT_TYPE}
+            return http.Response(200, content=content, headers=headers, request=request)
         text = "".join(map(self.frame, self.events(reply)))
         return http.Response(200, text=text, headers={"content-type": "text/event-stream"}, request=request)
 

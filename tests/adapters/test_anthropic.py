@@ -21,8 +21,10 @@ from mawl.lab.jobs import Change
 from mawl.lab.overlays import overlaying
 from mawl.replay import replaying
 from mawl.testing import Fault, injecting
+from mawl_instrumentations import aws_events
 from mawl_instrumentations.clients import http_library
 from support.model import INPUT_TOKENS, MODEL, OUTPUT_TOKENS, Fail, prompt
+from support.provider import Raw, live_and_replayed, tokens
 from support.traced import deny
 
 http = http_library(anthropic)
@@ -733,3 +735,22 @@ def test_beside_the_clients_own_spans_each_call_counts_once(model, traced):
     (run,) = traced.runs()
     assert (run.usage.model_calls, run.usage.input_tokens) == (2, 2 * INPUT_TOKENS)
     assert (run.tool_calls, list(run.agents)) == ({"send_refund": 1}, ["clerk"])
+
+
+@pytest.mark.needs("botocore")
+@pytest.mark.parametrize("middleware", [[], [lambda request, send: send(request)]])
+def test_a_stream_from_bedrock_is_counted_and_replayed(traced, provider, middleware):
+    def ask():
+        return [
+            event.delta.text
+            for event in client.messages.create(**ASK, stream=True)
+            if "block_delta" in event.type
+        ]
+
+    _, events = messages_api.reply({}, "Lost.", [])
+    provider.replies = [Raw(b"".join(map(aws_events.chunk, events)), aws_events.CONTENT_TYPE)]
+    keys = {"aws_access_key": "none", "aws_secret_key": "none", "aws_region": "us-east-1"}
+    client = anthropic.AnthropicBedrock(base_url=provider.url, middleware=middleware, **keys)
+
+    assert ["".join(pieces) for pieces in live_and_replayed(traced, provider, ask)] == ["Lost."] * 2
+    assert tokens(traced.named(f"chat {MODEL}")[0]) == (INPUT_TOKENS, OUTPUT_TOKENS)

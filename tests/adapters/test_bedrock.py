@@ -5,8 +5,6 @@ import base64
 import gc
 import io
 import json
-import struct
-import zlib
 
 import boto3
 import pytest
@@ -18,6 +16,7 @@ from mawl.adapters import Hook
 from mawl.demo import messages_api
 from mawl.replay import replaying
 from mawl.testing import Fault, injecting
+from mawl_instrumentations import aws_events
 from support.provider import Raw, budget, claude, live_and_replayed, said, tokens
 from support.traced import deny
 
@@ -38,19 +37,8 @@ PARTS = [
 
 
 def frames(*events):
-    """In AWS's event stream encoding. Each event is its type and its payload."""
-    body = b""
-    for kind, payload in events:
-        sort = "exception" if kind.endswith("Exception") else "event"
-        named = {f":{sort}-type": kind, ":message-type": sort}.items()
-        headers = b"".join(
-            struct.pack(f">B{len(k)}sBH", len(k), k.encode(), 7, len(v)) + v.encode() for k, v in named
-        )
-        data = json.dumps(payload).encode()
-        frame = struct.pack(">II", 16 + len(headers) + len(data), len(headers))
-        frame += struct.pack(">I", zlib.crc32(frame)) + headers + data
-        body += frame + struct.pack(">I", zlib.crc32(frame))
-    return Raw(body, "application/vnd.amazon.eventstream")
+    """Each event is its type and its payload."""
+    return Raw(b"".join(aws_events.frame(*event) for event in events), aws_events.CONTENT_TYPE)
 
 
 def chunks(*pieces):

@@ -191,3 +191,10 @@ def test_embeddings_count_toward_a_budget_and_are_replayed(traced, provider, cli
     assert "lamp" in traced.having("gen_ai.provider.name", "gcp.gemini")[0]["gen_ai.input.messages"]
     traced(**budget(tokens=1000))
     assert provider.reached(embed) == 2
+
+
+@pytest.mark.needs("google-genai>=3")
+def test_the_interactions_api_is_warned_about(traced, client, caplog):
+    traced(rules=[deny(model="*")])
+    assert client.interactions
+    assert "Interactions API" in caplog.text

@@ -42,6 +42,8 @@ def _model_call(client: Any, options: Any, stream: bool) -> Request | None:
     kinds = (kind.__name__.removeprefix("Async") for kind in type(client).__mro__)
     provider, model_in_url = next(filter(None, map(_CLOUDS.get, kinds)), ("anthropic", False))
     body = clients.body_of(options, model_in_url=model_in_url)
+    # Later releases turn Bedrock's stream into server-sent events for the app's middleware.
+    converted = hasattr(client, "_prepare_stream_response") and client._middleware
     call = APIS[path](
         str(body.get("model") or "unknown"),
         provider=provider,
@@ -49,6 +51,7 @@ def _model_call(client: Any, options: Any, stream: bool) -> Request | None:
         attributes=clients.server_of(client),
         options=options,
         body=body,
+        aws_framed=provider == "aws.bedrock" and model_in_url and not converted,
     )
     for name in call.hosted():
         gate.unseen(f"the {name} tool, which runs at the model's provider", hosted=name)

@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from google.genai import types
+from google.genai.client import AsyncClient, Client
 
 from mawl import gate, semconv
 from mawl.patching import Patcher, Proceed
@@ -122,6 +123,11 @@ def _connect(proceed: Proceed) -> Any:
     return proceed()
 
 
+def _interactions(client: Any, resource: Any, _: object) -> Any:
+    gate.unseen("what google-genai sends to the Interactions API")
+    return resource
+
+
 def install(patch: Patcher) -> None:
     client = patch.first("google.genai._api_client:BaseApiClient", "google.genai._api_client:ApiClient")
     patch.intercept(f"{client}.request", partial(_request, patch.since("1.21")))
@@ -129,4 +135,6 @@ def install(patch: Patcher) -> None:
     patch.intercept(f"{client}.request_streamed", partial(_stream, patch.since("1.22")))
     patch.intercept(f"{client}.async_request_streamed", partial(_stream_async, patch.since("1.22")))
     patch.intercept("google.genai.live:AsyncLive.connect", _connect)
+    for kind in Client, AsyncClient:
+        patch.intercept_reads(kind, "interactions", _interactions)
     tools.install(patch)
