@@ -429,7 +429,8 @@ def test_streamed_tool_calls_without_indexes_of_their_own_stay_apart(traced, ind
 
 
 def test_embeddings_count_toward_a_budget_and_are_replayed(traced, provider):
-    vector = base64.b64encode(struct.pack("<2f", 0.5, 0.25)).decode()
+    packed = base64.b64encode(struct.pack("<2f", 0.5, 0.25)).decode()
+    vector = packed if has("openai>=2") else [0.5, 0.25]  # an early client unpacks it only with numpy
     provider.replies = [{"data": [{"index": 0, "embedding": vector}], "usage": {"prompt_tokens": 600}}]
     client, name = connect(provider.url), "text-embedding-3-small"
 
@@ -437,7 +438,7 @@ def test_embeddings_count_toward_a_budget_and_are_replayed(traced, provider):
         return client.embeddings.create(model=name, input="lamp").data[0].embedding
 
     live, again = live_and_replayed(traced, provider, embed)
-    assert live == again != []
+    assert live == again == [0.5, 0.25]
     assert traced.runs()[0].usage.cost_usd == pytest.approx(600 * 0.02 / 1e6)
     with replaying(traced.path, "model-rerun", model="cheaper"):
         mawl.agent(name="clerk")(embed)()
