@@ -7,6 +7,7 @@
       ._absorb_tool_listing (2.x)               note the definitions that the app has seen, cached or not
     ClientSession._received_notification (1.x),
       ._intercept_notification (2.x)            forget definitions when the list has changed
+    ClientSession.__aexit__                     end the calls whose tasks were never seen to end
     Client.read_resource
       ClientResponseCache.read                  2.x: a cached resource meets the gate too
     Server._handle_request                      1.x: a served request meets the gate

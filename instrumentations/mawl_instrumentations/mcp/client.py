@@ -14,7 +14,10 @@ from mawl.gate import hops
 from mawl_instrumentations.mcp import wire
 from mawl_instrumentations.mcp.addresses import Address
 from mawl_instrumentations.mcp.catalog import Catalog
+from mawl_instrumentations.mcp.tasks import Tasks
 from mawl_instrumentations.mcp.wire import Json
+
+Exchange = Callable[[Json], Awaitable[Json]]
 
 
 @dataclass
@@ -26,30 +29,46 @@ class Link:
     make_error: Callable[[Json], Exception]
     version: str | None = None
     catalog: Catalog = field(default_factory=Catalog)
+    tasks: Tasks = field(default_factory=Tasks)
 
-    async def request(self, method: str, params: Json, send: Callable[[Json], Awaitable[Json]]) -> Json:
+    async def request(self, method: str, params: Json, send: Exchange) -> Json:
         """Take a request through the gate. Like `send`, this returns its result or raises its error."""
         call = self._call(method, params)
-        raised: list[Any] = []
 
-        async def proceed() -> Json:
+        async def proceed(exchange: Exchange) -> Json:
             meta, sent = wire.mapping(params.get("_meta")), dict(params)
             if isinstance(call, gate.ToolCall) and "arguments" in params:
                 sent["arguments"] = call.reveal(params["arguments"])
             purpose = wire.purpose(method, params)
             with hops.sending(meta, purpose, self.address.text, nearby=self.address.nearby) as entries:
-                try:
-                    result = await send({**sent, "_meta": meta | entries})
-                except self.error_class as error:
-                    raised.append(error)
-                    return {"error": _heed_taint(wire.dump(raised[0].error), "data")}
-            if method == wire.CALL and ("task" in result or result.get("resultType") == "task"):
-                gate.unseen("the results of MCP tasks, which arrive after their calls have ended")
-            return {"result": _heed_taint(result, "_meta")}
+                return _heed_taint(await exchange({**sent, "_meta": meta | entries}))
+
+        with gate.off_this_disk() if self.address.is_remote else nullcontext():
+            return await self._exchange(
+                send, lambda exchange: self.tasks.run(call, lambda: proceed(exchange))
+            )
+
+    async def poll(self, method: str, params: Json, send: Exchange) -> Json:
+        """Ask after a task. It needs no decision, and what it brings is checked as its call's result."""
+
+        async def through(exchange: Exchange) -> Json:
+            return self.tasks.polled(method, params, await exchange(params))
+
+        return await self._exchange(send, through)
+
+    async def _exchange(self, send: Exchange, through: Callable[[Exchange], Awaitable[Json]]) -> Json:
+        """`through` works on JSON-RPC replies, where the SDK gives a result or raises an error."""
+        raised: list[Any] = []
+
+        async def exchange(params: Json) -> Json:
+            try:
+                return {"result": await send(params)}
+            except self.error_class as error:
+                raised.append(error)
+                return {"error": wire.dump(raised[0].error)}
 
         try:
-            with gate.off_this_disk() if self.address.is_remote else nullcontext():
-                reply = await gate.arun(call, proceed)
+            reply = await through(exchange)
             if "result" in reply:
                 return wire.mapping(reply["result"])
             unchanged = raised and wire.dump(raised[0].error) == reply["error"]
@@ -82,10 +101,12 @@ def with_params(request: Any, params: Json) -> Any:
     return type(request).model_validate({**wire.dump(request), "params": params})
 
 
-def _heed_taint(body: Json, place: str) -> Json:
+def _heed_taint(reply: Json) -> Json:
     """Act on an instrumented server's note, and take it out: the app gets what the handler gave."""
-    notes = wire.mapping(body.get(place))
+    kind, place = ("result", "_meta") if "result" in reply else ("error", "data")
+    notes = wire.mapping(reply[kind].get(place))
     if wire.TAINT not in notes:
-        return body
+        return reply
     hops.take_taint(notes.pop(wire.TAINT))
-    return {key: value for key, value in body.items() if key != place} | ({place: notes} if notes else {})
+    rest = {key: value for key, value in reply[kind].items() if key != place}
+    return {kind: rest | ({place: notes} if notes else {})}

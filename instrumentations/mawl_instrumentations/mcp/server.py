@@ -15,9 +15,11 @@ from mawl.gate import contextmanager, hops
 from mawl.patching import Proceed
 from mawl_instrumentations.mcp import wire
 from mawl_instrumentations.mcp.catalog import Catalog, ListTools
+from mawl_instrumentations.mcp.tasks import POLLS, Tasks
 from mawl_instrumentations.mcp.wire import Json
 
 _catalogs: WeakKeyDictionary[object, Catalog] = WeakKeyDictionary()
+_tasks: WeakKeyDictionary[object, Tasks] = WeakKeyDictionary()
 _unclaimed: ContextVar[list[NativeSpan] | None] = ContextVar("mawl.mcp.span", default=None)
 current: ContextVar[Incoming | None] = ContextVar("mawl.mcp.request", default=None)
 
@@ -54,12 +56,16 @@ class Incoming:
     http: Any  # the HTTP request that brought it, if one did
     list_tools: ListTools
     catalog: Catalog = field(init=False)
+    tasks: Tasks = field(init=False)
 
     def __post_init__(self) -> None:
         self.catalog = _catalogs.setdefault(self.server, Catalog())
+        self.tasks = _tasks.setdefault(self.server, Tasks())
 
     async def serve(self, handle: Callable[[Json], Awaitable[Json]]) -> Json:
         """Take the request through the gate as its caller. `handle` gives a JSON-RPC reply, as this does."""
+        if self.method in POLLS:
+            return self.tasks.polled(self.method, self.params, await handle(self.params))
         meta = wire.mapping(self.params.get("_meta"))
         waiting = _unclaimed.get()
         native = waiting.pop() if waiting else None
@@ -73,7 +79,7 @@ class Incoming:
                 if native:
                     call.span = native.span
                     native.span.update_name(wire.purpose(self.method, self.params))
-                reply = await gate.arun(call, lambda: handle(self._revealed(call)))
+                reply = await self.tasks.run(call, lambda: handle(self._revealed(call)))
                 if native:
                     native.refused = call.refused
                 return reply if hops.taint() == before else _with_taint(reply)

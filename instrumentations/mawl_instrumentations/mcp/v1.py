@@ -26,6 +26,7 @@ class _UnansweredError(BaseException):
 
 def install(patch: Patcher) -> None:
     patch.intercept("mcp.shared.session:BaseSession.send_request", _send_request)
+    patch.intercept("mcp.shared.session:BaseSession.__aexit__", _close)
     patch.intercept("mcp.client.session:ClientSession.list_tools", _list_tools)
     patch.intercept("mcp.client.session:ClientSession._received_notification", _notified)
     patch.intercept("mcp.server.lowlevel.server:Server._handle_request", _handle_request)
@@ -59,13 +60,21 @@ async def _send_request(
 
     if method == wire.CALL:
         await link.catalog.refresh(wire.subject(params), list_tools)
-    if method in wire.DECIDED or hops.in_run():
+    if link.tasks.awaits(method, params):
+        result = result_type.model_validate(await link.poll(method, params, send))
+    elif method in wire.DECIDED or hops.in_run():
         result = result_type.model_validate(await link.request(method, params, send))
     else:
         result = await proceed()
     if method == "initialize":
         link.version = str(result.protocolVersion)
     return result
+
+
+def _close(proceed: Proceed, self: Any) -> Any:
+    if self in _links:
+        _links[self].tasks.close()
+    return proceed()
 
 
 async def _list_tools(proceed: Proceed, self: Any) -> Any:

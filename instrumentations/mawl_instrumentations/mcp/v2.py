@@ -16,6 +16,7 @@ from pydantic import TypeAdapter
 from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.mcp import addresses, server, transports, wire
 from mawl_instrumentations.mcp.client import Link, Unparsed, with_params
+from mawl_instrumentations.mcp.tasks import POLLS
 from mawl_instrumentations.mcp.wire import Json
 
 _links: WeakKeyDictionary[object, Link] = WeakKeyDictionary()
@@ -30,6 +31,7 @@ def install(patch: Patcher) -> None:
     # A cached listing passes through no public method of the session, in the SDK's client or in FastMCP's.
     patch.intercept("mcp.client.session:ClientSession._absorb_tool_listing", _listed)
     patch.intercept("mcp.client.session:ClientSession._intercept_notification", _notified)
+    patch.intercept("mcp.client.session:ClientSession.__aexit__", _close)
     patch.intercept("mcp.client.client:Client.read_resource", _read_resource)
     patch.intercept("mcp.client.caching:ClientResponseCache.read", _read_cache)
     patch.intercept("mcp.server._otel:otel_span", server.note_span)
@@ -62,7 +64,8 @@ async def _look_up(session: Any, method: str, params: Json, timeout: float | Non
 
 
 async def _request(session: Any, method: str, params: Json, send: Any) -> Json:
-    result = await _link(session).request(method, params, send)
+    link = _link(session)
+    result = await (link.poll if method in POLLS else link.request)(method, params, send)
     if result.get("isError") and session.discover_result:  # a refusal, too, must have the revision's form
         result.setdefault("resultType", "complete")
     return result
@@ -71,7 +74,7 @@ async def _request(session: Any, method: str, params: Json, send: Any) -> Json:
 async def _run_middleware(
     proceed: Proceed, self: Any, method: str, params: Any, opts: Any, write: Any
 ) -> Any:
-    if method not in wire.DECIDED:
+    if method not in wire.DECIDED and method not in POLLS:
         return await proceed()
 
     async def gated(method: str, final: Any, options: Any) -> Json:
@@ -85,18 +88,26 @@ async def _run_middleware(
 async def _send_request(
     proceed: Proceed, self: Any, request: Any, result_type: Any, request_read_timeout_seconds: float | None
 ) -> Any:
-    if request.method not in wire.DECIDED:
+    if request.method not in wire.DECIDED and request.method not in POLLS:
         return await proceed()
     params = wire.dump(request).get("params", {})
 
     def send(sent: Json) -> Any:
-        return proceed(request=with_params(request, sent), result_type=Unparsed)
+        return proceed(
+            request=request if sent is params else with_params(request, sent), result_type=Unparsed
+        )
 
     await _look_up(self, request.method, params, request_read_timeout_seconds)
     result = await _request(self, request.method, params, send)
     if isinstance(result_type, TypeAdapter):
         return result_type.validate_python(result, by_name=False)
     return result_type.model_validate(result, by_name=False)
+
+
+def _close(proceed: Proceed, self: Any) -> Any:
+    if self in _links:
+        _links[self].tasks.close()
+    return proceed()
 
 
 def _listed(proceed: Proceed, self: Any) -> Any:
@@ -140,7 +151,7 @@ def _compose(proceed: Proceed, self: Any, inner: Any) -> Any:
 
 async def _serve(runner: Any, inner: Any, context: Any) -> Any:
     method, version = context.method, context.protocol_version
-    if method not in wire.DECIDED or context.request_id is None:
+    if (method not in wire.DECIDED and method not in POLLS) or context.request_id is None:
         return await inner(context)
     asked = wire.mapping(context.params)
     answers: list[tuple[Json, MCPError | None]] = []

@@ -15,7 +15,7 @@ R = TypeVar("R", bound="OtherRequest")
 CALL, READ, GET = DECIDED = ("tools/call", "resources/read", "prompts/get")
 LIST_CHANGED = "notifications/tools/list_changed"
 REFUSED = -31403  # JSON-RPC and MCP reserve -32768 to -32000
-CONNECTION_CLOSED, TIMED_OUT, INTERNAL_ERROR = -32000, -32001, -32603
+CONNECTION_CLOSED, TIMED_OUT, INVALID_PARAMS, INTERNAL_ERROR = -32000, -32001, -32602, -32603
 _CONTENT = {"content", "contents", "messages"}
 TAINT = "mawl.taint"  # in a result's `_meta` or an error's `data`
 
@@ -31,14 +31,14 @@ class Request:
     def refuse(self, denied: PolicyDenied) -> Json:
         self.refused = True
         if self.answers_with_result:
-            return {"result": {"content": [{"type": "text", "text": str(denied)}], "isError": True}}
+            return error_result(str(denied))
         return {"error": {"code": REFUSED, "message": str(denied)}}
 
     def report(self, error: Exception) -> Json:
         if isinstance(error, TimeoutError | ConnectionError):
             code = TIMED_OUT if isinstance(error, TimeoutError) else CONNECTION_CLOSED
         elif self.answers_with_result:
-            return {"result": {"content": [{"type": "text", "text": str(error)}], "isError": True}}
+            return error_result(str(error))
         else:
             code = INTERNAL_ERROR
         return {"error": {"code": code, "message": str(error)}}
@@ -68,6 +68,10 @@ class ToolRequest(Request, gate.ToolCall):
 
 class OtherRequest(Request, gate.McpCall):
     pass
+
+
+def error_result(text: str) -> Json:
+    return {"result": {"content": [{"type": "text", "text": text}], "isError": True}}
 
 
 def dump(model: Any) -> Json:

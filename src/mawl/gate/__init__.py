@@ -40,7 +40,7 @@ from mawl.gate.control import (
 from mawl.gate.generators import Collector, Kept, Last, continued, first_step
 from mawl.gate.interceptors import Hindrance, Interceptor, Substitute, intercepting, is_staged
 from mawl.gate.messages import field, listed, parsed
-from mawl.gate.passage import Passage
+from mawl.gate.passage import Passage, StillRunning
 from mawl.gate.path import abegin, ahand_off, arun, begin, hand_off, run
 from mawl.gate.runtime import enforcing
 from mawl.gate.secrets import conceal, shows_secret
@@ -74,6 +74,7 @@ __all__ = [
     "Passage",
     "PolicyDenied",
     "Position",
+    "StillRunning",
     "Substitute",
     "Task",
     "ToolCall",

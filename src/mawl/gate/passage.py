@@ -72,6 +72,18 @@ class Passage:
             self.action.replay_record.fields["turned_away"] = True
 
 
+class StillRunning(BaseException):
+    """Raise it from the `proceed` of `gate.arun` if the work goes on after its first `result`.
+
+    It comes out of `arun` with the call still open, and whoever catches it must end its `passage`.
+    """
+
+    passage: Passage
+
+    def __init__(self, result: Any) -> None:
+        self.result = result
+
+
 class _Active:
     __slots__ = ("_passage", "_tokens")
 

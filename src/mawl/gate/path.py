@@ -39,7 +39,7 @@ from mawl.gate.fetching import McpAction
 from mawl.gate.generators import continued
 from mawl.gate.hosts import Host, hosts
 from mawl.gate.interceptors import Hindrance, Substitute, is_staged
-from mawl.gate.passage import OFF, Passage
+from mawl.gate.passage import OFF, Passage, StillRunning
 from mawl.gate.span_writer import error_type
 from mawl.gate.tools import ToolAction
 from mawl.policy.request import Request
@@ -111,6 +111,9 @@ async def _await(
         if passage.action and (writing := passage.action.task.actor.run.state.writing) and not writing.done():
             await _written(writing)  # or another worker could act on the result before the store knew of it
         return result  # type: ignore[no-any-return]
+    except StillRunning as running:
+        running.passage = passage
+        raise
     except BaseException as error:
         raised = passage.fail(error)
         if raised is error and not _is_for_the_model(call, error):
