@@ -143,6 +143,36 @@ def test_a_budget_covers_delegates_even_if_no_later_call_is_refused(tokens, expe
     assert rules(trace) == expected
 
 
+@pytest.mark.parametrize(
+    ("budget", "expected"),
+    [
+        ([{"tokens": 999}, {"tokens": 239, "per": "all", "resets": "monthly"}], ["budget"]),
+        ({"tokens": 239, "per": "all", "within": "1h"}, ["budget"]),
+        ({"tokens": 239, "per": "all", "within": "1m"}, []),
+        ({"tokens": 239, "per": "context.agent"}, []),
+        ({"tool_calls": 1, "per": "args.order"}, []),
+    ],
+)
+def test_one_run_passes_a_shared_budget_only_if_all_that_it_spent_is_one_total(budget, expected):
+    with solo() as trace:
+        trace.tool("refund", {"order": 1}, "sent")
+        trace.tool("refund", {"order": 2}, "sent")
+        trace.model()
+        trace.now += 90 * 10**9
+        with ask(trace, "helper"):
+            trace.model()
+    found = rules(trace, policy=policy(agents={"desk": {"budget": budget}}))
+    assert found == expected
+
+
+@pytest.mark.parametrize(("extra", "expected"), [({}, ["budget"]), ({sc.APPROVAL_OUTCOME: "approved"}, [])])
+def test_waiting_for_an_approver_does_not_pass_a_budget_of_time(extra, expected):
+    with solo() as trace:
+        call = trace.tool("refund", {}, "sent", extra=decided() | extra)
+        trace.now = call.end = trace.now + 90 * 10**9
+    assert rules(trace, policy=policy(agents={"desk": {"budget": {"seconds": 60}}})) == expected
+
+
 def test_a_policy_is_checked_against_a_trace_that_never_had_one():
     with solo() as trace:
         trace.tool("refund", {"amount": 900}, "sent")

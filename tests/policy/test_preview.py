@@ -4,6 +4,7 @@ import pytest
 
 import mawl
 from mawl.evaluation.preview import preview, rule_on
+from mawl.traces import Reader
 from support.enforcing import policy
 from support.spans import Trace, read
 
@@ -45,6 +46,67 @@ def test_an_unrecorded_argument_is_not_taken_to_be_absent():
 def test_one_unrecorded_amount_leaves_later_sums_undecided():
     run = calling({"n": 60}, {"n": 60}, None, {"n": 1})
     assert answers(run, denying("{sum.args.n: {gt: 100}}")) == [ALLOWED, "deny r", None, None]
+
+
+def totalling(keys, when="count: {gt: 1}"):
+    return f"default: allow\nrules: [{{id: r, effect: deny, tool: pay, when: {{{when}}}, {keys}}}]"
+
+
+def test_a_count_needs_no_arguments_unless_they_say_whose_it_is():
+    assert answers(calling(None, None), totalling("per: all")) == [ALLOWED, "deny r"]
+    run = calling({"id": 1}, {"id": "[REDACTED]"}, None, {"id": 2})
+    assert answers(run, totalling("per: args.id")) == [ALLOWED, None, None, None]
+
+
+@pytest.mark.parametrize("per", ["context.user", "context.region"])
+def test_a_total_or_budget_whose_owner_no_span_holds_is_undecided(per):
+    assert answers(calling({}), totalling(f"per: {per}")) == [None]
+    budget = f"default: allow\nagents: {{clerk: {{budget: {{tool_calls: 5, per: {per}}}}}}}"
+    assert answers(calling({}), budget) == [None]
+
+
+@pytest.mark.parametrize(
+    ("checked", "result", "paid", "answer"),
+    [
+        ({"id": 1}, {"ok": True}, {"id": 1}, ALLOWED),
+        ({"id": 1}, '{"ok": true}', {"id": "1"}, ALLOWED),
+        ({"id": 1}, {"ok": False}, {"id": 1}, "deny after"),
+        ({"id": 1}, {"ok": True}, {"id": 2}, "deny after"),
+        (None, {"ok": True}, {"id": 1}, None),
+        ({"id": 1}, None, {"id": 1}, None),
+        ({"id": 1}, {"ok": "[REDACTED]"}, {"id": 1}, None),
+        ({"id": 1}, {"ok": True}, None, None),
+        ({"id": "[REDACTED]"}, {"ok": True}, {"id": "[REDACTED]"}, None),
+    ],
+)
+def test_a_bound_gate_is_undecided_without_both_calls_arguments_and_the_result(checked, result, paid, answer):
+    trace = Trace()
+    with trace.agent("clerk"):
+        trace.tool("check", checked, result)
+        trace.tool("pay", paid, "done")
+    gate = "{tool: check, same: [id], when: {result.ok: {eq: true}}}"
+    assert answers(trace.run(), f"default: allow\ntools: {{pay: {{after: [{gate}]}}}}") == [ALLOWED, answer]
+
+
+def test_windows_go_by_the_trace_s_own_times():
+    trace = Trace()
+    with trace.agent("clerk"):
+        for seconds in (0, 30, 31):
+            trace.now += seconds * 10**9
+            trace.tool("pay", {}, "done")
+    assert answers(trace.run(), totalling("per: all, within: 1m")) == [ALLOWED, "deny r", ALLOWED]
+
+
+def test_a_user_s_runs_add_up_in_a_preview_which_spends_nothing(desk):
+    desk.enforce("", capture="content")
+    for user in "ann", "bo", "ann":
+        desk.pays(60, user=user)
+    mawl.flush()
+    text = totalling("per: context.user, within: 1h", "sum.args.amount: {gt: 100}")
+    for _ in range(2):
+        assert preview(policy(text), Reader(["spans.jsonl"])).verdicts == {"allow": 2, "deny": 1}
+    desk.enforce(text)
+    assert desk.pays(100, user="ann")
 
 
 @pytest.mark.parametrize("path", ["context.user", "context.region"])

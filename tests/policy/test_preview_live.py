@@ -71,6 +71,10 @@ def policy(rng, **fixed):
 
     def agent():
         budget = some({"tool_calls": rng.randint(2, 8), "model_calls": 2, "tokens": 100})
+        if rng.random() < 0.5:
+            per = rng.choice(["run", "all", "context.user", "conversation"])
+            shared = {"tool_calls": rng.randint(2, 8)} | some({"model_calls": 2, "tokens": 100})
+            budget = [budget, shared | {"per": per} | some({"within": "1h"})]
         lists = {"tools": [*rng.sample(TOOLS, 2), "ask_*", "go_*"], "delegates_to": rng.sample(AGENTS, 3)}
         return some(
             {**lists, "passes": [*rng.sample(TOOLS, 2), "ask_*"], "budget": budget, "mcp_servers": []}, 0.3
@@ -85,17 +89,33 @@ def policy(rng, **fixed):
         {"context.user": {"eq": "u"}, "args.n": {"lt": 50}},
         {"context.depth": {"gte": 2}},
     ]
+
+    def condition():
+        if rng.random() < 0.6:
+            return {"when": rng.choice(conditions)}
+        per = rng.choice(["run", "all", "context.user", "args.n", ["context.agent", "context.user"]])
+        total = rng.choice([conditions[2], {"count": {"gt": 1}}])
+        whose = {"per": per} | some({"within": "1h"}) if rng.random() < 0.8 else {}
+        return {"when": total} | whose | some({"agent": rng.sample(AGENTS, 2)}, 0.3)
+
+    def gate():
+        result = {"result": {"eq": "fine"}}
+        return {"tool": rng.choice(["check", "*"])} | some(
+            {"same": ["n"], "when": result, "within": "1h", "once": True}
+        )
+
     subjects = [{"tool": "pay"}, {"tool": ["read", "check"]}, {"mcp": "files"}]
     rules = [
         {
             "effect": rng.choice(["allow", "deny", "approve"]),
-            "when": rng.choice(conditions),
+            **condition(),
             **rng.choice(subjects),
         }
         for _ in range(rng.randint(1, 3))
     ] + [{"effect": "deny", "delegate": "di", "when": rng.choice(conditions[3:5])}]
     manifests = {
-        "pay": some({"after": ["check"], "input_schema": {"properties": {"n": {"type": "number"}}}}, 0.3),
+        "pay": some({"after": ["check"], "input_schema": {"properties": {"n": {"type": "number"}}}}, 0.3)
+        | some({"after": [gate()]}, 0.4),
         "read": some({"output": "untrusted", "breaker": {"failures": 1, "seconds": 999}}),
         **some({f"{verb}_{name}": {"delegates_to": name} for name in AGENTS for verb in ("ask", "go")}),
     }

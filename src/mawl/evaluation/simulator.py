@@ -245,13 +245,17 @@ class _Simulation:
 
     def decide(self, step: Step, request: Request) -> None:
         admission, gaps = self.enforcer.admit(request), self.places[step].gaps
+        approval = step.ruling.approval if step.ruling else None
+        runs = admission.charged or (
+            admission.decision.verdict == "approve" and approval in (None, "approved")
+        )
+        if admission.charges:  # or the rules, tried again below, would count this call twice
+            self.enforcer.refund(admission)
         doubt = about_lost_spans(self.run, step, request, admission.decision)
         doubt = doubt or gaps.about(step, request, admission.decision)
-        approval = step.ruling.approval if step.ruling else None
         if doubt:  # take it to have gone as it did
-            (self.enforcer.charge if recorded.ran(step) else self.enforcer.refund)(admission)
-        elif admission.decision.verdict == "approve" and approval in (None, "approved"):
-            self.enforcer.charge(admission)
+            runs = recorded.ran(step)
+        (self.enforcer.charge if runs else self.enforcer.refund)(admission)
         if admission.charged:
             gaps.note_call(request)
         if isinstance(waited := step.attributes.get(sc.APPROVAL_SECONDS), float) and 0 < waited < inf:

@@ -107,10 +107,17 @@ class Gate:
 
     def _key(self, request: Request, paths: list[tuple[str, ...]]) -> str | None:
         """Unlike `per`, it does not fold case: that would let the check of one id pass for another's."""
-        values = [exact_key(dig(request.arguments, keys)) for keys in paths]
+        values = [_comparable(dig(request.arguments, keys)) for keys in paths]
         if not all(values):
             return None
         return hashlib.blake2b(self._identity + ascii(values).encode(), digest_size=16).hexdigest()
+
+
+def _comparable(value: object) -> str | None:
+    """As `exact_key`, and a list or mapping as its JSON."""
+    if not isinstance(value, list | tuple | dict):
+        return exact_key(value)
+    return f"\0{json.dumps(json.loads(encode(value)), sort_keys=True)}"
 
 
 def _reason(spec: After) -> str:
