@@ -83,7 +83,7 @@ processors:
             "fastmcp.server.name", "gcp.vertex.agent.event_id", "gcp.vertex.agent.invocation_id",
             "gcp.vertex.agent.session_id", "gen_ai.agent.call.id", "gen_ai.agent.id", "gen_ai.agent.name",
             "gen_ai.agent.tools", "gen_ai.agent.version", "gen_ai.conversation.id", "gen_ai.data_source.id",
-            "gen_ai.evaluation.explanation", "gen_ai.evaluation.name", "gen_ai.evaluation.result",
+            "gen_ai.evaluation.name", "gen_ai.evaluation.result",
             "gen_ai.evaluation.score.label", "gen_ai.evaluation.score.value", "gen_ai.event.start_time",
             "gen_ai.handoff.from_agent", "gen_ai.handoff.to_agent", "gen_ai.is_streaming",
             "gen_ai.memory.record.count", "gen_ai.memory.store.id",
