@@ -1,13 +1,9 @@
 """The launcher's policy and store reach every server's workers, and their spans arrive."""
 
-import os
 import signal
 import socket
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
-from http.client import HTTPConnection, HTTPException
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -17,6 +13,7 @@ from support.command import mawl, script
 from support.receivers import HttpReceiver
 from support.serving import eventually
 from support.traced import read_spans
+from support.web_servers import get, serving
 
 pytestmark = pytest.mark.slow
 
@@ -71,31 +68,6 @@ def _shop():
     script(SHOP, "shop.py")
     Path("policy.yaml").write_text(POLICY)
     Path("elsewhere").mkdir()
-
-
-def get(port, path):
-    connection = HTTPConnection("127.0.0.1", port, timeout=60)
-    with suppress(ConnectionError, HTTPException):
-        connection.request("GET", path, headers={"Connection": "close"})
-        return connection.getresponse().read()
-    return None
-
-
-@contextmanager
-def serving(command, *launcher):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    words = [sys.executable, "-m", *launcher, *command.format(port=port).split()]
-    server = subprocess.Popen(words, start_new_session=True)
-    try:
-        eventually(lambda: get(port, "/pid") or server.poll() is not None)
-        yield server, port
-        server.terminate()
-        server.wait(60)
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(server.pid, signal.SIGKILL)
-        server.wait()
 
 
 def launched(command, *options):

@@ -31,6 +31,7 @@ _CACHED = 4096  # records
 _CONNECTIONS = 32
 _OPTIONS: dict[str, Any] = {"socket_timeout": 2, "socket_connect_timeout": 2, "retry": Retry(NoBackoff(), 0)}
 _EMPTIED = "it has lost its data; restore it, or restart to accept the loss"
+_TWO_TENANTS = "a cluster cannot check two tenants at once; open the tenant's scope outside the agent"
 
 # KEYS: the shards' markers, then the records. ARGV: how many markers, then for each record its expected
 # stamp, its new value and its lifetime in milliseconds: 0 deletes, -1 is for ever, and -2 only reads.
@@ -106,6 +107,8 @@ class RedisStore(StateStore):
     ) -> dict[str, bytes | None] | None:
         """Returns the records as they are now, if that is not as they were seen."""
         stamp, shards = os.urandom(_STAMP), {key[:2] for key in seen}
+        if len(shards) > 1 and isinstance(client, redis.RedisCluster):
+            raise StateError(_TWO_TENANTS)
         for shard in shards - self._marked:
             self._mark(client, shard)
         keys = [*(f"mawl:{{{shard}}}" for shard in shards), *(f"mawl:{{{key[:2]}}}:{key}" for key in seen)]
