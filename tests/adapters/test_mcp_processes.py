@@ -196,6 +196,23 @@ def test_taint_comes_back_from_a_trusted_server(traced, remote, monkeypatch):
     assert remote.ran == ["track 1", "track 2"]
 
 
+def test_each_run_that_reads_through_one_session_is_tainted(traced, remote):
+    @mawl.agent(name="app")
+    async def reader(session, tool, order):
+        await session.call_tool(tool, {"order": "0"} if tool == "track" else {})
+        await session.call_tool("track", {"order": order})
+
+    async def three_runs():
+        async with over(transport_to(remote.url)) as session:
+            for tool, order in ("browse", "1"), ("browse", "2"), ("track", "3"):
+                await reader(session, tool, order)
+
+    traced(mcp_servers=remote.named(), rules=[deny(tool="track", when=TAINTED)])
+    asyncio.run(three_runs())
+
+    assert remote.ran == ["track 0", "track 3"]
+
+
 def test_the_address_of_a_session_from_before_instrument_is_recovered(traced, remote):
     async def work(session):
         traced(mcp_servers=remote.named())

@@ -1,6 +1,6 @@
 """Runs each test here on each driver: those in DRIVERS, or those that CONFORMANCE_DRIVERS lists."""
 
-import importlib
+import importlib.util
 import json
 import os
 from pathlib import Path
@@ -23,21 +23,24 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize(("driver", "mode"), cases)
     elif "driver" in metafunc.fixturenames:
         metafunc.parametrize("driver", drivers.values(), ids=list(drivers))
+    elif "framework" in metafunc.fixturenames:
+        names = [name for name in names if importlib.util.find_spec(f"conformance.chats.{name}")]
+        chats = [importlib.import_module(f"conformance.chats.{name}").Chat for name in names]
+        metafunc.parametrize("framework", chats, ids=names)
+
+
+def unsupported_by(item):
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    return getattr(params.get("driver") or params.get("framework"), "unsupported", {})
 
 
 def pytest_collection_modifyitems(config, items):
-    def declared_unsupported(item):
-        driver = getattr(item, "callspec", None) and item.callspec.params.get("driver")
-        return item.originalname in getattr(driver, "unsupported", ())
-
-    left_out = [item for item in items if isinstance(item, pytest.Function) and declared_unsupported(item)]
+    functions = [item for item in items if isinstance(item, pytest.Function)]
+    left_out = [item for item in functions if item.originalname in unsupported_by(item)]
     items[:] = [item for item in items if item not in left_out]
     config.hook.pytest_deselected(items=left_out)
     if report := config.getoption("xmlpath"):  # for the support table
-        reasons = {
-            item.originalname: item.callspec.params["driver"].unsupported[item.originalname]
-            for item in left_out
-        }
+        reasons = {item.originalname: unsupported_by(item)[item.originalname] for item in left_out}
         Path(report).with_suffix(".json").write_text(json.dumps(reasons))
 
 

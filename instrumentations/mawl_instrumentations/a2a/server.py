@@ -8,7 +8,7 @@ from typing import Any
 from opentelemetry.trace import SpanKind
 
 from mawl import gate
-from mawl.gate import PolicyDenied, hops
+from mawl.gate import PolicyDenied, field, hops
 from mawl.patching import Proceed
 from mawl_instrumentations.a2a import wire
 
@@ -48,7 +48,9 @@ async def serve(
 ) -> bool:
     """Run an executor as the agent `name`. Says whether it was let start."""
     message, answer = request.message, wire.Answer()
-    call = ServedRun(name, wire.task(message), description, kind=SpanKind.SERVER)
+    call = ServedRun(
+        name, wire.task(message), description, kind=SpanKind.SERVER, conversation=_context(name, request)
+    )
     with hops.serving(
         _headers(request.call_context.state if request.call_context else {}), wire.purpose(message)
     ):
@@ -68,6 +70,18 @@ async def serve(
             raise
         passage.finish(answer)
     return True
+
+
+def _context(name: str, request: Any) -> gate.Conversation:
+    """A client may send any `context_id`, so one that has logged in reaches only its own contexts.
+
+    It is private to no task store: the executor keeps a context's history, and may well keep it on disk.
+    """
+    caller, task = request.call_context, request.current_task
+    namespace = name, field(caller, "tenant") or "", field(caller, "user", "user_name") or ""
+    return gate.Conversation(
+        "a2a", request.context_id, namespace, resumed=bool(task) and wire.is_paused(task)
+    )
 
 
 def _headers(state: Mapping[str, Any]) -> Mapping[str, Any]:

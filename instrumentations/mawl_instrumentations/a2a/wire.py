@@ -69,6 +69,10 @@ def task(message: Any) -> object:
     return _joined(_values(message), "\n")
 
 
+def is_paused(task: Any) -> bool:
+    return _state(task.status) in _PAUSED
+
+
 def purpose(message: Any) -> str:
     """A signature holds for this message alone, so an agent that gets it cannot ask for more in our name."""
     as_sent = json.loads(json.dumps(_parts(message)), parse_int=float)  # protobuf has only floats

@@ -11,12 +11,14 @@ from typing import Any, ClassVar
 from google.adk.agents import BaseAgent
 from google.adk.code_executors import BuiltInCodeExecutor
 from google.adk.events import Event
+from google.adk.sessions import InMemorySessionService
 from opentelemetry.trace import Span
 
 from mawl import gate, semconv
 from mawl.gate import Position, messages, native
 from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.adk import LAYER, SCOPE
+from mawl_instrumentations.conversations import is_in_memory, memory_engine
 
 Events = AsyncGenerator[Event, None]
 
@@ -123,14 +125,28 @@ def _warn_of_unseen(agent: Any) -> None:
         gate.unseen(f"what the managed agent {agent.name} does at its provider")
 
 
-def _invocation(proceed: Proceed, self: Any) -> Events:
-    call = gate.WorkflowCall(self.app_name, traced=False)  # ADK has its own span for the run
+def _invocation(
+    proceed: Proceed, self: Any, user_id: Any, session_id: Any, invocation_id: Any, new_message: Any
+) -> Events:
+    answers = (part.function_response for part in messages.listed(messages.field(new_message, "parts")))
+    resumed, owner = bool(invocation_id) or any(answers), _owner(self.session_service)
+    session = gate.Conversation(LAYER, str(session_id).strip(), (self.app_name, str(user_id)), owner, resumed)
+    call = gate.WorkflowCall(self.app_name, traced=False, conversation=session)  # ADK has its own span
     return gate.astream(call, proceed, LastWord())
 
 
-def _live(proceed: Proceed, self: Any) -> Events:
+def _live(proceed: Proceed, self: Any, user_id: Any, session_id: Any, session: Any = None) -> Events:
     gate.unseen("the model's side of an ADK live session")
-    return _invocation(proceed, self)
+    ids = (session.user_id, session.id) if session else (user_id, session_id)
+    return _invocation(proceed, self, *ids, invocation_id=None, new_message=None)
+
+
+def _owner(service: Any) -> object:
+    """What holds a service's sessions, if that is in memory."""
+    service = getattr(service, "_delegate", service)  # behind a `BufferedSessionService`
+    if isinstance(service, InMemorySessionService) or is_in_memory(getattr(service, "_db_path", None)):
+        return service
+    return memory_engine(getattr(service, "db_engine", None))
 
 
 def install(patch: Patcher) -> None:

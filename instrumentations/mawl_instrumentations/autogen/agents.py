@@ -13,7 +13,7 @@ from opentelemetry import trace
 from mawl import gate, semconv
 from mawl.gate import Last, Position, contained, current_call, listed
 from mawl.patching import Patcher, Proceed
-from mawl_instrumentations.autogen import requests, spans, teams
+from mawl_instrumentations.autogen import histories, requests, spans, teams
 
 
 @dataclass(kw_only=True, eq=False)
@@ -53,6 +53,8 @@ def _turn(agent: Any, messages: Any) -> Turn | None:
     if any(kind.__module__.startswith("autogen_ext.agents.") for kind in type(agent).__mro__):
         gate.unseen(f"the built-in tools of AutoGen's {type(agent).__name__}")
     call = Turn(agent.name, description=agent.description, agent=agent)
+    if teams.chat_of(agent) is None:
+        call.conversation = histories.conversation(agent)
     with contained("reading an agent's task"):
         call.task = "\n".join(m.to_model_text() for m in listed(messages))
     return call
@@ -83,4 +85,7 @@ def _on_messages_stream(proceed: Proceed, self: Any, messages: Any) -> Any:
 def install(patch: Patcher) -> None:
     patch.intercept_overrides(BaseChatAgent, "on_messages", _on_messages)
     patch.intercept_overrides(BaseChatAgent, "on_messages_stream", _on_messages_stream)
+    patch.intercept_overrides(BaseChatAgent, "on_reset", histories.reset)
+    patch.intercept_overrides(BaseChatAgent, "save_state", histories.save)
+    patch.intercept_overrides(BaseChatAgent, "load_state", histories.load)
     requests.install(patch)

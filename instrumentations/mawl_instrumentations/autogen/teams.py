@@ -12,6 +12,7 @@ from autogen_core import MessageHandlerContext
 from mawl import gate
 from mawl.gate import Last, PolicyDenied, Position, Task
 from mawl.patching import Patcher, Proceed
+from mawl_instrumentations.autogen import histories
 
 _chats: dict[str, Chat] = {}  # by the id of the team that is running
 # How control came to each member. A Swarm's next run goes on with whoever had it last.
@@ -72,10 +73,11 @@ async def _chat(team: Any, source: Any) -> AsyncIterator[Any]:
             del _chats[team._team_id]
 
 
-def _run_stream(proceed: Proceed, self: Any) -> Any:
+def _run_stream(proceed: Proceed, self: Any, task: Any) -> Any:
     source, around = proceed(), chat_of(self)
     place = around.place() if around else gate.Passage()
     call = gate.WorkflowCall(getattr(self, "name", type(self).__name__))  # teams have names from 0.7
+    call.conversation = histories.conversation(self, resumed=task is None)
     return gate.astream(call, lambda: _chat(self, source), Last(), at=place)
 
 
@@ -87,7 +89,7 @@ def _serialise(proceed: Proceed, exc: BaseException) -> Any:
 
 
 async def _reset(proceed: Proceed, self: Any) -> None:
-    await proceed()
+    await histories.reset(proceed, self)
     _routes.pop(self, None)
 
 
@@ -95,4 +97,6 @@ def install(patch: Patcher) -> None:
     teams = "autogen_agentchat.teams"
     patch.intercept(f"{teams}:BaseGroupChat.run_stream", _run_stream)
     patch.intercept(f"{teams}:BaseGroupChat.reset", _reset)
+    patch.intercept(f"{teams}:BaseGroupChat.save_state", histories.save)
+    patch.intercept(f"{teams}:BaseGroupChat.load_state", histories.load)
     patch.intercept(f"{teams}._group_chat._events:SerializableException.from_exception", _serialise)

@@ -42,14 +42,28 @@ async def _akickoff(proceed: Proceed, self: Any) -> Any:
     return await (gate.arun(_workflow(self), proceed) if _is_workflow(self) else proceed())
 
 
+async def _flow(proceed: Proceed, self: Any, inputs: Any) -> Any:
+    """A flow is a conversation if it is persisted, or if the app gives it the id of its state."""
+    if not _is_workflow(self):
+        return await proceed()
+    call, name = _workflow(self), field(inputs, "id")
+    if field(self, "persistence") is not None or field(self, "_persistence") is not None:
+        call.conversation = gate.Conversation(Workflow.layer, str(name or self.flow_id))
+    elif name:
+        call.conversation = gate.Conversation(Workflow.layer, str(name), owner=self)
+    return await gate.arun(call, proceed)
+
+
 async def _resume(proceed: Proceed, self: Any) -> Any:
-    return await gate.arun(_workflow(self), proceed)
+    call = _workflow(self)
+    call.conversation = gate.Conversation(Workflow.layer, self.flow_id, resumed=True)
+    return await gate.arun(call, proceed)
 
 
 def install(patch: Patcher) -> None:
     flow = patch.first("crewai.flow.runtime:Flow", "crewai.flow.flow:Flow")
     patch.intercept("crewai:Crew.kickoff", _kickoff)
-    patch.intercept(f"{flow}.kickoff_async", _akickoff)
+    patch.intercept(f"{flow}.kickoff_async", _flow)
     if patch.since("1.7"):
         patch.intercept("crewai:Crew.akickoff", _akickoff)
     if patch.since("1.8"):

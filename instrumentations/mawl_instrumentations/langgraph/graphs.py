@@ -9,7 +9,7 @@ from weakref import ref
 
 from mawl import gate
 from mawl.patching import Patcher, Proceed
-from mawl_instrumentations.langgraph import nodes
+from mawl_instrumentations.langgraph import nodes, threads
 from mawl_instrumentations.langgraph.content import LAYER
 from mawl_instrumentations.langgraph.layout import UNNAMED, Layout
 from mawl_instrumentations.langgraph.routing import METADATA_KEY, GraphRun, Holder
@@ -48,11 +48,14 @@ class Unread(gate.Collector):
         pass
 
 
-def _graph(stream: Callable[..., Any], proceed: Proceed, self: Any, input: Any) -> Any:
-    return _through(partial(stream, collector=Unread()), proceed, self, input)
+def _graph(stream: Callable[..., Any], proceed: Proceed, self: Any, input: Any, config: Any) -> Any:
+    thread = threads.conversation(self, input, config)
+    return _through(partial(stream, collector=Unread()), proceed, self, input, thread)
 
 
-def _through(way: Callable[..., Any], proceed: Proceed, graph: Any, given: Any) -> Any:
+def _through(
+    way: Callable[..., Any], proceed: Proceed, graph: Any, given: Any, thread: gate.Conversation | None = None
+) -> Any:
     at = nodes.acting()
     with at.active():
         here = gate.Position()
@@ -72,7 +75,7 @@ def _through(way: Callable[..., Any], proceed: Proceed, graph: Any, given: Any) 
         call = GraphWorkflow(name, traced=False)
     else:
         call = GraphAgent(layout.agent, given)
-    steps = Steps(name, traced=False)
+    steps, call.conversation = Steps(name, traced=False), thread
     call.run = steps.run = ref(run)
     if host:
         at = host.run.position
@@ -175,7 +178,7 @@ def _task_agent(task: Any) -> gate.AgentCall:
 
 def _remote(stream: Callable[..., Any], proceed: Proceed, self: Any, input: Any) -> Any:
     gate.unseen(_REMOTE)
-    return _graph(stream, proceed, self, input)
+    return _through(partial(stream, collector=Unread()), proceed, self, input)
 
 
 def _remote_events(way: Callable[..., Any], proceed: Proceed, self: Any, input: Any, version: str) -> Any:

@@ -14,9 +14,10 @@ from workflows.events import Event, StopEvent
 from mawl import gate
 from mawl.gate import Position, Task, contained, denial_in, field
 from mawl.patching import Patcher, Proceed
-from mawl_instrumentations.llamaindex import tools
+from mawl_instrumentations.llamaindex import memories, tools
 from mawl_instrumentations.llamaindex.models import LAYER
 
+_AGENTS = BaseWorkflowAgent, AgentWorkflow
 _STEPS = "run_agent_step", "parse_agent_output", "call_tool", "aggregate_tool_results"
 # In a Context: how control came to its current agent, which the next run goes on with.
 _ROUTE = "mawl_route"
@@ -31,8 +32,9 @@ class Turn(gate.AgentCall):
 
 
 class Run:
-    def __init__(self, workflow: Any) -> None:
+    def __init__(self, workflow: Any, ctx: Any) -> None:
         self.workflow = workflow
+        self._is_resumed = isinstance(workflow, _AGENTS) and ctx is not None and ctx.is_running
         self._whole = gate.begin(
             gate.WorkflowCall(type(workflow).__name__, traced=not isinstance(workflow, BaseWorkflowAgent))
         )
@@ -40,11 +42,14 @@ class Run:
             self.position = Position()
         self._lock = asyncio.Lock()  # a resumed run may begin with several steps at once
         self._name: str | None = None
+        self._chat: gate.Passage | None = None
         self._turn = gate.Passage()
         self._task: Task | None = None
 
     async def turn_of(self, name: str, store: Any) -> gate.Passage:
         async with self._lock:
+            if self._chat is None:
+                await self._open_chat(store)
             if name != self._name:
                 self._turn.finish()
                 handed_by = self._task or await self._resumed(name, store)
@@ -57,13 +62,22 @@ class Run:
                         self._name, self._task = name, Position().task
             return self._turn
 
+    async def _open_chat(self, store: Any) -> None:
+        """Not at the run's start, which cannot wait for the store, and has yet to put a memory in it."""
+        call = gate.WorkflowCall(type(self.workflow).__name__, traced=False)
+        call.conversation = await memories.conversation(store, resumed=self._is_resumed)
+        with self.position.active():
+            self._chat = await gate.abegin(call)
+            with self._chat.active():
+                self.position = Position()
+
     async def _resumed(self, name: str, store: Any) -> Task | None:
         *before, last = await store.get(_ROUTE, default=[None])
         return self.position.retrace(before) if last == name else None
 
     def fail(self, error: BaseException) -> None:
         stopped = isinstance(error, WorkflowCancelledByUser)
-        for passage in (self._turn, self._whole):
+        for passage in filter(None, (self._turn, self._chat, self._whole)):
             passage.fail(asyncio.CancelledError() if stopped else error)
 
     def end(self, done: asyncio.Future[Any]) -> None:
@@ -71,13 +85,13 @@ class Run:
             self.fail(error)
             return
         result = done.result()
-        for passage in (self._turn, self._whole):
+        for passage in filter(None, (self._turn, self._chat, self._whole)):
             with contained("ending a run"):
                 passage.finish(result.result if isinstance(result, StopEvent) else result)
 
 
-def _start(proceed: Proceed, self: Any) -> Any:
-    run = Run(self)
+def _start(proceed: Proceed, self: Any, ctx: Any) -> Any:
+    run = Run(self, ctx)
     token = _run.set(run)
     try:
         with run.position.active():
@@ -137,6 +151,6 @@ def install(patch: Patcher) -> None:
     patch.intercept("workflows:Workflow.run", _start)
     if not patch.since("0.14"):
         patch.intercept("workflows.handler:WorkflowHandler.set_exception", _fail)
-    for kind in (BaseWorkflowAgent, AgentWorkflow):
+    for kind in _AGENTS:
         for step in _STEPS:
             patch.intercept_overrides(kind, step, _step)

@@ -1,5 +1,6 @@
 """Microsoft Agent Framework.
 
+Workflow._run_core                             finds the conversation, and each checkpoint is marked with it
 Workflow._run_workflow_with_tracing            one run, within which agents hand off to each other
 FunctionalWorkflow._run_core                   the same, for a function with `@workflow` (from 1.2)
   RawAgent.run                                 an agent, inside the framework's invoke_agent span
@@ -10,7 +11,7 @@ FunctionalWorkflow._run_core                   the same, for a function with `@w
     _AutoHandoffMiddleware.process             a hand-off, whose tool is never invoked
 
 These are patches and not middleware, which would run outside the spans and before the app's own.
-Four seams are private. A workflow counts as running until the very stream that its `run` returned is closed
+Five seams are private. A workflow counts as running until the very stream that its `run` returned is closed
 or dropped, so that stream cannot be wrapped. `AgentTelemetryLayer.run` is outside the agent's span. And
 nothing public sees a hand-off while it can still be refused.
 """

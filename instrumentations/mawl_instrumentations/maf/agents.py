@@ -14,7 +14,7 @@ from opentelemetry.trace import Span
 from mawl import gate, semconv
 from mawl.gate import field, listed
 from mawl.patching import Patcher, Proceed
-from mawl_instrumentations.maf import LAYER
+from mawl_instrumentations.maf import LAYER, sessions
 from mawl_instrumentations.maf.responses import Relay, whole
 
 
@@ -48,12 +48,13 @@ def _task(given: Any) -> str | None:
     return "\n".join(filter(None, words)) or None
 
 
-def _gated(agent: Any, given: Any, streamed: bool, proceed: Callable[[], Any]) -> Any:
-    call = Run(name_of(agent), _task(given), relay=Relay(proceed))
+def _gated(agent: Any, given: Any, session: Any, streamed: bool, proceed: Callable[[], Any]) -> Any:
+    conversation = sessions.of_agent(agent, session, given)
+    call = Run(name_of(agent), _task(given), conversation=conversation, relay=Relay(proceed))
     return call.relay.stream(call) if streamed else gate.arun(call, proceed)
 
 
-def _run(proceed: Proceed, self: Any, messages: Any, stream: bool) -> Any:
+def _run(proceed: Proceed, self: Any, messages: Any, session: Any, stream: bool) -> Any:
     # `run` claims its place in the session at once, so it is called at once. Its work waits to be awaited.
     work = proceed()
 
@@ -63,10 +64,12 @@ def _run(proceed: Proceed, self: Any, messages: Any, stream: bool) -> Any:
 
     # Python would warn that the work of a refused agent was never awaited.
     unstarted = weakref.finalize(start, getattr(work, "_stream_source", work).close)
-    return _gated(self, messages, stream, start)
+    return _gated(self, messages, session, stream, start)
 
 
-def _trace(proceed: Proceed, self: Any, messages: Any, stream: bool, execute: Callable[[], Any]) -> Any:
+def _trace(
+    proceed: Proceed, self: Any, messages: Any, session: Any, stream: bool, execute: Callable[[], Any]
+) -> Any:
     if isinstance(self, RawAgent):
         return proceed()
 
@@ -74,18 +77,33 @@ def _trace(proceed: Proceed, self: Any, messages: Any, stream: bool, execute: Ca
         gate.unseen(f"what {type(self).__name__} does outside Agent Framework's own tool loop")
         return execute()
 
-    return proceed(execute=partial(_gated, self, messages, stream, elsewhere))
+    return proceed(execute=partial(_gated, self, messages, session, stream, elsewhere))
 
 
 def _workflow(proceed: Proceed, self: Any) -> Any:
     # With the framework's instrumentation on, it has its workflow.run span.
     call = gate.WorkflowCall(self.name or "workflow", traced=not observability.OBSERVABILITY_SETTINGS.ENABLED)
+    call.conversation = sessions.of_workflow(self)
     return gate.astream(call, proceed, Ignored())
+
+
+def _graph(proceed: Proceed, self: Any, responses: Any, checkpoint_id: Any, checkpoint_storage: Any) -> Any:
+    storage = checkpoint_storage or self._runner.context._checkpoint_storage
+    return sessions.settled(self, proceed, responses, checkpoint_id, storage)
+
+
+def _function(
+    proceed: Proceed, self: Any, responses: Any, checkpoint_id: Any, checkpoint_storage: Any
+) -> Any:
+    storage = checkpoint_storage or self._checkpoint_storage
+    return sessions.settled(self, partial(_workflow, proceed, self), responses, checkpoint_id, storage)
 
 
 def install(patch: Patcher) -> None:
     patch.intercept("agent_framework:RawAgent.run", _run)
     patch.intercept("agent_framework.observability:AgentTelemetryLayer._trace_agent_invocation", _trace)
     patch.intercept("agent_framework:Workflow._run_workflow_with_tracing", _workflow)
+    patch.intercept("agent_framework:Workflow._run_core", _graph)
+    patch.intercept("agent_framework:WorkflowCheckpoint.__init__", sessions.mark_checkpoint)
     if patch.since("1.2"):
-        patch.intercept("agent_framework:FunctionalWorkflow._run_core", _workflow)
+        patch.intercept("agent_framework:FunctionalWorkflow._run_core", _function)

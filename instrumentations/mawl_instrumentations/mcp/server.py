@@ -49,6 +49,7 @@ class ServedOther(Served, wire.OtherRequest):
 @dataclass
 class Incoming:
     server: object
+    session: object  # lives as long as the client's session, which may be this one request
     method: str
     params: Json
     request_id: object
@@ -71,18 +72,18 @@ class Incoming:
         native = waiting.pop() if waiting else None
         token = current.set(self)
         try:
-            with hops.serving(meta, wire.purpose(self.method, self.params)), _within(native):
+            purpose = wire.purpose(self.method, self.params)
+            with hops.serving(meta, purpose, session=self.session) as taint, _within(native):
                 if self.method not in wire.DECIDED and not hops.in_run():
                     return await handle(self.params)
-                before = hops.taint()
                 call = await self._call()
                 if native:
                     call.span = native.span
-                    native.span.update_name(wire.purpose(self.method, self.params))
+                    native.span.update_name(purpose)
                 reply = await self.tasks.run(call, lambda: handle(self._revealed(call)))
                 if native:
                     native.refused = call.refused
-                return reply if hops.taint() == before else _with_taint(reply)
+                return _with_taint(reply, level) if (level := taint()) else reply
         finally:
             current.reset(token)
 
@@ -138,10 +139,10 @@ def _within(native: NativeSpan | None) -> Iterator[None]:
         context.detach(token)
 
 
-def _with_taint(reply: Json) -> Json:
+def _with_taint(reply: Json, level: str) -> Json:
     """Tell the caller that the reply may carry untrusted data, which it cannot know of a server it trusts."""
     kind, place = ("result", "_meta") if "result" in reply else ("error", "data")
     notes = reply[kind].get(place)
     if not isinstance(notes, dict | None):
         return reply
-    return {kind: {**reply[kind], place: {**(notes or {}), wire.TAINT: hops.taint()}}}
+    return {kind: {**reply[kind], place: {**(notes or {}), wire.TAINT: level}}}

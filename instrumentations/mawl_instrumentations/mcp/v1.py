@@ -117,6 +117,7 @@ async def _handle_request(proceed: Proceed, self: Any, message: Any, req: Any, s
 
     incoming = Incoming(
         self,
+        session,
         data["method"],
         asked,
         message.request_id,

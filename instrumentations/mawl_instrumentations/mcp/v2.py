@@ -10,6 +10,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from mcp import ErrorData, MCPError, types
+from mcp.server.connection import NotifyOnlyOutbound
 from mcp.shared.direct_dispatcher import DirectDispatcher
 from pydantic import TypeAdapter
 
@@ -149,6 +150,11 @@ def _compose(proceed: Proceed, self: Any, inner: Any) -> Any:
     return proceed(inner=partial(_serve, self, inner))
 
 
+def _session(connection: Any) -> object:
+    """From the 2026 revision each request has its own `Connection`. Those of a stream share a channel."""
+    return connection.outbound if isinstance(connection.outbound, NotifyOnlyOutbound) else connection
+
+
 async def _serve(runner: Any, inner: Any, context: Any) -> Any:
     method, version = context.method, context.protocol_version
     if (method not in wire.DECIDED and method not in POLLS) or context.request_id is None:
@@ -170,7 +176,14 @@ async def _serve(runner: Any, inner: Any, context: Any) -> Any:
         return types.ListToolsResult.model_validate(await inner(listing))
 
     incoming = server.Incoming(
-        runner.server, method, asked, context.request_id, version, context.request, list_tools
+        runner.server,
+        _session(runner.connection),
+        method,
+        asked,
+        context.request_id,
+        version,
+        context.request,
+        list_tools,
     )
     try:
         reply = await incoming.serve(handle)

@@ -7,10 +7,20 @@ from typing import Any, get_origin
 
 import agents
 from agents.function_schema import FuncSchema
+from agents.result import RunResultBase
 
 from mawl import gate
 from mawl.patching import Patcher, Proceed, SeamError
-from mawl_instrumentations.openai_agents import builtin, handoffs, internals, invokers, models, runs, tools
+from mawl_instrumentations.openai_agents import (
+    builtin,
+    handoffs,
+    internals,
+    invokers,
+    models,
+    runs,
+    sessions,
+    tools,
+)
 
 _LOOP = "agents.run_internal.run_loop"
 _EXECUTION = "agents.run_internal.tool_execution"
@@ -24,6 +34,7 @@ def install(patch: Patcher) -> None:
 
 def _runs(patch: Patcher) -> None:
     patch.intercept("agents.run:AgentRunner.run", runs.run)
+    patch.intercept_reads(RunResultBase, "last_response_id", sessions.read_response_id)
     if not patch.since("0.8"):  # which made functions of these methods, and brought approvals
         patch.intercept("agents.run:AgentRunner._start_streaming", runs.run_streamed)
         patch.intercept("agents.run:AgentRunner._run_single_turn", runs.turn)

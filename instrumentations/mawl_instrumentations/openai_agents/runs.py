@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +13,7 @@ from agents import Agent, InputGuardrailTripwireTriggered, MaxTurnsExceeded
 from mawl import gate
 from mawl.gate import field, messages
 from mawl.patching import Proceed
-from mawl_instrumentations.openai_agents import handoffs
+from mawl_instrumentations.openai_agents import handoffs, sessions
 from mawl_instrumentations.openai_agents.internals import since
 from mawl_instrumentations.openai_agents.tools import LAYER, Setting
 
@@ -44,16 +44,20 @@ class _AgentRun(gate.AgentCall):
 
 
 class Run:
-    def __init__(self, config: Any, first: Agent[Any], given: object) -> None:
+    def __init__(self, options: Mapping[str, Any], first: Agent[Any], given: object) -> None:
         self.models: dict[int, Any] = {}
-        self._name = field(config, "workflow_name") or "Agent workflow"
-        self._earlier = list(handoffs.made_in(given, first)) if isinstance(given, _RUN_STATE) else []
+        self._options, self._paused = options, given if isinstance(given, _RUN_STATE) else None
+        self._name = field(options, "run_config", "workflow_name") or "Agent workflow"
+        self._earlier = list(handoffs.made_in(given, first)) if self._paused else []
         self._agent: gate.Passage | None = None
         self._handed_off = False
 
     async def through(self, proceed: Callable[[], Awaitable[Any]], failure: Callable[[], Any]) -> Any:
         """`failure` gives the error that a streamed run keeps for its reader in place of raising it."""
-        workflow = await gate.abegin(_Workflow(self._name, traced=not gate.Position().task.agent))
+        call = _Workflow(self._name, traced=not gate.Position().task.agent)
+        conversation = await sessions.conversation(self._options, self._paused) if call.traced else None
+        call.conversation = conversation
+        workflow = await gate.abegin(call)
         try:
             with workflow.active(), Setting(current, self):
                 result = await proceed()
@@ -61,6 +65,9 @@ class Run:
             self._end(workflow, None, failure() or error)
             raise
         self._end(workflow, result, failure())
+        if call.traced and self._agent:
+            with gate.contained("storing a conversation"):
+                sessions.note_end(conversation, self._agent, result)
         return result
 
     def _end(self, workflow: gate.Passage, result: Any, error: BaseException | None) -> None:
@@ -107,25 +114,19 @@ def _task(given: Any) -> object:
 
 
 async def run(proceed: Proceed, starting_agent: Agent[Any], input: Any) -> Any:
-    return await Run(proceed.kwargs.get("run_config"), starting_agent, input).through(proceed, lambda: None)
+    return await Run(proceed.kwargs, starting_agent, input).through(proceed, lambda: None)
 
 
-async def run_streamed(
-    proceed: Proceed, streamed_result: Any, starting_agent: Agent[Any], run_config: Any
-) -> None:
-    await _stream(Run(run_config, starting_agent, None), proceed, streamed_result)
+async def run_streamed(proceed: Proceed, streamed_result: Any, starting_agent: Agent[Any]) -> None:
+    """The SDK passes every option by keyword."""
+    await _stream(Run(proceed.kwargs, starting_agent, None), proceed, streamed_result)
 
 
 async def run_or_resume_streamed(
-    proceed: Proceed,
-    streamed_result: Any,
-    starting_agent: Agent[Any],
-    run_config: Any,
-    run_state: Any,
-    is_resumed_state: bool,
+    proceed: Proceed, streamed_result: Any, starting_agent: Agent[Any], run_state: Any, is_resumed_state: bool
 ) -> None:
     resumed = run_state if is_resumed_state else None
-    await _stream(Run(run_config, starting_agent, resumed), proceed, streamed_result)
+    await _stream(Run(proceed.kwargs, starting_agent, resumed), proceed, streamed_result)
 
 
 async def _stream(run: Run, proceed: Proceed, result: Any) -> None:

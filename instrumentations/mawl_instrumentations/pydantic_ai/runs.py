@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opentelemetry import trace
-from pydantic_ai import DeferredToolRequests, RunContext, UserPromptPart, exceptions
+from pydantic_ai import DeferredToolRequests, ModelResponse, RunContext, UserPromptPart, exceptions
 from pydantic_ai.capabilities import AbstractCapability
 
 from mawl import gate, semconv
@@ -41,7 +41,7 @@ class Gated(AbstractCapability[Any]):
         return CapabilityOrdering(position="innermost")
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
-        call = Run((ctx.agent and ctx.agent.name) or "agent", _task(ctx))
+        call = Run((ctx.agent and ctx.agent.name) or "agent", _task(ctx), conversation=_conversation(ctx))
         return await gate.arun(call, lambda: sync_streams.noting(handler))
 
     async def wrap_model_request(self, ctx: RunContext[Any], *, request_context: Any, handler: Any) -> Any:
@@ -52,6 +52,22 @@ def _task(ctx: RunContext[Any]) -> object:
     """A hand-off brings no prompt, only the conversation, so its task is what the user last said."""
     said = (part.content for item in ctx.messages for part in item.parts if isinstance(part, UserPromptPart))
     return ctx.prompt if ctx.prompt is not None else [None, *said][-1]
+
+
+def _conversation(ctx: RunContext[Any]) -> gate.Conversation:
+    """A release that has no `conversation_id` stamps each message with the id of its run."""
+    first_run = next((message.run_id for message in ctx.messages if message.run_id), ctx.run_id)
+    name = getattr(ctx, "conversation_id", None) or first_run
+    return gate.Conversation(LAYER, str(name), resumed=_has_unanswered_calls(ctx.messages))
+
+
+def _has_unanswered_calls(history: list[Any]) -> bool:
+    answered: set[object] = set()
+    for message in reversed(history):
+        if isinstance(message, ModelResponse):
+            return any(call.tool_call_id not in answered for call in message.tool_calls)
+        answered.update(getattr(part, "tool_call_id", None) for part in message.parts)
+    return False
 
 
 def _iter(proceed: Proceed, capabilities: Any) -> Any:

@@ -12,6 +12,7 @@ import smolagents
 from mawl import gate
 from mawl.gate import contextmanager, continued, denial_in
 from mawl.patching import Patcher, Proceed
+from mawl_instrumentations.conversations import held_by
 from mawl_instrumentations.smolagents import models, tools
 
 # The managed agent that is about to run, and its task in its manager's own words.
@@ -41,13 +42,14 @@ def _ask(proceed: Proceed, self: Any, task: object) -> Any:
 
 
 def _run(
-    patch: Patcher, proceed: Proceed, self: Any, task: object, stream: bool, additional_args: Any
+    patch: Patcher, proceed: Proceed, self: Any, task: object, stream: bool, reset: bool, additional_args: Any
 ) -> Any:
     asked, words = _asked.get()
     task = words if asked is self else task
     if additional_args:
         task = {"input": task, "additional_args": additional_args}
-    call = Run(self.name or type(self).__name__, task)
+    conversation = held_by(Run.layer, self.memory, cleared=reset or not self.memory.steps)
+    call = Run(self.name or type(self).__name__, task, conversation=conversation)
 
     def start() -> Any:
         models.cover(patch, self.model)

@@ -8,12 +8,14 @@ from typing import Any
 
 from opentelemetry.trace import Span
 from strands.agent import AgentResult
+from strands.multiagent.graph import Graph
 from strands.types._events import EventLoopStopEvent
 from strands.types.exceptions import EventLoopException
 
 from mawl import gate, semconv
-from mawl.gate import PolicyDenied, native
+from mawl.gate import PolicyDenied, field, listed, native
 from mawl.patching import Patcher, Proceed
+from mawl_instrumentations.conversations import held_by
 from mawl_instrumentations.strands import LAYER, SCOPE
 from mawl_instrumentations.strands.spans import ended_if_cancelled
 
@@ -60,13 +62,30 @@ def _run(proceed: Proceed, self: Any, messages: Any, invocation_state: Any) -> E
                 raise error.original_exception from None
             raise
 
-    call = Run(self.name, _words(messages))
+    resumed = self._interrupt_state.activated or getattr(self, "_checkpoint", None) is not None
+    conversation = _conversation(self, self._session_manager, bool(self.messages), resumed)
+    call = Run(self.name, _words(messages), conversation=conversation)
     return ended_if_cancelled(call, gate.astream(call, loop, Stop()), invocation_state)
 
 
-def _orchestrate(proceed: Proceed, self: Any) -> Events:
-    call = gate.WorkflowCall(self.id, traced=False)  # Strands has its invoke_swarm or invoke_graph span
+def _orchestrate(proceed: Proceed, self: Any, task: Any) -> Events:
+    answers = (field(block, "interruptResponse") for block in listed(task))
+    resumed = self._resume_from_session or any(answers)
+    # A swarm clears its agents' messages at each call, and a graph leaves them.
+    remembers = isinstance(self, Graph) and any(field(n.executor, "messages") for n in self.nodes.values())
+    conversation = _conversation(self, self.session_manager, remembers, resumed)
+    call = gate.WorkflowCall(self.id, traced=False, conversation=conversation)  # Strands has its own span
     return gate.astream(call, proceed, Stop())
+
+
+def _conversation(holder: object, manager: Any, remembers: bool, resumed: bool) -> gate.Conversation:
+    if (session := field(manager, "session_id")) is None:
+        return held_by(LAYER, holder, cleared=not (remembers or resumed), resumed=resumed)
+    storage = field(manager, "_storage")
+    while (inner := field(storage, "_storage")) is not None:  # a view of it, under a prefix
+        storage = inner
+    in_memory = any(kind.__name__ == "InMemoryStorage" for kind in type(storage).__mro__)
+    return gate.Conversation(LAYER, session, owner=storage if in_memory else None, resumed=resumed)
 
 
 def install(patch: Patcher) -> None:

@@ -202,6 +202,7 @@ class Actor:
         """Mark this agent, and at once all that await it, so that a streamed or failed result counts too."""
         state = self.run.state
         state.tainted = True
+        state.untrusted_reads += 1
         state.injected |= injected
         for stored in self.stored:
             state.taint(stored, injected)

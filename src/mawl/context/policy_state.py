@@ -49,6 +49,7 @@ class PolicyState:
         "succeeded",
         "tainted",
         "turn",
+        "untrusted_reads",
         "writing",
     )
 
@@ -57,6 +58,7 @@ class PolicyState:
         self.own = State()
         self.succeeded: set[str] = set()  # tools
         self.tainted = self.injected = False
+        self.untrusted_reads = 0
         self.items = Items()
         self.inherited_marks: tuple[Marks, ...] = ()  # a parent process's
         self.clocks: dict[str, Clock] = {}
@@ -105,6 +107,25 @@ class PolicyState:
                 stored.cache.items.add(item)
         if self.items.texts:
             self.writing = stored.protect(list(self.items.texts))
+
+    def pass_on(self, earlier: Turn | None, later: Turn) -> None:
+        """Start another conversation from this run, and from the one that it was a turn of."""
+        totals, token, tainted, injected = self.totals(), self.token, self.tainted, self.injected
+
+        def copy_records(transaction: Transaction) -> None:
+            if earlier:
+                later.copy_from(earlier, transaction)
+            later.edit(transaction).last_run = later.run_id
+            for subject in later.subject, later.run:
+                for measure, total in totals:
+                    place, there = charges.locate(subject, measure)
+                    state = transaction.edit(place or subject, charges.LIFETIMES[charges.RUN])
+                    keep_greater(state, [(there, total)], transaction.now)
+            if tainted:
+                later.edit(transaction).taint(token, injected)
+
+        self.writing = later.store.write(copy_records, restricts=True)
+        self.copy_to(later, [])
 
     def restore(self, totals: Totals, now: float) -> None:
         with self.lock.current():

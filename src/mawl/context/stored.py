@@ -121,15 +121,21 @@ class Turn(Stored):
         self.name = name
         self._starts_run = keeps_runs and name.source is not None and name.run is None
         self.paused: dict[str, Counts] = {}  # of the agents that have yet to go on
-        self._new_run = self._run = name.run or os.urandom(8).hex()
+        self._new_run = self.run_id = name.run or os.urandom(8).hex()
 
     @property
     def run(self) -> Subject:
         """Where the totals of this turn's run are kept, in a framework's conversation."""
-        return self.subject.part(RUN, self._run)
+        return self.subject.part(RUN, self.run_id)
 
     def portable(self) -> TurnName:
-        return self.name._replace(run=self._run) if self.loaded or not self.name.resumed else self.name
+        return self.name._replace(run=self.run_id) if self.loaded or not self.name.resumed else self.name
+
+    def copy_from(self, earlier: Turn, transaction: Transaction) -> None:
+        state = transaction.read(earlier.subject)
+        pages = zip(pages_of(earlier.subject, state), pages_of(self.subject, state), strict=True)
+        for source, target in (earlier.subject, self.subject), (earlier.run, self.run), *pages:
+            transaction.copy(source, target)
 
     def pause(self, agent: str, counts: Counts) -> Future[None]:
         def keep(transaction: Transaction) -> None:
@@ -140,10 +146,10 @@ class Turn(Stored):
     def read(self, transaction: Transaction) -> Callable[[], None]:
         if self._starts_run and not self.loaded:
             last = transaction.read(self.subject).last_run
-            self._run = last if last and self.name.resumed else self._new_run
-            self.paused = dict(transaction.read(self.run).paused) if last == self._run else {}
-            if last != self._run:
-                self.edit(transaction).last_run = self._run
+            self.run_id = last if last and self.name.resumed else self._new_run
+            self.paused = dict(transaction.read(self.run).paused) if last == self.run_id else {}
+            if last != self.run_id:
+                self.edit(transaction).last_run = self.run_id
                 if last:  # it can no longer be resumed, but may still be running
                     earlier = transaction.edit(self.subject.part(RUN, last), 0)
                     earlier.expires = min(earlier.expires, transaction.now + DAY)

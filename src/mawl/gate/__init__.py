@@ -37,6 +37,7 @@ from mawl.gate.control import (
     policy_names,
     unseen,
 )
+from mawl.gate.conversations import pass_on
 from mawl.gate.generators import Collector, Kept, Last, continued, first_step
 from mawl.gate.interceptors import Hindrance, Interceptor, Substitute, intercepting, is_staged
 from mawl.gate.messages import field, listed, parsed
@@ -114,6 +115,7 @@ __all__ = [
     "native",
     "off_this_disk",
     "parsed",
+    "pass_on",
     "policy_names",
     "reads_as_denial",
     "redacted",

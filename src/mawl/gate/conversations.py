@@ -18,6 +18,7 @@ from mawl.errors import MawlError
 from mawl.gate import runtime
 from mawl.gate.action import Action
 from mawl.gate.calls import AgentCall, Call, Conversation
+from mawl.gate.passage import Passage
 from mawl.state import State, Subject, saved
 from mawl.state.totals import OPENED, USED
 
@@ -33,6 +34,25 @@ def turn_of(action: Action[Any], conversation: Conversation) -> Turn | None:
     agents = (outer.call for outer in around if isinstance(outer.call, AgentCall))
     if action.task.actor.conversation or any(agent.layer != Call.layer for agent in agents):
         return None
+    return _turn(action, conversation)
+
+
+def pass_on(agent: Passage, later: Conversation) -> None:
+    """For a framework that knows a conversation only by how its last run ended, with this `agent` in control.
+
+    A run in `later` then goes on from that one. Nothing is stored if the policy has nothing to remember.
+    """
+    if not (action := agent.action) or not (enforcer := action.setup.enforcer):
+        return
+    actor, needs = action.task.actor, enforcer.needs
+    if not actor.run.state.turn and (needs.any_state or needs.counts or needs.earlier_hand_off(actor.name)):
+        actor.run.state.pass_on(actor.turn, turn := _turn(action, later))
+        actor.note_hand_off(turn)
+        if needs.counts:
+            actor.run.state.writing = turn.pause(actor.name, actor.counts())
+
+
+def _turn(action: Action[Any], conversation: Conversation) -> Turn:
     owner, setup = conversation.owner, action.setup
     token = "" if owner is None else _kept_for(owner, _owner_tokens, lambda: os.urandom(16).hex())
     values = conversation.framework, token, *map(str, conversation.namespace), str(conversation.id)

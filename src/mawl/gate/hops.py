@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
@@ -30,7 +30,6 @@ __all__ = [
     "pins",
     "sending",
     "serving",
-    "taint",
     "take_taint",
 ]
 
@@ -55,14 +54,27 @@ def pins(tool: str) -> set[str]:
 
 
 @contextmanager
-def serving(carrier: Mapping[str, Any], purpose: str = "", *, session: object = None) -> Iterator[None]:
-    """Handle a request in its caller's trace and authority. Requests with the same `session` are one run."""
+def serving(
+    carrier: Mapping[str, Any], purpose: str = "", *, session: object = None
+) -> Iterator[Callable[[], str | None]]:
+    """Handle a request in its caller's trace and authority. Requests with the same `session` are one run.
+
+    Yields a function that says what taint the request has met, for a caller that can `take_taint`.
+    """
     with scopes.serving(carrier, purpose), ExitStack() as stack:
         caller = current.get()
+        task = caller.task if caller else None
         # Any other is a call of this very process, which has a run already.
         if session is not None and (caller is None or isinstance(caller, scopes.ScopeAction)):
-            stack.enter_context(acting_as(conversations.in_session(session, caller.task if caller else None)))
-        yield
+            stack.enter_context(acting_as(task := conversations.in_session(session, task)))
+        reads = task.actor.run.state.untrusted_reads if task else 0
+
+        def taint() -> str | None:
+            if not (caller and task and task.actor.tainted) or task.actor.run.state.untrusted_reads == reads:
+                return None
+            return "injected" if task.actor.injected else "tainted"
+
+        yield taint
 
 
 @contextmanager
@@ -107,14 +119,6 @@ def _carrying(
         yield remote.to_headers(sent)
     finally:
         context.detach(token)
-
-
-def taint() -> str | None:
-    """How far the current caller is tainted, in the form that `take_taint` reads at the other end."""
-    action = current.get()
-    if action is None or not action.task.actor.tainted:
-        return None
-    return "injected" if action.task.actor.injected else "tainted"
 
 
 def take_taint(level: object) -> None:

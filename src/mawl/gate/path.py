@@ -14,7 +14,6 @@ What differs by kind of call is in `tools.py`, `models.py`, `agents.py` and `fet
 
 from __future__ import annotations
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
@@ -158,7 +157,7 @@ async def abegin(call: Call) -> Passage:
             _raise_if_refused(action)
             for seconds, error in passage.prepare_to_run():
                 if seconds:
-                    await asyncio.sleep(seconds)
+                    await event_loop.sleep(seconds)
                 if error:
                     raise error
         except BaseException as error:

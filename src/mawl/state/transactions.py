@@ -77,6 +77,12 @@ class Transaction:
         self._edited.add(self.key(subject))
         return state
 
+    def copy(self, source: Subject, target: Subject) -> None:
+        """The copy expires when its source does."""
+        self.read(target)
+        self._states[key := self.key(target)] = _decode(_encode(self.read(source)))
+        self._edited.add(key)
+
     def delete(self, key: str) -> bool:
         """Returns whether there was such a record."""
         self.fetched[key], self._states[key] = self._fetch(key), State()

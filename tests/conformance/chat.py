@@ -1,0 +1,70 @@
+"""A chat with a billing agent, for each framework to keep as its users do. `chats/NAME.py` has one."""
+
+import itertools
+import json
+from abc import ABC, abstractmethod
+from collections import deque
+from pathlib import Path
+
+from support.model import ScriptedModel
+
+# The tests that need a feature, for `Chat.unsupported`.
+RESTART = "test_a_stored_conversation_outlasts_a_restart_and_another_has_its_own_cap"
+HAND_OFFS = "test_a_hand_offs_ceiling_holds_in_the_next_turn", "test_a_hand_offs_ceiling_holds_in_a_resume"
+PAUSES = "test_a_resume_is_the_same_run", "test_a_resume_after_a_restart_is_the_same_run", HAND_OFFS[1]
+_numbers = itertools.count()
+
+
+class QueuedModel(ScriptedModel):
+    """Makes the calls in `queue`, one for each request from any agent, and then answers. So does `None`."""
+
+    def __init__(self):
+        super().__init__()
+        self.queue = deque()
+
+    def next_step(self, body):
+        if not self.queue or (call := self.queue.popleft()) is None:
+            return "Done.", []
+        name, arguments = call
+        return None, [(f"call_{next(_numbers)}_0_0", name, json.dumps(arguments))]
+
+
+def confirm() -> str:
+    """Wait for a person."""
+    return "confirmed"
+
+
+class Chat(ABC):
+    """New agents, and a new object to hold the conversation `name`, which is on disk if it is `durable`.
+
+    The agent `billing` has `tools`, and `confirm`, which pauses the run. With `triage`, an agent of that
+    name comes first and can hand off to billing, which then gets the later turns.
+    """
+
+    model = QueuedModel
+    transfer = "transfer_to_billing", {}
+    answer = ()  # the calls that end a turn, if an answer is one
+    unsupported: dict[str, str] = {}  # noqa: RUF012
+
+    def __init__(self, url, tools, name, *, durable=False, triage=False):
+        self.name, self.durable, self.file = name, durable, Path(f"{name}.json")
+        self.build(url, tools, triage)
+
+    @abstractmethod
+    def build(self, url, tools, triage): ...
+
+    @abstractmethod
+    def say(self, words):
+        """Run one turn."""
+
+    def resume(self):
+        """Let `confirm` run, and go on."""
+        raise NotImplementedError
+
+    def save(self, data):
+        """For what the app has to store itself."""
+        if self.durable:
+            self.file.write_text(json.dumps(data))
+
+    def saved(self):
+        return json.loads(self.file.read_text()) if self.durable and self.file.exists() else None

@@ -1,0 +1,30 @@
+"""AutoGen: an agent or a Swarm, whose state the app saves and loads."""
+
+import asyncio
+
+from autogen_agentchat.conditions import TextMessageTermination
+from autogen_agentchat.teams import Swarm
+from pydantic_core import to_jsonable_python
+
+from conformance import chat
+from conformance.drivers.autogen import assistant, client, tool_of
+
+
+class Chat(chat.Chat):
+    unsupported = dict.fromkeys(chat.PAUSES, "a tool cannot pause its run")
+
+    def build(self, url, tools, triage):
+        model = client(url)
+        self.top = assistant("billing", model, tools=[*map(tool_of, tools)])
+        if triage:
+            members = [assistant("triage", model, handoffs=["billing"]), self.top]
+            self.top = Swarm(members, termination_condition=TextMessageTermination("billing"))
+
+    def say(self, words):
+        async def turn():
+            if saved := self.saved():
+                await self.top.load_state(saved)
+            await self.top.run(task=words)
+            self.save(to_jsonable_python(await self.top.save_state()))
+
+        asyncio.run(turn())

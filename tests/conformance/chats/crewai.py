@@ -1,0 +1,38 @@
+"""CrewAI: a Flow that is kicked off with the id of its state."""
+
+from crewai import Crew, Task
+from crewai.flow.flow import Flow, start
+from crewai.flow.persistence import SQLiteFlowPersistence
+
+from conformance import chat
+from conformance.drivers.crewai import OneCallAtATime, agent, as_tool, scripted_llm, wait_for_event_handlers
+from support.frameworks import has
+
+
+class QueuedText(OneCallAtATime, chat.QueuedModel):
+    pass
+
+
+class Chat(chat.Chat):
+    unsupported = {  # noqa: RUF012
+        **dict.fromkeys(chat.PAUSES, "a tool cannot pause its run"),
+        **dict.fromkeys(chat.HAND_OFFS, "no hand-off lasts into a later turn"),
+    }
+    model = chat.QueuedModel if has("crewai>=1.10") else QueuedText
+
+    def build(self, url, tools, triage):
+        llm = scripted_llm(url)
+
+        class Desk(Flow):
+            @start()
+            def answer(self):
+                billing = agent("billing", llm, tools=[*map(as_tool, tools)], cache=False)
+                task = Task(description=self.state["words"], expected_output="One line.", agent=billing)
+                Crew(agents=[billing], tasks=[task], cache=False, tracing=False).kickoff()
+
+        flow = Desk()
+        self.flow = lambda: Desk(persistence=SQLiteFlowPersistence("flows.db")) if self.durable else flow
+
+    def say(self, words):
+        self.flow().kickoff(inputs={"id": self.name, "words": words})
+        wait_for_event_handlers()

@@ -1,0 +1,44 @@
+"""LangGraph: a checkpointer's thread. A turn starts at the agent that had the last."""
+
+import sqlite3
+import weakref
+
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command, interrupt
+
+from conformance import chat
+from conformance.drivers.langgraph import chat_model, transferring
+from support.graphs import create_agent
+
+
+def confirm() -> str:
+    """Wait for a person."""
+    return interrupt("Sure?")
+
+
+def last_agent(state):
+    return "billing" if any(message.name == "billing" for message in state["messages"]) else "triage"
+
+
+class Chat(chat.Chat):
+    def build(self, url, tools, triage):
+        model, saver = chat_model(url), InMemorySaver()
+        if self.durable:
+            saver = SqliteSaver(sqlite3.connect("threads.db", check_same_thread=False))
+            weakref.finalize(self, saver.conn.close)
+        self.graph = create_agent(
+            model, [*tools, confirm], name="billing", checkpointer=None if triage else saver
+        )
+        if triage:
+            desk = StateGraph(MessagesState).add_node("billing", self.graph)
+            desk.add_node("triage", create_agent(model, [transferring("billing")], name="triage"))
+            self.graph = desk.add_conditional_edges(START, last_agent, ["triage", "billing"]).compile(saver)
+        self.thread = {"configurable": {"thread_id": self.name}}
+
+    def say(self, words):
+        self.graph.invoke({"messages": [("user", words)]}, self.thread)
+
+    def resume(self):
+        self.graph.invoke(Command(resume="yes"), self.thread)

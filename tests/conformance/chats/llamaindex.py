@@ -1,0 +1,52 @@
+"""LlamaIndex: a `Context`, which the app serialises. A turn starts at the agent that had the last."""
+
+import asyncio
+from contextlib import suppress
+
+from llama_index.core.agent.workflow import AgentWorkflow, FunctionAgent
+from llama_index.core.workflow import Context, HumanResponseEvent, InputRequiredEvent, JsonPickleSerializer
+from workflows.errors import WorkflowCancelledByUser
+
+from conformance import chat
+from conformance.drivers.llamaindex import llm
+
+PICKLING = JsonPickleSerializer()  # as JSON, a context loses its memory
+
+
+async def confirm(ctx: Context) -> str:
+    """Wait for a person."""
+    await ctx.wait_for_event(HumanResponseEvent, waiter_id="sure", waiter_event=InputRequiredEvent())
+    return "confirmed"
+
+
+class Chat(chat.Chat):
+    transfer = "handoff", {"to_agent": "billing", "reason": "It is theirs to do."}
+
+    def build(self, url, tools, triage):
+        model = llm(url)
+        self.top = FunctionAgent(name="billing", description="Refunds.", llm=model, tools=[*tools, confirm])
+        if triage:
+            first = FunctionAgent(name="triage", description="Sorts.", llm=model)
+            self.top = AgentWorkflow([first, self.top], root_agent="triage")
+        self.context = self.saved()
+
+    def say(self, words):
+        asyncio.run(self._run(words))
+
+    def resume(self):
+        self.say(None)
+
+    async def _run(self, words):
+        ctx = Context.from_dict(self.top, self.context, PICKLING) if self.context else Context(self.top)
+        handler = self.top.run(user_msg=words, ctx=ctx)
+        if words is None:
+            handler.ctx.send_event(HumanResponseEvent())
+        async for event in handler.stream_events():
+            if isinstance(event, InputRequiredEvent) and words:
+                self.context = handler.ctx.to_dict(PICKLING)
+                await handler.cancel_run()
+                break
+        with suppress(WorkflowCancelledByUser):
+            await handler
+            self.context = handler.ctx.to_dict(PICKLING)
+        self.save(self.context)

@@ -1,0 +1,52 @@
+"""The OpenAI Agents SDK: a `SQLiteSession`. A turn starts at the last result's `last_agent`."""
+
+import asyncio
+import weakref
+
+import agents
+from agents import Agent, OpenAIChatCompletionsModel, OpenAIResponsesModel, Runner, function_tool
+
+from conformance import chat
+from conformance.drivers.openai_agents import connect
+from support.frameworks import has
+from support.model import MODEL
+
+HAS_SESSIONS = has("openai-agents>=0.2")  # before that, a turn names the response that it follows
+
+
+class Chat(chat.Chat):
+    if not has("openai-agents>=0.8"):
+        unsupported = dict.fromkeys(chat.PAUSES, "a run cannot pause before 0.8")
+
+    def build(self, url, tools, triage):
+        model = (OpenAIChatCompletionsModel if HAS_SESSIONS else OpenAIResponsesModel)(MODEL, connect(url))
+        pausing = [function_tool(chat.confirm, needs_approval=True)] if has("openai-agents>=0.8") else []
+        billing = Agent("billing", model=model, tools=[*map(function_tool, tools), *pausing])
+        self.first = Agent("triage", model=model, handoffs=[billing]) if triage else billing
+        last, self.paused, response = self.saved() or (None, None, None)
+        self.options = {"previous_response_id": response}
+        if HAS_SESSIONS:
+            self.options = {
+                "session": agents.SQLiteSession(self.name, "chats.db" if self.durable else ":memory:")
+            }
+            weakref.finalize(self, self.options["session"].close)
+        self.agent = billing if last == "billing" else self.first
+
+    def say(self, words):
+        asyncio.run(self._run(self.agent, words))
+
+    def resume(self):
+        async def approved():
+            state = await agents.RunState.from_json(self.first, self.paused)
+            state.approve(*state.get_interruptions())
+            await self._run(self.first, state)
+
+        asyncio.run(approved())
+
+    async def _run(self, agent, given):
+        result = await Runner.run(agent, given, **self.options)
+        self.agent = result.last_agent
+        self.paused = None if result.final_output else result.to_state().to_json()
+        if not HAS_SESSIONS:
+            self.options = {"previous_response_id": result.last_response_id}
+        self.save([self.agent.name, self.paused, result.last_response_id])
