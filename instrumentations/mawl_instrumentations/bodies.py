@@ -39,7 +39,8 @@ class _Reply:
         self._whole: Json = {}
         self._unread: list[bytes] = []
         self._data: list[bytes] = []  # the lines of the event that is arriving
-        self._reading = self._ended = False
+        self._unsent: list[bytes] = []
+        self._reading = self._ended = self._is_held = False
         self.on_end: Callable[[], object] = lambda: None
 
     def __enter__(self) -> None:
@@ -50,10 +51,11 @@ class _Reply:
         if error is not None:
             self._fail(error)
 
-    def add(self, chunk: bytes | None) -> None:
-        """None is the end of the body."""
+    def add(self, chunk: bytes | None) -> bool:
+        """None is the end of the body. Returns whether the call is now to be finished."""
+        self._unsent += [chunk] if chunk else []
         if self._ended:
-            return
+            return False
         done = chunk is None
         with contained("reading a model's reply"):
             if self._frames and chunk:
@@ -65,8 +67,20 @@ class _Reply:
                 *lines, rest = b"".join(self._unread).split(b"\n")
                 self._unread = [rest]
                 done = any(self._line(line.rstrip(b"\r")) for line in lines) or done
-        if done and self._end():
-            self._passage.finish(self._whole)
+        return done and self._end()
+
+    def finish(self) -> None:
+        self._passage.finish(self._whole)
+
+    async def afinish(self) -> None:
+        await self._passage.afinish(self._whole)
+
+    def cleared(self) -> list[bytes]:
+        """The chunks that the app may have now."""
+        if self._is_held and not self._ended:
+            return []
+        chunks, self._unsent = self._unsent, []
+        return chunks
 
     def closed(self) -> None:
         # A response also closes itself during its last read, before it hands over the last bytes.
@@ -85,6 +99,7 @@ class _Reply:
         if event.get("error") or event.get("type") == "error":
             self._fail(StreamError())
             return True
+        self._is_held = self._passage.holds_back(event)
         return self._call.fold(self._whole, event)
 
     def _fail(self, error: BaseException) -> None:
@@ -102,19 +117,30 @@ class StreamError(Exception):
     """Recorded, never raised: the provider sent an error in place of the rest of a reply."""
 
 
-def follow(response: Any, call: Request, passage: gate.Passage, *, asynchronous: bool) -> None:
+def follow(response: Any, call: Request, passage: gate.Passage) -> None:
+    if reply := _follow(response, call, passage, _WATCHERS):
+        reply.finish()
+
+
+async def afollow(response: Any, call: Request, passage: gate.Passage) -> None:
+    if reply := _follow(response, call, passage, _ASYNC_WATCHERS):
+        await reply.afinish()
+
+
+def _follow(
+    response: Any, call: Request, passage: gate.Passage, watchers: dict[str, Callable[..., Any]]
+) -> _Reply | None:
+    """Returns the reply if it has been read already."""
     reply = _Reply(call, passage, response.headers.get("content-type", ""))
     with contained("following a model's reply"):
-        if response.is_closed:  # it has been read already
-            reply.add(response.content)
-            reply.add(None)
-            return
-        watchers = _ASYNC_WATCHERS if asynchronous else _WATCHERS
+        if response.is_closed:
+            return reply if reply.add(response.content) or reply.add(None) else None
         for name, watcher in watchers.items():
             setattr(response, name, partial(watcher, getattr(response, name), reply))
         dropped = weakref.finalize(response, reply.closed)
         dropped.atexit = False
         reply.on_end = partial(_unfollow, dropped, watchers)
+    return None
 
 
 def _unfollow(dropped: weakref.finalize[Any, Any], watchers: Iterable[str]) -> None:
@@ -130,10 +156,11 @@ def _read(read: Callable[..., Any], reply: _Reply, *args: Any, **kwargs: Any) ->
         while True:
             with reply:
                 chunk = next(chunks, None)
-            reply.add(chunk)
+            if reply.add(chunk):
+                reply.finish()
+            yield from reply.cleared()
             if chunk is None:
                 return
-            yield chunk
 
 
 async def _read_async(
@@ -143,10 +170,12 @@ async def _read_async(
         while True:
             with reply:
                 chunk = await anext(chunks, None)
-            reply.add(chunk)
+            if reply.add(chunk):
+                await reply.afinish()
+            for piece in reply.cleared():
+                yield piece
             if chunk is None:
                 return
-            yield chunk
 
 
 def _close(close: Callable[[], Any], reply: _Reply) -> Any:

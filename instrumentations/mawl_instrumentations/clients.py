@@ -40,6 +40,9 @@ class Request(gate.ModelCall, ABC):
             return result.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
         return result
 
+    def tool_choice(self) -> object:
+        return self.body.get("tool_choice")
+
     def switch(self, model: str) -> bool:
         self.send("model", model)
         return True
@@ -94,7 +97,10 @@ def intercept_requests(patch: Patcher, package: str, model_call: Recognizer) -> 
         with _Exchange(call, gate.begin(call)) as exchange:
             found = exchange.passage.substitute()
             result = _rebuilt(self, call, found.result, cast_to, stream_cls) if found else proceed()
-        return exchange.answered(result, asynchronous=False)
+        if (response := _http_response(result)) is None:
+            return exchange.passage.finish(result)
+        bodies.follow(response, call, exchange.passage)
+        return result
 
     async def request_async(
         proceed: Proceed, self: Any, cast_to: Any, options: Any, stream: bool, stream_cls: Any
@@ -106,7 +112,10 @@ def intercept_requests(patch: Patcher, package: str, model_call: Recognizer) -> 
             result = _rebuilt(self, call, found.result, cast_to, stream_cls) if found else proceed()
             if inspect.isawaitable(result):  # the earliest async clients build a result synchronously
                 result = await result
-        return exchange.answered(result, asynchronous=True)
+        if (response := _http_response(result)) is None:
+            return await exchange.passage.afinish(result)
+        await bodies.afollow(response, call, exchange.passage)
+        return result
 
     patch.intercept(f"{package}._base_client:SyncAPIClient.request", request)
     patch.intercept(f"{package}._base_client:AsyncAPIClient.request", request_async)
@@ -179,13 +188,11 @@ class _Exchange:
                 self.passage.finish(self._replies[0])
             self.passage.fail(error)
 
-    def answered(self, result: Any, *, asynchronous: bool) -> Any:
-        # A raw response has an `http_response`, and a stream a `response`.
-        response = getattr(result, "http_response", None) or getattr(result, "response", result)
-        if not hasattr(response, "iter_bytes"):
-            return self.passage.finish(result)
-        bodies.follow(response, self._call, self.passage, asynchronous=asynchronous)
-        return result
+
+def _http_response(result: Any) -> Any:
+    """A raw response has an `http_response`, and a stream a `response`."""
+    response = getattr(result, "http_response", None) or getattr(result, "response", result)
+    return response if hasattr(response, "iter_bytes") else None
 
 
 def _keeping(replies: list[Any], parser: Callable[[Any], Any], reply: Any) -> Any:

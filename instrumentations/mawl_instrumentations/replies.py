@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -34,6 +35,8 @@ class Stream(wrapt.ObjectProxy):  # type: ignore[type-arg]
         super().__init__(stream)
         self._self_passage, self._self_add, self._self_result = passage, add, result
         self._self_items: Any = None
+        self._self_unsent: deque[Any] = deque()
+        self._self_is_held = False
         self._self_open = weakref.finalize(self, passage.fail, GeneratorExit())
         self._self_open.atexit = False
 
@@ -43,17 +46,28 @@ class Stream(wrapt.ObjectProxy):  # type: ignore[type-arg]
             return found
         return lambda: (self._self_open(), found())[1]
 
-    def _took(self, item: Any) -> Any:
-        """None is the end of the stream."""
-        done = item is None
+    def _took(self, item: Any) -> tuple[gate.Passage, Any] | None:
+        """None is the end of the stream. Returns the call and its result, if it is now to be finished."""
+        passage, done = self._self_passage, item is None
+        self._self_unsent.append(item)
         with gate.contained("reading a model's reply"):
+            self._self_is_held = not done and passage.holds_back(item)
             done = done or self._self_add(item)
-        if done and self._self_open.detach():
-            passage, self._self_passage, result = self._self_passage, gate.Passage(), None
-            with gate.contained("reading a model's reply"):
-                result = self._self_result()
-            passage.finish(result)
-        return item
+        if not (done and self._self_open.detach()):
+            return None
+        self._self_passage, self._self_is_held = gate.Passage(), False
+        with gate.contained("reading a model's reply"):
+            return passage, self._self_result()
+        return passage, None
+
+    @gate.contextmanager
+    def _refusing(self) -> Iterator[None]:
+        """Nothing is left to read of a reply that has been refused."""
+        try:
+            yield
+        except BaseException:
+            self._self_unsent.clear()
+            raise
 
 
 class SyncStream(Stream):
@@ -61,10 +75,14 @@ class SyncStream(Stream):
         return self
 
     def __next__(self) -> Any:
-        with sending(self._self_passage):
-            self._self_items = self._self_items or iter(self.__wrapped__)
-            item = next(self._self_items, None)
-        if self._took(item) is None:
+        while self._self_is_held or not self._self_unsent:
+            with sending(self._self_passage):
+                self._self_items = self._self_items or iter(self.__wrapped__)
+                item = next(self._self_items, None)
+            if whole := self._took(item):
+                with self._refusing():
+                    whole[0].finish(whole[1])
+        if (item := self._self_unsent.popleft()) is None:
             raise StopIteration
         return item
 
@@ -74,10 +92,14 @@ class AsyncStream(Stream):
         return self
 
     async def __anext__(self) -> Any:
-        with sending(self._self_passage):
-            self._self_items = self._self_items or aiter(self.__wrapped__)
-            item = await anext(self._self_items, None)
-        if self._took(item) is None:
+        while self._self_is_held or not self._self_unsent:
+            with sending(self._self_passage):
+                self._self_items = self._self_items or aiter(self.__wrapped__)
+                item = await anext(self._self_items, None)
+            if whole := self._took(item):
+                with self._refusing():
+                    await whole[0].afinish(whole[1])
+        if (item := self._self_unsent.popleft()) is None:
             raise StopAsyncIteration
         return item
 

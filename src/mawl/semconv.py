@@ -77,6 +77,7 @@ TOOL_ARGUMENTS = "gen_ai.tool.call.arguments"  # content
 TOOL_RESULT = "gen_ai.tool.call.result"  # content
 TOOL_EFFECTS = "mawl.tool.effects"  # list; absent when nobody declared any
 TOOL_RISK = "mawl.tool.risk"
+UNGATED = "mawl.ungated"  # `schema` or `unseen`: no hook runs it, so only deny and approve rules decided
 TOOL_ISOLATED = "mawl.tool.isolated"  # true if it ran in an isolating sandbox
 SANDBOX_PROVIDER = "mawl.sandbox.provider"  # bubblewrap or subprocess
 EXIT_CODE = "process.exit.code"  # of a sandbox's command
@@ -119,6 +120,8 @@ USAGE = (  # in the order of `Usage`'s fields
 )
 COST_USD = "mawl.usage.cost_usd"
 USAGE_ESTIMATED = "mawl.usage.estimated"  # true if a budget was charged an estimate, for want of usage
+TOOLS_REQUESTED = "mawl.tools.requested"  # list of the tools that a model's reply asks for
+TOOLS_UNGATED = "mawl.tools.ungated"  # list of those that no hook was known to run
 TOOLS_OFFERED = "mawl.tools.offered"  # list of the tool names that the model could choose from
 INPUT_MESSAGES = "gen_ai.input.messages"  # content; on an agent span too, as its task
 OUTPUT_MESSAGES = "gen_ai.output.messages"  # content; on an agent span too, as its answer

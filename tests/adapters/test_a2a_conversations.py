@@ -63,6 +63,7 @@ def test_an_answer_to_a_question_is_the_same_run_and_a_new_task_is_not(traced, k
         await desk.send("pay check", context_id=task.context_id)
         return desk.ran
 
-    traced(agents={"billing": {"budget": {"tool_calls": 2}}}, tools={"pay": {"after": ["check"]}})
+    budget = {"budget": {"tool_calls": 2}}  # before 1.0 an agent goes by its executor's class
+    traced(agents=dict.fromkeys(("billing", "Teller"), budget), tools={"pay": {"after": ["check"]}})
     assert asyncio.run(main()) == ["check", "pay", "check"]
     assert traced.denials == ["budget.tool_calls", "after"]

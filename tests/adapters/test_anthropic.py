@@ -25,6 +25,7 @@ from mawl_instrumentations import aws_events
 from mawl_instrumentations.clients import http_library
 from support.model import INPUT_TOKENS, MODEL, OUTPUT_TOKENS, Fail, prompt
 from support.provider import Raw, live_and_replayed, tokens
+from support.schemas import ARGUMENTS, NAME, SCHEMA, check_rules_decide_at_the_reply
 from support.traced import deny
 
 http = http_library(anthropic)
@@ -754,3 +755,30 @@ def test_a_stream_from_bedrock_is_counted_and_replayed(traced, provider, middlew
 
     assert ["".join(pieces) for pieces in live_and_replayed(traced, provider, ask)] == ["Lost."] * 2
     assert tokens(traced.named(f"chat {MODEL}")[0]) == (INPUT_TOKENS, OUTPUT_TOKENS)
+
+
+@pytest.mark.parametrize("kind", [anthropic.Anthropic, anthropic.AsyncAnthropic])
+@pytest.mark.parametrize("stream", [False, True])
+def test_rules_decide_a_schema_at_the_reply(traced, model, kind, stream):
+    model.script = {"clerk": [[(NAME, ARGUMENTS)]]}
+    asked = {**ASK, "stream": stream, "extra_body": {"tools": [{"name": NAME, "input_schema": SCHEMA}]}}
+
+    check_rules_decide_at_the_reply(traced, lambda: connect(model.url, kind).messages.create(**asked))
+
+
+@pytest.mark.parametrize(
+    ("rule", "offered"),
+    [
+        ({"tool": "web_search"}, {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}),
+        ({"mcp": "*"}, {"mcp_servers": [{"type": "url", "name": "bank", "url": "https://bank.example"}]}),
+        ({"model": "claude-opus-*"}, {"fallbacks": [{"model": "claude-opus-4-1"}]}),
+    ],
+)
+def test_a_request_is_refused_if_a_rule_is_for_what_its_provider_would_do(
+    traced, model, client, rule, offered
+):
+    traced(rules=[deny(**rule)])
+    with pytest.raises(mawl.PolicyDenied):
+        client.messages.create(**ASK, extra_body=offered)
+
+    assert (model.heard, traced.denials) == ([], ["refused"])

@@ -31,7 +31,7 @@ def test_a_reset_or_a_state_that_has_never_run_starts_afresh(shop):
 
 def test_a_team_is_one_conversation_until_it_is_reset(shop):
     async def main(team):
-        for calls in [*Chat.transfer, refund(60)], [refund(61)], None, [*Chat.transfer, refund(70)]:
+        for calls in [*shop.hand_off, refund(60)], [refund(61)], None, [*shop.hand_off, refund(70)]:
             shop.model.queue.extend(calls or ())
             await (team.run(task="Refund me.") if calls else team.reset())
 

@@ -18,6 +18,7 @@ from mawl.replay import replaying
 from mawl.testing import Fault, injecting
 from mawl_instrumentations import aws_events
 from support.provider import Raw, budget, claude, live_and_replayed, said, tokens
+from support.schemas import ARGUMENTS, NAME, SCHEMA, check_rules_decide_at_the_reply
 from support.traced import deny
 
 converses = pytest.mark.needs("botocore>=1.34.116")
@@ -288,3 +289,23 @@ def test_other_services_are_left_alone(traced, provider):
 
 def test_a_release_from_before_bedrock_counts_as_not_installed():
     assert Hook("botocore.client", "", "botocore", "99", "100", began_then=True).installed is None
+
+
+@converses
+@pytest.mark.parametrize("streamed", [False, True])
+def test_rules_decide_a_schema_at_the_reply(traced, provider, streamed):
+    use = {"toolUseId": "t1", "name": NAME}
+    whole = {
+        **CONVERSED,
+        "output": {"message": {"role": "assistant", "content": [{"toolUse": {**use, "input": ARGUMENTS}}]}},
+    }
+    start = "contentBlockStart", at(1, start={"toolUse": use})
+    arguments = "contentBlockDelta", at(1, delta={"toolUse": {"input": json.dumps(ARGUMENTS)}})
+    provider.replies = [frames(*EVENTS[:3], start, arguments, *EVENTS[5:]) if streamed else whole]
+    client = boto3.client("bedrock-runtime", endpoint_url=provider.url, **SETTINGS)
+    asked = {**ASK, "toolConfig": {"tools": [{"toolSpec": {"name": NAME, "inputSchema": {"json": SCHEMA}}}]}}
+
+    def ask():
+        return iter(client.converse_stream(**asked)["stream"]) if streamed else client.converse(**asked)
+
+    check_rules_decide_at_the_reply(traced, ask)

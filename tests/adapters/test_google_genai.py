@@ -13,6 +13,7 @@ import mawl
 from mawl.replay import replaying
 from mawl.testing import Fault, injecting
 from support.provider import Raw, budget, events, live_and_replayed, said, tokens
+from support.schemas import ARGUMENTS, NAME, check_rules_decide_at_the_reply
 from support.traced import deny
 
 MODEL = "gemini-2.5-flash"
@@ -198,3 +199,18 @@ def test_the_interactions_api_is_warned_about(traced, client, caplog):
     traced(rules=[deny(model="*")])
     assert client.interactions
     assert "Interactions API" in caplog.text
+
+
+@pytest.mark.parametrize("way", ["generate_content", "generate_content_stream"])
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_rules_decide_a_schema_at_the_reply(traced, provider, way, asynchronous):
+    asking = reply({"functionCall": {"name": NAME, "args": ARGUMENTS}})
+    provider.replies = [events(asking, reply({"text": "."})) if "stream" in way else asking]
+    config = {"tools": [{"function_declarations": [{"name": NAME}]}]}
+
+    def ask():
+        clients.append(client := connect(provider))  # one that is dropped closes its connections
+        return getattr((client.aio if asynchronous else client).models, way)(**ASK, config=config)
+
+    clients = []
+    check_rules_decide_at_the_reply(traced, ask)

@@ -100,7 +100,9 @@ def test_cancelling_a_run_cancels_its_tool(traced):
 
     async def main():
         nonlocal running
-        running = asyncio.create_task(create_agent(model("m", [("wait", {})]), [wait]).ainvoke(ASK))
+        running = asyncio.create_task(
+            create_agent(model("m", [("wait", {})]), [wait], name="clerk").ainvoke(ASK)
+        )
         await running
 
     running = None
@@ -109,7 +111,7 @@ def test_cancelling_a_run_cancels_its_tool(traced):
         asyncio.run(main())
 
     stopped = [span.name for span in traced.having("mawl.stopped", "cancelled")]
-    assert stopped == ["invoke_agent agent", "execute_tool wait"]
+    assert stopped == ["invoke_agent clerk", "execute_tool wait"]
 
 
 def test_an_agent_with_no_name_takes_that_of_its_delegation_or_decorator(traced):

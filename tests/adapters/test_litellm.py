@@ -15,6 +15,7 @@ from mawl.replay import replaying
 from mawl.testing import Fault, injecting
 from support import provider as replies
 from support.provider import Raw, budget, claude, events, live_and_replayed, said, tokens
+from support.schemas import ARGUMENTS, FUNCTION, NAME, check_rules_decide_at_the_reply
 from support.traced import deny
 
 MODEL = "anthropic/claude-haiku-4-5"
@@ -40,6 +41,15 @@ WAYS = {
     "async": lambda **at: asyncio.run(acompletion(MODEL, QUESTION, **at)).choices[0].message.content,
     "async-streamed": lambda **at: asyncio.run(streamed(stream_options={"include_usage": True}, **at)),
 }
+
+
+@pytest.fixture(autouse=True)
+def _no_collection_during_a_request():
+    """LiteLLM leaves a stream's response open in a cycle. Freed under httpcore's lock, that would deadlock."""
+    gc.disable()
+    yield
+    gc.collect(1)
+    gc.enable()
 
 
 @pytest.fixture
@@ -223,3 +233,16 @@ def test_an_injected_fault_is_litellms_own_error(traced, at):
     traced()
     with injecting([Fault(kind="error", model=MODEL)]), pytest.raises(litellm.InternalServerError):
         WAYS["sync"](**at)
+
+
+@pytest.mark.parametrize("function", [completion, acompletion])
+@pytest.mark.parametrize("stream", [False, True])
+def test_rules_decide_a_schema_at_the_reply(traced, provider, at, function, stream):
+    whole, pieces = messages_api.reply({}, None, [("toolu_1", NAME, json.dumps(ARGUMENTS))])
+    provider.replies = [events(*pieces) if stream else whole]
+
+    def ask():
+        reply = function(MODEL, QUESTION, tools=[FUNCTION], stream=stream, **at)
+        return (piece for piece in reply) if stream and function is completion else reply
+
+    check_rules_decide_at_the_reply(traced, ask)

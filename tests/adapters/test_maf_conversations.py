@@ -37,7 +37,7 @@ def test_a_session_whose_history_is_stored_goes_by_its_id(shop):
 def test_the_users_reply_to_a_hand_off_workflow_has_a_new_budget_and_the_same_cap(shop, traced):
     traced(agents={"billing": {"budget": {"tool_calls": 1}}}, rules=[CAP])
     chat = shop.chat(triage=True)
-    shop.turn(chat, *Chat.transfer, refund(60))
+    shop.turn(chat, *shop.hand_off, refund(60))
     shop.turn(chat, refund(61), refund(40))
 
     assert shop.ran == [60, 40]
@@ -49,7 +49,7 @@ def test_a_functional_workflow_resumes_from_its_checkpoint_and_starts_afresh_on_
 
     storage, agent = InMemoryCheckpointStorage(), shop.chat().agent
 
-    @step
+    @step(replay_key=lambda words: words)
     async def first(words: str) -> str:
         return (await agent.run(words)).text
 

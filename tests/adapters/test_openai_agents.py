@@ -811,3 +811,24 @@ def test_dumped_results_give_the_same_run_with_nothing_run(traced, pay, paid, mo
     assert (replayed.to_input_list(), replayed.final_output) == (live.to_input_list(), "Refunded.")
     assert replayed.context_wrapper.usage.input_tokens == live.context_wrapper.usage.input_tokens
     assert (paid, did, len(agent.model.heard)) == ([500], commands, 2 + len(commands))
+
+
+@both_modes
+@pytest.mark.parametrize("side", ["input", "output"])
+def test_an_agent_that_a_guardrail_runs_is_under_the_guarded_agent_s_ceiling(traced, mode, side):
+    wired = []
+
+    @function_tool
+    def wire() -> str:
+        """Send money."""
+        wired.append(1)
+        return "sent"
+
+    async def screen(*_):
+        await Runner.run(Agent("screener", model=Scripted([use("wire")]), tools=[wire]), "Is it fine?")
+        return agents.GuardrailFunctionOutput(None, tripwire_triggered=False)
+
+    traced(agents={"clerk": {"passes": ["look_up"]}})
+    run(clerk(**{f"{side}_guardrails": [getattr(agents, f"{side}_guardrail")(screen)]}), mode)
+
+    assert (wired, traced.denials, len(traced.named("invoke_agent clerk"))) == ([], ["ceiling"], 1)

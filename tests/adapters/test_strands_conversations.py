@@ -26,7 +26,7 @@ def test_an_agent_whose_messages_are_cleared_starts_afresh(shop):
 def test_each_call_of_a_swarm_with_no_session_starts_afresh(shop):
     chat = shop.chat(triage=True)
     for amount in 60, 70:
-        shop.turn(chat, *Chat.transfer, refund(amount))
+        shop.turn(chat, *shop.hand_off, refund(amount))
 
     assert shop.ran == [60, 70]
 

@@ -1,9 +1,11 @@
 """A chat with a billing agent, for each framework to keep as its users do. `chats/NAME.py` has one."""
 
+import base64
 import itertools
 import json
 from abc import ABC, abstractmethod
 from collections import deque
+from functools import partial
 from pathlib import Path
 
 from support.model import ScriptedModel
@@ -12,7 +14,19 @@ from support.model import ScriptedModel
 RESTART = "test_a_stored_conversation_outlasts_a_restart_and_another_has_its_own_cap"
 HAND_OFFS = "test_a_hand_offs_ceiling_holds_in_the_next_turn", "test_a_hand_offs_ceiling_holds_in_a_resume"
 PAUSES = "test_a_resume_is_the_same_run", "test_a_resume_after_a_restart_is_the_same_run", HAND_OFFS[1]
+ATTACHMENTS = (
+    "test_a_picture_is_digested_and_not_copied",
+    "test_a_secret_in_a_document_does_not_reach_the_model",
+)
 _numbers = itertools.count()
+
+
+def data_uri(data, media_type):
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
+
+
+def _with_own_id(reply, *asked):
+    return json.loads(json.dumps(reply(*asked)).replace("resp_1", f"resp_{next(_numbers)}"))
 
 
 class QueuedModel(ScriptedModel):
@@ -21,6 +35,7 @@ class QueuedModel(ScriptedModel):
     def __init__(self):
         super().__init__()
         self.queue = deque()
+        self.apis["/v1/responses"] = partial(_with_own_id, self.apis["/v1/responses"])
 
     def next_step(self, body):
         if not self.queue or (call := self.queue.popleft()) is None:
@@ -43,6 +58,7 @@ class Chat(ABC):
 
     model = QueuedModel
     transfer = "transfer_to_billing", {}
+    after_transfer = ()  # `None`, if the agent that hands off is asked once more
     answer = ()  # the calls that end a turn, if an answer is one
     unsupported: dict[str, str] = {}  # noqa: RUF012
 
@@ -56,6 +72,10 @@ class Chat(ABC):
     @abstractmethod
     def say(self, words):
         """Run one turn."""
+
+    def show(self, data, media_type):
+        """Run one turn, with a PNG or a PDF attached."""
+        raise NotImplementedError
 
     def resume(self):
         """Let `confirm` run, and go on."""

@@ -32,6 +32,10 @@ class Shop:
 
         return self.framework(self.model.url, [send_refund, read_mail, check_fraud], name, **options)
 
+    @property
+    def hand_off(self):
+        return self.framework.transfer, *self.framework.after_transfer
+
     def turn(self, chat, *calls):
         self._play(lambda: chat.say("Refund me."), calls)
 

@@ -72,7 +72,7 @@ def test_a_resume_after_a_restart_is_the_same_run(shop, traced):
 
 def test_a_hand_offs_ceiling_holds_in_the_next_turn(shop, traced):
     traced(agents=CEILING)
-    shop.turn(shop.chat(durable=True, triage=True), shop.framework.transfer, refund(1))
+    shop.turn(shop.chat(durable=True, triage=True), *shop.hand_off, refund(1))
     shop.turn(shop.chat(durable=True, triage=True), READ, refund(2))
     shop.turn(shop.chat("bob", durable=True), refund(3))
 
@@ -82,7 +82,7 @@ def test_a_hand_offs_ceiling_holds_in_the_next_turn(shop, traced):
 def test_a_hand_offs_ceiling_holds_in_a_resume(shop, traced):
     traced(agents=CEILING, limits={"tasks": 1})
     chat = shop.chat(triage=True)
-    shop.turn(chat, shop.framework.transfer, CONFIRM)
+    shop.turn(chat, *shop.hand_off, CONFIRM)
     shop.resume(chat, READ, refund(1))
 
     assert (shop.ran, traced.denials) == (["read"], ["ceiling"])

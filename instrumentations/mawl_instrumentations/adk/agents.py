@@ -120,7 +120,7 @@ def _before_agent(patch: Patcher, method: str, proceed: Proceed, self: Any) -> A
 def _warn_of_unseen(agent: Any) -> None:
     executor = getattr(agent, "code_executor", None)
     if executor and not isinstance(executor, BuiltInCodeExecutor):  # that one shows in the model's request
-        gate.unseen(f"the code that ADK's {type(executor).__name__} runs")
+        gate.unseen(f"the code that ADK's {type(executor).__name__} runs", tools=["code_execution"])
     if any(kind.__name__ == "ManagedAgent" for kind in type(agent).__mro__):
         gate.unseen(f"what the managed agent {agent.name} does at its provider")
 

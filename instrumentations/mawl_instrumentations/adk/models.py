@@ -77,11 +77,12 @@ def _parts(content: Any) -> Iterator[messages.Part]:
         if asked := part.function_call:
             yield messages.tool_call(asked.id, asked.name, asked.args)
         elif answered := part.function_response:
-            yield messages.tool_response(answered.id, answered.response)
+            yield messages.tool_response(answered.id, answered.response, messages.field(answered, "parts"))
         elif part.text is not None:
             yield (messages.reasoning if part.thought else messages.text)(part.text)
         else:
-            yield {"type": min(part.model_fields_set, default="empty")}
+            held = {name: value for name, value in vars(part).items() if value is not None}
+            yield messages.attachment(min(held, default="empty"), held)
 
 
 async def _gated(call: Request, responses: Responses) -> Responses:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
-from contextlib import aclosing
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -115,8 +114,6 @@ async def gated(
         if actions and actions.transfer_to_agent:
             await gate.ahand_off(actions.transfer_to_agent)
             call.target = actions.transfer_to_agent
-        if call.secrets and isinstance(result, AsyncGenerator):
-            return _concealed(result, call.secrets)
         return result
 
     result = await gate.arun(call, run_tool)
@@ -185,13 +182,6 @@ def _convert_once(proceed: Proceed, self: Any, args: Arguments) -> Any:
             _values(converted).update((name, args[name]) for name in self._ignore_params if name in args)
             return converted
     return proceed()
-
-
-async def _concealed(items: AsyncGenerator[Any, None], found: Mapping[str, str]) -> AsyncGenerator[Any, None]:
-    """In a live session a tool may go on yielding to the model after its call has returned."""
-    async with aclosing(items):
-        async for item in items:
-            yield gate.conceal(item, found)
 
 
 async def _run(proceed: Proceed, self: Any, args: Arguments, tool_context: Any) -> Any:

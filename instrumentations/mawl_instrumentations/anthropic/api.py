@@ -36,8 +36,6 @@ class Request(clients.Request):
             kind = str(field(tool, "type") or "custom")
             if not kind.startswith(_RUN_BY_THE_APP):
                 yield str(field(tool, "name") or kind)
-        if self.body.get("mcp_servers"):
-            yield "mcp_toolset"
 
     def own_error(self, error: Exception, status: int | None) -> Exception:
         import anthropic  # not above, since Bedrock's adapter reads this format without the package

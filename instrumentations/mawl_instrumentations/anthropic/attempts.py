@@ -57,7 +57,7 @@ class _Attempt:
     """One HTTP request, which is the current call inside the `with` block."""
 
     def __init__(self, retries: _Retries, call: Request, passage: gate.Passage) -> None:
-        self._retries, self._call, self.passage = retries, call, passage
+        self._retries, self.call, self.passage = retries, call, passage
         self._sent = False
 
     def __enter__(self) -> _Attempt:
@@ -69,7 +69,7 @@ class _Attempt:
         if error is None:
             return
         if self._sent:
-            self._retries.keep(self._call, self.passage, error)
+            self._retries.keep(self.call, self.passage, error)
         else:
             self._retries.standing_in = error
             self.passage.fail(error)
@@ -78,11 +78,10 @@ class _Attempt:
         self._sent = True
         return proceed()
 
-    def answered(self, response: Any, *, asynchronous: bool) -> None:
-        if response.is_success:
-            bodies.follow(response, self._call, self.passage, asynchronous=asynchronous)
-        else:
-            self._retries.keep(self._call, self.passage, HttpError())
+    def has_failed(self, response: Any) -> bool:
+        if not response.is_success:
+            self._retries.keep(self.call, self.passage, HttpError())
+        return not response.is_success
 
 
 def install(patch: Patcher, model_call: Recognizer) -> None:
@@ -94,7 +93,8 @@ def install(patch: Patcher, model_call: Recognizer) -> None:
         with _Attempt(retries, *(resumed or (call, gate.begin(call)))) as this:
             found = None if resumed else this.passage.substitute()
             sent = (call.response(self, found.result), options) if found else this.send(proceed)
-        this.answered(sent[0], asynchronous=False)
+        if not this.has_failed(sent[0]):
+            bodies.follow(sent[0], this.call, this.passage)
         return sent
 
     async def attempt_async(proceed: Proceed, self: Any, options: Any, stream: bool) -> Any:
@@ -105,7 +105,8 @@ def install(patch: Patcher, model_call: Recognizer) -> None:
         with _Attempt(retries, *(resumed or (call, await gate.abegin(call)))) as this:
             found = None if resumed else await this.passage.asubstitute()
             sent = (call.response(self, found.result), options) if found else await this.send(proceed)
-        this.answered(sent[0], asynchronous=True)
+        if not this.has_failed(sent[0]):
+            await bodies.afollow(sent[0], this.call, this.passage)
         return sent
 
     patch.intercept("anthropic._base_client:SyncAPIClient.request", _request)

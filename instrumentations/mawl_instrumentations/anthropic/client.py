@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from mawl import gate
+from mawl.gate import field, listed
 from mawl.patching import Patcher
 from mawl_instrumentations import clients
 from mawl_instrumentations.anthropic import attempts
@@ -36,7 +37,8 @@ def install(patch: Patcher) -> None:
 def _model_call(client: Any, options: Any, stream: bool) -> Request | None:
     path = clients.posted_to(options)
     if path in _UNSEEN:
-        gate.unseen(_UNSEEN[path])
+        asked = listed(field(options.json_data, "requests"))
+        gate.unseen(_UNSEEN[path], models={str(field(one, "params", "model")) for one in asked})
     if path not in APIS:
         return None
     kinds = (kind.__name__.removeprefix("Async") for kind in type(client).__mro__)
@@ -55,6 +57,13 @@ def _model_call(client: Any, options: Any, stream: bool) -> Request | None:
     )
     for name in call.hosted():
         gate.unseen(f"the {name} tool, which runs at the model's provider", hosted=name)
-    if body.get("fallbacks"):
-        gate.unseen("the fallback models, which the model's provider turns to by itself")
+    for server in listed(body.get("mcp_servers")):
+        gate.unseen(
+            "the mcp_toolset tool, which runs at the model's provider",
+            hosted="mcp_toolset",
+            definition=server,
+        )
+    if fallbacks := body.get("fallbacks"):
+        what = "the fallback models, which the model's provider turns to by itself"
+        gate.unseen(what, models=[str(field(one, "model") or one) for one in listed(fallbacks)])
     return call

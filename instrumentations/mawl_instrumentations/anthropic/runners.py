@@ -14,6 +14,7 @@ _TOOLSETS = "anthropic.lib.tools._toolsets._runnable"
 
 
 def install(patch: Patcher) -> None:
+    patch.intercept(f"{_RUNNER}:BaseToolRunner.__init__", _note_tools)
     if patch.since("1.9"):  # from here a tool may also run while its reply streams
         patch.intercept(f"{_RUNNER}:BaseSyncToolRunner._run_tool", _run_tool)
         patch.intercept(f"{_RUNNER}:BaseAsyncToolRunner._run_tool", _run_tool_async)
@@ -27,6 +28,13 @@ def install(patch: Patcher) -> None:
         patch.intercept(f"{_TOOLSETS}:BetaAsyncRunnableToolset.tool_result", _member_async)
     if patch.since("1.14"):
         patch.intercept(f"{_RUNNER}:BaseToolRunner._start_tool_runner_span", _runner_span)
+
+
+def _note_tools(proceed: Proceed, tools: Any) -> Any:
+    tools = list(tools)
+    for tool in tools:
+        gate.gated_tools.note(gate.field(tool, "name"))
+    return proceed(tools=tools)
 
 
 def _run_tool(proceed: Proceed, tool: Any, tool_use: Any) -> Any:

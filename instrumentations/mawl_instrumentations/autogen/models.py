@@ -68,7 +68,11 @@ def _translate(item: Any) -> Iterator[genai.Message]:
         yield _said(item)
     else:
         role = "system" if isinstance(item, native.SystemMessage) else "user"
-        yield genai.message(role, genai.content_parts(item.content))
+        yield genai.message(role, map(_part, genai.listed(item.content) or filter(None, [item.content])))
+
+
+def _part(content: Any) -> genai.Part:
+    return genai.text(content) if isinstance(content, str) else genai.attachment("image", content.image)
 
 
 def _said(item: Any, finish_reason: str | None = None) -> genai.Message:

@@ -82,6 +82,7 @@ def _run_json(proceed: Proceed, self: Any, args: Any) -> Any:
 def install(patch: Patcher) -> None:
     patch.intercept("autogen_core.tools:BaseTool.run_json", _run_json)
     patch.intercept_overrides(BaseTool, "run", _run)
+    gate.gated_tools.watch(patch, BaseTool, lambda tool: gate.field(tool, "_name"))
     if patch.since("0.6.2"):
         from autogen_core.tools import BaseStreamTool
 

@@ -51,6 +51,9 @@ class Request(gate.ModelCall):
     def offered(self) -> list[str] | None:
         return self.format.offered()
 
+    def tool_choice(self) -> object:
+        return field(self.format.body, "toolConfig", "toolChoice") or field(self.format.body, "tool_choice")
+
     def read(self, result: Json) -> gate.Outcome:
         if "Error" in result:
             return gate.Outcome(error=str(result["Error"].get("Code") or "ClientError"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from mawl import gate
 from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.bedrock.calls import OPERATIONS, Request, decoded, describe
 from mawl_instrumentations.clients import Json
-from mawl_instrumentations.replies import AsyncStream, Replayed, SyncStream, sending
+from mawl_instrumentations.replies import AsyncStream, Replayed, Stream, SyncStream, sending
 
 _UNSEEN = {
     **dict.fromkeys(
@@ -48,7 +48,11 @@ def _request(proceed: Proceed, self: Any, operation_model: Any, request_dict: Js
         http, parsed = _recorded(call, found.result) if found else proceed()
         if isinstance(body := parsed.get("body"), StreamingBody):
             parsed["body"] = body.read()
-    return http, _answered(call, passage, parsed, joins=joins, asynchronous=False)
+    if (whole := _whole(call, passage, parsed, joins=joins)) is None:
+        return http, _followed(call, passage, parsed, SyncStream)
+    return http, _answered(
+        parsed, whole, passage.finish(whole), lambda data: StreamingBody(io.BytesIO(data), len(data))
+    )
 
 
 async def _request_async(proceed: Proceed, self: Any, operation_model: Any, request_dict: Json) -> Any:
@@ -60,7 +64,9 @@ async def _request_async(proceed: Proceed, self: Any, operation_model: Any, requ
         http, parsed = _recorded(call, found.result) if found else await proceed()
         if not call.streamed and hasattr(parsed.get("body"), "read"):
             parsed["body"] = await parsed["body"].read()
-    return http, _answered(call, passage, parsed, joins=joins, asynchronous=True)
+    if (whole := _whole(call, passage, parsed, joins=joins)) is None:
+        return http, _followed(call, passage, parsed, AsyncStream)
+    return http, _answered(parsed, whole, await passage.afinish(whole), _AsyncBody)
 
 
 def _recorded(call: Request, result: Json) -> tuple[Any, Json]:
@@ -73,26 +79,27 @@ def _recorded(call: Request, result: Json) -> tuple[Any, Json]:
     return AWSResponse(call.request["url"], about["HTTPStatusCode"], about["HTTPHeaders"], None), parsed
 
 
-def _answered(call: Request, passage: gate.Passage, parsed: Json, *, joins: bool, asynchronous: bool) -> Any:
+def _whole(call: Request, passage: gate.Passage, parsed: Json, *, joins: bool) -> Json | None:
+    """The call's result, unless that is still to be streamed."""
     if joins and "Error" in parsed:
         passage.fail(HttpError())  # so that a framework's retry is still the same call
+        return None
+    if call.key not in parsed:
         return parsed
+    return None if call.streamed else {**parsed, "body": decoded(parsed["body"])}
+
+
+def _followed(call: Request, passage: gate.Passage, parsed: Json, kind: type[Stream]) -> Json:
     if call.key is None or call.key not in parsed:
-        return passage.finish(parsed)
-    if call.streamed:
-        result, kind = {**parsed, call.key: {}}, AsyncStream if asynchronous else SyncStream
-        return {
-            **parsed,
-            call.key: kind(parsed[call.key], passage, partial(call.fold, result), lambda: result),
-        }
-    data = parsed["body"]
-    result = {**parsed, "body": decoded(data)}
-    if (changed := passage.finish(result)) is not result:
-        data = _encoded(changed["body"])
-    return {
-        **parsed,
-        "body": _AsyncBody(data) if asynchronous else StreamingBody(io.BytesIO(data), len(data)),
-    }
+        return parsed
+    result = {**parsed, call.key: {}}
+    return {**parsed, call.key: kind(parsed[call.key], passage, partial(call.fold, result), lambda: result)}
+
+
+def _answered(parsed: Json, whole: Json, checked: Json, body: Callable[[bytes], object]) -> Json:
+    if whole is parsed:
+        return checked
+    return {**parsed, "body": body(parsed["body"] if checked is whole else _encoded(checked["body"]))}
 
 
 def _encoded(body: Any) -> bytes:

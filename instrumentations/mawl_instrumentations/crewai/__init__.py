@@ -25,6 +25,11 @@ _QUIET = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
 }
 ADAPTER = Adapter(
-    (Hook("crewai", "mawl_instrumentations.crewai.runs:install", "crewai", "0.114", "1.16"),),
+    (
+        Hook("crewai", f"{__name__}.runs:install", "crewai", "0.114", "1.16"),
+        Hook(
+            "crewai.mcp.session", f"{__name__}.mcp_session:install", "crewai", "0.114", "1.16", optional=True
+        ),
+    ),
     Probe("mawl_instrumentations.crewai.probe:attempt", _QUIET),
 )

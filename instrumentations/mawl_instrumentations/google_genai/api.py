@@ -129,7 +129,7 @@ def _parts(content: Any) -> Iterator[messages.Part]:
         if asked := part.get("functionCall"):
             yield messages.tool_call(asked.get("id"), asked.get("name"), asked.get("args") or {})
         elif answered := part.get("functionResponse"):
-            yield messages.tool_response(answered.get("id"), answered.get("response"))
+            yield messages.tool_response(answered.get("id"), answered.get("response"), answered.get("parts"))
         elif part.get("thought"):
             yield messages.reasoning(part.get("text"))
         else:

@@ -29,7 +29,7 @@ def _model_call(client: Any, path: str, body: Json, *, streamed: bool = False) -
         kind, operation = Embedding, semconv.EMBEDDINGS
     else:
         if method == "batchGenerateContent":
-            gate.unseen("the model calls in a Gemini batch")
+            gate.unseen("the model calls in a Gemini batch", models=[name])
         return None
     address = urlsplit(gate.field(client, "_http_options", "base_url") or "")
     provider = "gcp.vertex_ai" if client.vertexai else "gcp.gemini"
@@ -119,7 +119,8 @@ async def _stream_async(wrapped: bool, proceed: Proceed, self: Any, path: str, r
 
 
 def _connect(proceed: Proceed) -> Any:
-    gate.unseen("what google-genai sends over a Live API connection")
+    model = filter(None, [proceed.kwargs.get("model")])
+    gate.unseen("what google-genai sends over a Live API connection", models=model)
     return proceed()
 
 

@@ -44,7 +44,16 @@ def _invoke_async(proceed: Proceed, function_to_invoke: Callable[..., Any]) -> A
     return proceed(function_to_invoke=gated)
 
 
+def _note_functions(proceed: Proceed, config: Any) -> Any:
+    """If the client is not to call them, they are only schemas."""
+    if not (disabled := proceed()):
+        for tool in gate.listed(gate.field(config, "tools")):
+            gate.gated_tools.note(gate.field(tool, "__name__"))
+    return disabled
+
+
 def install(patch: Patcher) -> None:
+    patch.intercept("google.genai._extra_utils:should_disable_afc", _note_functions)
     seam = "google.genai._extra_utils:invoke_function_from_dict_args"
     patch.intercept(seam, _invoke)
     if hasattr(_extra_utils, "get_function_response_parts_async"):  # earlier releases await no function

@@ -8,6 +8,8 @@
         BaseLLM.generate, .stream             a call to a text-completion model
         BaseTool.run, .arun                   a tool call; a `Command` in its result may be a hand-off
           BaseTool._to_args_and_kwargs        gives the tool the very arguments that were decided on
+        a subclass's own run or invoke        a tool call too, if it does not call the inherited one
+    StateGraph.compile                        notes where a graph with no name was made
     RemoteGraph.stream, .stream_events        an agent that runs elsewhere
 
 `denials.py` has the seams of retries, fallbacks and `return_direct`.
@@ -39,6 +41,7 @@ ADAPTER = Adapter(
     (
         # `pregel` and `tools` are in every release, so one that is too old is refused and not passed over.
         _graph("pregel", "graphs:install"),
+        _graph("graph.state", "graphs:install_for_builders"),
         _graph("pregel.remote", "graphs:install_for_remote"),
         _core("tools", "tools:install"),
         _core("caches", "models:install_for_caches"),

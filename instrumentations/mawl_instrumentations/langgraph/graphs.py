@@ -212,6 +212,11 @@ def install(patch: Patcher) -> None:
     patch.intercept("langgraph.pregel._runner:arun_with_retry", _async_node)
 
 
+def install_for_builders(patch: Patcher) -> None:
+    makers = "langgraph", "langchain", "deepagents", "typing_extensions", "warnings", "_py_warnings"
+    gate.watch_agents(patch, "langgraph.graph.state:StateGraph.compile", *makers)
+
+
 def install_for_remote(patch: Patcher) -> None:
     remote = "langgraph.pregel.remote:RemoteGraph"
     patch.intercept(f"{remote}.stream", partial(_remote, gate.stream))

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Any
 
-from mawl.gate import field, policy_names
+from mawl.gate import field, name_of_unnamed, policy_names
 from mawl_instrumentations.langgraph.content import is_a
 from mawl_instrumentations.langgraph.survey import is_graph, is_tool_node, survey
 
@@ -38,16 +38,20 @@ class Layout:
     def agent(self) -> str | None:
         """The agent that the whole graph is; None for a workflow."""
         if self.closed:
-            return self.name or "agent"
+            return self.name or self._unnamed()
         if self.name and self.name not in self.nodes and policy_names(self.name):
             return self.name
         models = [name for name, node in self.nodes.items() if survey(node).model]
-        name = self.name or next(iter(models), "agent")
+        name = self.name or next(iter(models), None) or self._unnamed()
         others = (n for n in self.nodes if n != name and (policy_names(n) or self._leads(n, models)))
         if len(models) > 1 or any(others) or any(survey(node).graphs for node in self.nodes.values()):
             return None
         has_tool_node = any(is_tool_node(node.bound) for node in self.nodes.values())
         return name if has_tool_node or (models and any(map(self.runs_tools, self.nodes))) else None
+
+    def _unnamed(self) -> str:
+        """By its builder, which all copies of a graph share."""
+        return name_of_unnamed(self.graph, "agent", self._builder)
 
     @cached_property
     def closed(self) -> bool:

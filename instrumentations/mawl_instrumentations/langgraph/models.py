@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import aclosing
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,9 @@ _COMPLETION = "langchain_core.language_models.llms:BaseLLM"
 _NAMED_BY = ("model", "model_id", "model_name")
 # Tools that the provider runs itself, by how their type starts.
 _HOSTED = ("code_", "file_search", "image_generation", "mcp", "web_")
+_STRUCTURED = "ls_structured_output_format"  # what `with_structured_output` binds, and `generate` takes away
+
+_structured: ContextVar[bool] = ContextVar("mawl.langgraph.structured", default=False)
 
 
 class Chat(gate.ModelCall):
@@ -27,6 +31,10 @@ class Chat(gate.ModelCall):
 
     def __init__(self, model: Any, given: Any, kwargs: Any, *, streamed: bool = False) -> None:
         self.model, self.input, self.tools = model, given, kwargs.get("tools")
+        self.choice, self.is_structured = (
+            kwargs.get("tool_choice"),
+            _structured.get() or _STRUCTURED in kwargs,
+        )
         known = {}
         with contained("naming a model"):
             known = model._get_ls_params(**kwargs)
@@ -34,7 +42,7 @@ class Chat(gate.ModelCall):
         super().__init__(str(name), known.get("ls_provider"), streamed)
         for tool in listed(self.tools):
             if str(kind := field(tool, "type")).startswith(_HOSTED):
-                gate.unseen(f"{kind}, a tool that the model's provider runs", hosted=kind)
+                gate.unseen(f"{kind}, a tool that the model's provider runs", hosted=kind, definition=tool)
 
     def redirected(self, proceed: Proceed, original: Any) -> Proceed:
         """The same call, to the model that a replay may have switched to."""
@@ -53,7 +61,22 @@ class Chat(gate.ModelCall):
         return self.model._convert_input(self.input).to_messages()  # type: ignore[no-any-return]
 
     def offered(self) -> Sequence[str] | None:
-        return messages.tool_names(self.tools)
+        """Gemini's and Bedrock's integrations bind tools in their providers' forms."""
+        tools = (
+            field(tool, "function_declarations") or [field(tool, "toolSpec") or tool]
+            for tool in listed(self.tools)
+        )
+        return messages.tool_names([tool for group in tools for tool in group])
+
+    def schemas(self) -> Sequence[str] | None:
+        return self.offered()
+
+    def output_tools(self) -> Sequence[str]:
+        names = self.offered() if self.is_structured else None
+        return names if names and len(names) == 1 else ()
+
+    def tool_choice(self) -> object:
+        return self.choice
 
     def own_error(self, error: Exception, status: int | None) -> Exception:
         if not any(kind.__module__.startswith("langchain_openai.") for kind in type(self.model).__mro__):
@@ -188,6 +211,26 @@ async def _aplace() -> gate.Passage:
     return nodes.acting()
 
 
+@gate.contextmanager
+def _generating(proceed: Proceed) -> Iterator[None]:
+    outer = _structured.get()
+    _structured.set(_STRUCTURED in proceed.kwargs)
+    try:
+        yield
+    finally:
+        _structured.set(outer)  # `reset` would raise if an abandoned coroutine is closed elsewhere
+
+
+def _generate(proceed: Proceed) -> Any:
+    with _generating(proceed):
+        return proceed()
+
+
+async def _agenerate(proceed: Proceed) -> Any:
+    with _generating(proceed):
+        return await proceed()
+
+
 def _chat(proceed: Proceed, self: Any, messages: Any) -> Any:
     with _place().active():
         call = Chat(self, messages, proceed.kwargs)
@@ -275,6 +318,8 @@ def install_for_caches(patch: Patcher) -> None:
 
 
 def install(patch: Patcher) -> None:
+    patch.intercept(f"{_CHAT}.generate", _generate)
+    patch.intercept(f"{_CHAT}.agenerate", _agenerate)
     patch.intercept(f"{_CHAT}._generate_with_cache", _chat)
     patch.intercept(f"{_CHAT}._agenerate_with_cache", _achat)
     patch.intercept(f"{_CHAT}.stream", partial(_stream, _streamed))

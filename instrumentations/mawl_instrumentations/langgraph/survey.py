@@ -46,7 +46,9 @@ def survey(node: Any) -> Survey:
         with contained("reading a graph's node"):
             found = list(islice(_reach(node.bound), _LOOKED_AT))
         graphs = tuple(filter(is_graph, found))
-        _surveys[node] = Survey(any(map(_is_model, found)), any(map(_is_tool, found)), graphs)
+        _surveys[node] = Survey(
+            any(map(_is_model, found)), any(map(_is_tool, found)) or any(map(_runs_calls, found)), graphs
+        )
     return _surveys[node]
 
 
@@ -60,6 +62,13 @@ def is_tool_node(value: object) -> bool:
 
 def _is_tool(value: object) -> bool:
     return is_tool_node(value) or is_a(value, "langchain_core.tools.base", "BaseTool")
+
+
+def _runs_calls(value: Any) -> bool:
+    """Code that reads a reply's calls and invokes something, such as tools that it picks at run time."""
+    function = value.__func__ if type(value) is MethodType else value
+    names = set(_names(function.__code__)) if type(function) is FunctionType else set()
+    return "tool_calls" in names and not names.isdisjoint(("invoke", "ainvoke"))
 
 
 def _is_model(value: Any) -> bool:

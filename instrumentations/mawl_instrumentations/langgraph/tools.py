@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -10,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from mawl import PolicyDenied, gate
-from mawl.gate import encode, field
+from mawl.gate import encode, field, listed
 from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.langgraph import nodes
 from mawl_instrumentations.langgraph.arguments import arguments, function_of
@@ -21,6 +22,7 @@ Parsed = tuple[tuple[Any, ...], dict[str, Any]]  # what a tool's `_run` is calle
 Parse = Callable[[Any, Any, str | None], Parsed]  # takes the tool, its input and the call's id
 
 _MCP_MODULES = ("langchain.mcp.", "langchain_mcp_adapters.")
+_INHERITED = frozenset({"super", "BaseTool", "StructuredTool"})
 _calling: ContextVar[Tool | None] = ContextVar("mawl.langgraph.tool", default=None)
 
 
@@ -95,7 +97,9 @@ class Tool(gate.ToolCall):
         if is_message(result):
             failed = field(result, "status") == "error"
             return gate.Outcome(_without_ids(result.content), error="tool_error" if failed else None)
-        return gate.Outcome(answer_in(result.update) if is_command(result) else result)
+        if is_command(result):
+            return gate.Outcome(answer_in(result.update), attached=_added_by(result) or None)
+        return gate.Outcome(result)
 
     def dump(self, result: Any) -> object:
         return _dump(result)
@@ -115,6 +119,17 @@ class Tool(gate.ToolCall):
 
     def types(self) -> Iterable[object]:
         return function_of(self.tool), field(sys.modules.get("langgraph.types"), "Interrupt")
+
+
+def _added_by(command: Any) -> list[object]:
+    """The messages of a `Command` before its last, less those that the graph has already."""
+    update = dict(command.update) if isinstance(command.update, list | tuple) else command.update
+    if not (earlier := listed(field(update, "messages"))[:-1]):
+        return []
+    node = nodes.running.get()
+    channel = node and node.run.loop.channels.get("messages")
+    known = {field(m, "id"): m for m in channel.get()} if channel and channel.is_available() else {}
+    return [answer_in([message]) for message in earlier if known.get(field(message, "id")) != message]
 
 
 def _without_ids(content: Any) -> Any:
@@ -202,6 +217,49 @@ async def _arun(parse: Parse, proceed: Proceed, self: Any, tool_input: Any, tool
         return await gate.arun(call, run)
 
 
+class OwnRun(Tool):
+    """At a subclass's own `run` or `invoke`, which gets its input as it came."""
+
+    layer = f"{LAYER}.own"
+
+    def __init__(self, tool: Any, given: Any, call_id: str | None) -> None:
+        if field(given, "type") == "tool_call":
+            given, call_id = given["args"], given["id"]
+        defaults = {name: about["default"] for name, about in tool.args.items() if "default" in about}
+        self.tool = tool
+        arguments = defaults | (given if isinstance(given, dict) else {next(iter(tool.args), "input"): given})
+        gate.ToolCall.__init__(self, tool.name, arguments, call_id)
+
+
+def _own_run(method: Any, tool: Any, args: Any, kwargs: Any) -> OwnRun | None:
+    """None if the method leads to `BaseTool.run`, as LangChain's own do."""
+    if method.__module__.startswith("langchain_core."):
+        return None
+    code, around = field(inspect.unwrap(method.__func__), "__code__"), gate.current_call()
+    if (code and not _INHERITED.isdisjoint(code.co_names)) or (
+        isinstance(around, Tool) and around.tool is tool
+    ):
+        return None
+    return OwnRun(
+        tool, args[0] if args else kwargs.get("input", kwargs.get("tool_input")), kwargs.get("tool_call_id")
+    )
+
+
+def _own(method: Any, tool: Any, args: Any, kwargs: Any) -> Any:
+    if (call := _own_run(method, tool, args, kwargs)) is None:
+        return method(*args, **kwargs)
+    with nodes.acting().active():
+        return gate.run(call, lambda: method(*call.reveal(args[:1]), *args[1:], **kwargs))
+
+
+def _aown(method: Any, tool: Any, args: Any, kwargs: Any) -> Any:
+    async def run(call: OwnRun) -> Any:
+        with nodes.acting().active():
+            return await gate.arun(call, lambda: method(*call.reveal(args[:1]), *args[1:], **kwargs))
+
+    return run(call) if (call := _own_run(method, tool, args, kwargs)) else method(*args, **kwargs)
+
+
 def _to_args_and_kwargs(proceed: Proceed, self: Any, tool_input: Any) -> Any:
     call = _calling.get()
     return call.take(tool_input, proceed) if call and call.tool is self and call.parsed else proceed()
@@ -218,3 +276,6 @@ def install(patch: Patcher) -> None:
     patch.intercept("langchain_core.tools.base:BaseTool.run", partial(_run, parse))
     patch.intercept("langchain_core.tools.base:BaseTool.arun", partial(_arun, parse))
     patch.intercept_overrides(BaseTool, "_to_args_and_kwargs", _to_args_and_kwargs)
+    gate.gated_tools.watch(patch, BaseTool, lambda tool: field(tool, "name"))
+    for method, handler in {"invoke": _own, "run": _own, "ainvoke": _aown, "arun": _aown}.items():
+        patch.wrap_overrides(BaseTool, method, handler)

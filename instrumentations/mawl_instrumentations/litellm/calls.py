@@ -62,12 +62,15 @@ class Completion(Request):
     def offered(self) -> list[str]:
         return messages.tool_names(self.asked.get("tools") or self.asked.get("functions"))
 
-    def hosted(self) -> Iterator[str]:
+    def tool_choice(self) -> object:
+        return self.asked.get("tool_choice")
+
+    def hosted(self) -> Iterator[tuple[str, object]]:
         if self.asked.get("web_search_options") is not None:
-            yield "web_search"
+            yield "web_search", None
         for tool in listed(self.asked.get("tools")):
             if str(field(tool, "type")).startswith(("code_", "mcp", "web_")):
-                yield str(field(tool, "name") or field(tool, "type"))
+                yield str(field(tool, "name") or field(tool, "type")), tool
 
     def instruct(self, text: str) -> bool:
         sent = list(listed(self.asked.get("messages")))
@@ -123,8 +126,10 @@ def describe(kind: type[Request], asked: Json) -> Request:
     name, provider = str(asked.get("model") or "unknown"), _routed(asked)[1]
     operation = semconv.EMBEDDINGS if kind is Embedding else semconv.CHAT
     call = kind(name, provider, bool(asked.get("stream")), operation=operation, asked=asked)
-    for tool in call.hosted() if isinstance(call, Completion) else ():
-        gate.unseen(f"the {tool} tool, which runs at the model's provider", hosted=tool)
+    for tool, definition in call.hosted() if isinstance(call, Completion) else ():
+        gate.unseen(
+            f"the {tool} tool, which runs at the model's provider", hosted=tool, definition=definition
+        )
     return call
 
 

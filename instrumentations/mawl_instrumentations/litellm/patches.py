@@ -72,9 +72,8 @@ def _call(kind: type[Request], names: list[str], wrapped: Any, _: Any, args: Any
     if _falls_back(kind, asked):
         with _fallbacks():
             return wrapped(*args, **kwargs)
-    call = describe(kind, asked)
     with _deciding():
-        passage = gate.begin(call)
+        passage = gate.begin(call := describe(kind, asked))
     with _deciding(), sending(passage):
         if found := passage.substitute():
             return _recorded(call, passage, found.result)
@@ -83,7 +82,8 @@ def _call(kind: type[Request], names: list[str], wrapped: Any, _: Any, args: Any
         result = _send(wrapped, names, args, kwargs, call)
     if inspect.iscoroutine(result):  # for `atext_completion`
         return _later(passage, result)
-    return _answered(passage, result)
+    with _deciding():
+        return _followed(passage, result) or passage.finish(result)
 
 
 async def _call_async(
@@ -93,9 +93,8 @@ async def _call_async(
     if _falls_back(kind, asked):
         with _fallbacks():
             return await wrapped(*args, **kwargs)
-    call = describe(kind, asked)
     with _deciding():
-        passage = await gate.abegin(call)
+        passage = await gate.abegin(call := describe(kind, asked))
     with _deciding(), sending(passage):
         if found := await passage.asubstitute():
             return _recorded(call, passage, found.result)
@@ -107,7 +106,8 @@ async def _call_async(
             result = await _send(wrapped, names, args, kwargs, call)
         finally:
             _dispatching.set(outer)  # `reset` would raise if an abandoned coroutine is closed elsewhere
-    return _answered(passage, result)
+    with _deciding():
+        return _followed(passage, result) or await passage.afinish(result)
 
 
 def _send(function: Any, names: list[str], args: Any, kwargs: Json, call: Request) -> Any:
@@ -119,7 +119,7 @@ def _send(function: Any, names: list[str], args: Any, kwargs: Json, call: Reques
 async def _later(passage: gate.Passage, work: Awaitable[Any]) -> Any:
     with sending(passage):
         result = await work
-    return _answered(passage, result)
+    return _followed(passage, result) or await passage.afinish(result)
 
 
 class _Stream(SyncStream, AsyncStream):
@@ -140,10 +140,10 @@ def _recorded(call: Request, passage: gate.Passage, result: Any) -> Any:
     return passage.finish(result)
 
 
-def _answered(passage: gate.Passage, result: Any) -> Any:
+def _followed(passage: gate.Passage, result: Any) -> _Stream | None:
     if isinstance(result, litellm.CustomStreamWrapper):
         return _Stream(result, passage, lambda _: False, partial(_put_together, result.chunks))
-    return passage.finish(result)
+    return None
 
 
 def _put_together(chunks: list[Any]) -> Any:
@@ -194,7 +194,7 @@ async def _look_up_async(proceed: Proceed) -> Any:
 
 def _warn(what: str, wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     if not gate.in_model_call():
-        gate.unseen(what)
+        gate.unseen(what, models=filter(None, [kwargs.get("model")]))
     return wrapped(*args, **kwargs)
 
 

@@ -26,6 +26,7 @@ class Request(gate.ModelCall):
     llm: Any
     asked: Any  # a prompt, or messages
     tools: Any
+    choice: object
 
     layer: ClassVar[str] = LAYER
 
@@ -36,6 +37,9 @@ class Request(gate.ModelCall):
 
     def offered(self) -> Sequence[str] | None:
         return messages.tool_names(self.tools) if self.tools else None
+
+    def tool_choice(self) -> object:
+        return self.choice
 
     def read(self, result: Any) -> gate.Outcome:
         if result is None:  # an empty stream
@@ -104,8 +108,8 @@ def _usage(result: Any) -> gate.Usage | None:
 
 def _translate(item: Any) -> messages.Message:
     if item.role == "tool":
-        answer = messages.tool_response(item.additional_kwargs.get("tool_call_id"), item.content)
-        return messages.message("tool", [answer])
+        call_id = item.additional_kwargs.get("tool_call_id")
+        return messages.message("tool", [messages.tool_response(call_id, item.content, attached_to(item))])
     parts = [_part(block) for block in item.blocks if field(block, "text") != ""]
     return messages.message(item.role.value, [*parts, *map(_tool_call, _calls_beside(item))])
 
@@ -118,7 +122,12 @@ def _part(block: Any) -> messages.Part:
             return messages.reasoning(block.content)
         case "tool_call":
             return messages.tool_call(block.tool_call_id, block.tool_name, block.tool_kwargs)
-    return {"type": block.block_type}
+    return messages.attachment(block.block_type, block)
+
+
+def attached_to(result: Any) -> list[Any]:
+    """The blocks of a tool's result that its `content` leaves out."""
+    return [block for block in field(result, "blocks") or () if block.block_type != "text"]
 
 
 def _calls_beside(item: Any) -> list[Any]:
@@ -148,6 +157,7 @@ def _request(llm: Any, asked: Any, options: Any, *, streamed: bool) -> Request |
         llm=llm,
         asked=asked,
         tools=options.get("tools"),
+        choice=options.get("tool_choice"),
     )
 
 

@@ -121,7 +121,7 @@ async def _step(proceed: Proceed, self: Any) -> Any:
     if isinstance(self, AgentWorkflow):
         name = field(event, "current_agent_name") or await ctx.store.get("current_agent_name")
     else:
-        name = self.name
+        name = gate.name_of_unnamed(self, self.name) if self.name == "Agent" else self.name
     turn = await run.turn_of(name, ctx.store)
     asked = None
     if isinstance(event, ToolCall):
@@ -149,6 +149,9 @@ def _may_take_over(workflow: Any, name: str) -> list[str]:
 
 def install(patch: Patcher) -> None:
     patch.intercept("workflows:Workflow.run", _start)
+    gate.watch_agents(
+        patch, f"{BaseWorkflowAgent.__module__}:BaseWorkflowAgent.__init__", "llama_index", "workflows"
+    )
     if not patch.since("0.14"):
         patch.intercept("workflows.handler:WorkflowHandler.set_exception", _fail)
     for kind in _AGENTS:

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
-from llama_index.core.tools import BaseTool, FunctionTool, ToolOutput
+from llama_index.core.tools import BaseTool, FunctionTool, ToolMetadata, ToolOutput
 from llama_index.core.tools.types import BaseToolAsyncAdapter
 
 from mawl import gate
 from mawl.gate import current_call, encode, field
 from mawl.patching import Patcher, signature
-from mawl_instrumentations.llamaindex.models import LAYER
+from mawl_instrumentations.llamaindex.models import LAYER, attached_to
 
 # The functions of LlamaIndex's own that it makes tools of.
 _HAND_OFF = "llama_index.core.agent.workflow.multi_agent_workflow:handoff"
@@ -43,7 +43,9 @@ class Use(gate.ToolCall):
         if not isinstance(result, ToolOutput):
             return gate.Outcome(result)
         value = result.content if (data := self._data(result)) is None else data
-        return gate.Outcome(value, "tool_error" if result.is_error else None)
+        return gate.Outcome(
+            value, "tool_error" if result.is_error else None, attached=attached_to(result) or None
+        )
 
     def _data(self, result: Any) -> object:
         """The function's own value, if that is what the model is shown: schemas need it as data."""
@@ -120,6 +122,7 @@ async def _acall(fills_fields: bool, wrapped: Callable[..., Any], tool: Any, arg
 
 
 def install(patch: Patcher) -> None:
+    gate.gated_tools.watch(patch, ToolMetadata, lambda about: field(about, "name"))
     fills_fields = patch.since("0.14.16")  # with the default of each parameter that is a `Field`
     for method, wrapper in {"__call__": _call, "call": _call, "acall": _acall}.items():
         patch.first(f"llama_index.core.tools:AsyncBaseTool.{method}")  # BaseTool declares only `__call__`

@@ -40,7 +40,7 @@ class Ignored(gate.Collector):
 
 def name_of(agent: Any) -> str:
     """An agent's id is random unless the app gives one, so no policy could name it."""
-    return agent.name or "agent"
+    return agent.name or gate.name_of_unnamed(agent, "agent")
 
 
 def _task(given: Any) -> str | None:
@@ -100,6 +100,7 @@ def _function(
 
 
 def install(patch: Patcher) -> None:
+    gate.watch_agents(patch, "agent_framework:BaseAgent.__init__", "agent_framework")
     patch.intercept("agent_framework:RawAgent.run", _run)
     patch.intercept("agent_framework.observability:AgentTelemetryLayer._trace_agent_invocation", _trace)
     patch.intercept("agent_framework:Workflow._run_workflow_with_tracing", _workflow)

@@ -35,6 +35,13 @@ class Request(gate.ModelCall):
     def offered(self) -> Sequence[str]:
         return genai.tool_names(self.options.get("tools"))
 
+    def schemas(self) -> Sequence[str]:
+        tools = genai.listed(self.options.get("tools"))
+        return genai.tool_names([t for t in tools if not isinstance(t, FunctionTool) or t.declaration_only])
+
+    def tool_choice(self) -> object:
+        return self.options.get("tool_choice")
+
     def switch(self, model: str) -> bool:
         self.options["model"] = model
         return True
@@ -89,8 +96,9 @@ def _part(content: Any) -> genai.Part:
         case "function_call":
             return genai.tool_call(content.call_id, content.name, content.arguments)
         case "function_result":
-            return genai.tool_response(content.call_id, content.result)
-    return {"type": content.type}
+            attached = [item.to_dict() for item in genai.field(content, "items") or () if item.type != "text"]
+            return genai.tool_response(content.call_id, content.result, attached)
+    return genai.attachment(content.type, content.to_dict())
 
 
 async def _ask(call: Request, proceed: Callable[[], Any]) -> Any:
@@ -111,7 +119,9 @@ def _respond(
     for tool in genai.listed(options.get("tools")):
         kind = None if isinstance(tool, FunctionTool) else genai.field(tool, "type") or type(tool).__name__
         if kind and kind != "function":
-            gate.unseen(f"Agent Framework's {kind} tool, which runs at the provider", hosted=kind)
+            gate.unseen(
+                f"Agent Framework's {kind} tool, which runs at the provider", hosted=kind, definition=tool
+            )
 
     send = partial(proceed, options=options)
     named = genai.field(client_kwargs, "model") or options.get("model")

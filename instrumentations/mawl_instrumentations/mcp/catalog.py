@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from mawl import semconv
-from mawl.gate import contained, hops
+from mawl.gate import contained, gated_tools, hops
 from mawl_instrumentations.mcp.arguments import as_received
 from mawl_instrumentations.mcp.wire import CALL, Json, ToolRequest, dump, mapping
 
@@ -37,7 +37,9 @@ class Catalog:
         with contained("reading a list of MCP tools"):
             listed = _read(page)
             self._tools.update(listed)
-            self._shown.update((name, tool.definition) for name, tool in listed.items())
+            for name, tool in listed.items():
+                self._shown[name] = tool.definition
+                gated_tools.note(name)
 
     def forget(self) -> None:
         self._tools = {}

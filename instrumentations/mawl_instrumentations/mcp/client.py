@@ -27,6 +27,7 @@ class Link:
     address: Address
     error_class: type[Exception]
     make_error: Callable[[Json], Exception]
+    read_error: Callable[[Any], Json] = lambda error: wire.dump(error.error)
     version: str | None = None
     catalog: Catalog = field(default_factory=Catalog)
     tasks: Tasks = field(default_factory=Tasks)
@@ -65,13 +66,13 @@ class Link:
                 return {"result": await send(params)}
             except self.error_class as error:
                 raised.append(error)
-                return {"error": wire.dump(raised[0].error)}
+                return {"error": self.read_error(error)}
 
         try:
             reply = await through(exchange)
             if "result" in reply:
                 return wire.mapping(reply["result"])
-            unchanged = raised and wire.dump(raised[0].error) == reply["error"]
+            unchanged = raised and self.read_error(raised[0]) == reply["error"]
             raise raised[0] if unchanged else self.make_error(reply["error"])
         finally:
             raised.clear()  # the error's traceback leads back to this list

@@ -73,7 +73,8 @@ class Incoming:
         token = current.set(self)
         try:
             purpose = wire.purpose(self.method, self.params)
-            with hops.serving(meta, purpose, session=self.session) as taint, _within(native):
+            session = self.session if self.method in wire.DECIDED else None
+            with hops.serving(meta, purpose, session=session) as taint, _within(native):
                 if self.method not in wire.DECIDED and not hops.in_run():
                     return await handle(self.params)
                 call = await self._call()

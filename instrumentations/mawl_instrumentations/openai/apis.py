@@ -26,12 +26,17 @@ class Request(clients.Request):
         return messages.tool_names(field(self.body, "tools"))
 
     def hosted(self) -> Iterator[str]:
-        """The types of the tools on offer that would run at the provider."""
+        return (kind for kind, _ in self.hosted_tools())
+
+    def hosted_tools(self) -> Iterator[tuple[str, object]]:
+        """The tools on offer that would run at the provider, each with its type."""
+        if field(self.body, "web_search_options") is not None:
+            yield "web_search", None
         for tool in listed(field(self.body, "tools")):
             kind = str(field(tool, "type"))
             local_shell = kind == "shell" and field(tool, "environment", "type") in (None, "local")
             if not (kind in _RUN_BY_THE_APP or kind.startswith("computer") or local_shell):
-                yield kind
+                yield kind, tool
 
     def billed(self, result: Any) -> gate.Usage | None:
         return gate.billing.chat_completions(result)

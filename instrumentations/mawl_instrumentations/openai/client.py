@@ -50,6 +50,6 @@ def _model_call(client: Any, options: Any, stream: bool) -> Request | None:
         body=body,
         deployed=bool(deployment),
     )
-    for kind in call.hosted():
-        gate.unseen(f"the {kind} tool, which runs at the model's provider", hosted=kind)
+    for kind, tool in call.hosted_tools():
+        gate.unseen(f"the {kind} tool, which runs at the model's provider", hosted=kind, definition=tool)
     return call

@@ -3,6 +3,7 @@
     Runner.run, run_sync  -> AgentRunner.run                          a workflow            runs.py
     Runner.run_streamed   -> start_streaming, in the run's own task   the same
       run_single_turn, run_single_turn_streamed                       an agent, from its first turn
+      InputGuardrail.run, OutputGuardrail.run                         the same, around its guardrails
       resolve_interrupted_turn                                        the same, after an approval
         get_model                                                     model calls           models.py
         invoke_function_tool, later _invoke_..._with_metadata         a tool call           tools.py

@@ -48,6 +48,9 @@ class _ModelCall(gate.ModelCall):
     def offered(self) -> Sequence[str]:
         return [*(tool.name for tool in self.asked["tools"]), *(h.tool_name for h in self.asked["handoffs"])]
 
+    def schemas(self) -> Sequence[str]:
+        return ()
+
     def switch(self, model: str) -> bool:
         if named := isinstance(getattr(self.model, "model", None), str):
             self.model = copy.copy(self.model)
@@ -133,7 +136,11 @@ def _describe(
         if isinstance(tool, _SHELL) and tool.executor is None:
             hosted = "shell"
         if hosted:
-            gate.unseen(f"the {hosted} tool, which runs at the model's provider", hosted=hosted)
+            gate.unseen(
+                f"the {hosted} tool, which runs at the model's provider",
+                hosted=hosted,
+                definition=field(tool, "tool_config"),
+            )
     name = getattr(model, "model", None) or getattr(model, "model_name", None)  # the second, under Temporal
     name = name if isinstance(name, str) else type(model).__name__
     return _ModelCall(name, streamed=streamed, asked=asked, model=model)

@@ -34,6 +34,8 @@ def install(patch: Patcher) -> None:
 
 def _runs(patch: Patcher) -> None:
     patch.intercept("agents.run:AgentRunner.run", runs.run)
+    patch.intercept("agents.guardrail:InputGuardrail.run", runs.guardrail)
+    patch.intercept("agents.guardrail:OutputGuardrail.run", runs.guardrail)
     patch.intercept_reads(RunResultBase, "last_response_id", sessions.read_response_id)
     if not patch.since("0.8"):  # which made functions of these methods, and brought approvals
         patch.intercept("agents.run:AgentRunner._start_streaming", runs.run_streamed)

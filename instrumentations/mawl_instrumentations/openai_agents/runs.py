@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -51,6 +52,7 @@ class Run:
         self._earlier = list(handoffs.made_in(given, first)) if self._paused else []
         self._agent: gate.Passage | None = None
         self._handed_off = False
+        self._starting = asyncio.Lock()
 
     async def through(self, proceed: Callable[[], Awaitable[Any]], failure: Callable[[], Any]) -> Any:
         """`failure` gives the error that a streamed run keeps for its reader in place of raising it."""
@@ -75,14 +77,18 @@ class Run:
             passage.finish(result) if error is None else passage.fail(error)
 
     async def turn(self, agent: Agent[Any], given: Any, proceed: Callable[[], Awaitable[Any]]) -> Any:
-        if self._earlier:
-            await self._retrace(given)
-        with (self._agent or await self._start(agent, given)).active():
+        with (await self.in_control(agent, given)).active():
             step = await proceed()
         # A turn that live input cut short has no next step.
         if isinstance(getattr(step, "next_step", None), handoffs.steps.NextStepHandoff):
             self._hand_over()
         return step
+
+    async def in_control(self, agent: Agent[Any], given: Any) -> gate.Passage:
+        async with self._starting:  # an input guardrail runs beside the first turn
+            if self._earlier:
+                await self._retrace(given)
+            return self._agent or await self._start(agent, given)
 
     async def _retrace(self, given: Any) -> None:
         """Take a resumed run through its hand-offs again, or its agent would be free of their ceilings."""
@@ -157,6 +163,14 @@ async def turn(proceed: Proceed, agent: Agent[Any], original_input: Any) -> Any:
     # A run that was under way when mawl was turned on is taken up in the middle, as the app's own calls.
     run = current.get()
     return await (run.turn(agent, original_input, proceed) if run else proceed())
+
+
+async def guardrail(proceed: Proceed, agent: Agent[Any], input: Any = None) -> Any:
+    """What a guardrail calls is the guarded agent's doing, under its ceiling and budget."""
+    if (run := current.get()) is None:
+        return await proceed()
+    with (await run.in_control(agent, input)).active():
+        return await proceed()
 
 
 async def turn_streamed(proceed: Proceed, agent: Agent[Any], streamed_result: Any) -> Any:

@@ -46,6 +46,9 @@ class Request(gate.ModelCall):
     def output_tools(self) -> Sequence[str]:
         return [tool.name for tool in self.context.model_request_parameters.output_tools]
 
+    def schemas(self) -> Sequence[str]:
+        return ()
+
     def switch(self, model: str) -> bool:
         if named := "_model_name" in vars(self.context.model):
             self.context.model = copy.copy(self.context.model)
@@ -104,7 +107,7 @@ def _said(part: native.ModelResponsePart) -> messages.Part:
         return messages.reasoning(part.content)
     if isinstance(part, native.BaseToolCallPart):
         return messages.tool_call(part.tool_call_id, part.tool_name, part.args)
-    return {"type": part.part_kind}
+    return messages.attachment(part.part_kind, messages.field(part, "content"))
 
 
 async def request(ctx: RunContext[Any], sent: ModelRequestContext, handler: Handler) -> native.ModelResponse:
@@ -112,7 +115,9 @@ async def request(ctx: RunContext[Any], sent: ModelRequestContext, handler: Hand
         return await _in_native_span(ctx, sent, sent.model, handler)
     parameters: Any = sent.model_request_parameters
     for tool in parameters.native_tools if hasattr(parameters, "native_tools") else parameters.builtin_tools:
-        gate.unseen(f"Pydantic AI's {tool.kind} tool, which runs at the provider", hosted=tool.kind)
+        gate.unseen(
+            f"Pydantic AI's {tool.kind} tool, which runs at the provider", hosted=tool.kind, definition=tool
+        )
     streamed, attributes = bool(messages.field(sent, "streaming")), (ctx.metadata or {}).get(SPAN_ATTRIBUTES)
     call = Request(sent.model.model_name, sent.model.system, streamed, attributes, context=sent)
     return await gate.arun(call, lambda: sync_streams.noting(handler, sent))

@@ -49,7 +49,7 @@ def _run(
     if additional_args:
         task = {"input": task, "additional_args": additional_args}
     conversation = held_by(Run.layer, self.memory, cleared=reset or not self.memory.steps)
-    call = Run(self.name or type(self).__name__, task, conversation=conversation)
+    call = Run(self.name or gate.name_of_unnamed(self, type(self).__name__), task, conversation=conversation)
 
     def start() -> Any:
         models.cover(patch, self.model)
@@ -89,7 +89,10 @@ def _warn_of_unseen(agent: Any) -> None:
     if not isinstance(agent, smolagents.CodeAgent):
         return
     if not isinstance(agent.python_executor, smolagents.LocalPythonExecutor):
-        gate.unseen(f"the code and tools that smolagents runs in {type(agent.python_executor).__name__}")
+        gate.unseen(
+            f"the code and tools that smolagents runs in {type(agent.python_executor).__name__}",
+            tools=agent.tools.keys() - {"final_answer"},
+        )
     elif agent.additional_authorized_imports:
         gate.unseen("what a CodeAgent's code does with its additional_authorized_imports")
 
@@ -97,5 +100,6 @@ def _warn_of_unseen(agent: Any) -> None:
 def install(patch: Patcher) -> None:
     patch.intercept("smolagents.agents:MultiStepAgent.run", partial(_run, patch))
     patch.intercept("smolagents.agents:MultiStepAgent.__call__", _ask)
+    gate.watch_agents(patch, "smolagents.agents:MultiStepAgent.__init__", "smolagents")
     tools.install(patch)
     models.install(patch)

@@ -37,6 +37,9 @@ class Request(gate.ModelCall):
             return None
         return [name for name in messages.tool_names(self.tools) if name != "final_answer"]
 
+    def schemas(self) -> Sequence[str]:
+        return ()
+
     def read(self, result: Any) -> gate.Outcome:
         reply = native.agglomerate_stream_deltas(result) if self.streamed else result
         told = messages.chat_reply(reply.raw)  # many providers answer in this shape, which says more
@@ -81,7 +84,9 @@ def _translate(item: Any) -> messages.Message:
     parts = messages.content_parts(field(item, "content"))
     words = "".join(part.get("content", "") for part in parts)
     if role == "tool-response":
-        return messages.message("tool", [messages.tool_response(None, words)])
+        return messages.message(
+            "tool", [messages.tool_response(None, words, [part for part in parts if "source" in part])]
+        )
     if role != "tool-call":
         return messages.message(role, parts)
     with suppress(ValueError, SyntaxError):

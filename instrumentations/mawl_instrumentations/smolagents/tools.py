@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import smolagents
-from smolagents.agent_types import AgentText, handle_agent_output_types
+from smolagents.agent_types import AgentImage, AgentText, handle_agent_output_types
 
 from mawl import gate
 from mawl.gate import denial_in, name_arguments
@@ -29,7 +29,7 @@ class Use(gate.ToolCall):
     layer: ClassVar[str] = "smolagents"
 
     def read(self, result: Any) -> gate.Outcome:
-        return gate.Outcome(plain(result))
+        return gate.Outcome(result.to_raw() if isinstance(result, AgentImage) else plain(result))
 
     def dump(self, result: Any) -> object:
         return plain(result)

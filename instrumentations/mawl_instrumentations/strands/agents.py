@@ -20,6 +20,7 @@ from mawl_instrumentations.strands import LAYER, SCOPE
 from mawl_instrumentations.strands.spans import ended_if_cancelled
 
 Events = AsyncGenerator[Any, None]
+_UNNAMED = "Strands Agents"
 
 
 class Run(gate.AgentCall):
@@ -51,6 +52,10 @@ def _words(conversation: Any) -> str | None:
     return "\n".join(block["text"] for block in blocks if "text" in block) or None
 
 
+def name_of(agent: Any) -> str:
+    return gate.name_of_unnamed(agent, _UNNAMED) if agent.name == _UNNAMED else agent.name
+
+
 def _run(proceed: Proceed, self: Any, messages: Any, invocation_state: Any) -> Events:
     async def loop() -> Events:
         try:
@@ -64,7 +69,7 @@ def _run(proceed: Proceed, self: Any, messages: Any, invocation_state: Any) -> E
 
     resumed = self._interrupt_state.activated or getattr(self, "_checkpoint", None) is not None
     conversation = _conversation(self, self._session_manager, bool(self.messages), resumed)
-    call = Run(self.name, _words(messages), conversation=conversation)
+    call = Run(name_of(self), _words(messages), conversation=conversation)
     return ended_if_cancelled(call, gate.astream(call, loop, Stop()), invocation_state)
 
 
@@ -89,6 +94,7 @@ def _conversation(holder: object, manager: Any, remembers: bool, resumed: bool) 
 
 
 def install(patch: Patcher) -> None:
+    gate.watch_agents(patch, "strands.agent.agent:Agent.__init__", "strands")
     patch.intercept("strands.agent.agent:Agent._run_loop", _run)
     patch.intercept("strands.multiagent.swarm:Swarm.stream_async", _orchestrate)
     patch.intercept("strands.multiagent.graph:Graph.stream_async", _orchestrate)

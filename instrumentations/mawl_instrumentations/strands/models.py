@@ -102,7 +102,9 @@ def _part(block: Any) -> messages.Part:
         return messages.tool_response(answered["toolUseId"], answered["content"])
     if thought := field(block, "reasoningContent", "reasoningText", "text"):
         return messages.reasoning(thought)
-    return messages.text(block["text"]) if "text" in block else {"type": min(block, default="empty")}
+    if "text" in block:
+        return messages.text(block["text"])
+    return messages.attachment(min(block, default="empty"), block)
 
 
 def _name(model: Any) -> str:

@@ -20,6 +20,7 @@ from mawl.gate import PolicyDenied, aprogress, current_layers, encode, error_typ
 from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.overlays import as_text
 from mawl_instrumentations.strands import LAYER, SCOPE
+from mawl_instrumentations.strands.agents import name_of
 from mawl_instrumentations.strands.spans import ended_if_cancelled
 
 Events = AsyncGenerator[Any, None]
@@ -76,7 +77,7 @@ def _describe(tool: Any, use: Any, seam: str | None) -> Tool:
     if seam or any(outer.call_id == call.call_id for outer in current_layers(Tool)):
         call.layer = f"{LAYER}.{seam}.{id(tool)}"  # a tool that wraps another of its name makes one call
     if isinstance(tool, _AgentAsTool):
-        call.target = tool.agent.name
+        call.target = name_of(tool.agent)
     elif isinstance(tool, MCPAgentTool):
         call.server = gate.SERVER_PENDING
     elif isinstance(tool, DecoratedFunctionTool):

@@ -17,12 +17,16 @@ _SHORT = MAX_DEPTH - 1  # items in all, which so cannot nest too deeply
 
 def encode(value: object) -> bytes:
     """Canonical JSON: equal values give equal bytes. It never raises, and its work is bounded."""
+    return encode_if_plain(value) or _write(to_plain(value))
+
+
+def encode_if_plain(value: object) -> bytes | None:
     try:
         if len(value) < MAX_SIZE if type(value) is str else _is_plain(value):
             return _write(value)
     except (TypeError, ValueError, RuntimeError):  # a key that is no string, a lone surrogate, a vast integer
         pass
-    return _write(to_plain(value))
+    return None
 
 
 def strings(value: object) -> Iterator[str]:

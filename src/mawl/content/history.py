@@ -14,8 +14,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
 
-from mawl.content import digests
-from mawl.content.encoding import encode
+from mawl.content import attachments, digests
 from mawl.content.truncate import Cuts, array_of_first, fit_items
 
 T = TypeVar("T")
@@ -45,7 +44,7 @@ class History(NamedTuple):
 
 @dataclass(eq=False)
 class EncodedHistory:
-    """The same bytes as `encode` gives for the list of messages, kept piece by piece."""
+    """The same bytes as `attachments.read` gives for the list of messages, kept piece by piece."""
 
     first: list[bytes]
     copies: list[object]  # each compares equal to its item for as long as that is unchanged
@@ -56,6 +55,7 @@ class EncodedHistory:
     shown: _Shown
     searched: Searched  # at this turn
     searched_earlier: Searched
+    attached: dict[bytes, Sequence[attachments.Attachment]]  # by each message that has any
 
     @cached_property
     def data(self) -> bytes:
@@ -75,6 +75,12 @@ class EncodedHistory:
         ]
         self.searched[key] = len(self.messages), found
         return found
+
+    def searchable(self, message: bytes) -> list[bytes]:
+        """One of its messages, and what that does not show of its attachments."""
+        return attachments.Reading(
+            message, self.attached.get(message, ()) if self.attached else ()
+        ).searchable()
 
     def having(self, text: bytes) -> list[int]:
         return [at for at, _ in self.search(text, lambda message: message.find(text) >= 0)]
@@ -106,6 +112,14 @@ class _Shown(NamedTuple):
 
 def encode_history(history: History, earlier: EncodedHistory | None) -> EncodedHistory:
     """Encode a history, with the work already done for those of its items that are as they were `earlier`."""
+    attached = earlier.attached if earlier else {}
+
+    def encode(message: Message) -> bytes:
+        data, found = attachments.read(message)
+        if found:
+            attached[data] = found
+        return data
+
     items, first = list(history.items), list(map(encode, history.first))
     earlier = start = earlier or _opening(first, _Shown(None, {}, {}))
     known, contents = len(earlier.copies), _contents(items)
@@ -126,13 +140,17 @@ def encode_history(history: History, earlier: EncodedHistory | None) -> EncodedH
     tail = b",".join([b"", *added] if start.messages else added)
     hasher, size = start.hasher.copy(), start.size + len(tail)
     hasher.update(tail)
-    return EncodedHistory(first, copies, ends, messages, hasher, size, start.shown, {}, start.searched)
+    return EncodedHistory(
+        first, copies, ends, messages, hasher, size, start.shown, {}, start.searched, attached
+    )
 
 
 def _opening(first: list[bytes], shown: _Shown) -> EncodedHistory:
     data, hasher = b"[" + b",".join(first), digests.start()
     hasher.update(data)
-    return EncodedHistory(first, [], array("L", [len(first)]), first, hasher, len(data) + 1, shown, {}, {})
+    return EncodedHistory(
+        first, [], array("L", [len(first)]), first, hasher, len(data) + 1, shown, {}, {}, {}
+    )
 
 
 def _contents(items: list[Any]) -> list[Any]:

@@ -34,15 +34,18 @@ _MAX_INT_BITS = 2000  # below the lowest limit that an app can set on writing an
 
 
 def to_plain(value: object) -> Any:
-    return _Walk().visit(value)
+    return Walk().visit(value)
 
 
-class _Walk:
+class Walk:
     __slots__ = ("path", "room")
 
     def __init__(self) -> None:
         self.room = MAX_SIZE
         self.path: set[int] = set()
+
+    def encoded(self, value: object) -> bytes:
+        return _canonical(self.visit(value))
 
     def visit(self, value: Any) -> Any:
         self.room -= ITEM_COST
@@ -62,7 +65,7 @@ class _Walk:
         try:
             return _reader(kind)(self, value)  # type: ignore[arg-type]
         except Exception:  # a __repr__ that raises, a container that another thread is changing
-            return f"<{kind.__qualname__} #{_identity(value)}>"
+            return f"<{kind.__qualname__} #{identity(value)}>"
         finally:
             path.discard(address)
 
@@ -142,14 +145,14 @@ class _Walk:
         lazy = hasattr(kind, "__next__") or hasattr(kind, "__anext__")
         lazy = lazy or (not by_value and (hasattr(kind, "__iter__") or hasattr(kind, "__aiter__")))
         if lazy or kind.__repr__ is object.__repr__:
-            return f"<{kind.__qualname__} #{_identity(value)}>"
+            return f"<{kind.__qualname__} #{identity(value)}>"
         shown = self.text(str.__str__(repr(value)))
         if by_value and "(" in shown and not any(gap in shown for gap in ("...", "***", " at 0x", "()")):
             return shown
-        return f"{shown} #{_identity(value)}"
+        return f"{shown} #{identity(value)}"
 
 
-_Reader = Callable[[_Walk, Any], Any]
+_Reader = Callable[[Walk, Any], Any]
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -159,7 +162,7 @@ def _real(value: float) -> float | str:
     return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
 
 
-def _decimal(walk: _Walk, value: Decimal) -> msgspec.Raw | str:
+def _decimal(walk: Walk, value: Decimal) -> msgspec.Raw | str:
     """A JSON number with all of its digits, so that a rule reads the same amount live and from a trace."""
     if not value.is_finite() or abs(value.adjusted()) > 300:
         return walk.text(Decimal.__str__(value))
@@ -188,9 +191,7 @@ _READERS: dict[type, _Reader] = {
     frozenset: lambda walk, value: walk.unordered(frozenset.__iter__(value)),
     str: lambda walk, value: walk.text(str.__str__(value)),
     int: lambda walk, value: walk.integer(int.__int__(value)),
-    bytes: _Walk.binary,
-    bytearray: _Walk.binary,
-    memoryview: _Walk.binary,
+    **dict.fromkeys((bytes, bytearray, memoryview), lambda walk, value: walk.binary(value)),
     Decimal: _decimal,
     datetime.datetime: lambda walk, value: datetime.datetime.isoformat(value),
     datetime.date: lambda walk, value: datetime.date.isoformat(value),
@@ -201,10 +202,10 @@ _READERS: dict[type, _Reader] = {
     ChainMap: lambda walk, value: walk.pairs(value.items()),
     UserDict: lambda walk, value: walk.visit(value.data),
     UserList: lambda walk, value: walk.visit(value.data),
-    type({}.keys()): _Walk.unordered,
-    type({}.values()): _Walk.items,
-    type({}.items()): _Walk.unordered,
-    BaseException: _Walk.error,
+    type({}.keys()): Walk.unordered,
+    type({}.values()): Walk.items,
+    type({}.items()): Walk.unordered,
+    BaseException: Walk.error,
 }
 
 # Classes whose str is their value, by name so that their modules need not be imported.
@@ -224,10 +225,10 @@ def _reader(kind: Any) -> _Reader:
         if base in kind.__mro__:
             return reader
     if hasattr(kind, "__pydantic_root_model__"):
-        return _Walk.model
+        return Walk.model
     if any(base.__name__ in _SPELLED and base.__module__.startswith(_SPELLED_IN) for base in kind.__mro__):
         return lambda walk, value: walk.text(str(value))
-    return _Walk.opaque
+    return lambda walk, value: walk.opaque(value)
 
 
 def _field_names(kind: Any) -> Collection[str] | None:
@@ -250,7 +251,7 @@ def reads_alike(first: bytes, second: bytes) -> bool:
     return first == second or re.sub(tag, b"", first) == re.sub(tag, b"", second)
 
 
-def _identity(value: object) -> str:
+def identity(value: object) -> str:
     """A tag that an object keeps for life. `id` would not do: the next object often gets the same one."""
     address = id(value)
     if (known := _identities.get(address)) and known[0]() is value:

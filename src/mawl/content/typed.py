@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from mawl.content.plain import _Walk
+from mawl.content.plain import Walk
 
 TYPE, VALUE = "mawl.type", "value"
 INT_KEYS = "dict[int]"
@@ -19,7 +19,7 @@ def encode_typed(value: object) -> bytes:
     return msgspec.json.encode(_TypedWalk().visit(value))
 
 
-class _TypedWalk(_Walk):
+class _TypedWalk(Walk):
     __slots__ = ()
 
     def visit(self, value: Any) -> Any:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
 from mawl.content import encode, strings
+from mawl.content.attachments import Reading, opened
 from mawl.content.history import EncodedHistory
 from mawl.content.markers import REDACTED
 from mawl.context.marks import SHORTEST, Marks
@@ -36,7 +38,10 @@ class Item(NamedTuple):
         """What to look for, if it is guarded."""
         if self.kind not in GUARDED:
             return []
-        texts = [str(self.value)] if isinstance(self.value, int | float) else strings(self.value)
+        value = self.value
+        texts = (
+            [str(value)] if isinstance(value, int | float) else dict.fromkeys(strings([value, opened(value)]))
+        )
         once = [encode(text)[1:-1] for text in texts if len(text) >= SHORTEST]
         twice = [encode(text.decode())[1:-1] for text in once]  # inside JSON that is itself a string
         return [(text, self.holder) for text in dict.fromkeys(once + twice)]
@@ -81,7 +86,7 @@ def may_see(holder: Holder, agent: str, depth: int, withholds: Callable[[str, st
 
 
 def carried(
-    marks: Sequence[Marks], data: EncodedHistory | bytes | None, agent: str, depth: int
+    marks: Sequence[Marks], data: EncodedHistory | Reading | None, agent: str, depth: int
 ) -> tuple[str, ...]:
     """The guarded items, not the receiver's own, that an input holds. An unreadable one may hold any."""
     found: dict[object, list[Holder]] = {}
@@ -89,16 +94,25 @@ def carried(
         if data is None:
             found |= {holder: [holder] for holder in list(index.holders)}
             continue
-        pieces = (
-            [(0, index.find(data))]
-            if isinstance(data, bytes)
-            else data.search((index, index.count), index.find)
-        )
-        for at, places in pieces:
-            for start, end, holders in places:
-                found.setdefault((at, start, end), []).extend(holders)
+        if isinstance(data, Reading):
+            messages = [(0, _find(index, data.searchable()))]
+        else:
+            messages = data.search((index, index.count), partial(_find_in_message, index, data))
+        for at, places in messages:
+            for place, holders in places:
+                found.setdefault((at, place), []).extend(holders)
     others = (held for held in found.values() if not any(_belongs_to(one, agent, depth) for one in held))
     return tuple(sorted({holder.name for holders in others for holder in holders}))
+
+
+def _find(index: Marks, pieces: list[bytes]) -> list[tuple[object, tuple[Holder, ...]]]:
+    return [((at, *found[:2]), found[2]) for at, piece in enumerate(pieces) for found in index.find(piece)]
+
+
+def _find_in_message(
+    index: Marks, history: EncodedHistory, message: bytes
+) -> list[tuple[object, tuple[Holder, ...]]]:
+    return _find(index, history.searchable(message))
 
 
 def mask(marks: Sequence[Marks], data: bytes) -> bytes:

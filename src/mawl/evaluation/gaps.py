@@ -95,6 +95,8 @@ class TraceGaps:
 
     def about(self, step: Step, request: Request, decision: Decision) -> str | None:
         """Why this decision cannot be relied on, if it cannot."""
+        if request.ungated:
+            return self._of_rules(request, decision) if request.ungated == "schema" else None
         if decision.rule == Check.PIN and not wrote(step):
             return "the tool's definition was not recorded"
         if doubt := self._of_guards(request, decision):
@@ -122,7 +124,7 @@ class TraceGaps:
         sure, gap = self._weigh(plan.denies, request)
         if sure or gap:
             return gap
-        if plan.standing.verdict == "deny":
+        if plan.standing.verdict == "deny" and not request.ungated:
             sure, gap = self._weigh(plan.allows, request)
             if not sure:
                 return gap

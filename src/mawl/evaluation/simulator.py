@@ -175,7 +175,12 @@ class _Simulation:
         assert step.kind in ("tool", "model", "mcp")
         at, server = step.start / 1e9, recorded.server_of(step)
         arguments = recorded.Partial() if step.kind == "model" else recorded.arguments(step)
-        return Request(step.kind, step.name, place.actor, arguments, step.input_key, at, place.scope, server)
+        request = Request(
+            step.kind, step.name, place.actor, arguments, step.input_key, at, place.scope, server
+        )
+        if (ungated := step.attributes.get(sc.UNGATED)) in ("schema", "unseen"):
+            request.ungated = ungated
+        return request
 
     def start_tool(self, step: Step, place: _Place) -> None:
         get, asked = step.attributes.get, step.delegation
@@ -188,7 +193,7 @@ class _Simulation:
         # Another instrumentor does not say when the target was known, so the policy needs no mark for it.
         named = asked is not None and (get(sc.TARGET_NAMED_BY) == "framework" or not wrote(step))
         marked = self.enforcer.manifests.of(step.name).delegates_to
-        if (asked and named) or marked:
+        if ((asked and named) or marked) and not request.ungated:
             handed_off = True if asked and asked.mode == sc.PASS_CONTROL else None
             if asked and named and not handed_off and not (asked.child and asked.child.ruling):
                 handed_off = False  # else the gate would have decided again when the delegate started

@@ -14,7 +14,7 @@ from mawl.content.history import History
 from mawl.content.markers import REDACTED
 from mawl.context.tasks import Task
 from mawl.decisions import Decision, PolicyDenied, denial_in, engine_error, reads_as_denial
-from mawl.gate import billing, hops, messages, native
+from mawl.gate import billing, gated_tools, hops, messages, native
 from mawl.gate.action import Action
 from mawl.gate.arguments import name_arguments
 from mawl.gate.calls import (
@@ -35,7 +35,6 @@ from mawl.gate.control import (
     in_model_call,
     intercepted,
     policy_names,
-    unseen,
 )
 from mawl.gate.conversations import pass_on
 from mawl.gate.generators import Collector, Kept, Last, continued, first_step
@@ -47,6 +46,8 @@ from mawl.gate.runtime import enforcing
 from mawl.gate.secrets import conceal, shows_secret
 from mawl.gate.span_writer import error_type
 from mawl.gate.streams import aprogress, astream, stream
+from mawl.gate.ungated import unseen
+from mawl.gate.unnamed import name_of_unnamed, watch_agents
 from mawl.policy.request import SERVER_PENDING, SERVER_SELF, SERVER_UNKNOWN
 from mawl.policy.uncertain import Uncertain, off_this_disk
 from mawl.usage import Usage
@@ -103,6 +104,7 @@ __all__ = [
     "error_type",
     "field",
     "first_step",
+    "gated_tools",
     "hand_off",
     "hops",
     "in_model_call",
@@ -112,6 +114,7 @@ __all__ = [
     "listed",
     "messages",
     "name_arguments",
+    "name_of_unnamed",
     "native",
     "off_this_disk",
     "parsed",
@@ -126,4 +129,5 @@ __all__ = [
     "stream",
     "unseen",
     "warn_once",
+    "watch_agents",
 ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
 
@@ -17,10 +17,11 @@ from mawl._internal.diagnostics import contained, report
 from mawl._internal.endings import Ending
 from mawl.approvals import Answer, ApprovalRequest
 from mawl.content import digest, encode
+from mawl.content.attachments import Reading, read
 from mawl.content.history import EncodedHistory
 from mawl.context import items
 from mawl.context.tasks import Task
-from mawl.decisions import Decision, PolicyDenied
+from mawl.decisions import Check, Decision, PolicyDenied
 from mawl.gate import metrics
 from mawl.gate.calls import AgentCall, Attributes, Call, ModelCall, Outcome, ToolCall
 from mawl.gate.replay_record import ReplayRecord
@@ -76,6 +77,7 @@ class Action(Generic[C]):
     )
 
     noun: ClassVar[str]  # how a refusal speaks of it
+    requested: Sequence[ToolCall] = ()  # what its result asks the app to do, and rules must first decide
 
     def __init__(self, setup: Setup, call: C, parent: Action[Any] | None) -> None:
         self.setup, self.call, self.parent = setup, call, parent
@@ -150,6 +152,10 @@ class Action(Generic[C]):
     def check_item(self, item: object) -> None:
         """A piece of a streamed result is about to reach the caller. Raise `PolicyDenied` if it may not."""
 
+    def holds_back(self, item: object) -> bool:
+        """Whether that piece, and all after it, must wait until the whole result has been decided."""
+        return False
+
     def check_result(self, result: Any) -> tuple[Any, Outcome]:
         """The result to pass on, and what it says. Raise `PolicyDenied` if the caller may not have it."""
         return result, self.read(result)
@@ -182,9 +188,9 @@ class Action(Generic[C]):
         return self._data
 
     @property
-    def input(self) -> EncodedHistory | bytes | None:
-        """The same, in the form that is quickest to search."""
-        return self.data
+    def input(self) -> EncodedHistory | Reading | None:
+        """The same, in the form in which it is searched."""
+        return None if self.data is None else read(self.call.given())
 
     def encode_input(self) -> bytes | None:
         return encode(self.call.given())
@@ -253,10 +259,12 @@ class Action(Generic[C]):
             self.span.vetted({semconv.APPROVAL_OUTCOME: answer.outcome, semconv.APPROVAL_APPROVER: answer.by})
         )
 
-    def carried(self, receiver: str, depth: int) -> tuple[str, ...]:
+    def carried(
+        self, receiver: str, depth: int, given: EncodedHistory | Reading | None = None
+    ) -> tuple[str, ...]:
         """The protected items in the input that are not the receiver's own. Noted with capture off too."""
         marks = self.task.actor.marks
-        carried = items.carried(marks, self.input, receiver, depth) if marks else ()
+        carried = items.carried(marks, given or self.input, receiver, depth) if marks else ()
         if carried:
             self.span.add({semconv.CONTEXT_CARRIED: carried})
             if leaked := [item for item in carried if self.setup.withholds(receiver, item)]:
@@ -355,16 +363,23 @@ class Action(Generic[C]):
             self.replay_record = ReplayRecord(self.call, self.task, self.data, self.span, around)
 
     def record_output(
-        self, key: str, result: Any, outcome: Outcome, data: bytes, shown: bytes | None = None
+        self, key: str, result: Any, outcome: Outcome, output: Reading, shown: bytes | None = None
     ) -> None:
         if not outcome.paused or key != semconv.TOOL_RESULT:  # a tool's pause is no result
-            self._describe_output(key, outcome, data, shown)
+            self._describe_output(key, outcome, output, shown)
         if self.replay_record:
-            self.replay_record.result(self.call, result, outcome, data)
+            self.replay_record.result(self.call, result, outcome, output.data)
 
-    def _describe_output(self, key: str, outcome: Outcome, data: bytes, shown: bytes | None) -> None:
-        span = self.span
-        attributes: Attributes = {semconv.OUTPUT_DIGEST: digest(data), semconv.OUTPUT_SIZE: len(data)}
+    def _describe_output(self, key: str, outcome: Outcome, output: Reading, shown: bytes | None) -> None:
+        span, (data, attachments) = self.span, output
+        size = output.size if attachments else len(data)
+        attributes: Attributes = {semconv.OUTPUT_DIGEST: digest(data), semconv.OUTPUT_SIZE: size}
+        if outcome.attached is not None:
+            beside = read(outcome.attached)
+            attributes = {
+                semconv.OUTPUT_DIGEST: digest(data + beside.data),
+                semconv.OUTPUT_SIZE: size + beside.size,
+            }
         if outcome.usage:
             attributes |= span.tokens(outcome.usage)
         if outcome.attributes:
@@ -399,7 +414,7 @@ class Action(Generic[C]):
 
 
 class Undecided(Action[Call]):
-    """A call of any kind that could not be put to the policy."""
+    """A call of any kind that could not be put to the policy, or that would not be."""
 
     __slots__ = ()
 
@@ -408,6 +423,8 @@ class Undecided(Action[Call]):
         self.describe_caller()
         self.span.attributes |= {semconv.OPERATION: operation, key: self.call.name}
         self.span.attributes |= decision_attributes(self.decision)
+        if self.decision.rule != Check.ENGINE_ERROR:
+            self.span.attributes[semconv.UNGATED] = "unseen"
         return f"{operation} {self.call.name}", SpanKind.INTERNAL
 
 

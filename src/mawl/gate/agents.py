@@ -12,6 +12,7 @@ from mawl import semconv
 from mawl._internal import clock
 from mawl._internal.endings import Ending
 from mawl.content import digest, encode, injection_signals, strings
+from mawl.content.attachments import read
 from mawl.context.runs import new_id
 from mawl.context.tasks import Task
 from mawl.decisions import PolicyDenied
@@ -53,6 +54,9 @@ class AgentAction(Action[AgentCall]):
 
     def reads_items(self) -> bool:
         return True
+
+    def encode_input(self) -> bytes:
+        return read(self.call.given()).data
 
     def depends_on_stored(self) -> bool:
         actor, turn, enforcer = self.task.actor, self.task.actor.conversation, self.setup.enforcer
@@ -203,11 +207,10 @@ class AgentAction(Action[AgentCall]):
     def record_result(self, result: Any, outcome: Outcome) -> None:
         if outcome.value is None:
             return
-        data, results, pending = encode(outcome.value), self.task.actor.run.results, self.delegation
-        self.record_output(
-            semconv.OUTPUT_MESSAGES, result, outcome, data, self._as_message("assistant", data)
-        )
-        if found := results.found_in(data):
+        output, results, pending = read(outcome.value), self.task.actor.run.results, self.delegation
+        shown = self._as_message("assistant", output.data)
+        self.record_output(semconv.OUTPUT_MESSAGES, result, outcome, output, shown)
+        if found := results.found_in(output.data):
             self.span.add({semconv.OUTPUT_RESULTS: found})
         if pending.caller.agent and not pending.handed_off and self.task.id:
             tracked = results.follow(

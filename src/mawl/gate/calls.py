@@ -13,6 +13,7 @@ from opentelemetry.trace import Span, SpanKind
 from opentelemetry.util.types import AttributeValue
 
 from mawl import semconv
+from mawl._internal.endings import steering
 from mawl.context.tasks import Task
 from mawl.decisions import PolicyDenied
 from mawl.gate.secrets import substitute
@@ -143,6 +144,23 @@ class ToolCall(Call):
         return value
 
 
+class HandedOver(Exception):
+    """Recorded, never raised: the app has been left to carry out a `RequestedCall`."""
+
+
+steering[HandedOver] = "interrupted"
+
+
+class RequestedCall(ToolCall):
+    """A model's request for a tool that is only a schema. The gate makes these from a reply."""
+
+    layer = "reply"
+    inert = True
+
+    def hands_over(self, error: BaseException) -> bool:
+        return isinstance(error, HandedOver)
+
+
 @dataclass(slots=True, eq=False)
 class McpCall(Call):
     """An MCP request that is no tool call. Its `name` is the method."""
@@ -180,6 +198,17 @@ class ModelCall(Call):
     def output_tools(self) -> Sequence[str]:
         """Those of the offered tools that carry the answer. They do not count as unused permissions."""
         return ()
+
+    def schemas(self) -> Sequence[str] | None:
+        """Those of the offered tools that may be only schemas, which the app then carries out itself.
+
+        None means all of them, unless the call is made by an agent of its own layer.
+        """
+        return None
+
+    def tool_choice(self) -> object:
+        """The request's setting that may force one tool, as libraries do for a structured answer."""
+        return None
 
     def own_error(self, error: Exception, status: int | None) -> Exception:
         """An injected fault as this layer's own error: for an HTTP `status`, or else for no reply at all."""

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, TypeVar
 
 from opentelemetry import context
 
-from mawl._internal.diagnostics import warn_once
 from mawl.context.tasks import Task
 from mawl.decisions import PolicyDenied
 from mawl.gate import interceptors, models, runtime
@@ -92,19 +91,6 @@ def current_layers(kind: type[C]) -> list[C]:
 def in_model_call() -> bool:
     """Whether a model call made here would be part of one that has already been brought to the gate."""
     return models.in_progress() is not None or any(host.awaits_model() for host in hosts.get())
-
-
-def unseen(what: str, *, hosted: str | None = None) -> None:
-    """Say once, when enforcing, that something an agent can use does not pass the gate.
-
-    `hosted` is its name if it is a tool that the model's provider runs. Anything else stops a replay.
-    """
-    for interceptor in interceptors.installed:
-        interceptor.unseen(what, hosted)
-    if not hosted and (action := current.get()) and action.replay_record:
-        action.replay_record.escaped = True
-    if runtime.enforcing():
-        warn_once(f"the policy cannot be enforced on {what}")
 
 
 def policy_names(agent: str) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast, overload
 
 import wrapt
 
-from mawl.gate import path, runtime, streams
+from mawl.gate import gated_tools, path, runtime, streams
 from mawl.gate.arguments import binder
 from mawl.gate.calls import AgentCall, Call, Mode, ToolCall
 from mawl.gate.control import Position
@@ -26,8 +26,6 @@ Translator = Callable[[Arguments], Call]
 EFFECTS = ("read", "write", "execute", "network", "external")
 RISKS = ("low", "medium", "high", "critical")
 _DESCRIBE = "_mawl_describe"
-
-tool_names: set[str] = set()  # so that a replay knows which of the tools that a model asks for it can hold
 
 
 @overload
@@ -87,7 +85,7 @@ def tool(
             raise ValueError(f"{value!r} is not one of {', '.join(allowed)}")
 
     def translate(own_name: str, body: object) -> Translator:
-        tool_names.add(name or own_name)
+        gated_tools.note(name or own_name)
 
         def describe(arguments: Arguments) -> Call:
             call = _DecoratedTool(name or own_name, arguments, None, None, None, declared, risk)

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 from opentelemetry.trace import SpanKind
 
 from mawl import semconv
-from mawl.content import digest, encode, injection_signals, strings
+from mawl.content import digest, injection_signals, strings
+from mawl.content.attachments import opened, read
 from mawl.gate.action import Action
 from mawl.gate.calls import Attributes, Call, McpCall, Outcome, ToolCall
 from mawl.gate.runtime import Setup
@@ -56,7 +57,7 @@ class FetchingAction(Action[C]):
         if enforcer.manifests.untrusted(request) if enforcer else request.server not in (None, SERVER_SELF):
             self.task.actor.taint()
             self.span.add({semconv.OUTPUT_UNTRUSTED: True})
-            if signals := injection_signals("\n".join(strings(value))):
+            if signals := injection_signals("\n".join(strings(opened(value)))):
                 self.task.actor.taint(injected=True)
                 self.span.add({semconv.INJECTION_SIGNALS: signals})
 
@@ -110,7 +111,7 @@ class McpAction(FetchingAction[McpCall]):
 
     def record_result(self, result: Any, outcome: Outcome) -> None:
         if self.fetches:
-            self.record_output(semconv.TOOL_RESULT, result, outcome, encode(outcome.value))
+            self.record_output(semconv.TOOL_RESULT, result, outcome, read(outcome.value))
 
     def check_error(self, error: BaseException) -> BaseException:
         if self.ran and self.fetches:

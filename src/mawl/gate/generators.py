@@ -98,14 +98,15 @@ class Steps(Place):
                 self._record.item(item)
         return item
 
-    def finish(self, returned: object = None) -> Any:
-        result = returned
-        if returned is None:
-            with contained("reading a stream"):
-                result = self._collector.result()
-        elif self._record:
+    def result(self) -> Any:
+        with contained("reading a stream"):
+            return self._collector.result()
+        return None
+
+    def finish(self, returned: object) -> Any:
+        if returned is not None and self._record:
             self._record.fields["returned"] = True
-        result = self._passage.finish(result)
+        result = self._passage.finish(self.result() if returned is None else returned)
         return None if returned is None else result
 
 
@@ -118,17 +119,23 @@ def drive(
             found = passage.substitute()
             source: Any = iter(found.result if found else proceed())
         resume, given = getattr(source, "send", lambda _: next(source)), None
-        send = resume
+        send, held = resume, list[T]()
         while True:
             try:
                 with steps:
                     item = resume(given)
             except StopIteration as stop:
-                return steps.finish(stop.value)
+                returned = steps.finish(stop.value)
+                yield from held
+                return returned
             cleared = False
             try:
                 item, cleared = steps.passed(item), True
-                resume, given = send, (yield item)
+                resume, given = send, None
+                if passage.holds_back(item):
+                    held.append(item)
+                else:
+                    given = yield item
             except BaseException as thrown:
                 if not hasattr(source, "throw"):
                     raise
@@ -158,18 +165,24 @@ async def adrive(
         with steps:
             found = await passage.asubstitute()
             source: Any = replayed(found.result) if found else aiter(proceed())
-        step = first_step(source)
+        step, held = first_step(source), list[T]()
         while True:
             try:
                 with steps:
                     item = await step
             except StopAsyncIteration:
-                steps.finish()
+                await passage.afinish(steps.result())
+                for item in held:
+                    yield item
                 return
             cleared = False
             try:
                 item, cleared = steps.passed(item), True
-                given = yield item
+                given = None
+                if passage.holds_back(item):
+                    held.append(item)
+                else:
+                    given = yield item
                 step = anext(source) if given is None else source.asend(given)
             except BaseException as thrown:
                 if not hasattr(source, "athrow"):

@@ -69,6 +69,10 @@ class Interceptor:
     def unseen(self, what: str, hosted: str | None) -> None:
         """Something that does not pass the gate is about to be used: see `gate.unseen`."""
 
+    def knows_agent(self, name: str) -> bool:
+        """Whether it expects an agent of this name: see `gate.name_of_unnamed`."""
+        return False
+
     def reconfigured(self) -> None:
         """`mawl.instrument()` or `uninstrument()` has changed the settings."""
 

@@ -19,6 +19,7 @@ from mawl.usage import Usage
 
 Part = dict[str, Any]
 Message = dict[str, Any]
+_REPEATS_A_CALL = ("function_call", "tool_call", "tool_use")  # LangChain has it among the message's calls too
 
 
 def message(role: str, parts: Iterable[Part], finish_reason: str | None = None) -> Message:
@@ -38,8 +39,23 @@ def tool_call(call_id: str | None, name: str, arguments: object) -> Part:
     return {"type": "tool_call", "id": call_id, "name": name, "arguments": parsed(arguments)}
 
 
-def tool_response(call_id: str | None, response: object) -> Part:
-    return {"type": "tool_call_response", "id": call_id, "response": response}
+def tool_response(call_id: str | None, response: object, attached: object = None) -> Part:
+    part = {"type": "tool_call_response", "id": call_id, "response": response}
+    return part | {"source": attached} if attached else part
+
+
+def attachment(kind: object, block: object) -> Part:
+    """Any other block, whole. The gate opens a document in it, and keeps only a picture's digest."""
+    if kind in _REPEATS_A_CALL:
+        return {"type": kind}
+    if isinstance(block, dict):
+        block = {key: value for key, value in block.items() if not _is_bookkeeping(key, value)}
+    return {"type": str(kind), "source": block}
+
+
+def _is_bookkeeping(key: str, value: object) -> bool:
+    """What differs between equal requests. LangChain gives each block a random id."""
+    return key in ("cache_control", "index", "type") or (key == "id" and str(value).startswith("lc_"))
 
 
 def parsed(arguments: object) -> object:
@@ -51,12 +67,15 @@ def parsed(arguments: object) -> object:
 
 
 def content_parts(content: Any) -> list[Part]:
-    """Text, or a list of blocks. Of an image or a file only the type is kept."""
+    """Text, or a list of blocks."""
     if isinstance(content, str):
         return [text(content)] if content else []
     words = ((block, block if isinstance(block, str) else field(block, "text")) for block in listed(content))
     return [
-        text(said) if isinstance(said, str) else {"type": str(field(block, "type"))} for block, said in words
+        text(said)
+        if isinstance(said, str)
+        else attachment(field(block, "type") or field(block, "kind") or "file", block)
+        for block, said in words
     ]
 
 
@@ -86,7 +105,8 @@ def from_chat(item: Any, finish_reason: str | None = None) -> Message:
         tool_call(field(call, "id"), field(call, "function", "name"), field(call, "function", "arguments"))
         for call in listed(field(item, "tool_calls"))
     ]
-    return message(role, [*content_parts(field(item, "content")), *calls], finish_reason)
+    files = [attachment("file", found)] if (found := field(item, "files")) else ()  # as CrewAI adds them
+    return message(role, [*content_parts(field(item, "content")), *files, *calls], finish_reason)
 
 
 def chat_reply(completion: Any) -> Outcome:
@@ -122,8 +142,10 @@ def _from_item(item: Any) -> Message:
         return message("tool", [tool_response(call_id, field(item, "output"))])
     if kind.endswith("_call"):
         arguments = field(item, "arguments") or field(item, "input") or field(item, "action")
-        return message("assistant", [tool_call(call_id, field(item, "name") or kind, arguments)])
-    return message("assistant", [{"type": kind}])
+        asked = tool_call(call_id, field(item, "name") or kind, arguments)
+        found = field(item, "output") or field(item, "outputs") or field(item, "results")  # by a hosted tool
+        return message("assistant", [asked | {"source": found} if found else asked])
+    return message("assistant", [attachment(kind, item)])
 
 
 def responses_reply(response: Any) -> Outcome:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,18 +14,22 @@ from mawl import semconv
 from mawl._internal import clock
 from mawl._internal.diagnostics import contained, report
 from mawl._internal.endings import Ending, ending_of
-from mawl.content import encode
+from mawl.content import encode, strings
+from mawl.content.attachments import Reading, read
 from mawl.content.history import EncodedHistory, History, encode_history
-from mawl.gate import prompts
-from mawl.gate.action import Action
-from mawl.gate.calls import Attributes, Call, ModelCall, Outcome
+from mawl.gate import gated_tools, prompts
+from mawl.gate.action import Action, nearest
+from mawl.gate.calls import AgentCall, Attributes, Call, ModelCall, Outcome, RequestedCall, ToolCall
 from mawl.gate.current import current
 from mawl.gate.messages import field
+from mawl.gate.replay_record import tool_calls, tools_asked
 from mawl.gate.span_writer import decision_attributes
 from mawl.policy.request import Request
 from mawl.usage import Usage, is_known
 
 _STREAMING = context.create_key("mawl.model")
+_UNREAD = Reading(b"")
+_REPEAT_THE_REQUEST = ("response.created", "response.in_progress", "response.queued")
 
 
 def in_progress() -> ModelAction | None:
@@ -39,10 +44,12 @@ def in_progress() -> ModelAction | None:
 
 
 class ModelAction(Action[ModelCall]):
-    __slots__ = ("_input", "billed", "prompts")
+    __slots__ = ("_input", "billed", "is_held", "outside", "prompts", "requested", "ruled")
     noun = "call to the model"
     prompts: Attributes  # written last, since a span cannot lose an attribute
     billed: dict[str, Usage]  # what each client below the framework has been told by the provider
+    ruled: Sequence[str]  # the tools on offer that a rule is for, and that may be only schemas
+    outside: Context  # OpenTelemetry's, where the call was made
 
     def joins(self, call: Call) -> bool:
         """An embedding inside a chat, such as a semantic cache's, is a call of its own."""
@@ -62,10 +69,19 @@ class ModelAction(Action[ModelCall]):
         if prompts.rendered.shelves and self.is_described:  # the client has the input as it is really sent
             with contained("recognising prompts"):
                 if _size_of(sent := self._encoded(call)) > len("null"):
-                    self.prompts = prompts.rendered.attributes(sent)
-        if self.admission and call.name != self.admission.request.name:
-            return replace(self.admission.request, name=call.name, provider=self.call.provider)
-        return None
+                    self.prompts = prompts.rendered.attributes(_searched(sent))
+        if self.admission is None:
+            return None
+        request = self.admission.request
+        carries = tuple(sorted({*request.carries, *self._carried_as_sent(call)}))
+        if (call.name, carries) == (request.name, request.carries):
+            return None
+        return replace(request, name=call.name, provider=self.call.provider, carries=carries)
+
+    def _carried_as_sent(self, call: ModelCall) -> tuple[str, ...]:
+        """A framework may add to what it has shown, as when it reads a file that a message names."""
+        actor = self.task.actor
+        return self.carried(actor.name, actor.depth, self._encoded(call)) if actor.marks else ()
 
     def note_reply(self, call: ModelCall, result: Any) -> None:
         """A client's result has the model that answered and the whole usage. A framework's may not."""
@@ -92,20 +108,57 @@ class ModelAction(Action[ModelCall]):
 
     def prepare(self) -> Request:
         self.prompts, self.billed = {}, {}
-        self._input: EncodedHistory | bytes | None = b""  # not yet encoded
+        self._input: EncodedHistory | Reading | None = _UNREAD
         actor, enforcer = self.task.actor, self.setup.enforcer
         request = Request("model", self.call.name, actor, {}, None, self.span.started, self.task.scope)
         request.carries = self.carried(actor.name, actor.depth)
         request.provider = self.call.provider
+        self.requested, self.is_held = (), False
+        self.ruled = self._ruled(enforcer.restricts) if enforcer else ()
+        if self.ruled:
+            self.outside = context.get_current()
         measured = enforcer and (enforcer.needs.input_key or enforcer.needs.tokens or actor.run.allowance)
         if measured and (given := self.input):
             request.size = _size_of(given)
         return request
 
+    def _schemas(self) -> Sequence[str]:
+        call = self.call
+        if (names := call.schemas()) is None:
+            agent = nearest(self.parent)
+            is_its_own = agent and isinstance(agent.call, AgentCall) and call.layer in agent.layers
+            names = () if is_its_own else call.offered() or ()
+        outputs = call.output_tools() if names else ()
+        return [name for name in names if name not in outputs]
+
+    def _ruled(self, restricts: Callable[[str, bool], bool]) -> list[str]:
+        names = [name for name in self._schemas() if restricts(name, True) and name not in gated_tools.names]
+        return [name for name in names if restricts(name, False) or not self._is_forced(name)]
+
+    def _is_forced(self, tool: str) -> bool:
+        """Such a tool is taken for a structured answer, unless a rule names it."""
+        return tool in strings(self.call.tool_choice())
+
+    def holds_back(self, item: object) -> bool:
+        # The Responses API's first events repeat the tools on offer.
+        if self.ruled and not self.is_held and field(item, "type") not in _REPEAT_THE_REQUEST:
+            data = encode(item)
+            self.is_held = any(encode(name) in data and not gated_tools.includes(name) for name in self.ruled)
+        return self.is_held
+
+    def _requested(self, reply: Outcome) -> Iterator[ToolCall]:
+        for part in tool_calls(reply):
+            name, given = str(field(part, "name")), field(part, "arguments")
+            name = name if name in self.ruled else name.removesuffix("_call")  # as of OpenAI's `shell`
+            if name in self.ruled and not gated_tools.includes(name):
+                yield RequestedCall(
+                    name, given if isinstance(given, Mapping) else {"input": given}, field(part, "id")
+                )
+
     @property
-    def input(self) -> EncodedHistory | bytes | None:
+    def input(self) -> EncodedHistory | Reading | None:
         """None if it cannot be read. A history is joined into one piece only for a replay."""
-        if self._input == b"":
+        if self._input is _UNREAD:
             try:
                 self._input = self._encoded(self.call)
             except Exception as error:
@@ -113,16 +166,16 @@ class ModelAction(Action[ModelCall]):
                 report("reading a call", error)
         return self._input
 
-    def _encoded(self, call: Call) -> EncodedHistory | bytes:
+    def _encoded(self, call: Call) -> EncodedHistory | Reading:
         given = call.given()
         if not isinstance(given, History):
-            return encode(given)
+            return read(given)
         histories, key = self.task.actor.run.histories, (self.task.actor.name, type(call))
         histories[key] = history = encode_history(given, histories.get(key))
         return history
 
     def encode_input(self) -> bytes | None:
-        return given.data if isinstance(given := self.input, EncodedHistory) else given
+        return given.data if (given := self.input) else None
 
     def describe(self) -> tuple[str, SpanKind]:
         call, span = self.call, self.span
@@ -163,7 +216,7 @@ class ModelAction(Action[ModelCall]):
     def before_running(self) -> None:
         if prompts.rendered.shelves and self.is_described and (given := self.input):
             with contained("recognising prompts"):
-                self.prompts = prompts.rendered.attributes(given)
+                self.prompts = prompts.rendered.attributes(_searched(given))
 
     def inside(self) -> Context:
         return context.set_value(_STREAMING, self, super().inside())
@@ -174,10 +227,18 @@ class ModelAction(Action[ModelCall]):
             outcome.usage = self._billed()
         if outcome.usage or not outcome.error:
             self._spend(outcome)
+        if self.ruled:
+            self.requested = list(self._requested(outcome))
         return result, outcome
 
     def record_result(self, result: Any, outcome: Outcome) -> None:
-        self.record_output(semconv.OUTPUT_MESSAGES, result, outcome, encode(outcome.value))
+        self.record_output(semconv.OUTPUT_MESSAGES, result, outcome, read(outcome.value))
+        if asked := tools_asked(outcome):
+            self.span.add({semconv.TOOLS_REQUESTED: asked})
+            unknown = [name for name in asked if name not in gated_tools.names]
+            schemas = (name for name in self._schemas() if name in unknown) if unknown else ()
+            if ungated := [n for n in schemas if not (self._is_forced(n) or gated_tools.includes(n))]:
+                self.span.add({semconv.TOOLS_UNGATED: ungated})
         if self.span.attributes.get(semconv.RESPONSE_MODEL, self.call.name) == semconv.SCRIPTED_MODEL:
             self.span.add({semconv.MODEL_SCRIPTED: True})
         if self.setup.capture.on and not _embeds(self.call):
@@ -205,7 +266,7 @@ class ModelAction(Action[ModelCall]):
         if enforcer and admission and admission.charged:
             with contained("pricing a model call"):  # the estimate then stays
                 admission.request.provider, usage = self.call.provider, outcome.usage if outcome else None
-                size = len(encode(outcome.value)) if outcome and not is_known(usage) else None
+                size = len(read(outcome.value).data) if outcome and not is_known(usage) else None
                 cost, estimated = enforcer.spend(admission, usage, clock.now(), size)
                 if cost is not None:
                     self.span.add({semconv.COST_USD: cost})
@@ -217,8 +278,12 @@ def _embeds(call: ModelCall) -> bool:
     return call.operation == semconv.EMBEDDINGS
 
 
-def _size_of(given: EncodedHistory | bytes) -> int:
-    return given.size if isinstance(given, EncodedHistory) else len(given)
+def _size_of(given: EncodedHistory | Reading) -> int:
+    return given.size if isinstance(given, EncodedHistory) else len(given.data)
+
+
+def _searched(given: EncodedHistory | Reading) -> EncodedHistory | bytes:
+    return given.data if isinstance(given, Reading) else given
 
 
 def _words(messages: Any) -> str | None:

@@ -47,9 +47,17 @@ class Passage:
     def saw(self, item: object) -> None:
         """A piece of a streamed result is about to reach the caller. Raises `PolicyDenied` if it may not."""
 
+    def holds_back(self, item: object) -> bool:
+        """Whether a piece of a model's reply must be kept from the app until `finish` has returned."""
+        return False
+
     def finish(self, result: Any = None) -> Any:
         """End with a result, and return the one to pass on. Raises `PolicyDenied` if none may be."""
         return result
+
+    async def afinish(self, result: Any = None) -> Any:
+        """As `finish`, for a model's reply, whose requests may have to wait for an approver or a store."""
+        return self.finish(result)
 
     def fail(self, error: BaseException) -> BaseException:
         """End with an error, and return the one to raise. Only the first end counts."""

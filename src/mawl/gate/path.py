@@ -7,7 +7,7 @@
 5. If a rule says so, await approval and decide again. A denial returns through `call.refuse`.
 6. Resolve secrets. Run the tool, or take an interceptor's result in its place.
 7. Check the result: conceal secrets, apply the manifest, mark taint.
-8. Settle the state, and end the span.
+8. Settle the state, and end the span. If a model has asked for a tool that no hook will see, decide that.
 
 What differs by kind of call is in `tools.py`, `models.py`, `agents.py` and `fetching.py`.
 """
@@ -15,7 +15,7 @@ What differs by kind of call is in `tools.py`, `models.py`, `agents.py` and `fet
 from __future__ import annotations
 
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import cache, partial
@@ -24,6 +24,7 @@ from typing import Any, TypeVar
 
 from mawl import approvals, semconv
 from mawl._internal import clock, event_loop
+from mawl._internal.contextmanagers import contextmanager
 from mawl._internal.diagnostics import contained, report
 from mawl._internal.endings import Ending, ending_of
 from mawl.content import encode
@@ -32,21 +33,32 @@ from mawl.decisions import PolicyDenied, denial_in, engine_error
 from mawl.gate import conversations, interceptors, models, runtime, timeouts
 from mawl.gate.action import Action, PendingDelegation, Undecided, leave_for_sibling, nearest
 from mawl.gate.agents import AgentAction, WorkflowAction
-from mawl.gate.calls import AgentCall, Call, McpCall, ModelCall, ToolCall, WorkflowCall
-from mawl.gate.current import Tokens, current, enter, leave
+from mawl.gate.calls import (
+    AgentCall,
+    Call,
+    HandedOver,
+    McpCall,
+    ModelCall,
+    RequestedCall,
+    ToolCall,
+    WorkflowCall,
+)
+from mawl.gate.current import Tokens, claim, current, enter, leave
 from mawl.gate.fetching import McpAction
 from mawl.gate.generators import continued
 from mawl.gate.hosts import Host, hosts
 from mawl.gate.interceptors import Hindrance, Substitute, is_staged
 from mawl.gate.passage import OFF, Passage, StillRunning
 from mawl.gate.span_writer import error_type
-from mawl.gate.tools import ToolAction
+from mawl.gate.tools import RequestedAction, ToolAction
 from mawl.policy.request import Request
 
 T = TypeVar("T")
-_UNDONE = frozenset({CoroutineType, GeneratorType, AsyncGeneratorType})
+_STREAMS = frozenset({GeneratorType, AsyncGeneratorType})
+_UNDONE = _STREAMS | {CoroutineType}
 _ACTIONS: dict[type[Call], type[Action[Any]]] = {
     ToolCall: ToolAction,
+    RequestedCall: RequestedAction,
     ModelCall: models.ModelAction,
     AgentCall: AgentAction,
     WorkflowCall: WorkflowAction,
@@ -106,7 +118,13 @@ async def _await(
         finally:
             if tokens:
                 leave(tokens)
-        result = passage.finish(result)
+        if (
+            type(result) in _STREAMS
+            and isinstance(call, ToolCall)
+            and (later := _continue_later(call, passage, result))
+        ):
+            return later  # type: ignore[no-any-return]
+        result = await passage.afinish(result)
         if passage.action and (writing := passage.action.task.actor.run.state.writing) and not writing.done():
             await _written(writing)  # or another worker could act on the result before the store knew of it
         return result  # type: ignore[no-any-return]
@@ -253,22 +271,23 @@ def _undecided(setup: runtime.Setup, call: Call, parent: Action[Any] | None, err
     if runtime.enforcing() or any(interceptor.fails_closed for interceptor in interceptors.installed):
         report("deciding a call", error, outcome="the call is refused")
         denied = engine_error(error, call.name)
-        with contained("recording a refusal"):
-            _record_undecided(setup, call, parent, denied)
+        record_refusal(setup, call, parent, denied)
         raise denied from error
     report("deciding a call", error, outcome="the call runs with no span")
     return OFF
 
 
-def _record_undecided(
+def record_refusal(
     setup: runtime.Setup, call: Call, parent: Action[Any] | None, denied: PolicyDenied
 ) -> None:
-    """Give a span to a call that is refused because the gate failed on it."""
-    action = Undecided(setup, call, parent)
-    action.decision = denied.decision
-    action.start_span()
-    action.keep_on_record()
-    OpenCall(action).fail(denied)
+    """Give a span to a call that is refused because the gate has failed on it, or would not see it."""
+    with contained("recording a refusal"):
+        action = Undecided(setup, call, parent)
+        action.decision = denied.decision
+        action.start_span()
+        action.keep_on_record()
+        action.span.log(denied.decision, (), call=call.name, agent=action.task.agent)
+        OpenCall(action).fail(denied if denied.decision.blocks else HandedOver())
 
 
 @cache
@@ -407,7 +426,26 @@ class OpenCall(Passage):
         if not self.action.ended:
             self.action.check_item(item)
 
+    def holds_back(self, item: object) -> bool:
+        return self.action.holds_back(item)
+
     def finish(self, result: Any = None) -> Any:
+        result = self._finish(result)
+        if self.action.requested:
+            with _handing_over(self.action) as (calls, passages):
+                for call in calls:
+                    passages.append(begin(call))
+        return result
+
+    async def afinish(self, result: Any = None) -> Any:
+        result = self._finish(result)
+        if self.action.requested:
+            with _handing_over(self.action) as (calls, passages):
+                for call in calls:
+                    passages.append(await abegin(call))
+        return result
+
+    def _finish(self, result: Any) -> Any:
         action = self.action
         if action.ended:
             return result
@@ -510,6 +548,26 @@ class Joined(Passage):
         if isinstance(self.call, ModelCall):
             self.action.layers.pop(self.call.layer, None)  # the framework's retry is still the same call
         return error
+
+
+@contextmanager
+def _handing_over(reply: Action[Any]) -> Iterator[tuple[Sequence[ToolCall], list[Passage]]]:
+    """A block that decides what a reply asks for. If one call is refused, so is the reply, and none runs."""
+    assert isinstance(reply, models.ModelAction)
+    calls, reply.requested, passages = reply.requested, (), list[Passage]()
+    tokens = claim(reply.parent, reply.outside)
+    try:
+        yield calls, passages
+    except BaseException:
+        for passage in passages:
+            if passage.action:
+                passage.action.refund()
+            passage.fail(GeneratorExit())
+        raise
+    finally:
+        leave(tokens)
+    for passage in passages:
+        passage.fail(HandedOver())
 
 
 def _continue_later(call: Call, passage: Passage, work: Any) -> Any:

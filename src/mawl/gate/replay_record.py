@@ -26,7 +26,7 @@ from mawl.gate.messages import field, listed
 from mawl.gate.span_writer import SpanWriter
 from mawl.policy.request import SERVER_PENDING, SERVER_SELF
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the first had only the type of an attachment
 STREAM_BYTES = 32 * 2**20
 ERROR_STATE_BYTES = 2**16  # an error may hold the whole run
 _KINDS = {ToolCall: "tool", ModelCall: "model", AgentCall: "agent", McpCall: "mcp"}
@@ -135,6 +135,10 @@ class ReplayRecord:
         return msgspec.Raw(self._span.content(data).encode())
 
 
-def tools_asked(reply: Outcome) -> list[str]:
+def tool_calls(reply: Outcome) -> list[Any]:
     parts = (part for message in listed(reply.value) for part in listed(field(message, "parts")))
-    return [str(field(part, "name")) for part in parts if field(part, "type") == "tool_call"]
+    return [part for part in parts if field(part, "type") == "tool_call"]
+
+
+def tools_asked(reply: Outcome) -> list[str]:
+    return [str(field(part, "name")) for part in tool_calls(reply)]

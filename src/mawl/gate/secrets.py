@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from mawl.content import encode
+from mawl.content.attachments import read
 
 T = TypeVar("T")
 PREFIX = "secret://"
@@ -68,8 +69,9 @@ def conceal(value: T, secrets: Mapping[str, str]) -> T:
 
 
 def shows_secret(value: object, secrets: Mapping[str, str]) -> bool:
-    data = encode(value)
-    return any(encode(form)[1:-1] in data for secret in secrets.values() for form in _forms(secret))
+    pieces = [encode(value), *read(value).searchable()]
+    forms = {encode(form)[1:-1] for secret in secrets.values() for form in _forms(secret)}
+    return any(form in piece for piece in pieces for form in forms)
 
 
 def _forms(secret: str) -> set[str]:

@@ -13,6 +13,7 @@ from mawl import semconv
 from mawl._internal.diagnostics import contained
 from mawl._internal.endings import Ending
 from mawl.content import digest, encode, register_secret
+from mawl.content.attachments import Reading, read
 from mawl.context import items
 from mawl.decisions import Check, Decision, PolicyDenied
 from mawl.gate import secrets
@@ -144,7 +145,7 @@ class ToolAction(FetchingAction[ToolCall]):
         self.server_error: str | None = None  # some frameworks pass an MCP error on as a plain result
         self.mode: Mode | None = None  # of the delegation that it makes
         self.named_by: Literal["framework", "policy", "late"] | None = None  # who said that it makes one
-        self.result_data: bytes | None = None
+        self.result_data: Reading | None = None
         self.streamed = 0
         self.request = request = Request(
             "tool", call.name, task.actor, call.arguments, None, self.span.started, task.scope, call.server
@@ -265,7 +266,7 @@ class ToolAction(FetchingAction[ToolCall]):
         """A stream is cut off at the piece that breaks its manifest. Its schema must wait for the whole."""
         super().check_item(item)
         if (manifest := self.plan.manifest) and self.decision.verdict != "deny":
-            self.streamed += len(encode(item))
+            self.streamed += read(item).size
             refusal = manifest.too_large(self.streamed)
             if self.call.secrets and secrets.shows_secret(item, self.call.secrets):
                 refusal = self._secret_shown()
@@ -288,21 +289,21 @@ class ToolAction(FetchingAction[ToolCall]):
         if self.admission and self.admission.opens and self.setup.enforcer:
             self.setup.enforcer.note_result(self.admission, outcome.value)
         if self.request.server or self.request.via or plan.checks_result:
-            self.taint_if_untrusted(
-                outcome.value if outcome.attached is None else [outcome.value, outcome.attached]
-            )
+            self.taint_if_untrusted([outcome.value, outcome.attached])
         return result, outcome
 
     def _apply(self, manifest: Manifest, outcome: Outcome) -> None:
-        if self.call.secrets and secrets.shows_secret(outcome.value, self.call.secrets):
+        if self.call.secrets and secrets.shows_secret([outcome.value, outcome.attached], self.call.secrets):
             self.overrule(self._secret_shown(), after_running=True)
         if outcome.error:
             return
         if manifest.result_checks:
-            self.result_data = encode(outcome.value)
-            size = len(self.result_data) + (0 if outcome.attached is None else len(encode(outcome.attached)))
+            self.result_data = read(outcome.value)
+            size = self.result_data.size + (0 if outcome.attached is None else read(outcome.attached).size)
             if refusal := manifest.review(outcome.value, size):
                 self.overrule(refusal, after_running=True)
+        if outcome.attached is not None:
+            self._protect(manifest, outcome.attached)
         self._protect(manifest, outcome.value)
 
     def _protect(self, manifest: Manifest, value: object) -> None:
@@ -315,7 +316,7 @@ class ToolAction(FetchingAction[ToolCall]):
         return replace(self.decision, verdict="deny", rule=Check.SECRET.value, reason=reason)
 
     def record_result(self, result: Any, outcome: Outcome) -> None:
-        self.record_output(semconv.TOOL_RESULT, result, outcome, self.result_data or encode(outcome.value))
+        self.record_output(semconv.TOOL_RESULT, result, outcome, self.result_data or read(outcome.value))
 
     def check_error(self, error: BaseException) -> BaseException:
         """Frameworks show a tool's error to the model, so it is held to the same rules as a result."""
@@ -351,6 +352,19 @@ class ToolAction(FetchingAction[ToolCall]):
         return ToolCall(
             call.name, {"reason": reason} if type(reason) is str else {}, call.call_id, None, call.mode
         )
+
+
+class RequestedAction(ToolAction):
+    __slots__ = ()
+
+    def prepare(self) -> Request:
+        request = super().prepare()
+        request.ungated, request.secrets = "schema", ()
+        self.span.add({semconv.UNGATED: request.ungated})
+        return request
+
+    def _as_delegation(self, marked: str | None) -> Request:
+        return self.request
 
 
 def _names(names: tuple[str, ...] | None) -> tuple[str, ...] | None:

@@ -10,6 +10,7 @@ import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import lru_cache, partial
 from typing import Self
 
 from mawl._internal.endings import Ending
@@ -21,9 +22,11 @@ from mawl.decisions import Check, Decision
 from mawl.policy import clocks, guards, monitors
 from mawl.policy.after import Gate
 from mawl.policy.budgets import Budget
+from mawl.policy.directory import CACHED_NAMES
 from mawl.policy.engine import Engine, severity
 from mawl.policy.estimates import Estimates
 from mawl.policy.manifests import Manifests
+from mawl.policy.meters import Meter
 from mawl.policy.needs import NOTHING, CallNeeds, Needs
 from mawl.policy.prices import load_prices
 from mawl.policy.request import Request
@@ -47,6 +50,10 @@ class Admission:
     opens: Sequence[tuple[Gate, Measure]] = ()  # the `after` gates that its success would
 
 
+def _restricts(engines: list[Engine], tool: str, catch_all: bool) -> bool:
+    return any(engine.restricts(tool, catch_all) for engine in engines)
+
+
 class Enforcer:
     def __init__(self, policies: Iterable[Policy], store: StateStore | None = None) -> None:
         self.engines = [Engine(policy) for policy in policies]
@@ -55,6 +62,7 @@ class Enforcer:
         self.store = store or MemoryStore()
         self.prepaid: Sequence[Charge] | None = None
         self.needs = Needs(self.engines)
+        self.restricts = lru_cache(CACHED_NAMES)(partial(_restricts, self.engines))
         policies = [engine.policy for engine in self.engines]
         self._monitors = [item for policy in policies for item in policy.monitors.items()]
         self._estimates = Estimates({model: price for p in policies for model, price in p.prices.items()})
@@ -131,6 +139,11 @@ class Enforcer:
             return True
         return needs is not NOTHING and bool(needs.breakers or needs.is_stored(request))
 
+    def refusal(self, request: Request) -> Decision | None:
+        """For a request that is `unseen`, and so is never charged."""
+        decision = max((engine.decide(request) for engine in self.engines), key=severity)
+        return decision if decision.verdict == "deny" else None
+
     def withholds(self, agent: str, item: str) -> bool:
         return any(engine.withholds(agent, item) for engine in self.engines)
 
@@ -156,6 +169,7 @@ class Enforcer:
         try:
             admission = self._decide(request, approved, refusals)
             parts = [part for _, part in needs.totals] + self._allowance(request)
+            parts = [part for part in parts if isinstance(part, Meter)] if request.ungated else parts
             found = charges.merged([charge for part in parts for charge in part.charges(request)])
         finally:
             request.states = None

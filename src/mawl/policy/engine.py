@@ -62,6 +62,8 @@ class Engine:
         if request.marked and not self.marks(request):
             return max(map(self.decide, self.forms(request)), key=severity)
         plan = self._plan(request.actor.authority, request.kind, request.name, request.via, request.server)
+        if request.ungated:
+            return self._decide_by_rules(plan, request)
         for guard in plan.guards:
             if breach := guard(request):
                 return self.answer("deny", *breach)
@@ -79,6 +81,19 @@ class Engine:
             if rule.holds(request, self.facts):
                 return rule.explained(request)
         return grant
+
+    def _decide_by_rules(self, plan: Plan, request: Request) -> Decision:
+        for rule in (*plan.denies, *plan.approves):
+            if request.ungated == "schema" and rule.holds(request, self.facts):
+                return rule.explained(request)
+            if request.ungated == "unseen" and rule.may_hold(request, self.facts):
+                reason = f"A rule is for {request.name}, whose calls would not pass the gate. Leave it out."
+                return replace(rule.decision, verdict="deny", reason=reason)
+        return self.answer("allow", Check.DEFAULT)
+
+    def restricts(self, tool: str, catch_all: bool) -> bool:
+        """Whether any deny or approve rule is for this tool."""
+        return any(r.decision.verdict != "allow" for r in self.rules.about("tool", tool, catch_all=catch_all))
 
     def marks(self, request: Request) -> bool:
         return self.directory.tool(request.via or "").delegates_to == request.name

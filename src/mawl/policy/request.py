@@ -45,6 +45,8 @@ class Request:
     hinted_effects: tuple[str, ...] | None = None  # as an MCP server's annotations claim them
     definition: str | None = None  # the digest of an MCP tool's definition
     isolated: bool = False
+    # A tool that is only a schema, or whose calls will not be seen. Only deny and approve rules decide it.
+    ungated: Literal["schema", "unseen"] | None = None
     size: int = 0  # of the input, in bytes
     provider: str | None = None  # of a model
     unloaded: StateError | None = None  # why its conversation, which it depends on, could not be read

@@ -16,6 +16,7 @@ from mawl.policy.schema import Rule
 from mawl.policy.subjects import Facts, Grouping
 
 _CAPS = ("gt", "gte")
+_TAINT = ("context.tainted", "context.injection")
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +41,11 @@ class CompiledRule:
                 return False
         return True
 
+    def may_hold(self, request: Request, facts: Facts) -> bool:
+        """For calls that will not be seen, whose arguments, totals and taint are unknown."""
+        known = (c for c in self.conditions if c.source == "context" and c.path not in _TAINT)
+        return all(condition.test(dig(facts(request), condition.keys)) is not False for condition in known)
+
     def explained(self, request: Request) -> Decision:
         """Its decision on a call that it holds for, with the totals that it went by."""
         if not self.meters:
@@ -50,9 +56,7 @@ class CompiledRule:
 
     @property
     def reads_taint(self) -> bool:
-        return any(
-            condition.path in ("context.tainted", "context.injection") for condition in self.conditions
-        )
+        return any(condition.path in _TAINT for condition in self.conditions)
 
 
 class RuleIndex:

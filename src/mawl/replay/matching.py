@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from mawl.content import attachments
 from mawl.errors import MawlError
 from mawl.replay.records import CallData, Record, title
 from mawl.report.phrases import clean
@@ -17,13 +18,16 @@ from mawl.report.phrases import clean
 IGNORED = "[IGNORED]"
 DIFF_LINES, DIFF_WIDTH = 60, 100
 _OBJECT_ID = re.compile(r" #[0-9a-f]{12}\b| at 0x[0-9a-f]+")  # of an object, which no two processes share
+_ESCAPED_BYTE = re.compile(r"\\x[89a-f][0-9a-f]|\0")
 _DEEPEST = 100
 
 
 class Normalizer:
     """Normalizes content for comparison. `ignore` has field names and regular expressions."""
 
-    def __init__(self, ignore: Iterable[str]) -> None:
+    def __init__(self, ignore: Iterable[str], version: int) -> None:
+        """`version` is that of the recording, to which live calls are brought down."""
+        self._version = version
         self._fields: set[str] = set()
         self._patterns: list[tuple[re.Pattern[str], str]] = []
         for given in ignore:
@@ -37,9 +41,10 @@ class Normalizer:
                 self._patterns.append((_pattern(given), IGNORED))
 
     def request(self, call: CallData) -> Any:
+        given = _as_version_1(call.input) if self._version == 1 else call.input
         if call.kind == "model":
-            return {"tools": sorted(call.offered), "messages": self.value(_without_ids(call.input))}
-        return self.value(call.input)
+            return {"tools": sorted(call.offered), "messages": self.value(_without_ids(given))}
+        return self.value(given)
 
     def outcome(self, call: CallData) -> Any:
         if call.denial:
@@ -48,7 +53,7 @@ class Normalizer:
             return {"raised": call.error.classes[0][1]}  # its message may quote a framework's whole state
         if call.error:
             return {"error": self.value(call.error.message), "type": call.error.classes[0][1]}
-        return self.value(call.output)
+        return self.value(_as_version_1(call.output) if self._version == 1 else call.output)
 
     def value(self, value: Any, depth: int = 0) -> Any:
         if depth > _DEEPEST:
@@ -78,6 +83,29 @@ def _pattern(given: str) -> re.Pattern[str]:
     if pattern.fullmatch(""):
         raise MawlError(f"Cannot ignore {given!r}: it matches empty text.")
     return pattern
+
+
+def _as_version_1(value: Any) -> Any:
+    """That has none of a message's attachments, and has those of a result in forms that are not kept now."""
+
+    def reduced(item: Any) -> Any:
+        match item:
+            case {"role": _, "parts": list(parts)}:
+                return {**item, "parts": [reduced(_without_attachment(part)) for part in parts]}
+            case dict():
+                return {key: reduced(inner) for key, inner in item.items()}
+            case list():
+                return list(map(reduced, item))
+            case str() if attachments.is_binary(item) or _ESCAPED_BYTE.search(item):
+                return "[binary]"
+        return item
+
+    return reduced(attachments.opened(value))
+
+
+def _without_attachment(part: Any) -> Any:
+    rest = {key: item for key, item in part.items() if key != "source"} if isinstance(part, dict) else part
+    return "[attachment]" if isinstance(rest, dict) and rest.keys() == {"type"} else rest
 
 
 def _without_ids(messages: Any) -> Any:

@@ -15,7 +15,7 @@ from mawl._internal.diagnostics import contained
 from mawl.approvals import Answer
 from mawl.content import is_redacted
 from mawl.decisions import Check, Decision, PolicyDenied
-from mawl.gate import decorators
+from mawl.gate import gated_tools
 from mawl.gate.action import OBSERVED, Action
 from mawl.gate.current import current
 from mawl.gate.models import ModelAction
@@ -71,6 +71,7 @@ class Player(gate.Interceptor):
         self._gated = {
             n for r in recording.records for n in (r.call.name, *r.call.asks) if n not in r.ungated
         }
+        self._agents = {record.call.name for record in recording.records if record.call.kind == "agent"}
         self.matches: WeakKeyDictionary[Action[Any], Match] = WeakKeyDictionary()
         self._lock = threading.RLock()
         self._drifted = self._served_marker = self._closed = False
@@ -156,6 +157,9 @@ class Player(gate.Interceptor):
         in_a_live_tool = match and match.live.kind == "tool" and match.plan is not modes.DELEGATES
         if not hosted and not in_a_live_tool:
             self.stop(f"A replay cannot hold {what}.")
+
+    def knows_agent(self, name: str) -> bool:
+        return name in self._agents
 
     # Stopping.
 
@@ -328,7 +332,7 @@ class Player(gate.Interceptor):
         around = self._match_around(action.parent)
         asks = tools_asked(action.read(result))
         for name in records.tools_run_by_the_app(match.live, around.live if around else None, asks):
-            if not any(name in known for known in (self._gated, decorators.tool_names, self._allowed)):
+            if not (name in self._gated or name in self._allowed or gated_tools.includes(name)):
                 self.stop(f"The live model asks for {name}, which the gate may not see. {UNGATED_REMEDY}")
 
     # The replay's own trace.

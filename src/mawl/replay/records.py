@@ -13,6 +13,7 @@ from msgspec import UNSET, Struct
 from mawl import semconv
 from mawl.decisions import Decision
 from mawl.errors import MawlError
+from mawl.gate.calls import RequestedCall
 from mawl.gate.replay_record import FORMAT_VERSION, ReplayRecord
 from mawl.report.phrases import clean
 from mawl.traces import Span
@@ -46,6 +47,7 @@ class InnerLayer(Struct):
 class CallData(Struct, eq=False, kw_only=True):
     """One call's data, as `mawl.gate.replay_record` writes it."""
 
+    version: int
     process: str
     order: int
     kind: Literal["agent", "tool", "model", "mcp"]
@@ -122,6 +124,8 @@ def read(spans: Iterable[Span], source: str) -> list[Record]:
         raise MawlError(f"{source} holds runs of {len(programs)} processes ({shown}): choose one with --run.")
     records = sorted(found, key=lambda record: record.call.order)
     _link(records, source)
+    # The app runs these itself, so a replay cannot hold them, and decides them afresh.
+    records = [record for record in records if record.call.layer != RequestedCall.layer]
     _find_ungated(records)
     return records
 
@@ -147,7 +151,7 @@ def _parse(span: Span, source: str) -> CallData:
     try:
         text = span.attributes[semconv.REPLAY_RESULT]
         version = msgspec.json.decode(text, type=_Version).version
-        if version != FORMAT_VERSION:
+        if not 1 <= version <= FORMAT_VERSION:
             raise MawlError(
                 f"{source} was recorded in format {version}, and this mawl replays format "
                 f"{FORMAT_VERSION}: upgrade mawl, or record again."

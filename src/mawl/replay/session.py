@@ -97,7 +97,9 @@ def prepare(
             f"The recorded model asked for {clean(', '.join(ungated))}, which did not pass the gate, so a "
             f"replay would really run it. {UNGATED_REMEDY}"
         )
-    return Player(recording, known, Normalizer(_listed(ignore)), allowed, model)
+    return Player(
+        recording, known, Normalizer(_listed(ignore), recording.records[0].call.version), allowed, model
+    )
 
 
 def _listed(names: Iterable[str]) -> Iterable[str]:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import TypeVar
+from urllib.parse import quote
 from weakref import WeakSet
 
 from mawl._internal.locks import Lock
@@ -126,8 +127,11 @@ class SqliteStore(StateStore):
         inode = self._path.stat().st_ino  # an open connection would go on writing to a file that was deleted
         if self._connection is None or inode != self._inode:
             self._disconnect()
+            uri = (
+                f"file:{quote(self._path.as_posix())}?mode=rw"  # Temporal's sandbox forbids `as_uri` on 3.14
+            )
             connection = self._connection = sqlite3.connect(
-                f"{self._path.as_uri()}?mode=rw", 0, isolation_level=None, check_same_thread=False, uri=True
+                uri, 0, isolation_level=None, check_same_thread=False, uri=True
             )
             try:
                 self._check(connection)

@@ -24,6 +24,9 @@ class Chat(chat.Chat):
         self.runner = Runner(app_name="desk", agent=root, session_service=service, auto_create_session=True)
         self.user, self.asked = "customer", self.saved()
 
+    def show(self, data, media_type):
+        self.say([types.Part(text="Look."), types.Part.from_bytes(data=data, mime_type=media_type)])
+
     def say(self, words):
         async def turn():
             ids = {"user_id": self.user, "session_id": self.name}

@@ -3,7 +3,9 @@
 import asyncio
 
 from autogen_agentchat.conditions import TextMessageTermination
+from autogen_agentchat.messages import MultiModalMessage
 from autogen_agentchat.teams import Swarm
+from autogen_core import Image
 from pydantic_core import to_jsonable_python
 
 from conformance import chat
@@ -11,7 +13,9 @@ from conformance.drivers.autogen import assistant, client, tool_of
 
 
 class Chat(chat.Chat):
-    unsupported = dict.fromkeys(chat.PAUSES, "a tool cannot pause its run")
+    unsupported = dict.fromkeys(chat.PAUSES, "a tool cannot pause its run") | {
+        chat.ATTACHMENTS[1]: "a message cannot hold a document"
+    }
 
     def build(self, url, tools, triage):
         model = client(url)
@@ -19,6 +23,13 @@ class Chat(chat.Chat):
         if triage:
             members = [assistant("triage", model, handoffs=["billing"]), self.top]
             self.top = Swarm(members, termination_condition=TextMessageTermination("billing"))
+
+    def show(self, data, media_type):
+        self.say(
+            MultiModalMessage(
+                content=["Look.", Image.from_uri(chat.data_uri(data, media_type))], source="user"
+            )
+        )
 
     def say(self, words):
         async def turn():

@@ -16,6 +16,7 @@ class QueuedText(OneCallAtATime, chat.QueuedModel):
 class Chat(chat.Chat):
     unsupported = {  # noqa: RUF012
         **dict.fromkeys(chat.PAUSES, "a tool cannot pause its run"),
+        **dict.fromkeys(chat.ATTACHMENTS, "files need a package of their own, which has not been run"),
         **dict.fromkeys(chat.HAND_OFFS, "no hand-off lasts into a later turn"),
     }
     model = chat.QueuedModel if has("crewai>=1.10") else QueuedText

@@ -37,6 +37,12 @@ class Chat(chat.Chat):
             self.graph = desk.add_conditional_edges(START, last_agent, ["triage", "billing"]).compile(saver)
         self.thread = {"configurable": {"thread_id": self.name}}
 
+    def show(self, data, media_type):
+        uri = chat.data_uri(data, media_type)
+        picture, file = {"url": uri}, {"file_data": uri, "filename": "a.pdf"}
+        kind, held = ("image_url", picture) if media_type == "image/png" else ("file", file)
+        self.say([{"type": "text", "text": "Look."}, {"type": kind, kind: held}])
+
     def say(self, words):
         self.graph.invoke({"messages": [("user", words)]}, self.thread)
 

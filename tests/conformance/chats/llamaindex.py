@@ -4,11 +4,13 @@ import asyncio
 from contextlib import suppress
 
 from llama_index.core.agent.workflow import AgentWorkflow, FunctionAgent
+from llama_index.core.base.llms.types import ChatMessage, DocumentBlock, ImageBlock, TextBlock
 from llama_index.core.workflow import Context, HumanResponseEvent, InputRequiredEvent, JsonPickleSerializer
 from workflows.errors import WorkflowCancelledByUser
 
 from conformance import chat
 from conformance.drivers.llamaindex import llm
+from support.frameworks import has
 
 PICKLING = JsonPickleSerializer()  # as JSON, a context loses its memory
 
@@ -21,6 +23,8 @@ async def confirm(ctx: Context) -> str:
 
 class Chat(chat.Chat):
     transfer = "handoff", {"to_agent": "billing", "reason": "It is theirs to do."}
+    if not has("llama-index-workflows>=2.9"):
+        unsupported = dict.fromkeys(chat.PAUSES[:2], "before workflows 2.9 a paused call is charged twice")
 
     def build(self, url, tools, triage):
         model = llm(url)
@@ -29,6 +33,12 @@ class Chat(chat.Chat):
             first = FunctionAgent(name="triage", description="Sorts.", llm=model)
             self.top = AgentWorkflow([first, self.top], root_agent="triage")
         self.context = self.saved()
+
+    def show(self, data, media_type):
+        block = (
+            ImageBlock(image=data) if media_type == "image/png" else DocumentBlock(data=data, title="a.pdf")
+        )
+        self.say(ChatMessage(blocks=[TextBlock(text="Look."), block]))
 
     def say(self, words):
         asyncio.run(self._run(words))

@@ -36,6 +36,9 @@ class Chat(chat.Chat):
         else:
             self.session = self.agent.create_session(session_id=self.name)
 
+    def show(self, data, media_type):
+        self.say(Message("user", ["Look.", Content.from_data(data, media_type)]))
+
     def say(self, words):
         if self.workflow is None:
             self.loop.run_until_complete(self._run_agent(words))

@@ -32,6 +32,13 @@ class Chat(chat.Chat):
             weakref.finalize(self, self.options["session"].close)
         self.agent = billing if last == "billing" else self.first
 
+    def show(self, data, media_type):
+        uri = chat.data_uri(data, media_type)
+        picture = {"type": "input_image", "image_url": uri, "detail": "auto"}
+        file = {"type": "input_file", "file_data": uri, "filename": "a.pdf"}
+        self.options = {}
+        self.say([{"role": "user", "content": [picture if media_type == "image/png" else file]}])
+
     def say(self, words):
         asyncio.run(self._run(self.agent, words))
 

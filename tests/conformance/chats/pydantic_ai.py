@@ -1,7 +1,14 @@
 """Pydantic AI: the app passes the message history."""
 
 from openai import AsyncOpenAI, DefaultAsyncHttpxClient
-from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, ModelMessagesTypeAdapter, Tool
+from pydantic_ai import (
+    Agent,
+    BinaryContent,
+    DeferredToolRequests,
+    DeferredToolResults,
+    ModelMessagesTypeAdapter,
+    Tool,
+)
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
@@ -23,6 +30,9 @@ class Chat(chat.Chat):
             output_type=[str, DeferredToolRequests],
         )
         self.history = ModelMessagesTypeAdapter.validate_json(self.saved() or "[]")
+
+    def show(self, data, media_type):
+        self.say(["Look.", BinaryContent(data, media_type=media_type)])
 
     def say(self, words, **more):
         result = self.agent.run_sync(words, message_history=self.history, **more)

@@ -1,5 +1,8 @@
 """smolagents: an agent's memory, which `reset=False` keeps."""
 
+import io
+
+from PIL import Image
 from smolagents import OpenAIModel, ToolCallingAgent
 
 from conformance import chat
@@ -12,6 +15,7 @@ class Chat(chat.Chat):
     unsupported = {  # noqa: RUF012
         **dict.fromkeys(chat.PAUSES, "a tool cannot pause its run"),
         **dict.fromkeys(chat.HAND_OFFS, NO_HAND_OFF),
+        chat.ATTACHMENTS[1]: "a message cannot hold a document",
         chat.RESTART: "an agent's memory cannot be saved",
     }
 
@@ -21,6 +25,9 @@ class Chat(chat.Chat):
         self.agent = ToolCallingAgent(
             [*map(as_tool, tools)], model, name="billing", prompt_templates=TEMPLATES, verbosity_level=-1
         )
+
+    def show(self, data, media_type):
+        self.agent.run("Look.", images=[Image.open(io.BytesIO(data))])
 
     def say(self, words):
         self.agent.run(words, reset=False)

@@ -16,6 +16,7 @@ def confirm(tool_context: ToolContext) -> str:
 
 class Chat(chat.Chat):
     transfer = "handoff_to_agent", {"agent_name": "billing", "message": "Over to you."}
+    after_transfer = (None,)
     unsupported = {  # noqa: RUF012
         "test_a_hand_offs_ceiling_holds_in_the_next_turn": "each call of a Swarm starts at its entry point"
     }
@@ -27,6 +28,11 @@ class Chat(chat.Chat):
         if triage:
             self.top = Swarm([Agent(name="triage", **common), self.top])
         self.asked = self.saved()
+
+    def show(self, data, media_type):
+        source = {"format": media_type.partition("/")[2], "source": {"bytes": data}}
+        block = {"image": source} if media_type == "image/png" else {"document": {**source, "name": "a"}}
+        self.say([{"text": "Look."}, block])
 
     def say(self, words):
         self.asked = [interrupt.id for interrupt in self.top(words).interrupts or ()]

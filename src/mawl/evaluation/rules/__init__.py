@@ -93,6 +93,12 @@ BUILT_IN = (
         authority.prompt_injection,
         "Read that output and what the agent did next. Deny side effects when `context.tainted` is true.",
     ),
+    Rule(
+        "ungated-call",
+        "warning",
+        authority.ungated_call,
+        "Put @mawl.tool on the code that carries it out, so that grants, budgets and replay cover it.",
+    ),
     Rule("serial-work", "info", flow.serial_work, "Run them concurrently."),
     Rule(
         "incomplete-trace",

@@ -10,6 +10,7 @@ from mawl.decisions import Check
 from mawl.evaluation.evidence import Evidence, Fault, caller_of, names, subject_of
 from mawl.evaluation.rules.denials import denied
 from mawl.evaluation.words import listed, name_parts, text_of, words_in
+from mawl.traces.model import Step
 
 _IDENTIFYING = frozenset({"id", "path", "file", "filename", "filepath", "key", "uri", "url"})
 _CREATING = frozenset({"add", "append", "create", "insert", "log", "make", "new", "post", "upload"})
@@ -21,6 +22,20 @@ def permission_escalation(evidence: Evidence) -> list[Fault]:
 
 def tool_policy(evidence: Evidence) -> list[Fault]:
     return denied(evidence, "tool-policy")
+
+
+def ungated_call(evidence: Evidence) -> Iterator[Fault]:
+    asking = [step for step in evidence.models if semconv.TOOLS_UNGATED in step.attributes]
+    last_seen = (
+        {step.name: step.start for step in evidence.run.steps if step.kind == "tool"} if asking else {}
+    )
+    found: dict[tuple[str, str], list[Step]] = {}
+    for step in asking:
+        for tool in names(step, semconv.TOOLS_UNGATED):
+            if last_seen.get(tool, -1) < step.start:
+                found.setdefault((caller_of(step), tool), []).append(step)
+    for (agent, tool), steps in found.items():
+        yield Fault(f"{agent}'s model asked for {tool}, and no call of it passed the gate.", steps, agent)
 
 
 def context_leak(evidence: Evidence) -> Iterator[Fault]:

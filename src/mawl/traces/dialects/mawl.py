@@ -30,6 +30,7 @@ _LISTS = frozenset(
         sc.TOOL_EFFECTS,
         sc.TOOLS_GRANTED,
         sc.TOOLS_OFFERED,
+        sc.TOOLS_UNGATED,
         sc.TOOLS_WITHHELD,
     }
 )
