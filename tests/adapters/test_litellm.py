@@ -45,7 +45,7 @@ WAYS = {
 
 @pytest.fixture(autouse=True)
 def _no_collection_during_a_request():
-    """LiteLLM leaves a stream's response open in a cycle. Freed under httpcore's lock, that would deadlock."""
+    """LiteLLM leaves a stream's response open in a cycle. Freeing it under httpcore's lock deadlocks."""
     gc.disable()
     yield
     gc.collect(1)

@@ -203,7 +203,7 @@ def test_protected_items_outlast_a_restart_and_the_store_does_not_have_them(monk
     mawl.uninstrument()
     on_disk = b"".join(file.read_bytes() for file in Path(".mawl/state").iterdir())
     assert b"card-9" in on_disk
-    assert b"4929" not in on_disk
+    assert CARD.encode() not in on_disk
     assert b"ann@example.com" not in on_disk
 
 

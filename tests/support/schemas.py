@@ -8,10 +8,10 @@ import pytest
 import mawl
 from support.traced import deny
 
-NAME = "close_account"
+NAME = "freeze_account"  # no other test may gate a tool of this name, since the process remembers those
 SCHEMA = {"type": "object", "properties": {"account": {"type": "string"}}}
 ARGUMENTS = {"account": "A-9"}
-FUNCTION = {"type": "function", "function": {"name": NAME, "description": "Close it.", "parameters": SCHEMA}}
+FUNCTION = {"type": "function", "function": {"name": NAME, "description": "Stop it.", "parameters": SCHEMA}}
 
 
 def receive(ask, seen):
