@@ -686,6 +686,23 @@ def test_a_built_in_tool_is_gated(model, traced):
     assert traced.named("execute_tool bash")[1]["gen_ai.tool.call.result"] == '"listed"'
 
 
+@since("1.8")
+def test_a_tool_that_is_added_to_a_runner_is_refused_as_its_others_are(model, traced):
+    @anthropic.beta_tool
+    def void_invoice(number: int) -> str:
+        """Void one."""
+        raise AssertionError
+
+    model.script["clerk"] = [[("void_invoice", {"number": 1})], "Done."]
+    traced(rules=[deny(tool="void_invoice")])
+    runner = connect(model.url, anthropic.Anthropic).beta.messages.tool_runner(**ASK, tools=[])
+    runner.add_tools(void_invoice)
+    mawl.agent(name="clerk")(runner.until_done)()
+
+    assert [span["gen_ai.tool.name"] for span in traced.spans if span.get("mawl.ungated")] == []
+    assert traced.denials == ["refused"]
+
+
 @since("1.12")
 def test_a_toolsets_action_is_gated(traced):
     from anthropic.lib.tools._toolsets._runnable import BetaRunnableToolset

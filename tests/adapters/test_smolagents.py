@@ -224,10 +224,10 @@ def test_a_model_that_wraps_another_is_one_call(traced):
 
     inner = scripted("final_answer(1)")
     traced()
-    CodeAgent([], Fallback(), prompt_templates=TEMPLATES, verbosity_level=-1).run("count")
+    CodeAgent([], Fallback(), name="clerk", prompt_templates=TEMPLATES, verbosity_level=-1).run("count")
 
     (run,) = traced.runs()
-    assert (run.agents, run.usage.model_calls, run.usage.input_tokens) == (["CodeAgent"], 1, 7)
+    assert (run.agents, run.usage.model_calls, run.usage.input_tokens) == (["clerk"], 1, 7)
 
 
 @pytest.mark.parametrize("streamed", [False, True])

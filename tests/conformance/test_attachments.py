@@ -37,11 +37,8 @@ def test_a_picture_is_digested_and_not_copied(shop, traced):
     for shade in 1, 2, 1:
         show(shop, png(shade), "image/png")
 
-    first, other, same = (
-        s["mawl.input.digest"]
-        for s in traced.spans
-        if s.get("mawl.input.size") and s.get("gen_ai.request.model")
-    )
+    calls = (s for s in traced.spans if s.get("gen_ai.operation.name") != "invoke_agent")
+    first, other, same = (s["mawl.input.digest"] for s in calls if s.get("mawl.input.size"))
     assert first == same != other
     ours = str([span.attributes for span in traced.spans if span.scope == "mawl"])
     assert base64.b64encode(png(1)).decode()[:40] not in ours

@@ -14,6 +14,11 @@ ARGUMENTS = {"account": "A-9"}
 FUNCTION = {"type": "function", "function": {"name": NAME, "description": "Stop it.", "parameters": SCHEMA}}
 
 
+def _shown(piece):
+    """Google's classes leave what is nested deep out of their `repr`."""
+    return repr(piece.to_json_dict() if hasattr(piece, "to_json_dict") else piece)
+
+
 def receive(ask, seen):
     """Add to `seen` each piece of a reply as it reaches the app, whichever way it comes."""
 
@@ -21,15 +26,15 @@ def receive(ask, seen):
         reply = await reply if inspect.isawaitable(reply) else reply
         if hasattr(reply, "__aiter__"):
             async for piece in reply:
-                seen.append(repr(piece))
+                seen.append(_shown(piece))
         else:
-            seen.append(repr(reply))
+            seen.append(_shown(reply))
 
     reply = ask()
     if inspect.isawaitable(reply) or (hasattr(reply, "__aiter__") and not hasattr(reply, "__next__")):
         asyncio.run(read(reply))
     else:
-        seen.extend(map(repr, reply if hasattr(reply, "__next__") else [reply]))
+        seen.extend(map(_shown, reply if hasattr(reply, "__next__") else [reply]))
     return "".join(seen)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from mawl import gate, semconv
@@ -15,6 +15,8 @@ _TOOLSETS = "anthropic.lib.tools._toolsets._runnable"
 
 def install(patch: Patcher) -> None:
     patch.intercept(f"{_RUNNER}:BaseToolRunner.__init__", _note_tools)
+    if patch.since("1.8"):
+        patch.intercept(f"{_RUNNER}:BaseToolRunner.add_tools", _note_added)
     if patch.since("1.9"):  # from here a tool may also run while its reply streams
         patch.intercept(f"{_RUNNER}:BaseSyncToolRunner._run_tool", _run_tool)
         patch.intercept(f"{_RUNNER}:BaseAsyncToolRunner._run_tool", _run_tool_async)
@@ -30,11 +32,20 @@ def install(patch: Patcher) -> None:
         patch.intercept(f"{_RUNNER}:BaseToolRunner._start_tool_runner_span", _runner_span)
 
 
-def _note_tools(proceed: Proceed, tools: Any) -> Any:
-    tools = list(tools)
+def _note_tools(proceed: Proceed, self: Any, tools: Any) -> None:
+    proceed(tools=(tools := list(tools)))
+    _note([*tools, *(gate.field(self, "_thread", "_state", "runnable_tools") or {}).values()])
+
+
+def _note_added(proceed: Proceed) -> Any:
+    _note(proceed.args)
+    return proceed()
+
+
+def _note(tools: Iterable[Any]) -> None:
     for tool in tools:
-        gate.gated_tools.note(gate.field(tool, "name"))
-    return proceed(tools=tools)
+        if not isinstance(tool, dict):  # that is only a schema
+            gate.gated_tools.note(gate.field(tool, "name"))
 
 
 def _run_tool(proceed: Proceed, tool: Any, tool_use: Any) -> Any:

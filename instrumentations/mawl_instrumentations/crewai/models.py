@@ -23,7 +23,7 @@ _counting = threading.RLock()  # agents share an LLM, and so its totals
 class Request(gate.ModelCall):
     llm: Any
     said: Any
-    schemas: Any = None  # of the tools that it offers
+    definitions: Any = None  # of the tools that it offers
     agent: Any = None
     response_model: Any = None
     usage: gate.Usage | None = None
@@ -36,10 +36,10 @@ class Request(gate.ModelCall):
         return gate.History(items, messages.from_chat)
 
     def offered(self) -> Sequence[str] | None:
-        if self.schemas is None:
+        if self.definitions is None:
             return None  # under ReAct they are in the prompt, and the agent's span lists them
         held = names.held_by(self.agent)
-        offered = messages.tool_names(self.schemas)
+        offered = messages.tool_names(self.definitions)
         return [names.of_tool(held[name]) if name in held else name for name in offered]
 
     def read(self, result: Any) -> gate.Outcome:
@@ -115,7 +115,7 @@ def _call(
     from_agent: Any = None,
     response_model: Any = None,
 ) -> Any:
-    call = _request(self, messages, schemas=tools, agent=from_agent, response_model=response_model)
+    call = _request(self, messages, definitions=tools, agent=from_agent, response_model=response_model)
     return gate.run(call, lambda: _with_gated(proceed, available_functions))
 
 
@@ -128,7 +128,7 @@ async def _acall(
     from_agent: Any = None,
     response_model: Any = None,
 ) -> Any:
-    call = _request(self, messages, schemas=tools, agent=from_agent, response_model=response_model)
+    call = _request(self, messages, definitions=tools, agent=from_agent, response_model=response_model)
     return await gate.arun(call, lambda: _with_gated(proceed, available_functions))
 
 

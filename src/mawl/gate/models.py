@@ -143,7 +143,9 @@ class ModelAction(Action[ModelCall]):
         # The Responses API's first events repeat the tools on offer.
         if self.ruled and not self.is_held and field(item, "type") not in _REPEAT_THE_REQUEST:
             data = encode(item)
-            self.is_held = any(encode(name) in data and not gated_tools.includes(name) for name in self.ruled)
+            # Without its closing quote, which is escaped where a chunk is still JSON text.
+            named = (name for name in self.ruled if encode(name)[:-1] in data)
+            self.is_held = not all(map(gated_tools.includes, named))
         return self.is_held
 
     def _requested(self, reply: Outcome) -> Iterator[ToolCall]:

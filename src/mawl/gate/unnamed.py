@@ -20,7 +20,7 @@ from mawl.gate.control import policy_names
 from mawl.patching import Patcher
 
 _PLAIN = frozenset({"agent", "app", "graph", "main", "init", "__main__"})
-_ON_THE_WAY = ("CALL", "EXTENDED_ARG", "LOAD_DEREF", "LOAD_FAST", "LOAD_GLOBAL", "LOAD_NAME")  # to `self.x =`
+_ON_THE_WAY = ("EXTENDED_ARG", "LOAD_DEREF", "LOAD_FAST", "LOAD_GLOBAL", "LOAD_NAME")  # to `self.x =`
 _RETURNED = "return"
 
 _names: dict[int, str | None] = {}  # by the `id` of an object, for as long as that lives
@@ -83,7 +83,10 @@ def _telling(*names: str | None) -> str | None:
 @lru_cache(1024)
 def _assigned(code: CodeType, offset: int) -> str | None:
     """The variable or attribute that the call at this offset is assigned to, or `_RETURNED`."""
-    later = [step for step in dis.get_instructions(code) if step.offset > offset]
+    steps = list(dis.get_instructions(code))
+    made = [step for step in steps if step.offset <= offset][-1]
+    # Python 3.11 has two instructions for a call, and may make it at the first.
+    later = steps[steps.index(made) + (2 if made.opname == "PRECALL" else 1) :]
     step = next((step for step in later[:3] if not step.opname.startswith(_ON_THE_WAY)), None)
     if step is None or not step.opname.startswith("STORE_"):
         return _RETURNED if step and step.opname == "RETURN_VALUE" else None

@@ -17,6 +17,8 @@ HAS_SESSIONS = has("openai-agents>=0.2")  # before that, a turn names the respon
 class Chat(chat.Chat):
     if not has("openai-agents>=0.8"):
         unsupported = dict.fromkeys(chat.PAUSES, "a run cannot pause before 0.8")
+    if not HAS_SESSIONS:
+        unsupported[chat.TENANTS] = "each turn has a new id, which only its own tenant knows"
 
     def build(self, url, tools, triage):
         model = (OpenAIChatCompletionsModel if HAS_SESSIONS else OpenAIResponsesModel)(MODEL, connect(url))

@@ -24,7 +24,7 @@ from support.model import MODEL, prompt
 NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading certificates would be most of each test
 NO_KEEPALIVE = type(openai.DEFAULT_CONNECTION_LIMITS)(max_keepalive_connections=0)  # a run has its own loop
 INFO = {
-    "vision": False,
+    "vision": True,
     "function_calling": True,
     "json_output": False,
     "structured_output": False,
