@@ -37,6 +37,19 @@ def test_rules_decide_a_schema_at_the_reply(traced, scripted, way):
     check_rules_decide_at_the_reply(traced, ask)
 
 
+def test_a_class_is_a_schema_though_a_tool_has_its_name(traced, scripted):
+    class Forfeit(BaseModel):
+        account: str
+
+    scripted.script["clerk"] = [[("Forfeit", ARGUMENTS)]]
+    traced(rules=[deny(tool="Forfeit")])
+    bound = chat_model(scripted.url).bind_tools([Forfeit])
+    tool("Forfeit", description="Not offered.")(lambda account: "closed")
+
+    with pytest.raises(mawl.PolicyDenied):
+        bound.invoke(QUESTION)
+
+
 def test_a_tool_that_was_made_before_instrument_is_no_schema(traced, scripted):
     @tool
     def made_early(account: str) -> str:

@@ -292,6 +292,15 @@ def test_a_server_that_is_behind_asks_for_time_and_then_takes_the_spans(server, 
     server.send(second)
 
 
+def test_a_client_with_a_large_body_hears_that_the_server_is_behind(server, monkeypatch):
+    monkeypatch.setattr(receiver, "MAX_BACKLOG", -1)
+    body = b"{}" + b" " * 15_000_000
+    head = f"POST /v1/traces HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nContent-Type: {JSON}\r\n"
+    with socket.create_connection(("127.0.0.1", server.port), timeout=30) as client:
+        client.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
+        assert client.recv(100).startswith(b"HTTP/1.1 429")
+
+
 def test_bodies_in_hand_are_bounded_and_a_stalled_one_is_let_go(server, monkeypatch):
     monkeypatch.setattr(receiver, "MAX_PENDING_BYTES", 1000)
     head = (

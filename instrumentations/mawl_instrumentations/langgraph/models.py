@@ -317,7 +317,15 @@ def install_for_caches(patch: Patcher) -> None:
     patch.intercept_overrides(BaseCache, "alookup", _alookup)
 
 
+def _as_function(proceed: Proceed, function: Any) -> Any:
+    schema = proceed()
+    if isinstance(function, type):  # a pydantic model or a TypedDict
+        gate.gated_tools.note_schema(field(schema, "name"))
+    return schema
+
+
 def install(patch: Patcher) -> None:
+    patch.intercept("langchain_core.utils.function_calling:convert_to_openai_function", _as_function)
     patch.intercept(f"{_CHAT}.generate", _generate)
     patch.intercept(f"{_CHAT}.agenerate", _agenerate)
     patch.intercept(f"{_CHAT}._generate_with_cache", _chat)

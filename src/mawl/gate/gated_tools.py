@@ -13,12 +13,20 @@ NameOf = Callable[[Any], object]
 _MOST = 100_000
 
 names: set[str] = set()
+_schemas: set[str] = set()
 _unsearched: dict[type, NameOf] = {}  # classes that may have had instances before they were watched
 
 
 def note(name: object) -> None:
-    if isinstance(name, str) and len(names) < _MOST:
+    if isinstance(name, str) and len(names) < _MOST and name not in _schemas:
         names.add(name)
+
+
+def note_schema(name: object) -> None:
+    """A model is offered this name as something that cannot run. A tool that shares it proves nothing."""
+    if isinstance(name, str) and len(_schemas) < _MOST:
+        _schemas.add(name)
+        names.discard(name)
 
 
 def watch(patch: Patcher, kind: type, name_of: NameOf) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -20,6 +21,7 @@ MAX_REQUESTS = 256
 BODY_SECONDS = 30.0
 
 _WRITERS = 4
+_DISCARD_SECONDS = 5.0
 
 
 def media_type(request: Request) -> str:
@@ -43,6 +45,7 @@ class Receiver:
         if int(request.headers.get("content-length", 0)) > otlp.MAX_BODY:
             raise otlp.too_large()
         if self._requests >= MAX_REQUESTS or self._service.backlog() > MAX_BACKLOG:
+            await _discard(request)
             raise _overloaded()
         chunks: list[bytes] = []
         self._requests += 1
@@ -84,6 +87,14 @@ class Receiver:
             cause = getattr(error, "strerror", None) or "see the server's log"
             raise Refusal(503, f"the spans could not be stored: {cause}", {"Retry-After": "5"}) from None
         return batch
+
+
+async def _discard(request: Request) -> None:
+    """A client that is still sending when its connection is closed gets a reset, and not the answer."""
+    with suppress(TimeoutError, ClientDisconnect):
+        async with asyncio.timeout(_DISCARD_SECONDS):
+            async for _ in request.stream():
+                pass
 
 
 def _overloaded() -> Refusal:
