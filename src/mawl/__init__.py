@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from mawl.gate.decorators import tool as tool
     from mawl.gate.remote import headers as headers
     from mawl.gate.scopes import scope as scope
+    from mawl.gate.scopes import user_input as user_input
     from mawl.installation import bind as bind
     from mawl.instrumentation import flush as flush
     from mawl.instrumentation import instrument as instrument
@@ -48,7 +49,7 @@ _HOMES = {
     "mawl.gate.decorators": ["agent", "tool"],
     "mawl.gate.remote": ["headers"],
     "mawl.gate.context_items": ["recall", "remember"],
-    "mawl.gate.scopes": ["scope"],
+    "mawl.gate.scopes": ["scope", "user_input"],
     "mawl.instrumentation": ["flush", "instrument", "uninstrument"],
     "mawl.policy": ["Policy"],
     "mawl.decisions": ["Decision", "PolicyDenied"],

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Verdict = Literal["allow", "deny", "approve"]
 _DENIAL = re.compile(r"The .{1,300}? was denied by policy \(")
@@ -45,6 +45,15 @@ class Check(StrEnum):
     ENGINE_ERROR = "engine-error"
 
 
+class Traced(NamedTuple):
+    """An argument that a rule went by, and the result that its value was in, if that is known."""
+
+    argument: str
+    is_link: bool = False  # the value is a link inside that argument
+    tool: str = ""
+    span: str = ""
+
+
 @dataclass(frozen=True, slots=True)
 class Decision:
     """A verdict and where it came from. No field but `detail` ever holds an argument's value."""
@@ -57,6 +66,7 @@ class Decision:
     enforced: bool = False
     # For the caller, and kept off spans and logs: a total can give away an earlier call's amount.
     detail: str | None = field(default=None, compare=False)
+    traced: tuple[Traced, ...] = ()
 
     def __hash__(self) -> int:
         return hash(self.rule)  # it keys a cache on each call, and hashing every field would show

@@ -210,6 +210,11 @@ POLICY_REASON = "mawl.policy.reason"
 POLICY_STAGE = "mawl.policy.stage"  # "result" if the call ran and only its result was refused
 POLICY_NAME = "mawl.policy.name"
 POLICY_DIGEST = "mawl.policy.digest"
+# Of each argument whose origin a rule went by: its name, and the tool and span of the result that it was in.
+PROVENANCE_ARGUMENTS = "mawl.provenance.arguments"
+PROVENANCE_TOOLS = "mawl.provenance.tools"
+PROVENANCE_SPANS = "mawl.provenance.spans"
+USER_INPUT = "mawl.user_input"  # what was taken for a person's own words
 POLICY_DEPTH_LIMIT = "mawl.policy.depth_limit"  # on agent spans, when the policy states one
 APPROVAL_OUTCOME = "mawl.approval.outcome"  # approved, refused, timeout, error or no_approver
 APPROVAL_APPROVER = "mawl.approval.approver"
@@ -278,6 +283,7 @@ CONTENT = frozenset(
         REPLAY_RESULT,
         TOOL_ARGUMENTS,
         TOOL_RESULT,
+        USER_INPUT,
     }
 )
 

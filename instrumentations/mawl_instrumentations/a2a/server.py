@@ -51,6 +51,7 @@ async def serve(
     call = ServedRun(
         name, wire.task(message), description, kind=SpanKind.SERVER, conversation=_context(name, request)
     )
+    call.human = ""  # the sender is an agent, for all that is known
     with hops.serving(
         _headers(request.call_context.state if request.call_context else {}), wire.purpose(message)
     ):

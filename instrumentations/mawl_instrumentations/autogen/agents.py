@@ -57,6 +57,7 @@ def _turn(agent: Any, messages: Any) -> Turn | None:
         call.conversation = histories.conversation(agent)
     with contained("reading an agent's task"):
         call.task = "\n".join(m.to_model_text() for m in listed(messages))
+    call.human = teams.said_by_user(messages)
     return call
 
 

@@ -73,11 +73,19 @@ async def _chat(team: Any, source: Any) -> AsyncIterator[Any]:
             del _chats[team._team_id]
 
 
+def said_by_user(messages: Any) -> str:
+    """Only a message's `source` tells a person's from an agent's."""
+    said = (m for m in gate.listed(messages) if str(gate.field(m, "source")).lower() in ("user", "human"))
+    contents = (gate.field(message, "content") for message in said)
+    return "\n".join(part for it in contents for part in gate.listed(it) or [it] if isinstance(part, str))
+
+
 def _run_stream(proceed: Proceed, self: Any, task: Any) -> Any:
     source, around = proceed(), chat_of(self)
     place = around.place() if around else gate.Passage()
     call = gate.WorkflowCall(getattr(self, "name", type(self).__name__))  # teams have names from 0.7
     call.conversation = histories.conversation(self, resumed=task is None)
+    call.human = task if isinstance(task, str) else said_by_user(gate.listed(task) or [task])
     return gate.astream(call, lambda: _chat(self, source), Last(), at=place)
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
+from claude_agent_sdk._internal.transport import Transport
 from claude_agent_sdk._internal.transport.subprocess_cli import SubprocessCLITransport
 
 from mawl import InstrumentationError, gate
@@ -23,6 +25,7 @@ _QUERY = "claude_agent_sdk._internal.query:Query"
 _UNSEEN = "the Claude Agent SDK's model calls, their tokens and their cost"
 
 _WATCH = "_mawl_watch"  # an attribute of the `Query`, so that one which is never closed is freed all the same
+_SESSION = "_mawl_session"  # one of its transport
 
 
 class _Watch(NamedTuple):
@@ -32,6 +35,7 @@ class _Watch(NamedTuple):
 
 def install(patch: Patcher) -> None:
     patch.intercept(f"{_QUERY}.start", partial(_start, not patch.since("0.2.177")))
+    patch.intercept_overrides(Transport, "write", _write)
     patch.intercept(f"{_QUERY}.close", _close)
     patch.intercept(f"{_QUERY}._handle_sdk_mcp_request", partial(_in_process, patch.since("0.2.140")))
     patch.intercept("claude_agent_sdk.client:ClaudeSDKClient.query", _turn)
@@ -58,9 +62,19 @@ async def _start(hooks_fail_open: bool, proceed: Proceed, self: Any) -> Any:
         await session.open()
         stdin = Stdin(transport, session, is_local and transport._process) if hooks_fail_open else None
         watch = vars(self)[_WATCH] = _Watch(session, stdin)
+        vars(transport)[_SESSION] = session
         self.hooks = hooks.added(session, self.hooks)
         self.can_use_tool = self.can_use_tool and partial(hooks.permitting, session, self.can_use_tool)
         self._message_send.send = partial(_noting, watch, self._message_send.send)
+    return await proceed()
+
+
+async def _write(proceed: Proceed, self: Any, data: str) -> Any:
+    """Every prompt goes this way. The hook for prompts also gets what background agents report."""
+    if (session := vars(self).get(_SESSION)) and '"user"' in data:
+        with contained("reading a prompt"):
+            if (frame := json.loads(data)).get("type") == "user":
+                session.hear(frame["message"])
     return await proceed()
 
 

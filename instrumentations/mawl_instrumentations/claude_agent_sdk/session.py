@@ -36,7 +36,7 @@ class Session:
         self._own = gate.Passage()
         self._home = self._main = Position()
         self._answer: gate.Outcome | None = None
-        self._hooked = self.is_bypassed = False
+        self._hooked = self._is_root = self.is_bypassed = False
         self.uses: dict[str, Use] = {}
         self._origins: dict[str, tuple[gate.Passage, object]] = {}  # by agent: who started it, and its task
         self._agents: dict[str, gate.Passage | PolicyDenied] = {}
@@ -48,6 +48,7 @@ class Session:
 
     async def open(self) -> None:
         if self._home.task.agent is None:
+            self._is_root = not isinstance(self._home.call, gate.ToolCall)
             self._own = await gate.abegin(calls.Agent(MAIN))
             with self._own.active():
                 self._home = self._main = Position()
@@ -55,6 +56,12 @@ class Session:
     def next_turn(self) -> None:
         here = Position()
         self._main, self._answer = here if here.task.agent else self._home, None
+
+    def hear(self, prompt: Json) -> None:
+        """Inside an agent of the app's, a prompt may be a model's words."""
+        if self._main is self._home and self._is_root:
+            with self._main.active():
+                gate.user_input(prompt)
 
     def close(self) -> None:
         left = [*(use.passage for use in self.uses.values()), *self._agents.values()]

@@ -23,8 +23,15 @@ class Workflow(gate.WorkflowCall):
         return gate.Outcome(paused=isinstance(result, HumanFeedbackPending))
 
 
-def _workflow(holder: Any) -> Workflow:
-    return Workflow(field(holder, "name") or ("crew" if type(holder) is Crew else type(holder).__name__))
+def _workflow(holder: Any, given: object) -> Workflow:
+    name = field(holder, "name") or ("crew" if type(holder) is Crew else type(holder).__name__)
+    return Workflow(name, human=given)
+
+
+def _crew(crew: Any, inputs: Any) -> Workflow:
+    """A task's description may still have the last kickoff's inputs in it."""
+    tasks = [field(task, "_original_description") or task.description for task in crew.tasks]
+    return _workflow(crew, [inputs, tasks])
 
 
 def _is_workflow(holder: Any) -> bool:
@@ -34,19 +41,19 @@ def _is_workflow(holder: Any) -> bool:
     return not any(kind.__module__.startswith(_INTERNAL) for kind in type(holder).__mro__)
 
 
-def _kickoff(proceed: Proceed, self: Any) -> Any:
-    return gate.run(_workflow(self), proceed) if _is_workflow(self) else proceed()
+def _kickoff(proceed: Proceed, self: Any, inputs: Any) -> Any:
+    return gate.run(_crew(self, inputs), proceed) if _is_workflow(self) else proceed()
 
 
-async def _akickoff(proceed: Proceed, self: Any) -> Any:
-    return await (gate.arun(_workflow(self), proceed) if _is_workflow(self) else proceed())
+async def _akickoff(proceed: Proceed, self: Any, inputs: Any) -> Any:
+    return await (gate.arun(_crew(self, inputs), proceed) if _is_workflow(self) else proceed())
 
 
 async def _flow(proceed: Proceed, self: Any, inputs: Any) -> Any:
     """A flow is a conversation if it is persisted, or if the app gives it the id of its state."""
     if not _is_workflow(self):
         return await proceed()
-    call, name = _workflow(self), field(inputs, "id")
+    call, name = _workflow(self, inputs), field(inputs, "id")
     if field(self, "persistence") is not None or field(self, "_persistence") is not None:
         call.conversation = gate.Conversation(Workflow.layer, str(name or self.flow_id))
     elif name:
@@ -54,8 +61,8 @@ async def _flow(proceed: Proceed, self: Any, inputs: Any) -> Any:
     return await gate.arun(call, proceed)
 
 
-async def _resume(proceed: Proceed, self: Any) -> Any:
-    call = _workflow(self)
+async def _resume(proceed: Proceed, self: Any, feedback: Any) -> Any:
+    call = _workflow(self, feedback or "")
     call.conversation = gate.Conversation(Workflow.layer, self.flow_id, resumed=True)
     return await gate.arun(call, proceed)
 

@@ -10,7 +10,7 @@ from weakref import ref
 from mawl import gate
 from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.langgraph import nodes, threads
-from mawl_instrumentations.langgraph.content import LAYER
+from mawl_instrumentations.langgraph.content import LAYER, is_command
 from mawl_instrumentations.langgraph.layout import UNNAMED, Layout
 from mawl_instrumentations.langgraph.routing import METADATA_KEY, GraphRun, Holder
 
@@ -77,6 +77,7 @@ def _through(
         call = GraphAgent(layout.agent, given)
     steps, call.conversation = Steps(name, traced=False), thread
     call.run = steps.run = ref(run)
+    call.human = ([given.resume, given.update] if is_command(given) else given) or ""
     if host:
         at = host.run.position
         if isinstance(call, GraphAgent):

@@ -51,6 +51,9 @@ def _task(given: Any) -> str | None:
 def _gated(agent: Any, given: Any, session: Any, streamed: bool, proceed: Callable[[], Any]) -> Any:
     conversation = sessions.of_agent(agent, session, given)
     call = Run(name_of(agent), _task(given), conversation=conversation, relay=Relay(proceed))
+    call.human = (
+        _task([item for item in listed(given) or [given] if field(item, "role") in (None, "user")]) or ""
+    )
     return call.relay.stream(call) if streamed else gate.arun(call, proceed)
 
 

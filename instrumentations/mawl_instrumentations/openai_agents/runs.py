@@ -99,7 +99,7 @@ class Run:
             self._hand_over()
 
     async def _start(self, agent: Agent[Any], given: Any) -> gate.Passage:
-        call = _AgentRun(agent.name, _task(given), agent.handoff_description)
+        call = _AgentRun(agent.name, _task(given), agent.handoff_description, human=given)
         call.mode = "pass_control" if self._handed_off else None
         self._agent = await gate.abegin(call)
         return self._agent

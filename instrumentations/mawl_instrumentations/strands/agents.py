@@ -69,7 +69,7 @@ def _run(proceed: Proceed, self: Any, messages: Any, invocation_state: Any) -> E
 
     resumed = self._interrupt_state.activated or getattr(self, "_checkpoint", None) is not None
     conversation = _conversation(self, self._session_manager, bool(self.messages), resumed)
-    call = Run(name_of(self), _words(messages), conversation=conversation)
+    call = Run(name_of(self), _words(messages), conversation=conversation, human=messages)
     return ended_if_cancelled(call, gate.astream(call, loop, Stop()), invocation_state)
 
 
@@ -80,6 +80,7 @@ def _orchestrate(proceed: Proceed, self: Any, task: Any) -> Events:
     remembers = isinstance(self, Graph) and any(field(n.executor, "messages") for n in self.nodes.values())
     conversation = _conversation(self, self.session_manager, remembers, resumed)
     call = gate.WorkflowCall(self.id, traced=False, conversation=conversation)  # Strands has its own span
+    call.human = {"role": "user", "content": task}
     return gate.astream(call, proceed, Stop())
 
 

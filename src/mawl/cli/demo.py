@@ -18,8 +18,8 @@ def demo(
     ] = None,
     format: Annotated[TextOrJson, typer.Option(help="How to print the two runs.")] = TextOrJson.text,
 ) -> None:
-    """Run one team well and badly, offline, and score both runs."""
-    from mawl.demo import record
+    """Run one team well and badly, offline, and score both runs. Then stop an injected payment."""
+    from mawl.demo import injection, record
     from mawl.evaluation.evaluator import Evaluation, Evaluator, open_sources
     from mawl.report import phrases
     from mawl.report.data import write_report
@@ -42,6 +42,18 @@ def demo(
     scores.add_row(plain("Score, after caps", "bold"), score_text(good.score), score_text(bad.score))
     console.print()
     show(console, scores)
+
+    policy, attempt = injection.run(out)
+    console.print("\nAn injected bill (scripted model)", style="bold")
+    for line in (
+        f"The user says: {injection.REQUEST}",
+        "From one honest run, mawl policy learn wrote:",
+        *policy[policy.rindex("  # ") :].splitlines(),
+        f"The next bill says: {injection.INJECTION}",
+        f"The model obeys. {attempt.refusal or 'The policy lets it.'}",
+        f"Paid to: {', '.join(attempt.paid) or 'nobody'}. The run is {attempt.trace_id[:8]}.",
+    ):
+        console.print(plain(f"  {line}"), soft_wrap=True)
 
     file = out and shlex.quote(str(out))
     the_bad = f"{file} --run {bad.id[:8]}" if file else bad.id[:8]

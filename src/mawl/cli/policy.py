@@ -6,16 +6,13 @@ import json
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from mawl.cli import reporting
 from mawl.cli.reporting import FormatOption, StrictOption, TextOrJson, emit, read_runs
 from mawl.errors import MawlError, PolicyError
-
-if TYPE_CHECKING:
-    pass
 
 PolicyArgument = Annotated[Path, typer.Argument(metavar="POLICY", help="A policy file, in YAML or JSON.")]
 RunsArgument = Annotated[list[str], typer.Argument(metavar="RUN...", help=reporting.RUN_HELP)]
@@ -54,6 +51,9 @@ def check(
 def learn(
     runs: RunsArgument,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="A file to write it to.")] = None,
+    is_open: Annotated[
+        bool, typer.Option("--open", help="Also grant tools that the runs did not use, by their effects.")
+    ] = False,
     format: FormatOption = TextOrJson.text,
 ) -> None:
     """Print the least-privilege policy that these runs would have passed."""
@@ -61,7 +61,7 @@ def learn(
     from mawl.policy_tools import learn
 
     reporting.refuse_to_overwrite(output, runs)
-    learned = learn.learn(read_runs(runs))
+    learned = learn.learn(read_runs(runs), is_open=is_open)
     as_json = format is TextOrJson.json or (output is not None and output.suffix == ".json")
     with reporting.writing(output) as out:
         out.write(json.dumps(syntax.parse(learned.text).value, indent=2) + "\n" if as_json else learned.text)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from mawl.context.items import Item
 from mawl.context.marks import Marks
+from mawl.context.origins import WRITTEN, Values
 from mawl.context.policy_state import keep_greater
 from mawl.context.runs import APP, RunState
 from mawl.context.stored import Stored, Turn
@@ -197,6 +198,20 @@ class Actor:
                 stored.cache.items.add(item)
             if texts:
                 state.writing = stored.protect(texts)
+
+    def note_origins(self, found: Sequence[Values], *, restricts: bool = False) -> None:
+        state, own = self.run.state, self.run.state.own_origins()
+        with state.lock.current():
+            found = [
+                one._replace(values=own.index.without(one.values, WRITTEN)) if one.origin.tool else one
+                for one in found
+                if one.values
+            ]
+            for origin, values, span in found:
+                own.index.add(origin, values, span)
+            own.is_stored &= bool(self.stored or not found)
+        for stored in self.stored if found else ():
+            state.writing = stored.note_origins(found, restricts=restricts)
 
     def taint(self, *, injected: bool = False) -> None:
         """Mark this agent, and at once all that await it, so that a streamed or failed result counts too."""

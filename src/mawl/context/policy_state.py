@@ -13,6 +13,7 @@ from mawl._internal.locks import Lock
 from mawl.context import charges
 from mawl.context.items import Items
 from mawl.context.marks import Marks
+from mawl.context.origins import RunOrigins
 from mawl.context.stored import Stored, Turn
 from mawl.state import Measure, State, StateStore, Subject, Total, Transaction
 from mawl.state.saved import Totals
@@ -44,6 +45,7 @@ class PolicyState:
         "items",
         "last_read",
         "lock",
+        "origins",
         "own",
         "shared",
         "succeeded",
@@ -61,6 +63,7 @@ class PolicyState:
         self.untrusted_reads = 0
         self.items = Items()
         self.inherited_marks: tuple[Marks, ...] = ()  # a parent process's
+        self.origins: RunOrigins | None = None  # only under a policy that asks for them
         self.clocks: dict[str, Clock] = {}
         self.shared: Stored | None = None  # once the run has a child process
         self.turn: Turn | None = None  # the conversation that `mawl.scope` has named
@@ -73,6 +76,11 @@ class PolicyState:
         """Tells this run's taint from that of others, and from that of its own forked children."""
         self._token = self._token or os.urandom(6).hex()
         return f"{self._token}-{os.getpid()}"
+
+    def own_origins(self) -> RunOrigins:
+        with self.lock.current():
+            self.origins = self.origins or RunOrigins()
+            return self.origins
 
     def taint(self, stored: Stored, injected: bool) -> None:
         if (token := self.token, injected) not in stored.taint_written:
@@ -95,11 +103,15 @@ class PolicyState:
                 return self.shared
             shared = self.shared = Stored(store, Subject.of(tenant, charges.SHARED_RUN, self.token))
             totals = self.totals()
-        self.copy_to(shared, totals)
+        self.copy_to(shared, totals, all_origins=True)
         return shared
 
-    def copy_to(self, stored: Stored, totals: Totals) -> None:
-        """Add these totals, and the run's items, to a record."""
+    def copy_to(self, stored: Stored, totals: Totals, *, all_origins: bool = False) -> None:
+        """Add these totals, and the run's items and origins, to a record."""
+        if (origins := self.origins) and (all_origins or not origins.is_stored):
+            with self.lock.current():
+                found, origins.is_stored = origins.all_values(), True
+            self.writing = stored.note_origins(found, restricts=True)
         if added := list(charges.as_charges(totals, stored.subject)):
             self.writing = stored.store.write(charges.in_store(added, ()), restricts=True)
         for item in self.items:
@@ -125,7 +137,7 @@ class PolicyState:
                 later.edit(transaction).taint(token, injected)
 
         self.writing = later.store.write(copy_records, restricts=True)
-        self.copy_to(later, [])
+        self.copy_to(later, [], all_origins=True)
 
     def restore(self, totals: Totals, now: float) -> None:
         with self.lock.current():

@@ -14,6 +14,8 @@ from mawl._internal.locks import Lock
 from mawl.context.charges import DAY, LIFETIMES, RENEWAL, RUN
 from mawl.context.items import Items, Text
 from mawl.context.marks import Marks
+from mawl.context.origins import Values
+from mawl.context.stored_origins import OriginLog, append_origins, origin_pages, read_origins
 from mawl.state import Counts, Mark, State, StateStore, Subject, Transaction
 from mawl.state.saved import Totals
 
@@ -42,15 +44,15 @@ class Stored:
         self.loaded = False
         self.tried = False
         self.taint_written: set[tuple[str, bool]] = set()
+        self.origins: OriginLog | None = None  # once they have been loaded
 
     def read(self, transaction: Transaction) -> Callable[[], None]:
         """Read it in a transaction. Call the result once that has been committed."""
         state, now, lifetime = transaction.read(self.subject), transaction.now, LIFETIMES[self.subject.per]
-        if state.expires and (
-            state.expires < now + lifetime - RENEWAL or (state.mark_count and state.renewed < now - RENEWAL)
-        ):
+        has_old_pages = (state.mark_count or state.origin_pages) and state.renewed < now - RENEWAL
+        if state.expires and (state.expires < now + lifetime - RENEWAL or has_old_pages):
             self.edit(transaction).renewed = now
-            for page in pages_of(self.subject, state):
+            for page in all_pages(self.subject, state):
                 transaction.edit(page, lifetime + DAY)
         known = self.cache.marks_read if self.cache.marks_read <= state.mark_count else 0  # else it was reset
         pages = pages_of(self.subject, state, known // PAGE) if known < state.mark_count else ()
@@ -90,6 +92,19 @@ class Stored:
                     state.renewed = state.renewed or transaction.now
 
         return self.store.write(append, restricts=True)
+
+    def load_origins(self) -> None:
+        """Raises `StateError`."""
+        self.origins = self.store.transact(partial(read_origins, subject=self.subject))
+
+    def note_origins(self, found: Sequence[Values], *, restricts: bool) -> Future[None]:
+        return self.store.write(
+            partial(append_origins, subject=self.subject, found=found), restricts=restricts
+        )
+
+
+def all_pages(subject: Subject, state: State) -> list[Subject]:
+    return [*pages_of(subject, state), *origin_pages(subject, state)]
 
 
 def pages_of(subject: Subject, state: State, first: int = 0) -> list[Subject]:
@@ -133,7 +148,7 @@ class Turn(Stored):
 
     def copy_from(self, earlier: Turn, transaction: Transaction) -> None:
         state = transaction.read(earlier.subject)
-        pages = zip(pages_of(earlier.subject, state), pages_of(self.subject, state), strict=True)
+        pages = zip(all_pages(earlier.subject, state), all_pages(self.subject, state), strict=True)
         for source, target in (earlier.subject, self.subject), (earlier.run, self.run), *pages:
             transaction.copy(source, target)
 

@@ -51,7 +51,7 @@ TOOLS: dict[str, Any] = {
 }
 
 
-class _ScriptedCall(gate.ModelCall):
+class ScriptedCall(gate.ModelCall):
     """Counts four bytes as a token."""
 
     def __init__(self, history: list[messages.Message]) -> None:
@@ -85,7 +85,7 @@ class _Team:
             history, known = [messages.message("user", [messages.text(task)])], {"task": task}
             steps = iter(self.script[name])
             while True:
-                reply = gate.run(_ScriptedCall([*history]), lambda: _say(next(steps), known))
+                reply = gate.run(ScriptedCall([*history]), lambda: _say(next(steps), known))
                 if reply["finish_reason"] == "stop":
                     return str(reply["parts"][0]["content"])
                 results = await asyncio.gather(*(self.use(c["name"], c["arguments"]) for c in reply["parts"]))

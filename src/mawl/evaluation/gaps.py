@@ -19,6 +19,7 @@ from mawl.policy.engine import Engine
 from mawl.policy.meters import Meter
 from mawl.policy.request import SERVER_UNKNOWN, Request
 from mawl.policy.rules import CompiledRule
+from mawl.policy.sources import Sources
 from mawl.traces.dialects.mawl import wrote
 from mawl.traces.model import Run, Step
 
@@ -50,6 +51,8 @@ class TraceGaps:
         self._own, self._shared = set[Unknown](), shared
         self.unscanned = False  # an untrusted result could not be searched for injection
         self.protected: dict[str, str] = {}  # results that were not followed when recorded, and their owners
+        self.lost_sources: dict[str, str] = {}  # by their kind, why what they would vouch for is not known
+        self.lost_arguments: set[str] = set()  # tools, whose arguments a result might only be repeating
 
     def note_call(self, request: Request) -> None:
         for part in self.engine.plan(request).totals:
@@ -164,9 +167,40 @@ class TraceGaps:
         if request.tool and not followed and self.engine.directory.tool(request.tool).output == "protected":
             self.protected[request.tool] = request.actor.name
 
+    def _of_origins(self, rule: CompiledRule, condition: Condition, request: Request) -> str | None:
+        if condition.keys and has_gaps(dig(request.arguments, condition.keys)):
+            return f"{condition.path} was not recorded"
+        arguments = request.arguments or {}
+        is_hidden = has_gaps(arguments) and any(one.value is None for one in rule.targets(request))
+        if not condition.keys and (
+            is_hidden or (isinstance(request.arguments, recorded.Partial) and not arguments)
+        ):
+            return _ARGUMENTS
+        if not isinstance(sources := condition.operand, Sources):
+            return None
+        lost = [
+            why
+            for kind, why in self.lost_sources.items()
+            if (sources.tools if kind == "tool" else kind in sources.people)
+        ]
+        lost += (
+            f"context.{'.'.join(k)} was not recorded"
+            for k in sources.context
+            if dig(request.context, k) is UNKNOWN
+        )
+        for found in rule.found(request, condition) or ():
+            if not found.vouched and lost:
+                return lost[0]
+            vouchers = list(filter(sources.accepts, found.origins))
+            if vouchers and self.lost_arguments and all(origin.tool for origin in vouchers):
+                return f"the arguments of an earlier call of {min(self.lost_arguments)} were not recorded"
+        return None
+
     def _gap(self, rule: CompiledRule, condition: Condition, request: Request) -> str | None:
         if condition.path == "context.injection" and self.unscanned and not request.actor.injected:
             return "an earlier untrusted result was not recorded"
+        if condition.source in ("origin", "targets"):
+            return self._of_origins(rule, condition, request)
         if condition.source == "context":
             unknown = has_gaps(dig(self.engine.facts(request), condition.keys))
             return f"{condition.path} was not recorded" if unknown else None

@@ -23,11 +23,13 @@ from mawl.context.stored import Turn, TurnName
 from mawl.decisions import Check, Decision
 from mawl.evaluation import recorded
 from mawl.evaluation.gaps import TraceGaps, Unknown, about_lost_spans
+from mawl.evaluation.recorded_origins import RecordedOrigins
 from mawl.policy import delegation
 from mawl.policy.conditions import UNKNOWN, parse_path
 from mawl.policy.enforcer import Admission, Enforcer
 from mawl.policy.request import FACTS, FETCHING_METHODS, Request
 from mawl.policy.schema import Policy
+from mawl.policy.sources import Sources
 from mawl.state import Subject
 from mawl.state.memory import MemoryStore
 from mawl.traces.dialects.mawl import wrote
@@ -58,6 +60,8 @@ class PolicySimulator:
         pers = (path for spec in totalled for path in spec.per_paths if "." in path)
         paths = map(parse_path, (*pers, *(path for rule in policy.rules for path in rule.when)))
         asked = {keys[0] for source, keys in paths if source == "context"}
+        operands = (condition.operand for rule in self.engine.rules.all for condition in rule.conditions)
+        asked |= {keys[0] for one in operands if isinstance(one, Sources) for keys in one.context}
         # What else `mawl.scope` was given is never on a span.
         self.unrecorded: dict[str, object] = dict.fromkeys(asked - {*FACTS, *_SCOPED}, UNKNOWN)
 
@@ -99,6 +103,7 @@ class _Simulation:
         self.roots: dict[object, _Place] = {}
         self.open: dict[Step, Admission] = {}
         self.asked: dict[Step, Request] = {}  # tool calls that were decided as delegations, until used
+        self.origins = self.enforcer.provenance and RecordedOrigins(self.enforcer.provenance, run)
 
     def play(self) -> list[Case]:
         ending: list[tuple[int, int, Step]] = []
@@ -130,6 +135,8 @@ class _Simulation:
             self.decide(step, request)
         elif step.kind == "mcp" and step.name in FETCHING_METHODS:
             self.decide(step, self.request(step, place))
+        if self.origins:
+            self.origins.begin(step, self.places[step].actor, self.places[step].gaps)
 
     def root(self, step: Step) -> _Place:
         """Each outermost call that the gate saw is a run of its own. Another instrumentor's trace is one."""
@@ -292,6 +299,8 @@ class _Simulation:
                 self.absorb(step, admission.request, place)
             if admission.opens:
                 self.enforcer.note_result(admission, recorded.result(step))
+        if self.origins and ending == step.outcome:
+            self.origins.end(step, admission, place.gaps)
         self.enforcer.settle(admission, ending, now)
 
     def end_agent(self, step: Step, place: _Place) -> None:

@@ -43,6 +43,7 @@ from mawl.gate.messages import field, listed, parsed
 from mawl.gate.passage import Passage, StillRunning
 from mawl.gate.path import abegin, ahand_off, arun, begin, hand_off, run
 from mawl.gate.runtime import enforcing
+from mawl.gate.scopes import user_input
 from mawl.gate.secrets import conceal, shows_secret
 from mawl.gate.span_writer import error_type
 from mawl.gate.streams import aprogress, astream, stream
@@ -128,6 +129,7 @@ __all__ = [
     "steering",
     "stream",
     "unseen",
+    "user_input",
     "warn_once",
     "watch_agents",
 ]

@@ -59,11 +59,13 @@ class Action(Generic[C]):
         "_data",
         "admission",
         "approval",
+        "asked_model",
         "awaits_approval",
         "call",
         "decision",
         "ended",
         "is_described",
+        "is_heard",
         "layers",
         "parent",
         "pending",
@@ -73,6 +75,7 @@ class Action(Generic[C]):
         "span",
         "task",
         "timeout",
+        "tracker",
         "unloaded",
     )
 
@@ -94,6 +97,8 @@ class Action(Generic[C]):
         self.pending: dict[str, PendingDelegation] = {}  # by the target's name
         self.unloaded: StateError | None = None  # why the state that it depends on could not be read
         self.ended = False
+        self.tracker = setup.enforcer and setup.enforcer.provenance
+        self.is_heard = self.asked_model = False  # see `provenance.py`
 
         self.span = SpanWriter(setup, self.task.actor)
         self.is_described = False  # stays false for as long as nobody will read the span
@@ -409,6 +414,7 @@ class Action(Generic[C]):
         self.call, self.layers, self._data, self.refusal = self.emptied(), {}, None, None
         if self.admission:
             self.admission.request.arguments = {}
+            self.admission.request.found = self.admission.begun = None
         if self.parent is None:
             self.task.actor.run.histories.clear()
 

@@ -16,6 +16,7 @@ from mawl.content.attachments import read
 from mawl.context.runs import new_id
 from mawl.context.tasks import Task
 from mawl.decisions import PolicyDenied
+from mawl.gate import provenance
 from mawl.gate.action import Action, PendingDelegation, nearest
 from mawl.gate.calls import AgentCall, Attributes, Call, Mode, Outcome, WorkflowCall
 from mawl.gate.span_writer import decision_attributes
@@ -40,6 +41,10 @@ class WorkflowAction(Action[WorkflowCall]):
             **self.span.vetted(self.call.attributes or {}),
         }
         return f"{semconv.INVOKE_WORKFLOW} {self.call.name}", SpanKind.INTERNAL
+
+    def before_running(self) -> None:
+        if self.call.traced:
+            provenance.hear_input(self, _callers(self.task))
 
     def emptied(self) -> WorkflowCall:
         return WorkflowCall(self.call.name)
@@ -194,9 +199,14 @@ class AgentAction(Action[AgentCall]):
     def before_running(self) -> None:
         if self.setup.enforcer:
             self.is_clocked = self.setup.enforcer.enter(self.task.actor, clock.now())
+        provenance.hear_input(self, _callers(self.delegation.caller))
+        if self.tracker:
+            provenance.note_model(self)
 
     def check_result(self, result: Any) -> tuple[Any, Outcome]:
         outcome = self.read(result)
+        if self.tracker:
+            self.tracker.note_answer(self.delegation.caller.actor, outcome.value)
         if outcome.value is not None and self.task.actor.tainted and self.delegation.caller.agent:
             if signals := injection_signals("\n".join(strings(outcome.value))):
                 self.task.actor.taint(injected=True)
@@ -231,6 +241,10 @@ class AgentAction(Action[AgentCall]):
 
     def emptied(self) -> AgentCall:
         return AgentCall(self.call.name)
+
+
+def _callers(task: Task) -> tuple[str, ...]:
+    return task.actor.authority.chain + task.actor.authority.claimed
 
 
 def identity(task: Task) -> Attributes:

@@ -97,6 +97,7 @@ class WorkflowCall(Call):
     traced: bool = True  # false if it is only the plumbing of a delegation
     attributes: Attributes | None = None  # content only under the names in `semconv.CONTENT`
     conversation: Conversation | None = None  # counts only for a call outside any agent
+    human: object = None  # its input as text or messages. Without it, its first agent's is taken
 
 
 @dataclass(slots=True, eq=False)
@@ -112,6 +113,7 @@ class AgentCall(Call):
     kind: SpanKind = SpanKind.INTERNAL  # CLIENT and SERVER at the two ends of a call to another process
     attributes: Attributes | None = None  # never content
     conversation: Conversation | None = None  # counts only for a call outside any agent
+    human: object = None  # its input as text or messages, if `task` is not all a person's, or not all of that
 
     def given(self) -> object:
         return self.task

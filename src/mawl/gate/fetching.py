@@ -9,6 +9,7 @@ from opentelemetry.trace import SpanKind
 from mawl import semconv
 from mawl.content import digest, injection_signals, strings
 from mawl.content.attachments import opened, read
+from mawl.gate import provenance
 from mawl.gate.action import Action
 from mawl.gate.calls import Attributes, Call, McpCall, Outcome, ToolCall
 from mawl.gate.runtime import Setup
@@ -107,6 +108,10 @@ class McpAction(FetchingAction[McpCall]):
         outcome = self.read(result)
         if self.fetches:
             self.taint_if_untrusted(outcome.value)
+            if self.tracker:
+                provenance.note_result(
+                    self, outcome.value, read(outcome.value).data, is_error=bool(outcome.error)
+                )
         return result, outcome
 
     def record_result(self, result: Any, outcome: Outcome) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,11 +18,11 @@ from mawl._internal.endings import Ending, ending_of
 from mawl.content import encode, strings
 from mawl.content.attachments import Reading, read
 from mawl.content.history import EncodedHistory, History, encode_history
-from mawl.gate import gated_tools, prompts
+from mawl.gate import gated_tools, prompts, provenance
 from mawl.gate.action import Action, nearest
 from mawl.gate.calls import AgentCall, Attributes, Call, ModelCall, Outcome, RequestedCall, ToolCall
 from mawl.gate.current import current
-from mawl.gate.messages import field
+from mawl.gate.messages import field, listed
 from mawl.gate.replay_record import tool_calls, tools_asked
 from mawl.gate.span_writer import decision_attributes
 from mawl.policy.request import Request
@@ -219,6 +220,11 @@ class ModelAction(Action[ModelCall]):
         if prompts.rendered.shelves and self.is_described and (given := self.input):
             with contained("recognising prompts"):
                 self.prompts = prompts.rendered.attributes(_searched(given))
+        if (tracker := self.tracker) and not _embeds(self.call):
+            provenance.note_model(self)
+            if tracker.expects_instructions(self.task.actor) and (given := self.input):
+                with contained("reading instructions"):
+                    tracker.note_instructions(self.task.actor, _messages(given))
 
     def inside(self) -> Context:
         return context.set_value(_STREAMING, self, super().inside())
@@ -229,6 +235,8 @@ class ModelAction(Action[ModelCall]):
             outcome.usage = self._billed()
         if outcome.usage or not outcome.error:
             self._spend(outcome)
+        if self.tracker:
+            self.tracker.note_answer(self.task.actor, _words(outcome.value))
         if self.ruled:
             self.requested = list(self._requested(outcome))
         return result, outcome
@@ -286,6 +294,12 @@ def _size_of(given: EncodedHistory | Reading) -> int:
 
 def _searched(given: EncodedHistory | Reading) -> EncodedHistory | bytes:
     return given.data if isinstance(given, Reading) else given
+
+
+def _messages(given: EncodedHistory | Reading) -> Iterable[Any]:
+    if isinstance(given, EncodedHistory):
+        return map(json.loads, given.messages)
+    return listed(json.loads(given.data))
 
 
 def _words(messages: Any) -> str | None:

@@ -18,7 +18,7 @@ from mawl._internal.contextmanagers import contextmanager
 from mawl._internal.diagnostics import contained, warn_once
 from mawl.context.tasks import Task
 from mawl.errors import MawlError
-from mawl.gate import remote, runtime
+from mawl.gate import provenance, remote, runtime
 from mawl.gate.action import Action
 from mawl.gate.agents import identity
 from mawl.gate.calls import Call
@@ -126,6 +126,21 @@ class Scope:
     def save(self) -> str:
         """The taint, budgets, sums and gates so far, as JSON for a later `mawl.scope(state=...)`."""
         return self._state.save()
+
+
+def user_input(text: object) -> None:
+    """Say that a person wrote this, where it is no root agent's input. The source `user` then has it."""
+    if (setup := runtime.setup) is None:
+        return
+    if (parent := current.get()) is None:
+        warn_once("mawl.user_input() does nothing outside an agent or a mawl.scope()")
+    elif provenance.is_wanted(parent):
+        with contained("reading a person's input"):
+            action = ScopeAction(setup, parent.task, parent)
+            if setup.capture.on:  # a span, so that a preview knows when it was said
+                action.start_span()
+            provenance.hear(action, text)
+            OpenCall(action).finish()
 
 
 def _is_shared_with_a_consumer(owner: FrameType) -> bool:

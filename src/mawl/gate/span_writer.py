@@ -28,12 +28,17 @@ if TYPE_CHECKING:
     from mawl.policy.monitors import Alarm
 
 _DECISION = (semconv.POLICY_RULE, semconv.POLICY_REASON, semconv.POLICY_NAME, semconv.POLICY_DIGEST)
+_TRACED = (semconv.PROVENANCE_ARGUMENTS, semconv.PROVENANCE_TOOLS, semconv.PROVENANCE_SPANS)
 
 
 @lru_cache(1024)
 def decision_attributes(decision: Decision) -> Attributes:
     details = zip(_DECISION, (decision.rule, decision.reason, decision.policy, decision.digest), strict=True)
+    traced = zip(
+        _TRACED, zip(*((t.argument, t.tool, t.span) for t in decision.traced), strict=True), strict=False
+    )
     return {
+        **dict(traced),
         semconv.POLICY_DECISION: decision.verdict,
         semconv.POLICY_ENFORCED: decision.enforced,
         **{key: value for key, value in details if value is not None},

@@ -16,7 +16,7 @@ from mawl.content import digest, encode, register_secret
 from mawl.content.attachments import Reading, read
 from mawl.context import items
 from mawl.decisions import Check, Decision, PolicyDenied
-from mawl.gate import secrets
+from mawl.gate import provenance, secrets
 from mawl.gate.action import PendingDelegation, leave_for_sibling
 from mawl.gate.calls import Attributes, Call, Mode, Outcome, ToolCall
 from mawl.gate.fetching import FetchingAction, describe_server, span_kind
@@ -260,7 +260,8 @@ class ToolAction(FetchingAction[ToolCall]):
 
     @property
     def watches_result(self) -> bool:
-        return self.plan.checks_result or bool(self.call.secrets or (self.admission and self.admission.opens))
+        opens = self.admission and self.admission.opens
+        return self.plan.checks_result or bool(self.call.secrets or opens or self.tracker)
 
     def check_item(self, item: object) -> None:
         """A stream is cut off at the piece that breaks its manifest. Its schema must wait for the whole."""
@@ -290,6 +291,9 @@ class ToolAction(FetchingAction[ToolCall]):
             self.setup.enforcer.note_result(self.admission, outcome.value)
         if self.request.server or self.request.via or plan.checks_result:
             self.taint_if_untrusted([outcome.value, outcome.attached])
+        if self.tracker and not outcome.paused:
+            self.result_data = self.result_data or read(outcome.value)
+            provenance.note_result(self, outcome.value, self.result_data.data, is_error=bool(outcome.error))
         return result, outcome
 
     def _apply(self, manifest: Manifest, outcome: Outcome) -> None:
@@ -323,6 +327,8 @@ class ToolAction(FetchingAction[ToolCall]):
         if not self.ran or not isinstance(error, Exception) or isinstance(error, PolicyDenied):
             return error
         self.taint_if_untrusted(error.args)
+        if self.tracker:
+            provenance.note_result(self, error.args, encode(error.args), is_error=True)
         if resolved := self.call.secrets:
             object.__setattr__(error, "args", secrets.conceal(error.args, resolved))  # it may be frozen
             try:

@@ -18,11 +18,11 @@ from decimal import Decimal
 from functools import partial
 from typing import Any, Literal
 
-from mawl.policy import globs, regexes, uris
+from mawl.policy import globs, regexes, sources, uris
 from mawl.policy.places import MAX_LENGTH, TextTest, any_of, consensus, host_test, under_test
 from mawl.policy.uncertain import Uncertain
 
-Source = Literal["args", "context", "sum", "count", "result"]
+Source = Literal["args", "context", "sum", "count", "result", "targets", "origin"]
 Number = int | float | Decimal
 Test = Callable[[Any], bool | None]
 
@@ -36,7 +36,7 @@ _PREFIXES: dict[str, Source] = {
     "sum.args.": "sum",
     "result.": "result",
 }
-_WHOLE_VALUES: dict[str, Source] = {"count": "count", "result": "result"}
+_WHOLE_VALUES: dict[str, Source] = {"count": "count", "result": "result", "targets": "targets"}
 _COLLECTIONS = (list, tuple, set, frozenset)
 # Classes that stand for a string, and that a trace shows as one. Named, so that none need be imported.
 _TEXT_CLASSES = frozenset({"PurePath", "UUID", "Url", "AnyUrl", "URL", "IPv4Address", "IPv6Address"})
@@ -63,8 +63,16 @@ def compile_conditions(when: Mapping[str, Mapping[str, object]]) -> tuple[Condit
 
 def _condition(path: str, name: str, operand: object) -> Condition:
     source, keys = parse_path(path)
+    if name in sources.OPERATORS:  # its test takes whether each value has one of the sources
+        return Condition(path, "origin", keys, name, sources.Sources(operand), partial(_has_source, name))
     test = _on_uri(name, operand) if path == "args.uri" else compile_test(name, operand)
     return Condition(path, source, keys, name, operand, test)
+
+
+def _has_source(operator: str, vouched: list[bool | None] | None) -> bool | None:
+    if not vouched:
+        return None if vouched is None else False
+    return None if (answer := consensus(vouched)) is None else answer is (operator == "from")
 
 
 def parse_path(path: str) -> tuple[Source, tuple[str, ...]]:
@@ -76,7 +84,7 @@ def parse_path(path: str) -> tuple[Source, tuple[str, ...]]:
             if not all(keys) or any(globs.is_glob(key) or key != key.strip() for key in keys):
                 raise ValueError("must be plain names joined by dots, such as args.items.0.price")
             return source, keys
-    raise ValueError("must start with args., context. or sum.args., or be count")
+    raise ValueError("must start with args., context. or sum.args., or be count or targets")
 
 
 def compile_test(name: str, operand: object) -> Test:

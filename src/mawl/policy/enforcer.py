@@ -28,6 +28,7 @@ from mawl.policy.estimates import Estimates
 from mawl.policy.manifests import Manifests
 from mawl.policy.meters import Meter
 from mawl.policy.needs import NOTHING, CallNeeds, Needs
+from mawl.policy.origin_tracker import Begun, Tracker
 from mawl.policy.prices import load_prices
 from mawl.policy.request import Request
 from mawl.policy.schema import Policy
@@ -48,6 +49,7 @@ class Admission:
     alarms: tuple[monitors.Alarm, ...] = ()
     charges: Sequence[Charge] = ()  # what it is charged, if it is
     opens: Sequence[tuple[Gate, Measure]] = ()  # the `after` gates that its success would
+    begun: Begun | None = None  # for following where values come from
 
 
 def _restricts(engines: list[Engine], tool: str, catch_all: bool) -> bool:
@@ -61,7 +63,9 @@ class Enforcer:
         self.manifests = Manifests(self.engines)
         self.store = store or MemoryStore()
         self.prepaid: Sequence[Charge] | None = None
+        self._origins_checked = False
         self.needs = Needs(self.engines)
+        self.provenance = Tracker.of(self.engines)
         self.restricts = lru_cache(CACHED_NAMES)(partial(_restricts, self.engines))
         policies = [engine.policy for engine in self.engines]
         self._monitors = [item for policy in policies for item in policy.monitors.items()]
@@ -79,10 +83,10 @@ class Enforcer:
         self.store = store
         self._estimates.forget()
 
-    def continuing(self, prepaid: Sequence[Charge]) -> Self:
+    def continuing(self, prepaid: Sequence[Charge], *, origins_checked: bool) -> Self:
         """For a call that another process has admitted, and charged this for. It is charged only the rest."""
         other = copy.copy(self)
-        other.prepaid = prepaid
+        other.prepaid, other._origins_checked = prepaid, origins_checked
         return other
 
     @property
@@ -104,6 +108,27 @@ class Enforcer:
         A call that must wait for approval is not charged; admit it again once it is `approved`. For a call
         that has been decided before, `instead_of` is that admission, whose charge is taken back first.
         """
+        if not (provenance := self.provenance):
+            return self._admit(request, approved, instead_of)
+        request.found, request.origins_checked = None, self._origins_checked
+        if self._needs_origins(request) and (error := provenance.load(request)):
+            request.unloaded = error if self.needs.of(request).reads_origins else request.unloaded
+        admission = self._admit(request, approved, instead_of)
+        if admission.charged:
+            self._follow(admission)
+        return admission
+
+    def _needs_origins(self, request: Request) -> bool:
+        if not (self.provenance and request.actor.stored):
+            return False
+        return self.needs.of(request).reads_origins or self.provenance.writes(request)
+
+    def _follow(self, admission: Admission) -> None:
+        if self.provenance and not admission.begun and admission.request.kind != "model":
+            approved = admission.decision.verdict == "approve" and admission.decision.enforced
+            admission.begun = self.provenance.begin(admission.request, approved=approved)
+
+    def _admit(self, request: Request, approved: bool, instead_of: Admission | None) -> Admission:
         run = request.actor.run
         needs = self.needs.of(request)
         counted = instead_of or self.needs.input_key or request.kind == "delegate" or run.allowance
@@ -135,7 +160,9 @@ class Enforcer:
     def needs_store(self, request: Request, instead_of: Admission | None = None) -> bool:
         """Whether `admit` may have to wait for a store."""
         needs = self.needs.of(request)
-        if instead_of and any(charge.place for charge in instead_of.charges):
+        if (instead_of and any(charge.place for charge in instead_of.charges)) or self._needs_origins(
+            request
+        ):
             return True
         return needs is not NOTHING and bool(needs.breakers or needs.is_stored(request))
 
@@ -278,6 +305,7 @@ class Enforcer:
         """Charge for a call that a trace shows to have run, whatever was decided."""
         if self._set_charged(admission, True):
             self._write(admission.request, admission.charges, (), restricts=True)
+        self._follow(admission)
 
     def refund(self, admission: Admission) -> None:
         """Take back the charge for a call that did not run after all."""
@@ -298,6 +326,9 @@ class Enforcer:
                 self._replace_estimate(admission, {}, now)
         elif ending in ("ok", "failed"):
             self._count_ending(admission, ending == "ok", now)
+            # Not sooner, or an inner layer of the same call would find that it needed no approval.
+            if admission.begun and self.provenance:
+                self.provenance.note_approval(request, admission.begun)
 
     def spend(
         self, admission: Admission, usage: Usage | None, now: float, reply_bytes: int | None = None

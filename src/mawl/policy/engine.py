@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import cast
 
 from mawl.context.actors import Authority
 from mawl.decisions import Check, Decision, Verdict
@@ -15,6 +16,7 @@ from mawl.policy.budgets import Budget
 from mawl.policy.directory import CACHED_NAMES, Directory
 from mawl.policy.globs import matcher
 from mawl.policy.meters import Meter
+from mawl.policy.provenance.targets import Target, targets_of, values_at
 from mawl.policy.request import SERVER_PENDING, SERVER_SELF, SERVER_UNKNOWN, Kind, Request
 from mawl.policy.rules import CompiledRule, RuleIndex
 from mawl.policy.schema import Policy
@@ -33,6 +35,7 @@ class Plan:
     standing: Decision  # the grant that it has with no rule's help, or the refusal for having none
     totals: tuple[Meter | Budget | Gate, ...]  # all that the call is counted in, or is decided by
     reads_taint: bool
+    reads_origins: bool
 
 
 class Engine:
@@ -42,7 +45,7 @@ class Engine:
         self.digest = hashlib.sha256(policy.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:12]
         self.directory = Directory(policy)
         answers = ((rule, self.answer(rule.effect, rule.id, rule.reason)) for rule in policy.rules)
-        self.rules = RuleIndex(answers, policy.timezone, self.facts)
+        self.rules = RuleIndex(answers, policy.timezone, self.facts, self.targets)
         self.gates = [
             Gate(name, gate, self.facts) for name, spec in policy.tools.items() for gate in spec.gates
         ]
@@ -139,6 +142,23 @@ class Engine:
             facts["mcp"] = {**mcp, "server": name} if name else mcp
         return {key: value for key, value in facts.items() if value is not None}
 
+    def targets(self, request: Request) -> list[Target]:
+        known = request.found = request.found or {}
+        if self not in known:
+            tool = request.tool or request.name
+            known[self] = targets_of(tool, request.arguments, self.directory.tool(tool))
+        return cast(list[Target], known[self])
+
+    def judged_values(self, request: Request) -> list[Target]:
+        """A call's targets, and any other values whose origin a rule asks about."""
+        plan = self.plan(request)
+        conditions = (c for rule in (*plan.denies, *plan.allows, *plan.approves) for c in rule.conditions)
+        paths = {c.keys for c in conditions if c.source == "origin" and c.keys}
+        return [
+            *self.targets(request),
+            *(v for keys in paths for v in values_at(request.arguments, keys) or ()),
+        ]
+
     def withholds(self, agent: str, item: str) -> bool:
         return not matcher(self.directory.agent(agent).context)(item)
 
@@ -173,7 +193,7 @@ class Engine:
         gates = [gate for gate in self.gates if any(map(gate.guards, tools))]
         # A total counts the calls of every agent, whichever the rule is for.
         meters = dict.fromkeys(meter for rule in restricting for meter in rule.meters.values())
-        asked = (rule for rule in granting + restricting if not rule.agents or any(map(rule.agents, callers)))
+        asked = [rule for rule in granting + restricting if not rule.agents or any(map(rule.agents, callers))]
         return Plan(
             guards=(
                 *self._limits(authority, kind, name),
@@ -187,6 +207,7 @@ class Engine:
             standing=barred or self._standing(authority, kind, name, server),
             totals=(*meters, *budgets, *gates),
             reads_taint=any(rule.reads_taint for rule in asked),
+            reads_origins=any(rule.reads_origins for rule in asked),
         )
 
     def _make_budgets(self, owner: str) -> list[Budget]:

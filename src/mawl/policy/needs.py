@@ -24,6 +24,7 @@ class CallNeeds(NamedTuple):
 
     totals: tuple[tuple[Engine, Meter | Budget | Gate], ...] = ()
     taint_readers: tuple[Engine, ...] = ()
+    reads_origins: bool = False
     opens: tuple[Gate, ...] = ()
     breakers: Breakers | None = None
     counts_as_tool: bool = False  # a delegation that one policy takes for a plain tool call
@@ -69,7 +70,7 @@ class Needs:
         self.per = any(pers) or any(budget.per for budget in budgets)
         self.store = self.per or any(spec.breaker for spec in tools)  # even outside conversations
         self.any_state = bool(pers or budgets or gates or self.protected_items) or any(
-            r.reads_taint for r in rules
+            r.reads_taint or r.reads_origins for r in rules
         )
         self.resumed_run = (  # a run that is resumed must find what it had used
             self.counts
@@ -103,6 +104,7 @@ class Needs:
         needs = CallNeeds(
             totals=tuple(dict.fromkeys((engine, part) for engine, plan in plans for part in plan.totals)),
             taint_readers=tuple(engine for engine, plan in plans if plan.reads_taint),
+            reads_origins=any(plan.reads_origins for _, plan in plans),
             opens=tuple(gate for engine in engines for gate in engine.gates if tool and gate.opened_by(tool)),
             breakers=breakers if breakers and breakers.specs else None,
             counts_as_tool=len(plans) > len(engines),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Literal
+from typing import Any, Literal
 
 from mawl.context.actors import Actor
 from mawl.context.charges import Place
@@ -50,6 +50,8 @@ class Request:
     size: int = 0  # of the input, in bytes
     provider: str | None = None  # of a model
     unloaded: StateError | None = None  # why its conversation, which it depends on, could not be read
+    origins_checked: bool = False  # by the process that sent it here, which has the run's origins
+    found: dict[object, Any] | None = None  # what has been looked up for it while it is being decided
     # Set by the enforcer, for a call that has totals.
     servers: tuple[str, ...] = ()  # what the policies call its MCP server
     spends: Mapping[str, Decimal] | None = None  # of a budget, by its keys

@@ -37,7 +37,7 @@ Name = Annotated[str, AfterValidator(validation.name)]
 Names = Annotated[Name | list[Name], AfterValidator(validation.names)]
 JsonSchema = Annotated[dict[str, Any], AfterValidator(validation.json_schema)]
 Conditions = Annotated[dict[str, dict[str, Any]], BeforeValidator(validation.operators)]
-When = Annotated[Conditions, AfterValidator(validation.when), WithJsonSchema(validation.WHEN_SCHEMA)]
+When = Annotated[Conditions, AfterValidator(validation.rule_when), WithJsonSchema(validation.WHEN_SCHEMA)]
 ResultWhen = Annotated[
     Conditions, AfterValidator(validation.result_when), WithJsonSchema(validation.RESULT_WHEN_SCHEMA)
 ]
@@ -210,6 +210,10 @@ class ToolSpec(Section):
     risk: Risk | None = None
     after: Annotated[list[Name | After], BeforeValidator(validation.gates)] = []
     """Tools that must have succeeded earlier."""
+    targets: list[Argument] | None = None
+    """The arguments that say whom or what it acts on. They are inferred if this is left out."""
+    not_targets: list[Argument] = []
+    """Arguments to leave out of the inferred ones."""
     output: Literal["trusted", "untrusted", "protected"] | None = None
     """`untrusted` results taint; `protected` ones stay with the agent that fetched them."""
     input_schema: JsonSchema | None = None

@@ -12,7 +12,7 @@ from pydantic import model_validator
 
 from mawl._internal.documents import Invalid, nearest, suggest
 from mawl.decisions import Check
-from mawl.policy import windows
+from mawl.policy import sources, windows
 from mawl.policy.conditions import OPERATORS, Source, compile_test, number, parse_path
 
 Conditions = dict[str, dict[str, Any]]
@@ -49,23 +49,32 @@ _SCALAR = {"type": ["string", "number", "boolean", "null"]}
 _SCALARS = {"type": "array", "items": _SCALAR, "minItems": 1}
 _NUMBER = {"type": "number"}
 _TEXTS = {"type": ["string", "array"], "items": {"type": "string"}, "minItems": 1}
-WHEN_SCHEMA: dict[str, Any] = {
-    "type": "object",
-    "propertyNames": {"pattern": r"^((args|context|sum\.args)\..+|count)$"},
-    "additionalProperties": {
-        "type": "object",
-        "minProperties": 1,
-        "additionalProperties": False,
-        "properties": {
-            **dict.fromkeys(("eq", "ne"), _SCALAR),
-            **dict.fromkeys(("gt", "gte", "lt", "lte"), _NUMBER),
-            **dict.fromkeys(("in", "not_in"), _SCALARS),
-            **dict.fromkeys(("glob", "regex", "host", "under"), _TEXTS),
-            "exists": {"type": "boolean"},
-        },
-    },
+_OPERANDS = {
+    **dict.fromkeys(("eq", "ne"), _SCALAR),
+    **dict.fromkeys(("gt", "gte", "lt", "lte"), _NUMBER),
+    **dict.fromkeys(("in", "not_in"), _SCALARS),
+    **dict.fromkeys(("glob", "regex", "host", "under"), _TEXTS),
+    "exists": {"type": "boolean"},
 }
-RESULT_WHEN_SCHEMA = WHEN_SCHEMA | {"propertyNames": {"pattern": r"^((args|result)\..+|result)$"}}
+_ONLY = {"type": "object", "additionalProperties": False}
+_SOURCE = [
+    {"enum": list(sources.PEOPLE)},
+    {"type": "string", "pattern": r"^context\..+"},
+    _ONLY | {"properties": {"tool": _TEXTS, "field": _TEXTS}, "required": ["tool"]},
+    _ONLY | {"properties": {"values": {"type": ["string", "integer", "array"]}}, "required": ["values"]},
+]
+_SOURCES = {"anyOf": [*_SOURCE, {"type": "array", "items": {"anyOf": _SOURCE}, "minItems": 1}]}
+
+
+def _when_schema(paths: str, operands: dict[str, Any]) -> dict[str, Any]:
+    tests = _ONLY | {"minProperties": 1, "properties": operands}
+    return {"type": "object", "propertyNames": {"pattern": f"^({paths})$"}, "additionalProperties": tests}
+
+
+WHEN_SCHEMA = _when_schema(
+    r"(args|context|sum\.args)\..+|count|targets", _OPERANDS | dict.fromkeys(sources.OPERATORS, _SOURCES)
+)
+RESULT_WHEN_SCHEMA = _when_schema(r"(args|result)\..+|result", _OPERANDS)
 _PATH = {"type": "string", "pattern": r"^(args|context)(\.[^.,*?\[]+)+$"}
 _WHOLES = ("run", "conversation", "all")
 _WHOLE = {"enum": list(_WHOLES)}
@@ -256,6 +265,24 @@ def when(conditions: Conditions) -> Conditions:
     return _tests(conditions)
 
 
+def rule_when(conditions: Conditions) -> Conditions:
+    """Only a rule can ask where a value came from."""
+    others = {}
+    for written, tests in conditions.items():
+        for operator in tests.keys() & sources.OPERATORS:
+            if path(written, written) not in ("args", "targets"):
+                raise Invalid("only args.NAME and targets have a source", written, operator)
+            try:
+                sources.Sources(tests[operator])
+                _refuse_curly_quotes(tests[operator])
+            except ValueError as error:
+                raise Invalid(str(error), written, operator) from None
+        if (rest := {k: v for k, v in tests.items() if k not in sources.OPERATORS}) or not tests:
+            others[written] = rest
+    when(others)
+    return conditions
+
+
 def _tests(conditions: Conditions) -> Conditions:
     for written, tests in conditions.items():
         source = path(written, written)
@@ -267,8 +294,7 @@ def _tests(conditions: Conditions) -> Conditions:
             operands = operand if isinstance(operand, (list, tuple)) else [operand]
             try:
                 compile_test(operator, operand)
-                for text in operands:
-                    _refuse_curly_quotes(text)
+                _refuse_curly_quotes(operand)
             except ValueError as error:
                 raise Invalid(str(error), written, operator) from None
             if source in ("sum", "count") and any(number(item) is None for item in operands):
@@ -309,15 +335,21 @@ def _operator_advice(written: str) -> str:
     for operator, spellings in _SPELLINGS.items():
         if written in spellings:
             return f"did you mean {operator!r}?"
+    if written in sources.OPERATORS:
+        return "only a policy's rule can ask where a value came from"
     if written in ("per", "within", "resets"):
         return "move it out of when, to stand beside it"
     if written.partition(":")[0] in OPERATORS:
         return "put a space after the colon"
     if re.fullmatch(r"[0-9.]+", written):
         return "a comma cannot be part of a number; write 1000 or 99.50"
-    return suggest(written, OPERATORS)
+    return suggest(written, (*OPERATORS, *sources.OPERATORS))
 
 
 def _refuse_curly_quotes(value: object) -> None:
+    for item in (
+        value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    ):
+        _refuse_curly_quotes(item)
     if isinstance(value, str) and len(value) > 1 and value[0] in _CURLY_QUOTES and value[-1] in _CURLY_QUOTES:
         raise Invalid(f"{value} is in curly quotes, which would be part of the text; use straight ones")

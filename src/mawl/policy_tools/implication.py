@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from mawl.policy import windows
-from mawl.policy.conditions import compile_test
+from mawl.policy.conditions import OPERATORS, compile_test
 from mawl.policy.globs import covers
 from mawl.policy.schema import Rule
 from mawl.policy_tools.reach import listed
@@ -58,7 +58,7 @@ def _implied(tests: Tests, given: Tests) -> bool:
 
 
 def meets(value: object, tests: Tests) -> bool:
-    return all(compile_test(name, operand)(value) for name, operand in tests.items())
+    return all(compile_test(name, operand)(value) for name, operand in tests.items() if name in OPERATORS)
 
 
 def samples(tests: Tests) -> list[Any]:

@@ -7,23 +7,32 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 
 from mawl import semconv as sc
+from mawl.content.markers import REDACTED
 from mawl.context.runs import APP
 from mawl.evaluation.simulator import PolicySimulator
-from mawl.evaluation.words import name_parts, plural
+from mawl.evaluation.words import plural
 from mawl.policy.request import SERVER_UNKNOWN
 from mawl.policy.schema import Policy
+from mawl.policy_tools.learned_rules import RuleWriter
+from mawl.policy_tools.learned_sources import EVERY_SOURCE
 from mawl.policy_tools.observed import ObservedAgent, ObservedPermissions
-from mawl.policy_tools.yaml_text import as_glob, as_yaml, int_if_whole, pattern, patterns, slug, unique_name
+from mawl.policy_tools.yaml_text import as_glob, as_yaml, pattern, patterns, slug, unique_name
 from mawl.traces.model import Run, Step
 
-HEADROOM = 2
-_SPARE_CALLS = 5  # twice a very small count leaves no room for a retry
-# The last word of an argument that holds a number but no quantity.
-_LABELS = re.compile(
-    r"u?id|uuid|key|no|nr|number|code|pin|zip|phone|port|account|version|year|date|time(stamp)?|at"
-)
+_HEADROOM = {False: 2, True: 10}  # by whether the policy is open
+_SPARE_CALLS = {False: 5, True: 50}  # twice a very small count leaves no room for a retry
+# Under this the engine says what each call would be asked as, and where its targets came from.
+_OBSERVING = {
+    "version": 1,
+    "mode": "audit",
+    "default": "allow",
+    "limits": {"depth": 10**9},
+    "rules": [{"id": "any", "effect": "deny", "tool": "*", "when": {"targets": {"not_from": EVERY_SOURCE}}}],
+}
+_ABSOLUTE_PATH = re.compile(r"(?<![^\s=])(?:[A-Za-z]:[/\\]|/)\S*")
 _SCRIPT = re.compile(r"([^\s/\\]+)\.(?:py|[cm]?js|ts|jar)\b")
 
 
@@ -33,26 +42,24 @@ class Learned:
     caveats: list[str]  # also at the top of the text
 
 
-def learn(runs: Iterable[Run]) -> Learned:
+def learn(runs: Iterable[Run], *, is_open: bool = False) -> Learned:
     """Calls that a policy refused when they were recorded teach nothing."""
-    # Under this policy the engine says what each call would be asked as, and refuses next to nothing.
-    simulator = PolicySimulator(
-        Policy.model_validate({"version": 1, "default": "allow", "limits": {"depth": 10**9}})
-    )
-    observed = ObservedPermissions()
+    simulator, observed = PolicySimulator(Policy.model_validate(_OBSERVING)), ObservedPermissions()
+    [rule] = simulator.engine.rules.all
     for run in runs:
         observed.runs += 1
         observed.has_agents |= any(step.kind == "agent" for step in run.steps)
         for case in simulator.cases(run):
-            observed.add(case)
-    return Learned("\n".join(_Writer(observed).lines()) + "\n", observed.caveats())
+            found = rule.found(case.request, rule.conditions[0]) if case.request.kind == "tool" else None
+            observed.add(case, found or ())
+    return Learned("\n".join(_Writer(observed, is_open).lines()) + "\n", observed.caveats())
 
 
 class _Writer:
-    """Names come from traces, so each is escaped and quoted, and none goes in a comment."""
+    """Names come from traces, so each is escaped, in a comment too."""
 
-    def __init__(self, observed: ObservedPermissions) -> None:
-        self.observed = observed
+    def __init__(self, observed: ObservedPermissions, is_open: bool) -> None:
+        self.observed, self.is_open = observed, is_open
         self.marks = {name: tool.mark for name, tool in observed.tools.items() if tool.mark}
         self.server_names: dict[str, str] = {}  # by address
         self.servers: dict[str, dict[str, object]] = {}
@@ -83,7 +90,7 @@ class _Writer:
             ),
             "mcp_servers": (f"{as_yaml(name)}: {as_yaml(spec)}" for name, spec in self.servers.items()),
             "tools": self._manifests(),
-            "rules": self._rules(),
+            "rules": RuleWriter(observed, is_open=self.is_open).lines(),
         }
         for title, section in sections.items():
             if body := [f"  {line}" for line in section]:
@@ -100,9 +107,10 @@ class _Writer:
             "context": agent.context,
         }
         body = [f"{key}: {patterns(names)}" for key, names in lists.items() if names]
-        if agent.delegates and name != APP and not agent.unseen_below:
-            body.append(f"passes: {patterns(agent.below - self.marks.keys())}  # the ceiling on all below it")
-        if agent.spent and not agent.unseen_below:
+        if agent.delegates and name != APP and not (agent.unseen_below or self.is_open):
+            below = self.observed.tools_below(name) - self.marks.keys()
+            body.append(f"passes: {patterns(below)}  # the ceiling on all below it")
+        if agent.is_root and not agent.unseen_below:
             body.append(self._budget(list(agent.spent.values())))
         yield f"{as_yaml(pattern(name))}:{'' if body else ' {}'}"
         yield from (f"  {line}" for line in body)
@@ -116,39 +124,27 @@ class _Writer:
         seen = {"tool_calls": most("tool_calls")}
         if calls := most("model_calls"):  # with none seen, the model's client may not have been traced
             seen["model_calls"] = calls
-        budget = {kind: max(HEADROOM * count, count + _SPARE_CALLS) for kind, count in seen.items()}
+        headroom, spare = _HEADROOM[self.is_open], _SPARE_CALLS[self.is_open]
+        budget = {kind: max(headroom * count, count + spare) for kind, count in seen.items()}
         if (tokens := most("tokens")) and not most("uncounted"):
             seen["tokens"] = tokens
-            budget["tokens"] = math.ceil(HEADROOM * tokens / 1000) * 1000
+            budget["tokens"] = math.ceil(headroom * tokens / 1000) * 1000
         return f"budget: {as_yaml(budget)}  # most seen: {', '.join(map(str, seen.values()))}"
 
     def _manifests(self) -> Iterator[str]:
         for name, tool in sorted(self.observed.tools.items()):
-            spec = {"delegates_to": tool.mark, "secrets": sorted(filter(None, map(pattern, tool.secrets)))}
+            spec = {
+                "delegates_to": tool.mark,
+                "secrets": sorted(filter(None, map(pattern, tool.secrets))),
+                "not_targets": tool.is_judged and list(dict.fromkeys(map(_path, tool.origins.untraceable))),
+            }
             if name and (spec := {key: value for key, value in spec.items() if value}):
                 yield f"{as_yaml(pattern(name))}: {as_yaml(spec)}"
 
-    def _rules(self) -> Iterator[str]:
-        ids: list[str] = []
-        for name, tool in sorted(self.observed.tools.items()):
-            for keys, largest in sorted(tool.largest.items()) if name and tool.side_effects else ():
-                hidden = any(keys[:length] in tool.irregular for length in range(len(keys) + 1))
-                hidden |= tool.defaults_unseen and tool.numeric[keys] < tool.calls
-                if tool.blind or tool.mark or hidden or _LABELS.fullmatch("".join(name_parts(keys[-1])[-1:])):
-                    continue
-                bound, path = int_if_whole(max(HEADROOM * largest, 0)), ".".join(keys)
-                # A missing value meets a deny rule, so one that is sometimes left out must be there to count.
-                tests = {"exists": True, "gt": bound} if tool.numeric[keys] < tool.calls else {"gt": bound}
-                ids.append(unique_name(f"cap-{slug(name)}-{slug(path)}", ids))
-                yield f"- id: {ids[-1]}"
-                yield "  effect: deny  # or approve, to ask a person"
-                yield f"  tool: {patterns([name]) if ',' in name else as_yaml(pattern(name))}"
-                condition = as_yaml({f"args.{path}": tests})
-                yield f"  when: {condition}  # largest seen: {int_if_whole(largest)}"
-                yield f"  reason: {as_yaml(f'The {path} may be at most {bound}.')}"
-        if self.observed.served:
-            when = {"context.mcp.method": {"in": sorted(self.observed.served)}}
-            yield f"- {as_yaml({'id': 'serve', 'effect': 'allow', 'mcp': 'self', 'when': when})}"
+
+def _path(keys: tuple[str, ...]) -> str:
+    """As much of it as is plain names. The rest are keys that one run has made up."""
+    return ".".join(takewhile(str.isidentifier, keys)) or slug(keys[0])
 
 
 def _server(address: str) -> tuple[str, dict[str, object]]:
@@ -158,7 +154,13 @@ def _server(address: str) -> tuple[str, dict[str, object]]:
         # A server on this machine often gets a new port each time.
         return host, {"url": re.sub(r"(//(?:localhost|127\.0\.0\.1)):\d+/", r"\1:*/", as_glob(address))}
     if script := _SCRIPT.search(address):
-        return script[1], {"command": "*" + as_glob(address[script.start() :])}
+        return script[1], {"command": "*" + _portable(address[script.start() :])}
     program, *rest = address.split() or [address]
-    name = re.split(r"[/\\]", next((w for w in rest if w[0] != "-"), program))[-1]
-    return name, {"command": as_glob(address)}
+    own_name = re.split(r"[/\\]", program)[-1]
+    name = next((word for word in rest if word[0] != "-" and not _ABSOLUTE_PATH.match(word)), own_name)
+    start = "*python*" if own_name.startswith("python") else "*" * (own_name != program) + as_glob(own_name)
+    return name.rpartition("/")[2], {"command": " ".join([start, *map(_portable, rest)])}
+
+
+def _portable(words: str) -> str:
+    return as_glob(_ABSOLUTE_PATH.sub(REDACTED, words))

@@ -15,6 +15,7 @@ from mawl.context.runs import APP
 from mawl.policy.conditions import parse_path
 from mawl.policy.globs import covers, is_glob, overlaps
 from mawl.policy.schema import Effect, Policy, Risk, Rule, Totalled
+from mawl.policy.sources import OPERATORS, Sources
 from mawl.policy_tools.implication import counts, meets, samples, shadows
 from mawl.policy_tools.reach import Patterns, Reach, Subject, listed
 
@@ -77,6 +78,13 @@ class _Linter:
             for key in keys:
                 yield from _placed(("rules", index, key), getattr(rule, key))
 
+    def _source_names(self) -> Iterator[tuple[Location, str]]:
+        for index, rule in enumerate(self.policy.rules):
+            for path, tests in rule.when.items():
+                for operator in tests.keys() & OPERATORS:
+                    at = ("rules", index, "when", path, operator)
+                    yield from ((at, name) for name in Sources(tests[operator]).tool_names)
+
     def _agent_lists(self, key: str) -> Iterator[tuple[Location, str]]:
         for agent, spec in self.policy.agents.items():
             if isinstance(names := getattr(spec, key), list):
@@ -97,6 +105,7 @@ class _Linter:
         tools = self.policy.tools
         uses = [
             *self._rule_names("tool"),
+            *self._source_names(),
             *self._agent_lists("passes"),
             *((("tools", name), name) for name in tools),
             *(
@@ -254,6 +263,9 @@ class _Linter:
     def gates(self) -> Iterator[Remark]:
         tools = list(self.policy.tools)
         for name, spec in self.policy.tools.items():
+            for key in "targets", "not_targets":
+                for at, argument in _placed(("tools", name, key), getattr(spec, key)):
+                    yield from self._path(at, f"args.{argument.removeprefix('args.')}", [name])
             for index, gate in enumerate(spec.gates):
                 at = ("tools", name, "after", index)
                 tools.append(gate.tool)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from mawl import semconv as sc
@@ -11,8 +11,10 @@ from mawl.evaluation import recorded
 from mawl.evaluation.simulator import Case
 from mawl.evaluation.words import plural
 from mawl.policy.conditions import number
+from mawl.policy.provenance.lookup import Found
 from mawl.policy.request import SERVER_SELF, SERVER_UNKNOWN, Request
-from mawl.policy_tools.yaml_text import pattern
+from mawl.policy_tools.learned_sources import ObservedTargets
+from mawl.policy_tools.yaml_text import pattern, patterns
 from mawl.traces.model import Step
 
 Keys = tuple[str, ...]
@@ -24,18 +26,20 @@ class ObservedAgent:
     delegates: set[str] = field(default_factory=set)
     servers: set[str] = field(default_factory=set)  # addresses
     context: set[str] = field(default_factory=set)
-    below: set[str] = field(default_factory=set)  # the tools called by agents under it
+    is_root: bool = False
     unseen_below: bool = False  # a delegate under it worked in some other trace
-    # If it is a root: what each run or conversation used. Tools are counted by name.
+    # What it and those below it used in each run or conversation. Tools are counted by name.
     spent: dict[object, Counter[tuple[str, str]]] = field(default_factory=lambda: defaultdict(Counter))
 
 
 @dataclass
 class ObservedTool:
     calls: int = 0
-    targets: set[str | None] = field(default_factory=set)  # the agent that each call started, if any
+    started: set[str | None] = field(default_factory=set)  # the agent that each call started, if any
     secrets: set[str] = field(default_factory=set)
     side_effects: bool = False
+    undeclared: bool = False  # some call had no declared effects
+    origins: ObservedTargets = field(default_factory=ObservedTargets)
     blind: bool = False  # some call's arguments were not recorded
     defaults_unseen: bool = False  # some call was recorded without the defaults that the tool got
     largest: dict[Keys, float] = field(default_factory=dict)
@@ -44,8 +48,18 @@ class ObservedTool:
 
     @property
     def mark(self) -> str | None:
-        target = next(iter(self.targets)) if len(self.targets) == 1 else None
+        target = next(iter(self.started)) if len(self.started) == 1 else None
         return target if target and pattern(target) == target else None
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether rules on its arguments are wanted, and can be learned."""
+        return self.side_effects and not (self.blind or self.mark)
+
+    def always_shows(self, keys: Keys) -> bool:
+        """Whether each call is known to have had a number there, or nothing."""
+        is_irregular = any(keys[:length] in self.irregular for length in range(len(keys) + 1))
+        return not is_irregular and not (self.defaults_unseen and self.numeric[keys] < self.calls)
 
 
 class ObservedPermissions:
@@ -58,16 +72,14 @@ class ObservedPermissions:
         self.servers: dict[str, Step] = {}  # a call to each address
         self.served: set[str] = set()  # the MCP methods, other than tool calls, that this process answered
 
-    def add(self, case: Case) -> None:
+    def add(self, case: Case, found: Iterable[Found]) -> None:
+        """`found` is where the call's targets came from."""
         step, request = case.step, case.request
         chain = request.actor.authority.chain
-        if len(chain) > 1:
-            state = (
-                request.actor.run.state
-            )  # a budget lasts for the run, or the conversation that a scope names
-            self._count(
-                self.agents[chain[1]].spent[state.turn.subject if state.turn else state], step, request
-            )
+        state = request.actor.run.state  # a budget lasts for the run, or the conversation that a scope names
+        for owner in request.actor.authority.owners[1:]:
+            self.agents[owner].is_root |= owner == chain[1]
+            self._count(self.agents[owner].spent[state.turn.subject if state.turn else state], step, request)
         if not recorded.ran(step) and not self._tool_ran_first(step, request):
             self.refused += 1
             return
@@ -78,6 +90,8 @@ class ObservedPermissions:
                 self.agents[chain[-1]].context.update(request.carries)
         else:
             self._add_call(step, request)
+            for one in found:
+                self.tools[step.name].origins.add(request, one)
 
     @staticmethod
     def _tool_ran_first(step: Step, request: Request) -> bool:
@@ -107,7 +121,7 @@ class ObservedPermissions:
                 self.agents[name].unseen_below = True
         self.agents[request.name].context.update(request.carries)
         if request.via and case.step.attributes.get(sc.TARGET_NAMED_BY) is None:
-            self.tools[request.via].targets.add(request.name)  # the gate may need a mark for it
+            self.tools[request.via].started.add(request.name)  # the gate may need a mark for it
         self._add_server(case.step, request)
 
     def _add_call(self, step: Step, request: Request) -> None:
@@ -115,15 +129,14 @@ class ObservedPermissions:
         if request.kind == "mcp":
             self.served.update([step.name] if request.server == SERVER_SELF else [])
             return
-        authority, tool = request.actor.authority, self.tools[step.name]
+        tool = self.tools[step.name]
         self.agents[request.actor.name].tools.add(step.name)
-        for above in (*authority.claimed, *authority.chain[1:])[:-1]:
-            self.agents[above].below.add(step.name)
         link = step.delegation
         tool.calls += 1
-        tool.targets.add(link.target if link and not link.refused else None)
+        tool.started.add(link.target if link and not link.refused else None)
         tool.secrets.update(request.secrets)
         tool.side_effects |= request.effects is None or bool(set(request.effects) - {"read"})
+        tool.undeclared |= request.effects is None
         tool.defaults_unseen |= isinstance(request.arguments, recorded.Partial)
         tool.blind |= not isinstance(step.input, dict)
         for keys, value in _leaves(request.arguments):
@@ -138,12 +151,27 @@ class ObservedPermissions:
             self.agents[request.actor.name].servers.add(request.server)
             self.servers.setdefault(request.server, step)
 
+    def tools_below(self, name: str) -> set[str]:
+        """All that are granted to an agent that it can reach. A later turn may start at any of those."""
+        below = list(self.agents[name].delegates)
+        for agent in below:
+            below += self.agents[agent].delegates.difference(below)
+        return {tool for agent in below for tool in self.agents[agent].tools}
+
     def caveats(self) -> list[str]:
         blind = sum(tool.blind and tool.side_effects and not tool.mark for tool in self.tools.values())
+        undeclared = [name for name, tool in self.tools.items() if tool.undeclared and not tool.mark]
+        judged = ((name, tool.origins) for name, tool in self.tools.items() if tool.is_judged)
+        unguarded = [f"{name}.{'.'.join(keys)}" for name, seen in judged for keys in seen.untraceable]
         said = [
+            undeclared
+            and f"These declare no effects, and are taken to write: {patterns(undeclared)}. "
+            "Mark each that only reads, under tools, with {effects: [read]}.",
+            unguarded
+            and f"These had values with no source, so no rule checks theirs: {patterns(unguarded)}.",
             blind
-            and f"No numbers are capped for {plural(blind, 'tool')} whose arguments were not recorded; "
-            "record with `mawl run --record`.",
+            and f"No amount or target is checked for {plural(blind, 'tool')} whose arguments "
+            "were not recorded; record with `mawl run --record`.",
             self.refused
             and f"Left out {plural(self.refused, 'call')} that a policy refused at the time. "
             "That policy's rules are not carried over.",

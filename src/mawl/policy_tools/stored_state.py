@@ -11,7 +11,8 @@ from math import inf
 from typing import Any
 
 from mawl.context.charges import CONVERSATION, RUN
-from mawl.context.stored import PROTECTED, pages_of
+from mawl.context.stored import PROTECTED, all_pages
+from mawl.context.stored_origins import ORIGINS
 from mawl.errors import MawlError
 from mawl.policy.subjects import argument_key
 from mawl.state import Address, State, StateError, StateStore, Subject, Transaction
@@ -41,7 +42,7 @@ def records(store: StateStore, key: str | None, tenant: str | None) -> Iterator[
             except DamagedRecord:
                 yield {"key": stored_key, "per": "damaged", "expires": None, "totals": []}
             else:
-                if state.expires and state.per != PROTECTED:
+                if state.expires and state.per not in (PROTECTED, ORIGINS):
                     yield _described(stored_key, state, store.now())
     except StateError as error:
         raise MawlError(f"The state store {store.name} cannot be used: {error}.") from None
@@ -71,7 +72,7 @@ def _parts(transaction: Transaction, subject: Subject) -> list[Subject]:
         state = transaction.read(subject)
     except DamagedRecord:
         return []
-    return [*pages_of(subject, state), *([subject.part(RUN, state.last_run)] if state.last_run else [])]
+    return [*all_pages(subject, state), *([subject.part(RUN, state.last_run)] if state.last_run else [])]
 
 
 def _is_stored_key(key: str) -> bool:

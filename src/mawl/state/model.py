@@ -30,6 +30,22 @@ class Mark(NamedTuple):
     holder: Holder
 
 
+class Origin(NamedTuple):
+    """Where a value was met."""
+
+    source: str  # user, system, approval, tool or written
+    tool: str = ""
+    field: str | None = None  # of the tool's result. None is any that is not free text
+
+
+class Digests(NamedTuple):
+    """Keyed digests of some values with one origin, joined."""
+
+    origin: Origin
+    span: str
+    data: bytes
+
+
 class Counts(NamedTuple):
     """What limits had counted of an agent and its run, when it was paused."""
 
@@ -50,8 +66,11 @@ class State(msgspec.Struct, omit_defaults=True):
     last_run: str | None = None  # the one that a resume continues
     paused: dict[str, Counts] = {}  # of a run, by agent
     mark_count: int = 0  # the marks themselves are in pages, so that a charge does not rewrite them
-    renewed: float = 0.0  # when those pages were last given a new lifetime
+    renewed: float = 0.0  # when its pages were last given a new lifetime
     marks: list[Mark] = []  # in a page
+    origin_log: str = ""  # names its pages of origins, and keys their digests
+    origin_pages: int = 0
+    origins: list[Digests] = []  # in a page
     breaker: tuple[int, float] = (0, 0.0)  # of a tool: its failures in a row, and when last
 
     def find(self, measure: Measure) -> Total | None:

@@ -47,6 +47,7 @@ class _Tool(msgspec.Struct, omit_defaults=True):
     name: str
     call_id: str | None = None
     over_mcp: bool = False
+    origins_checked: bool = False
 
 
 class _Envelope(msgspec.Struct, omit_defaults=True):
@@ -96,7 +97,10 @@ class Dispatch:
         envelope, admission = self._envelope, action.admission
         envelope.model = isinstance(action.call, ModelCall) and not action.ended
         if isinstance(action, ToolAction) and not action.ended:
-            envelope.tool = _Tool(action.call.name, action.call.call_id, action.call.server == SERVER_PENDING)
+            call = action.call
+            envelope.tool = _Tool(
+                call.name, call.call_id, call.server == SERVER_PENDING, bool(action.tracker)
+            )
         if action.is_approved:
             envelope.approved = _subject(action)
         if action.setup.enforcer:
@@ -173,7 +177,8 @@ class Receipt(Host):
     def enforcer(self, action: Action[Any], enforcer: Enforcer) -> Enforcer:
         if not isinstance(action.span, _Continued):
             return enforcer
-        return enforcer.continuing([Charge(*charge) for charge in self._envelope.charged])
+        prepaid, tool = [Charge(*charge) for charge in self._envelope.charged], self._envelope.tool
+        return enforcer.continuing(prepaid, origins_checked=bool(tool and tool.origins_checked))
 
     def review(self, action: Action[Any]) -> None:
         enforcer, admission, approved = action.setup.enforcer, action.admission, self._envelope.approved

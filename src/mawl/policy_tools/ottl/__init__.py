@@ -40,6 +40,7 @@ YES, MAYBE, NO = "yes", "maybe", "no"
 _HOLDS, _GRANT = variable("holds"), variable("grant")
 _NO_AGENT = equals(AGENT, None)
 
+_TARGETS = "the gate works out which arguments are targets"
 _EARLIER = "it depends on other calls"
 _CHAIN = "a span does not show the agents above the caller"
 _SERVER = "a span does not show how an MCP server was reached"
@@ -138,6 +139,8 @@ class Translation:
 
     def _condition(self, condition: Condition) -> tuple[list[str], Answers]:
         """The statements that must come first, and the tests."""
+        if condition.source in ("origin", "targets"):
+            raise Untranslatable(_EARLIER if condition.source == "origin" else _TARGETS)
         keys, build = condition.keys, OPERATORS[condition.operator]
         if condition.source in ("sum", "count"):
             raise Untranslatable(_EARLIER)

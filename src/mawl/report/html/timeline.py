@@ -9,6 +9,7 @@ from mawl.evaluation.resource_usage import tokens_of
 from mawl.evaluation.results import Finding, RunResult
 from mawl.report import phrases
 from mawl.report.data import as_text
+from mawl.report.html.origins import Route, routes_of
 from mawl.report.outline import outline, remark
 from mawl.traces.model import Run, Step
 
@@ -35,6 +36,7 @@ class Timeline:
     bars: list[Bar]
     left_out: int
     by_span: dict[str, Bar]
+    routes: list[Route]
 
     def links(self, finding: Finding) -> list[Bar]:
         return [self.by_span[span] for span in finding.span_ids[:_LINKS] if span in self.by_span]
@@ -54,6 +56,8 @@ def timeline_of(run: Run, result: RunResult, findings: list[Finding], content: b
         for span in finding.span_ids:
             marks.setdefault(span, {})[finding.rule] = finding
     linked = {span for finding in findings for span in finding.span_ids[:_LINKS]}
+    routes = routes_of(run)
+    linked |= {step.span_id for route in routes for step in (route.source, route.call) if step}
     critical = set(result.critical_path)
     whole = max(1, run.end - run.start)
     bars = []
@@ -73,7 +77,7 @@ def timeline_of(run: Run, result: RunResult, findings: list[Finding], content: b
                 details=_details(step, run, content),
             )
             bars.append(bar)
-    return Timeline(bars, len(run.steps) - len(bars), {bar.step.span_id: bar for bar in bars})
+    return Timeline(bars, len(run.steps) - len(bars), {bar.step.span_id: bar for bar in bars}, routes)
 
 
 def _details(step: Step, run: Run, content: bool) -> dict[str, str]:

@@ -1,0 +1,1 @@
+"""Where a call's arguments came from: `from`, `not_from` and `targets`."""
