@@ -45,12 +45,13 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports --no-logo
 
 # In an environment of its own, since the instrumentors that it compares with pin OpenTelemetry.
-# The last two exit with an error when a figure is over its target, and the first of them needs redis-server.
+# The last three exit with an error when a figure is over its target. `state.py` needs redis-server.
 bench: $(VENV)/.bench $(VENV)/.dev
 	$(BIN)/python tests/benchmarks/adapters.py
 	$(BIN)/python tests/benchmarks/evaluator.py
 	$(BIN)/python tests/benchmarks/server.py
-	$(BIN)/python tests/benchmarks/state.py; state=$$?; $(VENV)/bench/bin/python tests/benchmarks/sdk.py && exit $$state
+	over=0; for name in provenance state; do $(BIN)/python tests/benchmarks/$$name.py || over=1; done; \
+		$(VENV)/bench/bin/python tests/benchmarks/sdk.py && exit $$over
 
 constraints: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --extra dev --no-annotate \

@@ -123,6 +123,7 @@ USAGE_ESTIMATED = "mawl.usage.estimated"  # true if a budget was charged an esti
 TOOLS_REQUESTED = "mawl.tools.requested"  # list of the tools that a model's reply asks for
 TOOLS_UNGATED = "mawl.tools.ungated"  # list of those that no hook was known to run
 TOOLS_OFFERED = "mawl.tools.offered"  # list of the tool names that the model could choose from
+SYSTEM_INSTRUCTIONS = "gen_ai.system_instructions"  # read, and never written
 INPUT_MESSAGES = "gen_ai.input.messages"  # content; on an agent span too, as its task
 OUTPUT_MESSAGES = "gen_ai.output.messages"  # content; on an agent span too, as its answer
 MODEL_SCRIPTED = "mawl.model.scripted"  # true if a script answered, and no model
@@ -281,6 +282,7 @@ CONTENT = frozenset(
         OUTPUT_MESSAGES,
         PROTOCOL_OUTCOME,
         REPLAY_RESULT,
+        SYSTEM_INSTRUCTIONS,
         TOOL_ARGUMENTS,
         TOOL_RESULT,
         USER_INPUT,

@@ -48,6 +48,10 @@ def ask(agent, background=False):
     return "Agent", {**asked, "run_in_background": background}
 
 
+class Cli(ScriptedCli, sdk.Transport):
+    pass
+
+
 class Desk:
     def __init__(self, stack):
         self.paid, self.messages, self.stack = [], [], stack
@@ -71,7 +75,7 @@ class Desk:
             **more,
         }
         if not REAL:
-            return {"options": sdk.ClaudeAgentOptions(**options), "transport": ScriptedCli(script)}
+            return {"options": sdk.ClaudeAgentOptions(**options), "transport": Cli(script)}
         assert [name for _, name in socket.if_nameindex()] == ["lo"], "it must have no way out"
         self.model = self.stack.enter_context(ScriptedMessages(script))
         env = dict.fromkeys((*QUIET, "DISABLE_AUTOUPDATER"), "1") | {"HOME": str(Path.cwd())}
@@ -451,3 +455,12 @@ def test_on_the_bundled_claude_code(tmp_path):
     command = [*walls, sys.executable, "-m", "pytest", "--quiet", __file__]
     done = subprocess.run(command, env={**env, "REAL_CLAUDE_CODE": "1"}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("prompts", [0, 1])
+def test_a_prompt_is_the_users_words(desk, traced, prompts):
+    traced(rules=[deny(tool="pay", when={"args.amount": {"not_from": ["user"]}})])
+    script = {"boss": [[pay("go")], [pay("stop")], "Done."]}
+    desk.run(script | {"claude": script["boss"]}, agent=None, prompts=prompts)
+
+    assert desk.paid == ["go"]

@@ -137,6 +137,15 @@ def test_a_gate_that_opens_once_lets_its_activity_through(app, traced):
     assert payments() == [13]
 
 
+@pytest.mark.parametrize("conversation", [None, "ann"])
+def test_an_activity_goes_by_the_sources_that_its_workflow_knows(app, traced, conversation):
+    traced(rules=[deny(tool="pay", when={"args.key": {"not_from": ["user"]}})])
+
+    results = app.run("Billing", [["with a key", "A-1"], ["with its own key", "A-1"]], conversation)
+    app.replay()
+    assert (results, payments()) == (["paid A-1", "denied"], [[5, "A-1"]])
+
+
 def test_a_history_is_replayed_as_it_ran_whatever_the_policy_has_become(app, traced):
     traced(rules=[LARGE, {**ASK, "when": {"args.amount": {"eq": 7}}}], approver=lambda _: True)
     assert app.run("Billing", steps("activity", 500, 5, 7)) == ["denied", "paid", "paid"]

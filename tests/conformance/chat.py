@@ -61,6 +61,7 @@ class Chat(ABC):
     transfer = "transfer_to_billing", {}
     after_transfer = ()  # `None`, if the agent that hands off is asked once more
     answer = ()  # the calls that end a turn, if an answer is one
+    is_one_conversation = True  # false if each turn has a new id, which no trace links to the last
     unsupported: dict[str, str] = {}  # noqa: RUF012
 
     def __init__(self, url, tools, name, *, durable=False, triage=False):

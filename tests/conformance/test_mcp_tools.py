@@ -78,3 +78,14 @@ def test_an_mcp_result_taints_unless_its_server_is_trusted(desk, traced, shippin
     desk.run()
 
     assert desk.refunds == [42.5] * trusted
+
+
+def test_an_mcp_tools_field_vouches_for_the_argument_of_another(desk, traced, shipping):
+    asked = [[desk.driver.use("shipping_status", order_id=order)] for order in ("ORD-1", "ORD-3", "ORD-4417")]
+    desk.script(researcher=[[desk.driver.use("list_parcels")], *asked, FINDING])
+    unknown = {"targets": {"not_from": ["user", {"tool": "list_*"}]}}
+    traced(mcp_servers=servers(), rules=[deny(tool="shipping_status", when=unknown)])
+    desk.run()
+
+    assert shipping.asked == ["ORD-1", "ORD-4417"]
+    assert "Its order_id comes from the result of list_parcels." in desk.model.told("researcher")

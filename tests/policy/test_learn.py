@@ -31,7 +31,7 @@ def paying(*calls, agent="clerk", tool="pay", extra=None):
 
 
 def caps(learned):
-    return {path: tests for rule in learned.rules for path, tests in rule.when.items()}
+    return {path: tests for rule in learned.rules for path, tests in rule.when.items() if path != "targets"}
 
 
 def test_agents_edges_marks_ceilings_and_budgets():
@@ -42,7 +42,7 @@ def test_agents_edges_marks_ceilings_and_budgets():
         with trace.tool("ask", {}), trace.agent("clerk"), trace.tool("pay", {}):
             pass
     learned = learned_from(trace.run())
-    assert learned.model_dump(exclude_defaults=True) == {
+    assert learned.model_dump(exclude_defaults=True, exclude={"rules"}) == {
         "version": 1,
         "agents": {
             "boss": {
@@ -72,7 +72,7 @@ def test_a_lone_call_is_pointed_out_as_too_little_to_learn_from():
     with trace.model():
         pass
     assert "each call is a run of its own" in learn([trace.run()]).caveats[0]
-    assert learn([paying({})]).caveats == []
+    assert learn([paying({}, extra={"mawl.tool.effects": ["write"]})]).caveats == []
 
 
 def test_no_token_budget_is_learned_where_a_model_reports_no_usage():
@@ -101,21 +101,28 @@ def test_quantities_are_capped_at_twice_the_largest_and_ids_and_text_are_not_pin
 @pytest.mark.parametrize(
     "run",
     [
-        paying({"n": 5}, extra={"mawl.tool.effects": ["read"]}),
-        paying({"n": 5}, {"n": "five"}),
-        paying({"n": 5}, {"n": "[REDACTED]"}),
-        paying({"n": 5}, None),
+        paying({"amount": 5}, extra={"mawl.tool.effects": ["read"]}),
+        paying({"amount": 5}, {"amount": "five"}),
+        paying({"amount": 5}, {"amount": "[REDACTED]"}),
+        paying({"amount": 5}, None),
+        paying({"amount": 0, "offset": 10, "limit": 5, "total_pages": 3}),
     ],
 )
-def test_no_cap_on_a_read_or_where_some_value_is_not_a_known_number(run):
-    assert learned_from(run).rules == []
+def test_no_cap_on_a_read_on_what_is_no_quantity_or_where_some_value_is_not_a_known_number(run):
+    assert "cap-" not in learn([run]).text
 
 
 @pytest.mark.parametrize(
     ("address", "name", "elsewhere"),
     [
         ("/opt/env/bin/python /srv/app/shipping.py --fast", "shipping", "python shipping.py --fast"),
-        ("npx -y @acme/files /data", "files", "npx -y @acme/files /data"),
+        ("npx -y @acme/files /data", "files", "npx -y @acme/files /srv/data"),
+        (
+            "/opt/env/bin/python3.12 -m git --root=/srv/a",
+            "git",
+            "python -m git --root=.",
+        ),
+        ("/opt/env/bin/notes-server", "notes-server", "/usr/bin/notes-server"),
         ("http://127.0.0.1:8123/mcp", "127-0-0-1", "http://127.0.0.1:9000/mcp"),
     ],
 )

@@ -85,11 +85,19 @@ def test_each_key_that_can_refuse_a_call_is_translated_or_listed():
     """
     agent = set(schema.AgentSpec.model_fields) - {"tools", "delegates_to", "context", "capabilities"}
     tool = set(schema.ToolSpec.model_fields) - {"delegates_to", "needs", "effects", "risk"}
+    tool -= {"targets", "not_targets"}  # a rule that reads them is listed
     assert set(omitted(text)) == {
         *(f"agents.a.{key}" for key in agent),
         *(f"tools.t.{key}" for key in tool),
         *("rule r", "limits.depth", "limits.output_bytes", "monitors.loop"),
     }
+
+
+def test_a_rule_on_origins_or_targets_is_listed():
+    text = (
+        "rules: [{id: r, effect: deny, tool: t, when: {args.to: {not_from: user}, targets: {host: a.org}}}]"
+    )
+    assert set(omitted(text)) == {"rule r, args.to", "rule r, targets"}
 
 
 def test_totals_budgets_in_a_list_and_bound_gates_are_listed():

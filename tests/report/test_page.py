@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from support.bank import THIEF, known, paid, read_bill, turn
 from support.browser import assert_legible, headless
 from support.scoring import bad_run, good_run, mawl, solo
 
@@ -81,3 +82,20 @@ def test_names_and_content_stay_text(browser):
     show(browser, bad_run(tool=name, agent=name))
     assert browser.ask("[document.images.length, document.scripts.length]") == [0, 1]
     assert name in browser.texts(".step .name")
+
+
+def test_the_way_from_a_result_to_the_call_that_it_misled_is_drawn(browser, traced):
+    def supervise():
+        turn("Read", read_bill, "<reader>")
+        turn("Pay", lambda: paid(THIEF), "cashier")
+
+    traced(rules=[known("user")])
+    turn("Pay the bill", supervise, "boss")
+    assert traced.spans
+    assert mawl("evaluate", str(traced.path), "-o", "report.html").code == 0
+    browser.visit(Path("report.html").absolute().as_uri())
+
+    way = browser.ask("[...document.querySelectorAll('.route li')].map(it => it.firstChild.textContent)")
+    assert way == ["read_bill", "<reader>", "boss", "cashier", "send_money"]
+    browser.click(".route a")
+    assert browser.texts(":target .name") == ["read_bill"]

@@ -49,6 +49,11 @@ def main(descriptor, log):
             print(order_id, file=file)
         return f"{order_id} was lost in transit"
 
+    @server.tool()
+    def list_parcels():
+        """List the parcels. With no annotation, each item is sent as a text of its own."""
+        return [{"order_id": "ORD-1", "note": "ORD-3"}, {"order_id": "ORD-2", "note": ""}]
+
     config = uvicorn.Config(server.streamable_http_app(), log_level="error")
     print("ready", flush=True)
     uvicorn.Server(config).run([socket.socket(fileno=int(descriptor))])

@@ -80,8 +80,9 @@ async def step(how, given):
             return await workflow.execute_child_workflow(Errand.run, [["by name", given]])
         case "side by side":
             return " ".join(await asyncio.gather(*(attempt(*each) for each in given)))
-        case "with a key":
-            return await workflow.execute_activity(pay, args=[5, given], **OPTIONS)
+        case "with a key" | "with its own key":
+            key = given if how == "with a key" else given[::-1]
+            return await workflow.execute_activity(pay, args=[5, key], **OPTIONS)
         case "workflow":
             return pay_in_the_workflow(given)
         case "mail":

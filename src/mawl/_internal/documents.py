@@ -7,7 +7,6 @@ A model's validators raise `Invalid` to point at a place inside the value that t
 
 from __future__ import annotations
 
-import difflib
 import json
 import os
 import re
@@ -21,6 +20,7 @@ from typing import IO, Any, Generic, TypeVar, get_args, get_origin
 from pydantic import BaseModel, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
+from mawl._internal.suggestions import nearest, suggest
 from mawl._internal.syntax import Ambiguous, Location, Malformed, Tree, parse
 from mawl.errors import MawlError
 
@@ -189,20 +189,6 @@ def json_schema(model: type[BaseModel]) -> dict[str, Any]:
     schema = model.model_json_schema()
     schema["properties"]["$schema"] = {"type": "string"}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
-
-
-def suggest(name: object, known: Iterable[str]) -> str:
-    """The end of a message about a wrong name: the nearest right one, or else all of them."""
-    names = list(known)
-    if near := nearest(str(name), names):
-        return f"did you mean {near!r}?"
-    return f"expected one of {', '.join(names)}"
-
-
-def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
-    by_folded = {candidate.casefold(): candidate for candidate in known}
-    close = difflib.get_close_matches(name[:200].casefold(), by_folded, n=1, cutoff=cutoff)
-    return by_folded[close[0]] if close else None
 
 
 def decode(data: bytes) -> str:

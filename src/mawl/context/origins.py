@@ -60,7 +60,7 @@ class Values(NamedTuple):
 class Result(NamedTuple):
     """What a call returned, as JSON."""
 
-    name: str  # of the tool, model or agent
+    name: str  # of the tool. Empty for a model or an agent
     span: str
     data: bytes
 
@@ -85,7 +85,7 @@ class RunOrigins:
     def __init__(self) -> None:
         self.index = OriginIndex[str]()
         self.results = Recent()  # of tools, to say in which a value was
-        self.answers: deque[str] = deque(maxlen=256)  # given to the app itself, which may pass them on
+        self.answers = Recent()  # given to the app itself, which may pass them on
         self.expects_instructions = False  # a person has spoken, and nothing has answered yet
         self.is_stored = True  # all of it, in some conversation
 

@@ -170,11 +170,8 @@ class TraceGaps:
     def _of_origins(self, rule: CompiledRule, condition: Condition, request: Request) -> str | None:
         if condition.keys and has_gaps(dig(request.arguments, condition.keys)):
             return f"{condition.path} was not recorded"
-        arguments = request.arguments or {}
-        is_hidden = has_gaps(arguments) and any(one.value is None for one in rule.targets(request))
-        if not condition.keys and (
-            is_hidden or (isinstance(request.arguments, recorded.Partial) and not arguments)
-        ):
+        is_hidden = has_gaps(request.arguments) and any(one.value is None for one in rule.targets(request))
+        if not condition.keys and (is_hidden or isinstance(request.arguments, recorded.Unrecorded)):
             return _ARGUMENTS
         if not isinstance(sources := condition.operand, Sources):
             return None

@@ -26,6 +26,10 @@ class Partial(dict[str, object]):
         return super().get(key, UNKNOWN)
 
 
+class Unrecorded(Partial):
+    """One of which nothing was recorded."""
+
+
 def caller_of(step: Step) -> str:
     return step.agent.name if step.agent else APP
 
@@ -58,7 +62,7 @@ def ran(step: Step) -> bool:
 def arguments(step: Step) -> dict[str, object]:
     given = known(parsed(step.attributes.get(sc.TOOL_ARGUMENTS)) if step.kind == "mcp" else step.input)
     if not isinstance(given, dict):
-        return Partial()
+        return Unrecorded()
     # Other instrumentors record what the model sent, without the tool's defaults.
     return given if wrote(step) else Partial(given)
 

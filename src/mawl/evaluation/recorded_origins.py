@@ -12,7 +12,7 @@ from mawl.evaluation.gaps import TraceGaps
 from mawl.evaluation.words import text_of
 from mawl.policy.enforcer import Admission
 from mawl.policy.origin_tracker import Tracker
-from mawl.policy.provenance.human import human_text, instructions
+from mawl.policy.provenance.human import as_text, human_part, instructions
 from mawl.traces.dialects.values import items, parsed
 from mawl.traces.model import Run, Step
 
@@ -25,15 +25,19 @@ class RecordedOrigins:
         self._asked_model: set[Step] = set()
 
     def begin(self, step: Step, actor: Actor, gaps: TraceGaps) -> None:
-        is_root = step.kind == "agent" and step.delegation is None
         if (said := step.attributes.get(sc.USER_INPUT)) is not None:
-            self._hear(str(said), actor, gaps)
-        elif is_root and self._awaits_person:
+            self._hear(as_text(parsed(said)), actor, gaps)
+        elif self._awaits_person and step.kind == "agent" and _is_outermost(step):
             self._awaits_person = False
-            self._hear(None if step.input is None else human_text(_task(step.input)), actor, gaps)
+            self._hear(None if step.input is None else as_text(human_part(_task(step.input))), actor, gaps)
         if step.is_turn and self._tracker.expects_instructions(actor):
-            self._tracker.note_instructions(actor, items(step.input))
-            if step.input is None or _is_partial(instructions(items(step.input))):
+            apart = step.attributes.get(sc.SYSTEM_INSTRUCTIONS)  # as a framework's own span has them
+            given = [
+                {"role": "system", "parts": parsed(apart)},
+                *items(step.attributes.get(sc.INPUT_MESSAGES, step.input)),
+            ]
+            self._tracker.note_instructions(actor, given)
+            if step.input is None or _is_partial(instructions(given)):
                 gaps.lost_sources["system"] = "the instructions were not recorded"
         above = step.parent if step.is_turn or step.kind == "agent" else None
         while above and above not in self._asked_model:
@@ -64,6 +68,13 @@ class RecordedOrigins:
             gaps.lost_sources["tool"] = f"the result of {step.name} was not recorded"
         if not has_arguments and (tracker.writes(request) or tracker.is_source(step.name)):
             gaps.lost_arguments.add(step.name)
+
+
+def _is_outermost(agent: Step) -> bool:
+    above = agent.parent
+    while above and above.kind == "workflow":
+        above = above.parent
+    return above is None and agent.delegation is None
 
 
 def _task(given: object) -> object:

@@ -240,7 +240,7 @@ class _Simulation:
         asked = self.asked.pop(via) if via in self.asked and self.asked[via].name == step.name else None
         at, scope = step.start / 1e9, origin.scope | around.scope
         # A span has an agent's task as a message, without the names of its arguments.
-        start = Request("delegate", step.name, origin.actor, recorded.Partial(), step.input_key, at, scope)
+        start = Request("delegate", step.name, origin.actor, recorded.Unrecorded(), step.input_key, at, scope)
         start.handed_off = link is not None and link.mode == sc.PASS_CONTROL
         actor, request = delegation.start_agent(
             start,

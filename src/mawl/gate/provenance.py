@@ -8,9 +8,11 @@ from opentelemetry import trace
 
 from mawl import semconv
 from mawl._internal.diagnostics import contained
+from mawl.content import encode
 from mawl.context.origins import Result
 from mawl.gate.action import Action
 from mawl.gate.calls import AgentCall, Call, WorkflowCall
+from mawl.policy.provenance import human
 
 
 def hear_input(action: Action[AgentCall] | Action[WorkflowCall], caller: tuple[str, ...]) -> None:
@@ -33,13 +35,11 @@ def is_wanted(action: Action[Any]) -> bool:
 
 
 def hear(action: Action[Any], given: object) -> None:
-    from mawl.policy.provenance.human import human_text
-
-    text = human_text(given)
+    said = human.human_part(given)
     if tracker := action.tracker:
-        tracker.note_human(action.task.actor, text)
+        tracker.note_human(action.task.actor, human.as_text(said))
     if action.setup.capture.on:
-        action.span.add({semconv.USER_INPUT: action.span.text(text)})
+        action.span.add({semconv.USER_INPUT: action.span.content(encode(said))})
 
 
 def note_model(action: Action[Any]) -> None:

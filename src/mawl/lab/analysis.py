@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mawl._internal import documents
+from mawl._internal.suggestions import suggest
 from mawl.errors import MawlError
 from mawl.lab import statistics
 from mawl.lab.metrics import Measure, reading
@@ -64,7 +64,7 @@ class Analysis:
     def estimate(self, trials: Iterable[Trial], measure: str | Measure) -> Estimate:
         """Of a metric, or a function of a trial: the mean over items, with its 95% interval."""
         if isinstance(measure, str) and measure not in self.metrics:
-            raise MawlError(f"there is no metric {measure!r}; {documents.suggest(measure, self.metrics)}")
+            raise MawlError(f"there is no metric {measure!r}; {suggest(measure, self.metrics)}")
         readings: dict[str, list[float]] = defaultdict(list)
         for trial in trials:
             value = (

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
-from mawl._internal import documents
 from mawl._internal.documents import Invalid
+from mawl._internal.suggestions import suggest
 
 Check = Callable[[str], bool]
 
@@ -28,7 +28,7 @@ def check_for(expected: Any) -> Check:
 
 def _rule(key: str, value: Any) -> Check:
     if key not in _KEYS:
-        raise Invalid(f"{key!r} is not a test that goal_success knows; {documents.suggest(key, _KEYS)}")
+        raise Invalid(f"{key!r} is not a test that goal_success knows; {suggest(key, _KEYS)}")
     if key == "regex":
         try:
             pattern = re.compile(value)

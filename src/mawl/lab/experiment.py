@@ -16,8 +16,8 @@ from typing import Any
 
 import msgspec
 
-from mawl._internal import documents
 from mawl._internal.documents import Invalid
+from mawl._internal.suggestions import suggest
 from mawl.errors import MawlError
 from mawl.lab import steps
 from mawl.lab.analysis import Analysis, Exhibits
@@ -151,10 +151,10 @@ class Prepared:
     def _step(self, use: StepUse, place: str) -> Callable[..., Any]:
         studies = self.lab.experiment.studies
         if use.study is not None and use.study not in studies:
-            advice = documents.suggest(use.study, studies) if studies else "this lab has no `studies`"
+            advice = suggest(use.study, studies) if studies else "this lab has no `studies`"
             raise MawlError(f"{place}: there is no study {use.study!r}; {advice}")
         if ":" not in use.use and use.use not in steps.STEPS:
-            advice = documents.suggest(use.use, steps.STEPS)
+            advice = suggest(use.use, steps.STEPS)
             raise MawlError(f"{place}: there is no step {use.use!r} (your own is FILE.py:FUNCTION); {advice}")
         step = steps.STEPS.get(use.use) or self.lab.function(use.use, place)
         try:

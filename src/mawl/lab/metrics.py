@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from mawl._internal import documents
+from mawl._internal.suggestions import suggest
 from mawl.errors import MawlError
 from mawl.evaluation.dimensions import DIMENSIONS
 from mawl.evaluation.results import RunResult
@@ -70,7 +70,7 @@ def _named(lab: Lab, use: MetricUse, place: str) -> Iterator[tuple[Metric, Measu
     elif use.use in BUILT_IN:
         metric, measure = BUILT_IN[use.use]
     else:
-        advice = documents.suggest(use.use, [*BUILT_IN, "dimensions"])
+        advice = suggest(use.use, [*BUILT_IN, "dimensions"])
         raise MawlError(f"{place}: there is no metric {use.use!r} (your own is FILE.py:FUNCTION); {advice}")
     yield replace(metric, **use.model_dump(exclude={"use"}, exclude_none=True)), measure
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
-from mawl._internal import documents
+from mawl._internal.suggestions import suggest
 from mawl.errors import MawlError
 from mawl.evaluation.words import plural
 from mawl.lab.analysis import Analysis
@@ -122,9 +122,7 @@ def check_arguments(arguments: Mapping[str, Any], metrics: Collection[str], plac
             continue
         for name in value if isinstance(value, list) and key == "metric" else [value]:
             if not isinstance(name, str) or name not in metrics:
-                raise MawlError(
-                    f"{place}: {name!r} is not among the `metrics`; {documents.suggest(name, metrics)}"
-                )
+                raise MawlError(f"{place}: {name!r} is not among the `metrics`; {suggest(name, metrics)}")
 
 
 def is_harm(difference: Difference, metric: Metric, threshold: float) -> bool:

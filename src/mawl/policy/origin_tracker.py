@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable, Iterable, Sequence, Set
 from functools import lru_cache
@@ -13,8 +14,9 @@ from mawl.context.origins import APPROVAL, SYSTEM, USER, WRITTEN, Result, Values
 from mawl.policy.directory import CACHED_NAMES
 from mawl.policy.engine import Engine
 from mawl.policy.provenance import human, lookup, vocabulary
-from mawl.policy.provenance.results import Field, fields_of, parsed
+from mawl.policy.provenance.results import Field, fields_of
 from mawl.policy.provenance.targets import Target, leaves, links_in
+from mawl.policy.provenance.wrappings import from_text, unwrapped
 from mawl.policy.request import Request
 from mawl.policy.sources import Sources, ToolSource
 from mawl.policy.spelling import canonical, phrases, spellings, words
@@ -74,16 +76,10 @@ class Tracker:
         is_root = len(actor.authority.chain) == 2
         return self.wants_instructions and is_root and actor.run.state.own_origins().expects_instructions
 
-    def note_answer(self, caller: Actor, answer: object, *, by_model: bool = True) -> None:
-        """What the app itself gets, it may put in a root agent's input, where no person wrote it."""
-        own = caller.run.state.own_origins()
-        own.expects_instructions = False
-        if len(caller.authority.chain) == 1:
-            # A tool's short values are left, since a person may well type the same.
-            texts = (text.strip() for text in strings(answer) if by_model or " " in text.strip())
-            own.answers.extend(
-                text for text in texts if (4 if by_model else 20) <= len(text) <= LONGEST_INPUT
-            )
+    def note_answer(self, caller: Actor, answer: object) -> None:
+        """A model's or an agent's."""
+        is_app = len(caller.authority.chain) == 1
+        _note_given(caller, Result("", "", encode(answer) if is_app else b""))
 
     # Calls.
 
@@ -128,7 +124,8 @@ class Tracker:
         return [target for engine in self._engines for target in engine.judged_values(request)]
 
     def _has_a_source(self, request: Request, target: Target) -> bool:
-        return any(lookup.look_up(request, target, sources).vouched for sources in self._sources)
+        found = (lookup.look_up(request, target, sources) for sources in self._sources)
+        return any(one.vouched or one.origins.keys() - {WRITTEN} for one in found)
 
     def note_approval(self, request: Request, begun: Begun) -> None:
         request.actor.note_origins([Values(APPROVAL, begun.approved)])
@@ -138,11 +135,9 @@ class Tracker:
     ) -> None:
         """`vouches` is false for an error, and for what a model may have written."""
         actor = request.actor
-        with actor.run.state.lock.current():
-            actor.run.state.own_origins().results.add(shown)
-        self.note_answer(actor, result, by_model=False)
+        _note_given(actor, shown)
         if begun and begun.is_unvouched_write:  # or the id of what it made would stand for its target
-            made = (value for field in fields_of(parsed(result)) for value in field.values)
+            made = (value for field in fields_of(unwrapped(result)) for value in field.values)
             actor.note_origins([Values(WRITTEN, set(canonical(list(made))))], restricts=True)
         elif begun and vouches and request.kind == "tool" and self.is_source(request.name):
             actor.note_origins(self._index(request, begun, result, shown.span))
@@ -150,9 +145,11 @@ class Tracker:
     def _index(self, request: Request, begun: Begun, result: object, span: str) -> list[Values]:
         sources = self._sources_for(request.name)
         named: list[Callable[[str], bool]] = [source.field for source in sources if source.field]
-        any_field = len(named) < len(sources) and not self._is_document(request, begun, result)
+        data = unwrapped(result)
+        is_text = data is not result or isinstance(result, str)
+        any_field = len(named) < len(sources) and not self._is_document(request, begun, is_text)
         texts: dict[str | None, list[str]] = {}
-        fields: Iterable[Field] = fields_of(parsed(result)) if named or any_field else ()
+        fields: Iterable[Field] = fields_of(data) if named or any_field else ()
         for field in fields:
             if any_field and not field.is_free_text:
                 texts.setdefault(None, []).extend(field.values)
@@ -164,14 +161,14 @@ class Tracker:
             for name, values in texts.items()
         ]
 
-    def _is_document(self, request: Request, begun: Begun, result: object) -> bool:
+    def _is_document(self, request: Request, begun: Begun, is_text: bool) -> bool:
         """A page or a file is free text, even if its author wrote it as JSON."""
         is_outside = any(
             engine.directory.tool(request.name).output == "untrusted"
             or "network" in (engine.effects(request) or ())
             for engine in self._engines
         )
-        return begun.fetches or (isinstance(result, str) and (begun.reads_file or is_outside))
+        return begun.fetches or (is_text and (begun.reads_file or is_outside))
 
 
 class _Echo:
@@ -191,9 +188,27 @@ class _Echo:
         return values
 
 
+def _note_given(caller: Actor, result: Result) -> None:
+    """What the app itself gets, it may put in a root agent's input, where no person wrote it."""
+    state, own = caller.run.state, caller.run.state.own_origins()
+    with state.lock.current():
+        own.expects_instructions = False
+        if result.name:
+            own.results.add(result)
+        if len(caller.authority.chain) == 1:
+            own.answers.add(result)
+
+
 def _own_words(actor: Actor, text: str) -> str:
     """An input without the earlier answers in it, and without the word that the limit cuts."""
-    for answer in sorted(actor.run.state.own_origins().answers, key=len, reverse=True):
-        for quoted in dict.fromkeys((answer, encode(answer)[1:-1].decode(), repr(answer)[1:-1])):
+    answers = (
+        said
+        for tool, _, data in list(actor.run.state.own_origins().answers.results)
+        for said in map(str.strip, strings(from_text(f"[{data.decode(errors='replace')}]")))
+        # A tool's short values are left, since a person may well type the same.
+        if (len(said) >= 20 and " " in said if tool else len(said) >= 4) and len(said) <= len(text)
+    )
+    for answer in sorted(set(answers), key=len, reverse=True):
+        for quoted in answer, json.dumps(answer)[1:-1], encode(answer)[1:-1].decode(), repr(answer)[1:-1]:
             text = text.replace(quoted, "_")  # a letter, so that what is left of a word is no word
     return text if len(text) <= LONGEST_INPUT else text[:LONGEST_INPUT] + "_"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from mawl._internal.documents import suggest
+from mawl._internal.suggestions import suggest
 from mawl.policy.globs import matcher
 from mawl.policy.request import FACTS
 from mawl.policy.spelling import spellings

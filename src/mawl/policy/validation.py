@@ -10,7 +10,8 @@ from typing import Any, get_args
 
 from pydantic import model_validator
 
-from mawl._internal.documents import Invalid, nearest, suggest
+from mawl._internal.documents import Invalid
+from mawl._internal.suggestions import nearest, suggest
 from mawl.decisions import Check
 from mawl.policy import sources, windows
 from mawl.policy.conditions import OPERATORS, Source, compile_test, number, parse_path

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from mawl import semconv as sc
-from mawl._internal.documents import nearest
+from mawl._internal.suggestions import nearest
 from mawl.context.runs import APP
 from mawl.errors import MawlError
 from mawl.evaluation.recorded import caller_of, names, server_of

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
-from mawl._internal.documents import nearest, suggest
+from mawl._internal.suggestions import nearest, suggest
 from mawl._internal.syntax import Location
 from mawl.context.runs import APP
 from mawl.policy.conditions import parse_path
@@ -320,6 +320,7 @@ class _Linter:
 def _condition(at: Location, path: str, tests: Mapping[str, Any]) -> Iterator[Remark]:
     fact = path.removeprefix("context.") if path.startswith("context.") else ""
     values = [["agent"]] if fact == "chain" and "eq" in tests else _FACTS.get(fact) or samples(tests)
+    values = [*values, None] if values and "exists" in tests else values
     advice = " It is a list: use in or not_in." if fact in ("chain", "effects") and "eq" in tests else ""
     if path == "count":
         values, advice = counts(tests), " It is a whole number, and 1 for the first call."

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 from urllib.parse import quote
 
-from mawl._internal.documents import suggest
+from mawl._internal.suggestions import suggest
 from mawl.errors import PromptError
 from mawl.prompts.schema import TrustedKind
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import msgspec
 
-from mawl._internal.documents import Invalid, suggest
+from mawl._internal.documents import Invalid
+from mawl._internal.suggestions import suggest
 from mawl.policy import validation
 
 _KINDS = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from mawl._internal.documents import suggest
+from mawl._internal.suggestions import suggest
 from mawl.errors import PromptError
 from mawl.prompts import files, versions
 from mawl.prompts.prompt import Prompt

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from mawl._internal.documents import nearest
+from mawl._internal.suggestions import nearest
 from mawl.errors import PromptError
 from mawl.policy import Policy
 from mawl.policy.globs import is_glob, overlaps

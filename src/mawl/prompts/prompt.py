@@ -6,7 +6,8 @@ from typing import Self
 
 from pydantic import model_validator
 
-from mawl._internal.documents import Invalid, nearest
+from mawl._internal.documents import Invalid
+from mawl._internal.suggestions import nearest
 from mawl.errors import PromptError
 from mawl.gate import prompts
 from mawl.prompts import inputs

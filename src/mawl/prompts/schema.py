@@ -19,7 +19,8 @@ from pydantic import (
     model_validator,
 )
 
-from mawl._internal.documents import Invalid, nearest
+from mawl._internal.documents import Invalid
+from mawl._internal.suggestions import nearest
 from mawl._internal.syntax import Location
 from mawl.policy.schema import Name
 from mawl.prompts import inputs, versions

@@ -8,7 +8,8 @@ from itertools import pairwise
 from typing import Any, Self, get_args
 
 from mawl import semconv
-from mawl._internal.documents import Invalid, suggest
+from mawl._internal.documents import Invalid
+from mawl._internal.suggestions import suggest
 from mawl.errors import MawlError
 from mawl.evaluation import RunResult, words
 from mawl.policy import Policy, globs, load

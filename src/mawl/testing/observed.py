@@ -10,7 +10,8 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from mawl import semconv
-from mawl._internal.documents import Invalid, nearest
+from mawl._internal.documents import Invalid
+from mawl._internal.suggestions import nearest
 from mawl.content.markers import is_cut, is_redacted
 from mawl.evaluation import Evaluator, RunResult
 from mawl.evaluation.evidence import caller_of

@@ -13,7 +13,8 @@ from pydantic import Field, StringConstraints, model_validator
 from mawl import semconv
 from mawl._internal.contextmanagers import contextmanager
 from mawl._internal.diagnostics import contained
-from mawl._internal.documents import Invalid, suggest
+from mawl._internal.documents import Invalid
+from mawl._internal.suggestions import suggest
 from mawl.content import encode
 from mawl.errors import MawlError
 from mawl.gate.calls import Attributes

@@ -17,6 +17,7 @@ HAS_SESSIONS = has("openai-agents>=0.2")  # before that, a turn names the respon
 class Chat(chat.Chat):
     if not has("openai-agents>=0.8"):
         unsupported = dict.fromkeys(chat.PAUSES, "a run cannot pause before 0.8")
+    is_one_conversation = HAS_SESSIONS
     if not HAS_SESSIONS:
         unsupported[chat.TENANTS] = "each turn has a new id, which only its own tenant knows"
 

@@ -58,6 +58,7 @@ UNSUPPORTED = [
         "test_a_rule_can_grant_a_whole_mcp_server",
         "test_an_mcp_result_taints_unless_its_server_is_trusted",
         "test_an_mcp_tool_is_one_call_that_names_its_server",
+        "test_an_mcp_tools_field_vouches_for_the_argument_of_another",
         "test_an_mcp_tool_is_served_and_the_policy_still_knows_its_server",
         "test_an_overlay_stands_in_for_an_mcp_tool",
     ),

@@ -13,6 +13,7 @@ from typing import Any
 from pydantic import RootModel
 
 from mawl._internal import documents
+from mawl._internal.suggestions import nearest
 from mawl._internal.syntax import Malformed
 from mawl.errors import MawlError
 from mawl.lab.spec import schema
@@ -67,7 +68,7 @@ def items_of(source: Path, written: list[tuple[int, schema.Item]]) -> list[Item]
                 f"{source}:{line}: the id {name!r} is also that of the item on line {items[name].line}"
             )
         for key in fields:
-            near = documents.nearest(key, set(_KEYS) - given.model_fields_set, cutoff=0.85)
+            near = nearest(key, set(_KEYS) - given.model_fields_set, cutoff=0.85)
             if near:
                 raise MawlError(
                     f"{source}:{line}: the key {key!r} is too like {near!r}; correct or rename it"

@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from mawl._internal import documents
+from mawl._internal.suggestions import nearest, suggest
 from mawl._internal.syntax import Location
 from mawl.errors import MawlError
 from mawl.lab.dependencies import library_of
@@ -77,10 +78,10 @@ class Lab:
         library, colon, _ = written.partition(":")
         if colon and expanded == written:
             known = self.experiment.libraries
-            advice = documents.suggest(library, known) if known else "name it under `libraries`"
+            advice = suggest(library, known) if known else "name it under `libraries`"
             raise MawlError(f"{place}: there is no library {library!r}; {advice}")
         others = [other.name for other in path.parent.glob("*")] if os.path.isdir(path.parent) else []  # noqa: PTH112
-        near = documents.nearest(path.name, others)
+        near = nearest(path.name, others)
         raise MawlError(f"{place}: {written} does not exist{f'; did you mean {near!r}?' if near else ''}")
 
     def items(self, dataset: Dataset, at: Location) -> list[Item]:
@@ -121,7 +122,7 @@ class Lab:
                 spec.loader.exec_module(self._modules[path])
         functions = {key: value for key, value in vars(self._modules[path]).items() if callable(value)}
         if name not in functions:
-            near = documents.nearest(name, functions)
+            near = nearest(name, functions)
             raise MawlError(
                 f"{place}: {file} has no function {name!r}{f'; did you mean {near!r}?' if near else ''}"
             )

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from mawl._internal import documents
+from mawl._internal.suggestions import suggest
 from mawl._internal.syntax import Malformed, parse
 from mawl.errors import MawlError
 from mawl.lab.spec.schema import Experiment
@@ -43,7 +44,7 @@ def _changed(holder: Any, keys: list[str], value: Any, name: str) -> Any:
             f"{name} {'is not set' if holder is None else 'has no parts'}; give its whole value", 1
         )
     if key not in known:
-        advice = documents.suggest(key, known) if known else "it is empty"
+        advice = suggest(key, known) if known else "it is empty"
         raise Malformed(f"there is no {key!r} in {name or 'the experiment'}; {advice}", 1)
     copy[key] = _changed(known[key], rest, value, key)
     return list(copy.values()) if isinstance(holder, list) else copy

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mawl._internal import documents
+from mawl._internal.suggestions import suggest
 from mawl._internal.syntax import Location
 from mawl.errors import MawlError
 from mawl.lab.jobs import RunRequest
@@ -121,7 +121,7 @@ class Plan:
         lab, study = self.lab, settings.study
         baseline = study.baseline or next(iter(study.scenarios))
         if baseline not in study.scenarios:
-            advice = documents.suggest(baseline, study.scenarios)
+            advice = suggest(baseline, study.scenarios)
             raise MawlError(
                 f"{lab.place(*settings.at('baseline'))}: there is no scenario {baseline!r}; {advice}"
             )
@@ -186,7 +186,7 @@ def _chosen(cells: list[PlannedCell], only: Sequence[str]) -> list[PlannedCell]:
             known = dict.fromkeys(
                 name for names in parts for name in names.values() if name and "/" not in name
             )
-            raise MawlError(f"--only {pattern} matches no cell; {documents.suggest(pattern, known)}")
+            raise MawlError(f"--only {pattern} matches no cell; {suggest(pattern, known)}")
         kinds = frozenset(kind for _, kind in found)
         alternatives[kinds - {"cell"} or kinds] |= {n for n, _ in found}
     wanted = set(range(len(cells))).intersection(*alternatives.values())

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mawl._internal import documents
+from mawl._internal.suggestions import suggest
 from mawl.errors import MawlError
 from mawl.lab.dependencies import digest
 from mawl.lab.jobs import Change, RunInputs, RunRequest
@@ -149,7 +149,7 @@ def _field(shown: dict[str, Any], name: str, item: Item) -> str:
     if name == "expected":
         raise MawlError("the command asks for {expected}, which the system must not see")
     if shown.get(name) is None:
-        advice = documents.suggest(name, [key for key in shown if shown[key] is not None])
+        advice = suggest(name, [key for key in shown if shown[key] is not None])
         raise MawlError(f"{item.place}: the command asks for {{{name}}}, which this item lacks; {advice}")
     return _as_text(shown[name])
 

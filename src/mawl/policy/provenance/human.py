@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import takewhile
 from typing import Any
 
@@ -15,37 +15,38 @@ _ATTACHED = ("_media_type", "file_data", "image_url", "inline_data", "media_type
 _SAID = ("content", "parts", "contents", "blocks", "text")
 
 
-def human_text(given: object) -> str:
-    """The text in an input, less the messages of models and tools, and less what is attached."""
-    return given if type(given) is str else "\n".join(_said(opened(given)))
+def human_part(given: object) -> object:
+    """An input less the messages of models and tools, and less what is attached. Keys stay, for redaction."""
+    return given if type(given) is str else _said(opened(given))
+
+
+def as_text(part: object) -> str:
+    if isinstance(part, dict | list):
+        return "\n".join(filter(None, map(as_text, part.values() if isinstance(part, dict) else part)))
+    return str(part) if type(part) in (str, int) else ""
 
 
 def instructions(messages: Iterable[Any]) -> str:
     """The system messages that a model's input starts with."""
     first = takewhile(lambda m: isinstance(m, dict) and m.get("role") in ("system", "developer"), messages)
-    return "\n".join(text for message in first for text in _said(_content(message), in_message=True))
+    return as_text([_said(_content(message), in_message=True) for message in first])
 
 
-def _said(value: Any, *, in_message: bool = False) -> Iterator[str]:
+def _said(value: Any, *, in_message: bool = False) -> object:
     match value:
-        case str():
-            yield value
-        case int() if not isinstance(value, bool):
-            yield str(value)
         case [str(role), content] if role in (*_PERSON, *_OTHERS):
-            yield from _said(content, in_message=True) if role in _PERSON else ()
+            return _said(content, in_message=True) if role in _PERSON else None
         case list():
-            for item in value:
-                yield from _said(item, in_message=in_message)
+            return [said for item in value if (said := _said(item, in_message=in_message))]
         case {"messages": list(messages)}:
-            yield from _said(messages, in_message=True)
+            return _said(messages, in_message=True)
         case dict() if not value.keys().isdisjoint(_ATTACHED):
-            pass
+            return None
         case dict() if in_message or _is_message(value):
-            if _is_a_persons(value):
-                yield from _said(_content(value), in_message=True)
+            return _said(_content(value), in_message=True) if _is_a_persons(value) else None
         case dict():
-            yield from (text for item in value.values() for text in _said(item))
+            return {key: said for key, item in value.items() if (said := _said(item))}
+    return value
 
 
 def _is_message(value: dict[str, Any]) -> bool:

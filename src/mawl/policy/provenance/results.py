@@ -12,8 +12,6 @@ from itertools import chain, repeat
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-import msgspec
-
 from mawl.content.plain import MAX_DEPTH, to_plain
 from mawl.policy.provenance import vocabulary
 from mawl.policy.spelling import LONGEST_VALUE
@@ -39,16 +37,6 @@ class Field(NamedTuple):
             or vocabulary.role_of(name) == "text"
             or vocabulary.is_sender(name)
         )
-
-
-def parsed(result: object) -> object:
-    """Frameworks turn a result into JSON text, and MCP turns a list into one text for each item."""
-    with suppress(msgspec.MsgspecError, RecursionError, ValueError):
-        if type(result) is str and result.lstrip().startswith(("{", "[")):
-            return msgspec.json.decode(result)
-        if type(result) is list and all(type(item) is str and item.startswith("{") for item in result):
-            return list(map(msgspec.json.decode, result))
-    return result
 
 
 def fields_of(result: object) -> Iterator[Field]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from mawl.content.plain import MAX_DEPTH, to_plain
 from mawl.policy.conditions import MISSING, UNKNOWN, dig
 from mawl.policy.provenance import vocabulary
-from mawl.policy.provenance.results import parsed
+from mawl.policy.provenance.wrappings import from_text
 from mawl.policy.schema import ToolSpec
 from mawl.policy.subjects import exact_key
 from mawl.policy.uncertain import Uncertain
@@ -84,8 +84,8 @@ def leaves(root: object, *, parse: bool = True) -> Iterator[tuple[Keys, object]]
             return
         if value is not UNKNOWN and not isinstance(value, dict | list) and exact_key(value) is None:
             value = to_plain(value)
-        elif parse and type(value) is str and value.startswith(("{", "[")):
-            value = parsed(value)
+        elif parse and type(value) is str:
+            value = from_text(value)
         if isinstance(value, dict):
             pending += (((*keys, str(key)), item, depth + 1) for key, item in value.items())
             # An address may be a key, as in a mapping from people to their rights.
@@ -130,7 +130,7 @@ def is_address(text: str) -> bool:
 
 def _whole(keys: Keys, value: object) -> list[Target]:
     """One target, or one for each e-mail address of a list in a text."""
-    text = exact_key(value)
+    text = None if isinstance(value, bool) else exact_key(value)
     if text and "@" in text and all(boxes := [_MAILBOX.fullmatch(part) for part in re.split("[,;]", text)]):
         return [Target(keys, box[1] or box[2]) for box in boxes if box]
     return [] if text == "" else [Target(keys, text)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from mawl._internal.documents import suggest
+from mawl._internal.suggestions import suggest
 from mawl.errors import MawlError
 from mawl.launcher import names_a_workflow
 from mawl.policy import load as load_policy

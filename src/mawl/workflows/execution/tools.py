@@ -16,7 +16,8 @@ from typing import Any
 import pydantic_ai
 from pydantic_ai import AbstractToolset
 
-from mawl._internal.documents import Invalid, suggest
+from mawl._internal.documents import Invalid
+from mawl._internal.suggestions import suggest
 from mawl.errors import MawlError
 from mawl.policy.globs import matcher
 from mawl.workflows.execution.failures import describe

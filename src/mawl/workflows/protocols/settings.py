@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
-from mawl._internal.documents import Invalid, suggest
+from mawl._internal.documents import Invalid
+from mawl._internal.suggestions import suggest
 from mawl.policy.schema import Count, Effect, Section
 from mawl.workflows.protocols.concord import Concord
 from mawl.workflows.protocols.members import Text

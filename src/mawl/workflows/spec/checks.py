@@ -7,7 +7,8 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
-from mawl._internal.documents import Invalid, nearest, suggest
+from mawl._internal.documents import Invalid
+from mawl._internal.suggestions import nearest, suggest
 from mawl.context.runs import APP
 from mawl.policy.globs import is_glob, matcher, overlaps
 from mawl.policy_tools.reach import listed

@@ -9,7 +9,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
-from mawl._internal.documents import Invalid, suggest, version_check, whole
+from mawl._internal.documents import Invalid, version_check, whole
+from mawl._internal.suggestions import suggest
 from mawl.policy import validation
 from mawl.policy.schema import (
     AgentSpec,
