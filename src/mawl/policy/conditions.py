@@ -15,7 +15,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Literal
 
 from mawl.policy import globs, regexes, sources, uris
@@ -75,6 +75,7 @@ def _has_source(operator: str, vouched: list[bool | None] | None) -> bool | None
     return None if (answer := consensus(vouched)) is None else answer is (operator == "from")
 
 
+@lru_cache(1024)
 def parse_path(path: str) -> tuple[Source, tuple[str, ...]]:
     if path in _WHOLE_VALUES:
         return _WHOLE_VALUES[path], ()

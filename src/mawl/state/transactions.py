@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -94,6 +95,7 @@ class Transaction:
         return {key: (_encode(state := self._states[key]), state.expires) for key in self._edited}
 
 
+@lru_cache(1024)
 def _digest(*values: str) -> bytes:
     return hashlib.blake2b(b"\xff".join(map(_bytes, values)), digest_size=16).digest()
 
