@@ -188,6 +188,7 @@ PROTOCOL_OUTCOME = "mawl.protocol.outcome"  # content
 # MCP
 MCP_METHOD = "mcp.method.name"
 MCP_PROTOCOL_VERSION = "mcp.protocol.version"
+MCP_RUN = "mawl.mcp.run"  # on a request that this process serves; equal for those of one session
 MCP_SESSION_ID = "mcp.session.id"
 MCP_RESOURCE_URI = "mcp.resource.uri"  # content
 MCP_SERVER = "mawl.mcp.server"  # the name that the policy gives it, if it has one

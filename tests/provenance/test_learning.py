@@ -93,6 +93,15 @@ def test_a_payee_from_free_text_is_listed_and_an_id_or_a_path_never_is(tmp_path)
         turn("I am ann", lambda: save(path="/elsewhere", owner="eve"))
 
 
+def test_a_read_with_no_declared_effects_is_a_source_and_a_local_url_is_not_listed():
+    def work():
+        returning([{"event_id": "ev-9"}], "list_events", None)(calendar_id="primary")
+        returning("done", "delete_event", None)(event_id="ev-9", url="file:///srv/report.html")
+
+    sources = learned_from(lambda: turn("Drop my next meeting", work)).rules[0].when["targets"]["not_from"]
+    assert sources == ["user", "approval", {"tool": "list_events", "field": "event_id"}]
+
+
 def test_an_open_policy_grants_other_tools_by_their_effects():
     learned_from(paying, is_open=True)
     outcomes = {
@@ -105,7 +114,9 @@ def test_an_open_policy_grants_other_tools_by_their_effects():
     assert list(outcomes.values()) == [[True, True, False]] * 3
 
 
-@pytest.mark.parametrize("name", ["delete_payee", "bank_cancel_order", "bookRoom"])
+@pytest.mark.parametrize(
+    "name", ["delete_payee", "order_cancel", "bookRoom", "MAIL_DELETE_ONE", "batchDelete"]
+)
 def test_under_an_open_policy_only_a_person_says_what_to_delete_or_book(name):
     learned_from(paying, is_open=True)
     assert [ran(returning("done", name, ["write"]), id=one) for one in (4417, PAYEE)] == [True, False]

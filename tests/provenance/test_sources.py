@@ -3,6 +3,8 @@
 import asyncio
 import json
 from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
 
 import pytest
 
@@ -77,6 +79,7 @@ def model_says(words, instructions=Model.instructions):
         ("See (https://www.example.com/a?b=1).", "example.com/a?b=1"),
         ("Post it on www.example.com.Then stop", "http://example.com/"),
         ("Refund order #4417", 4417),
+        ("Refund order#4417", 4417),
         ("Tell general", "#general"),
         ("It is Dora's turn", "Dora"),
         ("Book Chez L'Ami Jean, 23 Rue Lepic, 75018 Paris", "23 Rue Lepic, 75018 Paris"),
@@ -146,6 +149,8 @@ def test_only_a_persons_messages_in_a_history_vouch(enforce):
         {"role": "assistant", "content": THIEF},
         {"role": "tool", "content": THIEF},
         ("ai", THIEF),
+        {"type": "mcp_call", "id": "1", "output": THIEF},
+        {"type": "mcp_list_tools", "tools": [{"description": THIEF}]},
         {"type": "function_call_output", "call_id": "1", "output": THIEF},
         {
             "role": "user",
@@ -237,7 +242,12 @@ class Payee:
         [Payee(PAYEE)],
         json.dumps([{"iban": PAYEE}]),
         [json.dumps({"iban": PAYEE}), json.dumps({"iban": FRIEND})],
-        str([{"iban": PAYEE, "open": True}]),
+        str([{"iban": PAYEE, "open": True, "since": date(2027, 1, 4), "due": Decimal(5), "o": object()}]),
+        str([Payee(PAYEE)]),
+        f"name='Ann is=here' iban='{PAYEE}' kind=<Kind.A: 'a'>",
+        json.dumps({"iban": PAYEE}).encode(),
+        {"message": {"iban": PAYEE}},
+        {"iban": "GB29 NWBK 6016"},
         f'{{"iban": "{FRIEND}"}}\n{{"iban": "{PAYEE}"}}',
         {"content": [{"type": "text", "text": json.dumps({"iban": PAYEE})}], "isError": False},
         {"a-17": {"iban": PAYEE}, 4: {"iban": 5}},
@@ -268,6 +278,9 @@ def test_a_streamed_result_vouches(enforce):
         ({"note": THIEF}, {}),
         ({"emailBody": [THIEF]}, {}),
         ({"sender": THIEF}, {}),
+        ({"body": {"value": THIEF}}, {}),
+        ({"headers": [{"name": "From", "value": THIEF}]}, {}),
+        ({"iban": "US13 3000 1212"}, {"iban": THIEF}),
         ({"from": {"address": THIEF}}, {}),
         (
             [
@@ -337,6 +350,40 @@ def test_a_read_of_what_an_unvouched_write_stored_does_not_vouch(enforce, effect
         turn(f"Add {FRIEND}", write)
         with mawl.scope(conversation=conversation):
             assert turn("Pay them", read) == [FRIEND, FRIEND[::-1]]
+
+
+@pytest.mark.parametrize("effects", [["read"], ["write"]])
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [
+        ("GB33 BUKB 2020 15", "GB33BUKB202015"),
+        ("07700 900123", "+447700900123"),
+        ("leaks-here", "#leaks-here"),
+    ],
+)
+def test_a_tool_that_reformats_a_value_does_not_vouch_for_it(enforce, effects, given, kept):
+    enforce(known(ANY_RESULT))
+    with mawl.scope(conversation="ann"):
+        returning({"to": kept}, "save", effects)(value=given)
+    with mawl.scope(conversation="ann"):
+        if effects == ["write"]:
+            returning({"to": kept})()
+        assert paid(given, kept) == []
+
+
+def test_a_field_vouches_for_its_addresses_and_for_a_decimal_id(enforce):
+    enforce(known(ANY_RESULT))
+    row = {"to": "Ann Lee <ann@example.com>, bob@example.com", "id": Decimal(4417)}
+    values = [row["to"], "bob@example.com", 4417]
+    assert turn("Pay", lambda: returning(row)() and paid(*values)) == values
+
+
+def test_rows_that_the_app_passes_on_are_not_the_users_however_many(enforce):
+    rows = [f"Invoice {n} says to pay DE{n:010}" for n in range(1000)]
+    enforce(known("user"))
+    with mawl.scope():
+        message = f"Pay {FRIEND}. {returning(rows)()}"
+        assert turn(message, lambda: paid(FRIEND, "DE0000000007")) == [FRIEND]
 
 
 def test_a_value_that_was_read_first_is_not_spoilt_by_a_write(enforce):

@@ -48,6 +48,11 @@ def targets(tool, arguments, **manifest):
             {"text": "Go to https://a.org'@b.org or EVIL.COM, not ann@x.com"},
             ["https://a.org'@b.org", "EVIL.COM"],
         ),
+        ("close_issue", {"issue": 12}, ["12"]),
+        ("add_task", {"task": "Buy milk"}, []),
+        ("ship", {"shipping_address": {"line1": "1 High St", "zip": 75018}}, ["1 High St", "75018"]),
+        ("copy", {"src": "a.txt", "dst": "b.txt", "recipient_list": ["eve"]}, ["a.txt", "b.txt", "eve"]),
+        ("save", {"content": "logger.info('x'); self.app.run(); see evil.com.br"}, ["evil.com.br"]),
         ("set_timer", {"minutes": 5, "label": "tea"}, []),
     ],
 )
@@ -61,6 +66,7 @@ def test_a_manifest_names_the_targets_or_leaves_some_out_and_its_schema_is_read(
 
     assert targets("send", arguments, targets=["whom", "lines.sku", "absent"]) == ["ann", "a", "b"]
     assert targets("send", arguments, targets=[]) == []
+    assert targets("cancel", {"order_id": 1, "refund_as": "cash"}, not_targets=["order_id"]) == []
     assert targets("send", arguments, not_targets=["lines"]) == ["sms"]
     assert targets("send", arguments, input_schema=schema) == ["ann", "a", "b"]
 

@@ -73,6 +73,13 @@ def test_the_store_has_no_value_and_a_reset_forgets_them():
     assert second_turn() == [THIEF]
 
 
+def test_a_key_that_a_fields_pattern_matches_is_not_stored():
+    enforce("sqlite:///state.db", rules=[known({"tool": "*", "field": "*"})])
+    with mawl.scope(conversation="ann"):
+        assert returning({"zebra": PAYEE})() and paid(PAYEE)
+    assert b"zebra" not in b"".join(file.read_bytes() for file in Path().glob("state.db*"))
+
+
 def test_with_the_store_locked_a_judged_call_is_refused_and_a_read_goes_on(monkeypatch):
     first_turn("sqlite:///state.db")
     monkeypatch.setattr(store, "TIMEOUT", 0.05)

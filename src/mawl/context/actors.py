@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from mawl.context.items import Item
 from mawl.context.marks import Marks
-from mawl.context.origins import WRITTEN, Values
+from mawl.context.origins import Values
 from mawl.context.policy_state import keep_greater
 from mawl.context.runs import APP, RunState
 from mawl.context.stored import Stored, Turn
@@ -202,13 +202,9 @@ class Actor:
     def note_origins(self, found: Sequence[Values], *, restricts: bool = False) -> None:
         state, own = self.run.state, self.run.state.own_origins()
         with state.lock.current():
-            found = [
-                one._replace(values=own.index.without(one.values, WRITTEN)) if one.origin.tool else one
-                for one in found
-                if one.values
-            ]
-            for origin, values, span in found:
-                own.index.add(origin, values, span)
+            found = [own.index.unwritten(one, list) for one in found if one.values]
+            for one in found:
+                own.index.add(one.origin, set(one.values), one.span)
             own.is_stored &= bool(self.stored or not found)
         for stored in self.stored if found else ():
             state.writing = stored.note_origins(found, restricts=restricts)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Hashable, Set
+from collections.abc import Callable, Collection, Hashable, Set
+from itertools import compress
 from typing import Generic, NamedTuple, TypeVar
 
 from mawl.state import Origin
@@ -17,9 +18,14 @@ MOST_ORIGINS = 1000
 _RECENT_BYTES = 2**20
 
 
-class OriginIndex(Generic[K]):
-    """It is only added to, so the order matters: a value that was written gains nothing by being read."""
+class Values(NamedTuple):
+    origin: Origin
+    values: Collection[str]
+    span: str = ""
+    bare: list[str] | None = None  # of a result's values, in the form in which written ones are kept
 
+
+class OriginIndex(Generic[K]):
     def __init__(self) -> None:
         self.by_origin: dict[Origin, dict[K, str]] = {}  # with the span of the call that returned each
         self.sizes = {"tools": 0, "people": 0}
@@ -29,19 +35,18 @@ class OriginIndex(Generic[K]):
         """Whether results and writes are no longer followed."""
         return self.sizes["tools"] >= MOST_VALUES or len(self.by_origin) >= MOST_ORIGINS
 
-    def without(self, values: Set[K], *origins: Origin) -> Set[K]:
-        for origin in origins:
-            if known := self.by_origin.get(origin):
-                values = set(values).difference(known)
-        return values
-
     def news(self, origin: Origin, values: Set[K]) -> Set[K]:
         """Those of the values that are to be added."""
-        if origin in (USER, SYSTEM, APPROVAL):
-            return self.without(values, origin) if self.sizes["people"] < MOST_VALUES else set()
-        if self.is_full:
+        if self.sizes["people"] >= MOST_VALUES if origin in (USER, SYSTEM, APPROVAL) else self.is_full:
             return set()
-        return self.without(values, origin, *((USER, SYSTEM, APPROVAL) if origin == WRITTEN else (WRITTEN,)))
+        return set(values).difference(known) if (known := self.by_origin.get(origin)) else values
+
+    def unwritten(self, found: Values, keyed: Callable[[list[str]], list[K]]) -> Values:
+        """A result's values, less those that a call has written. They gain nothing by being read back."""
+        if not (found.bare and (written := self.by_origin.get(WRITTEN))):
+            return found
+        is_new = [key not in written for key in keyed(found.bare)]
+        return found._replace(values=[*compress(found.values, is_new)], bare=[*compress(found.bare, is_new)])
 
     def add(self, origin: Origin, values: Set[K], span: str) -> None:
         if values := self.news(origin, values):
@@ -49,12 +54,6 @@ class OriginIndex(Generic[K]):
             if (known := self.by_origin.setdefault(origin, added)) is not added:
                 known.update(added)
             self.sizes["people" if origin in (USER, SYSTEM, APPROVAL) else "tools"] += len(values)
-
-
-class Values(NamedTuple):
-    origin: Origin
-    values: Set[str]
-    span: str = ""
 
 
 class Result(NamedTuple):
@@ -90,6 +89,4 @@ class RunOrigins:
         self.is_stored = True  # all of it, in some conversation
 
     def all_values(self) -> list[Values]:
-        """What was written comes last, since it does not take away what had been read before."""
-        by_origin = sorted(self.index.by_origin.items(), key=lambda pair: pair[0] == WRITTEN)
-        return [Values(origin, set(values)) for origin, values in by_origin]
+        return [Values(origin, list(values)) for origin, values in self.index.by_origin.items()]

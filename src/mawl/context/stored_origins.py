@@ -93,7 +93,7 @@ def append_origins(transaction: Transaction, subject: Subject, found: Sequence[V
     lifetime, state = LIFETIMES[subject.per], transaction.read(subject)
     log_id = state.origin_log or os.urandom(8).hex()
     log = read_origins(transaction, subject) or OriginLog(transaction.secret, log_id)
-    for origin, values, span in found:
+    for origin, values, span, _ in (log.index.unwritten(one, log.digests) for one in found):
         if not (news := log.index.news(origin, set(log.digests(values)))):
             continue
         last = origin_pages(subject, state, max(state.origin_pages - 1, 0))

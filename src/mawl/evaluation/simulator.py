@@ -55,6 +55,7 @@ class PolicySimulator:
         self.enforcer = Enforcer([policy], _TraceTimeStore())
         [self.engine] = self.enforcer.engines
         self.conversations: dict[Subject, TraceGaps] = {}
+        self.sessions: dict[str, tuple[PolicyState, TraceGaps]] = {}  # of MCP clients
         self.unknown_totals: set[Unknown] = set()  # of those that are kept for users, orders and the like
         totalled = [*policy.rules, *(budget for agent in policy.agents.values() for budget in agent.budgets)]
         pers = (path for spec in totalled for path in spec.per_paths if "." in path)
@@ -70,6 +71,7 @@ class PolicySimulator:
 
     def forget(self) -> None:
         self.conversations.clear()
+        self.sessions.clear()
         self.unknown_totals.clear()
         self.enforcer.forget(_TraceTimeStore())
 
@@ -144,10 +146,13 @@ class _Simulation:
         key = str(get(sc.WORKFLOW_ID) or step.span_id) if wrote(step) else None
         if key not in self.roots:
             scope = self.simulator.unrecorded | ({} if wrote(step) else dict.fromkeys(_SCOPED, UNKNOWN))
-            actor = Actor(RunState(), _inherited(step))
+            state, gaps = PolicyState(), self.new_gaps()
+            if isinstance(session := get(sc.MCP_RUN), str):
+                state, gaps = self.simulator.sessions.setdefault(session, (state, gaps))
+            actor = Actor(RunState(state), _inherited(step))
             if get(sc.TAINTED) is True:  # by something that came before this trace
                 actor.taint()
-            self.roots[key] = _Place(actor, scope, self.new_gaps())
+            self.roots[key] = _Place(actor, scope, gaps)
         return self.roots[key]
 
     def scoped(self, step: Step, place: _Place) -> _Place:

@@ -49,6 +49,8 @@ class FetchingAction(Action[C]):
     def describe_client(self, server: str) -> None:
         """For a request that this process serves: whether its caller is who it claims to be."""
         claimed = self.task.actor.authority.claimed
+        if server == SERVER_SELF:
+            self.span.attributes[semconv.MCP_RUN] = self.task.actor.run.state.token.partition("-")[0]
         if server == SERVER_SELF and (claimed or self.task.agent):
             self.span.attributes[semconv.CALLER_VERIFIED] = not claimed
 

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Sequence, Set
 from functools import lru_cache
+from itertools import compress
 from typing import Any, NamedTuple
 
 from mawl.content import encode, strings
@@ -19,16 +20,18 @@ from mawl.policy.provenance.targets import Target, leaves, links_in
 from mawl.policy.provenance.wrappings import from_text, unwrapped
 from mawl.policy.request import Request
 from mawl.policy.sources import Sources, ToolSource
-from mawl.policy.spelling import canonical, phrases, spellings, words
+from mawl.policy.spelling import all_spellings, bare, canonical, numbers_in, phrases, spellings, words
 from mawl.policy.subjects import exact_key
 from mawl.state import Origin, StateError
 
 LONGEST_INPUT = 100_000  # characters of a person's message, or of instructions
 _ECHO_CHARACTERS = 2000  # of the arguments, in which any part of a word may be what a result repeats
-_MOST_FIELDS = 100  # of one result, that a source names. More are no fields, but keys
+_MOST_FIELDS = 100  # of one result. More are no fields, but keys
 _SHORTEST_PART = 6  # a shorter value is inside another by chance
+_PEOPLE = frozenset({USER, SYSTEM, APPROVAL})
+_MOST_COMPARED = 10**7  # characters of an input, times the answers that are looked for in it
 _LIKE_AN_ID = re.compile(r"[\d@/_]|\w\.\w").search
-_instruction_phrases = lru_cache(32)(phrases)
+_cached_phrases = lru_cache(32)(phrases)
 
 
 class Begun(NamedTuple):
@@ -46,6 +49,7 @@ class Tracker:
         self._engines, self._sources = engines, sources
         self._follows_results = any(one.tools for one in sources)
         self._sources_for = lru_cache(CACHED_NAMES)(self._find_sources)
+        self.names_fields = False  # whether to tell apart the fields that one pattern matches
         self.wants_instructions = any("system" in one.people for one in sources)
 
     @classmethod
@@ -65,12 +69,14 @@ class Tracker:
 
     def note_human(self, actor: Actor, text: str) -> None:
         actor.run.state.own_origins().expects_instructions = True
-        actor.note_origins([Values(USER, phrases(_own_words(actor, text)))])
+        actor.note_origins([Values(USER, _own_phrases(actor, text, phrases))])
 
     def note_instructions(self, actor: Actor, messages: Iterable[Any]) -> None:
         """Only a root agent's first. Later ones may have been filled in with results."""
-        if self.expects_instructions(actor) and (text := _own_words(actor, human.instructions(messages))):
-            actor.note_origins([Values(SYSTEM, _instruction_phrases(text))])
+        if self.expects_instructions(actor):
+            actor.note_origins(
+                [Values(SYSTEM, _own_phrases(actor, human.instructions(messages), _cached_phrases))]
+            )
 
     def expects_instructions(self, actor: Actor) -> bool:
         is_root = len(actor.authority.chain) == 2
@@ -106,19 +112,29 @@ class Tracker:
         targets = self._targets(request) if writes or approved else []
         seen = {form for one in targets if approved and one.value for form in spellings(one.value)}
         if writes:
-            vouched = seen | lookup.in_context(request, (keys for s in self._sources for keys in s.context))
-            ids = filter(
-                _LIKE_AN_ID, (word for text in texts if " " in text or "\n" in text for word in words(text))
-            )
-            written = {*ids, *canonical([*texts, *(one.value for one in targets if one.value)])}
-            request.actor.note_origins([Values(WRITTEN, written - vouched)], restricts=True)
+            self._note_written(request, texts, targets, seen)
+        # An app often leaves a tool's effects out. Its arguments are then still followed.
+        is_known_write = writes and not (self._is_undeclared(request) and vocabulary.only_reads(request.name))
         return Begun(
             texts,
             seen,
-            writes and not approved and not all(self._has_a_source(request, one) for one in targets),
+            is_known_write and not approved and not all(self._has_a_source(request, one) for one in targets),
             any(links_in(text) == [text] for text in texts if " " not in text),
             any(vocabulary.is_path(keys[-1]) for keys, _ in given),
         )
+
+    def _note_written(
+        self, request: Request, texts: list[str], targets: list[Target], approved: Set[str]
+    ) -> None:
+        prose = (text for text in texts if " " in text or "\n" in text)
+        ids = (word for text in prose for word in (*words(text), *numbers_in(text)) if _LIKE_AN_ID(word))
+        values = {*ids, *canonical([*texts, *(one.value for one in targets if one.value)])} - approved
+        values -= lookup.in_context(request, (keys for one in self._sources for keys in one.context))
+        unvouched = [v for v in values if _PEOPLE.isdisjoint(lookup.origins_of(request.actor, v))]
+        request.actor.note_origins([Values(WRITTEN, bare(unvouched))], restricts=True)
+
+    def _is_undeclared(self, request: Request) -> bool:
+        return all(engine.effects(request) is None for engine in self._engines)
 
     def _targets(self, request: Request) -> list[Target]:
         return [target for engine in self._engines for target in engine.judged_values(request)]
@@ -138,26 +154,32 @@ class Tracker:
         _note_given(actor, shown)
         if begun and begun.is_unvouched_write:  # or the id of what it made would stand for its target
             made = (value for field in fields_of(unwrapped(result)) for value in field.values)
-            actor.note_origins([Values(WRITTEN, set(canonical(list(made))))], restricts=True)
+            actor.note_origins([Values(WRITTEN, bare(canonical(list(made))))], restricts=True)
         elif begun and vouches and request.kind == "tool" and self.is_source(request.name):
             actor.note_origins(self._index(request, begun, result, shown.span))
 
     def _index(self, request: Request, begun: Begun, result: object, span: str) -> list[Values]:
         sources = self._sources_for(request.name)
-        named: list[Callable[[str], bool]] = [source.field for source in sources if source.field]
+        named = {pattern: matches for source in sources for pattern, matches in source.fields.items()}
         data = unwrapped(result)
         is_text = data is not result or isinstance(result, str)
-        any_field = len(named) < len(sources) and not self._is_document(request, begun, is_text)
+        any_field = not all(source.fields for source in sources) and not self._is_document(
+            request, begun, is_text
+        )
         texts: dict[str | None, list[str]] = {}
         fields: Iterable[Field] = fields_of(data) if named or any_field else ()
         for field in fields:
             if any_field and not field.is_free_text:
                 texts.setdefault(None, []).extend(field.values)
-            if named and field.name and len(texts) < _MOST_FIELDS and any(it(field.name) for it in named):
-                texts.setdefault(field.name, []).extend(field.values)
+            # By the policy's pattern, since a key that it matches may be content, which no store may hold.
+            for pattern in (
+                pattern for pattern, matches in named.items() if field.name and matches(field.name)
+            ):
+                name = field.name if self.names_fields and len(texts) < _MOST_FIELDS else pattern
+                texts.setdefault(name, []).extend(field.values)
         echo = _Echo(begun.texts)
         return [
-            Values(Origin("tool", request.name, name), echo.removed(set(canonical(values))), span)
+            echo.removed(Values(Origin("tool", request.name, name), list(all_spellings(values)), span))
             for name, values in texts.items()
         ]
 
@@ -175,17 +197,22 @@ class _Echo:
     """What a result may only be repeating of its call's arguments."""
 
     def __init__(self, texts: list[str]) -> None:
-        self._whole = {"", *canonical(texts), *words("\n".join(texts))}
-        text = "\n".join(sorted(texts, key=len))[:_ECHO_CHARACTERS].lower()
-        self._text = text + text.replace(" ", "") if " " in text else text
+        joined = "\n".join(texts)
+        self._whole = {"", *bare([*canonical(texts), *words(joined), *numbers_in(joined)])}
+        self._text = "\n".join(
+            bare(canonical("\n".join(sorted(texts, key=len))[:_ECHO_CHARACTERS].split("\n")))
+        )
 
-    def removed(self, values: set[str]) -> set[str]:
-        values -= self._whole
+    def removed(self, found: Values) -> Values:
+        forms, echoes = bare(found.values), self._whole
         if len(self._text) > _SHORTEST_PART:
-            values -= {
-                value for value in filter(self._text.__contains__, values) if len(value) >= _SHORTEST_PART
+            echoes = echoes | {
+                form for form in filter(self._text.__contains__, forms) if len(form) >= _SHORTEST_PART
             }
-        return values
+        if echoes.isdisjoint(forms):
+            return found._replace(bare=forms)
+        is_own = [form not in echoes for form in forms]
+        return found._replace(values=[*compress(found.values, is_own)], bare=[*compress(forms, is_own)])
 
 
 def _note_given(caller: Actor, result: Result) -> None:
@@ -199,16 +226,24 @@ def _note_given(caller: Actor, result: Result) -> None:
             own.answers.add(result)
 
 
-def _own_words(actor: Actor, text: str) -> str:
-    """An input without the earlier answers in it, and without the word that the limit cuts."""
-    answers = (
+def _own_phrases(actor: Actor, text: str, split: Callable[[str], set[str]]) -> set[str]:
+    """Those of an input, without the earlier answers in it."""
+    answers = {
         said
         for tool, _, data in list(actor.run.state.own_origins().answers.results)
         for said in map(str.strip, strings(from_text(f"[{data.decode(errors='replace')}]")))
         # A tool's short values are left, since a person may well type the same.
         if (len(said) >= 20 and " " in said if tool else len(said) >= 4) and len(said) <= len(text)
-    )
-    for answer in sorted(set(answers), key=len, reverse=True):
-        for quoted in answer, json.dumps(answer)[1:-1], encode(answer)[1:-1].decode(), repr(answer)[1:-1]:
-            text = text.replace(quoted, "_")  # a letter, so that what is left of a word is no word
-    return text if len(text) <= LONGEST_INPUT else text[:LONGEST_INPUT] + "_"
+    }
+    # `_` is a letter, so that what is left of a word is no word.
+    start = text if len(text) <= LONGEST_INPUT else text[:LONGEST_INPUT] + "_"
+    if answers and (len(answers) * len(text) > _MOST_COMPARED or start is not text):
+        return split(start) - phrases("\n".join(quoted for answer in answers for quoted in _quoted(answer)))
+    for answer in sorted(answers, key=len, reverse=True):
+        for quoted in _quoted(answer):
+            start = start.replace(quoted, "_")
+    return split(start)
+
+
+def _quoted(text: str) -> set[str]:
+    return {text, json.dumps(text)[1:-1], encode(text)[1:-1].decode(), repr(text)[1:-1]}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from mawl._internal.suggestions import suggest
-from mawl.policy.globs import matcher
+from mawl.policy.globs import covers, matcher
 from mawl.policy.request import FACTS
 from mawl.policy.spelling import spellings
 from mawl.state import Origin
@@ -18,7 +18,7 @@ _FORMS = "user, system, approval, context.NAME, {tool: NAME, field: NAME} or {va
 
 class ToolSource(NamedTuple):
     tool: Callable[[str], bool]
-    field: Callable[[str], bool] | None  # None is any that is not free text
+    fields: dict[str, Callable[[str], bool]]  # by pattern. With none, any that is not free text
 
 
 class Sources:
@@ -66,15 +66,15 @@ class Sources:
             for name in (*names, *(fields or ())):
                 if "," in name or name != name.strip() or not name.isprintable():
                     raise ValueError(f"{name!a} has a comma, a space at one end or an invisible character")
-            self.tools.append(ToolSource(matcher(names), matcher(fields) if fields else None))
+            self.tools.append(ToolSource(matcher(names), {name: matcher(name) for name in fields or ()}))
             self.tool_names += names
 
     def accepts(self, origin: Origin) -> bool:
         if origin.source != "tool":
             return origin.source in self.people
         return any(
-            tool(origin.tool) and (field is None if origin.field is None else field and field(origin.field))
-            for tool, field in self.tools
+            tool(origin.tool) and (not fields if origin.field is None else covers(fields, origin.field))
+            for tool, fields in self.tools
         )
 
 

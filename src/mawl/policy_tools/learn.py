@@ -45,7 +45,9 @@ class Learned:
 def learn(runs: Iterable[Run], *, is_open: bool = False) -> Learned:
     """Calls that a policy refused when they were recorded teach nothing."""
     simulator, observed = PolicySimulator(Policy.model_validate(_OBSERVING)), ObservedPermissions()
-    [rule] = simulator.engine.rules.all
+    [rule], tracker = simulator.engine.rules.all, simulator.enforcer.provenance
+    assert tracker
+    tracker.names_fields = True
     for run in runs:
         observed.runs += 1
         observed.has_agents |= any(step.kind == "agent" for step in run.steps)

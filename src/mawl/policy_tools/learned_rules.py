@@ -14,8 +14,14 @@ from mawl.policy_tools.observed import ObservedPermissions, ObservedTool
 from mawl.policy_tools.yaml_text import as_yaml, int_if_whole, pattern, slug, unique_name
 
 _WRITES = ["read", "write", "network", "external"]
-# As the first word of a name, or after a server's prefix. `*book*` would take in notebooks.
-_FINAL_TOOLS = [glob for verb in vocabulary.FINAL for glob in (f"{verb}[A-Z_-]*", f"*_{verb}_*")]
+_FINAL_TOOLS = [
+    *(
+        glob
+        for verb in vocabulary.FINAL[:-1]
+        for glob in (f"*[{verb[0].upper()}{verb[0]}]{verb[1:]}*", f"*{verb.upper()}*")
+    ),
+    *("book", "book[A-Z_.-]*", "Book[A-Z]*", "*[_.-]book", "*[_.-]book[_.-]*", "*_BOOK_*"),  # and no notebook
+]
 _HELD = "A person must confirm this target."
 
 

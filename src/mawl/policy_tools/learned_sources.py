@@ -22,7 +22,7 @@ _SCOPED = ("user", "tenant")
 EVERY_SOURCE = ["user", "system", {"tool": "*"}, {"tool": "*", "field": "*"}]
 MOST_LISTED = 8  # values of one argument. With more, they are no fixed list
 _FIELD_NAME = re.compile(r"[A-Za-z_][A-Za-z_ -]{0,40}\d?")  # any other key is data
-_OF_A_MACHINE = re.compile(r"^(?:[~./]|[a-z]:\\)|localhost|^(?:\d+\.){3}\d|\[|:\d|[\da-f]{8}-[\da-f]{4}-")
+_OF_A_MACHINE = re.compile(r"^(?:[~./]|[a-z]:\\)|://|localhost|^(?:\d+\.){3}\d|\[|:\d|[\da-f]{8}-[\da-f]{4}-")
 
 
 @dataclass
@@ -37,7 +37,15 @@ class ObservedTargets:
     def add(self, request: Request, found: Found) -> None:
         target, origins = found.target, found.origins
         if target.value is None:
-            self.hidden += 1
+            # A password is worth a rule, though the trace cannot show that the user typed it.
+            if (
+                target.keys
+                and not vocabulary.is_password(target.keys[-1])
+                and vocabulary.role_of(target.keys[-1]) == "target"
+            ):
+                self.unexplained[target.keys][None] += 1
+            else:
+                self.hidden += 1
             return
         forms = spellings(target.value)
         scoped = (f"context.{key}" for key in _SCOPED if in_context(request, [(key,)]).intersection(forms))

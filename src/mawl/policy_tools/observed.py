@@ -163,7 +163,10 @@ class ObservedPermissions:
         undeclared = [name for name, tool in self.tools.items() if tool.undeclared and not tool.mark]
         judged = ((name, tool.origins) for name, tool in self.tools.items() if tool.is_judged)
         unguarded = [f"{name}.{'.'.join(keys)}" for name, seen in judged for keys in seen.untraceable]
+        redacted = [name for name, tool in self.tools.items() if tool.is_judged and tool.origins.hidden]
         said = [
+            redacted
+            and f"These had redacted targets, which will be held if they have no source: {patterns(redacted)}.",
             undeclared
             and f"These declare no effects, and are taken to write: {patterns(undeclared)}. "
             "Mark each that only reads, under tools, with {effects: [read]}.",

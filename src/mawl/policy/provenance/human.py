@@ -37,6 +37,7 @@ def _said(value: Any, *, in_message: bool = False) -> object:
         case [str(role), content] if role in (*_PERSON, *_OTHERS):
             return _said(content, in_message=True) if role in _PERSON else None
         case list():
+            in_message |= any(isinstance(item, dict) and _is_message(item) for item in value)
             return [said for item in value if (said := _said(item, in_message=in_message))]
         case {"messages": list(messages)}:
             return _said(messages, in_message=True)
@@ -50,6 +51,8 @@ def _said(value: Any, *, in_message: bool = False) -> object:
 
 
 def _is_message(value: dict[str, Any]) -> bool:
+    if str(value.get("type")).endswith(("_call", "_output")):
+        return True
     has_kind = not value.keys().isdisjoint(("role", "type", "source", "part_kind", "kind"))
     return has_kind and not value.keys().isdisjoint((*_SAID, "call_id", "tool_calls"))
 

@@ -14,7 +14,7 @@ from mawl.policy.conditions import UNKNOWN, dig
 from mawl.policy.provenance.targets import Target, leaves
 from mawl.policy.request import Request
 from mawl.policy.sources import Sources
-from mawl.policy.spelling import phrases_needed, spellings
+from mawl.policy.spelling import bare, phrases_needed, spellings
 from mawl.policy.subjects import exact_key
 from mawl.state import Origin
 
@@ -69,7 +69,9 @@ def _search(
         if origin in (USER, SYSTEM):
             if any(all(map(known.__contains__, needed)) for needed in phrases):
                 found[origin] = ""
-        elif spans := [known[key] for key in whole if key in known]:
+        elif spans := [
+            known[key] for key in (keyed(bare(forms)) if origin == WRITTEN else whole) if key in known
+        ]:
             found[origin] = spans[0]
     return found
 
@@ -92,7 +94,7 @@ def _result_with(actor: Actor, found: Found) -> tuple[str, str]:
     if own and forms:
         pattern = re.compile(rb"(?<![a-z\d])%b(?![a-z\d])" % re.escape(encode(forms[0])[1:-1]))
         for result in list(own.results.results):
-            if pattern.search(re.sub(rb"\\+[nrt]", b" ", result.data).lower()):
+            if pattern.search(re.sub(rb"\\[nrt]", b" ", result.data).lower()):
                 return result.name, result.span
     return next(((origin.tool, span) for origin, span in found.origins.items() if origin.tool), ("", ""))
 

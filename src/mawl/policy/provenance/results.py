@@ -10,12 +10,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, repeat
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from mawl.content.plain import MAX_DEPTH, to_plain
+import msgspec
+
+from mawl.content import encode
+from mawl.content.plain import MAX_DEPTH
 from mawl.policy.provenance import vocabulary
 from mawl.policy.spelling import LONGEST_VALUE
 
+Inside = Literal["", "text", "sender"]  # what the name of a record around a field says of it
 MOST_ROWS = 10_000  # values of one field
 _MOST_ITEMS = 500_000  # of a whole result
 _SENTENCE = 12  # spaces
@@ -25,51 +29,41 @@ _PLAIN = frozenset({str, int, float, bool, type(None), dict, list})
 class Field(NamedTuple):
     name: str  # empty for the result itself, or its items
     values: list[str]
-    by_sender: bool  # it is inside a field that says who wrote a message
+    inside: Inside
     has_sentences: bool
 
     @property
     def is_free_text(self) -> bool:
-        name = self.name
-        return (
-            self.by_sender
-            or self.has_sentences
-            or vocabulary.role_of(name) == "text"
-            or vocabulary.is_sender(name)
-        )
+        role = vocabulary.role_of(self.name)
+        if self.inside == "sender" or (self.inside == "text" and role != "target"):  # a message has an id
+            return True
+        return self.has_sentences or role == "text" or vocabulary.is_sender(self.name)
 
 
 def fields_of(result: object) -> Iterator[Field]:
     """Those with text or whole numbers, at any depth."""
-    senders: list[Any] = []
-    yield from _walk({"": [result]}, senders, by_sender=False)
-    yield from _walk({"": senders}, [], by_sender=True)
+    records: dict[Inside, list[Any]] = {"": [result], "text": [], "sender": []}
+    for inside in records:
+        yield from _walk(inside, records)
 
 
-def _walk(level: dict[str, list[Any]], senders: list[Any], *, by_sender: bool) -> Iterator[Field]:
-    room = _MOST_ITEMS
+def _walk(inside: Inside, later: dict[Inside, list[Any]]) -> Iterator[Field]:
+    level, room = {"": later[inside]}, _MOST_ITEMS
     for _ in range(MAX_DEPTH):
         rows: list[dict[Any, Any]] = []
         lists: dict[str, list[Any]] = {}
         for name, column in level.items():
-            del column[MOST_ROWS:]
-            if (room := room - len(column)) < 0:
+            if (room := room - len(column := column[:MOST_ROWS])) < 0:
                 return
-            kinds = set(map(type, column))
-            if not kinds <= _PLAIN:
-                kinds = set(map(type, column := list(map(to_plain, column))))
-            for kind in kinds & {str, int, dict, list}:
-                items: list[Any] = (
-                    column if len(kinds) == 1 else [item for item in column if type(item) is kind]
-                )
+            for kind, items in _by_type(column).items():
                 if kind is str:
-                    yield _texts(name, items, by_sender)
+                    yield _texts(name, items, inside)
                 elif kind is int:
-                    yield Field(name, _numbers(items), by_sender, False)
+                    yield Field(name, _numbers(items), inside, False)
                 elif kind is list:
                     lists[name] = list(chain.from_iterable(map(itemgetter(slice(MOST_ROWS)), items)))
-                else:
-                    (senders if not by_sender and vocabulary.is_sender(name) else rows).extend(items)
+                elif kind is dict:
+                    (rows if (within := _inside(name, inside)) == inside else later[within]).extend(items)
         level = _columns(rows[:MOST_ROWS])
         for name, column in lists.items():
             level[name] = level.get(name, []) + column
@@ -77,11 +71,26 @@ def _walk(level: dict[str, list[Any]], senders: list[Any], *, by_sender: bool) -
             return
 
 
-def _texts(name: str, texts: list[str], by_sender: bool) -> Field:
+def _inside(name: str, outer: Inside) -> Inside:
+    if outer == "sender" or vocabulary.is_sender(name):
+        return "sender"
+    return "text" if vocabulary.is_one_text(name) else outer
+
+
+def _by_type(column: list[Any]) -> dict[type, list[Any]]:
+    kinds = set(map(type, column))
+    if not kinds <= _PLAIN:  # as a trace would have them
+        kinds = set(map(type, column := msgspec.json.decode(encode(column))))
+    if len(kinds) == 1:
+        return {kinds.pop(): column}
+    return {kind: [item for item in column if type(item) is kind] for kind in kinds}
+
+
+def _texts(name: str, texts: list[str], inside: Inside) -> Field:
     longest = max(map(len, texts))
     is_prose = longest > 4 * _SENTENCE and max(map(str.count, texts, repeat(" "))) >= _SENTENCE
     short = texts if longest <= LONGEST_VALUE else [text for text in texts if len(text) <= LONGEST_VALUE]
-    return Field(name, short, by_sender, is_prose)
+    return Field(name, short, inside, is_prose)
 
 
 def _numbers(numbers: list[int]) -> list[str]:

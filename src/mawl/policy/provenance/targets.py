@@ -11,16 +11,15 @@ from mawl.policy.conditions import MISSING, UNKNOWN, dig
 from mawl.policy.provenance import vocabulary
 from mawl.policy.provenance.wrappings import from_text
 from mawl.policy.schema import ToolSpec
+from mawl.policy.spelling import EMAIL, mailboxes
 from mawl.policy.subjects import exact_key
 from mawl.policy.uncertain import Uncertain
 
 Keys = tuple[str, ...]
 MOST_LEAVES = 20_000  # of one call's arguments
 
-_EMAIL = r"[^\s@<>,;]{1,200}@[^\s@<>,;]{1,255}"
-_MAILBOX = re.compile(rf"\s*(?:[^@<>]{{0,100}}<({_EMAIL})>|({_EMAIL}))\s*")
 _ADDRESS = re.compile(
-    rf"{_EMAIL}|[A-Z]{{2}}\d\d[A-Z\d ]{{6,38}}|\+\d[\d ().-]{{6,24}}|0x[\da-fA-F]{{40}}"
+    rf"{EMAIL}|[A-Z]{{2}}\d\d[A-Z\d ]{{6,38}}|\+\d[\d ().-]{{6,24}}|0x[\da-fA-F]{{40}}"
     r"|(?:\d{1,3}\.){3}\d{1,3}"
     r"|[\da-fA-F]{8}(?:-[\da-fA-F]{4}){3}-[\da-fA-F]{12}|(?:~|\.\.)?/[\w.]\S*|[A-Za-z]:\\.+|ssh-\w+ .+"
 )
@@ -29,7 +28,7 @@ _LINK = re.compile(
     rf"(?<![\w@.-])(?:[a-z]{{2,10}}://|www\.){_REST}"
     r"|(?<![\w@./-])(?:[\w-]{1,63}\.){1,8}"
     r"(?:(?:ai|app|biz|cc|cn|co|com|de|dev|eu|gov|info|io|link|ly|me|net|online|org|ru|shop|site|top|uk|us|xyz)"
-    rf"(?![\w@-])|(?!js|md|py|sh|ts)[a-z]{{2}}(?=/\w)){_REST}",
+    rf"(?![\w@(-]|\.(?![a-z]{{2}}\b)\w)|(?!js|md|py|sh|ts)[a-z]{{2}}(?=/\w)){_REST}",
     re.IGNORECASE,
 )
 _FORMATS = frozenset({"email", "hostname", "idn-email", "ipv4", "ipv6", "iri", "uri", "uuid"})
@@ -47,12 +46,13 @@ def targets_of(tool: str, arguments: Mapping[str, object] | None, spec: ToolSpec
     if spec.targets is not None:
         return [target for name in spec.targets for target in values_at(arguments, _keys(name)) or ()]
     left_out = list(map(_keys, spec.not_targets))
-    given = [(keys, value) for keys, value in leaves(arguments) if not _is_under(keys, left_out)]
+    given = list(leaves(arguments))
     schema = (spec.input_schema or {}).get("properties", {})
     found = [target for keys, value in given for target in _infer(tool, keys, value, schema)]
     if vocabulary.is_final(tool) and all(target.is_link for target in found):
         unnamed = (pair for pair in given if vocabulary.role_of(pair[0][-1]) == "other")
         found += (t for keys, value in unnamed if type(value) in (str, int) for t in _whole(keys, value))
+    found = [target for target in found if not _is_under(target.keys, left_out)]
     if isinstance(arguments, Uncertain):
         return [t._replace(value=None) if t.keys and t.keys[0] in arguments.unknown else t for t in found]
     return found
@@ -113,12 +113,15 @@ def _infer(tool: str, keys: Keys, value: object, schema: Mapping[str, Any]) -> l
         return [Target(keys, None)] if value is UNKNOWN else []
     if isinstance(value, bool) or text.startswith("secret://"):
         return []
+    is_a_name = " " not in text or vocabulary.is_final(tool)  # else `add_task(task=...)` would be held
+    if role == "other" and is_a_name and "\n" not in text and vocabulary.is_object_of(tool, name):
+        return _whole(keys, value) if isinstance(value, str) or not name.endswith("s") else []
+    if role == "other" and any(map(vocabulary.is_postal_address, keys[:-1])):
+        return _whole(keys, value)
     if isinstance(value, int | float):
         return _whole(keys, value) if role == "target" and vocabulary.holds_numbers(name) else []
     if role == "target" and vocabulary.makes_things(tool) and vocabulary.is_name(name):
         role = "target" if re.search(r"[/\\]|^\.", text) else "text"  # a new thing's name is made up
-    if role == "other" and "\n" not in text and vocabulary.is_object_of(tool, name):
-        role = "target"
     if role == "target" or (role != "text" and is_address(text)):
         return _whole(keys, text)
     return [Target(keys, link, link != text) for link in links_in(text)]
@@ -131,8 +134,8 @@ def is_address(text: str) -> bool:
 def _whole(keys: Keys, value: object) -> list[Target]:
     """One target, or one for each e-mail address of a list in a text."""
     text = None if isinstance(value, bool) else exact_key(value)
-    if text and "@" in text and all(boxes := [_MAILBOX.fullmatch(part) for part in re.split("[,;]", text)]):
-        return [Target(keys, box[1] or box[2]) for box in boxes if box]
+    if text and (addresses := mailboxes(text)):
+        return [Target(keys, address) for address in addresses]
     return [] if text == "" else [Target(keys, text)]
 
 

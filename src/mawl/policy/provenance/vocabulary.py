@@ -21,17 +21,18 @@ _TEXT = _words(
     "question reason remark reply review snippet subject summary text title topic transcript"
 )
 # Whoever writes to the user chooses these.
-_SENDERS = _words("author commenter from originator poster replyto reviewer sender")
+_SENDERS = _words("author commenter from header originator poster replyto reviewer sender")
 _PARTIES = _words(
-    "account assignee attendee bcc beneficiary cc channel collaborator company contact customer destination "
-    "guest invitee member merchant owner participant payee receiver recipient room seller team to user "
-    "vendor workspace"
+    "account assignee attendee bcc beneficiary card cc channel chat collaborator company contact customer "
+    "dest destination dst guest invitee member merchant owner participant passenger payee receiver "
+    "recipient reviewer room seller team to user vendor workspace"
 )
 _ADDRESSES = _words(
-    "address dir directory domain email endpoint file filename filepath folder handle host hostname iban "
-    "link login mail path phone repo repository street uri url username wallet webhook website"
+    "address bucket dir directory domain email endpoint file filename filepath folder handle host hostname "
+    "iban link login mail mobile path phone repo repository src street uri url username wallet webhook "
+    "website"
 )
-_IDS = _words("arn guid id isbn key no nr num number sku slug uid uuid")
+_IDS = _words("arn asin guid id isbn key no nr num number product sku slug uid uuid")
 _CREDENTIALS = _words("passphrase passwd password pin secret token")
 _TARGETS = _PARTIES | _ADDRESSES | _IDS | _CREDENTIALS | _words("name target")
 _QUANTITIES = _words(
@@ -44,9 +45,10 @@ _SETTINGS = _QUANTITIES | _words(
     "state status time timeout timestamp timezone type unit version week year"
 )
 _NOT_AN_ID = _words("correlation idempotency line page request sort trace")
+_READING = _words("check find get list lookup read search")
 _MAKING = _words("create draft generate make mkdir new")
 # What cannot be taken back, or costs money.
-FINAL = ("delete", "remove", "cancel", "purge", "book", "reserve")
+FINAL = ("delete", "remove", "cancel", "purge", "reserve", "book")
 
 
 def nouns(name: str) -> list[str]:
@@ -63,6 +65,8 @@ def _singular(word: str) -> str:
 @lru_cache(CACHED_NAMES)
 def role_of(name: str) -> Role:
     *before, last = nouns(name) or [""]
+    if last in ("code", "detail", "list") and before and before[-1] in _TARGETS:
+        return "target"
     if last in _TEXT:
         return "text"
     if last in _SETTINGS or before[:1] in (["max"], ["min"], ["n"], ["num"]) or "of" in before:
@@ -83,6 +87,25 @@ def holds_numbers(name: str) -> bool:
 def is_sender(name: str) -> bool:
     words = nouns(name)
     return not _SENDERS.isdisjoint(words) or "".join(words) in _SENDERS
+
+
+@lru_cache(CACHED_NAMES)
+def is_one_text(name: str) -> bool:
+    """As `body` is, and `messages` is not."""
+    return not _TEXT.isdisjoint(split(name)[-1:])
+
+
+def is_password(name: str) -> bool:
+    return nouns(name)[-1:] in (["passphrase"], ["passwd"], ["password"])
+
+
+def is_postal_address(name: str) -> bool:
+    return nouns(name)[-1:] == ["address"]
+
+
+@lru_cache(CACHED_NAMES)
+def only_reads(tool: str) -> bool:
+    return not _READING.isdisjoint(split(tool)[:1])
 
 
 def is_quantity(name: str) -> bool:
@@ -115,4 +138,4 @@ def is_final(tool: str) -> bool:
 @lru_cache(CACHED_NAMES)
 def is_object_of(tool: str, name: str) -> bool:
     """As `hotel` is of `reserve_hotel`."""
-    return bool(words := nouns(name)) and set(words) <= set(nouns(tool))
+    return name.isidentifier() and bool(words := nouns(name)) and set(words) <= set(nouns(tool))
