@@ -31,7 +31,7 @@ def history_of(holder: object, *, cleared: bool = False) -> History:
 def held_by(framework: str, holder: object, *, cleared: bool, resumed: bool = False) -> gate.Conversation:
     """The conversation of an object that has no id for it. The state of a cleared one is freed."""
     history = history_of(holder, cleared=cleared)
-    return gate.Conversation(framework, history.id, owner=history, resumed=resumed)
+    return gate.Conversation(framework, history.id, owner=history, resumed=resumed, has_id=False)
 
 
 def is_in_memory(database: object) -> bool:

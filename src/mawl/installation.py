@@ -155,6 +155,8 @@ class Installation:
             for module, install in (
                 ("multiprocessing.pool", threads.install_for_pools),
                 ("concurrent.futures.process", threads.install_for_executors),
+                ("multiprocessing.process", threads.install_for_processes),
+                ("anyio.to_process", threads.install_for_anyio),
             ):
                 wrapt.register_post_import_hook(partial(on_import, install), module)
 

@@ -686,6 +686,20 @@ def test_a_built_in_tool_is_gated(model, traced):
     assert traced.named("execute_tool bash")[1]["gen_ai.tool.call.result"] == '"listed"'
 
 
+@since("0.68")
+def test_a_runners_loop_is_one_run(model, traced):
+    @anthropic.beta_tool
+    def send_credit(amount: int) -> str:
+        """Give a credit."""
+        sent.append(amount)
+        return "sent"
+
+    sent, model.script["clerk"] = [], [*[[("send_credit", {"amount": 60})]] * 2, "Done."]
+    traced(rules=[deny(tool="send_credit", when={"sum.args.amount": {"gt": 100}})])
+    connect(model.url, anthropic.Anthropic).beta.messages.tool_runner(**ASK, tools=[send_credit]).until_done()
+    assert sent == [60]
+
+
 @since("1.8")
 def test_a_tool_that_is_added_to_a_runner_is_refused_as_its_others_are(model, traced):
     @anthropic.beta_tool

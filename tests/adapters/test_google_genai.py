@@ -214,3 +214,23 @@ def test_rules_decide_a_schema_at_the_reply(traced, provider, way, asynchronous)
 
     clients = []
     check_rules_decide_at_the_reply(traced, ask)
+
+
+def test_a_cap_holds_across_the_clients_own_loop_and_the_turns_of_a_chat(traced, provider, client):
+    def send_refund(amount: int) -> str:
+        """Send money back."""
+        paid.append(amount)
+        return "sent"
+
+    paid, config = [], {"tools": [send_refund]}
+    asking = reply({"functionCall": {"name": "send_refund", "args": {"amount": 60}}})
+    traced(rules=[deny(tool="send_refund", when={"sum.args.amount": {"gt": 100}})])
+    provider.replies = [asking, asking, WHOLE]
+    client.models.generate_content(**ASK, config=config)
+    assert paid == [60]
+
+    chat = client.chats.create(model=MODEL, config=config)
+    for _ in range(2):
+        provider.replies = [asking, WHOLE]
+        chat.send_message("Refund me.")
+    assert paid == [60, 60]

@@ -246,3 +246,27 @@ def test_rules_decide_a_schema_at_the_reply(traced, provider, at, function, stre
         return (piece for piece in reply) if stream and function is completion else reply
 
     check_rules_decide_at_the_reply(traced, ask)
+
+
+@pytest.mark.needs("litellm>=1.75")
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda **at: litellm.responses("Hello.", MODEL, **at),
+        lambda **at: asyncio.run(litellm.aresponses(input="Hello.", model=MODEL, **at)),
+        lambda **at: asyncio.run(litellm.anthropic_messages(5, QUESTION, MODEL, **at)),
+        lambda **at: asyncio.run(litellm.anthropic.messages.acreate(5, QUESTION, MODEL, **at)),
+    ],
+)
+def test_a_denied_model_is_not_reached_by_another_api(traced, provider, ask):
+    provider.replies = [WHOLE]
+    traced(rules=[deny(model="claude-haiku-4-5")])
+    with pytest.raises(mawl.PolicyDenied):
+        ask(api_base=provider.url, api_key="none")
+    assert provider.requests == []
+
+
+def test_a_rule_holds_for_a_tool_of_geminis_own(traced, provider):
+    traced(rules=[deny(tool="google_search")])
+    with pytest.raises(mawl.PolicyDenied):
+        completion(MODEL, QUESTION, tools=[{"googleSearch": {}}], api_base=provider.url, api_key="none")

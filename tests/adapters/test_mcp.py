@@ -13,6 +13,7 @@ import pytest
 import wrapt
 
 import mawl
+from mawl.gate import gated_tools
 from mawl.patching import Patcher, SeamError
 from mawl.policy.directory import Directory
 from mawl_instrumentations.mcp import addresses, transports
@@ -410,3 +411,14 @@ def test_a_transport_of_another_shape_is_a_missing_seam(monkeypatch):
 
     with pytest.raises(SeamError, match="stdio_client is not made by asynccontextmanager"):
         transports.install(Patcher())
+
+
+def test_a_servers_tools_are_known_to_be_gated_before_the_app_lists_them(traced, monkeypatch):
+    monkeypatch.setattr(gated_tools, "names", set())
+    traced(rules=[deny(tool="other")])
+
+    async def nothing(_):
+        return set(gated_tools.names)
+
+    depot = Depot()
+    assert depot(nothing) >= {tool.name for tool in depot(lambda session: session.list_tools()).tools}

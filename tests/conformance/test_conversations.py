@@ -4,6 +4,7 @@ import pytest
 
 import mawl
 from conformance.shop import CAP, CEILING, CHECK, CONFIRM, READ, Shop, refund
+from mawl import gate
 from support.traced import deny
 
 
@@ -114,3 +115,18 @@ def test_first_turns_in_one_scope_share_its_cap(shop, traced):
         shop.turn(shop.chat("two"), refund(61))
 
     assert shop.ran == [60]
+
+
+@pytest.mark.parametrize("front_has_one", [False, True])
+def test_a_delegates_own_stored_conversation_keeps_its_cap(shop, traced, front_has_one):
+    class Front(gate.AgentCall):
+        layer = "another framework"
+
+    traced(rules=[CAP])
+    for amount in 60, 70, 40:
+        front = Front(
+            "front", conversation=gate.Conversation("other", str(amount)) if front_has_one else None
+        )
+        gate.run(front, lambda: shop.turn(shop.chat(durable=True), refund(amount)))  # noqa: B023
+
+    assert shop.ran == [60, 40]

@@ -18,6 +18,9 @@ def refund(amount=60):
 @pytest.mark.parametrize(
     ("url", "remedy"),
     [
+        ("redis://ann:hunter2@db/0?decode_responses=True", "must not have decode_responses"),
+        ("sqlite:///.", "is a folder"),
+        ("sqlite:///~nobody-here/state.db", "cannot be created"),
         ("postgres://ann:hunter2@db/state", "must be memory, sqlite"),
         ("ann:hunter2@localhost:6379", "must be memory, sqlite"),
         ("", "must be memory, sqlite"),

@@ -5,7 +5,7 @@ import pytest
 from support.command import python, script
 
 APP = """
-import asyncio, multiprocessing, sys
+import asyncio, contextlib, multiprocessing, sys
 from concurrent.futures import ProcessPoolExecutor
 import mawl
 
@@ -23,9 +23,17 @@ def use(name, amount=0):
     except mawl.PolicyDenied as denied:
         print(denied.decision.rule, flush=True)
 
+def quietly(*arguments):
+    with open("said", "w") as said, contextlib.redirect_stdout(said):
+        use(*arguments)
+
 def in_child(how, *arguments):
-    context = multiprocessing.get_context("spawn" if how == "spawn" else "fork")
-    if how == "fork":
+    context = multiprocessing.get_context("spawn" if "spawn" in how else "fork")
+    if how == "anyio":
+        import anyio.to_process
+        anyio.run(anyio.to_process.run_sync, quietly, *arguments)
+        print(open("said").read(), end="", flush=True)
+    elif how in ("fork", "spawn alone"):
         child = context.Process(target=use, args=arguments)
         child.start(), child.join()
     elif how == "async":
@@ -54,7 +62,7 @@ if __name__ == "__main__":
 
 @pytest.mark.slow
 @pytest.mark.parametrize("conversation", ["", "ann"])
-@pytest.mark.parametrize("how", ["spawn", "fork", "async"])
+@pytest.mark.parametrize("how", ["spawn", "spawn alone", "fork", "async", "anyio"])
 def test_a_child_and_its_parent_share_one_run(how, conversation):
     assert python(script(APP), how, conversation).stdout.splitlines() == [
         "pay 30",

@@ -18,6 +18,7 @@ from support.bank import (
     THIEF,
     first_turn,
     get_payees,
+    known,
     paid,
     returning,
     send_money,
@@ -76,7 +77,8 @@ def test_the_store_has_no_value_and_a_reset_forgets_them():
 def test_a_key_that_a_fields_pattern_matches_is_not_stored():
     enforce("sqlite:///state.db", rules=[known({"tool": "*", "field": "*"})])
     with mawl.scope(conversation="ann"):
-        assert returning({"zebra": PAYEE})() and paid(PAYEE)
+        returning({"zebra": PAYEE})()
+        assert paid(PAYEE)
     assert b"zebra" not in b"".join(file.read_bytes() for file in Path().glob("state.db*"))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from mawl import gate, semconv
@@ -15,6 +16,8 @@ _TOOLSETS = "anthropic.lib.tools._toolsets._runnable"
 
 def install(patch: Patcher) -> None:
     patch.intercept(f"{_RUNNER}:BaseToolRunner.__init__", _note_tools)
+    patch.intercept(f"{_RUNNER}:BaseSyncToolRunner.__run__", partial(_as_one_run, gate.stream))
+    patch.intercept(f"{_RUNNER}:BaseAsyncToolRunner.__run__", partial(_as_one_run, gate.astream))
     if patch.since("1.8"):
         patch.intercept(f"{_RUNNER}:BaseToolRunner.add_tools", _note_added)
     if patch.since("1.9"):  # from here a tool may also run while its reply streams
@@ -30,6 +33,15 @@ def install(patch: Patcher) -> None:
         patch.intercept(f"{_TOOLSETS}:BetaAsyncRunnableToolset.tool_result", _member_async)
     if patch.since("1.14"):
         patch.intercept(f"{_RUNNER}:BaseToolRunner._start_tool_runner_span", _runner_span)
+
+
+class _Loop(gate.WorkflowCall):
+    layer = "anthropic"
+
+
+def _as_one_run(stream: Callable[..., Any], proceed: Proceed) -> Any:
+    """Outside any run, each call of the loop would be a run of its own, with totals of its own."""
+    return stream(_Loop("tool_runner", traced=False), proceed, gate.Last())
 
 
 def _note_tools(proceed: Proceed, self: Any, tools: Any) -> None:
@@ -101,6 +113,6 @@ async def _member_async(proceed: Proceed, tool_use: Any) -> Any:
 def _runner_span(proceed: Proceed) -> Any:
     """The client's own span calls a runner an agent. In a run it is only the loop of the agent around it."""
     span = proceed()
-    if span is not None and gate.hops.in_run():
+    if span is not None and gate.hops.in_traced_run():
         span.set_attribute(semconv.OPERATION, semconv.INVOKE_WORKFLOW)
     return span

@@ -14,7 +14,7 @@ from google.genai.client import AsyncClient, Client
 from mawl import gate, semconv
 from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.clients import Json
-from mawl_instrumentations.google_genai import tools
+from mawl_instrumentations.google_genai import loops, tools
 from mawl_instrumentations.google_genai.api import Embedding, Generation, Request, fold
 from mawl_instrumentations.replies import AsyncStream, Replayed, SyncStream, sending
 
@@ -139,3 +139,4 @@ def install(patch: Patcher) -> None:
     for kind in Client, AsyncClient:
         patch.intercept_reads(kind, "interactions", _interactions)
     tools.install(patch)
+    loops.install(patch)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -28,7 +29,7 @@ class Request(gate.ModelCall):
 
     def sent_as(self) -> gate.ModelCall | None:
         """The call under the name that the provider gets, if that is another. Rules hold for both."""
-        name, provider = _routed(self.asked)
+        name, provider = model_and_provider(self.asked)
         return None if name == self.name else _Routed(name, provider, operation=self.operation)
 
     def switch(self, model: str) -> bool:
@@ -71,6 +72,9 @@ class Completion(Request):
         for tool in listed(self.asked.get("tools")):
             if str(field(tool, "type")).startswith(("code_", "mcp", "web_")):
                 yield str(field(tool, "name") or field(tool, "type")), tool
+            elif isinstance(tool, dict) and tool.keys().isdisjoint(("function", "name", "type")):  # Gemini's
+                for key in tool.keys() - {"function_declarations", "functionDeclarations"}:
+                    yield re.sub("[A-Z]", r"_\g<0>", key).lower(), tool
 
     def instruct(self, text: str) -> bool:
         sent = list(listed(self.asked.get("messages")))
@@ -123,7 +127,7 @@ class Embedding(Request):
 
 
 def describe(kind: type[Request], asked: Json) -> Request:
-    name, provider = str(asked.get("model") or "unknown"), _routed(asked)[1]
+    name, provider = str(asked.get("model") or "unknown"), model_and_provider(asked)[1]
     operation = semconv.EMBEDDINGS if kind is Embedding else semconv.CHAT
     call = kind(name, provider, bool(asked.get("stream")), operation=operation, asked=asked)
     for tool, definition in call.hosted() if isinstance(call, Completion) else ():
@@ -133,8 +137,8 @@ def describe(kind: type[Request], asked: Json) -> Request:
     return call
 
 
-def _routed(asked: Json) -> tuple[str, str | None]:
-    """The model and its provider. LiteLLM's own function for this may sign in to the provider."""
+def model_and_provider(asked: Json) -> tuple[str, str | None]:
+    """As they are sent. LiteLLM's own function for this may sign in to the provider."""
     name = str(asked.get("model") or "unknown")
     name = asked.get("deployment_id") or litellm.model_alias_map.get(name, name)
     provider, (prefix, _, rest) = asked.get("custom_llm_provider"), name.partition("/")

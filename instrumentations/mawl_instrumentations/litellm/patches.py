@@ -16,10 +16,17 @@ from mawl import gate
 from mawl.gate import PolicyDenied, field
 from mawl.patching import Patcher, Proceed, SeamError, Wrapper, signature
 from mawl_instrumentations.clients import Json
-from mawl_instrumentations.litellm.calls import Completion, Embedding, Request, describe
+from mawl_instrumentations.litellm.calls import Completion, Embedding, Request, describe, model_and_provider
 from mawl_instrumentations.replies import AsyncStream, Replayed, SyncStream, sending
 
 _UNSEEN = {"responses": "litellm.responses", "anthropic_messages": "litellm.anthropic_messages"}
+_PUBLIC = {
+    "litellm:responses": "responses",
+    "litellm:aresponses": "responses",
+    "litellm:anthropic_messages": "anthropic_messages",
+    "litellm.anthropic_interface.messages:create": "anthropic_messages",
+    "litellm.anthropic_interface.messages:acreate": "anthropic_messages",
+}
 
 
 class _Final(BaseException):
@@ -194,7 +201,8 @@ async def _look_up_async(proceed: Proceed) -> Any:
 
 def _warn(what: str, wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     if not gate.in_model_call():
-        gate.unseen(what, models=filter(None, [kwargs.get("model")]))
+        asked = dict(zip(signature(wrapped).parameters, args, strict=False), **kwargs)
+        gate.unseen(what, models={str(asked.get("model")), model_and_provider(asked)[0]})
     return wrapped(*args, **kwargs)
 
 
@@ -243,6 +251,11 @@ def install(patch: Patcher) -> None:
     for name, what in _UNSEEN.items():
         if cell := _decorated(getattr(litellm, name, None)):
             _replace(patch, cell, partial(_warn, what))
+    # Later releases may send these through native code, which only their public names lead to.
+    for target, what in _PUBLIC.items():
+        module, _, name = target.partition(":")
+        if callable(getattr(sys.modules.get(module), name, None)):
+            patch.wrap(target, partial(_warn, _UNSEEN[what]))
 
 
 def install_for_router_core(patch: Patcher) -> None:

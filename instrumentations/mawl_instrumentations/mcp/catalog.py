@@ -9,6 +9,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
+import anyio
+
 from mawl import semconv
 from mawl.gate import contained, gated_tools, hops
 from mawl_instrumentations.mcp.arguments import as_received
@@ -19,6 +21,7 @@ ListTools = Callable[[str | None], Awaitable[Any]]  # from a cursor to that page
 _DEFINING = ("name", "title", "description", "inputSchema", "outputSchema", "annotations")
 _FRESH_SECONDS = 60  # not every server says when its list has changed
 _MOST_PAGES = 100
+_LISTING_SECONDS = 5
 
 
 class Listed(NamedTuple):
@@ -43,6 +46,14 @@ class Catalog:
 
     def forget(self) -> None:
         self._tools = {}
+
+    async def note_names(self, capabilities: Any, list_tools: ListTools) -> None:
+        """An app may offer a model these tools without listing them, and they are no mere schemas."""
+        if hops.has_rules_on_tools() and getattr(capabilities, "tools", None) is not None and not self._tools:
+            with anyio.move_on_after(_LISTING_SECONDS):
+                await self.refresh("", list_tools)
+            for name in self._tools:
+                gated_tools.note(name)
 
     async def refresh(self, name: str, list_tools: ListTools) -> None:
         """Ask, if a policy needs to know. A pinned tool is looked up before each call."""

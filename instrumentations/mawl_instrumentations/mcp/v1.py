@@ -27,6 +27,7 @@ class _UnansweredError(BaseException):
 def install(patch: Patcher) -> None:
     patch.intercept("mcp.shared.session:BaseSession.send_request", _send_request)
     patch.intercept("mcp.shared.session:BaseSession.__aexit__", _close)
+    patch.intercept("mcp.client.session:ClientSession.initialize", _initialize)
     patch.intercept("mcp.client.session:ClientSession.list_tools", _list_tools)
     patch.intercept("mcp.client.session:ClientSession._received_notification", _notified)
     patch.intercept("mcp.server.lowlevel.server:Server._handle_request", _handle_request)
@@ -68,6 +69,15 @@ async def _send_request(
         result = await proceed()
     if method == "initialize":
         link.version = str(result.protocolVersion)
+    return result
+
+
+async def _initialize(proceed: Proceed, self: Any) -> Any:
+    def list_tools(cursor: str | None) -> Any:
+        return self.send_request(mcp.ClientRequest(_listing(cursor)), mcp.ListToolsResult)
+
+    result = await proceed()
+    await _link(self).catalog.note_names(result.capabilities, list_tools)
     return result
 
 

@@ -32,6 +32,9 @@ def install(patch: Patcher) -> None:
     # A cached listing passes through no public method of the session, in the SDK's client or in FastMCP's.
     patch.intercept("mcp.client.session:ClientSession._absorb_tool_listing", _listed)
     patch.intercept("mcp.client.session:ClientSession._intercept_notification", _notified)
+    for opening in "initialize", "discover":
+        patch.intercept(f"mcp.client.session:ClientSession.{opening}", _open)
+    patch.intercept("mcp.client.client:Client.__aenter__", _connect)
     patch.intercept("mcp.client.session:ClientSession.__aexit__", _close)
     patch.intercept("mcp.client.client:Client.read_resource", _read_resource)
     patch.intercept("mcp.client.caching:ClientResponseCache.read", _read_cache)
@@ -55,13 +58,27 @@ def _link(session: Any) -> Link:
     return _links[session]
 
 
-async def _look_up(session: Any, method: str, params: Json, timeout: float | None) -> None:
-    def list_tools(cursor: str | None) -> Awaitable[Any]:
-        request = types.ListToolsRequest(params=types.PaginatedRequestParams(cursor=cursor))
-        return session.send_request(request, types.ListToolsResult, timeout)  # type: ignore[no-any-return]
+def _list_tools(session: Any, timeout: float | None, cursor: str | None) -> Awaitable[Any]:
+    request = types.ListToolsRequest(params=types.PaginatedRequestParams(cursor=cursor))
+    return session.send_request(request, types.ListToolsResult, timeout)  # type: ignore[no-any-return]
 
+
+async def _open(proceed: Proceed, self: Any) -> Any:
+    result = await proceed()
+    await _link(self).catalog.note_names(result.capabilities, partial(_list_tools, self, None))
+    return result
+
+
+async def _connect(proceed: Proceed, self: Any) -> Any:
+    """The SDK's own client does not always open its session by `initialize` or `discover`."""
+    client, session = await proceed(), self.session
+    await _link(session).catalog.note_names(session.server_capabilities, partial(_list_tools, session, None))
+    return client
+
+
+async def _look_up(session: Any, method: str, params: Json, timeout: float | None) -> None:
     if method == wire.CALL:
-        await _link(session).catalog.refresh(wire.subject(params), list_tools)
+        await _link(session).catalog.refresh(wire.subject(params), partial(_list_tools, session, timeout))
 
 
 async def _request(session: Any, method: str, params: Json, send: Any) -> Json:

@@ -23,7 +23,7 @@ class Request(clients.Request):
     deployed: bool = False  # the client's URL names the model
 
     def offered(self) -> list[str]:
-        return messages.tool_names(field(self.body, "tools"))
+        return messages.tool_names(field(self.body, "tools") or field(self.body, "functions"))
 
     def hosted(self) -> Iterator[str]:
         return (kind for kind, _ in self.hosted_tools())
@@ -55,7 +55,8 @@ class Request(clients.Request):
 
 class Chat(Request):
     def given(self) -> object:
-        return gate.History(listed(field(self.body, "messages")), messages.from_chat)
+        predicted = messages.beside(field(self.body, "prediction"))
+        return gate.History(listed(field(self.body, "messages")), messages.from_chat, predicted)
 
     def instruct(self, text: str) -> bool:
         """In the first message, since many chat templates allow a system prompt nowhere else."""
@@ -112,7 +113,10 @@ class Text(Request):
 
 class Responses(Request):
     def given(self) -> object:
-        return messages.responses_history(field(self.body, "input"), field(self.body, "instructions"))
+        body = self.body
+        return messages.responses_history(
+            field(body, "input"), field(body, "instructions"), field(body, "prompt", "variables")
+        )
 
     def instruct(self, text: str) -> bool:
         self.send("instructions", with_instructions(field(self.body, "instructions"), text))
@@ -197,7 +201,9 @@ def _merge(whole: Json, piece: Json) -> None:
                 if (known := _continued(items, item)) is None:
                     items.append(known := {"index": len(items)})
                 _merge(known, item)
-        elif key in ("content", "refusal", "arguments", "text") and isinstance(value, str):
+        elif key in ("content", "reasoning_content", "refusal", "arguments", "input", "text") and isinstance(
+            value, str
+        ):
             whole[key] = (whole.get(key) or "") + value
         else:
             whole[key] = value

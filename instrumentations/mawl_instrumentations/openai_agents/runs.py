@@ -57,7 +57,7 @@ class Run:
     async def through(self, proceed: Callable[[], Awaitable[Any]], failure: Callable[[], Any]) -> Any:
         """`failure` gives the error that a streamed run keeps for its reader in place of raising it."""
         call = _Workflow(self._name, traced=not gate.Position().task.agent)
-        conversation = await sessions.conversation(self._options, self._paused) if call.traced else None
+        conversation = await sessions.conversation(self._options, self._paused if call.traced else None)
         call.conversation = conversation
         workflow = await gate.abegin(call)
         try:

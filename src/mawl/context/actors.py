@@ -48,6 +48,7 @@ class Actor:
         "first_input_size",
         "handed_off",
         "injected",
+        "inner_turns",
         "name",
         "original",
         "parent",
@@ -69,6 +70,7 @@ class Actor:
         self.handed_off = False  # whether it was handed control, rather than being waited for
         self.task: str | None = None  # the digest of what it was asked
         self.turn: Turn | None = None  # of its framework's conversation
+        self.inner_turns: tuple[Turn, ...] = ()  # of the conversations that delegates keep within that
         self.original: Actor | None = None  # the actor that it is a copy of, for the length of a turn
         self.tainted, self.injected = run.state.tainted, run.state.injected
         self.delegations = 0
@@ -86,7 +88,7 @@ class Actor:
             child = Actor(self.run, self._authority_of(name, handed_off))
             is_root = len(child.authority.chain) == 2
             child.parent, child.handed_off = [*self.lineage()][-1] if is_root else self, handed_off
-        child.caller, child.task, child.turn = self, task, self.turn
+        child.caller, child.task, child.turn, child.inner_turns = self, task, self.turn, self.inner_turns
         child.tainted, child.injected = self.tainted, self.injected
         return child
 
@@ -140,7 +142,10 @@ class Actor:
 
     def join(self, turn: Turn) -> None:
         """What the run has read so far, the conversation's later turns may read too."""
-        self.turn = turn
+        if self.turn:
+            self.inner_turns += (turn,)
+        else:
+            self.turn = turn
         self.run.state.copy_to(turn, [])
         if self.tainted:
             self.taint(injected=self.injected)
@@ -173,7 +178,7 @@ class Actor:
     def stored(self) -> tuple[Stored, ...]:
         state = self.run.state
         turn, shared = state.turn or self.turn, state.shared
-        return () if turn is shared else tuple(one for one in (shared, turn) if one)
+        return () if turn is shared else tuple(one for one in (shared, *self.inner_turns, turn) if one)
 
     @property
     def marks(self) -> list[Marks]:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from mawl import semconv
 from mawl.policy.prices import cost_usd
 from mawl.policy.windows import window
 
@@ -68,4 +69,11 @@ class Manifests:
             return None
         if usage.cost_usd is not None:
             return usage.cost_usd
-        return cost_usd(call.name, call.provider, usage.billed(), self._prices, call.start / 1e9)
+        return cost_usd(
+            call.name,
+            call.provider,
+            usage.billed(),
+            self._prices,
+            call.start / 1e9,
+            call.attributes.get(semconv.RESPONSE_MODEL),
+        )

@@ -317,9 +317,11 @@ class _Simulation:
             place.actor.taint(injected=True)
 
     def spend(self, step: Step, admission: Admission) -> None:
-        if step.usage or step.outcome in ("ok", "cancelled"):
+        if step.usage or step.outcome in ("ok", "cancelled") or step.attributes.get(sc.USAGE_ESTIMATED):
             usage = step.usage.billed() if step.usage else None
-            self.enforcer.spend(admission, usage, step.end / 1e9, step.output_size)
+            self.enforcer.spend(
+                admission, usage, step.end / 1e9, step.output_size, step.attributes.get(sc.RESPONSE_MODEL)
+            )
 
     def absorb(self, step: Step, request: Request, place: _Place) -> None:
         place.gaps.note_result(step, request)

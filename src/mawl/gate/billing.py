@@ -39,6 +39,8 @@ def _openai(reply: Any, sent: str, received: str) -> Usage | None:
         return None
     given, produced, total = field(used, sent), field(used, received), field(used, "total_tokens")
     of_input, of_output = field(used, f"{sent}_details"), field(used, f"{received}_details")
+    if not (given or produced or total):  # some servers send zeros where they do not count
+        return None
     reasoning = field(of_output, "reasoning_tokens")
     if given is not None and total and total >= given + (produced or 0):
         # Gemini and xAI count thinking only in the total.

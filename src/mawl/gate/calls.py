@@ -45,6 +45,7 @@ class Conversation:
     namespace: tuple[str, ...] = ()  # whatever else the framework tells two with one id apart by
     owner: object = None  # the object that holds it, if that is in memory: its ids mean nothing elsewhere
     resumed: bool = False  # the run goes on after a pause, and is no new turn
+    has_id: bool = True  # false if it is only the messages that one object keeps
 
 
 @dataclass(slots=True, eq=False)
@@ -96,7 +97,7 @@ class WorkflowCall(Call):
 
     traced: bool = True  # false if it is only the plumbing of a delegation
     attributes: Attributes | None = None  # content only under the names in `semconv.CONTENT`
-    conversation: Conversation | None = None  # counts only for a call outside any agent
+    conversation: Conversation | None = None
     human: object = None  # its input as text or messages. Without it, its first agent's is taken
 
 
@@ -112,7 +113,7 @@ class AgentCall(Call):
     approved: bool = False  # it is resumed, and any approval that its start needs was given before the pause
     kind: SpanKind = SpanKind.INTERNAL  # CLIENT and SERVER at the two ends of a call to another process
     attributes: Attributes | None = None  # never content
-    conversation: Conversation | None = None  # counts only for a call outside any agent
+    conversation: Conversation | None = None
     human: object = None  # its input as text or messages, if `task` is not all a person's, or not all of that
 
     def given(self) -> object:

@@ -28,13 +28,26 @@ _owner_tokens: dict[int, str] = {}
 _sessions: dict[int, Task] = {}
 
 
-def turn_of(action: Action[Any], conversation: Conversation) -> Turn | None:
-    """The turn that a framework's call begins. Only the outermost framework's conversation counts."""
+def in_turn(action: Action[Any], conversation: Conversation, *, copy: bool) -> Actor:
+    """The call's actor, as part of the turn that its framework begins. A scope's conversation wins.
+
+    A delegate's own thread or session counts as well, unless that is only the messages that an object keeps:
+    an app may share one such agent among all its users.
+    """
+    actor, enforcer = action.task.actor, action.setup.enforcer
     around = action.parent.lineage() if action.parent else ()
     agents = (outer.call for outer in around if isinstance(outer.call, AgentCall))
-    if action.task.actor.conversation or any(agent.layer != Call.layer for agent in agents):
-        return None
-    return _turn(action, conversation)
+    is_inner = actor.turn or any(agent.layer != Call.layer for agent in agents)
+    is_wanted = not is_inner or (conversation.has_id and enforcer and enforcer.needs.any_state)
+    if actor.run.state.turn or not is_wanted:
+        return actor
+    turn = _turn(action, conversation)
+    if any(turn.subject == stored.subject for stored in actor.stored):
+        return actor
+    if copy:
+        return actor.in_turn(turn)
+    actor.join(turn)
+    return actor
 
 
 def pass_on(agent: Passage, later: Conversation) -> None:

@@ -14,7 +14,7 @@ from mawl._internal.contextmanagers import contextmanager
 from mawl.gate import conversations, remote, runtime, scopes
 from mawl.gate.action import nearest
 from mawl.gate.agents import AgentAction
-from mawl.gate.calls import ToolCall
+from mawl.gate.calls import ToolCall, WorkflowCall
 from mawl.gate.current import current
 from mawl.gate.scopes import acting_as
 from mawl.gate.tools import ToolAction
@@ -26,7 +26,9 @@ __all__ = [
     "delegate_asked_for",
     "delegating",
     "has_policy",
+    "has_rules_on_tools",
     "in_run",
+    "in_traced_run",
     "pins",
     "sending",
     "serving",
@@ -44,6 +46,16 @@ def has_policy() -> bool:
 
 def in_run() -> bool:
     return current.get() is not None
+
+
+def in_traced_run() -> bool:
+    """Whether there is more around this code than workflows that have no span."""
+    around = (action.call for action in here.lineage()) if (here := current.get()) else ()
+    return any(not isinstance(call, WorkflowCall) or call.traced for call in around)
+
+
+def has_rules_on_tools() -> bool:
+    return bool(runtime.setup and runtime.setup.enforcer and runtime.setup.enforcer.restricts_tools)
 
 
 def pins(tool: str) -> set[str]:

@@ -27,6 +27,16 @@ def message(role: str, parts: Iterable[Part], finish_reason: str | None = None) 
     return said | {"finish_reason": finish_reason} if finish_reason else said
 
 
+def with_source(said: Message, source: object) -> Message:
+    """With more that the model reads, and that the conventions have no part for."""
+    return said | {"source": source} if source else said
+
+
+def beside(source: object) -> list[Message]:
+    """What a request gives the model apart from its messages, such as a stored prompt's variables."""
+    return [with_source(message("system", ()), source)] if source else []
+
+
 def text(content: object) -> Part:
     return {"type": "text", "content": content}
 
@@ -101,12 +111,18 @@ def from_chat(item: Any, finish_reason: str | None = None) -> Message:
     role = field(item, "role") or "assistant"
     if role == "tool":
         return message(role, [tool_response(field(item, "tool_call_id"), field(item, "content"))])
-    calls = [
-        tool_call(field(call, "id"), field(call, "function", "name"), field(call, "function", "arguments"))
-        for call in listed(field(item, "tool_calls"))
-    ]
+    calls = [_from_chat_call(field(call, "id"), call) for call in listed(field(item, "tool_calls"))]
+    if role == "assistant" and (function := field(item, "function_call")):
+        calls.append(_from_chat_call(None, {"function": function}))
     files = [attachment("file", found)] if (found := field(item, "files")) else ()  # as CrewAI adds them
-    return message(role, [*content_parts(field(item, "content")), *files, *calls], finish_reason)
+    said = message(role, [*content_parts(field(item, "content")), *files, *calls], finish_reason)
+    return with_source(said, field(item, "reasoning_content")) if role == "assistant" else said
+
+
+def _from_chat_call(call_id: str | None, call: Any) -> Part:
+    if function := field(call, "function"):
+        return tool_call(call_id, field(function, "name"), field(function, "arguments"))
+    return tool_call(call_id, field(call, "custom", "name"), field(call, "custom", "input"))
 
 
 def chat_reply(completion: Any) -> Outcome:
@@ -122,8 +138,9 @@ def chat_reply(completion: Any) -> Outcome:
 # Responses
 
 
-def responses_history(items: Any, instructions: object = None) -> History:
+def responses_history(items: Any, instructions: object = None, variables: object = None) -> History:
     system = [message("system", content_parts(instructions))] if instructions else []
+    system += beside(variables)
     if isinstance(items, str):
         return History((), _from_item, [*system, message("user", [text(items)])])
     return History(listed(items), _from_item, system)
@@ -134,9 +151,8 @@ def _from_item(item: Any) -> Message:
     if kind == "message":
         return message(field(item, "role") or "assistant", content_parts(field(item, "content")))
     if kind == "reasoning":
-        return message(
-            "assistant", (reasoning(field(part, "text")) for part in listed(field(item, "summary")))
-        )
+        summary = (reasoning(field(part, "text")) for part in listed(field(item, "summary")))
+        return with_source(message("assistant", summary), field(item, "content"))
     call_id = field(item, "call_id")
     if kind.endswith("_output"):
         return message("tool", [tool_response(call_id, field(item, "output"))])
@@ -164,5 +180,12 @@ def responses_reply(response: Any) -> Outcome:
 
 
 def tool_names(tools: Any) -> list[str]:
-    names = (field(t, "function", "name") or field(t, "name") or field(t, "type") for t in listed(tools))
-    return [name for name in names if isinstance(name, str)]
+    return [name for tool in listed(tools) for name in _names_of(tool) if isinstance(name, str)]
+
+
+def _names_of(tool: Any) -> list[Any]:
+    if name := field(tool, "function", "name"):
+        return [name]
+    if (kind := field(tool, "type")) == "namespace":
+        return tool_names(field(tool, "tools"))
+    return [field(tool, "name") or field(tool, "custom", "name") or kind]

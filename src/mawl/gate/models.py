@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -30,6 +31,10 @@ from mawl.usage import Usage, is_known
 
 _STREAMING = context.create_key("mawl.model")
 _UNREAD = Reading(b"")
+_USUAL_REPLY = 800  # bytes, as in a first estimate
+# In the JSON of a stream's piece, in any provider's form. Gemini's is JSON text inside that.
+_TOOL_NAME = re.compile(rb'name\\?": ?\\?"([\w./:-]{1,200})')
+_SAID = re.compile(rb'(?:arguments|content|delta|json|text|thinking)\\?": ?\\?"((?:[^"\\]|\\[^"])*+)')
 _REPEAT_THE_REQUEST = ("response.created", "response.in_progress", "response.queued")
 
 
@@ -45,11 +50,24 @@ def in_progress() -> ModelAction | None:
 
 
 class ModelAction(Action[ModelCall]):
-    __slots__ = ("_input", "billed", "is_held", "outside", "prompts", "requested", "ruled")
+    __slots__ = (
+        "_input",
+        "billed",
+        "is_held",
+        "outside",
+        "prompts",
+        "requested",
+        "restricts",
+        "ruled",
+        "streamed",
+    )
     noun = "call to the model"
     prompts: Attributes  # written last, since a span cannot lose an attribute
     billed: dict[str, Usage]  # what each client below the framework has been told by the provider
     ruled: Sequence[str]  # the tools on offer that a rule is for, and that may be only schemas
+    # Whether a rule is for a tool, if the app reads the reply itself. A model can name one not on offer.
+    restricts: Callable[[str, bool], bool] | None
+    streamed: int  # bytes of the reply's text so far, and one for each piece, where tokens are counted
     outside: Context  # OpenTelemetry's, where the call was made
 
     def joins(self, call: Call) -> bool:
@@ -116,19 +134,37 @@ class ModelAction(Action[ModelCall]):
         request.provider = self.call.provider
         self.requested, self.is_held = (), False
         self.ruled = self._ruled(enforcer.restricts) if enforcer else ()
-        if self.ruled:
+        self.streamed, self.restricts = 0, None
+        if enforcer and enforcer.restricts_tools and self._is_read_by_app():
+            self.restricts = enforcer.restricts
+        if self.ruled or self.restricts:
             self.outside = context.get_current()
         measured = enforcer and (enforcer.needs.input_key or enforcer.needs.tokens or actor.run.allowance)
         if measured and (given := self.input):
             request.size = _size_of(given)
         return request
 
+    def _is_read_by_app(self) -> bool:
+        """And not by a framework, which runs only the tools that it has."""
+        agent = nearest(self.parent)
+        is_its_own = agent and isinstance(agent.call, AgentCall) and self.call.layer in agent.layers
+        return not is_its_own and type(self.call).schemas is ModelCall.schemas
+
+    def _is_ruled(self, tool: str) -> bool:
+        if tool not in self.ruled:
+            offered = self.call.offered() or ()
+            if (
+                tool in offered
+                or tool.endswith("_call")
+                or not (self.restricts and self.restricts(tool, True))
+            ):
+                return False
+        return not gated_tools.includes(tool)
+
     def _schemas(self) -> Sequence[str]:
         call = self.call
         if (names := call.schemas()) is None:
-            agent = nearest(self.parent)
-            is_its_own = agent and isinstance(agent.call, AgentCall) and call.layer in agent.layers
-            names = () if is_its_own else call.offered() or ()
+            names = call.offered() or () if self._is_read_by_app() else ()
         outputs = call.output_tools() if names else ()
         return [name for name in names if name not in outputs]
 
@@ -141,19 +177,27 @@ class ModelAction(Action[ModelCall]):
         return tool in strings(self.call.tool_choice())
 
     def holds_back(self, item: object) -> bool:
-        # The Responses API's first events repeat the tools on offer.
-        if self.ruled and not self.is_held and field(item, "type") not in _REPEAT_THE_REQUEST:
+        enforcer, may_hold = self.setup.enforcer, (self.ruled or self.restricts) and not self.is_held
+        is_counted = enforcer and (enforcer.needs.tokens or self.task.actor.run.allowance)
+        # The Responses API's first events repeat the tools on offer, and its last ones the reply.
+        if (may_hold or is_counted) and (kind := field(item, "type")) not in _REPEAT_THE_REQUEST:
             data = encode(item)
-            # Without its closing quote, which is escaped where a chunk is still JSON text.
-            named = (name for name in self.ruled if encode(name)[:-1] in data)
-            self.is_held = not all(map(gated_tools.includes, named))
+            if is_counted and not str(kind).endswith((".done", ".completed")):
+                self.streamed += 1 + sum(map(len, _SAID.findall(data)))
+            if may_hold:
+                # Without its closing quote, which is escaped where a piece is still JSON text.
+                named = [name for name in self.ruled if encode(name)[:-1] in data]
+                self.is_held = any(
+                    map(self._is_ruled, [*named, *map(bytes.decode, _TOOL_NAME.findall(data))])
+                )
         return self.is_held
 
     def _requested(self, reply: Outcome) -> Iterator[ToolCall]:
         for part in tool_calls(reply):
             name, given = str(field(part, "name")), field(part, "arguments")
-            name = name if name in self.ruled else name.removesuffix("_call")  # as of OpenAI's `shell`
-            if name in self.ruled and not gated_tools.includes(name):
+            if name.removesuffix("_call") in self.ruled:  # as of OpenAI's `shell`
+                name = name.removesuffix("_call")
+            if self._is_ruled(name):
                 yield RequestedCall(
                     name, given if isinstance(given, Mapping) else {"input": given}, field(part, "id")
                 )
@@ -237,7 +281,7 @@ class ModelAction(Action[ModelCall]):
             self._spend(outcome)
         if self.tracker:
             self.tracker.note_answer(self.task.actor, _words(outcome.value))
-        if self.ruled:
+        if self.ruled or self.restricts:
             self.requested = list(self._requested(outcome))
         return result, outcome
 
@@ -258,8 +302,8 @@ class ModelAction(Action[ModelCall]):
         if usage := self._billed():  # the provider has answered, and the framework could not use the reply
             self._spend(Outcome(usage=usage))
             self.span.add(self.span.tokens(usage))
-        # A request that fails is not billed. One that is abandoned is, and nobody learns for how much.
-        elif ending_of(error) == "cancelled":
+        # A request that fails is not billed. One that is cut off is, and nobody learns for how much.
+        elif self.streamed or ending_of(error) == "cancelled":
             self._spend(None)
         return error
 
@@ -276,12 +320,22 @@ class ModelAction(Action[ModelCall]):
         if enforcer and admission and admission.charged:
             with contained("pricing a model call"):  # the estimate then stays
                 admission.request.provider, usage = self.call.provider, outcome.usage if outcome else None
-                size = len(read(outcome.value).data) if outcome and not is_known(usage) else None
-                cost, estimated = enforcer.spend(admission, usage, clock.now(), size)
+                size = None if is_known(usage) else self._reply_size(outcome)
+                model = outcome and (outcome.attributes or {}).get(semconv.RESPONSE_MODEL)
+                model = model or self.span.attributes.get(semconv.RESPONSE_MODEL)
+                cost, estimated = enforcer.spend(admission, usage, clock.now(), size, model)
                 if cost is not None:
                     self.span.add({semconv.COST_USD: cost})
                 if estimated:
                     self.span.add({semconv.USAGE_ESTIMATED: True})
+
+    def _reply_size(self, outcome: Outcome | None) -> int | None:
+        if outcome:
+            return max(len(read(outcome.value).data), self.streamed)
+        if self.streamed > _USUAL_REPLY:
+            self.span.add({semconv.OUTPUT_SIZE: self.streamed})
+            return self.streamed
+        return None
 
 
 def _embeds(call: ModelCall) -> bool:

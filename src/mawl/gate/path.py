@@ -229,12 +229,15 @@ def _open(setup: runtime.Setup, call: Call, parent: Action[Any] | None) -> OpenC
     outer = parent if kind is ToolAction else _outer_layer(call, parent)
     conversation = call.conversation if isinstance(call, (AgentCall, WorkflowCall)) else None
     if outer and not outer.ended and outer.joins(call):
-        if conversation and (turn := conversations.turn_of(outer, conversation)):
-            outer.task.actor.join(turn)
+        if conversation:
+            conversations.in_turn(outer, conversation, copy=False)
         return Joined(outer, call)
     action = kind(setup, call, parent)
-    if conversation and (turn := conversations.turn_of(action, conversation)):
-        action.task = replace(action.task, actor=action.task.actor.in_turn(turn))
+    if (
+        conversation
+        and (actor := conversations.in_turn(action, conversation, copy=True)) is not action.task.actor
+    ):
+        action.task = replace(action.task, actor=actor)
     for host in hosts.get():
         host.adopt(action)
         _use_enforcer_of(host, action)

@@ -151,6 +151,24 @@ def install_for_executors(patch: Patcher, bind: Callable[[Any], Any]) -> None:
     patch.wrap("concurrent.futures.process:ProcessPoolExecutor.submit", submitting(bind))
 
 
+def install_for_processes(patch: Patcher, bind: Callable[[Any], Any]) -> None:
+    def start(wrapped: Callable[..., Any], process: Any, args: Any, kwargs: Any) -> Any:
+        if current.get() and (target := vars(process).get("_target")):
+            method = process._start_method or sys.modules["multiprocessing"].get_start_method()
+            process._target = target if method == "fork" else bind(target)  # a fork has its agent already
+        return wrapped(*args, **kwargs)
+
+    patch.wrap("multiprocessing.process:BaseProcess.start", start)
+
+
+def install_for_anyio(patch: Patcher, bind: Callable[[Any], Any]) -> None:
+    """Its workers start by a command of their own, so they get the policy with their work."""
+    patch.wrap(
+        "anyio.to_process:run_sync",
+        lambda run, _, args, kwargs: run(*map(bind, args[:1]), *args[1:], **kwargs),
+    )
+
+
 def _after_fork() -> None:
     """The child keeps its agent. The open spans are the parent's to end."""
     if innermost := current.get():

@@ -73,6 +73,7 @@ def start_agent(
     actor.tainted |= around.tainted
     actor.injected |= around.injected
     actor.turn = actor.turn or around.turn
+    actor.inner_turns = max(actor.inner_turns, around.inner_turns, key=len)
     start.carries = carried(start.name, actor.depth)
     is_decided = asked and not any(withholds(start.name, item) for item in start.carries)
     return actor, None if is_decided else start

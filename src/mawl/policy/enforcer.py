@@ -65,6 +65,8 @@ class Enforcer:
         self.prepaid: Sequence[Charge] | None = None
         self._origins_checked = False
         self.needs = Needs(self.engines)
+        rules = (rule for engine in self.engines for rule in engine.policy.rules)
+        self.restricts_tools = any(rule.tool and rule.effect != "allow" for rule in rules)
         self.provenance = Tracker.of(self.engines)
         self.restricts = lru_cache(CACHED_NAMES)(partial(_restricts, self.engines))
         policies = [engine.policy for engine in self.engines]
@@ -331,7 +333,12 @@ class Enforcer:
                 self.provenance.note_approval(request, admission.begun)
 
     def spend(
-        self, admission: Admission, usage: Usage | None, now: float, reply_bytes: int | None = None
+        self,
+        admission: Admission,
+        usage: Usage | None,
+        now: float,
+        reply_bytes: int | None = None,
+        answered_by: object = None,
     ) -> tuple[float | None, bool]:
         """Charge a model call's usage in place of what it held. With none, estimate it from the reply.
 
@@ -343,14 +350,14 @@ class Enforcer:
         if usage and known:
             self._estimates.learn(request.name, usage)
         used = usage if usage and known else self._estimates.usage(request, reply_bytes)
-        amounts = self._amounts(request, used)
+        amounts = self._amounts(request, used, answered_by)
         self._replace_estimate(admission, amounts, now)
         cost = amounts.get("cost_usd")
         return float(cost) if known and cost is not None and cost.is_finite() else None, not known
 
-    def _amounts(self, request: Request, usage: Usage) -> dict[str, Decimal]:
+    def _amounts(self, request: Request, usage: Usage, answered_by: object = None) -> dict[str, Decimal]:
         priced = self.needs.prices or "cost_usd" in (request.actor.run.allowance or ())
-        return self._estimates.amounts(request, usage, priced=priced)
+        return self._estimates.amounts(request, usage, answered_by, priced=priced)
 
     def _replace_estimate(self, admission: Admission, amounts: Mapping[str, Decimal], now: float) -> None:
         request = admission.request

@@ -34,11 +34,13 @@ class Estimates:
     def forget(self) -> None:
         self._last_reply.clear()
 
-    def amounts(self, request: Request, usage: Usage, *, priced: bool) -> dict[str, Decimal]:
+    def amounts(
+        self, request: Request, usage: Usage, answered_by: object, *, priced: bool
+    ) -> dict[str, Decimal]:
         """By a budget's keys. A cost that is not known is infinite."""
         amounts = {"tokens": Decimal((usage.input_tokens or 0) + (usage.output_tokens or 0))}
         if priced:
-            cost = cost_usd(request.name, request.provider, usage, self._prices)
+            cost = cost_usd(request.name, request.provider, usage, self._prices, answered_by=answered_by)
             amounts["cost_usd"] = INFINITE if cost is None else decimal(cost)
         return amounts
 

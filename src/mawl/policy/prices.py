@@ -44,10 +44,12 @@ def cost_usd(
     usage: Usage,
     table: Mapping[str, Price],
     when: float | None = None,
+    answered_by: object = None,
 ) -> float | None:
     """The cost by the policy's table, else by the prices that ship with genai-prices, else None.
 
     Some prices depend on the date or the hour: `when` is in seconds since the epoch, and is now if unknown.
+    The model that has answered comes first among those, since a deployment or a router can have any name.
     """
     given, produced = usage[:2]
     if not model or given is None or produced is None or given < 0 or produced < 0:
@@ -57,7 +59,9 @@ def cost_usd(
     if table and (price := _own_price(model, provider, table)):
         return _cost(usage, {name: rate for name, rate in price if rate is not None})
     minute = (when if when and 0 < when < _YEAR_9000 else time.time()) // 60
-    for start, rates in _tiers(model, provider, usage.service_tier, minute):
+    is_other = isinstance(answered_by, str) and not model.startswith(_SELF_HOSTED)
+    other = _tiers(str(answered_by), provider, usage.service_tier, minute) if is_other else None
+    for start, rates in other or _tiers(model, provider, usage.service_tier, minute):
         if given > start:
             return _cost(usage, rates)
     return None

@@ -50,7 +50,7 @@ class Grouping:
         per, actor = self.per, request.actor
         turn = actor.conversation
         if per == ("conversation",):
-            return (turn.subject,) if turn else ()
+            return (turn.subject, *(inner.subject for inner in actor.inner_turns)) if turn else ()
         if per and per != ("run",):
             values = [] if per == ("all",) else [self._value(path, request, facts) for path in per]
             tenant = (request.context or {}).get("tenant")
@@ -65,7 +65,7 @@ class Grouping:
         if turn is None:
             return run
         if not per and (self.crosses_turns or turn.name.source is None):
-            return (*run, turn.subject)
+            return (*run, turn.subject, *(inner.subject for inner in actor.inner_turns))
         return (*run, turn.run) if turn.name.source else run
 
     def missing(self, request: Request, facts: Facts) -> str:

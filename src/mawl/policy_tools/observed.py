@@ -166,7 +166,7 @@ class ObservedPermissions:
         redacted = [name for name, tool in self.tools.items() if tool.is_judged and tool.origins.hidden]
         said = [
             redacted
-            and f"These had redacted targets, which will be held if they have no source: {patterns(redacted)}.",
+            and f"These had redacted targets, to be held if they have no source: {patterns(redacted)}.",
             undeclared
             and f"These declare no effects, and are taken to write: {patterns(undeclared)}. "
             "Mark each that only reads, under tools, with {effects: [read]}.",

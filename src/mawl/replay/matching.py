@@ -91,11 +91,12 @@ def _as_version_1(value: Any) -> Any:
     def reduced(item: Any) -> Any:
         match item:
             case {"role": _, "parts": list(parts)}:
-                return {**item, "parts": [reduced(_without_attachment(part)) for part in parts]}
+                kept = {key: inner for key, inner in item.items() if key != "source"}
+                return kept | {"parts": [reduced(_without_attachment(part)) for part in parts]}
             case dict():
                 return {key: reduced(inner) for key, inner in item.items()}
             case list():
-                return list(map(reduced, item))
+                return [kept for kept in map(reduced, item) if kept != {"role": "system", "parts": []}]
             case str() if attachments.is_binary(item) or _ESCAPED_BYTE.search(item):
                 return "[binary]"
         return item

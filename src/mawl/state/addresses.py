@@ -39,7 +39,7 @@ class Address:
             if not rest.startswith("/") or rest[1:] in ("", ":memory:") or "?" in rest:
                 forms = "sqlite:///state.db, or with four slashes for an absolute path; or memory"
                 raise MawlError(f"{source} must name a SQLite file, with no options: write {forms}.")
-            return cls("sqlite", str(Path(rest[1:]).expanduser().absolute()))
+            return cls("sqlite", str(Path(os.path.expanduser(rest[1:])).absolute()))  # noqa: PTH111 - never raises
         if scheme.lower() not in ("redis", "rediss") or not rest:
             raise MawlError(f"{source} must be {_FORMS}.")
         try:
@@ -52,6 +52,8 @@ class Address:
                 f"{source} is not a Redis URL. Write redis://USER:PASSWORD@HOST:PORT/DB, where PORT and DB "
                 "are numbers, and percent-encode any of / ? # @ or a space in the password."
             )
+        if "decode_responses" in parts.query:
+            raise MawlError(f"{source} must not have decode_responses, since mawl stores bytes. Remove it.")
         return cls("redis", f"{scheme.lower()}://{rest}")
 
     @classmethod
@@ -79,6 +81,8 @@ class Address:
             return self._open_redis()
         if self.kind == "local":
             return LocalStore(self.place)
+        if Path(self.place).is_dir():
+            raise MawlError(f"The state store {self.place} is a folder. Name a file in it, such as state.db.")
         try:
             return _open_sqlite(Path(self.place))
         except OSError as error:
