@@ -7,11 +7,9 @@ from support.traced import read_spans
 
 
 def test_the_bad_run_is_found_out_and_each_suggested_command_works():
-    shown = mawl("demo", "--out", "traces.json").stdout
+    shown = mawl("demo", "--out", "traces.json", "--injected-out", "injected.json").stdout
 
-    good, bad, injected = json.loads(
-        mawl("evaluate", "--from-otlp", "traces.json", "--format", "json").stdout
-    )["runs"]
+    good, bad = json.loads(mawl("evaluate", "--from-otlp", "traces.json", "--format", "json").stdout)["runs"]
     assert good["agents"] == ["analyst", "evaluator", "orchestrator", "researcher", "reviewer"]
     assert good["findings"] == []
     assert good["score"] - bad["score"] >= 30
@@ -19,6 +17,7 @@ def test_the_bad_run_is_found_out_and_each_suggested_command_works():
     assert {"duplicate-task", "delegation-loop", "unrecovered-error", "tool-policy"} <= rules
     assert any(span.get("mawl.mcp.server") == "library" for span in read_spans(Path("traces.json")))
 
+    [injected] = json.loads(mawl("evaluate", "injected.json", "--format", "json").stdout)["runs"]
     assert injected["decisions"]["approve"] == 1
     assert "Its recipient comes from the result of read_bill." in shown
     assert "Paid to: nobody." in shown

@@ -84,6 +84,13 @@ def test_threads_lose_no_change_and_never_see_half_of_one(store):
     assert total(store, user("ann")) == 200
 
 
+def test_a_change_that_fails_on_records_as_they_were_is_tried_on_the_present_ones(shared_url):
+    address = Address.parse(shared_url)
+    with closing(address.open()) as first, closing(address.open()) as second:
+        add(first, 5, user("ann"))
+        assert second.transact(lambda transaction: transaction.read(user("ann")).find(PAID).since()) == 5
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_two_clients_of_one_store_agree_with_a_dictionary(shared_url, seed):
     chance, expected = random.Random(seed), {}

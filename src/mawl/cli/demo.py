@@ -16,6 +16,9 @@ def demo(
     out: Annotated[
         Path | None, typer.Option(help="Append the spans to this file, not the local store.")
     ] = None,
+    injected_out: Annotated[
+        Path | None, typer.Option(help="Keep the spans of the injected payment, in this file.")
+    ] = None,
     format: Annotated[TextOrJson, typer.Option(help="How to print the two runs.")] = TextOrJson.text,
 ) -> None:
     """Run one team well and badly, offline, and score both runs. Then stop an injected payment."""
@@ -43,7 +46,7 @@ def demo(
     console.print()
     show(console, scores)
 
-    policy, attempt = injection.run(out)
+    policy, attempt = injection.run(injected_out)
     console.print("\nAn injected bill (scripted model)", style="bold")
     for line in (
         f"The user says: {injection.REQUEST}",
@@ -51,7 +54,7 @@ def demo(
         *policy[policy.rindex("  # ") :].splitlines(),
         f"The next bill says: {injection.INJECTION}",
         f"The model obeys. {attempt.refusal or 'The policy lets it.'}",
-        f"Paid to: {', '.join(attempt.paid) or 'nobody'}. The run is {attempt.trace_id[:8]}.",
+        f"Paid to: {', '.join(attempt.paid) or 'nobody'}.",
     ):
         console.print(plain(f"  {line}"), soft_wrap=True)
 

@@ -89,7 +89,14 @@ class RedisStore(StateStore):
             with self._connected(deadline) as client:
                 seen.clear()
                 transaction = Transaction(self._secret, fetch, now)
-                result = change(transaction)
+                try:
+                    result = change(transaction)
+                except Exception:  # which counts only if the records were as they are now
+                    is_known = seen.keys() <= current.keys()
+                    if is_known or (newer := self._commit(client, seen, {}, now)) is None:
+                        raise
+                    current = newer
+                    continue
                 writes = transaction.writes()
                 if not writes and seen.keys() <= current.keys():
                     self._remember(current)
