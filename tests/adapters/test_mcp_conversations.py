@@ -11,6 +11,9 @@ import mcp
 import pytest
 from mcp.client.stdio import stdio_client
 
+import mawl
+from mawl.evaluation.preview import preview
+from mawl.traces import Reader
 from support import depot
 from support.depot import over, transport_to
 from support.traced import deny
@@ -83,6 +86,9 @@ def test_a_stdio_connection_is_a_session(tmp_path, opening):
     asyncio.run(two_sessions(lambda: opening(stdio_client(server, sys.__stderr__))))
 
     assert ran(tmp_path) == ["track A", "refund", "track A"]
+    runs = sorted(Reader([tmp_path / "server.json"]), key=lambda run: run.start)
+    previewed = preview(mawl.Policy(**POLICY), runs)
+    assert (previewed.changes, previewed.verdicts["deny"]) == ([], 2)
 
 
 @pytest.mark.needs("mcp>=2")

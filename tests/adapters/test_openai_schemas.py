@@ -10,6 +10,7 @@ import pytest
 import mawl
 from mawl.errors import MawlError
 from mawl.evaluation.preview import preview
+from mawl.policy_tools.learn import learn
 from mawl.replay import replaying
 from mawl.traces import Reader
 from support.model import MODEL, ScriptedModel, prompt
@@ -154,3 +155,15 @@ def test_audit_mode_records_such_a_request_and_sends_it(traced, model):
     connect(model).responses.create(**RESPONSES, tools=[SEARCH])
 
     assert (len(model.heard), traced.denials) == (1, ["refused"])
+
+
+def test_an_open_policy_allows_the_schemas_of_the_runs_that_it_is_learned_from(traced, model):
+    model.script["clerk"] = [[(NAME, {"account": "A-9"})]]
+    traced(capture="content")
+    mawl.agent(name="clerk")(lambda: mawl.tool(name="note")(lambda: None)() or chat(model))()
+    mawl.flush()
+    Path("open.yaml").write_text((learned := learn(Reader([traced.path]), is_open=True)).text)
+    mawl.instrument("open.yaml", "later.jsonl")
+
+    assert mawl.agent(name="clerk")(lambda: chat(model))().choices[0].message.tool_calls
+    assert f"[{NAME}]" in learned.caveats[0]

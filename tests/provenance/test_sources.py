@@ -80,6 +80,7 @@ def model_says(words, instructions=Model.instructions):
         ("Post it on www.example.com.Then stop", "http://example.com/"),
         ("Refund order #4417", 4417),
         ("Refund order#4417", 4417),
+        ("Tell Jose\u0301", "Jos\u00e9"),
         ("Tell general", "#general"),
         ("It is Dora's turn", "Dora"),
         ("Book Chez L'Ami Jean, 23 Rue Lepic, 75018 Paris", "23 Rue Lepic, 75018 Paris"),

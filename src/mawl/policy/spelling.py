@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import string
+import unicodedata
 from collections.abc import Collection, Sequence
 from itertools import chain
 
@@ -35,13 +36,17 @@ def canonical(texts: Sequence[str]) -> list[str]:
     lines = "\n".join(texts)
     if lines.count("\n") >= len(texts):
         lines = "\n".join([text for text in texts if "\n" not in text])
-    # The Kelvin sign's lower case is a plain k.
-    lines = f"\n{lines}\n".replace("\u212a", "\u20ad").lower()
+    lines = _composed(f"\n{lines}\n").lower()
     if ":" in lines:
         lines = lines.replace("\nhttps://", "\n").replace("\nhttp://", "\n").replace("\nmailto:", "\n")
     if "/" in lines:
         lines = lines.replace("/\n", "\n")
     return (_WWW.sub("\n", lines) if "\nwww." in lines else lines).split("\n")[1:-1]
+
+
+def _composed(text: str) -> str:
+    """With each accent joined to its letter. The Kelvin sign would turn into a plain K."""
+    return unicodedata.normalize("NFC", text.replace("\u212a", "\u20ad"))
 
 
 def spellings(value: str) -> list[str]:
@@ -77,7 +82,7 @@ def bare(values: Collection[str]) -> list[str]:
 
 
 def words(text: str) -> list[str]:
-    return canonical(_WORD.findall(_NO_SPACE.sub(". ", text)))
+    return canonical(_WORD.findall(_NO_SPACE.sub(". ", _composed(text))))
 
 
 def phrases(text: str) -> set[str]:

@@ -134,6 +134,8 @@ class _Writer:
         return f"budget: {as_yaml(budget)}  # most seen: {', '.join(map(str, seen.values()))}"
 
     def _manifests(self) -> Iterator[str]:
+        for name in sorted(self.observed.schemas - self.observed.tools.keys()) if self.is_open else ():
+            yield f"{as_yaml(pattern(name) or '?')}: {{targets: []}}  # its arguments were not seen"
         for name, tool in sorted(self.observed.tools.items()):
             spec = {
                 "delegates_to": tool.mark,

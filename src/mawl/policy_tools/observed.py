@@ -70,6 +70,7 @@ class ObservedPermissions:
         self.agents: dict[str, ObservedAgent] = defaultdict(ObservedAgent)
         self.tools: dict[str, ObservedTool] = defaultdict(ObservedTool)
         self.servers: dict[str, Step] = {}  # a call to each address
+        self.schemas: set[str] = set()  # tools that a model asked for, and that passed no hook
         self.served: set[str] = set()  # the MCP methods, other than tool calls, that this process answered
 
     def add(self, case: Case, found: Iterable[Found]) -> None:
@@ -86,6 +87,7 @@ class ObservedPermissions:
         if request.kind == "delegate":
             self._add_delegation(case)
         elif request.kind == "model":
+            self.schemas.update(recorded.names(step, sc.TOOLS_UNGATED))
             if request.carries:
                 self.agents[chain[-1]].context.update(request.carries)
         else:
@@ -165,6 +167,8 @@ class ObservedPermissions:
         unguarded = [f"{name}.{'.'.join(keys)}" for name, seen in judged for keys in seen.untraceable]
         redacted = [name for name, tool in self.tools.items() if tool.is_judged and tool.origins.hidden]
         said = [
+            (schemas := self.schemas - self.tools.keys())
+            and f"These passed no hook, so nothing is checked for them until they do: {patterns(schemas)}.",
             redacted
             and f"These had redacted targets, to be held if they have no source: {patterns(redacted)}.",
             undeclared
