@@ -404,7 +404,7 @@ def test_an_mcp_tool_goes_by_its_servers_own_name_for_it_and_replays(traced, tmp
         crew(researcher).kickoff()
         assert {
             tuple(span["mawl.tools.offered"]) for span in traced.spans if span.get("mawl.tools.offered")
-        } == {("shipping_status",)}
+        } == {("shipping_status", "list_parcels")}
 
         researcher.agent_executor = None  # in some releases it would go on with its last conversation
         with replaying(traced.path):

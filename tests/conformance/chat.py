@@ -12,6 +12,7 @@ from support.model import ScriptedModel
 
 # The tests that need a feature, for `Chat.unsupported`.
 RESTART = "test_a_stored_conversation_outlasts_a_restart_and_another_has_its_own_cap"
+DELEGATES = "test_a_delegates_own_stored_conversation_keeps_its_cap"
 TENANTS = "test_tenants_do_not_share_a_conversation"
 HAND_OFFS = "test_a_hand_offs_ceiling_holds_in_the_next_turn", "test_a_hand_offs_ceiling_holds_in_a_resume"
 PAUSES = "test_a_resume_is_the_same_run", "test_a_resume_after_a_restart_is_the_same_run", HAND_OFFS[1]

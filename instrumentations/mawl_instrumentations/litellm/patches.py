@@ -5,8 +5,10 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
+from pkgutil import resolve_name
 from typing import Any
 
 import litellm
@@ -253,9 +255,9 @@ def install(patch: Patcher) -> None:
             _replace(patch, cell, partial(_warn, what))
     # Later releases may send these through native code, which only their public names lead to.
     for target, what in _PUBLIC.items():
-        module, _, name = target.partition(":")
-        if callable(getattr(sys.modules.get(module), name, None)):
-            patch.wrap(target, partial(_warn, _UNSEEN[what]))
+        with suppress(ImportError, AttributeError):  # an early release has none
+            if callable(resolve_name(target)):
+                patch.wrap(target, partial(_warn, _UNSEEN[what]))
 
 
 def install_for_router_core(patch: Patcher) -> None:

@@ -10,7 +10,6 @@ from typing import Any, ClassVar, NamedTuple
 
 from llama_index.core.tools import BaseTool, FunctionTool, ToolMetadata, ToolOutput
 from llama_index.core.tools.types import BaseToolAsyncAdapter
-from pydantic_core import to_jsonable_python
 
 from mawl import gate
 from mawl.gate import current_call, encode, field
@@ -50,13 +49,7 @@ class Use(gate.ToolCall):
 
     def _data(self, result: Any) -> object:
         """The function's own value, if that is what the model is shown: schemas need it as data."""
-        if str(result.raw_output) != result.content:
-            return None
-        return (
-            to_jsonable_python(result.raw_output, by_alias=True, exclude_none=True, fallback=str)
-            if self.server
-            else result.raw_output
-        )
+        return result.raw_output if not self.server and str(result.raw_output) == result.content else None
 
     def dump(self, result: Any) -> object:
         kept = result.model_dump(mode="json", include={"blocks", "is_error"})

@@ -20,6 +20,7 @@ class Chat(chat.Chat):
     is_one_conversation = HAS_SESSIONS
     if not HAS_SESSIONS:
         unsupported[chat.TENANTS] = "each turn has a new id, which only its own tenant knows"
+        unsupported[chat.DELEGATES] = "a delegate's run has no session before 0.2"
 
     def build(self, url, tools, triage):
         model = (OpenAIChatCompletionsModel if HAS_SESSIONS else OpenAIResponsesModel)(MODEL, connect(url))

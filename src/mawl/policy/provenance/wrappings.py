@@ -26,9 +26,9 @@ def unwrapped(result: Any) -> Any:
         case str():
             data = from_text(result)
             return unwrapped(data) if type(data) in (dict, list) else data
-        case {"structuredContent": dict(data)}:
+        case {"structuredContent": dict(data)} | {"structured_content": dict(data)}:
             return unwrapped(data["result"]) if data.keys() == {"result"} else data
-        case {"content": list(blocks), "isError": _}:
+        case {"content": list(blocks), "isError": _} | {"content": list(blocks), "is_error": _}:
             return unwrapped(blocks)
         case [{"type": "text", "text": str()}, *_]:
             return [from_text(block["text"]) for block in result if _is_text(block)]
