@@ -10,7 +10,9 @@ from mawl.cli import (
     export,
     inspect,
     lab,
+    mcp,
     policy,
+    problems,
     prompts,
     replay,
     run,
@@ -39,11 +41,11 @@ app.command()(doctor.doctor)
 app.add_typer(prompts.app, name="prompts")
 app.add_typer(state.app, name="state")
 app.add_typer(lab.app, name="lab")
+app.add_typer(mcp.app, name="mcp")
 app.command()(serve.serve)
-
-
 app.command()(evaluate.evaluate)
 app.command()(runs.runs)
+app.registered_commands += problems.app.registered_commands
 app.add_typer(runs.trace, name="trace")
 app.command()(runs.graph)
 app.command()(compare.compare)

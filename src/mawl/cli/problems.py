@@ -1,0 +1,5 @@
+"""`mawl problems`."""
+
+import typer
+
+app = typer.Typer()
