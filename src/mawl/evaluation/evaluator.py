@@ -13,12 +13,12 @@ from mawl.errors import MawlError
 from mawl.evaluation.dimensions import DIMENSIONS, score_of
 from mawl.evaluation.dimensions.conduct import tools_offered
 from mawl.evaluation.dimensions.delegations import passed_size
-from mawl.evaluation.evidence import Evidence, Fault, Faults, Rule
+from mawl.evaluation.evidence import Evidence, Fault, Faults, Rule, callee_of
 from mawl.evaluation.manifests import Manifests
 from mawl.evaluation.prompts import prompts_by_agent
 from mawl.evaluation.resource_usage import critical_path, usage_by_agent
 from mawl.evaluation.results import SEVERITIES, Counts, Dimension, Edge, Finding, Report, RunResult, Summary
-from mawl.evaluation.rules import BUILT_IN, installed_rules, validate
+from mawl.evaluation.rules import BUILT_IN, FAILED_RUN, installed_rules, validate
 from mawl.evaluation.thresholds import Thresholds
 from mawl.traces import Reader, Run, Step, resolve
 
@@ -124,6 +124,7 @@ class Evaluator:
             scripted=any(
                 call.attributes.get(semconv.MODEL_SCRIPTED) in (True, "true") for call in evidence.models
             ),
+            failure=next((_finding(FAILED_RUN, fault) for fault in FAILED_RUN.check(evidence)), None),
         )
 
     def _preview(self, run: Run) -> Mapping[Step, Decision | None] | None:
@@ -140,23 +141,22 @@ class Evaluator:
             try:
                 for fault in rule.check(evidence):
                     faults.setdefault(rule.id, []).append(fault)
-                    spans = [step.span_id for step in fault.steps]
-                    findings.append(
-                        Finding(
-                            rule.id,
-                            rule.severity,
-                            fault.agent,
-                            fault.message,
-                            rule.advice,
-                            spans,
-                            fault.count,
-                        )
-                    )
+                    findings.append(_finding(rule, fault))
             except Exception as error:
                 if rule in BUILT_IN:
                     raise
                 raise MawlError(f"the rule {rule.id} failed on run {evidence.run.id}: {error!r}") from error
         return faults, findings
+
+
+def _finding(rule: Rule, fault: Fault) -> Finding:
+    spans = [step.span_id for step in fault.steps]
+    subject = fault.subject or (
+        callee_of(fault.steps[0]) if spans and rule.id != "incomplete-trace" else None
+    )
+    return Finding(
+        rule.id, rule.severity, fault.agent, fault.message, rule.advice, spans, fault.count, subject
+    )
 
 
 def _names(given: Iterable[str]) -> frozenset[str]:
@@ -239,9 +239,12 @@ class Evaluation:
         return run
 
     def _results(self) -> Iterator[tuple[Run, RunResult]]:
+        seen: set[str] = set()  # a run may be named twice, as by its id and as `last`
         for source in self._sources:
             for run in source:
-                if run.id.startswith(self._only or ""):
+                if run.id.startswith(self._only or "") and run.id not in seen:
+                    if isinstance(source, Reader) and len(self._sources) > 1:
+                        seen.add(run.id)
                     yield run, self._evaluator(run)
             if isinstance(source, Reader):
                 self._note_skipped(source)

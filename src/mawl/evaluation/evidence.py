@@ -30,6 +30,9 @@ class Fault(Struct):
     agent: str | None = None
     count: int = 1
     wasted: Sequence[Step] = ()  # work that the run could have done without
+    subject: str | None = (
+        None  # the tool, delegate or model that it is about, if that is not the first step's
+    )
 
 
 Faults = Mapping[str, Sequence[Fault]]  # by rule
@@ -187,6 +190,13 @@ def caller_of(step: Step) -> str:
     if step.delegation is not None:
         return step.delegation.source
     return APP if step.agent is None else step.agent.name
+
+
+def callee_of(step: Step) -> str | None:
+    """The name of the tool, delegate or model that a step called."""
+    if step.delegation is not None:
+        return step.delegation.target
+    return None if step.kind in ("agent", "workflow") else step.name
 
 
 def subject_of(step: Step) -> str:

@@ -25,6 +25,7 @@ class Finding(Struct, gc=False):
     advice: str
     span_ids: list[str]
     count: int = 1  # how often it happened
+    subject: str | None = None  # the tool, delegate or model that it is about
 
 
 class Dimension(Struct, frozen=True, gc=False):
@@ -123,6 +124,7 @@ class RunResult(Struct, kw_only=True, gc=False):
     judge: Judgement | None = None
     prompts: dict[str, list[PromptUse]] = {}  # by agent
     scripted: bool = False  # a script answered at least one of its model calls
+    failure: Finding | None = None  # where a failed run's error began
 
 
 class Summary(Struct):

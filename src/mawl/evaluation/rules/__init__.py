@@ -108,6 +108,14 @@ BUILT_IN = (
     ),
 )
 
+# No finding, since the status already caps the score. It fills `RunResult.failure`, for `mawl problems`.
+FAILED_RUN = Rule(
+    "failed-run",
+    "error",
+    failures.failed_run,
+    "Fix the cause, or catch the error and let the agent act on it.",
+)
+
 
 @functools.cache
 def installed_rules() -> tuple[Rule, ...]:

@@ -35,7 +35,8 @@ def ungated_call(evidence: Evidence) -> Iterator[Fault]:
             if last_seen.get(tool, -1) < step.start:
                 found.setdefault((caller_of(step), tool), []).append(step)
     for (agent, tool), steps in found.items():
-        yield Fault(f"{agent}'s model asked for {tool}, and no call of it passed the gate.", steps, agent)
+        message = f"{agent}'s model asked for {tool}, and no call of it passed the gate."
+        yield Fault(message, steps, agent, subject=tool)
 
 
 def context_leak(evidence: Evidence) -> Iterator[Fault]:

@@ -139,6 +139,25 @@ def _akin(subject: set[str], parts: set[str]) -> bool:
     return not subject.isdisjoint(parts)
 
 
+def failed_run(evidence: Evidence) -> Iterator[Fault]:
+    """The step where the error that ended the run began."""
+    failed = [step for step in evidence.unsuccessful if step.outcome == "failed"]
+    if evidence.run.status != "failed" or not failed:
+        return
+    step = max(failed, key=lambda step: step.end)
+    # An agent that went on after a call's failure, or raised another error, is itself the cause.
+    while step.children and (last := max(step.children, key=lambda child: child.end)).outcome == "failed":
+        if step.error and last.error and step.error != last.error and step.kind == "agent":
+            break
+        step = last
+    error = f" ({name})" if (name := error_name(step.error)) else ""
+    if step.kind in ("agent", "workflow"):
+        yield Fault(f"{step.name} failed{error}, which ended the run.", [step], step.name)
+    else:
+        agent = caller_of(step)
+        yield Fault(f"{agent}'s {subject_of(step)} failed{error}, which ended the run.", [step], agent)
+
+
 def _errors(failed: list[Attempt]) -> str:
     errors = {name for attempt in failed if (name := error_name(attempt.error))}
     return f" ({listed(errors, 3)})" if errors else ""
