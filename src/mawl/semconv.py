@@ -203,7 +203,6 @@ SERVER_PORT = "server.port"
 # Decisions. A delegation is decided once: on its tool span if the target was known by then,
 # else on the delegate's agent span.
 HANDED_OVER = "mawl.handed_over"  # it was interrupted to be carried out elsewhere, and stays charged
-ENCLOSING_SPAN = "mawl.enclosing_span"  # the call around it, if its parent is another provider's span
 UNSAMPLED = "mawl.unsampled"  # written only because of a denial or an approval; its run is not all there
 POLICY_DECISION = "mawl.policy.decision"
 POLICY_ENFORCED = "mawl.policy.enforced"
@@ -221,6 +220,11 @@ POLICY_DEPTH_LIMIT = "mawl.policy.depth_limit"  # on agent spans, when the polic
 APPROVAL_OUTCOME = "mawl.approval.outcome"  # approved, refused, timeout, error or no_approver
 APPROVAL_APPROVER = "mawl.approval.approver"
 APPROVAL_SECONDS = "mawl.approval.seconds"  # how long the call waited for its answer
+
+# What shows that a span was lost
+CHILDREN = "mawl.children"  # how many calls directly inside this one were written before it
+UNCOUNTED = "mawl.uncounted"  # true if it has a parent, and no span's CHILDREN includes it
+ENCLOSING_SPAN = "mawl.enclosing_span"  # the call around it, unless it is counted and that is its parent
 
 # What a Collector makes of a policy, on the spans of apps that do not run mawl
 FLAG_DECISION = "mawl.flag.decision"  # deny, approve or undecided
@@ -268,6 +272,9 @@ REPLAY_ACTION = "mawl.replay.action"  # what the replay did with this call: serv
 # Fault injection
 FAULT_KIND = "mawl.fault.kind"  # on a call that was made to fail, or whose result was changed
 FAULT_INDEX = "mawl.fault.index"  # which of the faults it was, from 0
+
+# A span with any of these describes a call that the gate saw.
+MARKERS = frozenset({POLICY_DECISION, TASK_ID, WORKFLOW_ID, INPUT_DIGEST, SCOPE_SPAN, DELEGATION_FROM})
 
 # Attributes that hold what was said. They are written only when capture is on.
 CONTENT = frozenset(

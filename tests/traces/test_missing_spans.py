@@ -22,6 +22,7 @@ def test_losing_any_one_span_invents_no_fault(dialect):
         run = trace.run([span for span in trace.spans if span is not lost])
         assert faults(run) == [], lost.name
         assert run.status in ("completed", "incomplete"), lost.name
+        assert run.lost_spans == (run.status == "incomplete"), lost.name
         assert sorted(run.missing_parents) == [span.id for span in trace.spans if span.parent == lost.id]
         assert {edge.lower() for edge in edges(run)} <= set(edges(whole)), lost.name
         assert tokens(run) <= tokens(whole), lost.name

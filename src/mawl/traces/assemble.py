@@ -5,7 +5,7 @@ from __future__ import annotations
 from operator import attrgetter
 
 from mawl import semconv as sc
-from mawl.traces import delegations, dialects
+from mawl.traces import delegations, dialects, losses
 from mawl.traces.dialects import mawl
 from mawl.traces.dialects.steps import inferred_agent
 from mawl.traces.merging import Merger
@@ -33,14 +33,18 @@ def assemble(spans: dict[str, Span]) -> Run | None:
             step.children.sort(key=_START)
     first = trace.ordered[0]
     unsampled = any(root.attributes.get(sc.UNSAMPLED) for root in tree.roots)
+    missing_children = losses.missing_children(trace) if "mawl" in trace.dialects else {}
+    lost = bool(missing_children or (trace.orphans and losses.lost_a_parent(trace, tree.roots)))
     return Run(
         id=first.trace_id,
-        status="incomplete" if unsampled else _status(tree.roots, trace),
+        status="incomplete" if unsampled or lost else _status(tree.roots),
+        lost_spans=lost,
         unsampled=unsampled,
         steps=in_time,
         delegations=found,
         span_count=len(spans),
         missing_parents=[span.span_id for span in trace.orphans],
+        missing_children=missing_children,
         service=spans[steps[0].span_id].service if steps[0].span_id in spans else first.service,
         dialects=sorted(trace.dialects),
         start=min(first.start, in_time[0].start) or in_time[0].start,
@@ -166,7 +170,7 @@ def _without_reentered(steps: list[Step]) -> list[Step]:
     return [step for step in steps if step not in dropped]
 
 
-def _status(roots: list[Step], trace: Trace) -> Status:
+def _status(roots: list[Step]) -> Status:
     """A run ends as its last outermost step did."""
     leading = [step for step in roots if step.kind in ("agent", "workflow")]
     last = max(leading or [step for step in roots if _is_activity(step)] or roots, key=_END)
@@ -177,9 +181,4 @@ def _status(roots: list[Step], trace: Trace) -> Status:
         last = max(inner, key=_END)
     if last.delegation and last.delegation.refused and last.parent:  # its caller went on, and ended before it
         return "completed"
-    status = _STATUS.get(last.outcome, "incomplete")
-    if status != "completed" or not trace.orphans:
-        return status
-    # A run that another service started lacks just the parent of its first span, and is whole.
-    whole = trace.orphans == trace.ordered[:1] and len(leading) == len(roots) and not last.inferred
-    return "completed" if whole else "incomplete"
+    return _STATUS.get(last.outcome, "incomplete")

@@ -110,6 +110,8 @@ class Run(Struct, eq=False, kw_only=True):
     delegations: list[Delegation]  # in order of starting
     span_count: int
     missing_parents: list[str] = []  # ids of the spans whose parent is not in the trace
+    missing_children: dict[str, int] = {}  # by a span's id, how many of the calls that it counted are not
+    lost_spans: bool = False  # it lacks a child, or a parent that is not just the service that started it
     unsampled: bool = False  # the sampler dropped it, and mawl wrote only its denials and approvals
     service: str | None = None
     dialects: list[str] = []

@@ -9,9 +9,7 @@ from mawl.traces.dialects.values import count, items, text, tool_names
 from mawl.traces.model import Ruling, Step
 from mawl.traces.span import Span
 
-MARKERS = frozenset(
-    {sc.POLICY_DECISION, sc.TASK_ID, sc.WORKFLOW_ID, sc.INPUT_DIGEST, sc.SCOPE_SPAN, sc.DELEGATION_FROM}
-)
+MARKERS = sc.MARKERS
 
 # Some backends store a list as its JSON text.
 _LISTS = frozenset(
