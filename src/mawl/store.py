@@ -6,17 +6,20 @@
 .mawl/traces/NAME.received.jsonl   a segment that `mawl serve` wrote
 .mawl/traces/NAME.command.json     the command that `mawl run` ran to make the segment
 .mawl/traces/max_bytes             the size to prune to, if `mawl serve` was ever given one
+.mawl/traces/index                 where each trace is in the segments; readers make it, and can make it again
 .mawl/serve/                       the index of `mawl serve`, which it can make again from the segments
 """
 
 from __future__ import annotations
 
+import io
 import json
 import os
+import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import ClassVar, NamedTuple, Protocol
 from weakref import WeakSet
 
@@ -27,11 +30,15 @@ FORMAT_VERSION = 1
 MAX_AGE_DAYS = 30
 MAX_BYTES = 512 * 2**20
 SEGMENT_BYTES = 32 * 2**20
+FOLDERS_WITHOUT_RUNS = {"judge", "labs", "serve", "state"}
 
 _SEGMENT = ".jsonl"
 _UNSENT = ".unsent.jsonl"
 _RECEIVED = ".received.jsonl"
 _COMMAND = ".command.json"
+_STEM = r"\d{8}T\d{6}-\d{9}-[0-9a-f]{8}"
+_SEGMENT_NAME = re.compile(rf"{_STEM}(\.unsent|\.received)?\.jsonl")
+_NOTE_NAME = re.compile(rf"{_STEM}\.(command\.json|.*\.tmp)")
 
 
 class Command(NamedTuple):
@@ -87,7 +94,16 @@ class TraceStore:
         return self._traces / name
 
     def sizes(self) -> dict[Path, int]:
-        return {segment: stat.st_size for segment, stat in self._stats()}
+        return {segment: stat.st_size for segment, stat in self.stats()}
+
+    def read_index(self) -> bytes:
+        with suppress(OSError):
+            return (self._traces / "index").read_bytes()
+        return b""
+
+    def write_index(self, index: bytes) -> None:
+        with suppress(OSError):  # a store that is full or read-only is only slower to read
+            _write(self._traces / "index", index)
 
     def unsent(self) -> list[Path]:
         return [path for path in self.segments() if is_unsent(path)]
@@ -124,7 +140,8 @@ class TraceStore:
         moment = time.strftime("%Y%m%dT%H%M%S", time.gmtime(seconds))
         segment = self._traces / f"{moment}-{nanoseconds:09}-{os.urandom(4).hex()}{_SEGMENT}"
         if self.command:
-            _write(_sibling(segment, _COMMAND), json.dumps(self.command._asdict()).encode())
+            with suppress(OSError):  # on a full disk, spans may fit again a moment later
+                _write(_sibling(segment, _COMMAND), json.dumps(self.command._asdict()).encode())
         return segment
 
     def new_received_segment(self) -> Path:
@@ -149,12 +166,12 @@ class TraceStore:
         """Delete the segments written longest ago, until the rest are within both limits."""
         oldest_kept = time.time() - MAX_AGE_DAYS * 86400
         total, max_bytes = room, self.max_bytes
-        for segment, stat in sorted(self._stats(), key=lambda pair: pair[1].st_mtime, reverse=True):
+        for segment, stat in sorted(self.stats(), key=lambda pair: pair[1].st_mtime, reverse=True):
             total += stat.st_size
             if total > max_bytes or stat.st_mtime < oldest_kept:
                 self._delete(segment)
 
-    def _stats(self) -> list[tuple[Path, os.stat_result]]:
+    def stats(self) -> list[tuple[Path, os.stat_result]]:
         found = []
         for segment in self.segments():
             with suppress(FileNotFoundError):  # another process is pruning
@@ -203,6 +220,23 @@ def is_unsent(segment: Path) -> bool:
 
 def is_received(segment: Path) -> bool:
     return segment.name.endswith(_RECEIVED)
+
+
+def is_segment(path: PurePath) -> bool:
+    return path.parent.name == "traces" and _SEGMENT_NAME.fullmatch(path.name) is not None
+
+
+def is_note(path: PurePath) -> bool:
+    """Whether a file is one that a store keeps beside its segments, or has yet to finish writing."""
+    return _NOTE_NAME.fullmatch(path.name) is not None
+
+
+def open_segment(segment: Path) -> io.FileIO:
+    """A segment may be marked as sent, and so renamed, between being listed and being read."""
+    try:
+        return io.FileIO(segment)
+    except FileNotFoundError:
+        return io.FileIO(_sibling(segment, _SEGMENT))
 
 
 def _sibling(segment: Path, suffix: str) -> Path:

@@ -1,47 +1,21 @@
 """Every accepted file gives the same run, and every other file one clear line."""
 
-import base64
 import gzip
 import io
 import json
-import re
-import sys
-from pathlib import Path
 
 import pytest
-from google.protobuf import json_format
 from hypothesis import given
 from hypothesis import strategies as st
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
-from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from mawl.traces import Reader, TraceError, files, runs_from_spans
-from support.spans import Trace, outline, read, request
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
-
-def sample():
-    trace = Trace(id="00" * 8 + "fb" * 8)
-    with trace.agent("support", "Où est ma commande ?"):
-        trace.model(extra={"flag": False, "ratio": 0.5, "none": 0, "blank": "", "list": ["a", "b"]})
-        raised = ("exception", {"exception.type": "Timeout"})
-        trace.tool("lookup", {"id": 7}, error="too slow", events=[raised], kind=3)
-    return trace
-
-
-TRACE = sample()
-PLAIN = json.dumps(TRACE.request(), ensure_ascii=False)
-PRETTY = json.dumps(TRACE.request(), indent=2)
-LINES = [json.dumps(request([span])) for span in TRACE.spans]
-GROUPS = TRACE.request()["resourceSpans"]
+from mawl.traces import Reader, TraceError, runs_from_spans, source
+from support.spans import outline, read
+from support.trace_files import FORMS, LINES, PLAIN, PRETTY, PROTOBUF, TRACE, framed, saved, zstd
 
 
 def facts(run):
@@ -50,89 +24,6 @@ def facts(run):
         for s in run.steps
     ]
     return run.id, run.service, steps, [(s.attributes, list(s.events), s.input, s.usage) for s in run.steps]
-
-
-def with_ids(convert):
-    return re.sub(r'(Id": ")([0-9a-f]+)', lambda match: match[1] + convert(match[2]), PLAIN)
-
-
-BASE64 = with_ids(lambda digits: base64.b64encode(bytes.fromhex(digits)).decode())
-MESSAGE = json_format.Parse(BASE64, TracesData())
-PROTOBUF = MESSAGE.SerializeToString()
-
-
-def framed(*messages):
-    return b"".join(len(message).to_bytes(4, "big") + message for message in messages)
-
-
-def jaeger_trace():
-    def tags(fields):
-        return [{"key": key, "value": value} for key, value in fields.items()]
-
-    def one(span):
-        status = {"error": True, "otel.status_description": span.error} if span.error else {}
-        links = [{"refType": "FOLLOWS_FROM", "traceID": "fb" * 8, "spanID": "01"}]
-        return {
-            "traceID": "fb" * 8,
-            "spanID": span.id,
-            "operationName": span.name,
-            "references": links
-            + [{"refType": "CHILD_OF", "traceID": "fb" * 8, "spanID": span.parent}] * bool(span.parent),
-            "startTime": span.start // 1000,
-            "duration": (span.end - span.start) // 1000,
-            "tags": tags({**span.attributes, **status, "span.kind": "client", "otel.scope.name": "app"}),
-            "logs": [{"fields": tags({"event": name, **fields})} for name, fields in span.events],
-            "processID": "p1",
-        }
-
-    return {"spans": [one(span) for span in TRACE.spans], "processes": {"p1": {"serviceName": "desk"}}}
-
-
-FORMS = {
-    "one line": PLAIN,
-    "indented": PRETTY,
-    "not indented": json.dumps(TRACE.request(), indent=0),
-    "lines": "\n".join(LINES),
-    "lines, backwards and twice": "\n".join(LINES[::-1] * 2),
-    "CRLF and blank lines": "\r\n\r\n" + "\r\n  \r\n".join(LINES) + "\r\n",
-    "no line breaks": "".join(LINES),
-    "indented, then lines": f"{json.dumps(request(TRACE.spans[:1]), indent=1)}\n{LINES[1]}\n{LINES[2]}\n",
-    "array": f"[{','.join(LINES)}]",
-    "array, an item a line": "[\n" + ",\n".join(LINES) + "\n]",
-    "array of resources": json.dumps(GROUPS),
-    "beside logs and metrics": f'{{"resourceLogs":[]}}\n{PLAIN}\n{{"resourceMetrics":[]}}\n{{}}',
-    "upper-case ids": with_ids(str.upper),
-    "ids without leading zeros": with_ids(lambda digits: digits.lstrip("0")),
-    "base64 ids": BASE64,
-    "numbers for strings": re.sub(r'"(\d{1,19})"', r"\1", PLAIN),
-    "protobuf's own JSON": json_format.MessageToJson(MESSAGE),
-    "protobuf's field names": json_format.MessageToJson(MESSAGE, preserving_proto_field_name=True),
-    "Jaeger v3": json.dumps({"result": TRACE.request()}),
-    "Jaeger UI": json.dumps({"data": [jaeger_trace()], "errors": None}),
-    "Jaeger, one trace": json.dumps(jaeger_trace()),
-    "Tempo v1": BASE64.replace("resourceSpans", "batches").replace(
-        "scopeSpans", "instrumentationLibrarySpans"
-    ),
-    "Tempo v2": f'{{"trace": {BASE64}, "metrics": {{}}}}',
-    "byte-order mark": PLAIN.encode("utf-8-sig"),
-    "byte-order marks of joined files": b"".join(f"{line}\n".encode("utf-8-sig") for line in LINES),
-    "UTF-16": PLAIN.encode("utf-16"),
-    "gzip": gzip.compress(PRETTY.encode()),
-    "gzip, appended to": b"".join(gzip.compress(f"{line}\n".encode()) for line in LINES),
-    "zstd": zstd.compress(PLAIN.encode()),
-    "protobuf": PROTOBUF,
-    "protobuf in gzip": gzip.compress(PROTOBUF),
-    "framed protobuf": framed(PROTOBUF, PROTOBUF),
-    "framed protobuf in zstd": framed(zstd.compress(PROTOBUF)),
-    "framed JSON in zstd": framed(*(zstd.compress(line.encode()) for line in LINES)),
-}
-
-
-def saved(content, name="traces"):
-    path = Path(name)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return path
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -173,7 +64,7 @@ def test_what_the_sdk_itself_writes():
             {"a": ["b"]},
         )
         assert abs(run.start - memory.get_finished_spans()[1].start_time) < 2000
-    assert [problem.reason for problem in console.problems] == ["not JSON"]
+    assert console.problems == []
 
 
 @pytest.mark.parametrize("damaged", [0, 1, 2])
@@ -253,7 +144,7 @@ def test_a_file_with_nothing_readable_is_refused_in_one_line(content, said):
 
 
 def test_a_document_past_the_size_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(files, "MAX_DOCUMENT", 1000)
+    monkeypatch.setattr(source, "MAX_DOCUMENT", 1000)
     for content in PLAIN, PRETTY, gzip.compress(b"{" + b" " * 1_000_000):
         with pytest.raises(TraceError, match="holds a document of over"):
             read(saved(content))

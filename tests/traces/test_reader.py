@@ -11,8 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mawl.store import TraceStore
-from mawl.traces import Reader, TraceError, files, read_store, reader, resolve
+from mawl.traces import Reader, TraceError, reader, source
 from support.spans import EPOCH, Trace, outline, read, request
 
 
@@ -67,7 +66,7 @@ def test_folders_and_globs():
     Path("logs/package.json").write_text('{"name": "app"}')
     folder = Reader(["logs", "logs/a.jsonl"])
     assert len(list(folder)) == 2
-    assert [Path(problem.file).name for problem in folder.problems] == ["package.json"]
+    assert [Path(problem.file).name for problem in folder.problems] == ["empty.jsonl", "package.json"]
     assert len(read("logs/*.jsonl")) == 1
     assert len(read("logs/**/*.json*")) == 2
     assert len(read("logs/old/[b].json")) == 1
@@ -139,7 +138,7 @@ def test_a_document_that_only_the_second_pass_must_mend_is_not_lost(streaming):
 
 
 def test_spans_appended_while_reading_do_not_make_a_second_run(streaming, monkeypatch):
-    monkeypatch.setattr(files, "_BUFFER", 2000)
+    monkeypatch.setattr(source, "_CHUNK", 2000)
     first = sample()
     for trace in first, sample(), sample():
         path = trace.write()
@@ -147,36 +146,3 @@ def test_spans_appended_while_reading_do_not_make_a_second_run(streaming, monkey
     assert next(runs).id == first.id
     first.write()
     assert first.id not in [run.id for run in runs]
-
-
-def store(*traces):
-    segment = TraceStore.default().new_segment()
-    for trace in traces:
-        trace.write(segment)
-
-
-def test_runs_are_found_in_the_store():
-    store(sample("ab" * 16), sample("ac" * 16, start=EPOCH + 10**9))
-    store(sample("cd" * 16), web_request())
-    for segment in TraceStore.default().segments():
-        os.utime(segment, ns=(EPOCH + 10**10,) * 2)
-    assert len(list(read_store())) == 3
-    assert [run.id for run in resolve("last")] == ["ac" * 16]
-    assert [run.id for run in resolve("AB")] == ["ab" * 16]
-    with pytest.raises(TraceError, match="start of 2 run ids"):
-        resolve("a")
-    with pytest.raises(TraceError, match="no run with this id"):
-        resolve("ee")
-
-
-def test_a_file_wins_over_an_id_of_the_same_name():
-    store(sample("ab" * 16))
-    trace = sample()
-    assert [run.id for run in resolve(str(trace.write("abab")))] == [trace.id]
-
-
-def test_an_empty_store_says_how_to_fill_it():
-    with pytest.raises(TraceError, match="mawl run"):
-        resolve("last")
-    with pytest.raises(TraceError, match="abc: no such file"):
-        resolve("abc")

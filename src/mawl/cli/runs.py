@@ -38,10 +38,14 @@ def runs(
     from mawl.evaluation import Evaluator
     from mawl.evaluation.results import SCHEMA, SCORING
     from mawl.traces import Reader, read_store
+    from mawl.traces.lookup import read_newest
 
     progress = reporting.Progress()
-    reader = Reader(files, progress=progress) if files else read_store(progress=progress)
-    total = 0
+    stored = total = 0
+    if limit and not files:
+        reader, stored = read_newest(limit, progress=progress)
+    else:
+        reader = Reader(files, progress=progress) if files else read_store(progress=progress)
 
     def newest(run: Run) -> tuple[int, str]:
         nonlocal total
@@ -51,6 +55,7 @@ def runs(
     evaluator = Evaluator()
     if limit:
         results = list(map(evaluator, heapq.nlargest(limit, progress.over(reader), key=newest)))
+        total = stored or total
     else:
         results = sorted(map(evaluator, progress.over(reader)), key=lambda r: (r.start_unix_nano, r.id))[::-1]
         total = len(results)

@@ -16,6 +16,7 @@ from mawl.replay import records
 from mawl.replay.records import Record
 from mawl.store import Command, TraceStore
 from mawl.traces import Reader, Span, files, formats
+from mawl.traces.documents import Documents
 
 
 class Recording(NamedTuple):
@@ -46,9 +47,9 @@ def _spans(sources: Sequence[str | Path], *, whole: bool = False) -> list[Span]:
     problems = []
     with ExitStack() as cleanup:
         for source in files.find(sources, cleanup):
-            documents = files.Documents(source, formats.read)
+            documents = Documents(source, formats.read)
             spans += (span for _, batch in documents for span in batch)
-            problems += documents.problems if documents.foreign < len(documents.problems) else []
+            problems += [] if documents.foreign else documents.problems
     if whole and not spans:
         list(Reader(sources))  # which says why
     if whole and problems:

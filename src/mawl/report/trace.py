@@ -18,7 +18,7 @@ _LINES_AT_ONCE = 500
 
 def print_trace(console: Console, run: Run, *, content: bool = False) -> None:
     about = [
-        run.service,
+        None if (run.service or "").startswith("unknown_service") else run.service,
         run.status,
         plural(run.span_count, "span"),
         phrases.duration((run.end - run.start) / 1e9),

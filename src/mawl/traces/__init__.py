@@ -1,9 +1,9 @@
 """Reading traces: files, to spans, through dialects, to runs. `docs/traces.md` has what is accepted."""
 
-from mawl.traces.files import Problem
 from mawl.traces.lookup import read_store, resolve
 from mawl.traces.model import Delegation, Ruling, Run, Step, Usage
 from mawl.traces.reader import Reader, parse_spans, runs_from_spans
+from mawl.traces.source import Problem
 from mawl.traces.span import Span, TraceError
 
 __all__ = [

@@ -2,68 +2,93 @@
 
 from __future__ import annotations
 
+import heapq
 import re
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mawl.store import TraceStore, wait_for_writers
-from mawl.traces import files, formats
 from mawl.traces.reader import Reader
+from mawl.traces.source import Source
 from mawl.traces.span import TraceError
 
+if TYPE_CHECKING:
+    from mawl.traces.store_index import StoreIndex
+
+Progress = Callable[[int], object] | None
+
 _ID = re.compile(r"[0-9a-fA-F]{1,32}")
+_NO_RUNS = "the local store has no runs: record one with `mawl run app.py`, or name a trace file"
 
 
-def resolve(run: str | Path, *, progress: Callable[[int], object] | None = None) -> Reader:
+class _StoreReader(Reader):
+    """Reads parts of the store's segments: those that hold `trace_ids`, or all of them."""
+
+    def __init__(
+        self, segments: list[Path], parts: list[Source], trace_ids: Collection[str] | None, progress: Progress
+    ) -> None:
+        super().__init__(segments, progress=progress)
+        self._parts = parts
+        self._only = None if trace_ids is None else set(trace_ids)
+
+    def _find(self, cleanup: ExitStack) -> list[Source]:
+        return self._parts
+
+
+def resolve(run: str | Path, *, progress: Progress = None) -> Reader:
     """A reader of `run`: a trace file, `last`, or the id of a run in the local store, or the start of one."""
-    wait_for_writers()
     if run == "last" and not Path(run).is_file():
-        segments = _recorded()
-        trace_id = _last(segments)
-    elif isinstance(run, str) and _ID.fullmatch(run) and not Path(run).exists():
-        segments = TraceStore.default().segments()
-        trace_id = _starting_with(run.lower(), segments)
-    else:
-        return Reader([run], progress=progress)
-    return Reader(segments, progress=progress, trace_id=trace_id)
+        index = _index(progress)
+        runs = _runs(index)
+        last = max(reversed(runs), key=lambda one: runs[one][1])
+        # What was lost after that run began may have been a later run.
+        return _reader(index, [last], progress, since=runs[last][0])
+    if isinstance(run, str) and _ID.fullmatch(run) and not Path(run).exists():
+        index = _index(progress)
+        return _reader(index, [_starting_with(run.lower(), index)], progress)
+    return Reader([run], progress=progress)
 
 
-def read_store(*, progress: Callable[[int], object] | None = None) -> Reader:
+def read_store(*, progress: Progress = None) -> Reader:
     """A reader of every run in the local store."""
     wait_for_writers()
-    return Reader(_recorded(), progress=progress)
+    sizes = TraceStore.default().sizes()
+    if not any(sizes.values()):
+        raise TraceError(_NO_RUNS)
+    parts = [Source(str(path), path, size, named=False) for path, size in sizes.items()]
+    return _StoreReader(list(sizes), parts, None, progress)
 
 
-def _recorded() -> list[Path]:
-    segments = [segment for segment in TraceStore.default().segments() if segment.stat().st_size]
-    if not segments:
-        raise TraceError(
-            "the local store has no runs: record one with `mawl run app.py`, or name a trace file"
-        )
-    return segments
+def read_newest(count: int, *, progress: Progress = None) -> tuple[Reader, int]:
+    """A reader of the runs in the local store that started last, and how many runs it holds in all."""
+    index = _index(progress)
+    runs = _runs(index)
+    newest = [one for _, one in heapq.nlargest(count, ((start, one) for one, (start, _) in runs.items()))]
+    return _reader(index, newest, progress, since=runs[newest[-1]][0]), len(runs)
 
 
-def _last(segments: list[Path]) -> str:
-    """The run that ended last. Processes write side by side, so the newest segment may not hold it."""
-    end, trace_id = -1, None
-    by_time = [(segment.stat().st_mtime_ns, segment) for segment in segments]
-    for written, segment in sorted(by_time, reverse=True):
-        if written + 2_000_000_000 < end:  # some file systems keep time to two seconds
-            break
-        with suppress(TraceError):  # a segment with no run in it
-            for run in Reader([segment]):
-                if run.end >= end:
-                    end, trace_id = run.end, run.id
-    if trace_id is None:
-        raise TraceError("the local store has spans, but no agent, tool or model span")
-    return trace_id
+def _index(progress: Progress) -> StoreIndex:
+    from mawl.traces.store_index import StoreIndex
+
+    wait_for_writers()
+    return StoreIndex(TraceStore.default(), progress)
 
 
-def _starting_with(prefix: str, segments: list[Path]) -> str:
-    with ExitStack() as cleanup:
-        read = (files.Documents(source, formats.trace_ids) for source in files.find(segments, cleanup))
-        matches = sorted({one for file in read for _, ids in file for one in ids if one.startswith(prefix)})
+def _reader(index: StoreIndex, trace_ids: list[str], progress: Progress, since: int | None = None) -> Reader:
+    return _StoreReader(list(index.segments), index.sources(trace_ids, since), trace_ids, progress)
+
+
+def _runs(index: StoreIndex) -> dict[str, tuple[int, int]]:
+    if not (runs := index.runs()):
+        list(read_store())  # which says why
+        raise TraceError(_NO_RUNS)
+    return runs
+
+
+def _starting_with(prefix: str, index: StoreIndex) -> str:
+    matches = index.starting_with(prefix)
     if not matches:
         raise TraceError(
             f"{prefix}: no such file, and no run with this id in the local store (see `mawl runs`)"

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import marshal
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from operator import attrgetter
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -15,9 +15,10 @@ import msgspec
 from mawl.store import wait_for_writers
 from mawl.traces import files, formats
 from mawl.traces.assemble import assemble
-from mawl.traces.files import Documents, Position, Problem, Source
+from mawl.traces.documents import Documents
 from mawl.traces.formats import sdk
 from mawl.traces.model import Run
+from mawl.traces.source import Problem, Source
 from mawl.traces.span import Span, TraceError
 
 if TYPE_CHECKING:
@@ -25,8 +26,11 @@ if TYPE_CHECKING:
 
 INDEX_ABOVE = 8 << 20  # bytes of input; less is simply held until its end
 HOLD = 30_000  # spans of unfinished traces kept in memory; more wait in a temporary file
+HOLD_BYTES = 48 << 20  # the same, by their size in the file
 
-Place = tuple[int, Position]  # a file's number, and a position in it
+_SPAN_ID = attrgetter("span_id")
+
+Place = tuple[int, int]  # a file's number, and a position in it
 
 
 class Reader:
@@ -48,7 +52,7 @@ class Reader:
         self.skipped_spans = 0  # in traces with no agent, tool or model span
         self.problems: list[Problem] = []
         self._progress = progress
-        self._only = trace_id
+        self._only = None if trace_id is None else {trace_id}
 
     def __iter__(self) -> Iterator[Run]:
         self.spans = self.skipped_spans = 0
@@ -76,14 +80,19 @@ class Reader:
             f"read {count} from {where}, but no agent, tool or model span: nothing to evaluate{damage}"
         )
 
+    def _find(self, cleanup: ExitStack) -> list[Source]:
+        return files.find(self.sources, cleanup)
+
     def _traces(self, cleanup: ExitStack) -> Iterator[dict[str, Span]]:
-        sources, unfinished = files.find(self.sources, cleanup), _Unfinished(cleanup)
+        sources, unfinished = self._find(cleanup), _Unfinished(cleanup)
         endings = _endings(sources) if is_large(sources) else []
-        seen = 0
+        only, seen = self._only, 0
         for number, source in enumerate(sources):
-            for position, spans in read_file(source, self.problems, alone=len(sources) == 1):
+            for position, spans in read_file(
+                source, self.problems, alone=len(sources) == 1, read=unfinished.read
+            ):
                 seen += len(spans)
-                unfinished.add([s for s in spans if s.trace_id == self._only] if self._only else spans)
+                unfinished.add(spans if only is None else [span for span in spans if span.trace_id in only])
                 spans.clear()  # or the batch would keep finished traces alive
                 while endings and endings[-1][0] <= (number, position):
                     yield from unfinished.finish(endings.pop()[1])
@@ -97,28 +106,44 @@ def is_large(sources: list[Source]) -> bool:
 
 
 def read_file(
-    source: Source, problems: list[Problem], *, alone: bool
-) -> Iterator[tuple[Position, list[Span]]]:
+    source: Source,
+    problems: list[Problem],
+    *,
+    alone: bool,
+    read: Callable[[bytes], list[Span]] = formats.read,
+) -> Iterator[tuple[int, list[Span]]]:
     """The spans of each document. Damage goes to `problems`, but a named file must be readable."""
-    documents = Documents(source, formats.read)
-    readable = False
-    for document in documents:
-        readable = True
-        yield document
-    damage = documents.problems
-    if readable:
-        problems += damage
-        return
-    if not damage:
-        problem = Problem(source.name, None, "the file is empty")
-    elif documents.foreign == len(damage):
-        problem = Problem(source.name, None, f"not a trace format that mawl reads: {formats.ACCEPTED}")
-    else:
-        problem = damage[0]
-    if alone or (source.named and damage):
-        raise TraceError(str(problem))
-    if damage:
+    documents = Documents(source, read)
+    readable = has_spans = False
+    lacking: list[str] = []
+    more_pages = False
+    for position, spans in documents:
+        readable, has_spans = True, has_spans or bool(spans)
+        more_pages = isinstance(spans, formats.Page)
+        if isinstance(spans, formats.Partial):
+            lacking.append(spans.reason)
+        yield position, spans
+    if more_pages and alone:
+        lacking.append("the answer has more pages; save them all, and name them together")
+    found = documents.problems + [Problem(source.name, None, reason) for reason in dict.fromkeys(lacking)]
+    if has_spans or (readable and found):
+        problems += found
+    elif readable:
+        problems += [] if documents.other_signal or alone else [Problem(source.name, None, "holds no spans")]
+    elif not documents.gone and (documents.damage or not files.may_be_anything(source)):
+        problem = _why_unreadable(documents)
+        if not source.in_store and (alone or (source.named and found)):
+            raise TraceError(str(problem))
         problems.append(problem)
+
+
+def _why_unreadable(documents: Documents[list[Span]]) -> Problem:
+    name, found = documents.source.name, documents.problems
+    if not found:
+        return Problem(name, None, "the file is empty")
+    if documents.foreign:
+        return Problem(name, None, f"not a trace format that mawl reads: {formats.ACCEPTED}")
+    return (documents.damage or found)[0]
 
 
 def pack(spans: list[Span]) -> bytes:
@@ -169,12 +194,20 @@ class _Unfinished:
         self.starts: dict[str, int] = {}  # of the first span read, which is enough to put runs in order
         self._held: dict[str, list[Span]] = {}
         self._count = 0
+        self._spans_read = self._bytes_read = 1
         self._cleanup = cleanup
         self._file: IO[bytes] | None = None
         self._spilled: dict[str, list[tuple[int, int]]] = defaultdict(list)
 
+    def read(self, document: bytes) -> list[Span]:
+        """Read a document, and learn from it how large spans are."""
+        spans = formats.read(document)
+        self._spans_read += len(spans)
+        self._bytes_read += len(document)
+        return spans
+
     def add(self, spans: list[Span]) -> None:
-        if self._count > HOLD:
+        if self._count > min(HOLD, HOLD_BYTES * self._spans_read // self._bytes_read):
             self._spill()
         held = self._held
         for span in spans:
@@ -187,15 +220,19 @@ class _Unfinished:
 
     def finish(self, trace_ids: list[str]) -> Iterator[dict[str, Span]]:
         for _, trace_id in sorted((self.starts.pop(one), one) for one in trace_ids if one in self.starts):
-            spans = self._held.pop(trace_id, [])
-            self._count -= len(spans)
+            held = self._held.pop(trace_id, [])
+            self._count -= len(held)
+            spans: dict[str, Span] = {}
             if self._file:
                 for offset, size in self._spilled.pop(trace_id, ()):
                     self._file.seek(offset)
-                    spans += unpack(self._file.read(size))
-            yield {span.span_id: span for span in spans}
+                    spans.update((span.span_id, span) for span in unpack(self._file.read(size)))
+            spans.update(zip(map(_SPAN_ID, held), held, strict=True))
+            yield spans
 
     def _spill(self) -> None:
+        import tempfile
+
         file = self._file = self._file or self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         offset = file.seek(0, 2)
         for trace_id, spans in self._held.items():

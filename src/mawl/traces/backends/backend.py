@@ -16,7 +16,7 @@ from urllib3.util import Retry
 from mawl._internal import http
 from mawl._internal.urls import check_url
 from mawl.traces import formats
-from mawl.traces.files import MAX_DOCUMENT
+from mawl.traces.source import MAX_DOCUMENT
 from mawl.traces.span import Span, TraceError
 
 T = TypeVar("T")

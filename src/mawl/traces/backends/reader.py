@@ -9,8 +9,8 @@ from contextlib import ExitStack
 
 from mawl.traces.backends.backend import Backend, PartialTrace
 from mawl.traces.backends.search import Search
-from mawl.traces.files import Problem
 from mawl.traces.reader import Reader
+from mawl.traces.source import Problem
 from mawl.traces.span import TRACE_DIGITS, Span, TraceError, hex_id
 
 _ID = re.compile(r"(0x)?[0-9a-f]{1,32}", re.IGNORECASE)

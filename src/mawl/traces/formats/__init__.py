@@ -2,21 +2,33 @@
 
 from __future__ import annotations
 
-import json
 import re
+from collections.abc import Iterator
 from operator import attrgetter
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct, field
 
-from mawl.traces.formats import console, jaeger, otlp
+from mawl.traces.formats import jaeger, otlp, records
 from mawl.traces.span import Span
 
 ACCEPTED = (
-    "OTLP JSON, JSON Lines or protobuf, Jaeger JSON, Tempo JSON and the Python SDK's console output, "
-    "plain or compressed with gzip or zstd"
+    "OTLP JSON, JSON Lines or protobuf, the Python SDK's console output, and the JSON of Jaeger, Tempo, "
+    "Langfuse, MLflow, Phoenix and ClickHouse, plain or compressed with gzip or zstd"
 )
+
+
+class Partial(list[Span]):
+    """The spans of a document which says that it lacks others."""
+
+    def __init__(self, spans: list[Span], reason: str) -> None:
+        super().__init__(spans)
+        self.reason = reason
+
+
+class Page(list[Span]):
+    """The spans of a document which says that a next page follows."""
 
 
 class NotSpans(ValueError):
@@ -27,7 +39,7 @@ class NotSpans(ValueError):
 
 
 class _Document(Struct, gc=False, rename="camel"):
-    """The top-level keys of every JSON format. Those that are set tell which one this is."""
+    """The top-level keys of the formats that have a decoder of their own, and of what is put around them."""
 
     resource_spans: list[otlp.ResourceSpans] | None = None
     batches: list[otlp.ResourceSpans] | None = None  # Tempo v1
@@ -35,17 +47,19 @@ class _Document(Struct, gc=False, rename="camel"):
     result: Raw = Raw()  # Jaeger API v3
     data: Raw = Raw()  # Jaeger's UI
     processes: Raw = Raw()  # one trace of those
-    context: Raw = Raw()  # console output
     scope_spans: Raw = Raw()  # one item of `resourceSpans`
     instrumentation_library_spans: Raw = Raw()
     proto_names: Raw = field(default=Raw(), name="resource_spans")
     resource_logs: Raw = Raw()  # a collector may write all three signals to one file
     resource_metrics: Raw = Raw()
+    scoring: Raw = Raw()  # a report of mawl's, written beside the traces
+    status: Raw = Raw()  # Tempo's
+    errors: Raw = Raw()  # Jaeger's
 
 
 _decode = msgspec.json.Decoder(_Document | list[Raw], strict=False).decode
 _JSON = re.compile(rb"\s*[\[{]")
-_MAX_WRAPPERS = 4
+_MAX_WRAPPERS = 5
 _TRACE_ID, _SPAN_ID = attrgetter("trace_id"), attrgetter("span_id")
 
 
@@ -56,12 +70,7 @@ def read(document: bytes) -> list[Span]:
 
         spans = protobuf.read(document)
     else:
-        try:
-            spans = _read_json(document, 0)
-        except RecursionError:
-            raise ValueError("nested too deeply") from None
-        except msgspec.DecodeError as error:  # no ValueError in msgspec 0.19
-            raise ValueError(str(error)) from None
+        spans = _read_any_json(document)
     if not (all(map(_TRACE_ID, spans)) and all(map(_SPAN_ID, spans))):
         raise ValueError("a span has no trace id or no span id")
     return spans
@@ -80,28 +89,83 @@ def is_protobuf(head: bytes) -> bool:
     return head.startswith(b"\n") and b"\x12" in head
 
 
-def _read_json(text: bytes | Raw, depth: int) -> list[Span]:
-    if depth > _MAX_WRAPPERS or not _JSON.match(text):
+def _read_any_json(document: bytes) -> list[Span]:
+    try:
+        spans = _read_json(document, 0)
+        if spans is None and _JSON.match(document):
+            spans = _read_records(msgspec.json.decode(document), 0)
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+    except msgspec.DecodeError as error:  # no ValueError in msgspec 0.19
+        raise ValueError(str(error)) from None
+    except (TypeError, AttributeError, LookupError, OverflowError):
+        raise ValueError("a span has a field of the wrong type") from None
+    if spans is None:
         raise NotSpans
+    return spans
+
+
+def _read_json(text: bytes | Raw, depth: int) -> list[Span] | None:
+    """`None` unless it is OTLP or Jaeger's format."""
+    if depth > _MAX_WRAPPERS or not _JSON.match(text):
+        return None
     document = _decode(text)
     if isinstance(document, list):
-        return [span for item in document for span in _read_json(item, depth + 1)]
+        return _joined(_read_json(item, depth + 1) for item in document)
     if (groups := document.resource_spans or document.batches) is not None:
         return otlp.read(groups)
     if document.scope_spans or document.instrumentation_library_spans:
         return otlp.read([msgspec.json.decode(text, type=otlp.ResourceSpans, strict=False)])
     if document.processes:
         return jaeger.read(msgspec.json.decode(text, type=jaeger.Trace, strict=False))
-    if b"span_id" in bytes(document.context):
-        return [console.read(msgspec.json.decode(text, type=console.ConsoleSpan, strict=False))]
     if document.proto_names:
-        return _read_json(json.dumps(json.loads(bytes(text), object_hook=_camel_keys)).encode(), depth + 1)
+        return _read_json(msgspec.json.encode(otlp.camel_keys(msgspec.json.decode(text))), depth + 1)
     if inner := document.trace or document.result or document.data:
-        return _read_json(inner, depth + 1)
-    if document.resource_spans == [] or document.resource_logs or document.resource_metrics or len(text) <= 4:
-        return []  # the last of these is `{}`, an empty export request
-    raise NotSpans
+        spans = _read_json(inner, depth + 1)
+        return _with_what_it_lacks(spans, document) if spans else spans
+    other_signal = document.resource_logs or document.resource_metrics or document.scoring
+    # The last of these is `{}`, an empty export request.
+    return [] if other_signal or document.resource_spans == [] or len(text) <= 4 else None
 
 
-def _camel_keys(written: dict[str, Any]) -> dict[str, Any]:
-    return {re.sub("_(.)", lambda match: match[1].upper(), key): value for key, value in written.items()}
+def _with_what_it_lacks(spans: list[Span], wrapper: _Document) -> list[Span]:
+    if bytes(wrapper.status) in (b'"PARTIAL"', b"1"):
+        return Partial(spans, "Tempo marked this trace as partial")
+    if wrapper.errors and msgspec.json.decode(wrapper.errors):
+        return Partial(spans, "Jaeger reported an error with these traces, so some may be missing")
+    return spans
+
+
+def _read_records(value: Any, depth: int) -> list[Span] | None:
+    """Records of spans, under whatever keys a tool or a script has put them."""
+    if depth > _MAX_WRAPPERS or not isinstance(value, dict | list):
+        return None
+    if isinstance(value, list):
+        if any(map(records.is_span, value)):
+            return list(map(records.read, value))
+        return _joined(_read_records(item, depth + 1) for item in value)
+    if (rows := records.rows(value)) is not None:
+        return _read_records(rows, depth + 1)
+    if records.is_span(value):
+        return [records.read(value)]
+    # A trace may hold its spans twice, once without their content, and its content may look like spans.
+    inner = [value[key] for key in ("observations", "spans", "data") if value.get(key)][:1] or value.values()
+    spans = [span for one in inner for span in _read_records(one, depth + 1) or ()]
+    return (Page(spans) if _has_next_page(value) else spans) if spans else None
+
+
+def _has_next_page(answer: dict[str, Any]) -> bool:
+    meta = answer["meta"] if isinstance(answer.get("meta"), dict) else {}  # Langfuse's
+    cursor = answer.get("next_cursor") or answer.get("next_page_token") or meta.get("cursor")
+    return bool(cursor or meta.get("page", 0) < meta.get("totalPages", 0))
+
+
+def _joined(parts: Iterator[list[Span] | None]) -> list[Span] | None:
+    """The spans of a list whose items are all alike. `None` if its first item is not spans."""
+    if (spans := next(parts, [])) is None:
+        return None
+    for part in parts:
+        if part is None:
+            raise ValueError("one item of a list of spans or traces is neither")
+        spans += part
+    return spans

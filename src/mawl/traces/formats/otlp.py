@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -18,7 +20,7 @@ _shared_key = {name: name for name in vars(semconv).values() if isinstance(name,
 class _Span(structs.Span, gc=False):
     def __post_init__(self) -> None:
         # In mid-decoding the pairs are still in the processor's cache, and the next span reuses their memory.
-        self.attributes = _attributes(self.attributes)  # type: ignore[assignment]
+        self.attributes = attributes(self.attributes)  # type: ignore[assignment]
 
 
 ResourceSpans = structs.ResourceSpans[structs.Attributed | None, _Span]
@@ -28,7 +30,7 @@ _decode_ids = msgspec.json.Decoder(structs.Request[Raw, structs.SpanIds]).decode
 def read(groups: list[ResourceSpans]) -> list[Span]:
     spans: list[Span] = []
     for group in groups:
-        service = _attributes(group.resource.attributes).get("service.name") if group.resource else None
+        service = attributes(group.resource.attributes).get("service.name") if group.resource else None
         for scoped in group.scope_spans or group.instrumentation_library_spans or ():
             scope = scoped.scope or scoped.instrumentation_library or structs.Attributed()
             spans += _spans(scoped.spans or [], scope.name or "", str(service) if service else None)
@@ -63,7 +65,7 @@ def _spans(written: list[_Span], scope: str, service: str | None) -> list[Span]:
             span.start_time_unix_nano,
             span.end_time_unix_nano,
             span.attributes,  # type: ignore[arg-type]
-            [(event.name or "", _attributes(event.attributes)) for event in span.events]
+            [(event.name or "", attributes(event.attributes)) for event in span.events]
             if span.events
             else (),
             is_error(status.code) if (status := span.status) and status.code else False,
@@ -75,14 +77,14 @@ def _spans(written: list[_Span], scope: str, service: str | None) -> list[Span]:
     ]
 
 
-def _attributes(pairs: list[structs.Pair] | None) -> dict[str, Any]:
+def attributes(pairs: list[structs.Pair] | None) -> dict[str, Any]:
     # Nearly all values are strings or counts, and those cost no call.
-    attributes = {}
+    found = {}
     for pair in pairs or ():
         if (value := pair.value) is not None:
             plain = value.string_value or value.int_value or _plain(value)
-            attributes[_shared_key(pair.key, pair.key)] = plain
-    return attributes
+            found[_shared_key(pair.key, pair.key)] = plain
+    return found
 
 
 def _plain(value: structs.Value) -> Any:
@@ -93,7 +95,19 @@ def _plain(value: structs.Value) -> Any:
     if value.bool_value is not None:
         return value.bool_value
     if value.kvlist_value is not None:
-        return _attributes(value.kvlist_value.values)
+        return attributes(value.kvlist_value.values)
     if value.int_value is not None:
         return value.int_value
     return value.bytes_value or value.string_value
+
+
+def camel_keys(written: Any) -> Any:
+    """OTLP that was written with protobuf's own field names, under the names that its JSON has."""
+    if isinstance(written, dict):
+        return {_camel(key): camel_keys(value) for key, value in written.items()}
+    return list(map(camel_keys, written)) if isinstance(written, list) else written
+
+
+@lru_cache(maxsize=256)
+def _camel(key: str) -> str:
+    return re.sub("_(.)", lambda match: match[1].upper(), key)
