@@ -2,8 +2,8 @@
 # files here adds one thing to this, as a further --config. docs/production.md is the guide.
 #
 #   intake ─▶ content ─┬─▶ alerts ─▶ Prometheus
-#                      ├─▶ viewer ─▶ Jaeger, Tempo
-#                      └─▶ a file, mawl serve
+#                      └─▶ buffer ─┬─▶ viewer ─▶ Jaeger, Tempo
+#                                  └─▶ a file, mawl serve
 #
 # The Collector merges mappings and replaces lists. So each stage is a pipeline of its own, and two
 # files never have to change the same list.
@@ -22,11 +22,11 @@ processors:
     limit_percentage: 80
     spike_limit_percentage: 20
 
-  # It also answers at once. Without it, a full queue for one backend would have the app send its spans
-  # again, and they would be counted again.
+  # It answers at once. Without it, a full queue for one backend would have the app send its spans again,
+  # and they would be counted again. It counts spans, not bytes, so each exporter sets the size of a request.
   batch:
     send_batch_size: 128
-    send_batch_max_size: 128  # spans with content are large, and receivers stop at 20 MiB
+    send_batch_max_size: 128
 
   # By the decision and not by error.type, which a refusal also sets on each caller that it ends.
   filter/noteworthy:
@@ -80,6 +80,7 @@ processors:
           - set(span.cache["cause"], "escalation") where IsMatch(span.cache["rule"], "^(no-grant|ceiling|mcp-server)$$")
           - set(span.cache["cause"], "budget") where IsMatch(span.cache["rule"], "^budget[.](tool_calls|model_calls|tokens|cost_usd|seconds)$$")
           - set(span.cache["cause"], "loop") where span.cache["rule"] == "loop" or span.cache["rule"] == "limit.repeats"
+          - set(span.cache["cause"], "state") where span.cache["rule"] == "state.unavailable"
 
           # Whoever can send a span chooses these values. Agents and tools are no labels: models invent them.
           - truncate_all(span.cache, 100)
@@ -108,6 +109,7 @@ processors:
 connectors:
   forward/received:
   forward/checked:
+  forward/buffered:
 
   # Not the count connector: its deltas carry the spans' own times, and delta_to_cumulative drops those
   # that arrive out of order. This one also keeps counting past its limit, under otel_metric_overflow.
@@ -125,6 +127,10 @@ connectors:
 exporters:
   otlp_http/jaeger:
     endpoint: http://${env:JAEGER_OTLP:-127.0.0.1:4319}
+    timeout: 30s
+    sending_queue:
+      # Receivers refuse over 20 MiB, for good. This stays a little under, since gzip can add to a body.
+      batch: {sizer: bytes, min_size: 131072, max_size: "${env:BATCH_MAX_BYTES:-20900000}"}
   prometheus:
     endpoint: ${env:COLLECTOR_METRICS:-127.0.0.1:8889}
     without_scope_info: true
@@ -138,9 +144,12 @@ service:
     traces/content:
       receivers: [forward/received]
       exporters: [forward/checked]
-    traces/viewer:
+    traces/buffer:
       receivers: [forward/checked]
       processors: [batch]
+      exporters: [forward/buffered]
+    traces/viewer:
+      receivers: [forward/buffered]
       exporters: [otlp_http/jaeger]
     traces/alerts:
       receivers: [forward/checked]

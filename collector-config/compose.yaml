@@ -13,6 +13,7 @@ services:
       COLLECTOR_GRPC: 0.0.0.0:4317
       COLLECTOR_HTTP: 0.0.0.0:4318
       COLLECTOR_METRICS: 0.0.0.0:8889
+      COLLECTOR_TELEMETRY_HOST: 0.0.0.0
       JAEGER_OTLP: jaeger:4319
       TEMPO_OTLP: tempo:4320
       SERVE: serve:4330
@@ -43,7 +44,7 @@ services:
         COPY pyproject.toml README.md LICENSE /mawl/
         COPY src /mawl/src
         COPY instrumentations /mawl/instrumentations
-        RUN pip install --no-cache-dir /mawl && useradd mawl && install -d -o mawl /store
+        RUN pip install --no-cache-dir '/mawl[redis]' && useradd mawl && install -d -o mawl /store
         USER mawl
     command: [mawl, serve, --host=0.0.0.0, --port=4330, --store=/store]
     environment:
@@ -56,6 +57,7 @@ services:
     command: [--config.file=/config/prometheus.yaml, --storage.tsdb.path=/prometheus]
     configs:
       - {source: collector-target, target: /config/targets/collector.yaml}
+      - {source: telemetry-target, target: /config/targets/collector-telemetry.yaml}
       - {source: serve-target, target: /config/targets/serve.yaml}
       - {source: serve-token, target: /config/targets/serve-token}
       - {source: alertmanager-target, target: /config/targets/alertmanager.yaml}
@@ -88,6 +90,7 @@ services:
 
 configs:
   collector-target: {content: '[{targets: ["collector:8889"]}]'}
+  telemetry-target: {content: '[{targets: ["collector:8888"]}]'}
   serve-target: {content: '[{targets: ["serve:4330"]}]'}
   serve-token: {environment: MAWL_SERVE_TOKEN}
   alertmanager-target: {content: '[{targets: ["alertmanager:9093"]}]'}

@@ -8,6 +8,5 @@ exporters:
 service:
   pipelines:
     traces/file:
-      receivers: [forward/checked]
-      processors: [batch]
+      receivers: [forward/buffered]
       exporters: [file]

@@ -28,4 +28,4 @@ processors:
 service:
   pipelines:
     traces/viewer:
-      processors: [tail_sampling, batch]
+      processors: [tail_sampling]

@@ -5,10 +5,12 @@ exporters:
     endpoint: http://${env:SERVE:-127.0.0.1:4330}
     headers:
       Authorization: Bearer ${env:MAWL_SERVE_TOKEN:-none}
+    timeout: 30s
+    sending_queue:
+      batch: {sizer: bytes, min_size: 131072, max_size: "${env:BATCH_MAX_BYTES:-20900000}"}
 
 service:
   pipelines:
     traces/serve:
-      receivers: [forward/checked]
-      processors: [batch]
+      receivers: [forward/buffered]
       exporters: [otlp_http/serve]

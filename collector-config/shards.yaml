@@ -13,35 +13,38 @@ processors:
     trace_conditions: ['not IsMatch(span.trace_id.string, "[c-f]$$")']
 
 exporters:
-  otlp_http/shard0:
+  otlp_http/shard0: &server
     endpoint: http://${env:SERVE_0:-127.0.0.1:4330}
-    headers: &token
+    headers:
       Authorization: Bearer ${env:MAWL_SERVE_TOKEN:-none}
+    timeout: 30s
+    sending_queue:
+      batch: {sizer: bytes, min_size: 131072, max_size: "${env:BATCH_MAX_BYTES:-20900000}"}
   otlp_http/shard1:
+    <<: *server
     endpoint: http://${env:SERVE_1:-127.0.0.1:4331}
-    headers: *token
   otlp_http/shard2:
+    <<: *server
     endpoint: http://${env:SERVE_2:-127.0.0.1:4332}
-    headers: *token
   otlp_http/shard3:
+    <<: *server
     endpoint: http://${env:SERVE_3:-127.0.0.1:4333}
-    headers: *token
 
 service:
   pipelines:
     traces/shard0:
-      receivers: [forward/checked]
-      processors: [filter/shard0, batch]
+      receivers: [forward/buffered]
+      processors: [filter/shard0]
       exporters: [otlp_http/shard0]
     traces/shard1:
-      receivers: [forward/checked]
-      processors: [filter/shard1, batch]
+      receivers: [forward/buffered]
+      processors: [filter/shard1]
       exporters: [otlp_http/shard1]
     traces/shard2:
-      receivers: [forward/checked]
-      processors: [filter/shard2, batch]
+      receivers: [forward/buffered]
+      processors: [filter/shard2]
       exporters: [otlp_http/shard2]
     traces/shard3:
-      receivers: [forward/checked]
-      processors: [filter/shard3, batch]
+      receivers: [forward/buffered]
+      processors: [filter/shard3]
       exporters: [otlp_http/shard3]

@@ -9,6 +9,8 @@ rule_files: [rules.yaml]
 scrape_configs:
   - job_name: mawl-collector
     file_sd_configs: [{files: [targets/collector.yaml]}]
+  - job_name: mawl-collector-telemetry
+    file_sd_configs: [{files: [targets/collector-telemetry.yaml]}]
   - job_name: mawl-serve
     file_sd_configs: [{files: [targets/serve.yaml]}]
     authorization:

@@ -15,7 +15,7 @@ groups:
             mawl_alarms_total - (last_over_time(mawl_alarms_total[1h] offset 5m) or 0 * mawl_alarms_total)
           )
 
-      # One refusal sets off one of the next six.
+      # One refusal sets off one of the next seven.
       - alert: MawlDenied
         expr: mawl:refusals:new5m{cause="rule", outcome="denied"} > 0
         labels: {severity: warning}
@@ -46,6 +46,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.service }}: a run is going round in circles ({{ $labels.rule }})"
+      - alert: MawlStateUnavailable
+        expr: mawl:refusals:new5m{cause="state", outcome=~"denied|would_deny"} > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.service }}: the state store could not be reached for {{ $value }} calls in five minutes"
 
       - alert: MawlMonitorAlarm
         expr: mawl:alarms:new5m{monitor!=""} > 0
@@ -60,11 +65,34 @@ groups:
         annotations:
           summary: The Collector is at its limit of series, and counts new kinds of refusal without their labels
       - alert: MawlCollectorDown
-        expr: up{job="mawl-collector"} == 0
+        expr: up{job=~"mawl-collector|mawl-collector-telemetry"} == 0
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "The Collector at {{ $labels.instance }} does not answer, so no refusal is being counted"
+          summary: "The Collector at {{ $labels.instance }} does not answer, so refusals or lost spans go uncounted"
+
+  # Each of the Collector's own series appears with its first count, and starts again with the Collector.
+  - name: mawl-collector
+    rules:
+      - record: mawl:collector_lost:total
+        expr: sum by (instance, exporter) (otelcol_exporter_send_failed_spans{job="mawl-collector-telemetry"})
+        labels: {reason: send_failed}  # refused for good, or still failing after five minutes
+      - record: mawl:collector_lost:total
+        expr: sum by (instance, exporter) (otelcol_exporter_enqueue_failed_spans{job="mawl-collector-telemetry"})
+        labels: {reason: queue_full}
+      - record: mawl:collector_lost:total
+        expr: sum by (instance) (otelcol_receiver_refused_spans{job="mawl-collector-telemetry"})
+        labels: {reason: refused}  # for want of memory; the app may send them again
+      - record: mawl:collector_lost:total
+        expr: sum by (instance) (otelcol_processor_tail_sampling_sampling_trace_dropped_too_early{job="mawl-collector-telemetry"})
+        labels: {reason: sampler_full}  # traces, not spans
+      - alert: MawlCollectorDropping
+        expr: |
+          increase(mawl:collector_lost:total[5m]) > 0
+          or (mawl:collector_lost:total > 0 unless mawl:collector_lost:total offset 5m)
+        labels: {severity: critical}
+        annotations:
+          summary: "The Collector at {{ $labels.instance }} is losing spans ({{ $labels.reason }}{{ with $labels.exporter }} for {{ . }}{{ end }})"
 
   # `mawl serve` starts each of its series at zero, so increase() is right for these.
   - name: mawl-runs
@@ -91,6 +119,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: '{{ $labels.service }}: the mean score is {{ printf "%.0f" $value }} below that of the six hours before'
+      - alert: MawlServeRefusing
+        expr: increase(mawl_serve_problems_total{kind="refused"}[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "mawl serve at {{ $labels.instance }} refused a request as too large or damaged, and its spans are lost"
       - alert: MawlServeDown
         expr: up{job="mawl-serve"} == 0 and max_over_time(up{job="mawl-serve"}[1d]) == 1  # not if you never ran one
         for: 1m

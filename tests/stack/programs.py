@@ -233,6 +233,7 @@ class Stack(ExitStack):
             (folder / name).symlink_to(CONFIG / "prometheus" / name)
         targets = {
             "collector": [collector.metrics],
+            "collector-telemetry": [collector.telemetry.removeprefix("http://")],
             "serve": [s.at for s in servers],
             "alertmanager": [alerts_at],
         }
@@ -253,7 +254,7 @@ class Stack(ExitStack):
         prometheus = start(Prometheus, "prometheus", "prometheus", at, f"--storage.tsdb.path={folder}/data")
         alertmanager.wait_for(lambda: alertmanager.get("/-/ready").ok)
         prometheus.wait_for(
-            lambda: prometheus.get("/-/ready").ok and len(prometheus.query("up == 1")) > len(servers)
+            lambda: prometheus.get("/-/ready").ok and len(prometheus.query("up == 1")) == len(servers) + 2
         )
         return prometheus, webhook
 

@@ -67,7 +67,7 @@ tests:
         alertname: MawlCollectorDown
         exp_alerts:
           - exp_labels: {job: mawl-collector, instance: c, severity: critical}
-            exp_annotations: {summary: "The Collector at c does not answer, so no refusal is being counted"}
+            exp_annotations: {summary: "The Collector at c does not answer, so refusals or lost spans go uncounted"}
       - eval_time: 4m
         alertname: MawlServeDown
         exp_alerts:
