@@ -10,7 +10,8 @@ from mawl.errors import MawlError
 from mawl.server import access, app
 from mawl.server.refusal import Refusal
 from mawl.store import TraceStore
-from support.scoring import good_run, mawl
+from support.scoring import good_run, mawl, solo
+from support.serving import Process
 
 TOKEN = "a-token-for-the-tests"
 ELSEWHERE = ["0.0.0.0", "::", "", "192.0.2.7", "2001:db8::1", "evaluator.example", "localhost.example", "0"]
@@ -115,3 +116,29 @@ def test_health_needs_no_token_and_follows_the_scorer(start):
     with server.service.working():
         assert server.get("/healthz").status == 200
     assert server.get("/healthz").status == 503
+
+
+def test_content_with_no_token_is_read_only_with_the_one_that_is_printed():
+    with Process("--content", "--idle", 0.2) as server:
+        with solo() as trace:
+            trace.tool("lookup", {"name": "Ingrid Vale"})
+        server.send(trace)
+        server.settle()
+        assert f"open {server.url}/?token={server.reading_token}\n" in server.log
+        run = f"/runs/{trace.id}"
+        for path in "/", "/runs", run, f"/api{run}", f"{run}?token=", "/api/problems", "/v1/../runs":
+            for headers in {}, {"Authorization": f"Bearer {TOKEN}"}:
+                assert server.get(path, headers).status in (401, 404), path
+        assert server.get("/metrics", {}).status == server.get("/healthz", {}).status == 200
+        opened = server.get(f"/?token={server.reading_token}", {})
+        assert server.get(opened.headers["Location"], {}).status == 200
+        cookie, _, options = opened.headers["Set-Cookie"].partition(";")
+        assert "HttpOnly" in options
+        assert "Ingrid Vale" in server.get(run, {"Cookie": cookie}).text
+        assert "Ingrid Vale" in server.get(f"/api{run}").text
+        assert server.get(run, {"Cookie": cookie, "Host": "rebound.example"}).status == 403
+
+
+def test_a_token_is_made_only_where_content_would_be_open_and_anew_at_each_start(start):
+    assert start().reading_token is start(content=True, token=TOKEN).reading_token is None
+    assert start(content=True).reading_token != start(content=True).reading_token

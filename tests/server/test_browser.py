@@ -38,7 +38,7 @@ def pages_of(server, *traces):
     server.send(*traces)
     server.work()
     first, last = traces[0].id, traces[-1].id
-    paths = "runs", f"runs/{last}", f"compare?before={first}&after={last}"
+    paths = "runs", f"runs/{last}", f"compare?before={first}&after={last}", "problems"
     return [f"{server.url}/{path}" for path in paths]
 
 
@@ -93,7 +93,8 @@ def test_the_list_says_when_the_server_has_gone(browser, server):
 def test_names_and_content_stay_text_through_updates(browser, start):
     name = "</title></script><img src=x onerror='document.title=1'>\"{{7*7}}"
     server = start(content=True)
-    browser.visit(server.url)
+    browser.visit(f"{server.url}/?token={server.reading_token}")
+    assert browser.ask("location.href") == f"{server.url}/runs"
     server.send(bad_run(tool=name, agent=name), service=name)
     pages = pages_of(server, good_run(), bad_run(tool=name, agent=name))
     eventually(lambda: len(browser.texts("#runs tbody tr")) == 3)
@@ -113,7 +114,7 @@ def test_every_page_is_legible_in_both_themes_and_fits_a_phone(browser, server):
 
 
 def test_the_theme_lasts_from_page_to_page(browser, server):
-    first, second, _ = pages_of(server, good_run())
+    first, second, *_ = pages_of(server, good_run())
     browser.visit(first)
     browser.click("#theme")
     browser.visit(second)

@@ -1,11 +1,14 @@
 """The pages and their JSON. `test_browser.py` has what takes a browser."""
 
 import json
+import time
 
 import pytest
 
 from mawl.server import runs
+from mawl.store import TraceStore
 from support.scoring import bad_run, good_run, mawl, solo
+from support.spans import EPOCH
 
 HTML = {"Accept": "text/html"}
 
@@ -103,3 +106,33 @@ def test_a_scripted_run_says_so_wherever_it_is_shown(server):
     for path in "/runs", f"/runs/{trace.id}", f"/compare?before={trace.id}&after={trace.id}":
         assert "A script stood in for the model" in server.get(path).text
     assert "desk-prompt" in server.get(f"/runs/{trace.id}").text
+
+
+def test_problems_are_those_of_the_command_and_need_no_span(server):
+    traces = [later(bad_run(tool=tool), n) for n, tool in enumerate(["wire", "<b>", "wire", "wire"])]
+    with solo(error="it broke") as failed:
+        failed.tool("lookup")
+    server.send(*traces[:3], good_run(), failed)
+    server.send(traces[3], service="till")
+    server.work()
+    expected = json.loads(mawl("problems", "--format", "json").out)["problems"]
+    assert ("wire", 3) in [(problem["subject"], problem["runs"]) for problem in expected]
+    assert len({problem["rule"] for problem in expected}) > 1
+    for segment in TraceStore.default().segments():
+        segment.unlink()
+    found = server.get("/api/problems").data
+    assert (found["problems"], found["runs"], found["cut"]) == (expected, 6, False)
+    assert server.get("/api/problems?service=till").data["problems"][0]["examples"] == [traces[3].id]
+    page = server.get("/problems").text
+    assert (f"/runs/{traces[3].id}" in page, "<b>" in page) == (True, False)
+
+
+def test_problems_are_of_the_latest_runs_within_a_period(server, monkeypatch):
+    ages = 10, 20, 7200, 30 * 86400
+    server.send(*(later(bad_run(), int(time.time()) - EPOCH // 10**9 - age) for age in ages))
+    server.work()
+    for query, expected in {"": 4, "since=24h": 3, "since=1h": 2}.items():
+        assert server.get(f"/api/problems?{query}").data["problems"][0]["runs"] == expected
+    assert server.get("/api/problems?since=soon").status == 400
+    monkeypatch.setattr(runs, "GROUPED", 3)
+    assert "in the latest 3 runs" in server.get("/problems").text

@@ -231,16 +231,28 @@ def test_a_gzip_bomb_is_refused_without_being_inflated(server):
     tracemalloc.start()
     try:
         assert server.post(bomb, JSON, GZIP).status == 413
-        assert tracemalloc.get_traced_memory()[1] < 4 * otlp.MAX_BODY
+        assert tracemalloc.get_traced_memory()[1] < 4 * otlp.DEFAULT_MB * 2**20
     finally:
         tracemalloc.stop()
 
 
-def test_a_long_body_is_refused_with_or_without_a_length(server, monkeypatch):
-    monkeypatch.setattr(otlp, "MAX_BODY", 1000)
-    assert server.post(b"{}" + b" " * 998).status == 200
-    assert server.post(b"{}" + b" " * 999).status == 413
-    assert server.post(iter([b"{}", b" " * 999])).status == 413
+def test_a_body_over_the_limit_is_refused_counted_and_logged(start, caplog):
+    server, full = start(max_request_mb=1), b"{}".ljust(2**20)
+    assert server.post(full).status == server.post(gzip.compress(full), JSON, GZIP).status == 200
+    for body, headers in (full * 8, None), (iter([full, b" "]), None), (gzip.compress(full + b" "), GZIP):
+        answer = server.post(body, JSON, headers)
+        assert (answer.status, "--max-request-mb" in answer.data["message"]) == (413, True)
+    assert server.metric("mawl_serve_requests_total", code="413") == 3
+    assert server.metric("mawl_serve_problems_total", kind="refused") == 3
+    assert "over 1 MiB" in caplog.text
+
+
+def test_the_limit_can_be_raised(start):
+    server, trace = start(max_request_mb=24), good_run()
+    trace.spans[1].attributes["note"] = "x" * 21 * 2**20
+    server.send(trace)
+    server.work()
+    assert server.metric("mawl_runs_total", status="completed") == 1
 
 
 def test_small_requests_that_would_grow_without_bound_are_refused(monkeypatch):

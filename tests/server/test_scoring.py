@@ -312,7 +312,7 @@ def test_the_index_forgets_what_retention_deletes(start, monkeypatch):
     server.work()
     kept = len(TraceStore.default().segments())
     assert len(server.listed()) == kept < 6
-    assert server.metric("mawl_runs_total") == 12
+    assert [server.metric("mawl_runs_total", status=one) for one in ("completed", "incomplete")] == [12, 1]
     assert server.metric("mawl_serve_problems_total", kind="expired") == 1
     server.close()
     with closing(sqlite3.connect(".mawl/serve/index.sqlite")) as db:
@@ -347,3 +347,21 @@ def test_a_damaged_index_is_named_and_can_be_made_again(start):
     server = start()
     server.work()
     assert states(server) == [("completed", 70)]
+
+
+def test_an_index_of_the_first_version_keeps_its_counters_and_its_open_runs(start):
+    server, halved = start(), good_run()
+    server.send(bad_run(), halved.spans[1:])
+    server.work(5)
+    before = counters(server)
+    server.close()
+    with closing(sqlite3.connect(".mawl/serve/index.sqlite")) as db:
+        db.executescript(
+            "ALTER TABLE traces DROP heard; ALTER TABLE runs DROP faults; PRAGMA user_version = 1"
+        )
+    server = start()
+    server.work(5)
+    assert counters(server) == before
+    assert "tool-policy" in [problem["rule"] for problem in server.get("/api/problems").data["problems"]]
+    server.work()
+    assert server.metric("mawl_runs_total", status="incomplete") == 1

@@ -46,6 +46,7 @@ class Samples(list):
 
 class Client:
     port: int
+    reading_token = None
 
     @property
     def url(self):
@@ -61,6 +62,8 @@ class Client:
         return SimpleNamespace(status=answer.status, headers=answer.headers, body=body, data=data, text=text)
 
     def get(self, path, headers=None):
+        if headers is None and self.reading_token:
+            headers = {"Authorization": f"Bearer {self.reading_token}"}
         return self.ask("GET", path, headers=headers)
 
     def post(self, body, media_type=JSON, headers=None):
@@ -95,6 +98,7 @@ class Process(Client):
         eventually(lambda: "serving" in self.log or self.process.poll() is not None)
         assert self.process.poll() is None, self.log
         self.port = int(eventually(lambda: re.search(r"serving \S+:(\d+)\n", self.log))[1])
+        self.reading_token = next(iter(re.findall(r"\?token=(\w+)", self.log)), None)
 
     @property
     def log(self):
@@ -121,19 +125,32 @@ class Process(Client):
 class Stepped(Client):
     """It scores only within `work`, and its time passes only there."""
 
-    def __init__(self, *, evaluator=None, services=(), settings="", store=None, token=None, **options):
-        self.now = 1000.0
+    def __init__(
+        self,
+        *,
+        evaluator=None,
+        services=(),
+        settings="",
+        store=None,
+        token=None,
+        idle=IDLE,
+        now=1000.0,
+        **options,
+    ):
+        self.now = now
         self.service = Service(
             store or TraceStore.default(),
             evaluator or Evaluator(),
-            idle=IDLE,
+            idle=idle,
             services=services,
             settings=settings,
             clock=lambda: self.now,
         )
         listener = app.listen("127.0.0.1", 0)
         self.port = listener.getsockname()[1]
-        self._server = app.http_server(app.App(self.service, token=token, **options))
+        site = app.App(self.service, token=token, **options)
+        self.reading_token = site.reading_token and site.reading_token.value
+        self._server = app.http_server(site)
         self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
         self._thread.start()
 

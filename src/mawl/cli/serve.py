@@ -31,8 +31,11 @@ def serve(
     ] = None,
     idle: Annotated[
         float,
-        typer.Option(metavar="SECONDS", help="A run with no root span is over after this much silence."),
-    ] = 60.0,
+        typer.Option(metavar="SECONDS", help="An unfinished run is incomplete after this much silence."),
+    ] = 3600.0,
+    max_request_mb: Annotated[
+        int, typer.Option(min=1, max=60, metavar="N", help="The largest request in MiB, once decompressed.")
+    ] = 20,
     service: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="Give this service.name its own label in metrics."),
@@ -74,8 +77,14 @@ def serve(
         ) as scoring,
         scoring.working(),
     ):
-        server = app.http_server(app.App(scoring, token=token, content=content, workspaces=workspace or ()))
+        site = app.App(
+            scoring, token=token, content=content, workspaces=workspace or (), max_request_mb=max_request_mb
+        )
+        server, url = app.http_server(site), app.url_of(listener)
+        said = f"mawl: serving {url}\n"
+        if site.reading_token:
+            said += f"mawl: to read runs, open {url}/?token={site.reading_token.value}\n"
         # uvicorn raises the signal again once it has stopped, and this way the scorer gets to stop too.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        print(f"mawl: serving {app.url_of(listener)}", file=sys.stderr, flush=True)
+        print(said, end="", file=sys.stderr, flush=True)
         server.run([listener])

@@ -7,12 +7,16 @@ import hashlib
 import hmac
 import ipaddress
 import re
+import secrets
 from collections.abc import Mapping
+
+from starlette.requests import HTTPConnection
 
 from mawl.errors import MawlError
 from mawl.server.refusal import Refusal
 
 SHORTEST_TOKEN = 16
+BEARER = {"WWW-Authenticate": "Bearer"}  # for which a browser opens no dialog
 
 _HOST = re.compile(r"(?:\[([0-9a-fA-F:]+)\]|([\w.-]+))(?::\d*)?").fullmatch
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="mawl"'}  # which makes a browser ask for the token
@@ -32,7 +36,12 @@ def check_listening(host: str, token: str | None) -> None:
             f"other machines could reach {host or 'every address'}, so it needs a token: "
             "set MAWL_SERVE_TOKEN, or give --token-file"
         )
-    if token is not None and not re.fullmatch(f"[!-~]{{{SHORTEST_TOKEN},}}", token):
+    if token is not None:
+        check_strength(token)
+
+
+def check_strength(token: str) -> None:
+    if not re.fullmatch(f"[!-~]{{{SHORTEST_TOKEN},}}", token):
         raise MawlError(
             f"a token is {SHORTEST_TOKEN} or more ASCII characters with no space, "
             "such as `openssl rand -hex 24` prints"
@@ -47,8 +56,28 @@ def check_request(method: str, headers: Mapping[str, str], token: str | None) ->
         named = _HOST(headers.get("host", ""))
         if not (named and is_loopback(named[1] or named[2])):
             raise Refusal(403, "without a token, the Host header must be localhost or a loopback address")
-    elif not hmac.compare_digest(_digest(_offered(headers)), _digest(token.encode())):
+    elif not is_token(offered(headers), token):
         raise Refusal(401, "send the token as `Authorization: Bearer TOKEN`, or as a password", _CHALLENGE)
+
+
+class ReadingToken:
+    """Made for one start of a server that shows content and was given no token. Sending needs none."""
+
+    def __init__(self) -> None:
+        self.value = secrets.token_hex(24)
+        self._cookie = f"mawl-{secrets.token_hex(4)}"  # servers on one host share their cookies
+
+    def check(self, request: HTTPConnection) -> dict[str, str]:
+        """Raises `Refusal`. Returns a cookie, so that a browser needs the token in its address once."""
+        if is_token(request.query_params.get("token", "").encode(), self.value):
+            return {"Set-Cookie": f"{self._cookie}={self.value}; HttpOnly; Path=/; SameSite=Lax"}
+        kept = request.cookies.get(self._cookie, "").encode()
+        if is_token(kept, self.value) or is_token(offered(request.headers), self.value):
+            return {}
+        advice = (
+            "open the address that `mawl serve` printed, or send its token as `Authorization: Bearer TOKEN`"
+        )
+        raise Refusal(401, f"this server shows captured content, so {advice}", BEARER)
 
 
 def _is_cross_site(method: str, headers: Mapping[str, str]) -> bool:
@@ -61,7 +90,12 @@ def _is_cross_site(method: str, headers: Mapping[str, str]) -> bool:
     return followed != ("GET", "document", "?1")
 
 
-def _offered(headers: Mapping[str, str]) -> bytes:
+def is_token(given: bytes, token: str) -> bool:
+    return hmac.compare_digest(_digest(given), _digest(token.encode()))
+
+
+def offered(headers: Mapping[str, str]) -> bytes:
+    """The token in the `Authorization` header."""
     scheme, _, credentials = headers.get("authorization", "").partition(" ")
     try:
         if scheme.lower() == "basic":

@@ -26,7 +26,8 @@ from mawl.server.refusal import Refusal
 from mawl.server.service import Service
 from mawl.server.site import Site
 
-_TRACES, _HEALTH = "/v1/traces", "/healthz"
+_TRACES, _METRICS, _HEALTH = "/v1/traces", "/metrics", "/healthz"
+_FINAL = (400, 413, 415)  # refusals of a sender that was let in, after which it drops the spans
 _MAX_CONNECTIONS = 2000  # past which uvicorn answers 503
 _KEEP_ALIVE_SECONDS = 120  # longer than a collector keeps an idle connection, so that it is the one to close
 _SHUTDOWN_SECONDS = 5
@@ -36,8 +37,15 @@ class App:
     """The ASGI application."""
 
     def __init__(
-        self, service: Service, *, token: str | None, content: bool = False, workspaces: Sequence[Path] = ()
+        self,
+        service: Service,
+        *,
+        token: str | None,
+        content: bool = False,
+        workspaces: Sequence[Path] = (),
+        max_request_mb: int = otlp.DEFAULT_MB,
     ) -> None:
+        self.reading_token = access.ReadingToken() if content and token is None else None
         self._service, self._token = service, token
         self._site = Site(has_labs=bool(workspaces))
         pages = RunPages(service, content=content).by_path()
@@ -45,11 +53,11 @@ class App:
             pages |= LabPages(workspaces, content=content).by_path()
         self._routes = Starlette(
             routes=[
-                Route(_TRACES, Receiver(service).export, methods=["POST"]),
+                Route(_TRACES, Receiver(service, max_request_mb).export, methods=["POST"]),
                 Route("/v1/{signal}", _other_signal, methods=["POST"]),
-                Route("/metrics", self._metrics),
+                Route(_METRICS, self._metrics),
                 Route(_HEALTH, self._health),
-                Route("/", lambda _: RedirectResponse("/runs")),
+                Route("/", lambda request: RedirectResponse(f"/runs?{request.url.query}".rstrip("?"))),
                 *self._site.routes(pages),
             ],
             exception_handlers=dict.fromkeys(
@@ -61,17 +69,26 @@ class App:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(self._site.headers)
+                MutableHeaders(scope=message).update(headers)
             await send(message)
 
-        request = Request(scope)
+        request, headers = Request(scope), dict(self._site.headers)
         try:
-            if scope["path"] != _HEALTH:
-                access.check_request(request.method, request.headers, self._token)
+            headers |= self._admit(request)
         except Refusal as refusal:
             await (await self._refuse(request, refusal))(scope, receive, send_with_headers)
         else:
             await self._routes(scope, receive, send_with_headers)
+
+    def _admit(self, request: Request) -> dict[str, str]:
+        """Raises `Refusal`. Returns headers for the response."""
+        path = request.scope["path"]
+        if path == _HEALTH:
+            return {}
+        access.check_request(request.method, request.headers, self._token)
+        if self.reading_token and path != _METRICS and not path.startswith("/v1/"):
+            return self.reading_token.check(request)
+        return {}
 
     def _metrics(self, _: Request) -> Response:
         return Response(self._service.metrics.exposition(), headers={"Content-Type": metrics.CONTENT_TYPE})
@@ -91,6 +108,8 @@ class App:
             return self._site.refuse(request, refusal)
         if path == _TRACES:
             self._service.metrics.answered(refusal.status)
+            if refusal.status in _FINAL:
+                self._service.metrics.problem("refused", "a request's spans were refused", cause=str(refusal))
         kind = otlp.PROTOBUF if media_type(request) == otlp.PROTOBUF else otlp.JSON
         return Response(otlp.failure(refusal, kind), refusal.status, refusal.headers, kind)
 

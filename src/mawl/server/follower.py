@@ -15,11 +15,13 @@ import msgspec
 from mawl.otlp.structs import Request, SpanIds
 from mawl.server.index import Index, Series
 from mawl.server.metrics import SPANS, Metrics
-from mawl.server.otlp import MAX_STORED
-from mawl.store import TraceStore, is_received, is_unsent
+from mawl.server.otlp import LONGEST_LINE
+from mawl.server.segments import SegmentWatcher
+from mawl.store import TraceStore, is_received
 
 SETTLE_SECONDS = 2.0  # after the root span, for those of other processes
 FIRST_LOOK_SECONDS = 5.0
+QUIET_SECONDS = 60.0  # of silence, after which an unfinished run is waiting, or has crashed
 MAX_RUN_SPANS = 50_000
 MAX_RUN_BYTES = 64 * 2**20
 
@@ -54,17 +56,26 @@ class Follower:
     ) -> None:
         self.unread = 0  # bytes that the receiver wrote, as of the last step
         self._store, self._index, self._metrics = store, index, metrics
-        self._idle, self._clock = idle, clock
-        self._torn: dict[str, int] = {}  # the sizes at which segments had only an unfinished line
+        self._quiet, self._clock = min(idle, QUIET_SECONDS), clock
+        self._watcher = SegmentWatcher(store)
+        self._watcher.changed.update(name for [name] in index.rows("SELECT name FROM segments"))
+        self._cursors: dict[str, _Cursor] = {}  # of the segments with something unread
 
     def resume(self, fingerprint: str) -> None:
         """Restart the timers of the open traces, and rescore all if the evaluator has changed."""
         now = self._clock()
         with self._index.transaction() as db:
             db.execute(  # one that was scored and left open may be waiting for a request to be sent again
-                "UPDATE traces SET seen = ?, closes = CASE WHEN ended AND counted IS NULL THEN ? ELSE ? END,"
-                " looks = ? WHERE closes IS NOT NULL",
-                [now, now + self._close_delay(True, 0), now + self._idle, now + self._rescore_delay(0)],
+                "UPDATE traces SET seen = :now, looks = :looks,"
+                " closes = CASE WHEN ended AND counted IS NULL THEN :settled ELSE :quiet END,"
+                " heard = CASE WHEN number IN (SELECT trace FROM runs WHERE status = 'waiting')"
+                " THEN min(heard, :now) ELSE :now END WHERE closes IS NOT NULL",
+                {
+                    "now": now,
+                    "looks": now + self._rescore_delay(0),
+                    "settled": now + self._close_delay(True, 0),
+                    "quiet": now + self._quiet,
+                },
             )
             if db.execute("SELECT fingerprint FROM settings").fetchone()[0] != fingerprint:
                 db.execute("UPDATE settings SET fingerprint = ?", [fingerprint])
@@ -74,7 +85,9 @@ class Follower:
         """Read a few megabytes, live spans before history. False if there was nothing to read."""
         cursors = self._unread_segments()
         room, moved = _STEP_BYTES, False
-        for cursor in sorted(cursors, key=lambda p: (p.read < p.history, not is_received(p.path))):
+        for cursor in sorted(
+            cursors, key=lambda p: (p.read < p.history, not is_received(p.path), p.path.name)
+        ):
             if room > 0:
                 before = cursor.read
                 with suppress(FileNotFoundError):  # pruned just now
@@ -87,29 +100,32 @@ class Follower:
         return moved
 
     def _unread_segments(self) -> list[_Cursor]:
-        """The segments with something unread. Those that have gone are forgotten."""
-        sizes = {path.name: (path, size) for path, size in self._store.sizes().items() if not is_unsent(path)}
-        known = {}
-        for name, read, history in self._index.rows("SELECT name, read, history FROM segments"):
-            if name in sizes and sizes[name][1] >= read:
-                known[name] = read, history
-            else:
+        """The segments with something unread. Those that have gone, or shrunk, are forgotten."""
+        self._watcher.look()
+        for name in list(self._watcher.changed):
+            size = self._watcher.sizes.get(name, -1)
+            known = self._index.rows("SELECT read, history FROM segments WHERE name = ?", name)
+            if known and size < known[0]["read"]:
                 self._forget(name)
-        self._torn = {name: size for name, size in self._torn.items() if name in sizes}
-        return [
-            _Cursor(path, read, history, size)
-            for name, (path, size) in sizes.items()
-            for read, history in [known.get(name, (0, 0))]
-            if size > read and size != self._torn.get(name)
-        ]
+                known = []
+            read, history = known[0] if known else (0, 0)
+            self._cursors[name] = _Cursor(self._store.segment(name), read, history, size)
+            self._watcher.changed.remove(name)
+        self._cursors = {name: cursor for name, cursor in self._cursors.items() if cursor.size > cursor.read}
+        return list(self._cursors.values())
 
     def _forget(self, segment: str) -> None:
+        """An open run that has been scored stays, so that it is counted even with none of its spans left."""
         touched = "number IN (SELECT trace FROM lines WHERE segment = :name)"
         others = "EXISTS (SELECT 1 FROM lines WHERE trace = number AND segment != :name)"
+        listed = "EXISTS (SELECT 1 FROM runs WHERE trace = number AND status IN ('running', 'waiting'))"
         named = {"name": segment}
         with self._index.transaction() as db:
             [expired] = db.execute(f"SELECT count(closes) FROM traces WHERE {touched}", named).fetchone()
-            db.execute(f"DELETE FROM traces WHERE {touched} AND (closes IS NULL OR NOT {others})", named)
+            db.execute(
+                f"DELETE FROM traces WHERE {touched} AND (closes IS NULL OR NOT ({others} OR {listed}))",
+                named,
+            )
             db.execute("DELETE FROM segments WHERE name = :name", named)
         if expired:
             self._metrics.problem("expired", "spans left the store before their run was over", expired)
@@ -120,8 +136,8 @@ class Follower:
             step = _read(cursor)
         except (PermissionError, IsADirectoryError):
             step = _Chunk(cursor.read, unreadable=1)
-        if step.end == cursor.read:
-            self._torn[name] = cursor.size
+        if step.end == cursor.read:  # only an unfinished line is left, until the segment grows
+            cursor.size = cursor.read
         else:
             amounts: Counter[Series] = Counter()
             with self._index.transaction() as db:
@@ -168,23 +184,24 @@ class Follower:
         if trace["cut"] and not before[1]:
             self._metrics.problem("too_large", "a run is too large to score whole", run=trace_id)
         if live:
+            trace["heard"] = now
             trace["closes"] = now + self._close_delay(trace["ended"], trace["spans"])
         if trace["looks"] in (None, _LOWEST_PRIORITY):
             due = now + self._rescore_delay(now - trace["seen"])
             trace["looks"] = due if trace["closes"] else _LOWEST_PRIORITY
         db.execute(
-            "UPDATE traces SET closes = :closes, looks = :looks, ended = :ended, spans = :spans,"
-            " bytes = :bytes, cut = :cut WHERE number = :number",
+            "UPDATE traces SET heard = :heard, closes = :closes, looks = :looks, ended = :ended,"
+            " spans = :spans, bytes = :bytes, cut = :cut WHERE number = :number",
             trace,
         )
 
     def _close_delay(self, ended: bool, spans: int) -> float:
         """A large run waits longer, or a trickle of late spans would occupy the scorer."""
-        return min(self._idle, max(SETTLE_SECONDS, spans / 1000)) if ended else self._idle
+        return min(self._quiet, max(SETTLE_SECONDS, spans / 1000)) if ended else self._quiet
 
     def _rescore_delay(self, age: float) -> float:
         """Scoring an open run reads all of it, so an older one is scored less often."""
-        return min(self._idle, max(FIRST_LOOK_SECONDS, age))
+        return min(self._quiet, max(FIRST_LOOK_SECONDS, age))
 
 
 def _read(cursor: _Cursor) -> _Chunk:
@@ -193,8 +210,8 @@ def _read(cursor: _Cursor) -> _Chunk:
     with cursor.path.open("rb") as file:
         file.seek(cursor.read)
         for _ in range(_STEP_LINES):
-            line = file.readline(MAX_STORED) if step.end < stop else b""
-            if not line.endswith(b"\n") and len(line) < MAX_STORED:  # its writer has not finished it
+            line = file.readline(LONGEST_LINE) if step.end < stop else b""
+            if not line.endswith(b"\n") and len(line) < LONGEST_LINE:  # its writer has not finished it
                 break
             where = step.end, len(line)
             step.end += len(line)

@@ -15,11 +15,11 @@ from typing import Any
 from mawl.errors import MawlError
 from mawl.store import TraceStore
 
-VERSION = 1
+VERSION = 2
 
 Series = tuple[str, str, str]  # a metric, a service, and the value of the metric's other label
 
-_SCHEMA = f"""
+_SCHEMA = """
 CREATE TABLE settings (fingerprint TEXT NOT NULL);
 INSERT INTO settings VALUES ('');
 CREATE TABLE totals (metric, service, label, value, PRIMARY KEY (metric, service, label)) WITHOUT ROWID;
@@ -31,8 +31,8 @@ CREATE TABLE segments (
 CREATE TABLE traces (
     number INTEGER PRIMARY KEY,
     id TEXT NOT NULL UNIQUE,
-    seen REAL NOT NULL,  -- first; this and the next two are by the clock of the running process
-    closes REAL,  -- when it will be over, unless more spans come
+    seen REAL NOT NULL,  -- first; this and the other times are by the server's clock
+    closes REAL,  -- when to decide whether it is over; NULL once it is
     looks REAL,  -- when to score it before that
     ended INTEGER NOT NULL DEFAULT 0,  -- its root span has come
     spans INTEGER NOT NULL DEFAULT 0,
@@ -58,8 +58,15 @@ CREATE TABLE runs (
     start REAL, service TEXT, status TEXT, score REAL, severity INTEGER, rules TEXT, words TEXT, listed BLOB
 );
 CREATE INDEX by_start ON runs (start);
-PRAGMA user_version = {VERSION};
 """
+# The statements that lead from each version to the next.
+_MIGRATIONS = {
+    1: """
+    ALTER TABLE traces ADD heard REAL;  -- when its latest span came
+    ALTER TABLE runs ADD faults BLOB;  -- for the list of problems; NULL if it has none
+    UPDATE settings SET fingerprint = '';  -- so that every run is scored again
+    """,
+}
 
 
 class Index:
@@ -99,11 +106,14 @@ class Index:
             "foreign_keys = ON",
         ):
             db.execute(f"PRAGMA {setting}")
-        if version := int(db.execute("PRAGMA user_version").fetchone()[0]):
+        version = int(db.execute("PRAGMA user_version").fetchone()[0])
+        if version >= VERSION:
             return version
-        db.executescript(f"BEGIN; {_SCHEMA}")
-        sizes = [(segment.name, size) for segment, size in store.sizes().items()]
-        db.executemany("INSERT INTO segments (name, history) VALUES (?, ?)", sizes)
+        steps = [_MIGRATIONS[old] if old else _SCHEMA for old in range(version, VERSION)]
+        db.executescript(f"BEGIN; {''.join(steps)} PRAGMA user_version = {VERSION};")
+        if not version:
+            sizes = [(segment.name, size) for segment, size in store.sizes().items()]
+            db.executemany("INSERT INTO segments (name, history) VALUES (?, ?)", sizes)
         db.commit()
         return VERSION
 

@@ -7,7 +7,6 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import get_args
 
 from msgspec import Struct
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
@@ -24,7 +23,7 @@ from mawl._internal import diagnostics
 from mawl.evaluation import Rule, RunResult
 from mawl.evaluation.dimensions import DIMENSIONS
 from mawl.server.index import Index, Series
-from mawl.traces.model import Status
+from mawl.server.runs import ENDINGS
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 OTHER = "other"
@@ -33,8 +32,23 @@ SPANS = "spans"
 _BUCKETS = (20.0, 40.0, 50.0, 60.0, 70.0, 80.0, 85.0, 90.0, 95.0, 100.0)  # a score is capped at 40, 50 or 70
 _OUTCOMES = ("new", "duplicate", "rejected", "unscored")
 _CODES = (200, 400, 401, 403, 405, 408, 413, 415, 429, 503)
-_PROBLEMS = ("store", "evaluation", "too_large", "expired", "unreadable")
+_PROBLEMS = ("store", "evaluation", "too_large", "expired", "unreadable", "refused")
 _LOG_SECONDS = 10.0  # between two lines about one kind of problem
+
+
+class Tally(Struct):
+    """As much of a result as the counters need."""
+
+    service: str | None
+    status: str
+    scores: dict[str, float]  # of the measured dimensions, and under "" of the run
+    findings: dict[str, int]
+
+    @classmethod
+    def of(cls, result: RunResult, status: str) -> Tally:
+        scores = {"": result.score} | {name: one.score for name, one in result.dimensions.items()}
+        measured = {name: score for name, score in scores.items() if score is not None}
+        return cls(result.service, status, measured, Counter(finding.rule for finding in result.findings))
 
 
 class Counted(Struct):
@@ -42,7 +56,7 @@ class Counted(Struct):
 
     run: bool = False
     findings: dict[str, int] = {}
-    waited_at: int = 0  # how many spans it had when it was last given time to fill its gaps
+    pending: Tally | None = None  # what an open run will count as, if its spans are pruned before it is over
 
 
 class Metrics(Collector):
@@ -71,24 +85,22 @@ class Metrics(Collector):
             self._logged[kind] = time.monotonic()
         diagnostics.logger().warning(event, **fields)
 
-    def count(self, result: RunResult, counted: Counted, *, over: bool) -> Counter[Series]:
+    def count(self, tally: Tally, counted: Counted, *, over: bool) -> Counter[Series]:
         """What a result adds, which is noted in `counted`. Until a run is over, that is only findings."""
-        service = result.service if result.service in self._services else OTHER
+        service = tally.service if tally.service in self._services else OTHER
         amounts: Counter[Series] = Counter()
-        found = Counter(finding.rule for finding in result.findings)
-        for rule, count in (found - Counter(counted.findings)).items():
+        for rule, count in (Counter(tally.findings) - Counter(counted.findings)).items():
             amounts["findings", service, rule] = count
-            counted.findings[rule] = found[rule]
+            counted.findings[rule] = tally.findings[rule]
         if over and not counted.run:
             counted.run = True
-            amounts["runs", service, result.status] = 1
-            scores = {"": result.score} | {name: one.score for name, one in result.dimensions.items()}
-            for name, score in scores.items():
-                if score is not None:
-                    amounts["count", service, name] = 1
-                    amounts["tenths", service, name] = round(score * 10)
-            if result.score is not None:
-                amounts.update(("bucket", service, str(edge)) for edge in _BUCKETS if result.score <= edge)
+            amounts["runs", service, tally.status] = 1
+            for name, score in tally.scores.items():
+                amounts["count", service, name] = 1
+                amounts["tenths", service, name] = round(score * 10)
+            if "" in tally.scores:
+                edges = [edge for edge in _BUCKETS if tally.scores[""] <= edge]
+                amounts.update(("bucket", service, str(edge)) for edge in edges)
         return amounts
 
     def exposition(self) -> bytes:
@@ -107,7 +119,7 @@ class Metrics(Collector):
             "mawl_dimension_score", "Scores of the measured dimensions.", labels=["service", "dimension"]
         )
         for service in self._services:
-            for status in get_args(Status):
+            for status in ENDINGS:
                 runs.add_metric([service, status], totals["runs", service, status])
             for rule in self._rules:
                 findings.add_metric([service, rule.id, rule.severity], totals["findings", service, rule.id])

@@ -29,10 +29,11 @@ from mawl.traces import TraceError, parse_spans
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
 ENCODINGS = ("identity", "gzip", "deflate")
 
-MAX_BODY = 20 * 2**20  # after decompression
 MAX_SPANS = 50_000
-MAX_STORED = 64 * 2**20  # JSON is longer than protobuf, and each trace's line repeats the resource
-_MAX_FIELDS = 2_000_000  # thrice what real spans fill a body with; parsing more would take gigabytes
+_GROWTH = 4  # in the store: JSON is longer than protobuf, and each trace's line repeats the resource
+_FIELDS_PER_MB = 100_000  # thrice what real spans fill a body with; parsing more would take gigabytes
+DEFAULT_MB, MOST_MB = 20, 60  # of a request, once decompressed
+LONGEST_LINE = _GROWTH * MOST_MB * 2**20
 
 _TRACE_ID = re.compile("(?!0{32})[0-9a-fA-F]{32}").fullmatch
 _SPAN_ID = re.compile("(?!0{16})[0-9a-fA-F]{16}").fullmatch
@@ -61,14 +62,16 @@ class Batch:
         self.error_message = self.error_message or why[:300]
 
 
-def read(body: bytes, media_type: str, encoding: str) -> Batch:
+def read(body: bytes, media_type: str, encoding: str, max_mb: int = DEFAULT_MB) -> Batch:
     """Only what the evaluator can read back gets into the lines. Raises `Refusal`."""
-    body = _decompressed(body, encoding)
+    body = _decompressed(body, encoding, max_mb)
+    room_mb = max(max_mb, DEFAULT_MB)  # a lower limit is only one on bytes
     is_json = media_type == JSON
-    if body.count(b"," if is_json else b"\x12") > _MAX_FIELDS:  # 0x12 opens each span and each value
-        raise too_large(f"holds over {_MAX_FIELDS:,} fields")
+    if body.count(b"," if is_json else b"\x12") > room_mb * _FIELDS_PER_MB:  # 0x12 opens each span and value
+        raise too_large(f"holds over {room_mb * _FIELDS_PER_MB:,} fields")
     batch = Batch()
-    for spans in _by_trace(_from_json(body, batch) if is_json else _from_protobuf(body), batch):
+    received = _from_json(body, batch) if is_json else _from_protobuf(body)
+    for spans in _by_trace(received, batch, room_mb * _GROWTH):
         if is_json and _read_error(spans):
             spans = [span for span in spans if _is_readable(span, batch)]
         if spans:
@@ -88,8 +91,12 @@ def failure(refusal: Refusal, media_type: str) -> bytes:
     return _serialized(Status(code=_RPC_CODES.get(refusal.status, 3), message=str(refusal)), media_type)
 
 
-def too_large(how: str = f"is over {MAX_BODY >> 20} MiB") -> Refusal:
+def too_large(how: str) -> Refusal:
     return Refusal(413, f"the request {how}; send smaller batches")
+
+
+def over_limit(max_mb: int) -> Refusal:
+    return Refusal(413, f"the request is over {max_mb} MiB; send smaller batches, or raise --max-request-mb")
 
 
 def _serialized(message: Message, media_type: str) -> bytes:
@@ -98,19 +105,20 @@ def _serialized(message: Message, media_type: str) -> bytes:
     return json_format.MessageToJson(message, indent=None).encode()
 
 
-def _decompressed(body: bytes, encoding: str) -> bytes:
+def _decompressed(body: bytes, encoding: str, max_mb: int) -> bytes:
+    limit = max_mb * 2**20
     try:
         if encoding == "gzip":
-            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_BODY + 1)
+            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(limit + 1)
         elif encoding == "deflate":
             stream = zlib.decompressobj()
-            body = stream.decompress(body, MAX_BODY + 1)
-            if not stream.eof and len(body) <= MAX_BODY:
+            body = stream.decompress(body, limit + 1)
+            if not stream.eof and len(body) <= limit:
                 raise EOFError
     except (OSError, EOFError, zlib.error):
         raise Refusal(400, f"the body is not valid {encoding}, or is cut short") from None
-    if len(body) > MAX_BODY:
-        raise too_large(f"is over {MAX_BODY >> 20} MiB once decompressed")
+    if len(body) > limit:
+        raise over_limit(max_mb)
     return body
 
 
@@ -150,7 +158,7 @@ def _parsed(body: bytes) -> Request[Raw, Raw]:
         raise Refusal(400, "the body is nested too deeply") from None
 
 
-def _by_trace(spans: Iterator[tuple[bytes, bytes]], batch: Batch) -> list[list[_Received]]:
+def _by_trace(spans: Iterator[tuple[bytes, bytes]], batch: Batch, stored_mb: int) -> list[list[_Received]]:
     traces: dict[str, list[_Received]] = {}
     size = 0
     for count, (head, span) in enumerate(spans, 1):
@@ -165,8 +173,8 @@ def _by_trace(spans: Iterator[tuple[bytes, bytes]], batch: Batch) -> list[list[_
         size += len(head) + len(span) + 30  # as if each span had a line to itself
         if count > MAX_SPANS:
             raise too_large(f"holds over {MAX_SPANS:,} spans")
-        if size > MAX_STORED:
-            raise too_large(f"could take over {MAX_STORED >> 20} MiB to store")
+        if size > stored_mb * 2**20:
+            raise too_large(f"could take over {stored_mb} MiB to store")
     return list(traces.values())
 
 

@@ -1,12 +1,13 @@
-"""The list of runs, one run, and a comparison."""
+"""The list of runs, one run, a comparison, and the problems that recur."""
 
 from __future__ import annotations
 
 import re
 import sqlite3
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import get_args
+from typing import Literal, TypeVar, get_args
 from urllib.parse import urlencode
 
 import msgspec
@@ -19,7 +20,7 @@ from mawl.report.data import describe_run
 from mawl.report.html import run_view
 from mawl.report.html.comparison import comparison_view
 from mawl.server.refusal import Refusal
-from mawl.server.runs import SUMMED, Filters, State
+from mawl.server.runs import OPEN, SUMMED, Filters, State
 from mawl.server.service import Service
 from mawl.server.site import Page
 from mawl.traces import Run
@@ -28,6 +29,15 @@ MAX_COMPARED = 100  # runs on one side
 MAX_COMPARED_SPANS = 200_000
 
 _SIDES = ("before", "after")
+_PERIODS = {"1h": 3600, "24h": 86400, "7d": 7 * 86400}
+_SHOWN_PROBLEMS = 200
+
+_F = TypeVar("_F", bound=msgspec.Struct)
+
+
+class _ProblemFilters(msgspec.Struct, forbid_unknown_fields=True):
+    service: str | None = None
+    since: Literal["1h", "24h", "7d"] | None = None
 
 
 class RunPages:
@@ -35,15 +45,15 @@ class RunPages:
         self._service, self._runs, self._content = service, service.runs, content
 
     def by_path(self) -> dict[str, Callable[[Request], Page]]:
-        return {"/runs": self._list, "/runs/{id}": self._run, "/compare": self._comparison}
+        return {
+            "/runs": self._list,
+            "/runs/{id}": self._run,
+            "/compare": self._comparison,
+            "/problems": self._problems,
+        }
 
     def _list(self, request: Request) -> Page:
-        query = {name: value for name, value in request.query_params.items() if value.strip()}
-        try:
-            filters = msgspec.convert(query, Filters, strict=False)
-        except msgspec.ValidationError as error:
-            known = ", ".join(Filters.__struct_fields__)
-            raise Refusal(400, f"{str(error).replace('$.', '')}. The filters are {known}") from None
+        query, filters = _filters(request, Filters)
         listing = self._runs.matching(filters)
         return Page(
             "runs.html",
@@ -54,6 +64,7 @@ class RunPages:
                 "link": lambda **changes: "/runs?" + urlencode(query | {"page": 1} | changes),
                 "services": self._runs.services(),
                 "states": get_args(State),
+                "open": OPEN,
                 "severities": SEVERITIES,
                 "rules": sorted(rule.id for rule in self._service.rules),
                 "summed": SUMMED,
@@ -63,15 +74,32 @@ class RunPages:
             lambda: msgspec.structs.asdict(listing),
         )
 
+    def _problems(self, request: Request) -> Page:
+        _, filters = _filters(request, _ProblemFilters)
+        since = time.time() - _PERIODS[filters.since] if filters.since else 0
+        found = msgspec.structs.asdict(self._runs.problems(filters.service, since))
+        return Page(
+            "problems.html",
+            lambda: {
+                **found,
+                "filters": filters,
+                "services": self._runs.services(),
+                "periods": _PERIODS,
+                "shown": _SHOWN_PROBLEMS,
+            },
+            lambda: found,
+        )
+
     def _run(self, request: Request) -> Page:
         trace = self._find(request.path_params["id"])
         run, result = self._scored(trace)
-        running, cut = trace["status"] == "running", bool(trace["cut"])
-        status = "running" if running else result.status
+        running, cut = trace["status"] in OPEN, bool(trace["cut"])
+        status = trace["status"] if running or trace["status"] == "paused" else result.status
         return Page(
             "one.html",
             lambda: {
                 "run": run_view(run, result, content=self._content) | {"status": status},
+                "running": running,
                 "scored_spans": run.span_count if cut else None,
             },
             lambda: {
@@ -87,7 +115,7 @@ class RunPages:
         if sum(trace["spans"] for side in sides for trace in side) > MAX_COMPARED_SPANS:
             raise Refusal(400, f"these runs have over {MAX_COMPARED_SPANS:,} spans; use `mawl compare`")
         before, after = ([self._scored(trace)[1] for trace in side] for side in sides)
-        partial = [t["id"] for side in sides for t in side if t["cut"] or t["status"] == "running"]
+        partial = [t["id"] for side in sides for t in side if t["cut"] or t["status"] in OPEN]
         comparison = compare(before, after)
         return Page(
             "comparison.html",
@@ -118,6 +146,17 @@ class RunPages:
         if not (run and result):
             raise Refusal(404, f"the spans of run {trace['id']} have left the store")
         return run, result
+
+
+def _filters(request: Request, kind: type[_F]) -> tuple[dict[str, str], _F]:
+    """The query of the request's URL, as it was given and as checked."""
+    given = request.query_params.items()
+    query = {name: value for name, value in given if value.strip() and name != "token"}
+    try:
+        return query, msgspec.convert(query, kind, strict=False)
+    except msgspec.ValidationError as error:
+        known = ", ".join(kind.__struct_fields__)
+        raise Refusal(400, f"{str(error).replace('$.', '')}. The filters are {known}") from None
 
 
 @contextmanager

@@ -29,8 +29,8 @@ def media_type(request: Request) -> str:
 
 
 class Receiver:
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, service: Service, max_mb: int) -> None:
+        self._service, self._max_mb = service, max_mb
         self._requests = self._pending_bytes = 0  # only the event loop touches these
         self._writers = ThreadPoolExecutor(_WRITERS, "mawl-receiver")
         self._decoding = threading.Lock()  # a second at once would be no faster, and would double the memory
@@ -42,8 +42,9 @@ class Receiver:
             raise Refusal(415, f"the Content-Type must be {otlp.PROTOBUF} or {otlp.JSON}")
         if encoding not in otlp.ENCODINGS:
             raise Refusal(415, "the Content-Encoding must be gzip, deflate or none")
-        if int(request.headers.get("content-length", 0)) > otlp.MAX_BODY:
-            raise otlp.too_large()
+        if int(request.headers.get("content-length", 0)) > self._max_mb * 2**20:
+            await _discard(request)
+            raise otlp.over_limit(self._max_mb)
         if self._requests >= MAX_REQUESTS or self._service.backlog() > MAX_BACKLOG:
             await _discard(request)
             raise _overloaded()
@@ -67,8 +68,8 @@ class Receiver:
                     chunks.append(chunk)
                     size += len(chunk)
                     self._pending_bytes += len(chunk)
-                    if size > otlp.MAX_BODY:
-                        raise otlp.too_large()
+                    if size > self._max_mb * 2**20:
+                        raise otlp.over_limit(self._max_mb)
                     if self._pending_bytes > MAX_PENDING_BYTES:
                         raise _overloaded()
         except (TimeoutError, ClientDisconnect):
@@ -78,7 +79,7 @@ class Receiver:
         with self._decoding:
             if self._service.backlog() > MAX_BACKLOG:  # small bodies that were let in together may be large
                 raise _overloaded()
-            batch = otlp.read(b"".join(chunks), kind, encoding)
+            batch = otlp.read(b"".join(chunks), kind, encoding, self._max_mb)
         try:
             if batch.lines:
                 self._service.journal.append(batch.lines)

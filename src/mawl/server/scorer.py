@@ -7,15 +7,20 @@ import sqlite3
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from itertools import groupby
 
 import msgspec
 
+from mawl import semconv
 from mawl.evaluation import Evaluator, RunResult
 from mawl.evaluation.attempts import attempts_of, rounds_of
+from mawl.evaluation.problems import faults_of
+from mawl.evaluation.results import Finding
+from mawl.server.follower import QUIET_SECONDS
 from mawl.server.index import Index, Series
-from mawl.server.metrics import Counted, Metrics
-from mawl.server.runs import Row, Runs
+from mawl.server.metrics import Counted, Metrics, Tally
+from mawl.server.runs import Row, Runs, State
 from mawl.traces import Run
 
 _BATCH_TRACES = 200  # traces in one transaction
@@ -24,7 +29,18 @@ _REPETITION = ("delegation-loop", "retry-storm", "repeated-side-effect")  # whic
 _TRANSIENT = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
+@dataclass
+class _Scored:
+    closes: float | None  # None if it is over
+    counted: Counted
+    row: Row | None = None
+    faults: list[Finding] = field(default_factory=list)
+    pruned: bool = False  # it is over, and none of its calls is left in the store
+
+
 class Scorer:
+    """`last_held` tells when a call of a trace was last seen to wait for approval, by `clock`."""
+
     def __init__(
         self,
         evaluator: Evaluator,
@@ -33,17 +49,19 @@ class Scorer:
         metrics: Metrics,
         idle: float,
         clock: Callable[[], float],
+        last_held: Callable[[str], float],
     ) -> None:
         self._evaluator, self._runs, self._index = evaluator, runs, index
-        self._metrics, self._idle, self._clock = metrics, idle, clock
+        self._metrics, self._clock, self._last_held = metrics, clock, last_held
+        self._quiet, self._idle = min(idle, QUIET_SECONDS), idle
 
     def score_finished(self, by: float) -> bool:
-        """Score traces that were over by then. False if there was none."""
-        return self._score(self._due("WHERE closes <= ? ORDER BY closes", by), closing=True)
+        """Score traces that may have been over by then. False if there was none."""
+        return self._score(self._due("WHERE closes <= ? ORDER BY closes", by), closing_by=by)
 
     def score_open(self) -> bool:
         """Score traces that are still open, and then those that are only to be listed."""
-        return self._score(self._due("WHERE looks <= ? ORDER BY looks DESC", self._clock()), closing=False)
+        return self._score(self._due("WHERE looks <= ? ORDER BY looks DESC", self._clock()), closing_by=None)
 
     def _due(self, which: str, moment: float) -> list[sqlite3.Row]:
         due, spans = [], 0
@@ -53,67 +71,113 @@ class Scorer:
                 break
         return due
 
-    def _score(self, traces: list[sqlite3.Row], *, closing: bool) -> bool:
+    def _score(self, traces: list[sqlite3.Row], *, closing_by: float | None) -> bool:
         amounts: Counter[Series] = Counter()
-        scored = [(trace["number"], *self._score_one(trace, closing, amounts)) for trace in traces]
+        scored = {trace["number"]: self._score_one(trace, closing_by, amounts) for trace in traces}
         if scored:
             with self._index.transaction() as db:
-                for number, row, closes, counted in scored:
+                for number, one in scored.items():
                     db.execute(
                         "UPDATE traces SET looks = NULL, closes = ?, counted = ? WHERE number = ?",
-                        [closes, msgspec.json.encode(counted), number],
+                        [one.closes, msgspec.json.encode(one.counted), number],
                     )
-                    if row:
-                        row.save(db, number)
+                    if one.row:
+                        one.row.save(db, number, one.faults)
+                    if one.pruned:
+                        db.execute("DELETE FROM traces WHERE number = ?", [number])
                 self._index.add(amounts)
         return bool(scored)
 
-    def _score_one(
-        self, trace: sqlite3.Row, closing: bool, amounts: Counter[Series]
-    ) -> tuple[Row | None, float | None, Counted]:
-        """Its row of the list, when it closes if it stays open, and what it has counted by now."""
+    def _score_one(self, trace: sqlite3.Row, closing_by: float | None, amounts: Counter[Series]) -> _Scored:
         counted = msgspec.json.decode(trace["counted"] or b"{}", type=Counted)
-        closes = None if closing else trace["closes"]
+        closes = trace["closes"] if closing_by is None else None
         try:
             run = self._runs.load(trace)
             result = run and self._evaluator(run)
+            if closing_by is not None and (run or counted.pending):
+                closes = next((end for end in self._deadlines(trace, run) if end > closing_by), None)
         except Exception as error:
             if isinstance(error, sqlite3.Error) or getattr(error, "errno", None) in _TRANSIENT:
                 raise  # no fault of this trace, which stays due
             # The error's message may quote the trace. `mawl evaluate ID` shows it to whoever may read that.
             kind = type(error).__name__
             self._metrics.problem("evaluation", "cannot score a run", run=trace["id"], error=kind)
-            return Row(id=trace["id"], start_unix_nano=time.time_ns()), closes, counted
-        if not (run and result):
-            return None, closes, counted
-        if closing and trace["ended"] and run.missing_parents and counted.waited_at != trace["spans"]:
-            # The root overtook other spans, as it does when a request has to be sent again.
-            counted.waited_at, closes = trace["spans"], self._clock() + self._idle
+            return _Scored(closes, counted, Row(id=trace["id"], start_unix_nano=time.time_ns()))
         over = closes is None
-        if not over:
-            result = _partial_result(run, result, self._evaluator.thresholds.failures)
+        if not (run and result):
+            if not (over and counted.pending):
+                return _Scored(closes, counted)
+            amounts.update(self._metrics.count(counted.pending, counted, over=True))
+            return _Scored(None, counted, pruned=True)
+        status = ending = _ending(run)
+        counted.pending = None if over else Tally.of(result, ending)
+        if not over and self._clock() >= trace["heard"] + self._quiet:
+            status, result = "waiting", _only_severe(result)
+        elif not over:
+            status, result = "running", _only_certain(run, result, self._evaluator.thresholds.failures)
         if trace["closes"] is not None:  # or it is history, or only being listed anew
-            amounts.update(self._metrics.count(result, counted, over=over))
-        return Row.of(result, over=over), closes, counted
+            amounts.update(self._metrics.count(Tally.of(result, status), counted, over=over))
+        return _Scored(closes, counted, Row.of(result, status), faults_of(result))
+
+    def _deadlines(self, trace: sqlite3.Row, run: Run | None) -> Iterator[float]:
+        """The times until which more spans are awaited, earliest first. A run that has finished has none.
+
+        A span is sent when it ends, so a run in a long call is as silent as one that has crashed.
+        """
+        if (
+            run
+            and trace["ended"]
+            and not run.missing_parents
+            and (run.unsampled or _ending(run) != "incomplete")
+        ):
+            return
+        yield trace["heard"] + self._quiet
+        if not (run and run.missing_parents and _ending(run) != "incomplete" and self._is_whole(trace, run)):
+            yield max(trace["heard"], self._last_held(trace["id"])) + self._idle
+
+    def _is_whole(self, trace: sqlite3.Row, run: Run) -> bool:
+        """Whether the spans that lack a parent show that the run began with them."""
+        outermost = {
+            step.span_id
+            for step in run.steps
+            if step.kind in ("agent", "workflow")
+            and semconv.UNCOUNTED in step.attributes
+            and semconv.ENCLOSING_SPAN not in step.attributes
+        }
+        unexplained = set(run.missing_parents) - outermost
+        return not unexplained or unexplained <= self._runs.entry_spans(trace)
 
 
-def _partial_result(run: Run, result: RunResult, failures: int) -> RunResult:
-    """The result of an unfinished run, with only the severe findings that later spans cannot undo.
+def _ending(run: Run) -> State:
+    """The run's status, if no more spans come."""
+    outermost = (step for step in run.steps if step.kind in ("agent", "workflow") and step.agent is None)
+    is_unfinished = run.status == "incomplete" and not (run.lost_spans or run.unsampled)
+    return (
+        "paused" if is_unfinished and any(step.outcome == "interrupted" for step in outermost) else run.status
+    )
 
-    Half a run seems to ignore results and errors. And a call whose callers have not ended seems to have none,
-    so a refusal by the server's policy stands only if the app's own recorded it too. Failures are a storm
-    only once no later success can excuse them.
+
+def _only_severe(result: RunResult) -> RunResult:
+    """Half a run seems to ignore results and errors, so its warnings wait until it is over."""
+    findings = [one for one in result.findings if one.severity in ("error", "critical")]
+    return msgspec.structs.replace(result, findings=findings, failure=None)
+
+
+def _only_certain(run: Run, result: RunResult, failures: int) -> RunResult:
+    """The result of a run that is still sending, with only the severe findings that later spans cannot undo.
+
+    A call whose callers have not ended seems to have none, so a refusal by the server's policy stands only if
+    the app's own recorded it too. Failures are a storm only once no later success can excuse them.
     """
     refused = {step.span_id for step in run.steps if step.ruling and step.ruling.verdict != "allow"}
     storming = refused.union(_certain_retry_storms(run, failures))
     findings = [
         one
         for one in result.findings
-        if one.severity in ("error", "critical")
-        and (one.rule != "retry-storm" or storming.intersection(one.span_ids))
+        if (one.rule != "retry-storm" or storming.intersection(one.span_ids))
         and (result.policy_check is None or one.rule in _REPETITION or refused.intersection(one.span_ids))
     ]
-    return msgspec.structs.replace(result, findings=findings)
+    return _only_severe(msgspec.structs.replace(result, findings=findings))
 
 
 def _certain_retry_storms(run: Run, failures: int) -> Iterator[str]:

@@ -23,6 +23,12 @@ from mawl.store import TraceStore
 
 _STEP_SECONDS = 0.1  # at least, so that a trickle of requests is taken in few transactions
 _IDLE_SECONDS = 0.25
+_BOOT_TIME = time.time() - time.monotonic()
+
+
+def _steady_time() -> float:
+    """The time of day, so that a run's silence outlasts a restart, but with none of its jumps."""
+    return _BOOT_TIME + time.monotonic()
 
 
 class Service:
@@ -36,7 +42,7 @@ class Service:
         idle: float,
         services: Iterable[str] = (),
         settings: str = "",
-        clock: Callable[[], float] = time.monotonic,
+        clock: Callable[[], float] = _steady_time,
     ) -> None:
         self.evaluator, self.rules = evaluator, evaluator.rules
         self._index = index = Index(store)
@@ -45,7 +51,7 @@ class Service:
         self.metrics = Metrics(index, self.rules, services)
         self.metrics.backlog = self.backlog
         self._follower = Follower(store, index, self.metrics, idle, clock)
-        self._scorer = Scorer(evaluator, self.runs, index, self.metrics, idle, clock)
+        self._scorer = Scorer(evaluator, self.runs, index, self.metrics, idle, clock, lambda _: -math.inf)
         self._taken = 0  # of the bytes that the journal has written; less than 0 while older ones are unread
         # A run is over only if nothing for it waits unread, so silence is judged as of `_read_until`.
         self._marks: deque[tuple[int, float]] = deque(maxlen=1000)  # bytes written, and by when

@@ -53,6 +53,11 @@ filters?.addEventListener("change", ({ target }) => target.matches("select") && 
 filters?.addEventListener("formdata", ({ formData }) => {
   for (const [name, value] of [...formData]) if (!value) formData.delete(name);
 });
+if (new URLSearchParams(location.search).has("token")) {
+  const address = new URL(location); // A cookie has the token by now, and an address gets copied and shared.
+  address.searchParams.delete("token");
+  history.replaceState(null, "", address);
+}
 if (localStorage.theme) document.documentElement.dataset.theme = localStorage.theme;
 theme.addEventListener("click", () => (localStorage.theme = document.documentElement.dataset.theme));
 addEventListener("change", allowComparing);
