@@ -1,4 +1,4 @@
-"""Spans that are too many or too large for where they go: none is lost that need not be, and a loss alerts."""
+"""Spans that are too many or too large for where they go: none is lost needlessly, and a loss alerts."""
 
 import base64
 import random
