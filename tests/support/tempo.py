@@ -5,6 +5,7 @@ import json
 import random
 import re
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from urllib.parse import parse_qsl, urlsplit
@@ -18,6 +19,7 @@ class TempoLookalike:
     def __init__(self):
         self.traces, self.partial, self.requests = [], set(), []
         self.has_v2, self.jobs_left = True, 0
+        self.cutoff, self.config = 0, None  # `query_end_cutoff` in seconds, and the text of /status/config
         self.interfere = lambda request: None
         self._random = random.Random(0)
         tempo = self
@@ -50,7 +52,11 @@ class TempoLookalike:
     def _answer(self, request):
         route, _, last = request.path.rpartition("/")
         trace = next((trace for trace in self.traces if trace.id == last), None)
+        if request.path == "/status/config" and self.config:
+            return 200, self.config
         if request.path == "/api/search":
+            if int(request.query["end"]) - int(request.query["start"]) > 168 * 3600:
+                return 400, "range specified by start and end exceeds 168h0m0s"
             return 200, self._search(request.query)
         if request.path == "/api/search/tag/service.name/values":
             return 200, {"tagValues": ["desk"]}
@@ -66,6 +72,7 @@ class TempoLookalike:
         """The first matches that turn up, which differ from one search to the next."""
         service = json.loads(re.fullmatch(r'\{ resource\.service\.name = (".*") \}', query["q"])[1])
         start, end = int(query["start"]) * 10**9, int(query["end"]) * 10**9
+        end = min(end, int(time.time() - self.cutoff) * 10**9) if self.cutoff else end
         assert start < end
         matches = [
             {"traceID": trace.id.lstrip("0"), "startTimeUnixNano": str(trace.spans[0].start)}

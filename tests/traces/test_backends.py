@@ -6,16 +6,18 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
 from mawl.evaluation import evaluate
 from mawl.traces import TraceError
-from mawl.traces.backends import BackendReader, Search, Tempo, search
+from mawl.traces.backends import BackendReader, Jaeger, Search, Tempo, search
 from mawl.traces.backends.backend import Page
+from mawl.traces.span import nanoseconds
 from support.receivers import ClosedPort
 from support.scoring import bad_run, good_run, mawl
-from support.spans import EPOCH, Trace
+from support.spans import EPOCH, Trace, request
 from support.tempo import TempoLookalike
 
 START = datetime.fromtimestamp(EPOCH // 10**9, UTC)
@@ -33,10 +35,11 @@ def tempo():
     server.close()
 
 
-def run_at(second, id=None):
+def run_at(second, id=None, calls=1):
     trace = Trace(id=id, start=EPOCH + second * 10**9)
     with trace.agent("desk"):
-        trace.tool("look")
+        for _ in range(calls):
+            trace.tool("look")
     return trace
 
 
@@ -99,6 +102,98 @@ def test_an_unfinished_search_is_reported(tempo):
     tempo.jobs_left = 2
     done = tempo.search("--format", "json")
     assert "runs may be missing" in json.loads(done.out)["summary"]["problems"][0]
+
+
+def test_a_window_longer_than_tempo_searches_is_split(tempo):
+    tempo.traces = [run_at(days * 86400) for days in (0, 8, 29)]
+    window = "--since", START.isoformat(), "--until", (START + timedelta(days=30)).isoformat()
+    assert ids(tempo.evaluate("--service", "desk", *window, "--format", "json")) == [
+        trace.id for trace in tempo.traces
+    ]
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Ten minutes after `START`. Sleeping moves it on at once."""
+    clock = SimpleNamespace(now=START.timestamp() + 600)
+    clock.time = lambda: clock.now
+    clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds)
+    monkeypatch.setattr("mawl.traces.backends.reader.time", clock)
+    monkeypatch.setattr("support.tempo.time", clock)
+    return clock
+
+
+@pytest.mark.parametrize(
+    ("config", "cutoff", "waited", "missed"),
+    [
+        (None, 30, 32, False),
+        ("query_frontend:\n    query_end_cutoff: 2s\n", 2, 4, False),
+        ("query_frontend:\n    max_retries: 2\n", 0, 0, False),
+        ("query_frontend:\n    query_end_cutoff: 2m30s\n", 150, 0, True),
+    ],
+)
+def test_runs_too_new_for_tempo_to_search_are_waited_for_or_reported(
+    tempo, clock, config, cutoff, waited, missed
+):
+    tempo.traces, tempo.config, tempo.cutoff = [run_at(5), run_at(599)], config, cutoff
+    done = tempo.search("--format", "json")
+    assert (len(ids(done)), "runs may be missing" in done.err) == (2 - missed, missed)
+    assert clock.now - START.timestamp() == 600 + waited
+
+
+def test_a_trace_too_large_to_return_is_a_problem_and_the_rest_are_scored(tempo):
+    whole, large = tempo.traces
+    tempo.interfere = lambda request: (
+        (500, "response larger than the max") if large.id in request.path else None
+    )
+    done = tempo.search("--format", "json")
+    assert ids(done) == [whole.id]
+    assert f"the trace {large.id}, it answered with HTTP 500: 'response larger" in done.err
+
+
+def test_the_shipped_tempo_can_return_the_largest_trace_that_it_takes_in():
+    config = yaml.safe_load((Path(__file__).parents[2] / "collector-config/backends/tempo.yaml").read_text())
+    limits = [config["server"][f"grpc_server_max_{way}_msg_size"] for way in ("recv", "send")]
+    limits.append(config["querier"]["frontend_worker"]["grpc_client_config"]["max_send_msg_size"])
+    assert min(limits) > config["overrides"]["defaults"]["global"]["max_bytes_per_trace"]
+
+
+def as_jaeger(server, find, by_id):
+    """Have the server answer as Jaeger's API v3 does, over a storage that these two functions stand for."""
+
+    def answer(asked):
+        if asked.path == "/api/v3/traces":
+            ends = (datetime.fromisoformat(asked.query[f"query.startTime{end}"]) for end in ("Min", "Max"))
+            traces = find(*map(nanoseconds, ends), int(asked.query["query.searchDepth"]))
+            spans = [span for trace in traces for span in trace.spans]
+        else:
+            spans = by_id(next(trace for trace in server.traces if trace.id in asked.path))
+        return (200, {"result": request(spans)}) if spans else (404, "")
+
+    server.interfere = answer
+    return lambda *more: Search("desk", START, START + timedelta(hours=1), *more)
+
+
+@pytest.mark.parametrize("page_size", [None, 4])
+def test_jaeger_on_cassandra_which_reads_three_spans_for_each_trace_asked_for(tempo, page_size):
+    tempo.traces = [run_at(second, calls=60) for second in (1, 9, 900, 1800, 1809, 2000, 3000)]
+    rows = sorted(((span.start, n) for n, one in enumerate(tempo.traces) for span in one.spans), reverse=True)
+
+    def find(first, last, depth):
+        newest = [n for start, n in rows if first < start < last][: 3 * depth]
+        return [tempo.traces[n] for n in dict.fromkeys(newest)][:depth]
+
+    reader = BackendReader(Jaeger(tempo.url), as_jaeger(tempo, find, lambda trace: trace.spans)(page_size))
+    assert ([run.span_count for run in reader], reader.problems) == ([61] * 7, [])
+
+
+def test_jaeger_on_elasticsearch_which_finds_by_id_only_what_is_recent(tempo):
+    gone, straddling, recent = tempo.traces = [run_at(second, calls=2) for second in (1, 2, 3)]
+    kept = {gone.id: [], straddling.id: straddling.spans[2:], recent.id: recent.spans}
+    reader = BackendReader(
+        Jaeger(tempo.url), as_jaeger(tempo, lambda *_: tempo.traces, lambda one: kept[one.id])()
+    )
+    assert ([run.span_count for run in reader], reader.problems) == ([3, 3, 3], [])
 
 
 def test_a_partial_trace_is_never_scored(tempo):
@@ -164,7 +259,7 @@ def test_a_failure_says_its_cause_and_no_credential(tempo, flag, wanted, answer,
     message = refusal(mawl("evaluate", flag, f"{tempo.url}/hunter2/", *wanted, "--header", "Key: hunter2"))
     assert said in message
     assert "hunter2" not in message
-    assert all(one.path.startswith("/hunter2/api/") for one in tempo.requests)
+    assert all(one.path.startswith("/hunter2/") for one in tempo.requests)
 
 
 def test_a_backend_that_is_down():

@@ -6,7 +6,8 @@ import marshal
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from operator import attrgetter
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -27,8 +28,6 @@ if TYPE_CHECKING:
 INDEX_ABOVE = 8 << 20  # bytes of input; less is simply held until its end
 HOLD = 30_000  # spans of unfinished traces kept in memory; more wait in a temporary file
 HOLD_BYTES = 48 << 20  # the same, by their size in the file
-
-_SPAN_ID = attrgetter("span_id")
 
 Place = tuple[int, int]  # a file's number, and a position in it
 
@@ -195,9 +194,7 @@ class _Unfinished:
         self._held: dict[str, list[Span]] = {}
         self._count = 0
         self._spans_read = self._bytes_read = 1
-        self._cleanup = cleanup
-        self._file: IO[bytes] | None = None
-        self._spilled: dict[str, list[tuple[int, int]]] = defaultdict(list)
+        self._spill = Spill(cleanup)
 
     def read(self, document: bytes) -> list[Span]:
         """Read a document, and learn from it how large spans are."""
@@ -208,7 +205,10 @@ class _Unfinished:
 
     def add(self, spans: list[Span]) -> None:
         if self._count > min(HOLD, HOLD_BYTES * self._spans_read // self._bytes_read):
-            self._spill()
+            for trace_id, waiting in self._held.items():
+                self._spill.add(trace_id, waiting)
+            self._held.clear()
+            self._count = 0
         held = self._held
         for span in spans:
             try:
@@ -222,22 +222,30 @@ class _Unfinished:
         for _, trace_id in sorted((self.starts.pop(one), one) for one in trace_ids if one in self.starts):
             held = self._held.pop(trace_id, [])
             self._count -= len(held)
-            spans: dict[str, Span] = {}
-            if self._file:
-                for offset, size in self._spilled.pop(trace_id, ()):
-                    self._file.seek(offset)
-                    spans.update((span.span_id, span) for span in unpack(self._file.read(size)))
-            spans.update(zip(map(_SPAN_ID, held), held, strict=True))
-            yield spans
+            yield {span.span_id: span for span in chain(self._spill.take(trace_id), held)}
 
-    def _spill(self) -> None:
+
+class Spill:
+    """Spans that wait in a temporary file, by trace."""
+
+    def __init__(self, cleanup: ExitStack) -> None:
+        self._cleanup = cleanup
+        self._places: dict[str, list[tuple[int, int]]] = defaultdict(list)
+
+    def add(self, trace_id: str, spans: list[Span]) -> None:
+        try:
+            self._places[trace_id].append((self._file.seek(0, 2), self._file.write(pack(spans))))
+            self._file.flush()
+        except OSError as error:
+            raise TraceError(f"cannot write a temporary file: {error.strerror}; set TMPDIR") from None
+
+    def take(self, trace_id: str) -> Iterator[Span]:
+        for offset, size in self._places.pop(trace_id, ()):
+            self._file.seek(offset)
+            yield from unpack(self._file.read(size))
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
         import tempfile
 
-        file = self._file = self._file or self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        offset = file.seek(0, 2)
-        for trace_id, spans in self._held.items():
-            size = file.write(pack(spans))
-            self._spilled[trace_id].append((offset, size))
-            offset += size
-        self._held.clear()
-        self._count = 0
+        return self._cleanup.enter_context(tempfile.TemporaryFile())

@@ -46,9 +46,23 @@ class PartialTrace(TraceError):
     """The backend has only part of one trace. Others may be whole."""
 
 
+class Refusal(TraceError):
+    """An answer with an HTTP error status."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class WindowTooLong(TraceError):
+    """The backend would search a shorter one."""
+
+
 class Page(NamedTuple):
     starts: dict[str, int]  # of each trace found, by its id
     finished: bool = True  # false if the backend says that it did not look everywhere
+    limit_needed: int = 0  # a search with a lower limit than this may have stopped early, though it is short
+    traces: Mapping[str, list[Span]] = {}  # if the backend answers a search with spans
 
 
 class Backend(ABC):
@@ -81,6 +95,10 @@ class Backend(ABC):
     def services(self) -> list[str]:
         """The services that it has heard from. It raises if the address is not that of such a backend."""
 
+    def delay(self) -> float:
+        """For how many seconds a new span is left out of searches."""
+        return 0
+
     def close(self) -> None:
         self._session.close()
 
@@ -103,7 +121,8 @@ class Backend(ABC):
         if response.status_code == 404:
             return None
         if response.status_code != 200:
-            raise TraceError(f"{self.name} answered with HTTP {response.status_code}{_why(response, body)}")
+            status = response.status_code
+            raise Refusal(f"{self.name} answered with HTTP {status}{_why(response, body)}", status)
         return body
 
     def spans_in(self, body: bytes | None) -> list[Span]:

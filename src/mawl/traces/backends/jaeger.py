@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from datetime import timedelta
 
 from msgspec import Struct
 
 from mawl.traces.backends.backend import Backend, Page
 from mawl.traces.span import EPOCH, Span
+
+# Unless asked for raw traces, Jaeger may move spans in time and give them other ids.
+_RAW = "raw_traces", "rawTraces"
 
 
 class _Services(Struct):
@@ -27,20 +31,26 @@ class Jaeger(Backend):
     def find(self, service: str, start: int, end: int, limit: int) -> Page:
         values: dict[tuple[str, ...], str | int] = {
             ("service_name", "serviceName"): service,
-            ("start_time_min", "startTimeMin"): _rfc3339(start),
-            ("start_time_max", "startTimeMax"): _rfc3339(end),
+            ("start_time_min", "startTimeMin"): _rfc3339(
+                max(start - self.tick, 0)
+            ),  # Cassandra leaves out both ends
+            ("start_time_max", "startTimeMax"): _rfc3339(end + self.tick),
             ("num_traces", "search_depth", "searchDepth"): limit,
+            _RAW: "true",
         }
         query = {f"query.{name}": value for names, value in values.items() for name in names}
-        starts: dict[str, int] = {}
+        traces: dict[str, list[Span]] = defaultdict(list)
+        matches = 0
         for span in self.spans_in(self.get("/api/v3/traces", query)):
-            starts[span.trace_id] = min(span.start, starts.get(span.trace_id, span.start))
-        return Page(starts)
+            traces[span.trace_id].append(span)
+            matches += span.service == service and start <= span.start <= end
+        starts = {trace_id: min(span.start for span in spans) for trace_id, spans in traces.items()}
+        # Cassandra's index has a row for each span, and a search reads three rows for each trace asked for.
+        # Two leaves a margin for rows whose spans are not in the answer.
+        return Page(starts, limit_needed=matches // 2, traces=traces)
 
     def fetch(self, trace_id: str) -> list[Span]:
-        # Unless asked for raw traces, Jaeger may move spans in time and give them other ids.
-        raw = {"raw_traces": "true", "rawTraces": "true"}
-        return self.spans_in(self.get(f"/api/v3/traces/{trace_id}", raw))
+        return self.spans_in(self.get(f"/api/v3/traces/{trace_id}", dict.fromkeys(_RAW, "true")))
 
     def services(self) -> list[str]:
         return self.decode(self.get("/api/v3/services"), _Services).services or []

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
-from mawl.traces.backends.backend import Backend, Page
+from mawl.traces.backends.backend import Backend, Page, WindowTooLong
 from mawl.traces.span import EPOCH, TraceError, nanoseconds
 
 LARGEST_PAGE = 10_000
@@ -37,22 +37,32 @@ class Search:
         return " to ".join(end.astimezone().isoformat(timespec="seconds") for end in (self.since, self.until))
 
     def pages(self, backend: Backend) -> Iterator[Page]:
-        """A full page may hide more, so its window is halved; one too short to halve gets a larger page."""
-        tick = backend.tick
-        start, end = nanoseconds(self.since) // tick, -(-nanoseconds(self.until) // tick)
-        pending = [(start, end, self.page_size or backend.page_size)]
+        """Neither backend has a cursor, so a page that may hide more is asked for again.
+
+        With a full page of traces, its window is halved. With fewer, or a window too short to halve, it gets
+        a higher limit.
+        """
+        tick, size = backend.tick, self.page_size or backend.page_size
+        pending = [(nanoseconds(self.since) // tick, -(-nanoseconds(self.until) // tick), size)]
         while pending:
             start, end, limit = pending.pop()
-            page = backend.find(self.service, start * tick, end * tick, limit)
-            if len(page.starts) < limit:
+            middle = (start + end) // 2
+            halves = [(middle, end, size), (start, middle, size)] if end - start > 1 else []
+            try:
+                page = backend.find(self.service, start * tick, end * tick, limit)
+            except WindowTooLong:
+                if not halves:
+                    raise
+                pending += halves
+                continue
+            if len(page.starts) < limit and page.limit_needed <= limit:
                 yield page
                 continue
-            if end - start > 1:
-                middle = (start + end) // 2
-                pending += [(middle, end, limit), (start, middle, limit)]
+            if halves and (len(page.starts) >= size or limit >= LARGEST_PAGE):
+                pending += halves
             elif limit < LARGEST_PAGE:
-                pending.append((start, end, min(limit * 4, LARGEST_PAGE)))
-            yield Page(page.starts, finished=end - start > 1 or limit < LARGEST_PAGE)
+                pending.append((start, end, min(max(limit * 4, page.limit_needed), LARGEST_PAGE)))
+            yield page._replace(finished=bool(halves) or limit < LARGEST_PAGE)
 
 
 def parse_time(written: str, now: datetime) -> datetime:

@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import json
+import re
+from contextlib import suppress
 
 from msgspec import Struct, field
 
-from mawl.traces.backends.backend import Backend, Page, PartialTrace
+from mawl.traces.backends.backend import Backend, Page, PartialTrace, Refusal, WindowTooLong
 from mawl.traces.span import TRACE_DIGITS, Span, hex_id
+
+DEFAULT_CUTOFF = 30.0  # seconds; `query_end_cutoff` in Tempo 3
+
+_CUTOFF = re.compile(rb"query_end_cutoff: (?:(\d+)h)?(?:(\d+)m(?!s))?(?:(\d+(?:\.\d+)?)s)?")
 
 
 class _Answer(Struct, rename="camel"):
@@ -55,7 +61,12 @@ class Tempo(Backend):
             "limit": limit,
             "spss": 1,
         }
-        found = self.decode(self.get("/api/search", query), _Found)
+        try:
+            found = self.decode(self.get("/api/search", query), _Found)
+        except Refusal as refusal:
+            if "range specified by start and end exceeds" in str(refusal):  # its `max_duration`
+                raise WindowTooLong(str(refusal)) from None
+            raise
         starts = {hex_id(one.trace_id, TRACE_DIGITS): one.start_time_unix_nano for one in found.traces or ()}
         return Page(starts, finished=found.metrics.completed_jobs >= found.metrics.total_jobs)
 
@@ -72,6 +83,16 @@ class Tempo(Backend):
                 "or evaluate the collector's file"
             )
         return self.spans_in(body)
+
+    def delay(self) -> float:
+        """A search's answer does not say that it was ended early, but Tempo's configuration does."""
+        with suppress(Refusal):  # a gateway may serve only the query API
+            if b"query_frontend:" in (config := self.get("/status/config") or b""):
+                hours, minutes, seconds = (
+                    match.groups(b"0") if (match := _CUTOFF.search(config)) else (0, 0, 0)
+                )
+                return int(hours) * 3600 + int(minutes) * 60 + float(seconds)
+        return DEFAULT_CUTOFF
 
     def services(self) -> list[str]:
         return self.decode(self.get("/api/search/tag/service.name/values"), _Values).tag_values or []
