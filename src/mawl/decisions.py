@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import Literal, NamedTuple
 
 Verdict = Literal["allow", "deny", "approve"]
+STOPPED = "stopped"  # stands where a rule's id would, when `mawl stop` has refused a call
 _DENIAL = re.compile(r"The .{1,300}? was denied by policy \(")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 import threading
@@ -9,16 +10,18 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Generic, Literal, ParamSpec, TypeVar
 
 import wrapt
 
 from mawl._internal import diagnostics
 from mawl.adapters import Adapters
 from mawl.content import Capture, Level, Redaction, level_from_environment
+from mawl.errors import MawlError
 from mawl.export import Telemetry
 from mawl.gate import interceptors, runtime, threads
 from mawl.gate.current import current
+from mawl.operating import Operating
 from mawl.patching import Patcher
 from mawl.state import Address, StateStore
 from mawl.state.addresses import LocalStore
@@ -30,6 +33,7 @@ if TYPE_CHECKING:
     from mawl.approvals import Approver
     from mawl.policy import Policy
     from mawl.policy.enforcer import Enforcer
+    from mawl.policy.watch import PolicyFile, Watcher
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -44,7 +48,7 @@ class Settings:
     out: Path | None = None
     endpoint: str | None = None
     capture: Level | None = None
-    approver: Approver | None = None
+    approver: Approver | Literal["queue"] | None = None
     tracer_provider: TracerProvider | None = None
     skip: frozenset[str] | None = None
     secrets: Secrets | None = None
@@ -52,9 +56,13 @@ class Settings:
     max_content_bytes: int | None = None
     state: Address | None = None
     beside: tuple[Policy, ...] | None = None  # a launcher's further policies; a call must pass them all
+    policy_file: PolicyFile | None = None  # that `policy` was read from
+    watch: bool | None = None
 
     def over(self, earlier: Settings) -> Settings:
         given = {f.name: value for f in fields(self) if (value := getattr(self, f.name)) is not None}
+        if self.policy:
+            given["policy_file"] = self.policy_file
         return replace(earlier, **given)
 
 
@@ -67,6 +75,7 @@ class Installation:
         self.app: Settings | None = None
         self.adapters = Adapters()
         self.telemetry = Telemetry()
+        self.operating = Operating()
         self.address: Address | None = None  # of the state store in force
         self._default_address: Address | None = None  # kept, since the app may change folder
         self._stores: dict[Address | None, StateStore] = {}
@@ -94,6 +103,7 @@ class Installation:
         address = settings.state or self._default_address or Address.default()
         enforcer = self._enforcer([*imposed, app.policy] if app.policy else imposed, address)
         try:
+            approver = self.operating.queue(address) if settings.approver == "queue" else settings.approver
             self.adapters.start(skip, strict=enforcer is not None and enforcer.enforcing)
             self.telemetry.configure(
                 out=settings.out,
@@ -111,7 +121,10 @@ class Installation:
         self.address = address if enforcer else None
         self._default_address = self._default_address if settings.state else address
         store = self.store_at(self.address)
-        runtime.setup = runtime.Setup(self.telemetry, capture, enforcer, settings.approver, lookup, store)
+        pollers = [self.operating.watch(self._reload)] if launcher.watch or app.watch else []
+        if enforcer and enforcer.enforcing and address.kind != "memory":
+            pollers.append(self.operating.follow_stops(enforcer, address))
+        runtime.setup = runtime.Setup(self.telemetry, capture, enforcer, approver, lookup, store, pollers)
         for interceptor in interceptors.installed:
             interceptor.reconfigured()
         self._follow_threads()
@@ -141,6 +154,24 @@ class Installation:
             store.require()
         return enforcer
 
+    def _reload(self, watcher: Watcher) -> None:
+        """Put changed policies in force. The launcher's file is watched only if the launcher says so."""
+        for side, asked in ("launcher", [self.launcher]), ("app", [self.launcher, self.app]):
+            settings = getattr(self, side)
+            if not (settings and settings.policy_file and any(one and one.watch for one in asked)):
+                continue
+            if found := watcher.changed(settings.policy_file):
+                policy, file = found
+                with self.lock:
+                    if getattr(self, side) is settings:
+                        reloaded = {side: replace(settings, policy=policy, policy_file=file)}
+                        try:
+                            self.apply(**{"launcher": self.launcher, "app": self.app} | reloaded)
+                        except MawlError as error:
+                            watcher.reject(file, error)
+                        else:
+                            diagnostics.logger().warning("mawl has reloaded a policy", file=str(file.path))
+
     def _follow_threads(self) -> None:
         if self._threads is None:
             patcher = self._threads = Patcher()
@@ -162,6 +193,7 @@ class Installation:
 
     def _stop(self) -> None:
         runtime.setup = None
+        self.operating.close()
         self.adapters.stop()
         if self._threads:
             self._threads.undo()
@@ -184,6 +216,7 @@ def _fork(wrapped: Callable[[], int], _: object, args: object, kwargs: object) -
 
 
 installation = Installation()
+atexit.register(installation.operating.close_queues)
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=lambda: setattr(installation, "lock", threading.RLock()))
 
@@ -212,9 +245,10 @@ class _Bound(Generic[P, T]):
             here = installation.launcher, installation.app
             policies = [settings.policy if settings else None for settings in self.settings]
             if policies != [settings.policy if settings else None for settings in here]:
+                files = [settings.policy_file if settings else None for settings in self.settings]
                 reloaded = (
-                    Settings(policy).over(own or Settings())
-                    for policy, own in zip(policies, here, strict=True)
+                    Settings(policy, policy_file=file).over(own or Settings())
+                    for policy, file, own in zip(policies, files, here, strict=True)
                 )
                 installation.apply(*reloaded)
         try:
@@ -225,8 +259,9 @@ class _Bound(Generic[P, T]):
 
 
 def portable(settings: Settings | None) -> Settings | None:
-    """Without the app's own objects. With no approver, what needs approval is refused."""
+    """Without the app's own objects. With no approver but the queue, what needs approval is refused."""
     if settings is None:
         return None
     secrets: dict[str, str] | None = None if settings.secrets is None else {}
-    return replace(settings, approver=None, tracer_provider=None, secrets=secrets)
+    approver = settings.approver if settings.approver == "queue" else None
+    return replace(settings, approver=approver, tracer_provider=None, secrets=secrets)

@@ -1,4 +1,4 @@
-"""Calling code that cannot be interrupted, without waiting on it for ever."""
+"""Threads that never hold up the app's exit."""
 
 from __future__ import annotations
 
@@ -9,6 +9,16 @@ from concurrent.futures import Future
 from typing import TypeVar
 
 T = TypeVar("T")
+
+
+def start_thread(work: Callable[[], None], name: str) -> threading.Thread | None:
+    """Start a daemon thread that keeps no part of the current run alive. None if Python is exiting."""
+    thread = threading.Thread(target=work, name=name, daemon=True)
+    try:
+        contextvars.Context().run(thread.start)
+    except RuntimeError:
+        return None
+    return thread
 
 
 def in_background(work: Callable[[], T]) -> Future[T]:

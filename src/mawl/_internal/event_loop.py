@@ -8,6 +8,7 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from functools import partial
 from traceback import StackSummary, TracebackException
 from typing import Any, TypeVar
 
@@ -52,14 +53,20 @@ async def sleep(seconds: float) -> None:
     await (_trio() or asyncio).sleep(seconds)
 
 
-async def within(seconds: float, work: Callable[[], Awaitable[T]]) -> list[T]:
-    """The result as a list of one, or of none if the work took too long and was cancelled."""
+async def within(
+    seconds: float, work: Callable[[], Awaitable[T]], until: Future[Any] | None = None
+) -> list[T]:
+    """The result as a list of one, or of none if the work was cancelled: in time, or as `until` was done."""
     if trio := _trio():
-        with trio.move_on_after(seconds):
+        with trio.move_on_after(seconds) as scope:
+            if until:
+                _when_done(until, scope.cancel)
             return [await work()]
         return []
     try:
         async with asyncio.timeout(seconds) as deadline:
+            if until:
+                _when_done(until, partial(_expire, deadline))
             return [await work()]
     except TimeoutError:
         if not deadline.expired():  # it is the work's own
@@ -67,19 +74,30 @@ async def within(seconds: float, work: Callable[[], Awaitable[T]]) -> list[T]:
         return []
 
 
+def _expire(deadline: asyncio.Timeout) -> None:
+    with suppress(RuntimeError):  # its block has ended
+        deadline.reschedule(0)
+
+
 async def finished(work: Future[Any]) -> None:
     """Wait for another thread's work, under asyncio or trio. Cancelling the wait leaves the work alone."""
+    done = (_trio() or asyncio).Event()
+    _when_done(work, done.set)
+    await done.wait()
+
+
+def _when_done(work: Future[Any], call: Callable[[], object]) -> None:
+    """Have the running loop call something when another thread's work is done."""
     if trio := _trio():
-        done, schedule = trio.Event(), trio.lowlevel.current_trio_token().run_sync_soon
+        schedule = trio.lowlevel.current_trio_token().run_sync_soon
     else:
-        done, schedule = asyncio.Event(), asyncio.get_running_loop().call_soon_threadsafe
+        schedule = asyncio.get_running_loop().call_soon_threadsafe
 
     def wake(_: object) -> None:
         with suppress(RuntimeError):  # the loop has closed
-            schedule(done.set)
+            schedule(call)
 
     work.add_done_callback(wake)
-    await done.wait()
 
 
 def summarize(error: BaseException) -> TracebackException:

@@ -6,7 +6,7 @@ import asyncio
 import inspect
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from concurrent.futures import Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -43,11 +43,12 @@ Approver = Callable[[ApprovalRequest], "bool | Approval | Awaitable[bool | Appro
 class Answer(NamedTuple):
     """An approver's reply, or why there was none."""
 
-    outcome: Literal["approved", "refused", "timeout", "error", "no_approver"]
+    outcome: Literal["approved", "refused", "timeout", "error", "no_approver", "stopped"]
     by: str | None = None
 
 
-def ask(approver: Approver | None, request: ApprovalRequest) -> Answer:
+def ask(approver: Approver | None, request: ApprovalRequest, stopped: Future[Any]) -> Answer:
+    """It gives up, as at a timeout, once `stopped` is done."""
     if approver is None:
         return Answer("no_approver")
 
@@ -56,11 +57,11 @@ def ask(approver: Approver | None, request: ApprovalRequest) -> Answer:
         return asyncio.run(_awaited(reply)) if inspect.isawaitable(reply) else reply
 
     reply = in_background(consult)
-    wait([reply], request.timeout)
+    wait([reply, stopped], request.timeout, FIRST_COMPLETED)
     return _answer(approver, reply.result) if reply.done() else Answer("timeout")
 
 
-async def ask_async(approver: Approver | None, request: ApprovalRequest) -> Answer:
+async def ask_async(approver: Approver | None, request: ApprovalRequest, stopped: Future[Any]) -> Answer:
     if approver is None:
         return Answer("no_approver")
 
@@ -76,7 +77,7 @@ async def ask_async(approver: Approver | None, request: ApprovalRequest) -> Answ
         except Exception as error:
             reply.set_exception(error)
 
-    await event_loop.within(request.timeout, consult)
+    await event_loop.within(request.timeout, consult, stopped)
     # An approver may catch its cancellation and answer late.
     return (
         _answer(approver, reply.result) if reply.done() and time.monotonic() < deadline else Answer("timeout")

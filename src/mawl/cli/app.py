@@ -3,7 +3,9 @@
 import typer
 
 from mawl.cli import (
+    approvals,
     compare,
+    coverage,
     demo,
     doctor,
     evaluate,
@@ -20,6 +22,7 @@ from mawl.cli import (
     scenarios,
     serve,
     state,
+    stop,
     test,
 )
 
@@ -40,6 +43,9 @@ app.command()(scenarios.eval_workflow)
 app.command()(doctor.doctor)
 app.add_typer(prompts.app, name="prompts")
 app.add_typer(state.app, name="state")
+app.add_typer(approvals.app, name="approvals")
+app.command()(stop.stop)
+app.command()(stop.resume)
 app.add_typer(lab.app, name="lab")
 app.add_typer(mcp.app, name="mcp")
 app.command()(serve.serve)
@@ -49,6 +55,7 @@ app.registered_commands += problems.app.registered_commands
 app.add_typer(runs.trace, name="trace")
 app.command()(runs.graph)
 app.command()(compare.compare)
+policy.app.command()(coverage.coverage)
 app.add_typer(policy.app, name="policy")
 app.add_typer(inspect.permissions, name="permissions")
 app.add_typer(inspect.inspect, name="inspect")

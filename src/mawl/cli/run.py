@@ -1,15 +1,28 @@
 """`mawl run`."""
 
 from collections.abc import Callable
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from mawl.cli.state import StateUrl
+from mawl.errors import MawlError
 
 # Everything after the program's name is the program's own, even if it looks like one of our options.
 PASS_THROUGH = {"allow_interspersed_args": False, "ignore_unknown_options": True}
+
+
+class Approver(StrEnum):
+    queue = "queue"
+
+
+ApproverOption = Annotated[
+    Approver | None,
+    typer.Option(help="Hold calls that need approval in the state store, for `mawl approvals`."),
+]
+WatchOption = Annotated[bool, typer.Option("--watch", help="Reload the policy when its file changes.")]
 
 
 class HandOver(BaseException):
@@ -32,6 +45,8 @@ def run(
         bool, typer.Option("--record", help="Capture all content, redacted, for replay.")
     ] = False,
     ask: Annotated[bool, typer.Option("--ask", help="Ask for approvals in the terminal.")] = False,
+    approver: ApproverOption = None,
+    watch: WatchOption = False,
     skip: Annotated[list[str] | None, typer.Option(help="An adapter to leave off.")] = None,
     state_url: StateUrl = None,
 ) -> None:
@@ -40,19 +55,23 @@ def run(
     from mawl.content import commands
     from mawl.content.capture import level_from_environment
     from mawl.installation import Settings
-    from mawl.instrumentation import load_policy
+    from mawl.instrumentation import load_policy, policy_file
     from mawl.launcher import Program
     from mawl.state import Address
     from mawl.store import Command
     from mawl.workers import launch
 
+    if ask and approver:
+        raise MawlError("Give --ask or --approver, not both.")
     program = Program.parse(command)
     settings = Settings(
+        policy_file=policy_file(policy),
         policy=load_policy(policy),
+        watch=watch or None,
         out=out and out.resolve(),
         endpoint=endpoint,
         capture="replay" if record else None,
-        approver=ask_in_terminal if ask else None,
+        approver="queue" if approver else ask_in_terminal if ask else None,
         skip=frozenset(skip or ()),
         state=Address.parse(state_url, "--state-url") if state_url else None,
     )

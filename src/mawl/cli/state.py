@@ -11,7 +11,7 @@ from mawl.cli.reporting import FormatOption, TextOrJson, emit
 from mawl.errors import MawlError
 
 if TYPE_CHECKING:
-    from mawl.state import StateStore
+    from mawl.state import Address
 
 app = typer.Typer(no_args_is_help=True, help="Read and clear what policies have stored.")
 _KEY = "Whose state, such as user=ann, args.order_id=4417, conversation=c-17, tool=send_refund or all."
@@ -35,7 +35,7 @@ def show(
 
     if tenant is not None and key is None:
         raise MawlError("The store holds tenants only as digests, so --tenant needs a key.")
-    store = _store(state_url)
+    store = stored_state.open_existing(address_of(state_url))
     found = list(islice(stored_state.records(store, key, tenant), limit + 1))
     emit(print_records, {"store": store.name, "records": found[:limit], "more": len(found) > limit}, format)
 
@@ -51,15 +51,14 @@ def reset(
     from mawl.policy_tools import stored_state
     from mawl.report.stored_state import print_reset
 
-    store = _store(state_url)
+    store = stored_state.open_existing(address_of(state_url))
     if not (found := stored_state.reset(store, key, tenant)):
         advice = "" if tenant else " If it has a tenant, add --tenant."
         raise MawlError(f"{store.name} has nothing under {key!r}.{advice}")
     emit(print_reset, {"store": store.name, "records": found}, format)
 
 
-def _store(url: str | None) -> StateStore:
-    from mawl.policy_tools.stored_state import open_existing
+def address_of(url: str | None) -> Address:
     from mawl.state import Address
 
-    return open_existing(Address.parse(url, "--state-url") if url else Address.default())
+    return Address.parse(url, "--state-url") if url else Address.default()

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextvars
 import threading
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 from mawl import store
+from mawl._internal.background import start_thread
 from mawl._internal.diagnostics import contained
 from mawl._internal.event_loop import on_event_loop
 from mawl.export.exits import Exits
@@ -17,16 +16,6 @@ from mawl.export.files import FileSink
 
 MEMORY_BYTES = 16 * 2**20  # of spans that wait for a disk that has stalled
 PAUSE_SECONDS = 0.01  # between writes, so that a busy loop's spans go in batches
-
-
-def start_thread(work: Callable[[], None], name: str) -> threading.Thread | None:
-    """Start a daemon thread that keeps no part of the current run alive. None if Python is exiting."""
-    thread = threading.Thread(target=work, name=name, daemon=True)
-    try:
-        contextvars.Context().run(thread.start)
-    except RuntimeError:
-        return None
-    return thread
 
 
 class DeferredSink:

@@ -20,11 +20,11 @@ from typing import cast
 from opentelemetry import context
 
 from mawl._internal import diagnostics
+from mawl._internal.background import start_thread
 from mawl._internal.diagnostics import contained
 from mawl._internal.event_loop import on_event_loop
 from mawl.errors import MawlError
 from mawl.export.address import Address
-from mawl.export.deferred import start_thread
 from mawl.export.delivery import BATCH_BYTES, Outcome, deliver
 from mawl.export.exits import EXIT_SECONDS, Exits
 from mawl.export.transports import transport_for

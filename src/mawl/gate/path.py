@@ -30,7 +30,7 @@ from mawl._internal.endings import Ending, ending_of
 from mawl.content import encode
 from mawl.content.plain import reads_alike
 from mawl.decisions import PolicyDenied, denial_in, engine_error
-from mawl.gate import conversations, interceptors, models, runtime, timeouts
+from mawl.gate import approval, conversations, interceptors, models, runtime, timeouts
 from mawl.gate.action import Action, PendingDelegation, Undecided, leave_for_sibling, nearest
 from mawl.gate.agents import AgentAction, WorkflowAction
 from mawl.gate.calls import (
@@ -189,6 +189,8 @@ async def abegin(call: Call) -> Passage:
 
 def _decide(call: Call) -> Passage:
     setup = runtime.setup
+    if setup and setup.is_behind():
+        setup = setup.catch_up()
     if setup is None:
         return OFF
     parent = None
@@ -206,6 +208,8 @@ def _decide(call: Call) -> Passage:
 
 async def _adecide(call: Call) -> Passage:
     setup = runtime.setup
+    if setup and setup.is_behind():
+        setup = await _catch_up(setup)
     if setup is None:
         return OFF
     parent = None
@@ -264,6 +268,13 @@ async def _off_the_loop(action: Action[Any], step: Callable[[], T]) -> T:
     return work.result()
 
 
+async def _catch_up(setup: runtime.Setup) -> runtime.Setup | None:
+    if not all(host.awaits_threads for host in hosts.get()):
+        return setup.catch_up()
+    await event_loop.finished(work := setup.store.in_thread(setup.catch_up))
+    return work.result()
+
+
 async def _written(writing: Future[None]) -> None:
     if all(host.awaits_threads for host in hosts.get()):
         await event_loop.finished(writing)
@@ -313,16 +324,14 @@ def _outer_layer(call: Call, parent: Action[Any] | None) -> Action[Any] | None:
 def _seek_approval(action: Action[Any]) -> None:
     shown = shown_to_approver(action)
     with action.waiting():
-        answer = _intercepted_answer(action) or approvals.ask(
-            action.setup.approver, action.approval_request()
-        )
+        answer = _intercepted_answer(action) or approval.ask(action, action.approval_request())
     decide_after(answer, action, shown)
 
 
 async def _await_approval(action: Action[Any]) -> None:
-    shown, approver = shown_to_approver(action), action.setup.approver
+    shown = shown_to_approver(action)
     with action.waiting():
-        answer = _intercepted_answer(action) or await approvals.ask_async(approver, action.approval_request())
+        answer = _intercepted_answer(action) or await approval.ask_async(action, action.approval_request())
     await _off_the_loop(action, partial(decide_after, answer, action, shown))
 
 
@@ -341,6 +350,8 @@ def decide_after(answer: approvals.Answer, action: Action[Any], shown: bytes) ->
         answer = answer._replace(outcome="error")  # the arguments changed while the approver looked
     action.note_approval(answer)
     if answer.outcome != "approved":
+        if action.decision.blocks:  # while it waited
+            action.report_decision()
         raise PolicyDenied(
             action.decision, f"{action.subject()} (approval: {answer.outcome.replace('_', ' ')})"
         )

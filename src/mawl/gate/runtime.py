@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from mawl._internal.poller import Poller
 from mawl.approvals import Approver
+from mawl.approvals.queue import ApprovalQueue
 from mawl.content import Capture
 from mawl.export import Telemetry
 from mawl.state import StateStore
@@ -24,14 +27,29 @@ class Setup:
     telemetry: Telemetry
     capture: Capture
     enforcer: Enforcer | None
-    approver: Approver | None
+    approver: Approver | ApprovalQueue | None
     secrets: Callable[[str], str | None]
     store: StateStore
+    pollers: Sequence[Poller] = ()  # those that look for stops, and for changes to the policy
     plans: dict[object, Any] = field(default_factory=dict)  # what has been worked out under these settings
 
     @property
     def engines(self) -> list[Engine]:
         return self.enforcer.engines if self.enforcer else []
+
+    def is_behind(self) -> bool:
+        """Whether a stop or a new policy may have been missed, as after a fork or in a frozen handler."""
+        for poller in self.pollers:  # noqa: SIM110 - every call asks, and `any` would cost twice as much
+            if poller.fresh_until < time.time():
+                return True
+        return False
+
+    def catch_up(self) -> Setup | None:
+        """Returns the settings that are then in force."""
+        for poller in self.pollers:
+            if poller.fresh_until < time.time():
+                poller.catch_up()
+        return setup
 
     def withholds(self, agent: str, item: str) -> bool:
         """Whether a protected item is kept from an agent that does not own it."""

@@ -32,6 +32,7 @@ from mawl.policy.origin_tracker import Begun, Tracker
 from mawl.policy.prices import load_prices
 from mawl.policy.request import Request
 from mawl.policy.schema import Policy
+from mawl.policy.stops import Stops
 from mawl.policy.subjects import Grouping
 from mawl.state import Measure, State, StateError, StateStore, Transaction
 from mawl.state.memory import MemoryStore
@@ -62,6 +63,7 @@ class Enforcer:
         self.enforcing = any(engine.enforcing for engine in self.engines)
         self.manifests = Manifests(self.engines)
         self.store = store or MemoryStore()
+        self.stops: Stops | None = None  # only for live calls
         self.prepaid: Sequence[Charge] | None = None
         self._origins_checked = False
         self.needs = Needs(self.engines)
@@ -259,7 +261,7 @@ class Enforcer:
 
     def _decide(self, request: Request, approved: bool, refusals: Sequence[Decision] = ()) -> Admission:
         run = request.actor.run
-        decision = run.stopped
+        stopped = decision = (self.stops and self.stops.known and self.stops.refusal(request)) or run.stopped
         for engine in () if decision else self.engines:
             try:
                 answer = engine.decide(request)
@@ -268,7 +270,7 @@ class Enforcer:
                 answer = engine.answer("deny", Check.ENGINE_ERROR, reason)
             decision = answer if decision is None else max(decision, answer, key=severity)
         assert decision is not None
-        if (refusals or run.allowance) and not run.stopped:
+        if (refusals or run.allowance) and not stopped:
             strictest = max(self.engines, key=lambda engine: engine.enforcing)
             breaches = filter(None, (budget.breach(request) for budget in self._allowance(request)))
             others = (strictest.answer("deny", *breach) for breach in breaches)

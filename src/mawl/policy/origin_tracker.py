@@ -22,11 +22,12 @@ from mawl.policy.request import Request
 from mawl.policy.sources import Sources, ToolSource
 from mawl.policy.spelling import all_spellings, bare, canonical, numbers_in, phrases, spellings, words
 from mawl.policy.subjects import exact_key
-from mawl.state import Origin, StateError
+from mawl.state import Origin, StateError, TargetSource
 
 LONGEST_INPUT = 100_000  # characters of a person's message, or of instructions
 _ECHO_CHARACTERS = 2000  # of the arguments, in which any part of a word may be what a result repeats
 _MOST_FIELDS = 100  # of one result. More are no fields, but keys
+_MOST_SHOWN = 20  # targets
 _SHORTEST_PART = 6  # a shorter value is inside another by chance
 _PEOPLE = frozenset({USER, SYSTEM, APPROVAL})
 _MOST_COMPARED = 10**7  # characters of an input, times the answers that are looked for in it
@@ -142,6 +143,14 @@ class Tracker:
     def _has_a_source(self, request: Request, target: Target) -> bool:
         found = (lookup.look_up(request, target, sources) for sources in self._sources)
         return any(one.vouched or one.origins.keys() - {WRITTEN} for one in found)
+
+    def target_sources(self, request: Request) -> list[TargetSource]:
+        """Where each of a call's first targets came from, for a person who is asked to approve it."""
+        targets = [target for target in dict.fromkeys(self._targets(request)) if target.value is not None]
+        found = ([lookup.look_up(request, t, one) for one in self._sources] for t in targets)
+        # Those that nothing vouches for come first, so that a long list cannot hide one.
+        ranked = sorted(found, key=lambda each: any(one.vouched for one in each))[:_MOST_SHOWN]
+        return [lookup.target_source(request.actor, each) for each in ranked]
 
     def note_approval(self, request: Request, begun: Begun) -> None:
         request.actor.note_origins([Values(APPROVAL, begun.approved)])

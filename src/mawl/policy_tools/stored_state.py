@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
 from importlib import metadata
 from math import inf
 from typing import Any
 
+from mawl.approvals import queue
 from mawl.context.charges import CONVERSATION, RUN
 from mawl.context.stored import PROTECTED, all_pages
 from mawl.context.stored_origins import ORIGINS
 from mawl.errors import MawlError
+from mawl.policy import stops
 from mawl.policy.subjects import argument_key
 from mawl.state import Address, State, StateError, StateStore, Subject, Transaction
 from mawl.state.transactions import DamagedRecord
@@ -22,30 +26,38 @@ KEY_FORMS = "user=ann, args.order_id=4417, conversation=c-17, tool=send_refund, 
 _PAIR = r"([^\s=:,]+)[=:]"
 
 
-def open_existing(address: Address) -> StateStore:
-    """Looking at a store must not make one."""
+def open_existing(address: Address, *, or_empty: bool = False) -> StateStore:
+    """Looking at a store must not make one. `or_empty` accepts a local store that has had no state yet."""
     if address.kind == "memory":
         raise MawlError("State in memory is private to its process, so there is nothing to look at.")
-    if address.file and not address.file.exists():
+    is_local = address.kind == "local" and os.path.isdir(address.place)  # noqa: PTH112 - never raises
+    if address.file and not os.path.exists(address.file) and not (or_empty and is_local):  # noqa: PTH110
         raise MawlError(
             f"There is no state store at {address.file}. Name one with --state-url or MAWL_STORE."
         )
     return address.open()
 
 
+@contextmanager
+def naming_faults(store: StateStore) -> Iterator[None]:
+    """For a command, whose user may be told which store has failed."""
+    try:
+        yield
+    except StateError as error:
+        raise MawlError(f"The state store {store.name} cannot be used: {error}.") from None
+
+
 def records(store: StateStore, key: str | None, tenant: str | None) -> Iterator[dict[str, Any]]:
     """Those that a key names, or all of them."""
-    try:
+    with naming_faults(store):
         for stored_key in store.keys() if key is None else store.transact(partial(_keys, key, tenant)):
             try:
                 state = store.transact(partial(Transaction.read_key, key=stored_key))
             except DamagedRecord:
                 yield {"key": stored_key, "per": "damaged", "expires": None, "totals": []}
             else:
-                if state.expires and state.per not in (PROTECTED, ORIGINS):
+                if state.expires and state.per not in (PROTECTED, ORIGINS, queue.PER, stops.SUBJECT.per):
                     yield _described(stored_key, state, store.now())
-    except StateError as error:
-        raise MawlError(f"The state store {store.name} cannot be used: {error}.") from None
 
 
 def reset(store: StateStore, key: str, tenant: str | None) -> list[dict[str, Any]]:
@@ -59,10 +71,8 @@ def reset(store: StateStore, key: str, tenant: str | None) -> list[dict[str, Any
         for record in found:
             transaction.delete(record["key"])
 
-    try:
+    with naming_faults(store):
         store.transact(delete)
-    except StateError as error:
-        raise MawlError(f"The state store {store.name} cannot be used: {error}.") from None
     return found
 
 

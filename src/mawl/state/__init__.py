@@ -2,6 +2,7 @@
 
 from mawl.state.addresses import Address
 from mawl.state.model import Counts, Digests, Holder, ItemKind, Mark, Origin, State
+from mawl.state.operations import HeldCall, Stop, TargetSource, Waiter
 from mawl.state.store import StateStore
 from mawl.state.totals import Measure, Total
 from mawl.state.transactions import StateError, Subject, Transaction
@@ -10,6 +11,7 @@ __all__ = [
     "Address",
     "Counts",
     "Digests",
+    "HeldCall",
     "Holder",
     "ItemKind",
     "Mark",
@@ -18,7 +20,10 @@ __all__ = [
     "State",
     "StateError",
     "StateStore",
+    "Stop",
     "Subject",
+    "TargetSource",
     "Total",
     "Transaction",
+    "Waiter",
 ]

@@ -91,6 +91,14 @@ class Address:
                 "and be writable. An absolute path comes after four slashes: sqlite:////var/lib/app/state.db."
             ) from None
 
+    def reopen(self) -> StateStore:
+        """As `open`, for a store that has been opened before. A file that has gone is not made again."""
+        if self.kind == "sqlite":
+            from mawl.state.sqlite import SqliteStore
+
+            return SqliteStore(Path(self.place))
+        return self.open()
+
     def _open_redis(self) -> StateStore:
         try:
             from mawl.state.redis import RedisStore
@@ -116,6 +124,15 @@ class LocalStore(StateStore):
         """For a policy whose totals would mean nothing in one process's memory."""
         if not self._opened().shared:
             raise MawlError(f"The policy uses `per`, so it needs a state store, and {self._problem}")
+
+    def exists(self) -> bool:
+        try:
+            return self._store.shared if self._store else (self._root / _LOCAL_FILE).exists()
+        except OSError as error:
+            raise StateError(f"its file cannot be opened: {error.strerror}") from error
+
+    def erase_deleted(self) -> bool:
+        return self._store is None or self._store.erase_deleted()
 
     def keys(self) -> Iterator[str]:
         return self._opened().keys()

@@ -1,4 +1,7 @@
-"""The state of one run, conversation, user or other subject. It holds numbers, names and digests only."""
+"""The state of one run, conversation, user or other subject: numbers, names and digests, and no content.
+
+A call that waits for approval is the exception, for as long as it waits.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from mawl.state.operations import HeldCall, Stop, Waiter
 from mawl.state.totals import Measure, Total
 
 ItemKind = Literal["public", "workflow", "task", "protected", "secret"]
@@ -72,6 +76,10 @@ class State(msgspec.Struct, omit_defaults=True):
     origin_pages: int = 0
     origins: list[Digests] = []  # in a page
     breaker: tuple[int, float] = (0, 0.0)  # of a tool: its failures in a row, and when last
+    stops: tuple[Stop, ...] = ()
+    waiters: tuple[str, ...] = ()  # the processes that have held calls
+    waiter: Waiter | None = None
+    held: HeldCall | None = None
 
     def find(self, measure: Measure) -> Total | None:
         totals = self.totals.get(measure.what)

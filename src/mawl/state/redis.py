@@ -21,7 +21,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from mawl._internal.contextmanagers import contextmanager
-from mawl.state.store import StateStore, acquire
+from mawl.state.store import TIMEOUT, StateStore, acquire
 from mawl.state.transactions import FORMAT_VERSION, StateError, Transaction
 
 T = TypeVar("T")
@@ -70,6 +70,10 @@ class RedisStore(StateStore):
         with self._connected(inf) as client:
             for key in client.scan_iter("mawl:{??}:*", count=1000):
                 yield key.decode().rpartition(":")[2]
+
+    def exists(self) -> bool:
+        with self._connected(time.monotonic() + TIMEOUT, create=False) as client:
+            return bool(self._secret or client.exists(SECRET_KEY))
 
     def close(self) -> None:
         super().close()
@@ -151,13 +155,16 @@ class RedisStore(StateStore):
         self._marked.add(shard)
 
     @contextmanager
-    def _connected(self, deadline: float) -> Iterator[Any]:
+    def _connected(self, deadline: float, *, create: bool = True) -> Iterator[Any]:
         # Made here, since gevent patches the threading module only once a worker has been forked.
         slots = self._slots = self._slots or threading.Semaphore(_CONNECTIONS)
         acquire(slots, min(deadline, time.monotonic() + 60))
         try:
-            self._client = self._client or self._connect()
-            yield self._client
+            client = self._client = self._client or self._connect()
+            if create and not self._secret:
+                client.set(SECRET_KEY, b"%d:%b" % (FORMAT_VERSION, os.urandom(32)), nx=True)
+                self._read_secret(client)
+            yield client
         except (redis.RedisError, redis.exceptions.RedisClusterException, OSError) as error:
             raise StateError(_cause(error)) from None
         finally:
@@ -173,9 +180,8 @@ class RedisStore(StateStore):
         if about.get("cluster_enabled"):
             client.close()
             client = redis.RedisCluster.from_url(self._url, **_OPTIONS)
-        if not self._secret:
-            client.set(SECRET_KEY, b"%d:%b" % (FORMAT_VERSION, os.urandom(32)), nx=True)
-        self._read_secret(client)
+        if self._secret:
+            self._read_secret(client)
         return client
 
     def _read_secret(self, client: Any) -> None:

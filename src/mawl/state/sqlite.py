@@ -69,6 +69,11 @@ class SqliteStore(StateStore):
         while found := self.transact(page):
             yield from found
 
+    def erase_deleted(self) -> bool:
+        with self._lock.current(), suppress(sqlite3.Error, OSError, StateError):
+            return not self._connect().execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+        return False
+
     def close(self) -> None:
         super().close()
         with self._lock.current():
@@ -154,6 +159,7 @@ class SqliteStore(StateStore):
                 "its file has been replaced by another; restore it, or restart to accept the loss"
             )
         self._secret = secret
+        connection.execute("PRAGMA secure_delete = ON")  # a held call's arguments are content
         connection.execute("PRAGMA synchronous = FULL")  # money that was paid must outlast a power cut too
 
     def _disconnect(self) -> None:

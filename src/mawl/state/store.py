@@ -16,6 +16,7 @@ from typing import NamedTuple, TypeVar
 from weakref import WeakSet
 
 from mawl._internal import clock, diagnostics
+from mawl._internal.background import start_thread
 from mawl._internal.event_loop import on_event_loop
 from mawl._internal.locks import Lock
 from mawl.state.transactions import DamagedRecord, StateError, Transaction
@@ -54,6 +55,14 @@ class StateStore(ABC):
     @abstractmethod
     def keys(self) -> Iterator[str]:
         """Those of all its records, some of which may have expired."""
+
+    def exists(self) -> bool:
+        """Whether anything has made it yet. Asking makes nothing. Raises `StateError`."""
+        return True
+
+    def erase_deleted(self) -> bool:
+        """Leave no copy of a deleted record in its files. Returns False if that must be tried again."""
+        return True
 
     def now(self) -> float:
         """The time by which records expire."""
@@ -138,8 +147,7 @@ class StateStore(ABC):
             diagnostics.warn_once(f"mawl's state store cannot be used: {error}", store=self.name)
             if not self._retrying:
                 self._retrying = True
-                retry = threading.Thread(target=self._retry, name="mawl-state-retry", daemon=True)
-                contextvars.Context().run(retry.start)
+                start_thread(self._retry, "mawl-state-retry")
             for write in tuple(self._waiting):
                 self._finish(write)
 

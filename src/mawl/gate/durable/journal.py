@@ -29,6 +29,7 @@ from mawl import approvals, semconv
 from mawl._internal.background import in_background
 from mawl.context.actors import Actor
 from mawl.decisions import Decision, PolicyDenied
+from mawl.gate import approval
 from mawl.gate.action import OBSERVED, Action
 from mawl.gate.calls import ModelCall
 from mawl.gate.hosts import Host
@@ -190,7 +191,7 @@ def _remember(known: OrderedDict[Any, Any], key: object, value: object) -> None:
 
 def _ask(action: Action[Any], request: approvals.ApprovalRequest) -> Future[approvals.Answer]:
     """The approver is no part of the workflow, so it gets none of its context."""
-    return contextvars.Context().run(in_background, partial(approvals.ask, action.setup.approver, request))
+    return contextvars.Context().run(in_background, partial(approval.ask, action, request))
 
 
 def _repeat(action: Action[Any], *, refused: bool) -> None:

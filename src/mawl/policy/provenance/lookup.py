@@ -16,9 +16,15 @@ from mawl.policy.request import Request
 from mawl.policy.sources import Sources
 from mawl.policy.spelling import bare, phrases_needed, spellings
 from mawl.policy.subjects import exact_key
-from mawl.state import Origin
+from mawl.state import Origin, TargetSource
 
 _MOST_EXPLAINED = 3
+_PLACES = {
+    "user": "the user",
+    "system": "the instructions",
+    "approval": "an earlier approval",
+    "written": "an earlier call's arguments",
+}
 _PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z_-]{0,39}\d?")
 
 
@@ -87,6 +93,16 @@ def trace(actor: Actor, found: Sequence[Found]) -> tuple[Traced, ...]:
         Traced(name, one.target.is_link, *_result_with(actor, one))
         for name, one in list(first.items())[:_MOST_EXPLAINED]
     )
+
+
+def target_source(actor: Actor, by_rule: Sequence[Found]) -> TargetSource:
+    """Describe one target, given what each rule's sources make of it."""
+    target, origins, _ = found = by_rule[0]
+    places = [_PLACES.get(origin.source) or f"the result of {origin.tool}" for origin in origins]
+    if tool := _result_with(actor, found)[0]:
+        places.append(f"the result of {tool}")
+    trusted = any(one.vouched for one in by_rule)
+    return TargetSource(".".join(target.keys), target.value or "", tuple(dict.fromkeys(places)), trusted)
 
 
 def _result_with(actor: Actor, found: Found) -> tuple[str, str]:
