@@ -18,10 +18,10 @@ reproduce: $(VENV)/.dev
 test: $(VENV)/.dev
 	$(BIN)/pytest --quiet --numprocesses logical --dist worksteal
 
-# What is slow, or needs more than Python: Chromium, bubblewrap, an embedding model, clean installs.
-test-more: $(VENV)/.dev
+# What is slow, or needs more than Python: Chromium, bubblewrap, Node, an embedding model, clean installs.
+test-more: $(VENV)/.dev $(VENV)/.peers
 	$(BIN)/python -m mawl.workflows.embedding
-	$(BIN)/pytest --quiet --numprocesses logical -m "browser or embedding or install or sandbox or slow"
+	$(BIN)/pytest --quiet --numprocesses logical -m "browser or embedding or install or interop or sandbox or slow"
 
 # Needs Go, Prometheus and Alertmanager.
 test-stack: $(VENV)/.dev
@@ -45,12 +45,12 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports --no-logo
 
 # In an environment of its own, since the instrumentors that it compares with pin OpenTelemetry.
-# The last three exit with an error when a figure is over its target. `state.py` needs redis-server.
-bench: $(VENV)/.bench $(VENV)/.dev
+# The last four exit with an error when a figure is over its target. They need redis-server and Node.
+bench: $(VENV)/.bench $(VENV)/.dev $(VENV)/.peers
 	$(BIN)/python tests/benchmarks/adapters.py
 	$(BIN)/python tests/benchmarks/evaluator.py
 	$(BIN)/python tests/benchmarks/server.py
-	over=0; for name in provenance state; do $(BIN)/python tests/benchmarks/$$name.py || over=1; done; \
+	over=0; for name in provenance proxy state; do $(BIN)/python tests/benchmarks/$$name.py || over=1; done; \
 		$(VENV)/bench/bin/python tests/benchmarks/sdk.py && exit $$over
 
 constraints: $(BIN)/uv
@@ -69,6 +69,14 @@ $(VENV)/.mawl: pyproject.toml constraints.txt | $(BIN)/uv
 $(VENV)/.bench: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(VENV)/bench
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV)/bench/bin/python --editable ".[bench]"
+	@touch $@
+
+# Other people's MCP clients and servers, for the proxy to stand between.
+$(VENV)/.peers: tests/proxy/peers/package.json tests/proxy/peers/requirements.txt | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(VENV)/peers
+	$(INSTALL) --python $(VENV)/peers/bin/python --requirement tests/proxy/peers/requirements.txt
+	cp tests/proxy/peers/package.json $(VENV)/peers
+	npm install --prefix $(VENV)/peers --ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel error
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv

@@ -26,7 +26,7 @@ RESULTS = Path(".nox/results")
 FRAMEWORKS = {
     path.stem: tomllib.loads(path.read_text()) for path in sorted(Path("tests/matrix").glob("*.toml"))
 }
-CORE = "content evaluation export gate policy prompts replay report server state testing traces"
+CORE = "content evaluation export gate policy prompts proxy replay report server state testing traces"
 TEST_TOOLS = "pytest", "hypothesis", "packaging"
 ENVIRONMENTS = [
     nox.param(
@@ -90,6 +90,7 @@ def adapter(session, name, label):
     drivers = ",".join(FRAMEWORKS[name].get("drivers", ()))
     tests = [str(path) for path in Path("tests/adapters").glob(f"test_{name}*.py") if owner(path) == name]
     tests += ["tests/test_examples.py", "tests/test_probes.py"]
+    tests += ["tests/proxy"] if name == "mcp" else []
     tests += ["tests/conformance", "tests/prompts/test_spans.py"] if drivers else []
     tests = FRAMEWORKS[name]["releases"][label].get("only", tests)
     RESULTS.mkdir(parents=True, exist_ok=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -42,6 +43,7 @@ class _Reader:
         # A schema shows one of a parameter's names. Pydantic takes its aliases too, and Go takes any case.
         strays = {key.casefold() for key in given.keys() - declared.keys()}
         unknown = {key for key in declared if strays and (key not in given or key.casefold() in strays)}
+        unknown |= _twins(given) - declared.keys()
         received = {}
         for key in declared.keys() - given.keys() - unknown:
             stated = [mapping(declared[key]), *self._forms(declared[key])]
@@ -58,8 +60,10 @@ class _Reader:
         return Uncertain(received, unknown) if unknown else received
 
     def _value(self, value: Any, schema: object) -> Any:
-        if not schema or not isinstance(value, str | dict | list):
+        if not isinstance(value, str | dict | list):
             return value
+        if not schema:
+            return _undescribed(value)
         if isinstance(value, dict):
             return self.members(value, [mapping(schema)])
         if isinstance(value, str):
@@ -97,6 +101,23 @@ class _Reader:
         for step in reference.split("/")[1:]:
             found = mapping(found).get(step.replace("~1", "/").replace("~0", "~"))
         return found
+
+
+def _twins(given: Json) -> set[str]:
+    """The names that differ from another only in case. A server in Go keeps one of their values."""
+    if len({key.casefold() for key in given}) == len(given):
+        return set()
+    counts = Counter(map(str.casefold, given))
+    return {key for key in given if counts[key.casefold()] > 1}
+
+
+def _undescribed(value: object) -> object:
+    if isinstance(value, list):
+        return [_undescribed(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    members = {key: _undescribed(member) for key, member in value.items()}
+    return Uncertain(members, twins) if (twins := _twins(value)) else members
 
 
 def _merged(form: Json, other: Json) -> Json:

@@ -17,7 +17,7 @@ from mawl_instrumentations.mcp.arguments import as_received
 from mawl_instrumentations.mcp.wire import CALL, Json, ToolRequest, dump, mapping
 
 T = TypeVar("T", bound=ToolRequest)
-ListTools = Callable[[str | None], Awaitable[Any]]  # from a cursor to that page's `ListToolsResult`
+ListTools = Callable[[str | None], Awaitable[Any]]  # from a cursor to that page, as a model or as JSON
 _DEFINING = ("name", "title", "description", "inputSchema", "outputSchema", "annotations")
 _FRESH_SECONDS = 60  # not every server says when its list has changed
 _MOST_PAGES = 100
@@ -43,6 +43,9 @@ class Catalog:
             for name, tool in listed.items():
                 self._shown[name] = tool.definition
                 gated_tools.note(name)
+
+    def schema(self, name: str) -> object:
+        return self._tools.get(name, Listed()).schema
 
     def forget(self) -> None:
         self._tools = {}
@@ -95,14 +98,14 @@ class Catalog:
 
 def _read(page: Any) -> dict[str, Listed]:
     listed: dict[str, Listed] = {}
-    for tool in map(dump, page.tools):
+    for tool in dump(page)["tools"]:
         # Nothing is left out for size, as it is from a span's digests, and there is no key: pins are shared.
         defining = {key: tool[key] for key in _DEFINING if key in tool}
         if twin := listed.get(tool["name"]):
             defining["twin"] = twin.definition
         digest = hashlib.sha256(json.dumps(defining, sort_keys=True).encode()).hexdigest()
-        effects = _effects(tool.get("annotations") or {})
-        listed[tool["name"]] = Listed(f"sha256:{digest}", effects, tool["inputSchema"], time.monotonic())
+        effects = _effects(mapping(tool.get("annotations")))
+        listed[tool["name"]] = Listed(f"sha256:{digest}", effects, tool.get("inputSchema"), time.monotonic())
     return listed
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from typing import Any
 
 from pydantic import RootModel
@@ -18,36 +19,61 @@ from mawl_instrumentations.mcp.tasks import Tasks
 from mawl_instrumentations.mcp.wire import Json
 
 Exchange = Callable[[Json], Awaitable[Json]]
+Call = wire.ToolRequest | wire.OtherRequest
 
 
 @dataclass
-class Link:
-    """What is known of the server behind one session."""
+class JsonLink:
+    """What is known of the server behind one session. The proxy uses it with no SDK session."""
 
     address: Address
-    error_class: type[Exception]
-    make_error: Callable[[Json], Exception]
-    read_error: Callable[[Any], Json] = lambda error: wire.dump(error.error)
+    _: KW_ONLY
     version: str | None = None
     catalog: Catalog = field(default_factory=Catalog)
     tasks: Tasks = field(default_factory=Tasks)
 
-    async def request(self, method: str, params: Json, send: Exchange) -> Json:
-        """Take a request through the gate. Like `send`, this returns its result or raises its error."""
-        call = self._call(method, params)
+    def call(self, method: str, params: Json, attributes: Json | None = None) -> Call:
+        server = self.address.text
+        known = {**self.address.attributes, semconv.MCP_PROTOCOL_VERSION: self.version, **(attributes or {})}
+        if method != wire.CALL:
+            return wire.other_call(wire.OtherRequest, method, params, server, known)
+        call = self.catalog.call(
+            wire.ToolRequest, wire.subject(params), params.get("arguments"), server, known
+        )
+        call.answers_with_result = "task" not in params  # its caller can read only a task or an error
+        return call
 
-        async def proceed(exchange: Exchange) -> Json:
+    async def run(self, call: Call, params: Json, exchange: Exchange, *, propagate: bool = True) -> Json:
+        """Take a call through the gate. Like `exchange`, this returns a JSON-RPC reply.
+
+        With `propagate`, the request carries the trace and the chain of agents in `_meta`.
+        """
+
+        async def proceed() -> Json:
             meta, sent = wire.mapping(params.get("_meta")), dict(params)
             if isinstance(call, gate.ToolCall) and "arguments" in params:
                 sent["arguments"] = call.reveal(params["arguments"])
-            purpose = wire.purpose(method, params)
+            if not propagate:
+                return _heed_taint(await exchange(sent))
+            purpose = wire.purpose(wire.CALL if isinstance(call, gate.ToolCall) else call.name, params)
             with hops.sending(meta, purpose, self.address.text, nearby=self.address.nearby) as entries:
                 return _heed_taint(await exchange({**sent, "_meta": meta | entries}))
 
         with gate.off_this_disk() if self.address.is_remote else nullcontext():
-            return await self._exchange(
-                send, lambda exchange: self.tasks.run(call, lambda: proceed(exchange))
-            )
+            return await self.tasks.run(call, proceed)
+
+
+@dataclass
+class Link(JsonLink):
+    """For an SDK's session, which gives a request's result or raises its error."""
+
+    error_class: type[Exception]
+    make_error: Callable[[Json], Exception]
+    read_error: Callable[[Any], Json] = lambda error: wire.dump(error.error)
+
+    async def request(self, method: str, params: Json, send: Exchange) -> Json:
+        """Take a request through the gate. Like `send`, this returns its result or raises its error."""
+        return await self._exchange(send, partial(self.run, self.call(method, params), params))
 
     async def poll(self, method: str, params: Json, send: Exchange) -> Json:
         """Ask after a task. It needs no decision, and what it brings is checked as its call's result."""
@@ -76,16 +102,6 @@ class Link:
             raise raised[0] if unchanged else self.make_error(reply["error"])
         finally:
             raised.clear()  # the error's traceback leads back to this list
-
-    def _call(self, method: str, params: Json) -> wire.ToolRequest | wire.OtherRequest:
-        server = self.address.text
-        attributes = {**self.address.attributes, semconv.MCP_PROTOCOL_VERSION: self.version}
-        if method != wire.CALL:
-            return wire.other_call(wire.OtherRequest, method, params, server, attributes)
-        name, arguments = wire.subject(params), params.get("arguments")
-        call = self.catalog.call(wire.ToolRequest, name, arguments, server, attributes)
-        call.answers_with_result = "task" not in params  # its caller can read only a task or an error
-        return call
 
 
 class Unparsed:

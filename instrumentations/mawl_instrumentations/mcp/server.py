@@ -84,7 +84,7 @@ class Incoming:
                 reply = await self.tasks.run(call, lambda: handle(self._revealed(call)))
                 if native:
                     native.refused = call.refused
-                return _with_taint(reply, level) if (level := taint()) else reply
+                return wire.with_taint(reply, level) if (level := taint()) else reply
         finally:
             current.reset(token)
 
@@ -138,12 +138,3 @@ def _within(native: NativeSpan | None) -> Iterator[None]:
         yield
     finally:
         context.detach(token)
-
-
-def _with_taint(reply: Json, level: str) -> Json:
-    """Tell the caller that the reply may carry untrusted data, which it cannot know of a server it trusts."""
-    kind, place = ("result", "_meta") if "result" in reply else ("error", "data")
-    notes = reply[kind].get(place)
-    if not isinstance(notes, dict | None):
-        return reply
-    return {kind: {**reply[kind], place: {**(notes or {}), wire.TAINT: level}}}

@@ -74,7 +74,18 @@ def error_result(text: str) -> Json:
     return {"result": {"content": [{"type": "text", "text": text}], "isError": True}}
 
 
+def with_taint(reply: Json, level: str) -> Json:
+    """Tell the caller that the reply may carry untrusted data, which it cannot know of a server it trusts."""
+    kind, place = ("result", "_meta") if "result" in reply else ("error", "data")
+    notes = reply[kind].get(place)
+    if not isinstance(notes, dict | None):
+        return reply
+    return {kind: {**reply[kind], place: {**(notes or {}), TAINT: level}}}
+
+
 def dump(model: Any) -> Json:
+    if isinstance(model, dict):
+        return model
     data: Json = model.model_dump(by_alias=True, mode="json", exclude_none=True)
     return data
 
