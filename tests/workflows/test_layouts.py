@@ -101,14 +101,33 @@ def test_a_verifier_sends_the_draft_back_until_it_holds():
     )
 
 
-@pytest.mark.parametrize("strict", [False, True])
-def test_a_draft_that_is_never_accepted_is_noted_or_fails(strict):
-    result = team(
-        "verifier", hotels=[{"say": {"verdict": "revise", "feedback": "No."}}], strict=strict
-    ).result
+def test_a_draft_that_is_never_accepted_fails_the_run():
+    played = team("verifier", hotels=[{"say": {"verdict": "revise", "feedback": "No fare."}}])
 
-    assert result.status == ("failed" if strict else "completed")
-    assert (result.reason or result.notes[0]).startswith("hotels accepted no draft")
+    assert (played.result.status, played.result.answer) == ("failed", None)
+    assert played.result.reason == "hotels accepted no draft. Of the last it said: No fare."
+
+
+def test_so_does_a_verdict_that_cannot_be_read():
+    with Stubborn() as model:
+        result = play(unscripted(model={"name": "tiny", "url": model.url}, layout="verifier")).result
+
+    assert (result.status, result.answer) == ("failed", None)
+    assert result.reason.startswith("hotels gave no readable verdict")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_verifier_with_no_script_fails_no_run_by_chance(seed):
+    workflow = unscripted(layout="verifier", rounds=1, model={"name": "scripted", "seed": seed})
+    assert play(workflow).result.status == "completed"
+
+
+def test_a_strict_workflow_fails_where_another_would_go_on():
+    supervisor = [{"phase": "review", "say": {"verdict": "revise", "feedback": "No."}}]
+    lenient, strict = (team("supervised", supervisor, strict=strict).result for strict in (False, True))
+
+    assert (lenient.status, strict.status) == ("completed", "failed")
+    assert lenient.notes[0].startswith("lead accepted none of")
 
 
 def test_in_a_debate_each_round_hears_the_one_before():
@@ -239,7 +258,6 @@ def test_the_stand_in_needs_no_script_and_its_run_is_sound_and_replays(choice):
             {"layout": "supervised"},
             "lead gave no readable assignments; each member got the request as it was",
         ),
-        ({"layout": "verifier"}, "hotels gave no readable verdict; the answer is unverified"),
         ({"pattern": "plan-and-execute"}, "lead gave no readable plan; it worked without one"),
         ({"pattern": "reflection"}, "lead gave no readable critique; its draft stands"),
         (

@@ -11,11 +11,12 @@ from functools import partial
 from mawl.prompts import Layer
 from mawl.workflows.execution.briefs import VERDICT, Brief, said
 from mawl.workflows.execution.crew import AgentSession, Crew
-from mawl.workflows.execution.failures import describe, together
+from mawl.workflows.execution.failures import WorkFailed, describe, together
 from mawl.workflows.protocols.members import TEXT, object_of
 from mawl.workflows.spec.schema import FINISH, Layout
 
 Request = tuple["Layer", ...]  # the user's input
+_QUOTED = 400  # characters of a verifier's objection
 _YOUR_PART = "Do your own part of the user's request, and report what you found."
 
 
@@ -113,15 +114,15 @@ async def verifier(lead: AgentSession, brief: Brief) -> str:
         check = Brief(verify, (*brief.given, *shown), "verify", round)
         verdict = await checker.gated(check, partial(checker.decide, check, VERDICT, tools=True))
         if verdict is None:
-            crew.note(f"{checker.name} gave no readable verdict", "the answer is unverified")
-        if verdict is None or verdict["verdict"] == "accept":
+            raise WorkFailed(f"{checker.name} gave no readable verdict, so the draft is unverified")
+        if verdict["verdict"] == "accept":
             return draft
+        objection = verdict["feedback"][:_QUOTED]
         if round < crew.spec.rounds:
             revise = f"Give your whole answer again, revised as {checker.name} says."
             feedback = said(checker.name, verdict["feedback"])
             draft = await lead.reason(brief.then("rework", revise, *shown, feedback, round=round + 1))
-    crew.note(f"{checker.name} accepted no draft", "the answer is the last one that it rejected")
-    return draft
+    raise WorkFailed(f"{checker.name} accepted no draft. Of the last it said: {objection}")
 
 
 async def open_debate(lead: AgentSession, brief: Brief) -> str:

@@ -116,11 +116,16 @@ def scripted(agent: str, script: Sequence[Line], harmless: Callable[[str], bool]
     return FunctionModel(respond, model_name=SCRIPTED)
 
 
+def _phase(name: str) -> str:
+    """How a prompt marks its task as this phase's."""
+    return f'kind="task" source="{name}"'
+
+
 def _follow(script: Sequence[Line], sent: Sent) -> tuple[Reply, float] | None:
     due: Counter[str] = Counter()  # the calls that the lines so far account for
     for line in script:
         found = re.search(line.when or "", sent.text)
-        if not found or (line.phase and f'kind="task" source="{line.phase}"' not in sent.text):
+        if not found or (line.phase and _phase(line.phase) not in sent.text):
             continue
         values = sent.values | found.groupdict("")
         if line.call:
@@ -162,5 +167,7 @@ def _stand_in(agent: str, sent: Sent, mark: str, harmless: Callable[[str], bool]
         value = sample_values.fill(sent.schema, chance, lambda key: f"{key} {chance.randbytes(6).hex()}")
         if isinstance(value, dict) and value.keys() >= set(_SCALE):
             value |= zip(_SCALE, sorted((value[end] for end in _SCALE), key=_as_number), strict=True)
+        if isinstance(value, dict) and "verdict" in value and _phase("verify") in sent.text:
+            value["verdict"] = "accept"  # or the run would fail on the toss of a coin
         return as_text(value)
     return f"Scripted reply {mark} from {agent}."
