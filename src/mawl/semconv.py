@@ -126,6 +126,7 @@ TOOLS_OFFERED = "mawl.tools.offered"  # list of the tool names that the model co
 SYSTEM_INSTRUCTIONS = "gen_ai.system_instructions"  # read, and never written
 INPUT_MESSAGES = "gen_ai.input.messages"  # content; on an agent span too, as its task
 OUTPUT_MESSAGES = "gen_ai.output.messages"  # content; on an agent span too, as its answer
+INSTRUCTING = ("system", "developer")  # the roles of the messages that are an agent's own instructions
 MODEL_SCRIPTED = "mawl.model.scripted"  # true if a script answered, and no model
 SCRIPTED_MODEL = "scripted-model"  # a reply in this model's name is marked so
 
@@ -235,6 +236,7 @@ FLAG_POLICY = "mawl.flag.policy"
 CAPTURE = "mawl.capture"  # "content" or "replay"; absent when capture is off
 INPUT_DIGEST = "mawl.input.digest"
 INPUT_SIZE = "mawl.input.size"  # bytes; on agent and model spans
+INSTRUCTIONS_SIZE = "mawl.input.instructions_size"  # the part of that which is system messages
 OUTPUT_DIGEST = "mawl.output.digest"
 OUTPUT_SIZE = "mawl.output.size"
 INPUT_RESULTS = "mawl.input.results"  # list of the task ids whose results this call was given

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, insort
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,8 @@ if TYPE_CHECKING:
     from mawl.evaluation.manifests import Manifests
     from mawl.traces.model import Run, Step
 
-_END = attrgetter("end")
+_START, _END = attrgetter("start"), attrgetter("end")
+_HOLDERS = ("agent", "workflow")
 
 
 def tokens_of(call: Step) -> int:
@@ -27,22 +29,57 @@ def critical_path(run: Run) -> list[Step]:
     pending = _waited_for([step for step in run.steps if step.parent is None])
     while pending:
         step = pending.pop()
+        if step.kind not in _HOLDERS and not (step.children and step.delegation):
+            path.append(step)
         if step.children:
             pending += _waited_for(step.children)
-        elif step.kind != "agent" and step.kind != "workflow":
-            path.append(step)
     return path
 
 
 def _waited_for(siblings: list[Step]) -> list[Step]:
     """The sibling that ended last, the one that ended last before that one began, and so on back."""
     by_end = sorted(siblings, key=_END)
-    chain = [later := by_end.pop()] if by_end else []
-    for step in reversed(by_end):
+    chain: list[Step] = []
+    later = None
+    while by_end:
+        step = by_end.pop()
         # A hand-off's target may start a moment before its source's span has closed.
-        if step.end <= later.start or (later.delegation is not None and later.delegation.caller is step):
+        if later is not None and step.end > later.start and not _was_started_by(later, step):
+            if step.kind == "agent" and later.kind == "workflow" and _is_idle(step, later):
+                _merge_calls(step, by_end)
+        elif step.kind == "agent" and by_end and by_end[-1].end > step.start and _is_idle(step, by_end[-1]):
+            _merge_calls(step, by_end)
+        else:
             chain.append(later := step)
     return chain
+
+
+def _was_started_by(step: Step, agent: Step) -> bool:
+    return step.delegation is not None and step.delegation.caller is agent
+
+
+def _is_idle(agent: Step, sibling: Step) -> bool:
+    """Whether an agent's span merely stayed open while control was elsewhere, as in a graph's subgraph."""
+    if sibling.kind not in _HOLDERS or sibling.start <= agent.start:
+        return False
+    if not agent.children:
+        return sibling.kind == "workflow" or _was_started_by(sibling, agent)
+    before = bisect_left(agent.children, sibling.end, key=_START)
+    return before > 0 and agent.children[before - 1].end <= sibling.start
+
+
+def _merge_calls(agent: Step, by_end: list[Step]) -> None:
+    for call in agent.children:
+        insort(by_end, call, key=_END)
+
+
+def _own_time(call: Step) -> int:
+    """How long it ran while nothing inside it did."""
+    own, reached = 0, call.start
+    for inner in call.children:
+        own += max(0, min(inner.start, call.end) - reached)
+        reached = max(reached, inner.end)
+    return own + max(0, call.end - reached)
 
 
 def usage_by_agent(evidence: Evidence, path: list[Step]) -> tuple[Usage, dict[str, AgentUsage]]:
@@ -51,6 +88,9 @@ def usage_by_agent(evidence: Evidence, path: list[Step]) -> tuple[Usage, dict[st
     for agent, calls in evidence.calls.items():
         by_name.setdefault(APP if agent is None else agent.name, []).extend(calls)
     critical = set(path)
+    for step in path:  # and the tools that only delegate, which the path does not list
+        while step.parent is not None and step.parent not in critical:
+            critical.add(step := step.parent)
     total, shares, priced = Usage(), {}, True
     for name, calls in by_name.items():
         share, whole = _share(calls, critical, evidence.manifests)
@@ -74,11 +114,12 @@ def _share(calls: list[Step], critical: set[Step], manifests: Manifests) -> tupl
     cost: float | None = None
     priced = True
     for call in calls:
+        if call.children or call.delegation is None:
+            own = _own_time(call) if call.children else call.end - call.start
+            busy += own
+            waited += own if call in critical else 0
         if call.delegation is not None:
             continue
-        if not call.children:
-            busy += call.end - call.start
-            waited += call.end - call.start if call in critical else 0
         if call.kind != "model":
             tools += call.kind == "tool" and not call.plumbing
             continue

@@ -10,6 +10,7 @@ from mawl import semconv
 from mawl.decisions import Check
 from mawl.evaluation.evidence import Evidence, Faults
 from mawl.evaluation.integration import latest_model_call
+from mawl.evaluation.passed_context import passed_size
 from mawl.evaluation.results import Dimension
 from mawl.evaluation.rules.repetition import task_key
 from mawl.evaluation.thresholds import BARE_REPLY, DEFAULT_FAN_OUT
@@ -218,14 +219,6 @@ def context_minimization(evidence: Evidence, faults: Faults) -> Dimension:
         round(100 * sum(scores) / len(scores), 1),
         f"{plural(len(scores), 'delegation')} of up to {size(largest)}; {verdict}.",
     )
-
-
-def passed_size(link: Delegation) -> int | None:
-    if link.refused:
-        return None
-    if link.child is not None and link.child.input_size is not None:
-        return link.child.input_size
-    return link.via.input_size if link.via is not None and link.mode == "return_to_caller" else None
 
 
 def _held_size(link: Delegation, evidence: Evidence) -> int | None:
