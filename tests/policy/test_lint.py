@@ -1,7 +1,10 @@
 import pytest
 import yaml
+from hypothesis import given
+from hypothesis import strategies as st
 
-from mawl.policy import Policy
+from mawl.policy import Policy, globs
+from mawl.policy_tools import implication, patterns, reach
 from mawl.policy_tools.lint import lint
 from mawl.policy_tools.reach import Reach
 
@@ -224,3 +227,62 @@ def test_a_hand_back_reaches_past_the_agent_s_own_ceiling():
 def test_under_default_allow_an_agent_with_a_short_list_reaches_everything_through_others():
     remarks = lint(policy("{version: 1, default: allow, agents: {reader: {tools: [read]}}}"))
     assert [remark.message for remark in remarks] == ["reader reaches * only through *."]
+
+
+NAMES = st.lists(st.sampled_from(["a", "b", "ab", "*", "?", "[ab]"]), min_size=1, max_size=4).map("".join)
+
+
+@given(st.lists(NAMES, unique=True), NAMES)
+def test_an_index_of_patterns_finds_what_trying_each_would(written, name):
+    index = patterns.Patterns(written)
+
+    assert index.overlapping(name) == [one for one in written if globs.overlaps(one, name)]
+    assert index.cover(name) == globs.covers(written, name)
+
+
+def test_a_slip_is_found_among_many_names():
+    index = patterns.Patterns([f"report_{number}" for number in range(500)] + ["send_refund"])
+
+    assert {index.nearest(slip, 0.8) for slip in ("end_refund", "send_refnud")} == {"send_refund"}
+
+
+def rules_by_glob(numbers):
+    tools = [f"tool{n}_*" for n in numbers]
+    return {"desk": {"tools": tools}}, [{"tool": tool} for tool in tools]
+
+
+def rules_by_value(numbers):
+    return {"desk": {"tools": ["pay"]}}, [{"tool": "pay", "when": {"args.to": {"eq": n}}} for n in numbers]
+
+
+def rules_by_agent(numbers):
+    agents = {f"agent{n}": {"tools": ["pay"]} for n in numbers}
+    boss = {"delegates_to": list(agents), "passes": ["pay"]}
+    return {"boss": boss, **agents}, [{"tool": "pay", "agent": name} for name in agents]
+
+
+@pytest.mark.parametrize("shape", [rules_by_glob, rules_by_value, rules_by_agent])
+def test_names_are_compared_in_proportion_to_the_rules(shape, monkeypatch):
+    compared = []
+    for module, name in (globs, "_cover"), (globs, "_overlap"), (implication, "shadows"):
+        plain = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *both, plain=plain: compared.append(1) or plain(*both))
+
+    def comparisons(count):
+        agents, rules = shape(range(count))
+        rules = [{"id": f"rule{n}", "effect": "approve", **rule} for n, rule in enumerate(rules)]
+        compared.clear()
+        remarks = lint(Policy.model_validate({"version": 1, "agents": agents, "rules": rules}))
+        assert {remark.severity for remark in remarks} <= {"note"}
+        return len(compared)
+
+    assert 0 < comparisons(100) <= 11 * comparisons(10)
+
+
+def test_routes_too_many_to_follow_get_a_warning_and_the_other_checks_go_on(monkeypatch):
+    monkeypatch.setattr(reach, "MOST_STEPS", 1000)
+    agents = {f"agent{n}": {"tools": ["pay"], "delegates_to": [f"agent{(n + 1) % 50}"]} for n in range(50)}
+    rules = [{"id": "slip", "effect": "deny", "tool": "payy"}]
+    remarks = lint(Policy.model_validate({"version": 1, "agents": agents, "rules": rules}))
+
+    assert [remark.code for remark in remarks] == ["unknown-tool", "too-connected"]

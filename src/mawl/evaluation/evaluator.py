@@ -14,8 +14,8 @@ from mawl.evaluation.dimensions import DIMENSIONS, score_of
 from mawl.evaluation.dimensions.conduct import tools_offered
 from mawl.evaluation.evidence import Evidence, Fault, Faults, Rule, callee_of
 from mawl.evaluation.manifests import Manifests
-from mawl.evaluation.prompts import prompts_by_agent
 from mawl.evaluation.passed_context import passed_size
+from mawl.evaluation.prompts import prompts_by_agent
 from mawl.evaluation.resource_usage import critical_path, usage_by_agent
 from mawl.evaluation.results import SEVERITIES, Counts, Dimension, Edge, Finding, Report, RunResult, Summary
 from mawl.evaluation.rules import BUILT_IN, FAILED_RUN, installed_rules, validate

@@ -3,18 +3,90 @@
 from __future__ import annotations
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from heapq import merge
 from itertools import pairwise
 from typing import Any
 
 from mawl.policy import windows
 from mawl.policy.conditions import OPERATORS, compile_test
-from mawl.policy.globs import covers
+from mawl.policy.globs import covers, is_glob
 from mawl.policy.schema import Rule
+from mawl.policy_tools.patterns import Patterns
 from mawl.policy_tools.reach import listed
 
 Tests = Mapping[str, Any]
 _BOUNDS = {"gt", "gte", "lt", "lte"}
+
+
+class Shadows:
+    """Finds the rule that hides another, among the few that could.
+
+    A rule hides only those that repeat its caller and its conditions, so it is filed under the rarest one.
+    """
+
+    def __init__(self, rules: list[Rule]) -> None:
+        self._rules = rules
+        self._ranges = list(map(_ranges, rules))
+        needs = list(map(_needs, rules))
+        frequency = Counter(need for found in needs for need in found)
+        self._filed: dict[object, list[int]] = defaultdict(list)
+        for position, rule in enumerate(rules):
+            rarest = min(needs[position], key=frequency.__getitem__, default=None)
+            for name in rule.names:
+                self._filed[rule.subject, name, rarest].append(position)
+        self._names = Patterns(name for rule in rules for name in rule.names)
+
+    def over(self, index: int) -> Rule | None:
+        """Every deny rule is tried before the others; within one effect, the file's order holds."""
+        rule = self._rules[index]
+        has = [None, *listed(rule.agent)[:1], *((path,) for path in rule.when), *_tests(rule.when)]
+        names = self._names.overlapping(rule.names[0])
+        for position in merge(
+            *(self._filed.get((rule.subject, name, one), ()) for name in names for one in has)
+        ):
+            other = self._rules[position]
+            is_ahead = position < index if other.effect == rule.effect else other.effect == "deny"
+            if is_ahead and self._is_as_wide(position, index) and shadows(other, rule):
+                return other
+        return None
+
+    def _is_as_wide(self, position: int, index: int) -> bool:
+        """A quick first test, for a long ladder of thresholds."""
+        inner = self._ranges[index]
+        for path, (low, high) in self._ranges[position].items():
+            if path in inner and (low > inner[path][0] or high < inner[path][1]):
+                return False
+        return True
+
+
+def _ranges(rule: Rule) -> dict[str, tuple[float, float]]:
+    """The two ends of each condition that is only bounds, and that some number meets."""
+    ends = {
+        path: (
+            max(tests.get("gt", -math.inf), tests.get("gte", -math.inf)),
+            min(tests.get("lt", math.inf), tests.get("lte", math.inf)),
+        )
+        for path, tests in rule.when.items()
+        if tests.keys() <= _BOUNDS
+    }
+    return {path: (low, high) for path, (low, high) in ends.items() if low < high}
+
+
+def _needs(rule: Rule) -> list[object]:
+    """What any rule that it hides has too. A bound may be implied by another, so only its path is needed."""
+    bounded = [path for path, tests in rule.when.items() if tests and tests.keys() <= _BOUNDS]
+    agents = listed(rule.agent)
+    return [
+        *(agents if len(agents) == 1 and not is_glob(agents[0]) else ()),
+        *((path,) for path in bounded),
+        *_tests({path: tests for path, tests in rule.when.items() if path not in bounded}),
+    ]
+
+
+def _tests(when: Mapping[str, Tests]) -> list[tuple[str, str, str]]:
+    return [(path, name, repr(operand)) for path, tests in when.items() for name, operand in tests.items()]
 
 
 def shadows(first: Rule, rule: Rule) -> bool:

@@ -6,18 +6,21 @@ import functools
 import graphlib
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Literal, get_args
 
 from mawl._internal.suggestions import nearest, suggest
 from mawl._internal.syntax import Location
 from mawl.context.runs import APP
 from mawl.policy.conditions import parse_path
-from mawl.policy.globs import covers, is_glob, overlaps
+from mawl.policy.globs import is_glob, overlaps
 from mawl.policy.schema import Effect, Policy, Risk, Rule, Totalled
 from mawl.policy.sources import OPERATORS, Sources
-from mawl.policy_tools.implication import counts, meets, samples, shadows
-from mawl.policy_tools.reach import Patterns, Reach, Subject, listed
+from mawl.policy_tools.implication import Shadows, counts, meets, samples
+from mawl.policy_tools.patterns import Patterns
+from mawl.policy_tools.reach import Reach, Subject, TooConnected, listed
 
 Severity = Literal["error", "warning", "note"]
 
@@ -65,12 +68,13 @@ class _Linter:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.reach = Reach(policy)
-        self.marked = [name for name, spec in policy.tools.items() if spec.delegates_to]
+        self.marked = {name: spec.delegates_to for name, spec in policy.tools.items() if spec.delegates_to}
         listings = [name for spec in policy.agents.values() for name in spec.tools or ()]
         allowing = [rule for rule in policy.rules if rule.effect == "allow"]
         self.granted = [*listings, *self.marked, *(name for rule in allowing for name in listed(rule.tool))]
         # Whether a tool that the policy never names can still be called.
         self.open = policy.default == "allow" or any(rule.mcp for rule in allowing)
+        self._marked = Patterns(self.marked)
         self._own = functools.cache(self._own_list)
 
     def _rule_names(self, *keys: str) -> Iterator[tuple[Location, str]]:
@@ -91,12 +95,10 @@ class _Linter:
                 yield from _placed(("agents", agent, key), names)
 
     def agent_names(self) -> Iterator[Remark]:
-        marks = [
-            (("tools", name, "delegates_to"), self.policy.tools[name].delegates_to) for name in self.marked
-        ]
-        known = [*self.policy.agents, APP]
+        marks = [(("tools", name, "delegates_to"), target) for name, target in self.marked.items()]
+        known = Patterns([*self.policy.agents, APP])
         for at, name in [*self._agent_lists("delegates_to"), *self._rule_names("agent", "delegate"), *marks]:
-            if name and not overlaps(known, name) and (near := nearest(name, known, _TYPO)):
+            if not known.overlapping(name) and (near := known.nearest(name, _TYPO)):
                 yield Remark(
                     "warning", "unknown-agent", at, f"No agent is named {name}; did you mean {near}?"
                 )
@@ -115,16 +117,16 @@ class _Linter:
             ),
         ]
         granted = Patterns(self.granted)
-        names = [name for name in (*self.granted, *tools) if not is_glob(name)]
+        names = Patterns(name for name in (*self.granted, *tools) if not is_glob(name))
         for at, name in uses:
             if granted.overlapping(name) or (self.open and at[0] == "rules" and name in tools):
                 continue
-            near = nearest(name, (other for other in names if other != name), _TYPO)
+            near = names.nearest(name, _TYPO)
             advice = f"; did you mean {near}?" if near else "."
             if not self.open:
                 severity: Severity = "error" if near or "after" in at[2:] else "warning"
                 yield Remark(severity, "unknown-tool", at, f"No agent is granted {name}{advice}")
-            elif near and (at != ("tools", name) or near in self.granted):
+            elif near and (at != ("tools", name) or near in granted.overlapping(near)):
                 yield Remark("warning", "unknown-tool", at, f"No list grants {name}{advice}")
 
     def servers(self) -> Iterator[Remark]:
@@ -147,19 +149,14 @@ class _Linter:
                 yield Remark("warning", "trusts-all", at, f"{name} matches every server, and trusts it.")
 
     def rules(self) -> Iterator[Remark]:
+        shadows = Shadows(self.policy.rules)
         for index, rule in enumerate(self.policy.rules):
             at = ("rules", index)
             for path, tests in rule.when.items():
                 yield from _condition((*at, "when", path), path, tests)
                 # One tool that lacks what is added up leaves the total of all of them undecided.
                 yield from self._path((*at, "when", path), path, listed(rule.tool), each=path in rule.totals)
-            # Every deny rule is tried before the others; within one effect, the file's order holds.
-            ahead = [
-                other
-                for position, other in self.reach.rules_about(rule.subject, rule.names[0]).items()
-                if (position < index if other.effect == rule.effect else other.effect == "deny")
-            ]
-            if shadow := next((other for other in ahead if shadows(other, rule)), None):
+            if shadow := shadows.over(index):
                 severity: Severity = "warning" if shadow.effect == rule.effect else "error"
                 message = f"{rule.id} can never fire: {shadow.id} decides all of its calls first."
                 yield Remark(severity, "never-fires", at, message)
@@ -171,36 +168,33 @@ class _Linter:
                 message = f"{rule.id} can never fire: approval grants nothing, and its callers have no grant."
                 yield Remark("error", "never-fires", at, message)
 
-    def _callers(self, rule: Rule) -> list[str]:
-        return [name for name in [*self.reach.agents, "*"] if overlaps(rule.agent or "*", name)]
-
     def _already_granted(self, rule: Rule) -> bool:
         if rule.model or rule.mcp:
             return rule.model is not None
 
         def has(agent: str, name: str) -> bool:
             own = self._own(agent, "tools" if rule.tool else "delegates_to")
-            return self.policy.default == "allow" if own is None else covers(own.overlapping(name), name)
+            return self.policy.default == "allow" if own is None else own.cover(name)
 
-        callers = listed(rule.agent) or self._callers(rule)
+        callers = listed(rule.agent) or chain(["*"], self.reach.agents)
         return all(has(agent, name) for agent in callers for name in rule.names)
 
     def _own_list(self, agent: str, key: str) -> Patterns | None:
         names = getattr(self.reach.directory.agent(agent), key)
         return None if names is None else Patterns(names)
 
-    def _holders(self, agents: list[str], subject: Subject, names: list[str]) -> list[str]:
-        """Those of the agents that are granted one of the names."""
-        return [agent for agent in agents if any(map(self.reach.granted(agent, subject).overlapping, names))]
-
     def _never_granted(self, rule: Rule) -> bool:
-        if rule.model or rule.mcp or any(overlaps(self.marked, name) for name in listed(rule.tool)):
+        if rule.model or rule.mcp or self._marked.overlapping(*listed(rule.tool)):
             return False
         if rule.delegate and overlaps(rule.agent or "*", APP):
             return False  # starting a root agent needs no grant
-        callers = listed(rule.agent) if rule.agent and not any(map(is_glob, listed(rule.agent))) else None
         subject: Subject = "tool" if rule.tool else "delegate"
-        return not self._holders(callers or self._callers(rule), subject, rule.names)
+        if rule.agent and not any(map(is_glob, listed(rule.agent))):
+            held = (self.reach.granted(agent, subject) for agent in listed(rule.agent))
+            return not any(granted.overlapping(*rule.names) for granted in held)
+        return not any(
+            overlaps(rule.agent or "*", agent) for agent in self.reach.holders(subject, rule.names)
+        )
 
     def _path(self, at: Location, path: str, tools: list[str], *, each: bool = False) -> Iterator[Remark]:
         """A path that none of the tools will supply, or with `each`, that one of them will not."""
@@ -230,8 +224,10 @@ class _Linter:
             for index, budget in enumerate(spec.budgets):
                 if budget.per:
                     at = ("agents", agent, "budget", *([index] if isinstance(spec.budget, list) else ()))
-                    tools = [grant.name for grant in self.reach.tools(agent) if grant.name not in self.marked]
-                    yield from self._per(at, budget, tools)
+                    tools = []
+                    with suppress(TooConnected):  # `agents` says so
+                        tools = [grant.name for grant in self.reach.tools(agent)]
+                    yield from self._per(at, budget, [tool for tool in tools if tool not in self.marked])
 
     def _per(self, at: Location, total: Totalled, tools: list[str]) -> Iterator[Remark]:
         at, paths = (*at, "per"), [path for path in total.per_paths if "." in path]
@@ -253,8 +249,8 @@ class _Linter:
                 message = f"{rule.id} adds up calls with any {path}. For a total for each, add it to per."
                 yield Remark("warning", "unfiltered-total", (*at, "when", path), message)
         if rule.agent and rule.tool and rule.totals != ["count"] and "context.agent" not in rule.per_paths:
-            others = [agent for agent in self.reach.agents if not overlaps(rule.agent, agent)]
-            if sharing := self._holders(others, "tool", rule.names):
+            holders = self.reach.holders("tool", rule.names)
+            if sharing := sorted(agent for agent in holders if not overlaps(rule.agent, agent)):
                 message = f"{rule.id} also adds up the calls of {_few(sharing)}. For a total for each agent, "
                 yield Remark(
                     "warning", "unfiltered-total", (*at, "agent"), message + "add context.agent to per."
@@ -295,21 +291,29 @@ class _Linter:
                 if target and target not in self.reach.delegates(agent):
                     message = f"{tool} is decided as a delegation, and {agent} may not delegate to {target}."
                     yield Remark("error", "marked-tool", (*at, "tools"), message)
-            for above, tools in self.reach.withheld(agent).items():
-                message = f"Below {above}, {agent} cannot use {_few(tools)}: not in what {above} passes."
-                yield Remark("warning", "over-ceiling", (*at, "tools"), message)
-            own = [grant.name for grant in self.reach.grants(agent, "tool") if not grant.server]
-            indirect: dict[str, list[str]] = {}
-            for grant in self.reach.tools(agent):
-                if len(grant.chain) > 1 and not covers(own, grant.name):
-                    indirect.setdefault(grant.chain[1], []).append(grant.name)
-            for route, tools in indirect.items():
-                message = f"{agent} reaches {_few(tools)} only through {route}."
-                yield Remark("note", "through-delegate", (*at, "delegates_to"), message)
+        try:
+            for agent in self.policy.agents:
+                yield from self._routes(("agents", agent), agent)
+        except TooConnected as error:
+            message = f"Ceilings, and what agents reach through others, were not all checked. {error}"
+            yield Remark("warning", "too-connected", ("agents",), message)
+
+    def _routes(self, at: Location, agent: str) -> Iterator[Remark]:
+        for above, tools in self.reach.withheld(agent).items():
+            message = f"Below {above}, {agent} cannot use {_few(tools)}: not in what {above} passes."
+            yield Remark("warning", "over-ceiling", (*at, "tools"), message)
+        own = Patterns(grant.name for grant in self.reach.grants(agent, "tool") if not grant.server)
+        indirect: dict[str, list[str]] = {}
+        for grant in self.reach.tools(agent):
+            if len(grant.chain) > 1 and not own.cover(grant.name):
+                indirect.setdefault(grant.chain[1], []).append(grant.name)
+        for route, tools in indirect.items():
+            message = f"{agent} reaches {_few(tools)} only through {route}."
+            yield Remark("note", "through-delegate", (*at, "delegates_to"), message)
 
     def store_access(self) -> Iterator[Remark]:
         for name, spec in self.policy.tools.items():
-            if "execute" in (spec.effects or ()) and self._holders([*self.reach.agents, "*"], "tool", [name]):
+            if "execute" in (spec.effects or ()) and any(self.reach.holders("tool", [name])):
                 message = (
                     f"{name} runs code. Whoever can write to the state store can reset its totals, "
                     "so keep the store and its URL out of that code's reach."
