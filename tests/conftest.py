@@ -81,6 +81,14 @@ def traced(tmp_path):
     return Traced(tmp_path / "traces.json")
 
 
+@pytest.fixture
+def quick_polls(monkeypatch):
+    """Look for answers, stops and new policies at once. A process that a test starts does not."""
+    for module in "approvals.queue", "policy.stops", "policy.watch":
+        monkeypatch.setattr(f"mawl.{module}.POLL_SECONDS", 0.02)
+    monkeypatch.setattr("mawl.policy.watch._SETTLE_SECONDS", 0.02)
+
+
 def pytest_collection_modifyitems(config, items):
     """Leave out the tests of a feature that the installed release of their framework does not have."""
     left_out = {item for item in items if not all(has(*mark.args) for mark in item.iter_markers("needs"))}

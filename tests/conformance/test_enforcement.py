@@ -1,9 +1,13 @@
 """What every adapter must refuse. A denial is judged by its side effect and by what the model is told."""
 
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
 import pytest
 
 import mawl
 from conformance.desk import ANSWER, FINDING, TASK
+from support.operating import command, listed, polled
 from support.traced import deny
 
 REASON = "refunds are paused"
@@ -196,6 +200,31 @@ def test_an_approver_sees_the_call_once_and_has_the_last_word(desk, traced, mode
 
     assert asked == [("billing", "send_refund", 42.5, "u-3")]
     assert desk.refunds == [42.5] * approved
+
+
+@pytest.mark.usefixtures("quick_polls")
+def test_a_queued_call_is_paid_once_when_it_is_approved(desk, traced, mode):
+    Path(".mawl").mkdir()
+    traced(rules=[{"id": "large", "effect": "approve", "tool": "send_refund"}], approver="queue")
+    with ThreadPoolExecutor(1) as person:
+        person.submit(lambda: command("approvals", "approve", listed()[0]["id"]))
+        assert desk.run(mode) == ANSWER
+
+    assert desk.refunds == [42.5]
+
+
+@pytest.mark.usefixtures("quick_polls")
+def test_a_stop_holds_for_a_users_tool(desk, traced, mode):
+    Path(".mawl").mkdir()
+    command(
+        "stop", "--agent", "billing", "--tool", "send_refund", "--user", "u-3", "--reason", "Under review."
+    )
+    traced(default="allow")
+    polled()
+    with mawl.scope(user="u-3"):
+        assert desk.run(mode) == ANSWER
+
+    assert (desk.refunds, traced.denials) == ([], ["stopped"])
 
 
 def test_a_secret_reaches_its_tool_and_nothing_else(desk, traced, mode):
