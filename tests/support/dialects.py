@@ -6,6 +6,7 @@ in the shape that each instrumentor gives them.
 
 import json
 from contextlib import contextmanager
+from functools import partial
 
 from support.spans import CLIENT, SERVER, Trace
 
@@ -418,4 +419,179 @@ def vercel():
             model(TASK)
             tool("lookup", ARGUMENTS, RESULT)
         model(ANSWER)
+    return trace
+
+
+def team(agent, model, tool):
+    """The run, from a function for each kind of span. Those for agents and tools are context managers."""
+    with agent("boss", "go"):
+        model("go")
+        with tool("ask", {"task": TASK}, ANSWER), agent("scout", TASK):
+            model(TASK)
+            with tool("lookup", ARGUMENTS, RESULT):
+                pass
+        model(ANSWER)
+
+
+def said(prompt):
+    return {"messages": [{"role": "user", "content": prompt}]}
+
+
+def as_json(prefix, **values):
+    return {prefix + key: json.dumps(value) for key, value in values.items()}
+
+
+def observe(trace, kind, name, **values):
+    fields = as_json("langfuse.observation.", **values)
+    return trace.span(name, {"langfuse.observation.type": kind, **fields})
+
+
+def generation(trace, prompt):
+    usage = {"input": 70, "input_cache_read": 30, "output": 20, "total": 120}
+    observe(
+        trace, "generation", "ChatOpenAI", input=said(prompt), usage_details=usage, **{"model.name": "small"}
+    )
+
+
+@sample
+def langfuse():
+    trace = Trace("langfuse-sdk")
+    team(
+        lambda name, task: observe(trace, "agent", name, input={"args": [task], "kwargs": {}}, output=ANSWER),
+        lambda prompt: generation(trace, prompt),
+        lambda name, given, result: observe(
+            trace, "tool", name, input={"args": [], "kwargs": given}, output=result
+        ),
+    )
+    return trace
+
+
+def executor_turn(chain, marked_agent, model):
+    with chain("RunnableSequence"):
+        marked_agent("RunnableAssign<agent_scratchpad>")
+        model()
+        marked_agent("ToolsAgentOutputParser")
+
+
+@sample
+def langfuse_agent_executor():
+    trace = Trace("langfuse-sdk")
+    chain, marked = (partial(observe, trace, kind) for kind in ("chain", "agent"))
+    team(
+        lambda name, task: chain(name, input={"input": task}, output={"output": ANSWER}),
+        lambda prompt: executor_turn(chain, marked, lambda: generation(trace, prompt)),
+        lambda name, given, result: observe(trace, "tool", name, input=given, output=result),
+    )
+    return trace
+
+
+@sample
+def openinference_agent_executor():
+    trace = Trace("openinference.instrumentation.langchain")
+    chain, marked = (partial(oi, trace, kind) for kind in ("CHAIN", "AGENT"))
+    team(
+        chain,
+        lambda prompt: executor_turn(chain, marked, lambda: oi_model(trace, prompt)),
+        partial(oi_tool, trace),
+    )
+    return trace
+
+
+@sample
+def beeai():
+    trace = Trace("openinference.instrumentation.beeai")
+
+    @contextmanager
+    def agent(name, task):
+        with oi(trace, "AGENT", name, {"input": task}, ANSWER, {"agent.name": name}):
+            yield
+            oi(trace, "AGENT", "final_answer", extra={"metadata.path": "agent.requirement.final_answer"})
+            oi_tool(trace, "final_answer", {"response": ANSWER}, "sent")
+
+    team(
+        agent,
+        partial(oi_model, trace),
+        lambda name, given, result: oi_tool(trace, name, {"input": given, "options": None}, result),
+    )
+    return trace
+
+
+@sample
+def mlflow():
+    trace = Trace("mlflow.tracing.provider")
+
+    def span(kind, name, given=None, produced=None, **more):
+        return trace.span(
+            name, as_json("mlflow.", spanType=kind, spanInputs=given, spanOutputs=produced, **more)
+        )
+
+    def model(prompt):
+        more = {"llm.model": "small", "chat.tokenUsage": {"input_tokens": 100, "output_tokens": 20}}
+        with span("CHAT_MODEL", "Generation", said(prompt), **more):
+            span("CHAT_MODEL", "AsyncCompletions", said(prompt), **more)
+
+    with span("AGENT", "AgentRunner.run"):
+        team(partial(span, "AGENT"), model, partial(span, "TOOL"))
+    return trace
+
+
+def _haystack_reply():
+    return {
+        "replies": [{"meta": {"model": "small", "usage": {"prompt_tokens": 100, "completion_tokens": 20}}}]
+    }
+
+
+@sample
+def haystack():
+    trace = Trace("haystack")
+
+    @contextmanager
+    def agent(name, task):
+        with (
+            trace.span("haystack.pipeline.run"),
+            trace.span("haystack.component.run", {"haystack.component.name": name}),
+            trace.span("haystack.agent.run", as_json("haystack.agent.", input=said(task))),
+        ):
+            yield
+
+    def step(kind, given, produced, **more):
+        return trace.span(
+            name := f"haystack.agent.step.{kind}", as_json(f"{name}.", input=given, output=produced) | more
+        )
+
+    team(
+        agent,
+        lambda prompt: step("llm", said(prompt), _haystack_reply()),
+        lambda name, given, result: step("tool", given, result, **{"haystack.tool.name": name}),
+    )
+    return trace
+
+
+@sample
+def monocle():
+    trace = Trace("")
+
+    def span(kind, given=None, produced=None, name="call", events=(), **entities):
+        attributes = {f"entity.{key[1:]}.name": value for key, value in entities.items()}
+        content = [("data.input", {"input": given}), ("data.output", {"response": produced}), *events]
+        return trace.span(
+            name, {"monocle_apptrace.version": "0.7", "span.type": kind, **attributes}, events=content
+        )
+
+    def model(prompt):
+        usage = "metadata", {"prompt_tokens": 100, "completion_tokens": 20}
+        with span("inference", [json.dumps({"user": prompt})], events=[usage], e2="small"):
+            span("inference.modelapi")
+
+    def turn(name, task):  # of the OpenAI Agents SDK
+        return span("agentic.invocation", task, name="agents.run.run_single_turn", e1=name)
+
+    with span("agentic.turn"):
+        with turn("boss", "go"):
+            model("go")
+            with span("agentic.tool.invocation", e1="ask"), turn("scout", TASK):
+                model(TASK)
+                span("agentic.tool.invocation", json.dumps(ARGUMENTS), RESULT, e1="lookup")
+        with turn("boss", "go"):
+            model(ANSWER)
     return trace

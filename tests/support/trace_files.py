@@ -5,6 +5,7 @@ import gzip
 import json
 import re
 import sys
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from google.protobuf import json_format
@@ -88,7 +89,57 @@ def printed(span):
 
 CONSOLE = list(map(printed, TRACE.spans))
 
+
+def iso(nanoseconds, separator="T"):
+    return (datetime(1970, 1, 1) + timedelta(microseconds=nanoseconds // 1000)).isoformat(separator)
+
+
+def any_agent(span):
+    parent = {"span_id": int(span.parent, 16) if span.parent else None}
+    context = {"trace_id": int(TRACE.id, 16), "span_id": int(span.id, 16)}
+    return {k: v for k, v in json.loads(printed(span)).items() if k != "parent_id"} | {
+        "context": context,
+        "parent": parent,
+    }
+
+
+def cloudwatch(span):
+    [fields] = request([span])["resourceSpans"][0]["scopeSpans"][0]["spans"]
+    return fields | {"attributes": span.attributes, "resource": {"attributes": {"service.name": "desk"}}}
+
+
+def clickhouse(span):
+    return {
+        "Timestamp": iso(span.start, " ") + "000",
+        "TraceId": TRACE.id,
+        "SpanId": span.id,
+        "ParentSpanId": span.parent or "",
+        "SpanName": span.name,
+        "ServiceName": "desk",
+        "SpanAttributes": span.attributes,
+        "Duration": str(span.end - span.start),
+        "StatusCode": "Error" if span.error else "Unset",
+        "StatusMessage": span.error or "",
+        "Events.Name": [name for name, _ in span.events],
+        "Events.Attributes": [fields for _, fields in span.events],
+    }
+
+
+ROWS = list(map(clickhouse, TRACE.spans))
+LOG_RECORD = {"traceId": TRACE.id, "spanId": "01", "timeUnixNano": 1, "body": "hello"}
+
 FORMS = {
+    "any-agent": json.dumps({"spans": list(map(any_agent, TRACE.spans)), "final_output": "done"}),
+    "CloudWatch": json.dumps([*map(cloudwatch, TRACE.spans), LOG_RECORD]),
+    "CloudWatch events": json.dumps(
+        {"events": [{"message": json.dumps(cloudwatch(s))} for s in TRACE.spans]}
+    ),
+    "ClickHouse lines": "\n".join(map(json.dumps, ROWS)),
+    "ClickHouse, under a key": json.dumps({"session 1": ROWS, "result": []}),
+    "ClickHouse, by columns": json.dumps({key: [row[key] for row in ROWS] for key in ROWS[0]}),
+    "ClickHouse, compact": json.dumps(
+        {"meta": [{"name": key} for key in ROWS[0]], "data": [[*row.values()] for row in ROWS]}
+    ),
     "console": "".join(CONSOLE),
     "one line": PLAIN,
     "indented": PRETTY,

@@ -309,3 +309,58 @@ def test_claude_code():
     ]
     assert (edges(run), run.steps[1].usage.input_tokens) == (["claude-code > Explore"], 100)
     assert [step.input_key for step in run.steps[-2:]] == [None, '{"command":"ls"}']
+
+
+def test_haystack_2_has_one_span_for_all_of_a_turns_tool_calls():
+    def result(name, error):
+        call = {"result": "done", "error": error, "origin": {"tool_name": name, "arguments": ARGUMENTS}}
+        return {"role": "tool", "content": [{"tool_call_result": call}]}
+
+    trace = Trace("haystack")
+    output = json.dumps({"tool_messages": [result("lookup", False), result("refund", True)]})
+    with trace.span("haystack.agent.run"):
+        invoker = {"haystack.component.type": "ToolInvoker", "haystack.component.output": output}
+        trace.span("haystack.component.run", invoker)
+    assert outline(run := trace.run()) == ["agent agent", "  tool lookup", "  tool refund (failed)"]
+    assert run.steps[2].input == ARGUMENTS
+
+
+def test_the_agents_sdks_hand_off_counts_though_its_status_is_error():
+    trace = Trace()
+    with trace.span("Agent workflow", {"gen_ai.operation.name": "invoke_agent"}):
+        with trace.agent("boss"):
+            handoff = {"gen_ai.operation.name": "agent_handoff", "gen_ai.handoff.to_agent": "scout"}
+            trace.span("agent_handoff OpenAI Agent", handoff, error="")
+        trace.agent("scout")
+    assert outline(run := trace.run())[0] == "workflow Agent workflow"
+    assert [(d.source, d.target, d.mode, d.via.outcome) for d in run.delegations] == [
+        ("boss", "scout", "pass_control", "ok")
+    ]
+
+
+def test_agntcy_marks_a_tool_under_its_own_prefix():
+    trace = Trace()
+    call = json.dumps({"args": [], "kwargs": ARGUMENTS})
+    trace.span("lookup.tool", {"ioa_observe.span.kind": "tool", "ioa_observe.entity.input": call})
+    assert (only_step(trace).name, only_step(trace).input) == ("lookup", ARGUMENTS)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {
+            "choices": [
+                {"message": {"tool_calls": [{"function": {"name": "lookup", "arguments": '{"id": 7}'}}]}}
+            ]
+        },
+        {"type": "ai", "content": "", "tool_calls": [{"name": "lookup", "args": ARGUMENTS}]},
+        {"role": "assistant", "content": [{"type": "tool_use", "name": "lookup", "input": ARGUMENTS}]},
+        {"replies": [{"content": [{"tool_call": {"tool_name": "lookup", "arguments": ARGUMENTS}}]}]},
+        {"assistant": [{"tool_name": "lookup", "tool_arguments": '{"id": 7}'}]},
+    ],
+)
+def test_a_reply_in_any_clients_shape(reply):
+    trace = Trace()
+    dialects.observe(trace, "generation", "model", output=reply)
+    call = {"type": "tool_call", "name": "lookup", "arguments": ARGUMENTS}
+    assert only_step(trace).output == [{"role": "assistant", "parts": [call]}]

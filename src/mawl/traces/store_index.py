@@ -25,7 +25,7 @@ from mawl.traces.assemble import assemble
 from mawl.traces.source import Source
 from mawl.traces.span import TRACE_DIGITS, Span, hex_id
 
-_VERSION = 1  # raise it when the layout changes, or when a new dialect makes runs of more traces
+_VERSION = 2  # raise it when the layout changes, or when a new dialect makes runs of more traces
 _UNKNOWN = ""  # in place of a trace id, for damaged lines that show none
 _LEGIBLE_ID = re.compile(rb'"traceId": ?"([0-9a-f]{32})"')
 

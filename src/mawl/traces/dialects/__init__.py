@@ -17,9 +17,13 @@ from mawl.traces.dialects import (
     claude_code,
     crewai,
     genai,
+    haystack,
     langchain,
+    langfuse,
     mawl,
     mcp,
+    mlflow,
+    monocle,
     openinference,
     openllmetry,
     pydantic_ai,
@@ -41,31 +45,53 @@ _DIALECTS: tuple[tuple[str, Read, tuple[str, ...], str | None], ...] = (
     (
         "openllmetry",
         openllmetry.read,
-        (openllmetry.KIND, openllmetry.REQUEST_TYPE, openllmetry.GRAPH_NODES),
+        (openllmetry.KIND, openllmetry.FORK_KIND, openllmetry.REQUEST_TYPE, openllmetry.GRAPH_NODES),
         None,
     ),
     ("mcp", mcp.read, (semconv.MCP_METHOD,), None),
     ("crewai", crewai.read, (crewai.EVENT, "crewai.subject"), None),
     ("strands", strands.read, (strands.MARKER,), "strands"),
     ("pydantic_ai", pydantic_ai.read, (pydantic_ai.MESSAGES, "agent_name", "logfire.msg"), "pydantic-ai"),
+    ("monocle", monocle.read, (monocle.MARKER,), None),
     ("claude_code", claude_code.read, (claude_code.MARKER,), "claude_code"),
     ("agent_framework", agent_framework.read, (), "agent_framework"),
     ("autogen", autogen.read, (), "autogen"),
     ("genai", langchain.read, (), "langchain"),
 )
-_MARKERS = mawl.MARKERS.union(*(markers for _, _, markers, _ in _DIALECTS))
+# Platforms that have a dialect of their own, and also add it to the spans that they are sent in any other.
+_PLATFORMS = {
+    langfuse.MARKER: ("langfuse", langfuse.read, langfuse.TABLE),
+    mlflow.MARKER: ("mlflow", mlflow.read, mlflow.TABLE),
+}
+_MARKERS = mawl.MARKERS.union(_PLATFORMS, *(markers for _, _, markers, _ in _DIALECTS))
 
 
 def read(span: Span, trace: Trace) -> Step | None:
     """The step that a span describes, if it describes one."""
-    plain = _MARKERS.isdisjoint(span.attributes)
-    name, reader = _choose(span.scope, None if plain else _MARKERS.intersection(span.attributes))
-    step = reader(span, trace)
-    if not plain and not mawl.MARKERS.isdisjoint(span.attributes):
-        name, step = "mawl", mawl.annotate(step, span)
+    if span.name.startswith("haystack."):  # without content, some of its spans have no attribute at all
+        name, step = "haystack", haystack.read(span, trace)
+    elif _MARKERS.isdisjoint(span.attributes):
+        name, reader = _choose(span.scope, None)
+        step = reader(span, trace)
+    else:
+        name, step = _read_marked(span, trace, _MARKERS.intersection(span.attributes))
     if step is not None:
         trace.dialects.add(name)
     return step
+
+
+def _read_marked(span: Span, trace: Trace, markers: frozenset[str]) -> tuple[str, Step | None]:
+    name, reader = _choose(span.scope, markers)
+    step = reader(span, trace)
+    if not mawl.MARKERS.isdisjoint(markers):
+        return "mawl", mawl.annotate(step, span)
+    for marker in markers.intersection(_PLATFORMS):
+        platform, reader, table = _PLATFORMS[marker]
+        if step is not None:
+            table.complete(step, span, trace)
+        elif name in ("genai", "pydantic_ai") and semconv.OPERATION not in span.attributes:
+            name, step = platform, reader(span, trace)
+    return name, step
 
 
 @lru_cache(maxsize=256)

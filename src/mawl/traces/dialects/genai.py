@@ -70,6 +70,8 @@ def workflow(span: Span) -> Step:
 
 def agent(span: Span) -> Step:
     attributes = span.attributes
+    if span.name == "Agent workflow" and sc.AGENT_NAME not in attributes:  # the OpenAI Agents SDK's trace
+        return workflow(span)
     given, produced = _messages(span)
     step = new_step("agent", attributes.get(sc.AGENT_NAME) or _subject(span), span, given, produced)
     if offered := attributes.get(_DEFINITIONS) or attributes.get("gen_ai.agent.tools"):
@@ -79,14 +81,25 @@ def agent(span: Span) -> Step:
 
 def tool(span: Span) -> Step:
     get = span.attributes.get
-    result = get(sc.TOOL_RESULT)
-    step = new_step("tool", get(sc.TOOL_NAME) or _subject(span), span, get(sc.TOOL_ARGUMENTS), result)
+    given, result = get(sc.TOOL_ARGUMENTS), get(sc.TOOL_RESULT)
+    if given is None and result is None:
+        given, result = get("gen_ai.tool.args"), get("gen_ai.output")  # any-agent's
+    step = new_step("tool", get(sc.TOOL_NAME) or _subject(span), span, given, result)
     step.call_id = text(get(sc.TOOL_CALL_ID))
     if result is not None:
         _read_error_flag(step, result)
     if target := get(sc.TRANSFER_TARGET):
         passes_control = get(sc.TRANSFER_MODE) == sc.PASS_CONTROL
         delegate(step, str(target), "pass_control" if passes_control else "return_to_caller")
+    return step
+
+
+def handoff(span: Span) -> Step:
+    step = new_step("tool", "handoff", span)
+    target = text(span.attributes.get("gen_ai.handoff.to_agent"))
+    delegate(step, target if target and target != "unknown" else "", "pass_control")
+    if not (step.error or step.error_message):  # the SDK's instrumentor gives every hand-off the status ERROR
+        step.outcome = "ok"
     return step
 
 
@@ -124,6 +137,8 @@ _OPERATIONS: dict[str, Callable[[Span], Step]] = {
     sc.CHAT: model,
     "generate_content": model,
     "text_completion": model,
+    "call_llm": model,
+    "agent_handoff": handoff,
 }
 
 
@@ -174,7 +189,7 @@ def _messages(span: Span) -> tuple[Any, Any]:
     if given is None and produced is None and span.scope != sc.SCOPE:
         given, produced = messages_in_events(span)
         given = given or _flattened(span, "gen_ai.prompt")
-        produced = produced or _flattened(span, "gen_ai.completion")
+        produced = produced or _flattened(span, "gen_ai.completion") or span.attributes.get("gen_ai.output")
     return given, produced
 
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from mawl import semconv
-from mawl.traces.dialects import crewai, genai, langchain, llamaindex, smolagents
+from mawl.traces.dialects import crewai, genai, langchain, llamaindex, runnables, smolagents
 from mawl.traces.dialects.content import set_input, set_output
 from mawl.traces.dialects.steps import delegate, new_step
-from mawl.traces.dialects.values import first, mapping, message, numbered, text, tool_names, usage
+from mawl.traces.dialects.values import arguments, first, mapping, message, numbered, text, tool_names, usage
 from mawl.traces.model import Step
 from mawl.traces.span import Span
 from mawl.traces.trace import Trace
@@ -88,7 +88,7 @@ def _tool(span: Span, trace: Trace) -> Step:
         delegate(step, span.name.partition("handoff to ")[2], "pass_control")
         return step
     if _INPUT in attributes:
-        set_input(step, _arguments(attributes[_INPUT]))
+        set_input(step, arguments(attributes[_INPUT]))
     if _OUTPUT in attributes:
         genai.set_result(step, attributes[_OUTPUT])
     if "metadata" in attributes or "langchain" in span.scope:
@@ -99,16 +99,8 @@ def _tool(span: Span, trace: Trace) -> Step:
     return step
 
 
-def _arguments(recorded: Any) -> Any:
-    """smolagents and LlamaIndex record the Python call, with the tool's own arguments inside it."""
-    call = mapping(recorded)
-    if "kwargs" in call and call.keys() <= {"args", "kwargs", "sanitize_inputs_outputs"}:
-        return {**mapping(call["kwargs"]), "args": call["args"]} if call.get("args") else call["kwargs"]
-    return recorded
-
-
 def _graph(span: Span, trace: Trace) -> Step | None:
-    step = langchain.graph(span, span.name, trace, _metadata)
+    step = runnables.read(span, span.name, trace, _metadata)
     if step and step.kind == "agent":
         langchain.read_state(step, span.attributes.get(_INPUT), span.attributes.get(_OUTPUT))
     return step
@@ -121,8 +113,8 @@ def _metadata(span: Span) -> Mapping[str, Any]:
 def _agent(span: Span, trace: Trace) -> Step | None:
     attributes = span.attributes
     name = first(attributes, "agent.name", "graph.node.id", "gen_ai.agent.name")
-    if name is None and _is_langchain_part(span, trace):
-        return None
+    if name is None and ("metadata.path" in attributes or runnables.is_part(span, trace, _metadata)):
+        return None  # the first of these is an event of BeeAI's
     if name is None and _wraps_agents(span, trace):
         return new_step("workflow", span.name, span)
     step = genai.agent(span)
@@ -142,16 +134,6 @@ def _wraps_agents(span: Span, trace: Trace) -> bool:
     if "openai_agents" not in span.scope and span.name != "Agent workflow":
         return False
     return all(child.attributes.get(KIND) != "LLM" for child in trace.children(span))
-
-
-def _is_langchain_part(span: Span, trace: Trace) -> bool:
-    """The LangChain instrumentor marks as an agent whatever has `agent` in its name."""
-    if span.name.endswith("Parser"):
-        return True
-    if langchain.NODE not in _metadata(span):
-        return False
-    holds_graph = any(langchain.graph(child, child.name, trace, _metadata) for child in trace.children(span))
-    return holds_graph or span.name == "agent" or _metadata(span)[langchain.NODE] != span.name
 
 
 def _chain(span: Span, trace: Trace) -> Step | None:

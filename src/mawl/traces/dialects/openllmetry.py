@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from mawl import semconv as sc
-from mawl.traces.dialects import genai, langchain
+from mawl.traces.dialects import genai, langchain, runnables
 from mawl.traces.dialects.content import set_input, set_output
-from mawl.traces.dialects.steps import delegate, new_step
-from mawl.traces.dialects.values import first, mapping, numbered, same_name, text, tool_names
+from mawl.traces.dialects.steps import new_step
+from mawl.traces.dialects.values import first, mapping, numbered, same_name, tool_names
 from mawl.traces.model import Step
 from mawl.traces.span import Span
 from mawl.traces.trace import Trace
@@ -18,20 +18,21 @@ KIND, REQUEST_TYPE, GRAPH_NODES = "traceloop.span.kind", "llm.request.type", "ge
 
 _NAME, _INPUT, _OUTPUT = "traceloop.entity.name", "traceloop.entity.input", "traceloop.entity.output"
 _METADATA = "traceloop.association.properties."
+_OWN, _FORK = "traceloop.", "ioa_observe."  # AGNTCY's Observe SDK has the same attributes under its own name
+FORK_KIND = KIND.replace(_OWN, _FORK)
 
 
 def read(span: Span, trace: Trace) -> Step | None:
     attributes = span.attributes
+    if FORK_KIND in attributes:
+        attributes.update({key.replace(_FORK, _OWN): value for key, value in attributes.items()})
     match attributes.get(KIND):
         case "tool":
             return _tool(span, trace)
         case "agent":
             return _agent(span, trace)
         case "handoff":
-            step = new_step("tool", "handoff", span)
-            target = text(attributes.get("gen_ai.handoff.to_agent"))
-            delegate(step, target if target and target != "unknown" else "", "pass_control")
-            return step
+            return genai.handoff(span)
         case "workflow" | "task":
             return _chain(span, trace)
     if GRAPH_NODES in attributes:  # a graph's second span; its work is under the first
@@ -96,9 +97,9 @@ def _put_under_its_tool(span: Span, agent: Step, trace: Trace) -> None:
 
 def _chain(span: Span, trace: Trace) -> Step | None:
     name = _name(span)
-    step = langchain.graph(span, name, trace, _metadata)
+    step = runnables.read(span, name, trace, _metadata)
     if step is None and span.attributes[KIND] == "workflow":
-        step = new_step("agent" if name == "AgentExecutor" else "workflow", name, span)
+        step = new_step("workflow", name, span)
     if step and step.kind == "agent":
         given, produced = mapping(span.attributes.get(_INPUT)), mapping(span.attributes.get(_OUTPUT))
         langchain.read_state(step, given.get("inputs"), produced.get("outputs"))
@@ -107,4 +108,5 @@ def _chain(span: Span, trace: Trace) -> Step | None:
 
 def _metadata(span: Span) -> Mapping[str, Any]:
     keys = (langchain.NODE, langchain.NAMESPACE, langchain.AGENT_NAME)
-    return {key: span.attributes.get(_METADATA + key) for key in keys}
+    forked = _METADATA.replace(_OWN, _FORK)
+    return {key: first(span.attributes, _METADATA + key, forked + key) for key in keys}

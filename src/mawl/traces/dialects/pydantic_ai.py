@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mawl.traces.dialects import genai
 from mawl.traces.dialects.content import set_input, set_output
-from mawl.traces.dialects.values import first, items, mapping
+from mawl.traces.dialects.values import count, first, items, mapping
 from mawl.traces.model import Step
 from mawl.traces.span import Span
 from mawl.traces.trace import Trace
@@ -14,7 +14,8 @@ MESSAGES = "pydantic_ai.all_messages"
 
 def read(span: Span, trace: Trace) -> Step | None:
     attributes = span.attributes
-    step = genai.agent(span) if span.name == "agent run" else genai.read(span, trace)
+    is_run = span.name == "agent run" or (span.name.endswith(" run") and "agent_name" in attributes)
+    step = genai.agent(span) if is_run else genai.read(span, trace)
     if step is None:
         return None
     if step.kind == "agent":
@@ -34,8 +35,7 @@ def read(span: Span, trace: Trace) -> Step | None:
 def _task(span: Span) -> list[object] | None:
     """The history that the run was given, and its prompt."""
     messages = items(span.attributes.get(MESSAGES))
-    start = span.attributes.get("pydantic_ai.new_message_index")
-    for index in range(start if type(start) is int and start > 0 else 0, len(messages)):
+    for index in range(count(span.attributes.get("pydantic_ai.new_message_index")) or 0, len(messages)):
         if mapping(messages[index]).get("role") == "assistant":
             messages = messages[:index]
             break

@@ -52,6 +52,14 @@ def items(value: Any) -> list[Any]:
     return value if isinstance(value := parsed(value), list) else []
 
 
+def arguments(recorded: Any) -> Any:
+    """Many tracers record the Python call, with a tool's own arguments inside it."""
+    call = mapping(recorded)
+    if "kwargs" in call and call.keys() <= {"args", "kwargs", "sanitize_inputs_outputs"}:
+        return {**mapping(call["kwargs"]), "args": call["args"]} if call.get("args") else call["kwargs"]
+    return call["input"] if call.keys() == {"input", "options"} else recorded  # BeeAI's
+
+
 @lru_cache(maxsize=1024)
 def same_name(name: str) -> str:
     """Frameworks respell names on the way: `Fact Checker`, `fact-checker` and `fact_checker` are one."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
@@ -122,7 +123,9 @@ def _read_json(text: bytes | Raw, depth: int) -> list[Span] | None:
         return _read_json(msgspec.json.encode(otlp.camel_keys(msgspec.json.decode(text))), depth + 1)
     if inner := document.trace or document.result or document.data:
         spans = _read_json(inner, depth + 1)
-        return _with_what_it_lacks(spans, document) if spans else spans
+        if spans == []:  # the key may mean something else here
+            return _read_records(msgspec.json.decode(text), depth) or []
+        return spans and _with_what_it_lacks(spans, document)
     other_signal = document.resource_logs or document.resource_metrics or document.scoring
     # The last of these is `{}`, an empty export request.
     return [] if other_signal or document.resource_spans == [] or len(text) <= 4 else None
@@ -138,16 +141,19 @@ def _with_what_it_lacks(spans: list[Span], wrapper: _Document) -> list[Span]:
 
 def _read_records(value: Any, depth: int) -> list[Span] | None:
     """Records of spans, under whatever keys a tool or a script has put them."""
+    if isinstance(value, str) and value.startswith('{"') and "panId" in value:  # a message in CloudWatch
+        with suppress(msgspec.DecodeError):
+            value = msgspec.json.decode(value)
     if depth > _MAX_WRAPPERS or not isinstance(value, dict | list):
         return None
     if isinstance(value, list):
         if any(map(records.is_span, value)):
-            return list(map(records.read, value))
-        return _joined(_read_records(item, depth + 1) for item in value)
+            return [records.read(item) for item in value if not records.is_log(item)]
+        return [span for item in value for span in _read_records(item, depth + 1) or ()] or None
     if (rows := records.rows(value)) is not None:
         return _read_records(rows, depth + 1)
-    if records.is_span(value):
-        return [records.read(value)]
+    if records.is_span(value) or records.is_log(value):
+        return [] if records.is_log(value) else [records.read(value)]
     # A trace may hold its spans twice, once without their content, and its content may look like spans.
     inner = [value[key] for key in ("observations", "spans", "data") if value.get(key)][:1] or value.values()
     spans = [span for one in inner for span in _read_records(one, depth + 1) or ()]

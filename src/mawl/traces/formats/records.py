@@ -6,6 +6,7 @@ They differ in what they call each field, so one table of names reads them all.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
@@ -51,6 +52,11 @@ def is_span(record: Any) -> bool:
     return isinstance(record, dict) and _layout(tuple(record)) is not None
 
 
+def is_log(record: Any) -> bool:
+    """CloudWatch keeps a span's log records beside it."""
+    return isinstance(record, dict) and "body" in record and "timeUnixNano" in record
+
+
 def read(record: Any) -> Span:
     if not isinstance(record, dict) or (layout := _layout(tuple(record))) is None:
         raise ValueError("a span has no trace id, span id, name or start time")
@@ -70,6 +76,8 @@ def read(record: Any) -> Span:
     for key, name in layout["columns"]:
         if (value := record[key]) is not None:
             attributes[name] = value
+    if "mlflow.traceRequestId" in attributes:  # it quotes the strings of whatever dialect it is sent
+        attributes = {key: _unquoted(value) for key, value in attributes.items()}
     kind = get("kind")
     if "span_kind" in record:
         attributes = dict(_as_openinference(attributes))
@@ -127,6 +135,12 @@ def _time(written: Any) -> int:
         return nanoseconds(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
     number = float(written) if "." in str(written) else int(written or 0)
     return int(number * next((unit for unit in (10**9, 10**6, 10**3) if 10**17 <= number * unit < 2**63), 1))
+
+
+def _unquoted(value: Any) -> Any:
+    with suppress(msgspec.DecodeError):
+        return msgspec.json.decode(value) if isinstance(value, str) and value.startswith('"') else value
+    return value
 
 
 def _of_event(event: Record) -> Any:
