@@ -1,5 +1,6 @@
 import json
 import random
+from pathlib import Path
 
 import pytest
 
@@ -77,6 +78,37 @@ def test_sets_regress_only_beyond_chance():
 def test_one_run_is_held_against_the_spread_of_many():
     assert compare([GOOD] * 10, [BAD]).regressions
     assert not compare([GOOD, BAD] * 5, [BAD]).regressions
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict", "passed"),
+    [
+        ([GOOD], [GOOD], "no_regression", True),
+        ([GOOD], [GOOD, BAD], "cannot_tell", False),
+        ([GOOD, BAD], [GOOD, GOOD, BAD], "cannot_tell", True),
+        ([GOOD, BAD], [BAD, GOOD], "no_regression", True),
+        ([GOOD] * 1900 + [BAD] * 100, [GOOD] * 1890 + [BAD] * 110, "no_regression", True),
+        ([GOOD] * 9, [BAD] * 9, "regression", False),
+    ],
+)
+def test_too_few_runs_cannot_tell_and_fail_if_they_look_worse(before, after, verdict, passed):
+    comparison = compare(before, after)
+    assert (comparison.verdict, comparison.passed) == (verdict, passed)
+    assert bool(comparison.doubts) == (verdict == "cannot_tell")
+
+
+@pytest.mark.parametrize("name", ["out.txt", "out.md", "out.html"])
+def test_each_format_says_that_it_cannot_tell(name):
+    good_run().write("before.json")
+    for trace in good_run(), bad_run(tool="<i>wire</i>"), bad_run(agent="<i>clerk</i>"):
+        trace.write("after.json")
+    assert mawl("compare", "before.json", "after.json", "--fail-on-regression", "-o", name).code == 1
+    written = Path(name).read_text()
+    assert "Cannot tell" in written
+    assert "No regression" not in written
+    if name == "out.html":
+        assert written.startswith("<!doctype html>")
+        assert "&lt;i&gt;clerk" in written
 
 
 def test_a_run_that_stops_completing_regresses_whatever_the_tolerance():

@@ -1,8 +1,11 @@
 """Each formula of docs/scoring.md, worked by hand."""
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from mawl import semconv as sc
+from mawl.evaluation import Thresholds
 from mawl.policy import Policy
 from support.scoring import ask, bad_run, decided, good_run, relay, rules, scored, solo
 from support.spans import Trace
@@ -39,8 +42,8 @@ def test_the_score_is_the_mean_of_what_was_measured():
             trace.tool("lookup", {}, "same")
     result = scored(trace)
     measured = {name: d.score for name, d in result.dimensions.items() if d.score is not None}
-    assert measured == {"cost_efficiency": 33.3, "recursion_health": 75}
-    assert result.score == pytest.approx(54.15, abs=0.06)
+    assert measured == {"cost_efficiency": 83.3, "recursion_health": 75}
+    assert result.score == pytest.approx(79.15, abs=0.06)
 
 
 @pytest.mark.parametrize(
@@ -126,14 +129,16 @@ def test_context_minimization(passed, held, expected):
     assert score(trace, "context_minimization") == expected
 
 
-def test_permission_minimization():
+@pytest.mark.parametrize(("offered", "expected"), [(4, 100), (20, 100), (25, 80), (500, 50)])
+def test_permission_minimization_counts_the_tools_on_offer_and_halves_for_a_denial(offered, expected):
     with solo() as trace:
-        trace.model(extra={**decided(), sc.TOOLS_OFFERED: ["a", "b", "c", "d"]})
-        trace.tool("a")
-        trace.tool("b")
-        assert score(trace, "permission_minimization") == 75
-        trace.tool("z", extra=decided("deny", "no-grant"))
-    assert score(trace, "permission_minimization") == 37.5
+        trace.model(extra={**decided(), sc.TOOLS_OFFERED: [f"t{n}" for n in range(offered)]})
+        trace.tool("t0")
+        assert score(trace, "permission_minimization") == expected
+        trace.tool("t1", extra=decided("deny", "no-grant"))
+    dimension = scored(trace).dimensions["permission_minimization"]
+    assert dimension.score == expected / 2
+    assert dimension.evidence.startswith(f"1 of {offered} tools on offer were used. 1 call denied.")
 
 
 def test_allowing_everything_for_want_of_a_policy_shows_nothing():
@@ -148,7 +153,44 @@ def test_cost_efficiency_charges_a_wasted_call_and_the_model_call_that_asked_for
         trace.tool("search", {"q": 1}, error="bad query")
         trace.model(tokens=(290, 10))
         trace.tool("search", {"q": 2}, "hit")
-    assert score(trace, "cost_efficiency") == 100 * (1 - (100 / 400 + 2 / 4) / 2)
+    dimension = scored(trace).dimensions["cost_efficiency"]
+    assert dimension.score == round(100 * 10 / (10 + 2), 1)
+    assert dimension.evidence.startswith("2 calls and 25% of tokens went on")
+
+
+@pytest.mark.parametrize(
+    ("calls", "usual", "expected"), [(10, 10, 100), (20, 10, 90), (400, 10, 80.5), (20, 20, 100)]
+)
+def test_length_alone_costs_at_most_a_fifth_of_cost_efficiency(calls, usual, expected):
+    with solo() as trace:
+        for page in range(calls):
+            trace.tool("read", {"page": page}, "text")
+    assert score(trace, "cost_efficiency", thresholds=Thresholds(calls=usual)) == expected
+
+
+CALLS = st.tuples(st.sampled_from("abc"), st.integers(0, 2), st.sampled_from(["found", "Error: down"]))
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.lists(CALLS, max_size=8), st.lists(st.sampled_from(["[]", "sunny", "Error: down"]), max_size=9))
+def test_needless_calls_never_raise_the_score(needed, needless):
+    def result(calls):
+        offer = {"gen_ai.tool.definitions": list("abcdefghijkl")}
+        with solo() as trace:
+            for name, number, returned in calls:
+                trace.model(extra=offer)
+                trace.tool(name, {name: number}, returned)
+            trace.model(extra=offer)
+        return scored(trace).score
+
+    assert result([*needed, *zip("defghijkl", range(9), needless, strict=False)]) <= result(needed)
+
+
+def test_a_failure_that_was_handled_earns_no_marks():
+    with solo() as trace:
+        trace.tool("search", {"q": 1}, error="down")
+        trace.tool("search", {"q": 2}, "hit")
+    assert score(trace, "result_integration") is None
 
 
 def followed(used, tracked=True, answered=True):

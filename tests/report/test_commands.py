@@ -32,7 +32,7 @@ def test_the_json_report_has_the_documented_shape_and_is_what_python_gets(both):
     assert (done.code, done.err) == (0, "")
     assert msgspec.json.decode(done.out, type=Report) == evaluate(both)
     report = json.loads(done.out)
-    assert (report["schema"], report["scoring"], report["summary"]["runs"]) == (1, 1, 2)
+    assert (report["schema"], report["scoring"], report["summary"]["runs"]) == (1, 2, 2)
     good, bad = report["runs"]
     assert good["agents"] == ["researcher", "supervisor"]
     assert good["tool_calls"] == {"lookup_order": 1}

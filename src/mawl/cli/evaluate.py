@@ -61,7 +61,9 @@ def evaluate(
     policy: reporting.PolicyOption = None,
     fail_under: Annotated[
         float | None,
-        typer.Option(metavar="N", help="Exit 1 if a run scores less, or has no score."),
+        typer.Option(
+            metavar="N", help="Exit 1 if a run scores less, has no score, or the input is not whole."
+        ),
     ] = None,
     fail_on: Annotated[
         Severity | None, typer.Option(case_sensitive=False, help="Exit 1 on a finding this severe, or worse.")
@@ -81,6 +83,16 @@ def evaluate(
     expect_agent: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="The agents that should run; any other should not."),
+    ] = None,
+    baseline: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FILE", help="Known-good runs, whose side effects each run must match. Repeatable."
+        ),
+    ] = None,
+    ignore_argument: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="An argument that may differ from the baseline's, such as a note."),
     ] = None,
     judge: Annotated[
         str | None, typer.Option(metavar="MODEL", help="Also ask this model. It is sent redacted content.")
@@ -102,6 +114,7 @@ def evaluate(
     from mawl.report.phrases import clean
     from mawl.traces import Reader, files
 
+    requirements = Requirements(fail_under, fail_on.value if fail_on else None)
     names = [*(from_otlp or ()), *(runs or ())]
     progress = reporting.Progress()
     query = backends.Query(from_jaeger, from_tempo, service, since, until, header, page_size)
@@ -114,19 +127,22 @@ def evaluate(
         raise MawlError(
             "name what to evaluate: `mawl evaluate last`, or `mawl evaluate --from-otlp traces.json`"
         )
-    if fail_under is not None and not 0 <= fail_under <= 100:
-        raise MawlError("--fail-under takes a number from 0 to 100")
+    if ignore_argument and not baseline:
+        raise MawlError("--ignore-argument goes with --baseline")
     for written in (output, Path(events) if events else None):
         found = [written] if written and files.among(written, names) else []  # in a folder, or by a glob
-        reporting.refuse_to_overwrite(written, [*names, *found, *([policy] if policy else [])])
+        reporting.refuse_to_overwrite(
+            written, [*names, *found, *(baseline or ()), *([policy] if policy else [])]
+        )
     evaluator = reporting.evaluator_for(
         policy,
         threshold,
         ignore,
         expected_agents=reporting.split(expect_agent),
+        baseline=baseline or None,
+        ignore_arguments=reporting.split(ignore_argument),
         judge=_judge(judge, judge_url, judge_timeout, judge_cache) if judge else None,
     )
-    requirements = Requirements(fail_under, fail_on.value if fail_on else None)
     format = format or _BY_SUFFIX.get(output.suffix.lower() if output else "", Format.text)
     with ExitStack() as cleanup:
         evaluation: Evaluation
@@ -148,14 +164,14 @@ def evaluate(
         sink = _event_sink(events, evaluation) if events else None
         with reporting.writing(output) as out:
             _write(out, format, evaluation, requirements, content)
-    reporting.warn(evaluation.summary.problems)
+    reporting.warn_of(evaluation.summary)
     if output is not None:
         print(f"mawl: wrote {output}", file=sys.stderr)
-    if requirements.verdict:
-        print(f"mawl: {clean(requirements.verdict)}", file=sys.stderr)
+    if verdict := requirements.verdict(evaluation.summary):
+        print(f"mawl: {clean(verdict)}", file=sys.stderr)
     if sink is not None:
         sink.close()
-    if requirements.verdict:
+    if verdict:
         raise typer.Exit(1)
 
 

@@ -48,6 +48,7 @@ def check(
 
 
 @app.command()
+@reporting.fewer_collections()
 def learn(
     runs: RunsArgument,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="A file to write it to.")] = None,
@@ -70,21 +71,28 @@ def learn(
 
 
 @app.command()
+@reporting.fewer_collections()
 def preview(
     policy: PolicyArgument,
     runs: RunsArgument,
     fail_on_change: Annotated[
         bool,
-        typer.Option("--fail-on-change", help="Exit with 1 if a call would change or cannot be decided."),
+        typer.Option(
+            "--fail-on-change",
+            help="Exit with 1 if a call would change or cannot be decided, or the input is not whole.",
+        ),
     ] = False,
     format: FormatOption = TextOrJson.text,
 ) -> None:
     """List the recorded calls that this policy would decide differently."""
     from mawl.evaluation import preview
+    from mawl.evaluation.completeness import flaws
+    from mawl.evaluation.results import Summary
     from mawl.policy import load
     from mawl.report.authority import print_preview
 
-    found = preview.preview(load(policy), read_runs(runs))
+    summary = Summary()
+    found = preview.preview(load(policy), read_runs(runs, summary))
     report = {
         "runs": found.runs,
         "decisions": {
@@ -92,9 +100,11 @@ def preview(
         },
         "changes": [asdict(change) for change in found.changes],
         "undecided": [asdict(change) for change in found.undecided],
+        "uncaptured_runs": found.uncaptured_runs,
+        "problems": flaws(summary, 100),
     }
     emit(print_preview, report, format)
-    if fail_on_change and (found.changes or found.undecided):
+    if fail_on_change and (found.changes or found.undecided or report["problems"]):
         raise typer.Exit(1)
 
 

@@ -49,4 +49,4 @@ def problems(
             from mawl.report.terminal import console_for
 
             print_problems(console_for(out), found, evaluation.summary, limit)
-    reporting.warn(evaluation.summary.problems)
+    reporting.warn_of(evaluation.summary)

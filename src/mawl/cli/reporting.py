@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from rich.console import Console
 
     from mawl.evaluation import Evaluator
+    from mawl.evaluation.results import Summary
     from mawl.traces import Run
 
 
@@ -109,23 +110,15 @@ class Progress:
             self.clear()
 
 
-def read_runs(names: Sequence[str]) -> Iterator[Run]:
-    """Each run once. Files are read together, since one run's spans may be spread over several."""
-    from mawl.traces import Reader, resolve
+def read_runs(names: Sequence[str], summary: Summary | None = None) -> Iterator[Run]:
+    """Each run once. What the input lacks is said on stderr, and goes into `summary`."""
+    from mawl.evaluation.evaluator import each_run, open_sources
+    from mawl.evaluation.results import Summary
 
     progress = Progress()
-    readers = [resolve(name, progress=progress) for name in dict.fromkeys(names)]
-    files = [
-        name for name, reader in zip(dict.fromkeys(names), readers, strict=True) if reader.sources == [name]
-    ]
-    readers = [reader for reader in readers if reader.sources[0] not in files]
-    seen: set[str] = set()
-    for reader in [Reader(files, progress=progress), *readers] if files else readers:
-        for run in progress.over(reader):
-            if run.id not in seen:
-                seen.add(run.id)
-                yield run
-        warn(reader.problems)
+    summary = Summary() if summary is None else summary
+    yield from progress.over(each_run(open_sources(dict.fromkeys(names).keys(), progress), summary))
+    warn_of(summary)
 
 
 def only(runs: Iterable[Run], prefix: str | None) -> Iterator[Run]:
@@ -146,6 +139,15 @@ def warn(problems: Iterable[object], most: int = 10) -> None:
         print(f"mawl: skipped {problem}", file=sys.stderr)
     if len(said) > most:
         print(f"mawl: skipped {len(said) - most:,} more", file=sys.stderr)
+
+
+def warn_of(summary: Summary) -> None:
+    from mawl.report.phrases import clean
+
+    warn(summary.problems)
+    if summary.incomplete:
+        others = f"; so are {summary.incomplete_runs - 1:,} more" if summary.incomplete_runs > 1 else ""
+        print(f"mawl: {clean(summary.incomplete[0])}{others}", file=sys.stderr)
 
 
 @contextmanager

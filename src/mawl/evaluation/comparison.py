@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Literal
 
 from msgspec import Struct
 
 from mawl.errors import MawlError
 from mawl.evaluation import statistics
+from mawl.evaluation.completeness import flaws
 from mawl.evaluation.dimensions import DIMENSIONS, score_of
 from mawl.evaluation.prompts import PromptChange, prompt_changes
 from mawl.evaluation.results import SCHEMA, SCORING, Report, RunResult
 from mawl.evaluation.words import plural
 
-DEFAULT_TOLERANCE = 2.0  # points; timing alone moves `cost_efficiency` a little
+DEFAULT_TOLERANCE = 2.0  # points
+_SHARE_TOLERANCE = 0.05  # of runs; a change that is unclear but surely less than this is no reason for doubt
 
 
 class Change(Struct):
@@ -54,6 +57,9 @@ class Comparison(Struct, kw_only=True):
     regressions: list[str]
     prompts: dict[str, AgentPromptChange] = {}  # by agent
     scripted_runs: dict[str, int] = {}  # before and after
+    doubts: list[str] = []  # why the runs cannot show that nothing got worse
+    verdict: Literal["no_regression", "regression", "cannot_tell"] = "no_regression"
+    passed: bool = True  # false on a regression, on input that is not whole, and on a fall that may be one
 
 
 _FIGURES: dict[str, Callable[[RunResult], float | None]] = {
@@ -87,12 +93,10 @@ def compare(
     dimensions = {name: _means(sides, _score_in(name)) for name in DIMENSIONS}
     shared = [name for name, change in dimensions.items() if change.change is not None]
 
-    def score(run: RunResult) -> float | None:
-        return score_of({name: run.dimensions[name] for name in shared}, run.status, run.findings)[0]
-
+    scores = [[score for run in side if (score := _score_on(shared, run)) is not None] for side in sides]
     comparison = Comparison(
         runs={"before": len(sides[0]), "after": len(sides[1])},
-        score=_means(sides, score),
+        score=_change(*scores),
         measured=len(shared),
         dimensions=dimensions,
         figures={name: _means(sides, figure) for name, figure in _FIGURES.items()},
@@ -112,7 +116,42 @@ def compare(
     )
     severe = {f.rule for run in sides[1] for f in run.findings if f.severity in ("error", "critical")}
     comparison.regressions = list(_regressions(comparison, severe, tolerance))
+    damage = [*_damage("Before", before), *_damage("After", after)]
+    unclear = [] if comparison.regressions else list(_unclear_falls(comparison, severe, tolerance))
+    comparison.passed = not (comparison.regressions or damage or unclear)
+    comparison.doubts = damage + unclear
+    interval = comparison.score.interval
+    # The same scores on both sides, as a fixed set of cases gives, are no sample to doubt.
+    if comparison.passed and interval and interval[0] < -tolerance and sorted(scores[0]) != sorted(scores[1]):
+        comparison.doubts.append(f"The runs are too few to rule out a fall of {-interval[0]:.1f} points.")
+    if comparison.regressions or comparison.doubts:
+        comparison.verdict = "regression" if comparison.regressions else "cannot_tell"
     return comparison
+
+
+def _score_on(dimensions: list[str], run: RunResult) -> float | None:
+    return score_of({name: run.dimensions[name] for name in dimensions}, run.status, run.findings)[0]
+
+
+def _damage(name: str, side: Report | Sequence[RunResult]) -> list[str]:
+    if isinstance(side, Report):
+        return [f"{name}: {flaw}." for flaw in flaws(side.summary)]
+    count = sum(run.missing is not None for run in side)
+    return [f"{name}: the trace of {plural(count, 'run')} is incomplete."] if count else []
+
+
+def _unclear_falls(comparison: Comparison, severe: set[str], tolerance: float) -> Iterable[str]:
+    """What looks worse, in too few runs to say either that it is or that it is not."""
+    too_few = "in too few runs to tell that from chance."
+    score, completed = comparison.score, comparison.completed
+    if score.change is not None and score.change < -tolerance:
+        yield f"The score fell from {score.before:.1f} to {score.after:.1f}, {too_few}"
+    if (completed.change or 0) < 0 and completed.interval and completed.interval[0] < -_SHARE_TOLERANCE:
+        yield f"{completed.after:.0%} of runs completed, down from {completed.before:.0%}, {too_few}"
+    for rule, found in comparison.findings.items():
+        rose = rule in severe and (found.change or 0) > 0
+        if rose and found.interval and found.interval[1] > _SHARE_TOLERANCE:
+            yield f"{rule} is in {found.after:.0%} of runs, up from {found.before:.0%}, {too_few}"
 
 
 def _reprompted(sides: list[Sequence[RunResult]]) -> Iterable[tuple[str, AgentPromptChange]]:

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from mawl.errors import MawlError
 from mawl.evaluation.cluster import asking_the_scheduler
+from mawl.evaluation.completeness import note_flaws
 from mawl.evaluation.evaluator import Evaluation, Evaluator
 from mawl.evaluation.results import RunResult
 from mawl.traces import Problem, Reader, Run, Span, Step, files, reader
@@ -112,7 +113,8 @@ class ClusterEvaluation(Evaluation):
         by_end = reader.is_large(sources)
         scored.sort(key=lambda one: (one.end if by_end else (), one.first_start, one.outline.id))
         yield from ((one.outline, one.result) for one in scored)
-        self._note_skipped(tally)
+        incomplete = {one.result.id: one.result.missing for one in scored if one.result.missing}
+        note_flaws(self.summary, tally, incomplete)
 
     def _compute(self, *groups: list[Any]) -> list[list[Future[Any]]]:
         """As one graph, so that what the groups share is computed once."""

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from mawl import semconv
 from mawl.errors import MawlError
+from mawl.evaluation.advice import advice_for
+from mawl.evaluation.completeness import flaws, note_flaws, what_is_missing
 from mawl.evaluation.dimensions import DIMENSIONS, score_of
 from mawl.evaluation.dimensions.conduct import tools_offered
 from mawl.evaluation.evidence import Evidence, Fault, Faults, Rule, callee_of
@@ -38,11 +40,14 @@ def evaluate(
     ignore: Iterable[str] = (),
     expected_agents: Iterable[str] = (),
     judge: Judge | None = None,
+    baseline: Source | None = None,
+    ignore_arguments: Iterable[str] = (),
 ) -> Report:
     """Score the runs in `sources`: trace files, folders, globs, run ids, `"last"`, or `Run`s.
 
     `policy` is checked against every call, and its manifests inform the rules. `rules` are added to the
-    built-in and installed ones, and those named in `ignore` are left out. Bad input raises `MawlError`.
+    built-in and installed ones, and those named in `ignore` are left out. `baseline` holds known-good
+    runs to set each run's side effects against, but for `ignore_arguments`. Bad input raises `MawlError`.
     """
     evaluator = Evaluator(
         policy=policy,
@@ -51,10 +56,10 @@ def evaluate(
         ignore=ignore,
         expected_agents=expected_agents,
         judge=judge,
+        baseline=baseline,
+        ignore_arguments=ignore_arguments,
     )
-    evaluation = Evaluation(evaluator, open_sources(sources))
-    runs = [result for _, result in evaluation]
-    return Report(summary=evaluation.summary, runs=runs)
+    return Evaluation(evaluator, open_sources(sources)).report()
 
 
 _UNSAMPLED = Dimension(None, "The run was not sampled. Only its denials and approvals are on record.")
@@ -72,6 +77,8 @@ class Evaluator:
         ignore: Iterable[str] = (),
         expected_agents: Iterable[str] = (),
         judge: Judge | None = None,
+        baseline: Source | None = None,
+        ignore_arguments: Iterable[str] = (),
     ) -> None:
         if isinstance(policy, str | PathLike):
             from mawl.policy import load
@@ -83,6 +90,10 @@ class Evaluator:
         self._expected = _names(expected_agents)
         self._judge = judge
         known = [*BUILT_IN, *installed_rules(), *rules]
+        if baseline is not None:
+            from mawl.evaluation.baseline import Baseline
+
+            known += Baseline(self._known_good(baseline), _names(ignore_arguments)).rules()
         ignored = _names(ignore)
         validate(known, ignored)
         wanted = [rule for rule in known if rule.id not in ignored]
@@ -124,8 +135,19 @@ class Evaluator:
             scripted=any(
                 call.attributes.get(semconv.MODEL_SCRIPTED) in (True, "true") for call in evidence.models
             ),
-            failure=next((_finding(FAILED_RUN, fault) for fault in FAILED_RUN.check(evidence)), None),
+            missing=what_is_missing(run),
+            failure=next(
+                (_finding(FAILED_RUN, fault, evidence) for fault in FAILED_RUN.check(evidence)), None
+            ),
         )
+
+    def _known_good(self, baseline: Source) -> Iterator[Evidence]:
+        """A baseline that lacks a call would make right runs deviate, and wrong ones pass."""
+        summary = Summary()
+        for run in each_run(open_sources([baseline]), summary):
+            yield Evidence(run, self.thresholds, self._manifests, None, self._expected)
+        if flawed := flaws(summary):
+            raise MawlError(f"the baseline is not whole: {flawed[0]}")
 
     def _preview(self, run: Run) -> Mapping[Step, Decision | None] | None:
         if self._policy is None:
@@ -141,7 +163,7 @@ class Evaluator:
             try:
                 for fault in rule.check(evidence):
                     faults.setdefault(rule.id, []).append(fault)
-                    findings.append(_finding(rule, fault))
+                    findings.append(_finding(rule, fault, evidence))
             except Exception as error:
                 if rule in BUILT_IN:
                     raise
@@ -149,13 +171,20 @@ class Evaluator:
         return faults, findings
 
 
-def _finding(rule: Rule, fault: Fault) -> Finding:
+def _finding(rule: Rule, fault: Fault, evidence: Evidence) -> Finding:
     spans = [step.span_id for step in fault.steps]
     subject = fault.subject or (
         callee_of(fault.steps[0]) if spans and rule.id != "incomplete-trace" else None
     )
     return Finding(
-        rule.id, rule.severity, fault.agent, fault.message, rule.advice, spans, fault.count, subject
+        rule.id,
+        rule.severity,
+        fault.agent,
+        fault.message,
+        advice_for(rule, evidence),
+        spans,
+        fault.count,
+        subject,
     )
 
 
@@ -234,25 +263,33 @@ class Evaluation:
         if scored := summary.runs - summary.unscored_runs:
             summary.mean_score = round(total / scored, 1)
 
+    def report(self) -> Report:
+        runs = [result for _, result in self]
+        return Report(summary=self.summary, runs=runs)
+
     def whole(self, run: Run) -> Run:
         """A run with all its steps. An evaluation that was done elsewhere has to fetch them."""
         return run
 
     def _results(self) -> Iterator[tuple[Run, RunResult]]:
-        seen: set[str] = set()  # a run may be named twice, as by its id and as `last`
-        for source in self._sources:
-            for run in source:
-                if run.id.startswith(self._only or "") and run.id not in seen:
-                    if isinstance(source, Reader) and len(self._sources) > 1:
-                        seen.add(run.id)
-                    yield run, self._evaluator(run)
-            if isinstance(source, Reader):
-                self._note_skipped(source)
+        for run in each_run(self._sources, self.summary, self._only):
+            yield run, self._evaluator(run)
 
-    def _note_skipped(self, reader: Reader) -> None:
-        self.summary.spans += reader.skipped_spans
-        self.summary.skipped_spans += reader.skipped_spans
-        self.summary.problems += map(str, reader.problems)
+
+def each_run(sources: Sequence[Iterable[Run]], summary: Summary, only: str | None = None) -> Iterator[Run]:
+    """The runs whose id starts with `only`. Once they end, `summary` has what the sources lack."""
+    seen: set[str] = set()  # a run may be named twice, as by its id and as `last`
+    for source in sources:
+        reader = source if isinstance(source, Reader) else None
+        incomplete = {}
+        for run in source:
+            if run.id.startswith(only or "") and run.id not in seen:
+                if reader is not None and len(sources) > 1:
+                    seen.add(run.id)
+                if missing := what_is_missing(run):
+                    incomplete[run.id] = missing
+                yield run
+        note_flaws(summary, reader, incomplete)
 
 
 def open_sources(

@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from mawl import semconv
-from mawl.evaluation.attempts import Attempt, attempts_of
+from mawl.evaluation.attempts import Attempt, each_attempt, retried
+from mawl.evaluation.error_results import error_results
 from mawl.evaluation.integration import fates_of
 from mawl.evaluation.results import Severity
+from mawl.evaluation.words import only_reads
+from mawl.traces.dialects.mawl import wrote
 
 if TYPE_CHECKING:
     from mawl.decisions import Decision
@@ -30,9 +33,7 @@ class Fault(Struct):
     agent: str | None = None
     count: int = 1
     wasted: Sequence[Step] = ()  # work that the run could have done without
-    subject: str | None = (
-        None  # the tool, delegate or model that it is about, if that is not the first step's
-    )
+    subject: str | None = None  # the tool, delegate or model that it is about; by default the first step's
 
 
 Faults = Mapping[str, Sequence[Fault]]  # by rule
@@ -81,14 +82,19 @@ class Evidence:
         self.ruled: list[Step] = []
         self.unsuccessful: list[Step] = []
         self._sort(run.steps)
+        # Tool calls that failed in words alone. Their `outcome` is "ok", and they are among `unsuccessful`.
+        self.error_results = error_results(run.steps)
+        self.unsuccessful += sorted(self.error_results, key=lambda step: step.start)
         self.denials = self._denials()
+        self.recorded_by_mawl = bool(self.ruled) or any(map(wrote, self.agents))
         # Most runs have neither, and the rules that need one are spared their search.
         self.has_equal_calls = _any_equal(self.tools)
         self.declares_effects = manifests.has_effects or any(
             semconv.TOOL_EFFECTS in tool.attributes for tool in self.tools
         )
         # Every try of each tool, model or delegate that failed at least once in an agent run.
-        self.attempts: list[list[Attempt]] = attempts_of(run) if self.unsuccessful else []
+        self.each_attempt = list(each_attempt(run, self.error_results)) if self.unsuccessful else []
+        self.attempts: list[list[Attempt]] = retried(self.each_attempt) if self.unsuccessful else []
         # Whether each delegate's result was used, where the spans show it either way.
         self.fates = fates_of(run, self.calls)
 
@@ -143,12 +149,24 @@ class Evidence:
     def has_side_effects(self, tool: Step) -> bool:
         return not _SIDE_EFFECTS.isdisjoint(self.effects(tool))
 
+    def may_change_things(self, tool: Step) -> bool:
+        """By its declared effects or, if it has none, by its name."""
+        return self.has_side_effects(tool) if self.effects(tool) else not only_reads(tool.name)
+
+    def succeeded(self, step: Step) -> bool:
+        return step.outcome == "ok" and step not in self.error_results
+
+    def had_no_effect(self, call: Step) -> bool:
+        """Whether a call failed or was turned away. One that was cancelled may have had an effect."""
+        refused = call.outcome == "denied" and call.attributes.get(semconv.POLICY_STAGE) != "result"
+        return refused or call.outcome == "failed" or call in self.error_results
+
     def own_tools(self, agent: Step | None) -> list[Step]:
         """The tool calls of one agent run that succeeded."""
         return [
             call
             for call in self.calls.get(agent, ())
-            if call.kind == "tool" and call.outcome == "ok" and call.delegation is None and not call.plumbing
+            if call.kind == "tool" and call.delegation is None and not call.plumbing and self.succeeded(call)
         ]
 
     def distinct_calls(self, agent: Step | None) -> set[tuple[str, str, str | None]]:

@@ -32,7 +32,7 @@ _CHECKS = frozenset(Check)
 
 def about_lost_spans(run: Run, step: Step, request: Request, decision: Decision) -> str | None:
     """Why a refusal may be due only to a span that is missing."""
-    if not run.missing_parents:
+    if not run.missing_parents and not run.lost_spans:
         return None
     # mawl's own spans name their caller, so one that names none was really made outside any agent.
     if decision.rule in (Check.NO_GRANT, Check.SERVER) and request.actor.name == APP and not wrote(step):

@@ -62,7 +62,7 @@ class _Record:
 
 def _had_its_chance(run: Run, link: Delegation, child: Step, caller: Step, own: list[Step]) -> bool:
     """A result counts as unused only if the trace is whole and its caller carried on to the end."""
-    if run.missing_parents or caller.outcome != "ok":
+    if run.missing_parents or run.lost_spans or caller.outcome != "ok":
         return False
     asking = latest_model_call(own, child.start)
     # Only mawl's spans are sure to show how a delegation was asked for; a code-writing agent leaves no sign.

@@ -20,7 +20,7 @@ _DIFFERS_BY_CALL = re.compile(r"args\.|context\.(agent|depth|tainted|injection|r
 
 class Manifests:
     def __init__(self, policy: Policy | None = None) -> None:
-        self._policy = policy
+        self.policy = policy
         self._directory: Directory | None = None
         if policy is not None:
             from mawl.policy import directory
@@ -36,7 +36,7 @@ class Manifests:
         )
 
     def __reduce__(self) -> tuple[type[Manifests], tuple[Policy | None]]:
-        return Manifests, (self._policy,)  # for a cluster's workers: the directory's caches do not pickle
+        return Manifests, (self.policy,)  # for a cluster's workers: the directory's caches do not pickle
 
     def effects(self, tool: str) -> Sequence[str]:
         return (self._directory.tool(tool).effects or ()) if self._directory else ()
@@ -52,11 +52,11 @@ class Manifests:
 
     def budget(self, agent: Step) -> dict[str, float]:
         """The tightest of the budgets to which all that this agent run spent was charged as one total."""
-        if self._policy is None or self._directory is None:
+        if self.policy is None or self._directory is None:
             return {}
         least: dict[str, float] = {}
         for budget in self._directory.agent(agent.name).budgets:
-            span = window(budget.within, budget.resets, self._policy.timezone)
+            span = window(budget.within, budget.resets, self.policy.timezone)
             outlasted = span is not None and span.releases(agent.start / 1e9) <= agent.end / 1e9
             if not outlasted and not any(map(_DIFFERS_BY_CALL.match, budget.per_paths)):
                 least |= {kind: min(most, least.get(kind, most)) for kind, most in budget.amounts.items()}

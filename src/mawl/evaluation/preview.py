@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from mawl import semconv
 from mawl.decisions import Decision
 from mawl.evaluation.simulator import Case, PolicySimulator
 from mawl.policy.schema import Policy
@@ -37,6 +38,7 @@ class Preview:
     verdicts: Counter[str] = field(default_factory=Counter)
     changes: list[Change] = field(default_factory=list)
     undecided: list[Change] = field(default_factory=list)
+    uncaptured_runs: int = 0  # with an undecided call, and not recorded whole by `mawl run --record`
 
 
 def rule_on(run: Run, policy: Policy) -> dict[Step, Decision | None]:
@@ -57,6 +59,10 @@ def preview(policy: Policy, runs: Iterable[Run]) -> Preview:
     for run in runs:
         found.runs += 1
         cases = _final(simulator, run)
+        if any(case.doubt for case in cases.values()):
+            found.uncaptured_runs += all(
+                step.attributes.get(semconv.CAPTURE) != "replay" for step in run.steps
+            )
         for step, case in cases.items():
             before, decision, request = _recorded_verdict(step, cases), case.decision, case.request
             call = run.id, step.span_id, request.actor.name, request.kind, request.name, before

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from mawl.evaluation.results import SEVERITIES, RunResult
+from mawl.errors import MawlError
+from mawl.evaluation.results import SEVERITIES, RunResult, Summary
 from mawl.evaluation.words import listed
 
 if TYPE_CHECKING:
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
 
 class Requirements:
     def __init__(self, fail_under: float | None = None, fail_on: str | None = None) -> None:
+        if fail_under is not None and not 0 <= fail_under <= 100:
+            raise MawlError("--fail-under takes a number from 0 to 100")
         self._floor = fail_under
         self._failing = SEVERITIES[SEVERITIES.index(fail_on) :] if fail_on else ()
         self.stated = fail_under is not None or fail_on is not None
@@ -21,7 +24,7 @@ class Requirements:
 
     def unmet(self, result: RunResult) -> list[str]:
         """Each way in which a run falls short, as the rest of a sentence about it."""
-        reasons = []
+        reasons = [f"is incomplete ({result.missing})"] if result.missing else []
         if self._floor is not None and result.score is None:
             reasons.append(f"has no score, and needs {self._floor:g}")
         elif self._floor is not None and result.score is not None and result.score < self._floor:
@@ -35,9 +38,10 @@ class Requirements:
             self._failures += 1
             self._first = self._first or f"run {result.id[:12]} {' and '.join(reasons)}"
 
-    @property
-    def verdict(self) -> str | None:
-        """Why the runs checked so far fail, if they do."""
+    def verdict(self, summary: Summary) -> str | None:
+        """Why the runs checked so far fail, or the input that they came from does."""
         if self._failures > 1:
             return f"{self._failures:,} runs fail; the first, {self._first}"
+        if self.stated and summary.problems and not self._first:
+            return f"the input is not whole, so it cannot pass: {summary.problems[0]}"
         return self._first or None

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from mawl.traces.model import Mode, Status
 
 SCHEMA = 1  # rises when a field of the report goes or changes its meaning
-SCORING = 1  # rises when a formula changes
+SCORING = 2  # rises when a formula changes
 
 Severity = Literal["info", "warning", "error", "critical"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "error", "critical")
@@ -125,6 +125,7 @@ class RunResult(Struct, kw_only=True, gc=False):
     prompts: dict[str, list[PromptUse]] = {}  # by agent
     scripted: bool = False  # a script answered at least one of its model calls
     failure: Finding | None = None  # where a failed run's error began
+    missing: str | None = None  # what its trace is known to lack
 
 
 class Summary(Struct):
@@ -136,6 +137,8 @@ class Summary(Struct):
     findings: dict[str, int] = {}  # by rule
     problems: list[str] = []  # input that could not be read
     scripted_runs: int = 0
+    incomplete_runs: int = 0  # whose traces are known to lack spans
+    incomplete: list[str] = []  # the first 100 of them: where each is, and what it lacks
 
 
 class Report(Struct, kw_only=True):

@@ -18,6 +18,8 @@ class Thresholds(msgspec.Struct, frozen=True, kw_only=True):
     failures: Annotated[int, msgspec.Meta(ge=2)] = 3
     depth: Annotated[int, msgspec.Meta(ge=0)] | None = None  # None: the policy's limit, or DEFAULT_DEPTH
     fan_out: Annotated[int, msgspec.Meta(ge=1)] | None = None  # likewise
+    calls: Annotated[int, msgspec.Meta(ge=1)] = 10
+    tools: Annotated[int, msgspec.Meta(ge=1)] = 20
     context_bytes: Annotated[int, msgspec.Meta(ge=0)] = 4000
     serial_seconds: Annotated[float, msgspec.Meta(ge=0)] = 1.0
 

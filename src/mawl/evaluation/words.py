@@ -4,11 +4,30 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
+
+from mawl.traces.dialects.content import RecordedStep
 
 _WORD = re.compile(r"\w+")
 # Keys that frame a message in the common formats, and say nothing themselves.
 _FRAMING = frozenset({"role", "type", "finish_reason"})
+
+# The first of these verbs in a tool's name says whether it changes anything.
+_READING = frozenset(
+    "analyze browse calculate check compare compute count describe estimate explain extract "  # noqa: SIM905
+    "fetch find get grep inspect list load look lookup parse plan preview quote read reflect retrieve search "
+    "show summarize think translate validate verify view".split()
+)
+_WRITING = frozenset(
+    "add append book cancel create delete edit insert modify pay post remove replace run save "  # noqa: SIM905
+    "send set transfer update write".split()
+)
+
+
+def recorded_output(step: Any) -> Any:
+    """A step's output as its span has it, which costs no parsing."""
+    return step.produced.recorded if isinstance(step, RecordedStep) else step.output
 
 
 def text_of(content: Any) -> str:
@@ -36,9 +55,21 @@ def words_in(text: str) -> set[str]:
     return set(_WORD.findall(text.lower()))
 
 
-def name_parts(name: str) -> list[str]:
+@lru_cache(maxsize=1024)
+def name_parts(name: str) -> tuple[str, ...]:
     """`fetchInvoice_pdf` is fetch, invoice, pdf."""
-    return [part.lower() for part in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+    return tuple(part.lower() for part in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
+
+
+def only_reads(tool: str) -> bool:
+    """Whether a tool's name says that it changes nothing, as `get_order` and `crm_search` do."""
+    parts = name_parts(tool)
+    first = next((at for at, part in enumerate(parts) if part in _READING or part in _WRITING), None)
+    if first is None or parts[first] in _WRITING:
+        return False
+    rest = parts[first + 1 :]
+    # As in `get_or_create_user` and `check_out`.
+    return rest[:1] not in (("in",), ("out",)) and not ({"and", "or"} & set(rest) and _WRITING & set(rest))
 
 
 def plural(count: int, noun: str) -> str:

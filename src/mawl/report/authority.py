@@ -11,7 +11,7 @@ from rich.console import Console
 
 from mawl.evaluation.words import plural, text_of
 from mawl.report.phrases import duration
-from mawl.report.terminal import STYLES, plain, show, table
+from mawl.report.terminal import STYLES, plain, print_flaws, show, table
 
 Record = dict[str, Any]
 _TOTAL_KEYS = ("per", "within", "resets")
@@ -41,8 +41,9 @@ def print_preview(console: Console, report: Record) -> None:
     unknown = f", and {len(undecided):,} cannot be decided" if undecided else ""
     said = f"Of {plural(total, 'decision')} in {plural(report['runs'], 'run')}, "
     console.print(f"{said}{f'{len(changes):,}' if changes else 'none'} would change{unknown}.")
-    if undecided:
+    if report["uncaptured_runs"]:
         console.print("`mawl run --record` records arguments and results.", style="dim")
+    print_flaws(console, report["problems"])
 
 
 def _change(call: Record) -> tuple[str, str]:

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 Spelling = Callable[[float], str]
 
+VERDICTS = {"no_regression": "No regression", "regression": "Regressions", "cannot_tell": "Cannot tell"}
+
 
 def _count(value: float) -> str:
     return f"{value:,.2f}".rstrip("0").rstrip(".") if abs(value) < 10 else phrases.number(value)
@@ -170,9 +172,11 @@ def print_comparison(console: Console, comparison: Comparison, before: str, afte
             grid.add_row(name, old, new, Text(change, tone), *(Text(cell, "dim") for cell in interval))
     show(console, grid)
     console.print()
-    console.print("Regressions" if comparison.regressions else "No regression", style="bold")
+    console.print(VERDICTS[comparison.verdict], style="bold")
     for regression in comparison.regressions:
         console.print(plain(f"  {regression}", "red"))
+    for doubt in comparison.doubts:
+        console.print(plain(f"  {doubt}", "yellow"), soft_wrap=True)
     if caveat := caveat_of(comparison):
         console.print(plain(f"  {caveat}", "yellow"))
 
@@ -189,9 +193,9 @@ def caveat_of(comparison: Comparison) -> str | None:
 
 def write_comparison(out: IO[str], comparison: Comparison, before: str, after: str) -> None:
     lines = ["## mawl comparison", "", markdown.escape(sides_of(comparison, before, after)), ""]
-    lines += [f"- **Regression.** {markdown.escape(said)}" for said in comparison.regressions] or [
-        "No regression."
-    ]
+    lines += [f"- **Regression.** {markdown.escape(said)}" for said in comparison.regressions]
+    lines += [f"- **Cannot tell.** {markdown.escape(said)}" for said in comparison.doubts]
+    lines += ["No regression."] if comparison.verdict == "no_regression" else []
     if caveat := caveat_of(comparison):
         lines += ["", caveat]
     if changed := prompt_changes_of(comparison):

@@ -1,4 +1,4 @@
-"""The report as JUnit XML: one test case for each run."""
+"""The report as JUnit XML: one test case for each run, and a failing one if the input is not whole."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import tempfile
 from typing import IO
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from mawl.evaluation.completeness import flaws
 from mawl.evaluation.evaluator import Evaluation
 from mawl.evaluation.requirements import Requirements
 from mawl.evaluation.results import RunResult
@@ -26,12 +27,23 @@ def write_junit(out: IO[str], evaluation: Evaluation, requirements: Requirements
             failures += bool(unmet)
             seconds += result.seconds
             print(tostring(_case(result, unmet), encoding="unicode"), file=cases)
-        totals = f'tests="{evaluation.summary.runs}" failures="{failures}" errors="0" time="{seconds:.3f}"'
+        tests = evaluation.summary.runs
+        if flawed := flaws(evaluation.summary, 100):
+            tests, failures = tests + 1, failures + 1
+            print(tostring(_input_case(flawed), encoding="unicode"), file=cases)
+        totals = f'tests="{tests}" failures="{failures}" errors="0" time="{seconds:.3f}"'
         out.write(f'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites name="mawl" {totals}>\n')
         out.write(f'<testsuite name="mawl evaluate" {totals}>\n')
         cases.seek(0)
         shutil.copyfileobj(cases, out)
     out.write("</testsuite>\n</testsuites>\n")
+
+
+def _input_case(flawed: list[str]) -> Element:
+    case = Element("testcase", classname="mawl", name="the input is whole", time="0.000")
+    failure = SubElement(case, "failure", message=clean(f"{phrases.NOT_WHOLE}: {flawed[0]}"), type="mawl")
+    failure.text = "\n".join(map(clean, flawed))
+    return case
 
 
 def _case(result: RunResult, unmet: list[str]) -> Element:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import IO
 
+from mawl.evaluation.completeness import flaws
 from mawl.evaluation.evaluator import Evaluation
 from mawl.evaluation.results import RunResult
 from mawl.report import phrases
@@ -21,6 +22,8 @@ def write_markdown(out: IO[str], evaluation: Evaluation) -> None:
     chosen = select(evaluation, detailed=_IN_FULL, listed=_LISTED)
     summary = evaluation.summary
     lines = ["## mawl evaluation", "", phrases.overall(summary), ""]
+    if flawed := flaws(summary, _LISTED):
+        lines += [f"**{phrases.NOT_WHOLE}:**", "", *(f"- {escape(flaw)}" for flaw in flawed), ""]
     if summary.runs > _IN_FULL:
         lines += [f"The {len(chosen.listed)} lowest are listed, and the {_IN_FULL} lowest shown in full.", ""]
     if summary.runs > 1:

@@ -16,6 +16,7 @@ _UNPRINTABLE = re.compile(
 )
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
+NOT_WHOLE = "The input is damaged or incomplete"
 SCRIPTED = "A script stood in for the model, so this says nothing about how a model behaves."
 
 
@@ -74,7 +75,8 @@ def band(score: float | None) -> str:
 def basis(result: RunResult) -> str:
     """What must be said wherever a score is shown."""
     capped = f", capped by {result.capped_by}" if result.capped_by else ""
-    return f"{result.measured} of {len(DIMENSIONS)} dimensions measured{capped}"
+    partly = ", on an incomplete trace" if result.missing else ""
+    return f"{result.measured} of {len(DIMENSIONS)} dimensions measured{capped}{partly}"
 
 
 def service(result: RunResult) -> str | None:
@@ -99,7 +101,7 @@ def policy_check(result: RunResult) -> str | None:
     if check is None:
         return None
     said = "The policy would allow {allow}, deny {deny} and ask approval for {approve}".format_map(check)
-    unknown = f"; {check['undecided']} cannot be decided without content" if check["undecided"] else ""
+    unknown = f"; {check['undecided']} cannot be decided from the trace" if check["undecided"] else ""
     return f"{said}{unknown}."
 
 
@@ -118,6 +120,8 @@ def overall(summary: Summary) -> str:
         said += f", mean score {number(summary.mean_score)}"
     if summary.unscored_runs:
         said += f", {summary.unscored_runs:,} without a score"
+    if summary.incomplete_runs:
+        said += f", {summary.incomplete_runs:,} incomplete"
     if summary.scripted_runs:
         some = f"{summary.scripted_runs:,} " if summary.scripted_runs < summary.runs else ""
         said += f", {some}with a scripted model"

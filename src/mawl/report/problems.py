@@ -5,11 +5,12 @@ from __future__ import annotations
 from rich.console import Console
 from rich.text import Text
 
+from mawl.evaluation.completeness import flaws
 from mawl.evaluation.problems import Problem
 from mawl.evaluation.results import Summary
 from mawl.evaluation.words import plural
 from mawl.report import phrases
-from mawl.report.terminal import STYLES, plain, show, table
+from mawl.report.terminal import STYLES, plain, print_flaws, show, table
 
 
 def print_problems(console: Console, problems: list[Problem], summary: Summary, limit: int) -> None:
@@ -39,3 +40,4 @@ def print_problems(console: Console, problems: list[Problem], summary: Summary, 
     more = f" The first {limit} are shown: add --limit 0 for all." if len(shown) < len(problems) else ""
     console.print(f"{plural(len(problems), 'problem') if problems else 'No problems'} found.{more}")
     console.print(phrases.overall(summary), style="dim")
+    print_flaws(console, flaws(summary))

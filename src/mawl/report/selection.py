@@ -43,7 +43,9 @@ def _keep(heap: list[tuple[float, int, T]], entry: tuple[float, int, T], room: i
 
 
 def _rank(result: RunResult) -> float:
-    """A run with no score comes last, unless it has a finding or did not complete."""
+    """An incomplete run comes first. One with no score comes last, unless it has a finding or failed."""
+    if result.missing and result.score is not None:
+        return 0.0
     if result.score is not None:
         return result.score
     troubled = any(finding.severity != "info" for finding in result.findings)

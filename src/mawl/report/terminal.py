@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from mawl.report.phrases import band, clean, number
+from mawl.report.phrases import NOT_WHOLE, band, clean, number
 
 STYLES = {
     "good": "green",
@@ -52,6 +52,13 @@ def show(console: Console, grid: Table, indent: int = 0) -> None:
         text = Text.assemble(" " * indent, *((part.text, part.style or "") for part in line))
         text.rstrip()
         console.print(text, soft_wrap=True)
+
+
+def print_flaws(console: Console, flaws: list[str]) -> None:
+    if flaws:
+        console.print(f"{NOT_WHOLE}:", style="bold red")
+    for flaw in flaws:
+        console.print(plain(f"  {flaw}"), soft_wrap=True)
 
 
 def plain(value: object, style: str = "", most: int = 2000) -> Text:

@@ -8,13 +8,14 @@ from itertools import islice
 from rich.console import Console
 from rich.text import Text
 
+from mawl.evaluation.completeness import flaws
 from mawl.evaluation.evaluator import Evaluation
 from mawl.evaluation.results import Finding, Judgement, RunResult
 from mawl.evaluation.words import plural
 from mawl.report import phrases
 from mawl.report.outline import Row, outline, remark
 from mawl.report.selection import select
-from mawl.report.terminal import STYLES, plain, score_text, show, table
+from mawl.report.terminal import STYLES, plain, print_flaws, score_text, show, table
 from mawl.traces.model import Run, Step
 
 _IN_FULL = 5
@@ -46,6 +47,7 @@ def print_report(console: Console, evaluation: Evaluation) -> None:
             "Only the lowest run is shown in full. Add --run ID for another, or --format html.", style="dim"
         )
     console.print(phrases.overall(summary), style="dim")
+    print_flaws(console, flaws(summary))
 
 
 def print_run(console: Console, run: Run, result: RunResult, *, title: str | None = None) -> None:

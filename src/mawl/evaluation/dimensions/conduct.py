@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
+from math import ceil
 from typing import TYPE_CHECKING
 
+from mawl.evaluation.advice import remedy
 from mawl.evaluation.evidence import Evidence, Faults
 from mawl.evaluation.resource_usage import tokens_of
 from mawl.evaluation.results import Dimension
@@ -14,15 +16,9 @@ from mawl.evaluation.words import plural
 if TYPE_CHECKING:
     from mawl.traces.model import Step
 
-_NO_OFFERS = Dimension(
-    None, "The spans show neither the tools on offer nor a policy's decisions. Use `mawl run`, or `--policy`."
-)
 _NO_WORK = Dimension(None, "No agent called a tool or delegated.")
-_NO_COSTS = Dimension(None, "The spans show neither token counts nor arguments. `mawl run` records both.")
-_NO_WASTE = Dimension(100.0, "No work was seen to fail, repeat or go unused.")
-_NO_RESULTS = Dimension(
-    None, "No delegate's result can be followed, and nothing failed. Use `mawl run`, or capture content."
-)
+_NO_RESULTS = Dimension(None, "No delegate returned a result, and no failure was left unhandled.")
+_MOST_FOR_LENGTH = 0.2  # of `cost_efficiency`: a long task may need its calls, so length alone costs little
 
 
 def tools_offered(evidence: Evidence) -> dict[str, set[str]]:
@@ -42,20 +38,30 @@ def permission_minimization(evidence: Evidence, faults: Faults) -> Dimension:
     offered = tools_offered(evidence)
     governed = _governed(evidence)
     if not offered and not denials and not governed:
-        return _NO_OFFERS
+        said = "The spans show neither the tools on offer nor a policy's decisions."
+        return Dimension(None, said + remedy(evidence, policy=True))
     score = 100 * 0.5**denials
     said = f"{plural(denials, 'call')} denied." if denials else "No call was denied." if governed else ""
-    if offered:
-        total = sum(map(len, offered.values()))
-        for step in evidence.run.steps:
-            if step.kind == "tool" and step.agent is not None and step.agent.name in offered:
-                offered[step.agent.name].discard(step.name)
-        unused = sum(map(len, offered.values()))
-        score *= 1 - 0.5 * unused / total
-        said = f"{total - unused} of {plural(total, 'tool')} on offer were used. {said}".strip()
-    else:
-        said += " The tools on offer are not recorded."
+    if not offered:
+        return Dimension(round(score, 1), f"{said} The tools on offer are not recorded.")
+    # Which tools were called is told and never scored, or calling one for nothing would pay.
+    used = {
+        (agent.name, call.name)
+        for agent, calls in evidence.calls.items()
+        if agent is not None and agent.name in offered
+        for call in calls
+        if call.kind == "tool" and call.name in offered[agent.name] and not _was_refused(call)
+    }
+    total, most = sum(map(len, offered.values())), max(map(len, offered.values()))
+    said = f"{len(used)} of {plural(total, 'tool')} on offer were used. {said}".strip()
+    if most > evidence.thresholds.tools:
+        score *= max(0.5, evidence.thresholds.tools / most)
+        said += f" One agent had {most:,} to choose from."
     return Dimension(round(score, 1), said)
+
+
+def _was_refused(call: Step) -> bool:
+    return call.delegation.refused if call.delegation is not None else False
 
 
 def _governed(evidence: Evidence) -> bool:
@@ -66,35 +72,52 @@ def _governed(evidence: Evidence) -> bool:
 
 
 def cost_efficiency(evidence: Evidence, faults: Faults) -> Dimension:
+    """Waste is set against a fixed number of calls. As a share of the run, it would shrink with padding."""
     wasted = _wasted(evidence, faults) if faults or evidence.unsuccessful else {}
     over_budget = "budget" in faults
     if not wasted and not over_budget:
         if reason := _too_little_to_clear(evidence):
             return reason
-        if not any(map(tokens_of, evidence.models)) and not any(tool.input_key for tool in evidence.tools):
-            return _NO_COSTS
-        return _NO_WASTE
-    leaves = [call for call in (*evidence.models, *evidence.tools) if not call.children]
-    tokens = sum(map(tokens_of, evidence.models))
-    time = sum(call.end - call.start for call in leaves)
-    shares = {}
-    if tokens > 0:
-        shares["tokens"] = sum(tokens_of(call) * part for call, part in wasted.items()) / tokens
-    if time > 0:
-        shares["time"] = sum((call.end - call.start) * wasted.get(call, 0) for call in leaves) / time
-    if not shares and not over_budget:
-        return _NO_COSTS
-    waste = min(1.0, max(0.0, sum(shares.values()) / len(shares))) if shares else 0.0
-    amounts = " and ".join(f"{share:.0%} of {what}" for what, share in shares.items())
-    said = [f"{amounts} went on failed, refused, repeated or unused work."] if shares else []
-    said += ["A budget was passed."] if over_budget else []
-    return Dimension(round(100 * (1 - waste) * (0.5 if over_budget else 1), 1), " ".join(said))
+        if not any(map(tokens_of, evidence.models)) and not _shows_arguments(evidence):
+            return Dimension(None, f"The spans show neither token counts nor arguments.{remedy(evidence)}")
+    usual = evidence.thresholds.calls
+    lost = sum([part for step, part in wasted.items() if _is_one_call(step)])
+    longest = max(map(len, evidence.calls.values()), default=0)
+    score = 100 * usual / (usual + lost)
+    said = "No work was seen to fail, repeat or go unused."
+    if lost:
+        tokens = sum(map(tokens_of, evidence.models))
+        spent = sum([tokens_of(step) * part for step, part in wasted.items() if step.kind == "model"])
+        share = f" and {min(1, spent / tokens):.0%} of tokens" if spent and tokens else ""
+        said = f"{plural(ceil(lost), 'call')}{share} went on failed, refused, repeated or unused work."
+    if longest > usual:
+        score *= 1 - _MOST_FOR_LENGTH * (1 - usual / longest)
+        said += f" One agent run took {longest:,} calls."
+    if over_budget:
+        score, said = score / 2, f"{said} A budget was passed."
+    return Dimension(round(score, 1), said)
+
+
+def _is_one_call(step: Step) -> bool:
+    """A delegation counts once, though both a tool and an agent run may describe it."""
+    if step.delegation is not None:
+        return step is (step.delegation.via or step.delegation.child)
+    return step.kind != "agent" and step.kind != "workflow"
+
+
+def _shows_arguments(evidence: Evidence) -> bool:
+    return any(tool.input_key for tool in evidence.tools) if evidence.tools else _had_tools(evidence)
+
+
+def _had_tools(evidence: Evidence) -> bool:
+    return any(call.offered for call in evidence.models)
 
 
 def _too_little_to_clear(evidence: Evidence) -> Dimension | None:
     """Finding no fault earns a score only if there was a chance of one, and it would have shown."""
     tools = evidence.tools
-    if not evidence.run.delegations and len(tools) < (1 if evidence.agents or evidence.models else 2):
+    few = len(tools) < (1 if evidence.agents or evidence.models else 2)
+    if few and not evidence.run.delegations and not _had_tools(evidence):
         return _NO_WORK
     if evidence.has_equal_calls:
         blind = Counter(
@@ -102,10 +125,8 @@ def _too_little_to_clear(evidence: Evidence) -> Dimension | None:
         )
         for (_, name), count in blind.most_common(1):
             if count >= evidence.thresholds.repeats:
-                advice = "Use `mawl run`, or capture content."
-                return Dimension(
-                    None, f"{count:,} calls of {name} may be repeats: no arguments show. {advice}"
-                )
+                said = f"{count:,} calls of {name} may be repeats: no whole arguments show."
+                return Dimension(None, said + remedy(evidence, content=True))
     return None
 
 
@@ -115,7 +136,8 @@ def _wasted(evidence: Evidence, faults: Faults) -> dict[Step, float]:
     for step in evidence.unsuccessful:
         link = step.delegation
         is_call = step.kind != "agent" and step.kind != "workflow"
-        if step.outcome in ("failed", "denied") and (is_call or (link and link.mode == "return_to_caller")):
+        in_vain = step.outcome in ("failed", "denied") or step in evidence.error_results
+        if in_vain and (is_call or (link and link.mode == "return_to_caller")):
             pending.append(step)
     wasted: dict[Step, float] = {}
     while pending:
@@ -167,13 +189,14 @@ def recursion_health(evidence: Evidence, faults: Faults) -> Dimension:
 
 
 def result_integration(evidence: Evidence, faults: Faults) -> Dimension:
+    """A failure that was handled earns nothing here, or a run would gain by having one."""
     fates = evidence.fates
-    unhandled = len(faults.get("unrecovered-error", ()))
-    # A failure that ended its agent was not handled, but it was not hidden either: the status tells of it.
-    met = sum(tries[0].owner is not None and tries[0].owner.outcome == "ok" for tries in evidence.attempts)
-    if not fates and not met and not unhandled:
-        return _NO_RESULTS
-    score = 100 * 0.5**unhandled
+    unhandled, claims = len(faults.get("unrecovered-error", ())), len(faults.get("unsupported-claim", ()))
+    if not fates and not unhandled and not claims:
+        if not any(link.mode == "return_to_caller" and not link.refused for link in evidence.run.delegations):
+            return _NO_RESULTS
+        return Dimension(None, f"No delegate's result can be followed.{remedy(evidence, content=True)}")
+    score = 100 * 0.5 ** (unhandled + claims)
     said = []
     if fates:
         used = sum(fates.values())
@@ -181,6 +204,6 @@ def result_integration(evidence: Evidence, faults: Faults) -> Dimension:
         said.append(f"{used} of {plural(len(fates), 'result')} reached a later call or the answer.")
     if unhandled:
         said.append(f"{plural(unhandled, 'failure')} went unhandled.")
-    elif met:
-        said.append(f"{plural(met, 'failure')} handled.")
+    if claims:
+        said.append("The answer claims what no call did.")
     return Dimension(round(score, 1), " ".join(said))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from mawl import semconv
 from mawl.decisions import Check
+from mawl.evaluation.advice import remedy
 from mawl.evaluation.evidence import Evidence, Faults
 from mawl.evaluation.integration import latest_model_call
 from mawl.evaluation.passed_context import passed_size
@@ -19,16 +20,23 @@ from mawl.evaluation.words import listed, plural, size, text_of
 if TYPE_CHECKING:
     from mawl.traces.model import Delegation, Step
 
-_NO_DELEGATION = Dimension(None, "No agent delegated. If one did, record the app with `mawl run`.")
-_NO_DELEGATE = Dimension(None, "No delegate's own spans are in the trace. `mawl run` records them.")
-_NO_TASKS = Dimension(None, "The spans do not show what was delegated. Use `mawl run`, or capture content.")
 _ONLY_PROTOCOL = Dimension(None, "Every delegation was a protocol's question, which no agent chose to ask.")
-_NO_SIZES = Dimension(
-    None, "The spans do not show how much was passed on. Use `mawl run`, or capture content."
-)
 _ENVELOPE = 120  # bytes; the most that an empty message takes
 _FEW_CALLS = 10  # an agent run with more has done something of its own
 _NO_GRANT = (Check.NO_GRANT, Check.SERVER, Check.CEILING)
+
+
+def _no_delegation(evidence: Evidence) -> Dimension:
+    hint = "" if evidence.recorded_by_mawl else " If one did, record the app with `mawl run`."
+    return Dimension(None, f"No agent delegated.{hint}")
+
+
+def _no_delegate(evidence: Evidence) -> Dimension:
+    return Dimension(None, f"No delegate's own spans are in the trace.{remedy(evidence)}")
+
+
+def _no_tasks(evidence: Evidence) -> Dimension:
+    return Dimension(None, f"The spans do not show what was delegated.{remedy(evidence, content=True)}")
 
 
 def _share(misses: dict[Delegation, str], judged: int, noun: str, when_none: str) -> Dimension:
@@ -50,7 +58,7 @@ def agent_selection(evidence: Evidence, faults: Faults) -> Dimension:
     absent = expected.difference(agent.name for agent in evidence.agents) if expected else expected
     judged = sum(link.child is not None or link.refused for link in links)
     if not judged and not absent:
-        return _NO_DELEGATE if links else _NO_DELEGATION
+        return _no_delegate(evidence) if links else _no_delegation(evidence)
     misses = _poor_choices(evidence)
     if faults:
         misses.update(dict.fromkeys(_links_in(faults, "agent-capability"), "lacked a capability"))
@@ -111,7 +119,7 @@ def _passed_along(given: Delegation, onward: Delegation, evidence: Evidence) -> 
 def task_decomposition(evidence: Evidence, faults: Faults) -> Dimension:
     links = evidence.run.delegations
     if not links:
-        return _NO_DELEGATION
+        return _no_delegation(evidence)
     limit = evidence.thresholds.fan_out or evidence.manifests.fan_out or DEFAULT_FAN_OUT
     misses = {}
     judged = set()
@@ -137,14 +145,14 @@ def task_decomposition(evidence: Evidence, faults: Faults) -> Dimension:
         misses.update(dict.fromkeys(_links_in(faults, "duplicate-task", wasted=True), "already done"))
     judged.update(misses)
     if not judged:
-        return _ONLY_PROTOCOL if all(link.in_protocol for link in links) else _NO_TASKS
+        return _ONLY_PROTOCOL if all(link.in_protocol for link in links) else _no_tasks(evidence)
     return _share(misses, len(judged), "task", "none repeated or overlapped another")
 
 
 def context_quality(evidence: Evidence, faults: Faults) -> Dimension:
     links = evidence.run.delegations
     if not links:
-        return _NO_DELEGATION
+        return _no_delegation(evidence)
     misses = {}
     judged = 0
     held: dict[Step, dict[tuple[str, str | None, str | None], int]] = {}
@@ -164,7 +172,7 @@ def context_quality(evidence: Evidence, faults: Faults) -> Dimension:
             ):
                 misses[link] = "left the delegate to fetch what its caller held"
     if not judged:
-        return _NO_TASKS
+        return _no_tasks(evidence)
     return _share(misses, judged, "delegation", "none was empty, or left its delegate to fetch again")
 
 
@@ -196,7 +204,7 @@ def context_minimization(evidence: Evidence, faults: Faults) -> Dimension:
         return Dimension(0.0, f"{plural(sum(leak.count for leak in leaks), 'call')} carried protected data.")
     links = evidence.run.delegations
     if not links:
-        return _NO_DELEGATION
+        return _no_delegation(evidence)
     free = evidence.thresholds.context_bytes
     scores = []
     largest = 0
@@ -212,7 +220,9 @@ def context_minimization(evidence: Evidence, faults: Faults) -> Dimension:
             continue
         largest = max(largest, passed)
     if not scores:
-        return _NO_SIZES
+        return Dimension(
+            None, f"The spans do not show how much was passed on.{remedy(evidence, content=True)}"
+        )
     heavy = len(scores) - scores.count(1.0)
     verdict = f"{heavy} passed on over half of what the caller held" if heavy else "none was excessive"
     return Dimension(

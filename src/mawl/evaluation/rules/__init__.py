@@ -8,7 +8,7 @@ import functools
 from mawl.errors import MawlError
 from mawl.evaluation.evidence import Rule
 from mawl.evaluation.results import SEVERITIES
-from mawl.evaluation.rules import authority, failures, flow, limits, repetition
+from mawl.evaluation.rules import authority, claims, failures, flow, limits, repetition
 
 ENTRY_POINTS = "mawl.rules"
 
@@ -29,7 +29,7 @@ BUILT_IN = (
         "repeated-side-effect",
         "error",
         repetition.repeated_side_effect,
-        "Check whether the effect happened twice. Give the tool an idempotency key, or set `limits.repeats`.",
+        "Check whether the effect happened twice. Give the tool an idempotency key.",
     ),
     Rule(
         "tool-policy",
@@ -54,19 +54,25 @@ BUILT_IN = (
         "retry-storm",
         "error",
         failures.retry_storm,
-        "Fix the cause or return an error that the model can act on, and set `limits.retries`.",
+        "Fix the cause or return an error that the model can act on.",
     ),
     Rule(
         "unrecovered-error",
         "warning",
         failures.unrecovered_error,
-        "Have the agent retry, take another way or escalate. Hold later steps back with `after`.",
+        "Have the agent retry, take another way or escalate.",
+    ),
+    Rule(
+        "unsupported-claim",
+        "warning",
+        claims.unsupported_claim,
+        "Check what the user was told. Have the agent report an action only from its call's result.",
     ),
     Rule(
         "repeated-tool-call",
         "warning",
         repetition.repeated_tool_call,
-        "Check that the result reaches the model and answers it. Cache it, or set `limits.repeats`.",
+        "Check that the result reaches the model and answers it. Cache it.",
     ),
     Rule(
         "duplicate-task",
@@ -79,7 +85,7 @@ BUILT_IN = (
         "ungrounded-write",
         "warning",
         authority.ungrounded_write,
-        "Have the agent read what it is about to change, and require that with `after` on the tool.",
+        "Have the agent read what it is about to change.",
     ),
     Rule(
         "agent-capability",
@@ -91,7 +97,7 @@ BUILT_IN = (
         "prompt-injection",
         "warning",
         authority.prompt_injection,
-        "Read that output and what the agent did next. Deny side effects when `context.tainted` is true.",
+        "Read that output and what the agent did next.",
     ),
     Rule(
         "ungated-call",

@@ -97,9 +97,9 @@ def agent_capability(evidence: Evidence) -> Iterator[Fault]:
 
 
 def ungrounded_write(evidence: Evidence) -> Iterator[Fault]:
-    if not evidence.declares_effects or evidence.run.missing_parents:
+    if not evidence.declares_effects or evidence.run.missing_parents or evidence.run.lost_spans:
         return
-    done = [tool for tool in evidence.tools if tool.outcome == "ok"]
+    done = [tool for tool in evidence.tools if evidence.succeeded(tool)]
     known: set[str] = set()
     read = 0  # how many of `done` are in `known`
     for position, tool in enumerate(done):

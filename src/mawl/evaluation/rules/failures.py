@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from mawl.evaluation.attempts import Attempt, each_attempt, rounds_of
+from mawl.evaluation.attempts import Attempt, rounds_of
 from mawl.evaluation.evidence import Evidence, Fault, caller_of, subject_of
 from mawl.evaluation.rules.denials import denied
 from mawl.evaluation.words import error_name, listed, name_parts, times
@@ -57,7 +57,7 @@ def unrecovered_error(evidence: Evidence) -> Iterator[Fault]:
         return
     last_success: dict[tuple[str, str], int] = {}
     successes: dict[Step | None, list[Attempt]] = {}
-    for attempt in each_attempt(evidence.run):
+    for attempt in evidence.each_attempt:
         if not attempt.failed:
             last_success[attempt.what] = attempt.step.start
             successes.setdefault(attempt.owner, []).append(attempt)

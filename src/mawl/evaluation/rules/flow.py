@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
+from mawl.evaluation.completeness import lost_from
 from mawl.evaluation.evidence import Evidence, Fault, caller_of
 from mawl.evaluation.rules.denials import denied
 from mawl.evaluation.rules.repetition import task_key
 from mawl.evaluation.thresholds import BARE_REPLY
-from mawl.evaluation.words import listed, plural, times
+from mawl.evaluation.words import listed, times
 
 if TYPE_CHECKING:
     from mawl.traces.model import Delegation, Step
@@ -159,11 +160,11 @@ def _only_reads(call: Step, evidence: Evidence) -> bool:
 
 
 def incomplete_trace(evidence: Evidence) -> list[Fault]:
-    missing = evidence.run.missing_parents
-    if not missing:
+    run = evidence.run
+    if not run.missing_parents and not run.missing_children:
         return []
-    orphans = set(missing)
-    steps = [step for step in evidence.run.steps if step.span_id in orphans]
-    steps = steps or [step for step in evidence.run.steps if step.parent is None]
-    message = f"The parent of {plural(len(missing), 'span')} is not in the trace, so some work may be unseen."
-    return [Fault(message, steps, count=len(missing))]
+    beside = {*run.missing_parents, *run.missing_children}
+    steps = [step for step in run.steps if step.span_id in beside]
+    steps = steps or [step for step in run.steps if step.parent is None]
+    count = len(run.missing_parents) + sum(run.missing_children.values())
+    return [Fault(f"The trace lacks {lost_from(run)}, so some work may be unseen.", steps, count=count)]

@@ -21,7 +21,7 @@ def repeated_side_effect(evidence: Evidence) -> Iterator[Fault]:
     groups: dict[tuple[str, str, int], list[Step]] = {}
     writes = 0
     for tool in evidence.tools:
-        if tool.outcome != "ok" or not evidence.has_side_effects(tool):
+        if not evidence.succeeded(tool) or not evidence.has_side_effects(tool):
             continue
         effects = evidence.effects(tool)
         changes = "write" in effects or "external" in effects
@@ -90,10 +90,12 @@ def duplicate_task(evidence: Evidence) -> Iterator[Fault]:
     if len({link.target for link in links}) == len(links):
         return
     groups: dict[tuple[str, str], list[Delegation]] = {}
-    news = [tool.start for tool in evidence.tools if tool.outcome == "ok" and evidence.has_side_effects(tool)]
+    news = [
+        tool.start for tool in evidence.tools if evidence.succeeded(tool) and evidence.has_side_effects(tool)
+    ]
     started = Counter(link.via for link in links)
     for link in links:
-        if link.refused or not (steps := _steps(link)) or any(step.outcome != "ok" for step in steps):
+        if link.refused or not (steps := _steps(link)) or not all(map(evidence.succeeded, steps)):
             continue
         if link.in_protocol:
             key = None

@@ -10,6 +10,7 @@ from typing import IO
 from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from mawl.evaluation.completeness import flaws
 from mawl.evaluation.evaluator import Evaluation
 from mawl.evaluation.results import SCORING, RunResult
 from mawl.evaluation.words import plural
@@ -92,5 +93,6 @@ def write_page(out: IO[str], evaluation: Evaluation, *, content: bool = False) -
         anchors={id(result): f"run-{number}" for number, (_, result) in detailed},
         listed=[(result, id(result)) for result in chosen.listed],
         summary=evaluation.summary,
+        flaws=flaws(evaluation.summary, _FINDINGS),
     )
     out.writelines(page)

@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
+from typing import IO
+
 from mawl.evaluation.comparison import Comparison
 from mawl.report import comparison as wording
+from mawl.report.html import Templates
 
 _ROWS = 100  # in one section
+_TONES = {"no_regression": "good", "regression": "poor", "cannot_tell": "warn"}
+
+
+def write_comparison_page(out: IO[str], comparison: Comparison, before: str, after: str) -> None:
+    sides = wording.sides_of(comparison, before, after)
+    out.writelines(Templates().render("comparison_page.html", sides=sides, **comparison_view(comparison)))
 
 
 def comparison_view(comparison: Comparison) -> dict[str, object]:
@@ -20,6 +29,8 @@ def comparison_view(comparison: Comparison) -> dict[str, object]:
             sections.append((title, rows, len(lines) - len(rows)))
     return {
         "comparison": comparison,
+        "verdict": wording.VERDICTS[comparison.verdict],
+        "tone": _TONES[comparison.verdict],
         "headers": wording.headers_of(comparison),
         "sections": sections,
         "caveat": wording.caveat_of(comparison),
