@@ -218,7 +218,7 @@ PROVENANCE_TOOLS = "mawl.provenance.tools"
 PROVENANCE_SPANS = "mawl.provenance.spans"
 USER_INPUT = "mawl.user_input"  # what was taken for a person's own words
 POLICY_DEPTH_LIMIT = "mawl.policy.depth_limit"  # on agent spans, when the policy states one
-APPROVAL_OUTCOME = "mawl.approval.outcome"  # approved, refused, timeout, error or no_approver
+APPROVAL_OUTCOME = "mawl.approval.outcome"  # approved, refused, timeout, error, no_approver or stopped
 APPROVAL_APPROVER = "mawl.approval.approver"
 APPROVAL_SECONDS = "mawl.approval.seconds"  # how long the call waited for its answer
 

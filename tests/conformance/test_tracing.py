@@ -8,6 +8,7 @@ from opentelemetry import trace
 
 import mawl
 from conformance.desk import ANSWER, FINDING, QUESTION, TASK
+from mawl.traces import parse_spans, runs_from_spans
 from support.model import INPUT_TOKENS, MODEL, OUTPUT_TOKENS, Fail
 from support.traced import deny
 
@@ -58,6 +59,21 @@ def test_the_evaluator_finds_the_team_and_counts_each_call_once(desk, traced, mo
     assert run.usage.model_calls == calls
     assert (run.usage.input_tokens, run.usage.output_tokens) == (calls * INPUT_TOKENS, calls * OUTPUT_TOKENS)
     assert [finding.rule for finding in run.findings if finding.severity != "info"] == []
+
+
+def test_the_loss_of_any_calls_span_shows(desk, traced, mode):
+    traced()
+    desk.run(mode)
+    lines = traced.text.splitlines()
+
+    def is_whole(without):
+        spans = [span for line in lines for span in parse_spans(line.encode()) if span.span_id != without]
+        return not any(run.lost_spans for run in runs_from_spans(spans))
+
+    calls = [span for span in traced.spans if span.get("mawl.policy.decision") or span.get("mawl.task.id")]
+    assert is_whole(None)
+    assert len(calls) > len(TOOLS)
+    assert [span.name for span in calls if is_whole(span.id)] == []
 
 
 def test_a_model_span_names_its_model_its_tools_and_the_results_it_was_given(desk, traced):

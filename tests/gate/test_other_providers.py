@@ -37,9 +37,9 @@ def test_the_tree_is_whole_without_the_other_providers_spans(traced):
     )
 
 
-def test_spans_that_go_with_mawls_need_no_such_link(traced):
+def test_spans_that_go_with_mawls_stay_in_the_tree(traced):
     traced()
     run_team(trace.get_tracer("library"))
 
     assert traced.one("execute_tool send_refund").parent_id == traced.one("their tool").id
-    assert not traced.having(semconv.ENCLOSING_SPAN, traced.one("invoke_agent billing").id)
+    assert [run.status for run in traced.runs()] == ["completed"]

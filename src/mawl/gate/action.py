@@ -298,8 +298,9 @@ class Action(Generic[C]):
             self.span.otel = parent.span.otel
         else:
             name, kind = self._describe()
-            if parent and parent.span.recording:
-                self.span.note_enclosing(parent.span.otel)
+            while parent and parent.span.otel is trace.INVALID_SPAN:
+                parent = parent.parent
+            self.span.enclosing = parent.span if parent else None
             self.span.start(name, kind, self.call.own_span())
 
     def _describe(self) -> tuple[str, SpanKind]:

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from opentelemetry import context
@@ -35,6 +36,7 @@ _USUAL_REPLY = 800  # bytes, as in a first estimate
 # In the JSON of a stream's piece, in any provider's form. Gemini's is JSON text inside that.
 _TOOL_NAME = re.compile(rb'name\\?": ?\\?"([\w./:-]{1,200})')
 _SAID = re.compile(rb'(?:arguments|content|delta|json|text|thinking)\\?": ?\\?"((?:[^"\\]|\\[^"])*+)')
+_INSTRUCTING = tuple(b'"role":"%b"}' % role.encode() for role in semconv.INSTRUCTING)  # keys are sorted
 _REPEAT_THE_REQUEST = ("response.created", "response.in_progress", "response.queued")
 
 
@@ -254,6 +256,9 @@ class ModelAction(Action[ModelCall]):
         self.describe_caller()
         attributes, results = self.span.attributes, self.task.actor.run.results
         attributes[semconv.INPUT_DIGEST] = history.digest
+        if (actor := self.task.actor).handed_off or actor.caller is not actor.parent:  # or handed back to
+            instructions = takewhile(lambda message: message.endswith(_INSTRUCTING), history.messages)
+            attributes[semconv.INSTRUCTIONS_SIZE] = sum(map(len, instructions))
         if results.marks and (found := results.found_in(history)):
             attributes[semconv.INPUT_RESULTS] = found
         if self.setup.capture.on:

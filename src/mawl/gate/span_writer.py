@@ -52,6 +52,8 @@ class SpanWriter:
         "_added",
         "actor",
         "attributes",
+        "children",
+        "enclosing",
         "is_ours",
         "kept",
         "otel",
@@ -71,6 +73,8 @@ class SpanWriter:
         self.kept: UnsampledSpan | None = None  # what is written although the sampler said no
         self.started = clock.now()
         self.usage: Usage | None = None
+        self.enclosing: SpanWriter | None = None  # of the nearest call around it that has a span
+        self.children = 0  # the calls directly inside it whose spans have been written
 
     def start(self, name: str, kind: SpanKind, native: Span | None) -> None:
         if self.setup.capture.on:
@@ -82,16 +86,6 @@ class SpanWriter:
             self.otel = native
             native.set_attributes(self.attributes)
         self.recording = self.otel.is_recording()
-
-    def note_enclosing(self, enclosing: Span) -> None:
-        """A span in between may be that of a provider which exports elsewhere, and would cut the tree."""
-        parent = trace.get_current_span()
-        if parent is enclosing:
-            return
-        if getattr(parent, "resource", None) is not getattr(enclosing, "resource", None):  # one to a provider
-            self.attributes[semconv.ENCLOSING_SPAN] = trace.format_span_id(
-                enclosing.get_span_context().span_id
-            )
 
     def new_span(self, name: str, kind: SpanKind) -> Span:
         return self.setup.telemetry.tracer.start_span(name, kind=kind, attributes=self.attributes)
@@ -185,14 +179,44 @@ class SpanWriter:
                 event[semconv.EXCEPTION_STACKTRACE] = self.text("".join(summary.format()))
             self.add_event(semconv.EXCEPTION_EVENT, event)
 
+    def _count(self) -> None:
+        """Let a reader tell that a span is lost: each is counted by the call around it, or says it is not.
+
+        Only a span that has ended counts, so one that outlives that call raises no alarm.
+        """
+        if self.children or semconv.TASK_ID in self.attributes:
+            self.add({semconv.CHILDREN: self.children})
+        own, parent, around = self.otel.get_span_context(), getattr(self.otel, "parent", None), self.enclosing
+        if parent is None or self.attributes.keys().isdisjoint(semconv.MARKERS):
+            return
+        if around is None or (theirs := around.otel.get_span_context()).trace_id != own.trace_id:
+            self.add({semconv.UNCOUNTED: True})
+            return
+        is_counted = (
+            around.recording
+            and own.trace_flags.sampled
+            # Each provider has a resource of its own, and may export elsewhere.
+            and getattr(self.otel, "resource", None) is getattr(around.otel, "resource", None)
+        )
+        if is_counted:
+            around.children += 1
+        else:
+            self.add({semconv.UNCOUNTED: True})
+        if not is_counted or parent.span_id != theirs.span_id:
+            self.add({semconv.ENCLOSING_SPAN: trace.format_span_id(theirs.span_id)})
+
     def end(self) -> None:
+        if self.recording and (self.is_ours or self.otel.is_recording()):
+            self._count()
         if self.is_ours:
             if self.recording and self._added:
                 self.otel.set_attributes(self._added)
             self.recording = False
             self.otel.end()
-        elif self.recording and self.attributes.get(semconv.ERROR_TYPE) == semconv.POLICY_DENIED:
-            keep_denied(self.otel)
+        elif self.recording:
+            self.recording = False
+            if self.attributes.get(semconv.ERROR_TYPE) == semconv.POLICY_DENIED:
+                keep_denied(self.otel)
         if self.kept:
             self.setup.telemetry.write_unsampled(self.kept, self.attributes)
         if metrics.wanted():

@@ -108,8 +108,7 @@ class Observed:
         """`damage` says what is known to be missing from the trace."""
         self.runs, self.policy = runs, policy
         self.steps = sorted((step for run in runs for step in run.steps), key=lambda step: step.start)
-        # A run that another service started lacks a parent too, but is whole, and reads as completed.
-        holed = (run for run in runs if run.unsampled or (run.missing_parents and run.status != "completed"))
+        holed = (run for run in runs if run.unsampled or run.lost_spans)
         self.gap = damage or next((f"spans are missing from run {run.id[:8]}" for run in holed), None)
 
     @cached_property
