@@ -49,6 +49,8 @@ services:
     command: [mawl, serve, --host=0.0.0.0, --port=4330, --store=/store]
     environment:
       MAWL_SERVE_TOKEN: *token
+      MAWL_STATE_URL: ${MAWL_STATE_URL:-}  # the apps' Redis, for approvals and their alert
+      MAWL_SERVE_APPROVAL_TOKEN: ${MAWL_SERVE_APPROVAL_TOKEN:-}
     volumes: ["serve:/store"]
     ports: ["127.0.0.1:4330:4330"]
 

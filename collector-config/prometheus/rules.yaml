@@ -119,6 +119,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: '{{ $labels.service }}: the mean score is {{ printf "%.0f" $value }} below that of the six hours before'
+      - alert: MawlApprovalWaiting
+        expr: max(mawl_approval_wait_seconds) > 120  # of the 300 for which a call waits by default
+        labels: {severity: warning}
+        annotations:
+          summary: "A call has waited {{ $value | humanizeDuration }} for approval"
+      - alert: MawlStateStoreDown
+        expr: mawl_state_up == 0
+        for: 10s
+        labels: {severity: critical}
+        annotations:
+          summary: "mawl serve at {{ $labels.instance }} cannot reach the state store"
       - alert: MawlServeRefusing
         expr: increase(mawl_serve_problems_total{kind="refused"}[5m]) > 0
         labels: {severity: warning}

@@ -1,5 +1,6 @@
 import pytest
 
+from support.held import Holder
 from support.serving import Stepped
 
 
@@ -22,3 +23,9 @@ def start():
 @pytest.fixture
 def server(start):
     return start()
+
+
+@pytest.fixture
+def holder():
+    with Holder() as holder:
+        yield holder

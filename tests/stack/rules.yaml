@@ -90,3 +90,20 @@ tests:
         exp_alerts:
           - exp_labels: {service: falls, severity: warning}
             exp_annotations: {summary: "falls: the mean score is 30 below that of the six hours before"}
+
+  - name: a loss fires at its first count, stops after five minutes, and fires again after a restart
+    interval: 1m
+    input_series:
+      - series: otelcol_exporter_send_failed_spans{job="mawl-collector-telemetry", instance="c", exporter="e"}
+        values: _x5 128x14 stale _x9 128x9 130x5
+    alert_rule_test:
+      - {eval_time: 4m, alertname: MawlCollectorDropping}
+      - eval_time: 5m
+        alertname: MawlCollectorDropping
+        exp_alerts: &lost
+          - exp_labels: {instance: c, exporter: e, reason: send_failed, severity: critical}
+            exp_annotations: {summary: "The Collector at c is losing spans (send_failed for e)"}
+      - {eval_time: 12m, alertname: MawlCollectorDropping}
+      - {eval_time: 31m, alertname: MawlCollectorDropping, exp_alerts: *lost}
+      - {eval_time: 38m, alertname: MawlCollectorDropping}
+      - {eval_time: 41m, alertname: MawlCollectorDropping, exp_alerts: *lost}

@@ -8,10 +8,15 @@ from pathlib import Path
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+import mawl
+from mawl.state import Address
 from stack import desk
 from stack.programs import CONFIG, HERE, ROOT, alertmanager_config, eventually, http
 from support.command import python
+from support.enforcing import policy
+from support.held import Holder
 from support.receivers import parse_json
+from support.redis_servers import RedisServer
 from support.spans import Trace, pairs
 
 pytestmark = pytest.mark.stack
@@ -77,6 +82,38 @@ def test_the_first_refusal_of_each_kind_reaches_the_webhook(stack, sink):
     )
     desk.play(collector, "denial", "repeats", mode="audit", monitors={"loop": {}})
     expect(("MawlWouldDeny", "refund-cap"), ("MawlMonitorAlarm", None))
+
+
+def test_a_state_store_that_goes_away_alerts_from_the_app_and_from_the_server(stack, sink):
+    collector, redis = stack.collector(sink.at), stack.enter_context(RedisServer())
+    prometheus, webhook = stack.alerting(collector, stack.serve("--state-url", redis.url))
+    rules = "rules: [{id: cap, effect: deny, tool: send_refund, per: all, when: {count: {gt: 9}}}]"
+    desk.effects.clear()
+    with mawl.instrument(policy(f"default: allow\n{rules}"), endpoint=collector.url, state_url=redis.url):
+        desk.send_refund(1)
+        assert [series["value"][1] for series in prometheus.query("mawl_state_up")] == ["1"]
+        redis.stop()
+        with pytest.raises(mawl.PolicyDenied):
+            desk.send_refund(2)
+        assert mawl.flush()
+
+    assert desk.effects == [("send_refund", 1)]
+    expected = {("MawlStateUnavailable", "state.unavailable"), ("MawlStateStoreDown", None)}
+    eventually(lambda: webhook.firing("alertname", "rule") == expected)
+
+
+def test_a_call_that_has_waited_two_minutes_alerts(stack, sink):
+    url = f"sqlite:///{stack.folder}/state.db"
+    holder = stack.enter_context(Holder(Address.parse(url)))
+    prometheus, webhook = stack.alerting(stack.collector(sink.at), stack.serve("--state-url", url))
+    holder.hold({})
+    eventually(lambda: prometheus.query("mawl_approvals_waiting == 1"))
+    assert prometheus.query("ALERTS") == []
+    holder.hold({}, waited=118)
+
+    [alert] = eventually(lambda: list(webhook.alerts))
+    assert alert["labels"]["alertname"] == "MawlApprovalWaiting"
+    assert re.fullmatch(r"A call has waited 2m \d+s for approval", alert["annotations"]["summary"])
 
 
 def test_each_decision_counts_once_and_before_sampling(stack, sink):

@@ -23,7 +23,8 @@ class Browser:
         self.url += "/" + self.send("", capabilities={"alwaysMatch": options})["sessionId"]
 
     def send(self, path, method="POST", **body):
-        request = urllib.request.Request(self.url + path, json.dumps(body).encode(), method=method)
+        data = None if method == "GET" else json.dumps(body).encode()
+        request = urllib.request.Request(self.url + path, data, method=method)
         with urllib.request.urlopen(request, timeout=60) as response:
             return json.load(response)["value"]
 
@@ -44,6 +45,10 @@ class Browser:
         [element] = self.send("/element", using="css selector", value=selector).values()
         self.send(f"/element/{element}/click")
         self.send("/execute/async", script="requestAnimationFrame(() => setTimeout(arguments[0]))", args=[])
+
+    def type(self, selector, text):
+        [element] = self.send("/element", using="css selector", value=selector).values()
+        self.send(f"/element/{element}/value", text=text)
 
     def ask(self, expression):
         return self.send("/execute/sync", script=f"return {expression}", args=[])

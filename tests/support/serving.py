@@ -18,6 +18,7 @@ from mawl.evaluation import Evaluator
 from mawl.server import app
 from mawl.server.otlp import JSON, PROTOBUF
 from mawl.server.service import Service
+from mawl.state import Address
 from mawl.store import TraceStore
 from support.spans import request
 
@@ -135,6 +136,7 @@ class Stepped(Client):
         token=None,
         idle=IDLE,
         now=1000.0,
+        state=None,
         **options,
     ):
         self.now = now
@@ -142,6 +144,7 @@ class Stepped(Client):
             store or TraceStore.default(),
             evaluator or Evaluator(),
             idle=idle,
+            state=state or Address.default(),
             services=services,
             settings=settings,
             clock=lambda: self.now,
@@ -157,6 +160,7 @@ class Stepped(Client):
     def work(self, seconds=IDLE):
         for passing in 0, seconds:
             self.now += passing
+            self.service.held.poll()
             while self.service.step():
                 pass
 

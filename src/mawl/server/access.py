@@ -19,6 +19,7 @@ SHORTEST_TOKEN = 16
 BEARER = {"WWW-Authenticate": "Bearer"}  # for which a browser opens no dialog
 
 _HOST = re.compile(r"(?:\[([0-9a-fA-F:]+)\]|([\w.-]+))(?::\d*)?").fullmatch
+_CROSS_SITE = "a page from another site may not use this server"
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="mawl"'}  # which makes a browser ask for the token
 
 
@@ -51,13 +52,23 @@ def check_strength(token: str) -> None:
 def check_request(method: str, headers: Mapping[str, str], token: str | None) -> None:
     """Raises `Refusal`. The keys of `headers` are in lower case."""
     if _is_cross_site(method, headers):
-        raise Refusal(403, "a page from another site may not use this server")
+        raise Refusal(403, _CROSS_SITE)
     if token is None:
         named = _HOST(headers.get("host", ""))
         if not (named and is_loopback(named[1] or named[2])):
             raise Refusal(403, "without a token, the Host header must be localhost or a loopback address")
     elif not is_token(offered(headers), token):
         raise Refusal(401, "send the token as `Authorization: Bearer TOKEN`, or as a password", _CHALLENGE)
+
+
+def check_own_page(headers: Mapping[str, str]) -> None:
+    """For a route that the server's own script posts to. Raises `Refusal` for any other page's request."""
+    if "sec-fetch-site" in headers:  # which a browser sends only over TLS or to loopback
+        is_own = headers["sec-fetch-site"] in ("none", "same-origin")
+    else:
+        is_own = "origin" not in headers or headers["origin"].partition("://")[2] == headers.get("host")
+    if not is_own:
+        raise Refusal(403, _CROSS_SITE)
 
 
 class ReadingToken:
@@ -81,7 +92,7 @@ class ReadingToken:
 
 
 def _is_cross_site(method: str, headers: Mapping[str, str]) -> bool:
-    if "origin" in headers:  # the server's own pages only GET, which carries none
+    if "origin" in headers:  # on these routes the server's own pages only GET, which carries none
         return True
     if headers.get("sec-fetch-site", "none") in ("none", "same-origin"):
         return False
@@ -92,6 +103,10 @@ def _is_cross_site(method: str, headers: Mapping[str, str]) -> bool:
 
 def is_token(given: bytes, token: str) -> bool:
     return hmac.compare_digest(_digest(given), _digest(token.encode()))
+
+
+def has_bearer(headers: Mapping[str, str]) -> bool:
+    return headers.get("authorization", "").lower().startswith("bearer ")
 
 
 def offered(headers: Mapping[str, str]) -> bytes:

@@ -19,6 +19,8 @@ from starlette.types import Message, Receive, Scope, Send
 
 from mawl.errors import MawlError
 from mawl.server import access, metrics, otlp
+from mawl.server.approvals import ApprovalPages, is_for_approvers
+from mawl.server.approvers import Approvers
 from mawl.server.labs import LabPages
 from mawl.server.pages import RunPages
 from mawl.server.receiver import Receiver, media_type
@@ -41,6 +43,7 @@ class App:
         service: Service,
         *,
         token: str | None,
+        approvers: Approvers | None = None,
         content: bool = False,
         workspaces: Sequence[Path] = (),
         max_request_mb: int = otlp.DEFAULT_MB,
@@ -59,6 +62,7 @@ class App:
                 Route(_HEALTH, self._health),
                 Route("/", lambda request: RedirectResponse(f"/runs?{request.url.query}".rstrip("?"))),
                 *self._site.routes(pages),
+                *ApprovalPages(service.held, approvers or Approvers(), self._site).routes(),
             ],
             exception_handlers=dict.fromkeys(
                 (Refusal, HTTPException, sqlite3.OperationalError), self._refuse
@@ -83,7 +87,7 @@ class App:
     def _admit(self, request: Request) -> dict[str, str]:
         """Raises `Refusal`. Returns headers for the response."""
         path = request.scope["path"]
-        if path == _HEALTH:
+        if path == _HEALTH or is_for_approvers(path):
             return {}
         access.check_request(request.method, request.headers, self._token)
         if self.reading_token and path != _METRICS and not path.startswith("/v1/"):

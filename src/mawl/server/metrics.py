@@ -22,6 +22,7 @@ from prometheus_client.registry import Collector
 from mawl._internal import diagnostics
 from mawl.evaluation import Rule, RunResult
 from mawl.evaluation.dimensions import DIMENSIONS
+from mawl.server.held_calls import HeldCalls
 from mawl.server.index import Index, Series
 from mawl.server.runs import ENDINGS
 
@@ -62,9 +63,9 @@ class Counted(Struct):
 class Metrics(Collector):
     """Counts of runs and spans are in the index. Those that must move when the disk is full are in memory."""
 
-    def __init__(self, index: Index, rules: Sequence[Rule], services: Iterable[str]) -> None:
+    def __init__(self, index: Index, rules: Sequence[Rule], services: Iterable[str], held: HeldCalls) -> None:
         self.backlog: Callable[[], int] = lambda: 0
-        self._index, self._rules = index, rules
+        self._index, self._rules, self._held = index, rules, held
         self._services = list(dict.fromkeys([*services, OTHER]))
         self._lock = threading.Lock()
         self._counts: Counter[object] = Counter()
@@ -110,6 +111,12 @@ class Metrics(Collector):
         totals = Counter(self._index.totals())
         yield from self._of_runs(totals)
         yield from self._of_the_server(totals)
+        held = self._held
+        yield GaugeMetricFamily("mawl_state_up", "Whether the state store answers.", held.is_up)
+        yield GaugeMetricFamily(
+            "mawl_approvals_waiting", "Calls that wait for approval.", held.summary.waiting
+        )
+        yield GaugeMetricFamily("mawl_approval_wait_seconds", "Of the oldest of them.", held.longest_wait())
 
     def _of_runs(self, totals: Counter[Series]) -> Iterator[Metric]:
         runs = CounterMetricFamily("mawl_runs", "Runs that are over.", labels=["service", "status"])

@@ -7,7 +7,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Literal, TypeVar, get_args
+from typing import Literal, get_args
 from urllib.parse import urlencode
 
 import msgspec
@@ -22,7 +22,7 @@ from mawl.report.html.comparison import comparison_view
 from mawl.server.refusal import Refusal
 from mawl.server.runs import OPEN, SUMMED, Filters, State
 from mawl.server.service import Service
-from mawl.server.site import Page
+from mawl.server.site import Page, filters_of
 from mawl.traces import Run
 
 MAX_COMPARED = 100  # runs on one side
@@ -31,8 +31,6 @@ MAX_COMPARED_SPANS = 200_000
 _SIDES = ("before", "after")
 _PERIODS = {"1h": 3600, "24h": 86400, "7d": 7 * 86400}
 _SHOWN_PROBLEMS = 200
-
-_F = TypeVar("_F", bound=msgspec.Struct)
 
 
 class _ProblemFilters(msgspec.Struct, forbid_unknown_fields=True):
@@ -53,7 +51,7 @@ class RunPages:
         }
 
     def _list(self, request: Request) -> Page:
-        query, filters = _filters(request, Filters)
+        query, filters = filters_of(request, Filters)
         listing = self._runs.matching(filters)
         return Page(
             "runs.html",
@@ -75,7 +73,7 @@ class RunPages:
         )
 
     def _problems(self, request: Request) -> Page:
-        _, filters = _filters(request, _ProblemFilters)
+        _, filters = filters_of(request, _ProblemFilters)
         since = time.time() - _PERIODS[filters.since] if filters.since else 0
         found = msgspec.structs.asdict(self._runs.problems(filters.service, since))
         return Page(
@@ -146,17 +144,6 @@ class RunPages:
         if not (run and result):
             raise Refusal(404, f"the spans of run {trace['id']} have left the store")
         return run, result
-
-
-def _filters(request: Request, kind: type[_F]) -> tuple[dict[str, str], _F]:
-    """The query of the request's URL, as it was given and as checked."""
-    given = request.query_params.items()
-    query = {name: value for name, value in given if value.strip() and name != "token"}
-    try:
-        return query, msgspec.convert(query, kind, strict=False)
-    except msgspec.ValidationError as error:
-        known = ", ".join(kind.__struct_fields__)
-        raise Refusal(400, f"{str(error).replace('$.', '')}. The filters are {known}") from None
 
 
 @contextmanager

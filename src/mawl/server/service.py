@@ -11,24 +11,22 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
+from mawl._internal.clock import now
+from mawl._internal.poller import Poller
 from mawl.errors import MawlError
 from mawl.evaluation import Evaluator
 from mawl.server.follower import Follower
+from mawl.server.held_calls import POLL_SECONDS, HeldCalls
 from mawl.server.index import Index
 from mawl.server.journal import Journal
 from mawl.server.metrics import Metrics
 from mawl.server.runs import Runs
 from mawl.server.scorer import Scorer
+from mawl.state import Address
 from mawl.store import TraceStore
 
 _STEP_SECONDS = 0.1  # at least, so that a trickle of requests is taken in few transactions
 _IDLE_SECONDS = 0.25
-_BOOT_TIME = time.time() - time.monotonic()
-
-
-def _steady_time() -> float:
-    """The time of day, so that a run's silence outlasts a restart, but with none of its jumps."""
-    return _BOOT_TIME + time.monotonic()
 
 
 class Service:
@@ -40,18 +38,20 @@ class Service:
         evaluator: Evaluator,
         *,
         idle: float,
+        state: Address,
         services: Iterable[str] = (),
         settings: str = "",
-        clock: Callable[[], float] = _steady_time,
+        clock: Callable[[], float] = now,
     ) -> None:
         self.evaluator, self.rules = evaluator, evaluator.rules
+        self.held = HeldCalls(state, idle, clock)
         self._index = index = Index(store)
         self.journal = Journal(store)
         self.runs = Runs(store, index)
-        self.metrics = Metrics(index, self.rules, services)
+        self.metrics = Metrics(index, self.rules, services, self.held)
         self.metrics.backlog = self.backlog
         self._follower = Follower(store, index, self.metrics, idle, clock)
-        self._scorer = Scorer(evaluator, self.runs, index, self.metrics, idle, clock, lambda _: -math.inf)
+        self._scorer = Scorer(evaluator, self.runs, index, self.metrics, idle, clock, self.held.last_held)
         self._taken = 0  # of the bytes that the journal has written; less than 0 while older ones are unread
         # A run is over only if nothing for it waits unread, so silence is judged as of `_read_until`.
         self._marks: deque[tuple[int, float]] = deque(maxlen=1000)  # bytes written, and by when
@@ -74,10 +74,10 @@ class Service:
 
         Nothing is read while runs are overdue, so a scorer that falls behind shows in the backlog.
         """
-        now, written = self._clock(), self.journal.written
+        moment, written = self._clock(), self.journal.written
         read = self._follower.step()
         self._taken = written - self._follower.unread
-        self._marks.append((written, now))
+        self._marks.append((written, moment))
         while self._marks and self._marks[0][0] <= self._taken:
             self._read_until = self._marks.popleft()[1]
         closed = False
@@ -89,14 +89,20 @@ class Service:
     @contextmanager
     def working(self) -> Iterator[None]:
         self._thread.start()
+        poller = Poller(
+            "held calls", POLL_SECONDS, self.held.poll
+        )  # a store that hangs must not stop scoring
+        poller.wake()
         try:
             yield
         finally:
+            poller.close()
             self._stop.set()  # what is left is in the store, for the next start
             self._thread.join()
 
     def close(self) -> None:
         self._index.close()
+        self.held.store.close()
 
     def _work(self) -> None:
         while not self._stop.is_set():

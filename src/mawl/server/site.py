@@ -6,7 +6,9 @@ import asyncio
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import TypeVar
 
+import msgspec
 from jinja2 import PackageLoader
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
@@ -19,6 +21,8 @@ from mawl.server.refusal import Refusal
 
 _API = "/api"
 _READERS = 2  # each may hold a whole run
+
+_F = TypeVar("_F", bound=msgspec.Struct)
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Site:
         self._has_labs = has_labs
         self._templates = Templates(
             PackageLoader(__package__, "templates"),
-            assets=("page", "site"),
+            assets=("page", "site", "approvals"),
             allowing="connect-src 'self'; form-action 'self'",
         )
         self._readers = ThreadPoolExecutor(_READERS, "mawl-pages")
@@ -61,13 +65,15 @@ class Site:
             return Response(body, refusal.status, refusal.headers, "application/json")
         return HTMLResponse(self._html("refusal.html", {"refusal": refusal}), refusal.status, refusal.headers)
 
+    def respond(self, request: Request, page: Page) -> Response:
+        if _wants_data(request):
+            body = encode({"schema": SCHEMA, "scoring": SCORING, **page.data()})
+            return Response(body, media_type="application/json")
+        return HTMLResponse(self._html(page.template, page.values()))
+
     def _endpoint(self, make: Callable[[Request], Page]) -> Callable[[Request], object]:
         def respond(request: Request) -> Response:
-            page = make(request)
-            if _wants_data(request):
-                body = encode({"schema": SCHEMA, "scoring": SCORING, **page.data()})
-                return Response(body, media_type="application/json")
-            return HTMLResponse(self._html(page.template, page.values()))
+            return self.respond(request, make(request))
 
         async def endpoint(request: Request) -> Response:
             return await asyncio.get_running_loop().run_in_executor(self._readers, respond, request)
@@ -76,6 +82,17 @@ class Site:
 
     def _html(self, template: str, values: Mapping[str, object]) -> str:
         return "".join(self._templates.render(template, has_labs=self._has_labs, **values))
+
+
+def filters_of(request: Request, kind: type[_F]) -> tuple[dict[str, str], _F]:
+    """The query of the request's URL, as it was given and as checked."""
+    given = request.query_params.items()
+    query = {name: value for name, value in given if value.strip() and name != "token"}
+    try:
+        return query, msgspec.convert(query, kind, strict=False)
+    except msgspec.ValidationError as error:
+        known = ", ".join(kind.__struct_fields__)
+        raise Refusal(400, f"{str(error).replace('$.', '')}. The filters are {known}") from None
 
 
 def _wants_data(request: Request) -> bool:
