@@ -6,8 +6,10 @@ from pathlib import Path
 
 import openai
 import pytest
+from typer.testing import CliRunner
 
 import mawl
+from mawl.cli.app import app
 from mawl.errors import MawlError
 from mawl.evaluation.preview import preview
 from mawl.policy_tools.learn import learn
@@ -104,6 +106,10 @@ def test_with_no_rule_the_request_is_a_finding_with_capture_off(traced, model):
 
     assert traced.one(f"chat {MODEL}")["mawl.tools.requested"] == [NAME]
     assert [finding.rule for finding in traced.runs()[0].findings] == ["ungated-call"]
+    Path("policy.yaml").write_text("{version: 1, default: allow}")
+    words = ["policy", "coverage", "policy.yaml", str(traced.path), "--fail-on-gap"]
+    covered = CliRunner().invoke(app, words)
+    assert (covered.exit_code, "1 call that passed no hook" in covered.output) == (1, True)
 
 
 def test_a_preview_agrees_and_a_replay_does_not_take_it_for_a_tool_that_it_can_hold(traced, model):
