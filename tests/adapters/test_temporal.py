@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from temporalio.client import WorkflowFailureError
 import mawl
 from mawl.gate.durable import journal
 from support.model import MODEL
+from support.operating import command, listed, soon
 from support.traced import deny, read_spans
 from temporal_apps import plain
 from temporal_apps.bank import payments
@@ -201,6 +203,24 @@ def test_an_approver_may_take_its_time_and_is_asked_once(app, traced):
     assert (asked, payments()) == ([500, 5, 600], [5])
     outcomes = [span["mawl.approval.outcome"] for span in traced.named("execute_tool pay")]
     assert outcomes == ["refused", "approved", "refused"]
+
+
+@pytest.mark.usefixtures("quick_polls")
+def test_a_workflow_waits_in_the_queue_and_a_stop_does_not_change_its_history(app, traced):
+    def operate():
+        command("approvals", "approve", listed()[0]["id"])
+        soon(lambda: payments() == [5])
+        listed()
+        command("stop", "--tool", "pay", "--reason", "Under review.")
+
+    Path(".mawl").mkdir()
+    traced(rules=[ASK], approver="queue")
+    with ThreadPoolExecutor(1) as person:
+        person.submit(operate)
+        assert app.run("Billing", steps("activity", 5, 6, 7)) == ["paid", "denied", "denied"]
+    app.replay()
+
+    assert (payments(), traced.denials) == ([5], ["stopped", "stopped"])
 
 
 def test_a_secret_reaches_the_activity_and_not_the_history(app, traced):

@@ -2,15 +2,18 @@
 
 import signal
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
 
 from mawl.store import TraceStore
+from support import operating
 from support.command import mawl, script
 from support.receivers import HttpReceiver
+from support.redis_servers import RedisServer
 from support.serving import eventually
 from support.traced import read_spans
 from support.web_servers import get, serving
@@ -101,6 +104,38 @@ def test_a_worker_has_the_launchers_policy_and_store(command):
     assert server.pid not in workers
     assert (paid(), decisions()) == (["40"], ["allow", "deny"])
     assert not list(Path("elsewhere").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("command", "on_redis"),
+    [
+        (f"{GUNICORN} -k gevent --preload shop:wsgi", False),
+        (f"{GUNICORN} -k gevent --preload shop:wsgi", True),
+        (f"{GUNICORN} -k gthread --threads 2 shop:wsgi", True),
+        ("hypercorn -b 127.0.0.1:{port} shop:asgi", False),
+    ],
+)
+def test_a_worker_queues_approvals_obeys_a_stop_and_reloads_the_policy(command, on_redis, monkeypatch, capfd):
+    Path(".mawl").mkdir()
+    with ExitStack() as stack:
+        if on_redis:
+            monkeypatch.setenv("MAWL_STATE_URL", stack.enter_context(RedisServer()).url)
+        _, port = stack.enter_context(launched(command, "--approver", "queue", "--watch"))
+        get(port, "/1")
+        Path("next.yaml").write_text(POLICY.replace("deny", "approve"))
+        Path("next.yaml").replace("policy.yaml")
+        time.sleep(2)
+        requests = stack.enter_context(ThreadPoolExecutor())
+        held = requests.submit(get, port, "/500")
+        operating.command("approvals", "approve", operating.listed()[0]["id"])
+        held.result()
+        held = requests.submit(get, port, "/600")
+        operating.listed()
+        operating.command("stop", "--tool", "refund", "--reason", "Under review.")
+        held.result()
+        get(port, "/2")
+
+    assert (paid(), "Traceback" in capfd.readouterr().err) == (["1", "500"], False)
 
 
 def test_so_has_the_worker_that_gunicorn_starts_on_hup():
