@@ -1,13 +1,15 @@
 """What Langfuse, MLflow and Phoenix export gives the run that they were sent."""
 
 import base64
+import csv
 import json
+from pathlib import Path
 
 import pytest
 
-from mawl.traces import TraceError
-from support.dialects import SAMPLES
-from support.spans import read
+from mawl.traces import Reader, TraceError
+from support.dialects import SAMPLES, oi, oi_model
+from support.spans import Trace, read
 from support.trace_files import iso, saved
 
 
@@ -126,6 +128,27 @@ def test_phoenix():
     assert_gives(trace, "\n".join(map(json.dumps, rows)))
     assert_gives(trace, {key: {row["context.span_id"]: row[key] for row in rows} for key in rows[0]})
     assert_gives(trace, {"columns": list(rows[0]), "data": [list(row.values()) for row in rows]})
+
+
+def test_phoenix_as_csv():
+    trace = SAMPLES["openinference_agent_executor"]()
+    rows = [row | {"attributes.llm.token_count.completion": 20.0} for row in data_frame(trace)]
+    with Path("spans.csv").open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+    text = Path("spans.csv").read_text()
+    assert_gives(trace, text)
+    for damaged in text[:-1], text[:-30], text + "a,b\n":
+        reader = Reader([saved(damaged)])
+        assert (len(list(reader)), ["cut short" in one.reason for one in reader.problems]) == (1, [True])
+
+
+def test_phoenixs_api_flattens_the_metadata_that_shows_a_graph():
+    trace = Trace("")
+    with oi(trace, "CHAIN", "boss", extra={"metadata.lc_agent_name": "boss"}):
+        oi_model(trace, "go")
+    assert [step.kind for step in trace.run().steps] == ["agent", "model"]
 
 
 @pytest.mark.parametrize("damage", [None, {"name": "lookup"}, "start_time", "context"])

@@ -1,4 +1,4 @@
-"""Haystack's own tracing. An agent has no name of its own: it takes that of the component or tool around it."""
+"""Haystack's own tracing. An agent has no name, and takes that of the component or tool around it."""
 
 from __future__ import annotations
 

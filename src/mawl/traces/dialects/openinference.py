@@ -91,7 +91,7 @@ def _tool(span: Span, trace: Trace) -> Step:
         set_input(step, arguments(attributes[_INPUT]))
     if _OUTPUT in attributes:
         genai.set_result(step, attributes[_OUTPUT])
-    if "metadata" in attributes or "langchain" in span.scope:
+    if "langchain" in span.scope or _metadata(span):
         langchain.read_result(step, step.output, trace)
     llamaindex.read_result(step, span, trace)
     smolagents.mark_plumbing(step)
@@ -107,14 +107,18 @@ def _graph(span: Span, trace: Trace) -> Step | None:
 
 
 def _metadata(span: Span) -> Mapping[str, Any]:
-    return mapping(span.attributes.get("metadata"))
+    """Phoenix's API and BeeAI give each key an attribute of its own."""
+    if "metadata" in span.attributes:
+        return mapping(span.attributes["metadata"])
+    return {key[9:]: value for key, value in span.attributes.items() if key.startswith("metadata.")}
 
 
 def _agent(span: Span, trace: Trace) -> Step | None:
     attributes = span.attributes
     name = first(attributes, "agent.name", "graph.node.id", "gen_ai.agent.name")
-    if name is None and ("metadata.path" in attributes or runnables.is_part(span, trace, _metadata)):
-        return None  # the first of these is an event of BeeAI's
+    is_event = name is None and str(_metadata(span).get("path")).startswith("agent.")  # of BeeAI's
+    if is_event or (name is None and runnables.is_part(span, trace, _metadata)):
+        return None
     if name is None and _wraps_agents(span, trace):
         return new_step("workflow", span.name, span)
     step = genai.agent(span)

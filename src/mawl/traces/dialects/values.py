@@ -22,7 +22,10 @@ def text(value: object) -> str | None:
 
 def count(value: Any) -> int | None:
     try:
-        return None if value is None else number if (number := int(value)) >= 0 else None
+        if value is None:
+            return None
+        number = int(float(value) if type(value) is str and "." in value else value)
+        return number if 0 <= number < 2**63 else None
     except (TypeError, ValueError, OverflowError):
         return None
 
@@ -71,7 +74,7 @@ def usage(
 ) -> Usage | None:
     """`more` has other fields of `mawl.usage.Usage`."""
     only_counts = cache_read is cache_write is cost is None and not more
-    if only_counts and type(given) is int is type(produced) and given >= 0 <= produced:
+    if only_counts and type(given) is int is type(produced) and 0 <= given | produced < 2**63:
         return Usage(given, produced)
     given, produced, cache_read = count(given), count(produced), count(cache_read)
     cached = (cache_read or 0) + (count(cache_write) or 0)

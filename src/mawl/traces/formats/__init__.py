@@ -15,7 +15,7 @@ from mawl.traces.formats import jaeger, otlp, records
 from mawl.traces.span import Span
 
 ACCEPTED = (
-    "OTLP JSON, JSON Lines or protobuf, the Python SDK's console output, and the JSON of Jaeger, Tempo, "
+    "OTLP JSON, JSON Lines or protobuf, the Python SDK's console output, and the exports of Jaeger, Tempo, "
     "Langfuse, MLflow, Phoenix and ClickHouse, plain or compressed with gzip or zstd"
 )
 

@@ -86,7 +86,7 @@ def read(record: Any) -> Span:
     start = _time(get("start"))
     end = _time(get("end")) or start + int(get("duration") or 0)
     service = get("service") or _attributes(get("resource")).get("service.name")
-    events = [(event.get("name") or event.get("Name"), _of_event(event)) for event in get("events") or ()]
+    events = [(event.get("name") or event.get("Name"), _of_event(event)) for event in _listed(get("events"))]
     events += zip(get("event_names") or (), get("event_attributes") or (), strict=False)
     return Span(
         trace_id=_id(get("trace_id"), TRACE_DIGITS),
@@ -141,6 +141,11 @@ def _unquoted(value: Any) -> Any:
     with suppress(msgspec.DecodeError):
         return msgspec.json.decode(value) if isinstance(value, str) and value.startswith('"') else value
     return value
+
+
+def _listed(events: Any) -> Any:
+    """In CSV from pandas, events stay text, since their times are code. The status still says what failed."""
+    return () if events is None or isinstance(events, str) else events
 
 
 def _of_event(event: Record) -> Any:
