@@ -1,17 +1,24 @@
 """The `mawl` command. Each module parses, calls and prints, and imports the heavy parts only when run."""
 
+import gc
 import sys
 
 from mawl.errors import MawlError
 
 
 def main() -> None:
-    from mawl.cli.app import app
-    from mawl.cli.run import HandOver
+    thresholds = gc.get_threshold()
+    gc.set_threshold(0)  # importing makes many objects and no garbage
+    try:
+        from mawl.cli.app import prepare
+        from mawl.cli.run import HandOver
 
+        command = prepare()
+    finally:
+        gc.set_threshold(*thresholds)
     try:
         try:
-            app(prog_name="mawl")
+            command()
             return
         except HandOver as hand_over:
             run_program = hand_over.run
