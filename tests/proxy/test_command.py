@@ -71,6 +71,7 @@ def soon(condition):
         ("--url http://127.0.0.1:1 --headers-file missing", "missing: No such file"),
         ("--headers-file headers -- sh", "is for a server at --url"),
         ("--token-file token -- sh", "give --port too"),
+        ("--watch -- sh", "needs --policy"),
         ("--policy missing.yaml -- sh", "missing.yaml"),
         ("--port 0 --host 0.0.0.0 -- sh", "needs a token"),
     ],
@@ -166,6 +167,43 @@ def test_sigterm_ends_a_listening_proxy_with_its_children():
         assert proxy.stderr.read() == b""
     assert not is_running(*noted("started"))
     assert [span.name for span in read_spans(Path("spans.jsonl"))] == ["tools/call freeze"]
+
+
+def waiting():
+    return json.loads(mawl("approvals", "list", "--format", "json").stdout)["approvals"]
+
+
+@slow
+def test_a_held_call_is_answered_from_another_process_and_a_cancelled_one_leaves_the_queue():
+    policy = policy_file(rules=[{"id": "hold", "effect": "approve", "tool": "send_refund"}])
+    with running("--policy", policy, "--approver", "queue", "--", *RAW_SERVER) as proxy:
+        for id in 1, 2, 3:
+            tell(proxy, call("send_refund", id, amount=id))
+        assert ask(proxy, call("echo", 4))["id"] == 4
+        soon(lambda: Path(".mawl/state/state.db").exists() and len(waiting()) == 3)
+        tell(proxy, rpc("notifications/cancelled", {"requestId": 1}, None))
+        soon(lambda: len(waiting()) == 2)
+        mawl("approvals", "approve", *(one["id"] for one in waiting() if one["arguments"] == {"amount": 2}))
+        assert text_of(json.loads(proxy.stdout.readline())) == "paid"
+        proxy.terminate()
+        assert proxy.wait(30) == 0
+    assert (paid(), waiting()) == ([2], [])
+
+
+@slow
+def test_a_stop_and_an_edited_policy_reach_an_open_session_which_keeps_its_sum():
+    def is_refused(name, **arguments):
+        return ask(proxy, call(name, **arguments))["result"].get("isError", False)
+
+    store = {"MAWL_STORE": "store"}
+    with running("--policy", policy_file(rules=[CAP]), "--watch", "--", *RAW_SERVER, env=store) as proxy:
+        assert not is_refused("send_refund", amount=60)
+        policy_file(rules=[CAP, deny(tool="env")])
+        soon(lambda: is_refused("env"))
+        assert is_refused("send_refund", amount=50)
+        mawl("stop", "--tool", "echo", "--reason", "It loops", env=os.environ | store)
+        soon(lambda: is_refused("echo"))
+    assert paid() == [60]
 
 
 def through_proxy(*arguments):

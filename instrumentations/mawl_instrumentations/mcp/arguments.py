@@ -11,6 +11,7 @@ from mawl.gate import Uncertain
 from mawl_instrumentations.mcp.wire import Json, mapping
 
 _TYPES = {dict: "object", list: "array", str: "string", type(None): "null"}
+_COMBINING = frozenset({"allOf", "anyOf", "oneOf", "$ref"})
 _MOST_STEPS = 20_000  # a schema is the server's word, and may refer to itself without end
 
 
@@ -30,6 +31,8 @@ class _Reader:
     def members(self, given: Json, forms: list[Json], *, outermost: bool = False) -> Json:
         """An object that has one of several forms. What depends on which one it has is unknown."""
         forms = [form for schema in forms for form in self._forms(schema) if _admits(form, given)]
+        if len(forms) == 1:
+            return self._members(given, forms[0], outermost)
         forms = [form for form in forms if _fits(form, given)] or forms or [{}]
         first, *others = (self._members(given, form, outermost) for form in forms)
         unknown = set(_unknown(first))
@@ -85,6 +88,8 @@ class _Reader:
         if self._steps > _MOST_STEPS:
             raise RecursionError
         own = mapping(schema)
+        if _COMBINING.isdisjoint(own):
+            return [own]
         parts = [[part] for part in _listed(own.pop("allOf", None))]
         parts += filter(None, (_listed(own.pop(key, None)) for key in ("anyOf", "oneOf")))
         if reference := own.pop("$ref", None):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, ClassVar, TypeVar
 
@@ -91,7 +91,7 @@ def dump(model: Any) -> Json:
 
 
 def mapping(value: object) -> Json:
-    return dict(value) if isinstance(value, Mapping) else {}
+    return dict(value) if type(value) is dict or isinstance(value, Mapping) else {}
 
 
 def subject(params: Json) -> str:
@@ -118,10 +118,16 @@ def _answer(result: Json) -> object:
         return said
     wrapped = isinstance(data, dict) and data.keys() == {"result"}  # as the SDK sends what is no object
     meant = [data["result"], data] if wrapped else [data]
-    forms = (said, _parsed(said), blocks, [_parsed(block) for block in blocks])
-    if not blocks or any(form in meant for form in forms):
+    if not blocks or any(form in meant for form in _forms(said, blocks)):
         return meant[0]
     return {"content": said, "structuredContent": data}
+
+
+def _forms(said: object, blocks: list[Any]) -> Iterator[object]:
+    """One by one, since parsing is slow and the first is mostly the one."""
+    yield from (said, blocks)
+    yield _parsed(said)
+    yield [_parsed(block) for block in blocks]
 
 
 def _parsed(block: Any) -> object:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mawl.cli.run import ApproverOption, WatchOption
 from mawl.cli.state import StateUrl
 from mawl.errors import MawlError
 
@@ -51,6 +52,8 @@ def proxy(
     out: Annotated[Path | None, typer.Option(envvar="MAWL_OUT", help="Append spans to this file.")] = None,
     endpoint: Annotated[str | None, typer.Option(help="Send spans to this OTLP base URL.")] = None,
     record: Annotated[bool, typer.Option("--record", help="Capture all content, redacted.")] = False,
+    approver: ApproverOption = None,
+    watch: WatchOption = False,
     state_url: StateUrl = None,
 ) -> None:
     """Stand between an MCP client and a server, and decide and trace each tool, resource and prompt."""
@@ -58,6 +61,8 @@ def proxy(
 
     if port is None and (host or token_file):
         raise MawlError("--host and --token-file are for a proxy that listens: give --port too")
+    if watch and policy is None:
+        raise MawlError("--watch needs --policy")
     connect = _server(command, url, headers_file)
     _choose_store()
     mawl.instrument(
@@ -65,8 +70,10 @@ def proxy(
         out,
         endpoint,
         "replay" if record else None,
+        "queue" if approver else None,
         skip="mcp",  # it hooks the SDK's sessions, and there are none here
         state_url=state_url,
+        watch=watch,
     )
     if policy is None:
         _say("no --policy is given, so every call is allowed, and only traced")

@@ -66,6 +66,8 @@ class Session:
         self._last_kept_id, self._last_own_id = -1, _FIRST_OWN_ID
         self._secrets: dict[str, str] = {}
         self._lister = tools.Lister(self._list_tools)
+        with hops.serving({}, session=self):
+            self._in_run = gate.Position()
 
     async def open(self) -> None:
         await self._server.open(self)
@@ -202,12 +204,16 @@ class Session:
                 self._secrets.update(call.secrets)
             return await self._exchange(request, sent)
 
-        with hops.serving(meta, wire.purpose(method, params), session=self) as taint:
-            # Nothing is added to the request of a client that does not trace.
-            reply = await link.run(call, params, exchange, propagate="traceparent" in meta)
-            if revision and call.refused and "result" in reply:
-                reply["result"]["resultType"] = "complete"
-            return wire.with_taint(reply, level) if (level := taint()) else reply
+        if "traceparent" in meta or "baggage" in meta:
+            with hops.serving(meta, wire.purpose(method, params), session=self) as taint:
+                reply = await link.run(call, params, exchange)
+                reply = wire.with_taint(reply, level) if (level := taint()) else reply
+        else:  # nothing is added to the request of a client that does not trace
+            with self._in_run.active():
+                reply = await link.run(call, params, exchange, propagate=False)
+        if revision and call.refused and "result" in reply:
+            reply["result"]["resultType"] = "complete"
+        return reply
 
     # To the server.
 
