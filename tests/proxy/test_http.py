@@ -142,6 +142,23 @@ async def test_the_session_that_has_been_idle_longest_gives_way(monkeypatch):
 
 
 @on_a_loop
+async def test_an_idle_session_ends_with_its_child(monkeypatch):
+    monkeypatch.setattr(listener, "IDLE_SECONDS", 0.1)
+    async with proxy() as (url, http):
+        session = await begin(http, url)
+        await until(lambda: not is_running(*noted("started")))
+        assert (await http.post(url, json=rpc("ping"), headers=session)).status_code == 404
+
+
+@on_a_loop
+async def test_messages_sent_without_waiting_follow_the_handshake():
+    sent = [rpc("initialize", HELLO, 0), rpc("notifications/initialized", id=None), call("echo")]
+    async with proxy() as (url, _), connected(RemoteServer(url, {})) as client:
+        await asyncio.gather(*map(client.send, sent))
+    assert heard() == sent
+
+
+@on_a_loop
 async def test_a_held_call_is_kept_alive_and_does_not_run_once_its_client_has_gone(traced, monkeypatch):
     monkeypatch.setattr(listener, "_SILENT_SECONDS", 0.05)
     answer = asyncio.Event()

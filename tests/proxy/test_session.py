@@ -229,6 +229,20 @@ async def test_a_client_that_traces_is_continued(traced):
 
 
 @on_a_loop
+async def test_a_client_that_uses_mawl_shares_the_sessions_sum_and_hears_of_taint(traced):
+    traced(rules=[CAP])
+    with mawl.scope():
+        meta = mawl.headers()
+    second = call("send_refund", amount=30)
+    second["params"]["_meta"] = meta
+    async with connected() as client:
+        await client.send(call("send_refund", amount=60))
+        assert (await client.send(second))["result"]["_meta"] == {"mawl.taint": "tainted"}
+        await client.send(second)
+    assert paid() == [60, 30]
+
+
+@on_a_loop
 async def test_the_server_never_gets_an_id_twice(traced):
     traced(rules=[CAP])
     ids = [1, 1, "1", 0, 2**30 + 1, 2**30 + 2, 2**64, -1]
@@ -374,6 +388,22 @@ async def test_a_task_is_open_until_its_result_comes_and_is_checked(traced, brou
         await until(lambda: client.got[1:])
     assert "far more" not in json.dumps(client.got)
     assert traced.one("tools/call say")["mawl.policy.stage"] == "result"
+
+
+@on_a_loop
+async def test_a_cancelled_poll_leaves_its_task_to_be_checked(traced):
+    traced(tools={"say": {"max_output_bytes": 10}})
+    task = {"jsonrpc": "2.0", "id": "$ID", "result": {"task": {"taskId": "t", "status": "working"}}}
+    given_up = {"jsonrpc": "2.0", "id": 2, "error": {"code": 0, "message": "Request cancelled"}}
+    async with connected() as client:
+        await client.send(say(task))
+        first = client.send(rpc("tasks/result", {"taskId": "t", "lines": []}, 2))
+        await client.send(cancel(2, lines=[json.dumps(given_up)]))
+        assert (await first)["error"]["message"] == "Request cancelled"
+        lines = [json.dumps(result("far more than ten bytes", 3))]
+        assert (await client.send(rpc("tasks/result", {"taskId": "t", "lines": lines}, 3)))["result"][
+            "isError"
+        ]
 
 
 @on_a_loop

@@ -107,10 +107,9 @@ def _server(command: list[str] | None, url: str | None, headers_file: Path | Non
 
 def _choose_store() -> None:
     """Desktop clients start their servers in a folder such as `/`, where no store can be made."""
-    if os.environ.get("MAWL_STORE") or Path(".mawl").exists():
-        return
     try:
-        tempfile.TemporaryFile(dir=Path.cwd()).close()
+        if not (os.environ.get("MAWL_STORE") or Path(".mawl").exists()):
+            tempfile.TemporaryFile(dir=Path.cwd()).close()
     except OSError:
         os.environ["MAWL_STORE"] = store = str(Path.home() / ".mawl")
         _say(f"the working folder cannot be written to, so the store is {store}")

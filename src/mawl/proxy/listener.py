@@ -236,7 +236,7 @@ class Listener:
     async def _close_when_over(self, client: _Client) -> None:
         while not client.session.ended.is_set():
             with suppress(TimeoutError):
-                await asyncio.wait_for(client.session.ended.wait(), 60)
+                await asyncio.wait_for(client.session.ended.wait(), IDLE_SECONDS / 60)
             if not client.busy and time.monotonic() - client.used > IDLE_SECONDS:
                 break
         del self._clients[client.id]

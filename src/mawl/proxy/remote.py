@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import re
 from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -65,6 +65,8 @@ class RemoteServer:
         )
 
     def send(self, message: Json) -> None:
+        if self._session.ended.is_set():
+            return
         if "method" in message and "id" in message:
             self._has_handshake |= message["method"] == "initialize"
             task, id = self._start(self._request(message)), str(message["id"])
@@ -125,11 +127,14 @@ class RemoteServer:
         self._session.fail(id, why)
 
     async def _post(self, message: Json, events: Events) -> None:
-        async with self._in_order:
-            headers = self._routing_headers(message)
-        async with self._response("POST", message, headers) as response:
-            if message["method"] == "initialize" and _SESSION in response.headers and response.is_success:
-                self._headers[_SESSION] = response.headers[_SESSION]
+        posting, response = self._response("POST", message, self._routing_headers(message)), None
+        async with AsyncExitStack() as stack:
+            async with self._in_order:
+                if message["method"] == "initialize":  # what follows it needs the session's id
+                    response = await stack.enter_async_context(posting)
+                    if _SESSION in response.headers and response.is_success:
+                        self._headers[_SESSION] = response.headers[_SESSION]
+            response = response or await stack.enter_async_context(posting)
             kind = response.headers.get("content-type", "").lower()
             if kind.startswith("text/event-stream") and response.is_success:
                 await self._read_events(response, events, message["id"])
@@ -171,7 +176,7 @@ class RemoteServer:
     async def _read_events(self, response: Any, events: Events, id: object) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(None) as deadline:
-                async for chunk in response.aiter_bytes():
+                async for chunk in response.aiter_raw():
                     for data in events.feed(chunk):
                         await self._session.from_server(data, id)
                     if id is not None and not self._session.awaits(id) and deadline.when() is None:
@@ -180,7 +185,7 @@ class RemoteServer:
 
     async def _body(self, response: Any) -> bytes:
         body = Buffer(self._session.limit)
-        async for chunk in response.aiter_bytes():
+        async for chunk in response.aiter_raw():
             body.add(chunk)
             if response.num_bytes_downloaded > self._session.limit:
                 break

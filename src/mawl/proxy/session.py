@@ -48,8 +48,8 @@ class Request:
 
     message: Json
     send: Send | None = None  # for what the server says in the course of it
-    server_id: int | None = None  # while the server has it
-    reply: asyncio.Future[Json] | None = None
+    server_id: int | None = None
+    reply: asyncio.Future[Json] | None = None  # once it has been forwarded
     is_cancelled: bool = False
 
 
@@ -78,7 +78,7 @@ class Session:
             self.why_ended = why
             self.ended.set()
             for task, request in self._requests.items():
-                if request.server_id is None:
+                if request.reply is None:
                     task.cancel()
             for server_id in list(self._forwarded):
                 self.fail(server_id, why)
@@ -127,7 +127,7 @@ class Session:
 
     def _refuse(self, invalid: Invalid) -> Json | None:
         text = f"mawl refused a message from the client: {invalid}."
-        diagnostics.logger().warning(text)
+        diagnostics.warn_once(text)
         if "method" not in invalid.fields and invalid.fields.keys() & {"result", "error"}:
             self._server.send(messages.error(invalid.id, wire.INTERNAL_ERROR, text))  # which waits for it
             return None
@@ -139,17 +139,13 @@ class Session:
         found = [(task, request) for task, request in self._requests.items() if request.message["id"] == id]
         for task, request in found:
             request.is_cancelled = True
-            if request.server_id is None:
+            if request.reply is None:
                 task.cancel()
-            else:
+            elif not request.reply.done():
                 self._server.send(notification | {"params": params | {"requestId": request.server_id}})
-                asyncio.get_running_loop().call_later(_CANCEL_SECONDS, self._give_up, task, request)
+                asyncio.get_running_loop().call_later(_CANCEL_SECONDS, request.reply.cancel)
         if not found and str(id) not in self._forwarded:
             self._server.send(notification)
-
-    def _give_up(self, task: asyncio.Task[Any], request: Request) -> None:
-        if request.server_id is not None:
-            task.cancel()
 
     async def _respond(self, request: Request) -> Json | None:
         id, task = request.message["id"], asyncio.current_task()
@@ -165,9 +161,10 @@ class Session:
             if not (request.is_cancelled or self.ended.is_set()):
                 raise
             task.uncancel()
-            return (
-                None if request.is_cancelled else messages.error(id, wire.CONNECTION_CLOSED, self.why_ended)
-            )
+            if not request.is_cancelled:
+                return messages.error(id, wire.CONNECTION_CLOSED, self.why_ended)
+            was_answered = request.reply and not request.reply.cancelled()  # some clients wait for that
+            return messages.error(id, wire.INTERNAL_ERROR, "Request cancelled") if was_answered else None
         except Exception as error:
             diagnostics.report("handling an MCP request", error, outcome="the client gets an error")
             return messages.error(id, wire.INTERNAL_ERROR, f"mawl failed with {type(error).__name__}.")
@@ -226,9 +223,11 @@ class Session:
         try:
             changes = {"id": server_id} if params is None else {"id": server_id, "params": params}
             self._server.send(request.message | changes)
-            return await request.reply
+            reply = await request.reply
+            if request.is_cancelled and "error" in reply:  # which says nothing of the tool, or of its task
+                raise asyncio.CancelledError
+            return reply
         finally:
-            request.server_id = None
             if self._forwarded.pop(str(server_id), None) and not request.is_cancelled:  # its time is up
                 self._server.send({"jsonrpc": "2.0", "method": CANCELLED, "params": {"requestId": server_id}})
 
@@ -288,7 +287,7 @@ class Session:
 
     def _drop(self, invalid: Invalid, about: object) -> None:
         text = f"mawl refused a message from the server: {invalid}."
-        diagnostics.logger().warning(text)
+        diagnostics.warn_once(text)
         id = invalid.id if "jsonrpc" in invalid.fields else None  # a line of its log may have an id too
         if "method" not in invalid.fields:
             self.fail(id if about is None else about, text, wire.INTERNAL_ERROR)
