@@ -110,10 +110,11 @@ class _Reader:
 
 def _twins(given: Json) -> set[str]:
     """The names that differ from another only in case. A server in Go keeps one of their values."""
-    if len({key.casefold() for key in given}) == len(given):
+    folded = [str(key).casefold() for key in given]
+    if len(set(folded)) == len(folded):
         return set()
-    counts = Counter(map(str.casefold, given))
-    return {key for key in given if counts[key.casefold()] > 1}
+    counts = Counter(folded)
+    return {key for key, form in zip(given, folded, strict=True) if counts[form] > 1}
 
 
 def _undescribed(value: object) -> object:
