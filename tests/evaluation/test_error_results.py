@@ -3,7 +3,7 @@
 import pytest
 
 from mawl.policy import Policy
-from support.scoring import effects, rules, scored, solo
+from support.scoring import effects, mawl, rules, scored, solo
 
 
 def five_tries(returned):
@@ -82,6 +82,10 @@ def test_a_side_effect_that_was_refused_in_words_did_not_happen_twice():
         for returned in "Error: timed out", "sent":
             trace.tool("send_refund", {"id": 7}, returned, extra=effects("external"))
     assert rules(trace) == []
+
+
+def test_the_tree_shows_it():
+    assert "get_balance ×5  returned an error" in mawl("evaluate", five_tries("Error: down").write()).out  # noqa: RUF001
 
 
 def test_a_policy_is_still_told_of_a_success_as_it_was_live():

@@ -3,6 +3,7 @@
 import sys
 from contextlib import ExitStack
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given
@@ -16,7 +17,19 @@ from mawl.evaluation.rules import BUILT_IN, installed_rules
 from mawl.report.data import encode
 from mawl.report.outline import outline
 from mawl.store import TraceStore
-from support.scoring import ask, bad_run, decided, effects, good_run, hand_off, relay, rules, scored, solo
+from support.scoring import (
+    ask,
+    bad_run,
+    decided,
+    effects,
+    good_run,
+    hand_off,
+    mawl,
+    relay,
+    rules,
+    scored,
+    solo,
+)
 from support.spans import Trace
 
 SCORING_PAGE = Path(__file__).parents[2] / "docs" / "scoring.md"
@@ -147,6 +160,20 @@ def test_a_chain_deeper_than_the_stack():
     assert sum(1 for _ in outline(run)) == 3000
 
 
+def test_a_chain_too_deep_to_try_a_policy_on_is_refused_or_undecided():
+    trace = Trace()
+    with ExitStack() as stack:
+        for level in range(502):
+            stack.enter_context(trace.agent(f"agent{level}"))
+        trace.tool("step")
+    path = trace.write()
+    Path("policy.yaml").write_text("{version: 1, default: allow}")
+    for line in ["learn", path], ["preview", "policy.yaml", path]:
+        done = mawl("policy", *line)
+        assert (done.code, "a chain of over 500 delegations" in done.err) == (2, True)
+    assert scored(trace, policy="policy.yaml").policy_check["undecided"] == 1
+
+
 NAMES = st.sampled_from("abc")
 TEXT = st.sampled_from([None, "", "one thing", "another thing"])
 EXTRAS = st.sampled_from(
@@ -199,6 +226,8 @@ def test_any_trace_gets_a_sound_result(moves):
     assert {span for finding in result.findings for span in finding.span_ids} <= {s.id for s in trace.spans}
     assert sorted(row.step.span_id for row in outline(run)) == sorted(step.span_id for step in run.steps)
     assert encode(result) == encode(scored(trace))
+    with patch("mawl.evaluation.evaluator.may_fire", lambda *_: True):
+        assert Evaluator()(run).findings == result.findings
 
 
 @pytest.mark.parametrize("name", [*(rule.id for rule in BUILT_IN), *DIMENSIONS])

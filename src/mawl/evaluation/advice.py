@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
+from itertools import compress
 from typing import TYPE_CHECKING
 
 from mawl import semconv
@@ -53,16 +55,20 @@ def advice_for(rule: Rule, evidence: Evidence) -> str:
     return rule.advice if refused or (policy and is_set(policy)) else f"{rule.advice} {setting}"
 
 
-def has_content(run: Run) -> bool:
+def _has_content(run: Run) -> bool:
     return any(step.input is not None or semconv.CAPTURE in step.attributes for step in run.steps)
 
 
 def remedy(evidence: Evidence, *, content: bool = False, policy: bool = False) -> str:
     """What is left to try for more evidence, to follow a sentence. `content` or a `policy` may help too."""
-    ways = [] if evidence.recorded_by_mawl else ["use `mawl run`"]
-    if content and not has_content(evidence.run):
-        ways.append("capture content")
-    if policy and evidence.previewed is None:
-        ways.append("give `--policy`")
-    said = ", or ".join(ways)
-    return f" {said[0].upper()}{said[1:]}." if ways else ""
+    return _remedy(
+        not evidence.recorded_by_mawl,
+        content and not _has_content(evidence.run),
+        policy and evidence.previewed is None,
+    )
+
+
+@cache
+def _remedy(*left: bool) -> str:
+    said = ", or ".join(compress(("use `mawl run`", "capture content", "give `--policy`"), left))
+    return f" {said[0].upper()}{said[1:]}." if said else ""

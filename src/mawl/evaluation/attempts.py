@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from mawl.evaluation.error_results import ERROR_RESULT, error_results
+from mawl.evaluation.error_results import ERROR_RESULT, returned_error
 
 if TYPE_CHECKING:
     from mawl.traces.model import Run, Step
@@ -24,8 +24,8 @@ class Attempt(Struct, eq=False):
 
 
 def each_attempt(run: Run, errors: Container[Step] | None = None) -> Iterator[Attempt]:
-    """The calls that came to an end, well or badly, in order. `errors` are the run's `error_results`."""
-    errors = error_results(run.steps) if errors is None else errors
+    """The calls that came to an end, well or badly, in order. `errors` are those that returned one."""
+    errors = set(filter(returned_error, run.steps)) if errors is None else errors
     for step in run.steps:
         if step.outcome == "failed":
             failed, error = True, step.error

@@ -6,7 +6,6 @@ The step's own outcome is left as recorded, since a policy was told of a success
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from mawl.evaluation.words import recorded_output
@@ -34,24 +33,23 @@ _ERROR = re.compile(
       ))""",
     re.VERBOSE,
 )
-_HINT = re.compile("error|fa(?:il|lse|tal)|exception|traceback|unable|could not")
+_HINTS = ("error", "fail", "false", "exception", "traceback", "unable", "could not")
 _ENVELOPE = frozenset({"code", "detail", "details", "message", "ok", "reason", "status", "success", "type"})
 
 
-def error_results(steps: Iterable[Step]) -> set[Step]:
-    """Those of `steps` that are tool calls which returned an error."""
-    found = set()
-    for step in steps:
-        if step.kind != "tool" or step.outcome != "ok" or (recorded := recorded_output(step)) is None:
-            continue
-        if type(recorded) is str and recorded[:1] in "{[":
-            # Parsing every result would cost more than all the rules together.
-            head = recorded[:_OPENING].lower()
-            if not _HINT.search(head):
-                continue
-        if not step.plumbing and not (step.delegation and step.delegation.child) and _is_error(step.output):
-            found.add(step)
-    return found
+def returned_error(step: Step) -> bool:
+    """Whether a step is a tool call that succeeded by its status, and failed by its result."""
+    if step.kind != "tool" or step.outcome != "ok" or (recorded := recorded_output(step)) is None:
+        return False
+    if type(recorded) is str and recorded[:1] in "{[":
+        # Parsing every result would cost more than all the rules together.
+        opening = recorded[:_OPENING].lower()
+        for hint in _HINTS:
+            if hint in opening:
+                break
+        else:
+            return False
+    return not step.plumbing and not (step.delegation and step.delegation.child) and _is_error(step.output)
 
 
 def _is_error(result: Any) -> bool:

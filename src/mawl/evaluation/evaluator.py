@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -13,14 +13,13 @@ from mawl.errors import MawlError
 from mawl.evaluation.advice import advice_for
 from mawl.evaluation.completeness import flaws, note_flaws, what_is_missing
 from mawl.evaluation.dimensions import DIMENSIONS, score_of
-from mawl.evaluation.dimensions.conduct import tools_offered
-from mawl.evaluation.evidence import Evidence, Fault, Faults, Rule, callee_of
+from mawl.evaluation.evidence import Evidence, Fault, Faults, Rule, Signs, callee_of
 from mawl.evaluation.manifests import Manifests
 from mawl.evaluation.passed_context import passed_size
 from mawl.evaluation.prompts import prompts_by_agent
 from mawl.evaluation.resource_usage import critical_path, usage_by_agent
 from mawl.evaluation.results import SEVERITIES, Counts, Dimension, Edge, Finding, Report, RunResult, Summary
-from mawl.evaluation.rules import BUILT_IN, FAILED_RUN, installed_rules, validate
+from mawl.evaluation.rules import BUILT_IN, FAILED_RUN, installed_rules, may_fire, validate
 from mawl.evaluation.thresholds import Thresholds
 from mawl.traces import Reader, Run, Step, resolve
 
@@ -62,6 +61,7 @@ def evaluate(
     return Evaluation(evaluator, open_sources(sources)).report()
 
 
+_NAME, _SPAN_ID = attrgetter("name"), attrgetter("span_id")
 _UNSAMPLED = Dimension(None, "The run was not sampled. Only its denials and approvals are on record.")
 
 
@@ -98,6 +98,7 @@ class Evaluator:
         validate(known, ignored)
         wanted = [rule for rule in known if rule.id not in ignored]
         self.rules = sorted(wanted, key=lambda rule: -SEVERITIES.index(rule.severity))
+        self._rules_for: dict[Signs, list[Rule]] = {}
 
     def __call__(self, run: Run) -> RunResult:
         previewed = self._preview(run)
@@ -110,6 +111,7 @@ class Evaluator:
         score, measured, capped_by = score_of(dimensions, run.status, findings)
         path = critical_path(run)
         usage, by_agent = usage_by_agent(evidence, path)
+        marked = evidence.models if evidence.signs.marked_models else []
         return RunResult(
             id=run.id,
             status=run.status,
@@ -119,26 +121,22 @@ class Evaluator:
             service=run.service,
             start_unix_nano=run.start,
             seconds=(run.end - run.start) / 1e9,
-            agents=sorted({agent.name for agent in evidence.agents}),
+            agents=sorted(set(map(_NAME, evidence.agents))),
             delegations=[Edge(d.source, d.target, d.mode, d.span_id, d.refused) for d in run.delegations],
-            tool_calls=dict(Counter(tool.name for tool in evidence.tools)),
+            tool_calls=_tally(evidence.tools),
             usage=usage,
             by_agent=by_agent,
-            critical_path=[step.span_id for step in path],
+            critical_path=list(map(_SPAN_ID, path)),
             counts=_counts(evidence),
             decisions=_recorded(evidence.ruled),
             policy_check=None if previewed is None else _previewed(previewed.values()),
             dimensions=dimensions,
             findings=findings,
             judge=self._judge(run) if self._judge else None,
-            prompts=prompts_by_agent(evidence.models),
-            scripted=any(
-                call.attributes.get(semconv.MODEL_SCRIPTED) in (True, "true") for call in evidence.models
-            ),
+            prompts=prompts_by_agent(marked) if marked else {},
+            scripted=bool(marked) and any(map(_is_scripted, marked)),
             missing=what_is_missing(run),
-            failure=next(
-                (_finding(FAILED_RUN, fault, evidence) for fault in FAILED_RUN.check(evidence)), None
-            ),
+            failure=_failure(evidence) if run.status == "failed" else None,
         )
 
     def _known_good(self, baseline: Source) -> Iterator[Evidence]:
@@ -159,7 +157,9 @@ class Evaluator:
     def _apply_rules(self, evidence: Evidence) -> tuple[Faults, list[Finding]]:
         faults: dict[str, list[Fault]] = {}
         findings = []
-        for rule in self.rules:
+        if (rules := self._rules_for.get(evidence.signs)) is None:
+            rules = self._rules_for[evidence.signs] = [r for r in self.rules if may_fire(r, evidence.signs)]
+        for rule in rules:
             try:
                 for fault in rule.check(evidence):
                     faults.setdefault(rule.id, []).append(fault)
@@ -188,8 +188,23 @@ def _finding(rule: Rule, fault: Fault, evidence: Evidence) -> Finding:
     )
 
 
+def _failure(evidence: Evidence) -> Finding | None:
+    return next((_finding(FAILED_RUN, fault, evidence) for fault in FAILED_RUN.check(evidence)), None)
+
+
+def _is_scripted(call: Step) -> bool:
+    return call.attributes.get(semconv.MODEL_SCRIPTED) in (True, "true")
+
+
 def _names(given: Iterable[str]) -> frozenset[str]:
     return frozenset([given] if isinstance(given, str) else given)
+
+
+def _tally(tools: list[Step]) -> dict[str, int]:
+    tally: dict[str, int] = {}
+    for tool in tools:
+        tally[tool.name] = tally.get(tool.name, 0) + 1
+    return tally
 
 
 def _recorded(ruled: list[Step]) -> dict[str, int]:
@@ -209,7 +224,7 @@ def _previewed(decisions: Iterable[Decision | None]) -> dict[str, int]:
 
 def _counts(evidence: Evidence) -> Counts:
     sizes = [size for link in evidence.run.delegations if (size := passed_size(link)) is not None]
-    offered = tools_offered(evidence)
+    offered = evidence.offered
     failures = retries = 0
     for tries in evidence.attempts:
         failed = sum(attempt.failed for attempt in tries)

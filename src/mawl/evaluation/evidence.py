@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from mawl import semconv
 from mawl.evaluation.attempts import Attempt, each_attempt, retried
-from mawl.evaluation.error_results import error_results
+from mawl.evaluation.error_results import returned_error
 from mawl.evaluation.integration import fates_of
 from mawl.evaluation.results import Severity
 from mawl.evaluation.words import only_reads
@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from mawl.traces.model import Run, Step
 
 APP = "app"  # the maker of calls that are outside any agent
+_MODEL_MARKS = frozenset(
+    {semconv.MODEL_SCRIPTED, semconv.PROMPT_NAME, semconv.PROMPTS, semconv.TOOLS_UNGATED}
+)
 _SIDE_EFFECTS = frozenset({"write", "execute", "external"})
 
 
@@ -56,6 +59,19 @@ class Denial(Struct):
     verb: str  # "was denied", or how it falls short of that
 
 
+class Signs(Struct, frozen=True, gc=False):
+    """What a run has that a rule may need."""
+
+    policy: bool
+    failures: bool
+    effects: bool
+    equal_calls: bool
+    delegating_tools: bool
+    recurring_agents: bool
+    marked_models: bool  # with a script, a prompt or an ungated request
+    missing_spans: bool
+
+
 class Evidence:
     """What a rule is given: the `run`, the `thresholds`, and the run's steps by kind."""
 
@@ -72,7 +88,6 @@ class Evidence:
         self.manifests = manifests
         self.previewed = previewed
         self.expected_agents = expected_agents
-        self.depth = max([link.depth for link in run.delegations if not link.refused], default=0)
         # Calls that ran. `tools` leaves out delegation tools and framework plumbing.
         self.agents: list[Step] = []
         self.models: list[Step] = []
@@ -81,25 +96,40 @@ class Evidence:
         self.calls: dict[Step | None, list[Step]] = {}
         self.ruled: list[Step] = []
         self.unsuccessful: list[Step] = []
-        self._sort(run.steps)
+        self.offered: dict[str, set[str]] = {}  # by agent, the tools that its model could choose from
         # Tool calls that failed in words alone. Their `outcome` is "ok", and they are among `unsuccessful`.
-        self.error_results = error_results(run.steps)
-        self.unsuccessful += sorted(self.error_results, key=lambda step: step.start)
-        self.denials = self._denials()
-        self.recorded_by_mawl = bool(self.ruled) or any(map(wrote, self.agents))
-        # Most runs have neither, and the rules that need one are spared their search.
+        self.error_results: set[Step] = set()
+        self.declares_effects = manifests.has_effects
+        self._sort(run.steps)
+        self.denials = self._denials() if self.ruled or self.unsuccessful or previewed else []
         self.has_equal_calls = _any_equal(self.tools)
-        self.declares_effects = manifests.has_effects or any(
-            semconv.TOOL_EFFECTS in tool.attributes for tool in self.tools
-        )
-        # Every try of each tool, model or delegate that failed at least once in an agent run.
         self.each_attempt = list(each_attempt(run, self.error_results)) if self.unsuccessful else []
+        # Every try of each tool, model or delegate that failed at least once in an agent run.
         self.attempts: list[list[Attempt]] = retried(self.each_attempt) if self.unsuccessful else []
         # Whether each delegate's result was used, where the spans show it either way.
         self.fates = fates_of(run, self.calls)
+        self.depth = 0
+        seen, recurs, by_tool = set(), False, False
+        for link in run.delegations:
+            if link.depth > self.depth and not link.refused:
+                self.depth = link.depth
+            seen.add(link.source)
+            recurs = recurs or link.target in seen
+            seen.add(link.target)
+            by_tool = by_tool or link.via is not None
+        self.signs = Signs(
+            policy=bool(self.ruled or self.denials) or previewed is not None,
+            failures=bool(self.attempts),
+            effects=self.declares_effects,
+            equal_calls=self.has_equal_calls,
+            delegating_tools=by_tool,
+            recurring_agents=recurs,
+            marked_models=_any_marked(self.models) or _any_marked(self.agents),
+            missing_spans=bool(run.missing_parents or run.missing_children),
+        )
 
     def _sort(self, steps: list[Step]) -> None:
-        calls = self.calls
+        calls, models = self.calls, self.models
         for step in steps:
             kind = step.kind
             if step.ruling is not None:
@@ -109,16 +139,32 @@ class Evidence:
                 if step.outcome == "denied" and not _ran(step):
                     continue
             if kind == "model":
-                self.models.append(step)
-                calls.setdefault(step.agent, []).append(step)
-            elif kind == "agent":
-                self.agents.append(step)
+                models.append(step)
+                if step.offered and step.agent is not None:
+                    self.offered.setdefault(step.agent.name, set()).update(step.offered)
             elif kind == "tool":
-                calls.setdefault(step.agent, []).append(step)
-                if step.delegation is None and not step.plumbing:
-                    self.tools.append(step)
-            elif kind == "mcp":
-                calls.setdefault(step.agent, []).append(step)
+                self._note_tool(step)
+            elif kind != "mcp":
+                if kind == "agent":
+                    self.agents.append(step)
+                continue
+            if step.agent in calls:
+                calls[step.agent].append(step)
+            else:
+                calls[step.agent] = [step]
+
+    def _note_tool(self, step: Step) -> None:
+        if step.delegation is None and not step.plumbing:
+            self.tools.append(step)
+            if semconv.TOOL_EFFECTS in step.attributes:
+                self.declares_effects = True
+        if returned_error(step):
+            self.error_results.add(step)
+            self.unsuccessful.append(step)
+
+    @property
+    def recorded_by_mawl(self) -> bool:
+        return bool(self.ruled) or any(map(wrote, self.agents))
 
     def _denials(self) -> list[Denial]:
         found = {}
@@ -175,13 +221,22 @@ class Evidence:
         return {(tool.name, tool.input_key, tool.output_key) for tool in tools if tool.input_key is not None}
 
 
+def _any_marked(steps: list[Step]) -> bool:
+    return not all([step.attributes.keys().isdisjoint(_MODEL_MARKS) for step in steps])  # noqa: C419 - quicker
+
+
 def _any_equal(tools: list[Step]) -> bool:
-    """Whether two calls of a tool have equal, or equally unknown, arguments. Few keys are worked out."""
+    """Whether two calls of a tool may have equal arguments. Keys are costly, so few are worked out."""
     by_name: dict[str, list[Step]] = {}
     for tool in tools:
         by_name.setdefault(tool.name, []).append(tool)
     for calls in by_name.values():
-        if len(calls) > 1 and len({call.input_key for call in calls}) < len(calls):
+        if len(calls) == 1:
+            continue
+        if len(calls) == 2 and (one := calls[0].input) is not None and (other := calls[1].input) is not None:
+            if one == other:
+                return True
+        elif len({call.input_key for call in calls}) < len(calls):
             return True
     return False
 

@@ -9,7 +9,7 @@ from string import punctuation
 from typing import TYPE_CHECKING
 
 from mawl import semconv
-from mawl.evaluation.words import text_of
+from mawl.evaluation.words import recorded_input, text_of
 
 if TYPE_CHECKING:
     from mawl.traces.model import Delegation, Run, Step
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _MOST_READERS = 50  # searching content is costly, so it gives up, undecided, after this many steps
 _OPENING = 300  # characters of a result whose words are sought
 _LONGEST_TURN = 500  # calls
+_FRAMING = frozenset({"content", "parts", "role", "text", "type", "user"})  # in any message as JSON
 _START = attrgetter("start")
 
 
@@ -35,7 +36,7 @@ def fates_of(run: Run, calls: Mapping[Step | None, list[Step]]) -> dict[Delegati
             record = record or _Record(run)
             used = record.used(child)
         else:
-            used = _found_in_content(link, child, _later_content(run, child, caller, inputs))
+            used = _found_in_content(run, link, child, caller, inputs)
         if used or (used is False and _had_its_chance(run, link, child, caller, calls.get(caller, []))):
             fates[link] = used
     return fates
@@ -81,38 +82,50 @@ def latest_model_call(calls: list[Step], moment: int) -> Step | None:
     return next((call for call in reversed(recent) if call.is_turn), None)
 
 
-def _found_in_content(link: Delegation, child: Step, later: Iterator[str | None]) -> bool | None:
+def _found_in_content(
+    run: Run, link: Delegation, child: Step, caller: Step, inputs: dict[Step, str]
+) -> bool | None:
     result = None if link.via is None else link.via.output
     result = child.output if result is None else result
     text = "" if result is None else text_of(result).strip()
     if not text:
         return None
-    words: set[str] | None = None
+    words = _telling_words(text)
+    first = bisect_left(run.steps, child.end, key=_START)
+    # The very next call has nearly every result, and its history need not be parsed to see that.
+    following = recorded_input(run.steps[first]) if first < len(run.steps) else None
+    if type(following) is str and words and _FRAMING.isdisjoint(words) and _has_most(words, following):
+        return True
     # Code takes a structured result apart in ways that cannot be followed.
     absent = not isinstance(result, dict)
-    for read in later:
+    for read in _later_content(run, first, caller, inputs):
         if read is None:
             absent = False
             continue
-        if text in read:
+        if text in read or (words and _has_most(words, read)):
             return True
-        # Frameworks quote, escape and wrap a result, which leaves most of its words as they were.
-        words = _telling_words(text) if words is None else words
-        found = sum([word in read for word in words])
-        if words and 4 * found >= 3 * len(words):
-            return True
-        absent = absent and 4 * found < len(words)
+        absent = absent and 4 * sum(map(read.__contains__, words)) < len(words)
     return False if absent else None
+
+
+def _has_most(words: set[str], read: str) -> bool:
+    """Frameworks quote, escape and wrap a result, which leaves most of its words as they were."""
+    spare = len(words) // 4
+    for word in words:
+        if word not in read:
+            if not spare:
+                return False
+            spare -= 1
+    return True
 
 
 def _telling_words(text: str) -> set[str]:
     return {bare for word in set(text[:_OPENING].split()) if len(bare := word.strip(punctuation)) > 3}
 
 
-def _later_content(run: Run, child: Step, caller: Step, inputs: dict[Step, str]) -> Iterator[str | None]:
+def _later_content(run: Run, first: int, caller: Step, inputs: dict[Step, str]) -> Iterator[str | None]:
     """What each later call was given, then the caller's answer. None stands for what is not recorded."""
     steps = run.steps
-    first = bisect_left(steps, child.end, key=_START)
     for step in steps[first : first + _MOST_READERS]:
         if (given := step.input) is not None:
             yield inputs.get(step) or inputs.setdefault(step, text_of(given))

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from mawl import semconv
-from mawl.policy.prices import cost_usd
-from mawl.policy.windows import window
+from mawl.evaluation.price_cache import fixed_tiers
+from mawl.policy.prices import _cost, cost_usd
 
 if TYPE_CHECKING:
     from mawl.policy.directory import Directory
@@ -54,6 +54,8 @@ class Manifests:
         """The tightest of the budgets to which all that this agent run spent was charged as one total."""
         if self.policy is None or self._directory is None:
             return {}
+        from mawl.policy.windows import window
+
         least: dict[str, float] = {}
         for budget in self._directory.agent(agent.name).budgets:
             span = window(budget.within, budget.resets, self.policy.timezone)
@@ -69,11 +71,13 @@ class Manifests:
             return None
         if usage.cost_usd is not None:
             return usage.cost_usd
-        return cost_usd(
-            call.name,
-            call.provider,
-            usage.billed(),
-            self._prices,
-            call.start / 1e9,
-            call.attributes.get(semconv.RESPONSE_MODEL),
-        )
+        answered_by = call.attributes.get(semconv.RESPONSE_MODEL)
+        if usage.input_tokens and usage.output_tokens is not None and not self._prices:
+            service_tier = usage.details.get("service_tier") if usage.details else None
+            other = answered_by if type(answered_by) is str else None
+            if (tiers := fixed_tiers(call.name, call.provider, other, service_tier)) is not None:
+                for start, rates in tiers:
+                    if usage.input_tokens > start:
+                        return _cost(usage.billed(), rates)
+                return None
+        return cost_usd(call.name, call.provider, usage.billed(), self._prices, call.start / 1e9, answered_by)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from mawl import semconv
 from mawl.decisions import Decision
-from mawl.evaluation.simulator import Case, PolicySimulator
+from mawl.evaluation.simulator import Case, PolicySimulator, is_too_deep
 from mawl.policy.schema import Policy
 from mawl.policy.uncertain import off_this_disk
 from mawl.traces.model import Ruling, Run, Step
@@ -46,6 +46,8 @@ def rule_on(run: Run, policy: Policy) -> dict[Step, Decision | None]:
 
     A delegation is decided once, on its tool call if the target was known by then, else on its agent.
     """
+    if is_too_deep(run):
+        return dict.fromkeys(step for step in run.steps if step.kind in ("tool", "model"))
     simulator: PolicySimulator | None = getattr(_compiled, "simulator", None)
     if simulator is None or simulator.engine.policy is not policy:
         simulator = _compiled.simulator = PolicySimulator(policy)

@@ -9,7 +9,6 @@ from typing import Literal
 from msgspec import Struct
 
 from mawl import semconv
-from mawl.evaluation import statistics
 from mawl.evaluation.evidence import APP
 from mawl.evaluation.results import PromptUse, RunResult
 from mawl.traces.dialects.values import items, text
@@ -73,6 +72,8 @@ def prompt_changes(agent: str, sides: Sequence[Sequence[RunResult]]) -> Iterator
 
 
 def _kind(before: list[set[_Edition]], after: list[set[_Edition]]) -> Kind | None:
+    from mawl.evaluation import statistics  # here, since scoring needs none
+
     old, new = set().union(*before), set().union(*after)
     if not old or not new:
         return "added" if new else "removed"

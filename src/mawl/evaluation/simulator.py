@@ -21,6 +21,7 @@ from mawl.context.policy_state import PolicyState
 from mawl.context.runs import APP, RunState
 from mawl.context.stored import Turn, TurnName
 from mawl.decisions import Check, Decision
+from mawl.errors import MawlError
 from mawl.evaluation import recorded
 from mawl.evaluation.gaps import TraceGaps, Unknown, about_lost_spans
 from mawl.evaluation.recorded_origins import RecordedOrigins
@@ -35,7 +36,14 @@ from mawl.state.memory import MemoryStore
 from mawl.traces.dialects.mawl import wrote
 from mawl.traces.model import Run, Step
 
+DEEPEST = (
+    500  # delegations in a chain. Each call is held to every ceiling above it, so the cost is the square
+)
 _SCOPED = {"user": sc.USER_ID, "tenant": sc.TENANT_ID, "conversation": sc.CONVERSATION_ID}
+
+
+def is_too_deep(run: Run) -> bool:
+    return len(run.delegations) > DEEPEST and any(link.depth > DEEPEST for link in run.delegations)
 
 
 @dataclass(slots=True)
@@ -67,6 +75,11 @@ class PolicySimulator:
         self.unrecorded: dict[str, object] = dict.fromkeys(asked - {*FACTS, *_SCOPED}, UNKNOWN)
 
     def cases(self, run: Run) -> list[Case]:
+        if is_too_deep(run):
+            raise MawlError(
+                f"run {run.id[:12]} has a chain of over {DEEPEST} delegations, which is more than "
+                "a policy can be tried on; leave that run out"
+            )
         return _Simulation(self, run).play()
 
     def forget(self) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable
 from typing import Annotated
 
@@ -37,6 +36,8 @@ def parse_thresholds(settings: Iterable[str]) -> Thresholds:
         written, _, value = setting.partition("=")
         name = written.strip().replace("-", "_")
         if name not in known:
+            import difflib
+
             near = difflib.get_close_matches(name, known, n=1)
             hint = f"did you mean {near[0]}?" if near else f"there are {', '.join(known)}"
             raise MawlError(f"no threshold is called {written!r}; {hint}")

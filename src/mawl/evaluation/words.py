@@ -25,9 +25,13 @@ _WRITING = frozenset(
 )
 
 
+def recorded_input(step: Any) -> Any:
+    """A step's input as its span has it, which costs no parsing."""
+    return step.given.recorded if type(step) is RecordedStep else step.input
+
+
 def recorded_output(step: Any) -> Any:
-    """A step's output as its span has it, which costs no parsing."""
-    return step.produced.recorded if isinstance(step, RecordedStep) else step.output
+    return step.produced.recorded if type(step) is RecordedStep else step.output
 
 
 def text_of(content: Any) -> str:
@@ -61,6 +65,7 @@ def name_parts(name: str) -> tuple[str, ...]:
     return tuple(part.lower() for part in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
 
 
+@lru_cache(maxsize=1024)
 def only_reads(tool: str) -> bool:
     """Whether a tool's name says that it changes nothing, as `get_order` and `crm_search` do."""
     parts = name_parts(tool)

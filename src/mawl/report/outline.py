@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from mawl.evaluation.error_results import returned_error
 from mawl.evaluation.words import error_name
 from mawl.traces.model import Run, Step
 
@@ -95,7 +96,7 @@ def _alike(one: Step, other: Step) -> bool:
         other.outcome,
         other.ruling,
     )
-    return same_call and one.kind != "agent"
+    return same_call and one.kind != "agent" and returned_error(one) == returned_error(other)
 
 
 def remark(step: Step) -> tuple[str, str] | None:
@@ -111,6 +112,8 @@ def remark(step: Step) -> tuple[str, str] | None:
         return ("denied" + rule if ruling is None or ruling.verdict == "deny" else "ended by a denial"), "bad"
     if step.outcome == "failed":
         return "failed" + (f" ({name})" if (name := error_name(step.error)) else ""), "bad"
+    if returned_error(step):
+        return "returned an error", "bad"
     if ruling is not None and ruling.verdict == "deny":
         return f"would be denied{rule}", "warn"
     return None if step.outcome == "ok" else (step.outcome, "plain")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from functools import lru_cache
 from math import ceil
 from typing import TYPE_CHECKING
 
@@ -18,16 +19,8 @@ if TYPE_CHECKING:
 
 _NO_WORK = Dimension(None, "No agent called a tool or delegated.")
 _NO_RESULTS = Dimension(None, "No delegate returned a result, and no failure was left unhandled.")
+_NO_WASTE = Dimension(100.0, "No work was seen to fail, repeat or go unused.")
 _MOST_FOR_LENGTH = 0.2  # of `cost_efficiency`: a long task may need its calls, so length alone costs little
-
-
-def tools_offered(evidence: Evidence) -> dict[str, set[str]]:
-    """By agent, the tools that its model could choose from."""
-    offered: dict[str, set[str]] = {}
-    for call in evidence.models:
-        if call.offered and call.agent is not None:
-            offered.setdefault(call.agent.name, set()).update(call.offered)
-    return offered
 
 
 def permission_minimization(evidence: Evidence, faults: Faults) -> Dimension:
@@ -35,7 +28,7 @@ def permission_minimization(evidence: Evidence, faults: Faults) -> Dimension:
         attempts = plural(sum(fault.count for fault in escalations), "call")
         return Dimension(0.0, f"{attempts} asked for more than the chain of delegation allows.")
     denials = sum(map(is_about_authority, evidence.denials))
-    offered = tools_offered(evidence)
+    offered = evidence.offered
     governed = _governed(evidence)
     if not offered and not denials and not governed:
         said = "The spans show neither the tools on offer nor a policy's decisions."
@@ -66,6 +59,8 @@ def _was_refused(call: Step) -> bool:
 
 def _governed(evidence: Evidence) -> bool:
     """With no policy every decision is "allow", which shows nothing."""
+    if not evidence.signs.policy:
+        return False
     if evidence.previewed and any(evidence.previewed.values()):
         return True
     return any(step.ruling and (step.ruling.rule or step.ruling.policy) for step in evidence.ruled)
@@ -81,10 +76,12 @@ def cost_efficiency(evidence: Evidence, faults: Faults) -> Dimension:
         if not any(map(tokens_of, evidence.models)) and not _shows_arguments(evidence):
             return Dimension(None, f"The spans show neither token counts nor arguments.{remedy(evidence)}")
     usual = evidence.thresholds.calls
-    lost = sum([part for step, part in wasted.items() if _is_one_call(step)])
     longest = max(map(len, evidence.calls.values()), default=0)
+    if not wasted and not over_budget and longest <= usual:
+        return _NO_WASTE
+    lost = sum([part for step, part in wasted.items() if _is_one_call(step)])
     score = 100 * usual / (usual + lost)
-    said = "No work was seen to fail, repeat or go unused."
+    said = _NO_WASTE.evidence
     if lost:
         tokens = sum(map(tokens_of, evidence.models))
         spent = sum([tokens_of(step) * part for step, part in wasted.items() if step.kind == "model"])
@@ -106,18 +103,14 @@ def _is_one_call(step: Step) -> bool:
 
 
 def _shows_arguments(evidence: Evidence) -> bool:
-    return any(tool.input_key for tool in evidence.tools) if evidence.tools else _had_tools(evidence)
-
-
-def _had_tools(evidence: Evidence) -> bool:
-    return any(call.offered for call in evidence.models)
+    return any(tool.input_key for tool in evidence.tools) if evidence.tools else bool(evidence.offered)
 
 
 def _too_little_to_clear(evidence: Evidence) -> Dimension | None:
     """Finding no fault earns a score only if there was a chance of one, and it would have shown."""
     tools = evidence.tools
     few = len(tools) < (1 if evidence.agents or evidence.models else 2)
-    if few and not evidence.run.delegations and not _had_tools(evidence):
+    if few and not evidence.run.delegations and not evidence.offered:
         return _NO_WORK
     if evidence.has_equal_calls:
         blind = Counter(
@@ -183,9 +176,9 @@ def recursion_health(evidence: Evidence, faults: Faults) -> Dimension:
             said.append(plural(len(found), rule.replace("-", " ")))
     if not said and (reason := _too_little_to_clear(evidence)):
         return reason
-    return Dimension(
-        round(score, 1), f"Depth {evidence.depth}; {', '.join(said) or 'no loop or retry storm'}."
-    )
+    if not said:
+        return Dimension(100.0, f"Depth {evidence.depth}; no loop or retry storm.")
+    return Dimension(round(score, 1), f"Depth {evidence.depth}; {', '.join(said)}.")
 
 
 def result_integration(evidence: Evidence, faults: Faults) -> Dimension:
@@ -196,12 +189,16 @@ def result_integration(evidence: Evidence, faults: Faults) -> Dimension:
         if not any(link.mode == "return_to_caller" and not link.refused for link in evidence.run.delegations):
             return _NO_RESULTS
         return Dimension(None, f"No delegate's result can be followed.{remedy(evidence, content=True)}")
+    return _integration(sum(fates.values()), len(fates), unhandled, claims)
+
+
+@lru_cache(maxsize=256)
+def _integration(used: int, followed: int, unhandled: int, claims: int) -> Dimension:
     score = 100 * 0.5 ** (unhandled + claims)
     said = []
-    if fates:
-        used = sum(fates.values())
-        score *= used / len(fates)
-        said.append(f"{used} of {plural(len(fates), 'result')} reached a later call or the answer.")
+    if followed:
+        score *= used / followed
+        said.append(f"{used} of {plural(followed, 'result')} reached a later call or the answer.")
     if unhandled:
         said.append(f"{plural(unhandled, 'failure')} went unhandled.")
     if claims:

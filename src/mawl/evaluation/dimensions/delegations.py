@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from functools import lru_cache
 from math import inf
 from typing import TYPE_CHECKING
 
@@ -42,9 +43,14 @@ def _no_tasks(evidence: Evidence) -> Dimension:
 def _share(misses: dict[Delegation, str], judged: int, noun: str, when_none: str) -> Dimension:
     """The share of the judged delegations that had nothing wrong."""
     if not misses:
-        return Dimension(100.0, f"{plural(judged, noun)}; {when_none}.")
+        return _faultless(judged, noun, when_none)
     reasons = ", ".join(f"{count} {reason}" for reason, count in Counter(misses.values()).most_common())
     return Dimension(round(100 * (1 - len(misses) / judged), 1), f"Of {plural(judged, noun)}, {reasons}.")
+
+
+@lru_cache(maxsize=256)
+def _faultless(judged: int, noun: str, said: str) -> Dimension:
+    return Dimension(100.0, f"{plural(judged, noun)}; {said}.")
 
 
 def _links_in(faults: Faults, rule: str, *, wasted: bool = False) -> list[Delegation]:
@@ -56,7 +62,7 @@ def agent_selection(evidence: Evidence, faults: Faults) -> Dimension:
     links = evidence.run.delegations
     expected = evidence.expected_agents
     absent = expected.difference(agent.name for agent in evidence.agents) if expected else expected
-    judged = sum(link.child is not None or link.refused for link in links)
+    judged = len([link for link in links if link.child is not None or link.refused])
     if not judged and not absent:
         return _no_delegate(evidence) if links else _no_delegation(evidence)
     misses = _poor_choices(evidence)
@@ -130,11 +136,12 @@ def task_decomposition(evidence: Evidence, faults: Faults) -> Dimension:
             continue
         if task_key(link) is not None or evidence.distinct_calls(link.child):
             judged.add(link)
-        # A layout's next round asks the same team again, and is no wider for that.
-        wave = link.caller, str(link.child and link.child.attributes.get(semconv.WORKFLOW_ROUND))
-        started[wave] = started.get(wave, 0) + 1
-        if started[wave] > limit and link.caller is not None:
-            misses[link] = f"went past a fan-out of {limit}"
+        if len(links) > limit and link.caller is not None:
+            # A layout's next round asks the same team again, and is no wider for that.
+            wave = link.caller, str(link.child and link.child.attributes.get(semconv.WORKFLOW_ROUND))
+            started[wave] = started.get(wave, 0) + 1
+            if started[wave] > limit:
+                misses[link] = f"went past a fan-out of {limit}"
         if evidence.has_equal_calls and link.child is not None and link.child.outcome == "ok":
             own, siblings = evidence.distinct_calls(link.child), done.setdefault(link.caller, set())
             if 2 * len(own & siblings) > len(own):

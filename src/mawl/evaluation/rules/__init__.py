@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import difflib
 import functools
 
 from mawl.errors import MawlError
-from mawl.evaluation.evidence import Rule
+from mawl.evaluation.evidence import Rule, Signs
 from mawl.evaluation.results import SEVERITIES
 from mawl.evaluation.rules import authority, claims, failures, flow, limits, repetition
 
@@ -114,6 +113,30 @@ BUILT_IN = (
     ),
 )
 
+# Most runs give most rules nothing to look at. Each of these is tried only on a run with one of its `Signs`.
+_NEEDS = {
+    "permission-escalation": ("policy",),
+    "context-leak": ("policy",),
+    "tool-policy": ("policy",),
+    "budget": ("policy",),
+    "prompt-injection": ("policy",),
+    "ungated-call": ("marked_models",),
+    "repeated-side-effect": ("effects",),
+    "ungrounded-write": ("effects",),
+    "serial-work": ("effects", "delegating_tools"),
+    "retry-storm": ("policy", "failures"),
+    "unrecovered-error": ("failures",),
+    "repeated-tool-call": ("equal_calls",),
+    "duplicate-task": ("recurring_agents",),
+    "delegation-loop": ("policy", "recurring_agents"),
+    "incomplete-trace": ("missing_spans",),
+}
+
+
+def may_fire(rule: Rule, signs: Signs) -> bool:
+    return rule.id not in _NEEDS or any(getattr(signs, sign) for sign in _NEEDS[rule.id])
+
+
 # No finding, since the status already caps the score. It fills `RunResult.failure`, for `mawl problems`.
 FAILED_RUN = Rule(
     "failed-run",
@@ -149,5 +172,7 @@ def validate(rules: list[Rule], ignored: frozenset[str]) -> None:
             raise MawlError(f"the rule {rule.id} needs one of these severities: {', '.join(SEVERITIES)}")
         seen.add(rule.id)
     for name in sorted(ignored - seen):
+        import difflib
+
         near = difflib.get_close_matches(name, seen, n=1)
         raise MawlError(f"no rule is called {name!r}" + (f"; did you mean {near[0]}?" if near else ""))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mawl.evaluation.evidence import Evidence, Fault, caller_of
@@ -45,6 +46,7 @@ _VAGUE = ("applied", "completed", "made")
 _OUTWARD_VERBS = frozenset(" ".join(_OUTWARD).split())
 _TOOL_VERBS = frozenset[str]().union(*_NAMED_BY.values())
 _ENCODED_VERBS = frozenset(verb.encode() for verb in _NAMED_BY)
+_LEADS = frozenset({b"i", b"we", b"been", b"successfully", b"now"})  # one is in any claim but a bare one
 _LETTERS = bytes(byte | 32 if chr(byte).isalpha() else 32 for byte in range(128)).ljust(256)
 
 # Patterns are compiled on first use, which most small evaluations never come to.
@@ -65,6 +67,7 @@ _NOT_A_CLAIM = (
     r"|previously|earlier)\b|n't|[\"“>]"
 )
 _LONGEST_ANSWER = 20_000  # characters that are searched
+_MOST_CLAIMS = 20
 _LONGEST_SENTENCE = 400
 
 
@@ -92,14 +95,15 @@ def unsupported_claim(evidence: Evidence) -> Iterator[Fault]:
         return
     speaker, answer = answered
     # Most answers have none of the verbs, and this is far quicker than the pattern.
-    if _ENCODED_VERBS.isdisjoint(answer.encode(errors="replace").translate(_LETTERS).split()):
-        return
-    claims = list(dict.fromkeys(_claims_in(answer)))
-    if not claims:
+    words = set(answer.encode(errors="replace").translate(_LETTERS).split())
+    if words.isdisjoint(_ENCODED_VERBS) or (words.isdisjoint(_LEADS) and not evidence.unsuccessful):
         return
     done, undone = _actions(evidence)
+    if not undone and done and (words.isdisjoint((b"i", b"we")) or any(map(_may_do_anything, done))):
+        return  # see `_never_tried`
+    claims = list(dict.fromkeys(islice(_claims_in(answer), _MOST_CLAIMS)))
     agent = speaker.name if speaker.kind == "agent" else caller_of(speaker)
-    for claim in claims[:20]:
+    for claim in claims:
         said = f"{agent}'s answer says that something was {claim.verb}"
         if tried := _tried_in_vain(claim, claims, done, undone):
             ending = "was denied" if tried.outcome == "denied" else "failed"
@@ -182,7 +186,8 @@ def _claims_in(answer: str) -> Iterator[_Claim]:
     plain = re.sub(r"(?s)```.*?```|[*_`]", "", answer.lower().replace("\u2019", "'"))
     for sentence in re.split(r"(?<=[.!?])\s+|\n", plain):
         if (
-            not sentence.endswith("?")
+            not _NAMED_BY.keys().isdisjoint(re.findall("[a-z]+", sentence))
+            and not sentence.endswith("?")
             and len(sentence) <= _LONGEST_SENTENCE
             and not re.search(_ADMISSION, sentence)
         ):
