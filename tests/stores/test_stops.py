@@ -171,6 +171,19 @@ def test_a_stop_ends_a_wait_for_approval(traced, approver, work):
     assert traced.one("execute_tool pay")["mawl.approval.outcome"] == "stopped"
 
 
+def test_a_preview_does_not_take_a_stop_for_the_policys_doing(traced):
+    enforce()
+    stop("--tool", "pay")
+    clerk()
+    mawl.flush()
+    Path("policy.yaml").write_text("{version: 1, default: allow}")
+
+    assert traced.denials == ["stopped"]
+    assert "none would change" in command(
+        "policy", "preview", "policy.yaml", "traces.json", "--fail-on-change"
+    )
+
+
 def test_audit_mode_and_a_private_store_refuse_nothing():
     command("stop", "--reason", "Under review.")
     enforce(mode="audit")

@@ -45,14 +45,13 @@ class Webhook:
     def _send(self) -> None:
         while self._unsent and time.monotonic() >= self._next_try:
             call, still_waits = entry = self._unsent.popleft()
-            if not still_waits(call.id):
+            if not (still_waits(call.id) and time.time() < call.until):
                 continue
             if cause := self._post(call):
                 diagnostics.warn_once(f"mawl's approval webhook has failed ({cause}), and is tried again")
                 self._unsent.append(entry)
                 self._pause = min(self._pause * 2 or 0.5, _LONGEST_PAUSE)
                 self._next_try = time.monotonic() + self._pause
-                self._unsent = deque(entry for entry in self._unsent.copy() if entry[1](entry[0].id))
             else:
                 self._pause = 0.0
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from mawl import semconv
-from mawl.decisions import Decision
+from mawl.decisions import STOPPED, Check, Decision
 from mawl.evaluation.simulator import Case, PolicySimulator, is_too_deep
 from mawl.policy.schema import Policy
 from mawl.policy.uncertain import off_this_disk
@@ -92,4 +92,11 @@ def _recorded_verdict(step: Step, cases: dict[Step, Case]) -> str:
     """Marking a tool moves its delegation's decision from the agent's span to the tool's."""
     child = step.delegation.child if step.delegation and step.kind == "tool" else None
     rulings: list[Ruling | None] = [step.ruling, child.ruling if child and child not in cases else None]
-    return next((ruling.verdict for ruling in rulings if ruling and ruling.verdict != "allow"), "allow")
+    return next((one for ruling in rulings if ruling and (one := _by_policy(ruling)) != "allow"), "allow")
+
+
+def _by_policy(ruling: Ruling) -> str:
+    """A stop, or a store that was out of reach, says nothing of the policy of the time."""
+    if ruling.rule == Check.STATE or (ruling.rule == STOPPED and ruling.policy is None and ruling.enforced):
+        return "approve" if ruling.approval else "allow"
+    return ruling.verdict

@@ -22,6 +22,7 @@ from mawl.gate.action import Action
 from mawl.gate.span_writer import decision_attributes
 from mawl.state import HeldCall, StateError
 
+_LONGEST = 10 * 365 * 86_400  # seconds, so that the end is a date that can be shown
 _GRACE = 2.0  # seconds. The queue ends a wait itself, so that an answer at the last moment still counts
 
 
@@ -105,7 +106,7 @@ def _held_call(action: Action[Any], request: ApprovalRequest) -> HeldCall:
             for one in sources
         ),
         since=now,
-        until=now + request.timeout,
+        until=now + min(request.timeout, _LONGEST),
     )
 
 
