@@ -38,6 +38,10 @@ processors:
             keep_matching_keys(span.cache["kept"], Concat([
             "^mawl[.]",
             "^ai[.](operationId|telemetry[.]functionId|toolCall[.](id|name)|model[.](id|provider))$$",
+            "^langfuse[.]observation[.](type|level|model[.]name|usage_details|cost_details)$$",
+            "^langfuse[.]observation[.]metadata[.](langgraph_(node|checkpoint_ns|step)|lc_agent_name|ls_provider)$$",
+            "^mlflow[.](spanType|llm[.](model|provider|cost)|chat[.]tokenUsage)$$",
+            "^haystack[.](component[.](name|type)|tool[.]name)$$",
             "^llm[.]output_messages[.][0-9]+[.]message[.]tool_calls[.][0-9]+[.]tool_call[.](id|function[.]name)$$",
             "^gen_ai[.]completion[.][0-9]+[.](finish_reason|tool_calls[.][0-9]+[.](id|name))$$",
             "^(llm[.]request[.]functions|smolagents[.]managed_agents)[.][0-9]+[.]name$$"
@@ -61,6 +65,14 @@ processors:
             "span.type", "status_code", "subagent_type", "success", "tool_name", "tool_use_id"
             ]) where IsMap(span.cache["claude"])
           - merge_maps(span.cache["kept"], span.cache["claude"], "upsert") where IsMap(span.cache["claude"])
+
+          # So are Monocle's.
+          - set(span.cache["monocle"], span.attributes) where span.attributes["monocle_apptrace.version"] != nil
+          - >-
+            keep_keys(span.cache["monocle"], [
+            "entity.1.name", "entity.1.to_agent", "entity.1.type", "entity.2.name", "monocle_apptrace.version", "span.type"
+            ]) where IsMap(span.cache["monocle"])
+          - merge_maps(span.cache["kept"], span.cache["monocle"], "upsert") where IsMap(span.cache["monocle"])
 
           # And numbers. Text under one of their names is emptied.
           - set(span.cache["numbers"], span.attributes)

@@ -21,7 +21,11 @@ pytestmark = pytest.mark.stack
 
 TOKEN = "made-up-for-these-tests"
 # Counts that are written as text, and the Vercel AI SDK's names, which the Python SDK never meets
-ALSO_KEPT = r"(gen_ai|ai)\.usage\.|ai\.(operationId|telemetry\.functionId|toolCall\.name|model\.id)"
+ALSO_KEPT = (
+    r"(gen_ai|ai)\.usage\.|ai\.(operationId|telemetry\.functionId|toolCall\.name|model\.id)"
+    r"|langfuse\.observation\.(type|model\.name|usage_details)|mlflow\.(spanType|llm\.model|chat\.tokenUsage)"
+    r"|haystack\.(component|tool)\.name|monocle_apptrace\.version|span\.type|entity\.\d\.name"
+)
 
 
 def report(*arguments):
@@ -206,9 +210,9 @@ def test_stripping_other_instrumentors_spans_agrees_with_the_sdk(stack, sink):
         assert json.loads(stripped[span.id].pop("metadata", "null")) == json.loads(place or "null")
         assert json.dumps(stripped[span.id], sort_keys=True) == json.dumps(kept, sort_keys=True)
     runs = {run.id: run for run in read(collector.file)}
-    # These two name their agents only inside content.
-    for name in traces.keys() - {"openinference_crewai", "openinference_llamaindex"}:
-        assert outline(runs[traces[name].id]) == outline(traces[name].run())
+    # These name their agents or models, or mark their events, only in attributes that may hold content.
+    for name in traces.keys() - {"openinference_crewai", "openinference_llamaindex", "beeai", "haystack"}:
+        assert outline(runs[traces[name].id]) == outline(traces[name].run()), name
 
 
 def test_a_stripped_claude_code_run_is_still_read(stack, sink):
