@@ -4,6 +4,7 @@ import inspect
 import shutil
 
 import pytest
+from opentelemetry.sdk.trace import TracerProvider
 
 import mawl
 from mawl.cli.serve import serve
@@ -146,6 +147,15 @@ def test_a_run_that_another_service_started_does_not_wait_for_that(server, remot
     body = request(good_run().spans)
     body["resourceSpans"][0]["scopeSpans"][0]["spans"][0] |= {"parentSpanId": "ab" * 8, **remote}
     server.post(body)
+    server.work(60)
+    assert counted(server) == {"completed": 1}
+
+
+def test_a_run_inside_a_span_that_is_sent_elsewhere_does_not_wait_for_that(server):
+    with mawl.instrument(endpoint=server.url):
+        with TracerProvider(shutdown_on_exit=False).get_tracer("web").start_as_current_span("handler"):
+            mawl.agent(name="clerk")(mawl.tool(name="look")(lambda: "done"))()
+        assert mawl.flush()
     server.work(60)
     assert counted(server) == {"completed": 1}
 

@@ -9,11 +9,13 @@ import ipaddress
 import re
 import secrets
 from collections.abc import Mapping
-
-from starlette.requests import HTTPConnection
+from typing import TYPE_CHECKING
 
 from mawl.errors import MawlError
 from mawl.server.refusal import Refusal
+
+if TYPE_CHECKING:
+    from starlette.requests import HTTPConnection
 
 SHORTEST_TOKEN = 16
 BEARER = {"WWW-Authenticate": "Bearer"}  # for which a browser opens no dialog

@@ -132,11 +132,14 @@ class Scorer:
         ):
             return
         yield trace["heard"] + self._quiet
-        if not (run and run.missing_parents and _ending(run) != "incomplete" and self._is_whole(trace, run)):
-            yield max(trace["heard"], self._last_held(trace["id"])) + self._idle
+        held = self._last_held(trace["id"])
+        if held >= trace["heard"] or not (run and self._is_whole(trace, run)):
+            yield max(trace["heard"], held) + self._idle
 
     def _is_whole(self, trace: sqlite3.Row, run: Run) -> bool:
-        """Whether the spans that lack a parent show that the run began with them."""
+        """Whether it lacks only parents, of spans which show that the run began with them."""
+        if not run.missing_parents or _ending(run) == "incomplete":
+            return False
         outermost = {
             step.span_id
             for step in run.steps
