@@ -160,10 +160,24 @@ def test_a_run_inside_a_span_that_is_sent_elsewhere_does_not_wait_for_that(serve
     assert counted(server) == {"completed": 1}
 
 
-def test_a_run_that_its_framework_pauses_for_a_person_is_paused(server):
-    trace, stopped = Trace(), {"mawl.stopped": "interrupted", **decided("allow")}
-    with trace.agent("clerk", extra=stopped):
-        trace.tool("pay", extra=stopped)
+def test_a_run_that_was_cancelled_has_nothing_to_wait_for(server):
+    trace = Trace()
+    with trace.agent("clerk", extra={"mawl.stopped": "cancelled", **decided("allow")}):
+        trace.model()
     server.send(trace)
+    server.work(2)
+    assert counted(server) == {"incomplete": 1}
+
+
+def test_a_run_that_its_framework_pauses_for_a_person_is_paused(server):
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.graph import START, MessagesState, StateGraph
+    from langgraph.types import interrupt
+
+    pay = mawl.tool(name="pay")(lambda: interrupt("May I?"))
+    with mawl.instrument(endpoint=server.url):
+        graph = StateGraph(MessagesState).add_node("clerk", lambda _: pay()).add_edge(START, "clerk")
+        graph.compile(InMemorySaver()).invoke({"messages": []}, {"configurable": {"thread_id": "1"}})
+        assert mawl.flush()
     server.work(2)
     assert (counted(server), states(server)) == ({"paused": 1}, ["paused"])

@@ -124,12 +124,7 @@ class Scorer:
 
         A span is sent when it ends, so a run in a long call is as silent as one that has crashed.
         """
-        if (
-            run
-            and trace["ended"]
-            and not run.missing_parents
-            and (run.unsampled or _ending(run) != "incomplete")
-        ):
+        if run and trace["ended"] and not run.missing_parents and (run.unsampled or not run.lost_spans):
             return
         yield trace["heard"] + self._quiet
         held = self._last_held(trace["id"])
@@ -138,7 +133,7 @@ class Scorer:
 
     def _is_whole(self, trace: sqlite3.Row, run: Run) -> bool:
         """Whether it lacks only parents, of spans which show that the run began with them."""
-        if not run.missing_parents or _ending(run) == "incomplete":
+        if run.lost_spans or not run.missing_parents:
             return False
         outermost = {
             step.span_id
@@ -154,10 +149,9 @@ class Scorer:
 def _ending(run: Run) -> State:
     """The run's status, if no more spans come."""
     outermost = (step for step in run.steps if step.kind in ("agent", "workflow") and step.agent is None)
-    is_unfinished = run.status == "incomplete" and not (run.lost_spans or run.unsampled)
-    return (
-        "paused" if is_unfinished and any(step.outcome == "interrupted" for step in outermost) else run.status
-    )
+    if run.status != "incomplete" or run.lost_spans or run.unsampled:
+        return run.status
+    return "paused" if any(step.outcome == "interrupted" for step in outermost) else "incomplete"
 
 
 def _only_severe(result: RunResult) -> RunResult:
