@@ -74,10 +74,14 @@ def test_a_wrong_address_is_explained_as_a_page_or_as_json(server):
 @pytest.mark.parametrize("content", [False, True])
 def test_content_is_shown_only_if_the_server_was_told_to(start, content):
     server = start(content=content)
+    with solo(error="no account for Ingrid Vale") as failed:
+        failed.tool("lookup", {"name": "Ingrid Vale"}, error="no account for Ingrid Vale")
     with solo() as trace:
         trace.tool("lookup", {"name": "Ingrid Vale"}, "<b>owes 40</b>")
-    server.send(trace)
+    server.send(trace, failed)
     server.work()
+    assert "failed-run" in (problems := server.get("/api/problems").text)
+    assert content or "Ingrid Vale" not in problems
     page, data = (server.get(f"{prefix}/runs/{trace.id}?content=true") for prefix in ("", "/api"))
     assert ("Ingrid Vale" in page.text, "Ingrid Vale" in data.text) == (content, content)
     assert "<b>owes" not in page.text
