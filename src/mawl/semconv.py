@@ -43,6 +43,9 @@ TENANT_ID = "mawl.tenant.id"
 WORKFLOW_ID = "mawl.workflow.id"  # shared by all agent spans of one run
 TASK_ID = "mawl.task.id"  # one agent run
 TASK_NEEDS = "mawl.task.needs"  # list of capabilities that the task calls for
+NODE_NAME = "mawl.node.name"  # on an agent span: the graph's node that it began as
+NODE_AGENT = "mawl.node.agent"  # its name by the policy, where a framework may write its own over AGENT_NAME
+NODE_CALLER = "mawl.node.caller"  # the node whose code made this call, unless the caller began as it
 SCOPE_SPAN = "mawl.scope"  # true on the span that `mawl.scope` opens; a wrapper, not an agent
 
 # Delegations. The tool span names its target; the delegate's agent span says where it came from.

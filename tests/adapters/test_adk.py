@@ -19,6 +19,7 @@ import mawl
 from conformance.drivers.adk import converse, model_at
 from mawl.replay import replaying
 from support.model import ScriptedModel, prompt
+from support.previews import check_nodes_are_one_agent
 from support.traced import deny
 
 REFUND = [("send_refund", {"amount": 5})]
@@ -466,3 +467,18 @@ def test_a_run_that_is_cut_short_is_marked_and_leaves_no_agent_behind(office, tr
 
     assert traced.one("invoke_agent lead")["mawl.stopped"] == "cancelled"
     assert traced.one("execute_tool send_refund").get("gen_ai.agent.name") is None
+
+
+@pytest.mark.needs("google-adk>=2")
+@pytest.mark.parametrize("plain", [False, True], ids=["agent", "function"])
+def test_a_policys_nodes_are_one_agent(office, traced, plain):
+    def run_it():
+        mawl.tool(office.send_refund)(5)
+
+    def app():
+        first, second = (
+            office.agent(name, REFUND, "Done.", tools=[office.send_refund]) for name in ("plan", "run_it")
+        )
+        converse(adk.Workflow(name="flow", edges=[("START", first, run_it if plain else second)]), "Go.")
+
+    check_nodes_are_one_agent(app, traced, office.refunds)

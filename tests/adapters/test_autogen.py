@@ -10,7 +10,7 @@ from autogen_agentchat.agents import BaseChatAgent, CodeExecutorAgent
 from autogen_agentchat.base import Response
 from autogen_agentchat.conditions import MaxMessageTermination, TextMentionTermination
 from autogen_agentchat.messages import HandoffMessage, TextMessage
-from autogen_agentchat.teams import RoundRobinGroupChat, Swarm
+from autogen_agentchat.teams import DiGraphBuilder, GraphFlow, RoundRobinGroupChat, Swarm
 from autogen_agentchat.tools import TeamTool
 from autogen_core import EVENT_LOGGER_NAME, CancellationToken, FunctionCall, SingleThreadedAgentRuntime
 from autogen_core.models import CreateResult, RequestUsage, SystemMessage, UserMessage
@@ -25,6 +25,7 @@ from conformance.drivers.autogen import INFO, assistant, client
 from mawl import semconv
 from support.command import python
 from support.model import INPUT_TOKENS, ScriptedModel, prompt
+from support.previews import check_nodes_are_one_agent
 from support.traced import deny
 
 REFUND = ("send_refund", '{"amount": 5}')
@@ -357,3 +358,23 @@ def test_it_is_hooked_when_imported_after_the_call():
         "except mawl.PolicyDenied as denied: print(denied)"
     )
     assert "may not call pay" in python("-c", code).stdout
+
+
+def payers():
+    return [agent(name, calling(REFUND), "done", tools=[send_refund]) for name in ("plan", "run_it")]
+
+
+def test_a_policys_nodes_are_one_agent(traced):
+    def app():
+        first, second = payers()
+        graph = DiGraphBuilder().add_node(first).add_node(second).add_edge(first, second)
+        run(GraphFlow(graph.get_participants(), graph.build()))
+
+    check_nodes_are_one_agent(app, traced, sent)
+
+
+def test_they_do_nothing_in_a_team_that_is_no_graph(traced):
+    traced(default="deny", agents={"lead": {"nodes": ["*"], "tools": ["send_refund"]}})
+    run(RoundRobinGroupChat(payers(), max_turns=2))
+
+    assert (sent, traced.denials) == ([], ["no-grant"] * 2)

@@ -25,6 +25,7 @@ from conformance.drivers.maf import client_at
 from mawl.replay import replaying
 from mawl.testing.faults import Fault, injecting
 from support.model import ScriptedModel, prompt
+from support.previews import check_nodes_are_one_agent
 from support.traced import deny
 
 REFUND = [("send_refund", {"amount": 5})]
@@ -329,3 +330,18 @@ def test_a_cancelled_run_is_marked(office, traced):
 
     stopped = traced.having("mawl.stopped", "cancelled")
     assert [span.name for span in stopped] == ["invoke_agent billing", "execute_tool wait"]
+
+
+@pytest.mark.parametrize("plain", [False, True], ids=["agent", "function"])
+def test_a_policys_nodes_are_one_agent(office, traced, plain):
+    from agent_framework import AgentExecutorResponse, FunctionExecutor, WorkflowBuilder
+
+    async def pay(response: AgentExecutorResponse) -> None:
+        mawl.tool(office.send_refund)(5.0)
+
+    def app():
+        first = office.billing("plan")
+        second = FunctionExecutor(pay, id="run_it") if plain else office.billing("run_it")
+        answer(WorkflowBuilder(start_executor=first).add_edge(first, second).build())
+
+    check_nodes_are_one_agent(app, traced, office.refunds)

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from strands import Agent, ToolContext, tool
 from strands.hooks import AfterModelCallEvent, AfterToolCallEvent, BeforeToolCallEvent
 from strands.models import Model
-from strands.multiagent import GraphBuilder, Swarm
+from strands.multiagent import GraphBuilder, MultiAgentBase, MultiAgentResult, Status, Swarm
 from strands.types.tools import AgentTool
 
 import mawl
@@ -15,6 +15,7 @@ from conformance.drivers.strands import model_at
 from mawl.replay import replaying
 from mawl.testing.faults import Fault, injecting
 from support.model import ScriptedModel, prompt
+from support.previews import check_nodes_are_one_agent
 from support.traced import deny
 
 REFUND = [("send_refund", {"amount": 5})]
@@ -456,3 +457,19 @@ def test_a_router_does_not_go_round_a_denied_model(office, traced):
 
     with pytest.raises(mawl.PolicyDenied):
         Agent(ModelRouter([first, spare]), system_prompt=prompt("billing"), callback_handler=None)("Hello")
+
+
+@pytest.mark.parametrize("plain", [False, True], ids=["agent", "own-class"])
+def test_a_policys_nodes_are_one_agent(office, traced, plain):
+    class Payer(MultiAgentBase):
+        async def invoke_async(self, task, invocation_state=None, **_):
+            mawl.tool(name="send_refund")(lambda amount: office.refunds.append(amount))(5.0)
+            return MultiAgentResult(Status.COMPLETED)
+
+    def app():
+        builder = GraphBuilder()
+        second = Payer() if plain else office.billing()
+        builder.add_edge(builder.add_node(office.billing(), "plan"), builder.add_node(second, "run_it"))
+        builder.build()("Go.")
+
+    check_nodes_are_one_agent(app, traced, office.refunds)

@@ -59,7 +59,7 @@ def test_a_file_that_ends_in_the_middle(shop, clerk):
 
 def test_a_later_format(shop, clerk):
     shop.record(clerk)
-    rewrite(lambda line: line.replace(r"\"version\":2", r"\"version\":3"))
+    rewrite(lambda line: line.replace(r"\"version\":3", r"\"version\":4"))
 
     refused("format 3.*upgrade mawl")
 

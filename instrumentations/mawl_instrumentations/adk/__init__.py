@@ -13,7 +13,7 @@ Runner.run_async, .run_live               one run, within which agents transfer 
         ._preprocess_args                 gets the arguments that were decided on, so validators run once
     PluginManager.run_after_tool_callback keeps a denial from the agent's callbacks
 
-From 2.0, `workflows.py` adds tasks and tool nodes. Up to 2.6, `live.py` adds two ways round `run_async`.
+From 2.0, `workflows.py` adds tasks and a graph's nodes. Up to 2.6, `live.py` adds two ways round `run_async`.
 Before 1.29, a live session's worker thread loses track of the call that it runs.
 
 These are patches and not a plugin: a plugin misses runners built earlier, and sees arguments that a later

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from autogen_agentchat.agents import BaseChatAgent
 from autogen_agentchat.base import Response
 from autogen_agentchat.messages import HandoffMessage
+from autogen_agentchat.teams import GraphFlow
 from opentelemetry import trace
 
 from mawl import gate, semconv
@@ -79,6 +80,7 @@ def _on_messages_stream(proceed: Proceed, self: Any, messages: Any) -> Any:
 
     if chat is None:
         return gate.astream(call, start, answer)
+    call.node = self.name if isinstance(chat.team, GraphFlow) else None
     call.handed_by = chat.handed_by(self.name)
     return gate.astream(call, start, answer, at=chat.place())
 

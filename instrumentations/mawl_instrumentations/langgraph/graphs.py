@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any
 from weakref import ref
 
-from mawl import gate
+from mawl import gate, semconv
+from mawl.gate import field
 from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.langgraph import nodes, threads
 from mawl_instrumentations.langgraph.content import LAYER, is_command
@@ -60,12 +61,16 @@ def _through(
     with at.active():
         here = gate.Position()
     node = nodes.running.get()
-    # Run by a node that is no agent, the graph takes that node's place among the others.
-    host = node if node and node.body.is_current and not node.is_agent else None
-    if host and host.layout.closed:
-        host = None
+    node = node if node and node.body.is_current and not node.layout.closed else None
+    # Run by a node that neither is an agent nor awaits it for one, the graph takes that node's place.
+    host = node if node and not (node.is_agent or node.awaits) else None
     is_the_node = bool(host and host.layout.is_subgraph(host.name))
-    layout = Layout(graph, host.name if host else _name_around(here), is_the_node=is_the_node)
+    if host and host.owner and not is_the_node:
+        host = None
+    if node and node.awaits:
+        layout = _layout_of_delegate(graph, node.name, _agent_around(here))
+    else:
+        layout = Layout(graph, host.name if host else _name_around(here), is_the_node=is_the_node)
     run = GraphRun(layout)
     name = layout.name or UNNAMED
     call: GraphAgent | GraphWorkflow
@@ -80,18 +85,30 @@ def _through(
     call.human = ([given.resume, given.update] if is_command(given) else given) or ""
     if host:
         at = host.run.position
+        call.attributes = {semconv.NODE_NAME if is_the_node else semconv.NODE_CALLER: host.name}
         if isinstance(call, GraphAgent):
+            call.node = host.name if is_the_node else None
             host.arriving(call)
         else:
             run.entry = host.hand_off
 
     def start() -> Any:  # this closure is what keeps the run alive
-        if host and run.layout.agent:
+        if node and run.layout.agent:
             inside = gate.Position()
-            host.cede(Holder(inside.task, inside))
+            run.own = Holder(inside.task, inside)
+            if host:
+                host.cede(run.own)
         return way(steps, proceed)
 
     return way(call, start, at=at)
+
+
+def _layout_of_delegate(graph: Any, node: str, caller: str | None) -> Layout:
+    """One with no name goes by its model's node or its variable, unless it would then pass for its caller."""
+    layout = Layout(graph)
+    if layout.name is None and layout.agent is None:
+        layout.name = gate.name_of_unnamed(graph, node, field(graph, "builder"))
+    return Layout(graph, node) if graph.name == UNNAMED and layout.agent == caller else layout
 
 
 def _agent_around(here: gate.Position) -> str | None:
@@ -169,12 +186,12 @@ def _node_for(task: Any) -> nodes.Node | None:
 
 def _is_named_task(task: Any) -> bool:
     """Whether this is a `@task` function that the policy calls an agent."""
-    return task.path[-1] is True and gate.policy_names(task.name)
+    return task.path[-1] is True and bool(gate.agent_of_node(task.name) or gate.policy_names(task.name))
 
 
 def _task_agent(task: Any) -> gate.AgentCall:
     args, kwargs = task.input
-    return nodes.StateAgent(task.name, [*args, *kwargs.values()])
+    return nodes.StateAgent(task.name, [*args, *kwargs.values()], node=task.name)
 
 
 def _remote(stream: Callable[..., Any], proceed: Proceed, self: Any, input: Any) -> Any:

@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Any
 
-from mawl.gate import field, name_of_unnamed, policy_names
+from mawl.gate import agent_of_node, field, name_of_unnamed, policy_names, recorded_before
 from mawl_instrumentations.langgraph.content import is_a
 from mawl_instrumentations.langgraph.survey import is_graph, is_tool_node, survey
 
-START = "__start__"
+START, END = "__start__", "__end__"
 TASKS = "__pregel_tasks"  # the channel of each `Send`
 UNNAMED = "LangGraph"
 _PREBUILT = (
@@ -32,15 +32,19 @@ class Layout:
         own = None if graph.name == UNNAMED else graph.name
         if is_the_node and host and own and policy_names(host) and not policy_names(own):
             own = None  # the policy knows it by its node's name
-        self.name: str | None = own or host
+        self.owner = agent_of_node(host, own) if is_the_node and host else None  # by the policy's `nodes`
+        self.name: str | None = self.owner or own or host
+        self.sees_answers = not recorded_before(3)  # as mawl did not when those recordings were made
 
     @cached_property
     def agent(self) -> str | None:
         """The agent that the whole graph is; None for a workflow."""
         if self.closed:
             return self.name or self._unnamed()
-        if self.name and self.name not in self.nodes and policy_names(self.name):
+        if self.owner or (self.name and self.name not in self.nodes and policy_names(self.name)):
             return self.name
+        if any(owners := set(map(agent_of_node, self.nodes))):
+            return owners.pop() if len(owners) == 1 else None
         models = [name for name, node in self.nodes.items() if survey(node).model]
         name = self.name or next(iter(models), None) or self._unnamed()
         others = (n for n in self.nodes if n != name and (policy_names(n) or self._leads(n, models)))
@@ -66,19 +70,61 @@ class Layout:
         node = self.nodes[name]
         if is_graph(node.bound):
             return Layout(node.bound, name, is_the_node=True).agent
+        if owner := agent_of_node(name):
+            return None if owner == self.agent else owner
         if name != self.agent and policy_names(name):
             return name
         found = survey(node)
         if found.model and not self.agent:
             return name
-        return Layout(found.graphs[0], name).agent if len(found.graphs) == 1 else None
+        return None if not found.graphs or self.awaits(name) else self.agent_run_by(name)
+
+    def agent_run_by(self, name: str) -> str | None:
+        """The agent that a node's code refers to, if it refers to just one."""
+        graphs = survey(self.nodes[name]).graphs if name in self.nodes and not self.closed else ()
+        return Layout(graphs[0], name).agent if len(graphs) == 1 else None
+
+    def awaits(self, name: str) -> bool:
+        """Whether a node gets answers for the agent before it, so that a graph that it runs is a delegate.
+
+        Any other node that runs a graph stands for that graph.
+        """
+        if (
+            self.closed
+            or not self.sees_answers
+            or (found := survey(self.nodes[name])).model
+            or self.is_subgraph(name)
+        ):
+            return False
+        if not agent_of_node(name) and (policy_names(name) or name in (graph.name for graph in found.graphs)):
+            return False
+        return found.answers or self._goes_back(name, found.graphs)
+
+    def _goes_back(self, name: str, graphs: tuple[Any, ...]) -> bool:
+        """Whether a node runs named agents and can only go back to the model's node that chose it."""
+        if not graphs or any(graph.name == UNNAMED for graph in graphs):
+            return False
+        if len(ends := self._ways_from(name) - {END}) != 1:
+            return False
+        (caller,) = ends
+        is_model = caller in self.nodes and survey(self.nodes[caller]).model
+        return is_model and name in self._ways_from(caller) and not self.is_fixed(caller, name)
+
+    def _ways_from(self, name: str) -> set[str]:
+        """Where the graph says that control may go next. A branch that does not say may go anywhere."""
+        if self._builder is None:
+            return set()
+        ways = {*self.destinations(name), *(end for start, end in self._builder.edges if start == name)}
+        for branch in self._builder.branches.get(name, {}).values():
+            ways.update(branch.ends.values() if branch.ends else self.nodes)
+        return ways
 
     def is_subgraph(self, name: str) -> bool:
         return name in self.nodes and is_graph(self.nodes[name].bound)
 
     def runs_tools(self, name: str) -> bool:
         found = survey(self.nodes[name])
-        return (found.tools or name == "tools") and not found.model
+        return (found.tools or name == "tools" or (found.answers and self.sees_answers)) and not found.model
 
     def targets(self, writes: Any) -> Iterator[tuple[str, Any]]:
         """The nodes that a task's writes start, each with its `Send` if it has one."""

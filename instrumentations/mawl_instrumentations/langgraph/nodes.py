@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -32,15 +32,23 @@ class Node:
     def __init__(self, run: GraphRun, task: Any) -> None:
         self.run, self.task, self.layout = run, task, run.layout
         self.name: str = task.name
+        self.owner = None if self.layout.closed else gate.agent_of_node(self.name)
+        self.agent = self.owner or self.name  # its name, if it is an agent
         self.outer = running.get()  # the node that runs this one's graph
         self.route = run.route_to(task)
         self.holder = self.route.holder
         self.is_agent = False
         self.ran_agent = False  # it has run a graph that is one
+        self.sent_on_by: Holder | None = None  # an agent that it awaited, and that chose the next node
         self.body = gate.Position()  # where the node's own code runs
         self.tool_approved = False
-        if self.layout.agent and not (self.name in self.layout.nodes and self.layout.runs_tools(self.name)):
+        is_owned = self.owner is not None and self.owner == self.layout.agent
+        if is_owned or (self.layout.agent and not (self.owner or self.layout.runs_tools(self.name))):
             self.holder = None  # back in the hands of the agent that the graph is
+        # Whether a graph that its code runs is a delegate. If a tool sent control here, it has handed over.
+        is_handed = self.holder is not None and (self.holder.name, self.name) in run.decided
+        has_caller = bool(self.owner or self.layout.agent or self.holder)
+        self.awaits = has_caller and not is_handed and self.layout.awaits(self.name)
 
     def opening(self) -> StateAgent | None:
         """The agent to start before the node's code runs."""
@@ -48,14 +56,17 @@ class Node:
         if layout.is_subgraph(self.name):
             return None
         agent = layout.agent_at(self.name)
-        self.is_agent = agent == self.name if agent else self._hands_off(list(layout.destinations(self.name)))
-        if self.is_agent and not (holder and holder.name == self.name):
+        self.is_agent = (
+            agent == self.agent if agent else self._hands_off(list(layout.destinations(self.name)))
+        )
+        if self.is_agent and not (holder and holder.name == self.agent):
             return self.as_agent()
         if holder is None or (holder.inside and (holder in self.run.open or not self.is_agent)):
             return None
         *before, name = self.run.position.route_to(holder.task) or (holder.name,)
         handed_by = self.run.position.retrace(before) if before else None
-        return StateAgent(name, self.task.input, handed_by=handed_by, approved=True)  # it carries on
+        node = self.name if self.is_agent else None  # it carries on
+        return StateAgent(name, self.task.input, handed_by=handed_by, approved=True, node=node)
 
     def closing(self) -> StateAgent | None:
         """The agent that a node turns out to have been, if it has handed off by `Command`."""
@@ -68,13 +79,13 @@ class Node:
     def before_model(self) -> StateAgent | None:
         """The agent that a node turns out to be, if it calls a model that could not be seen beforehand."""
         plain = self.body.is_current and not (self.is_agent or self.layout.agent)
-        if plain and self.holder and self.holder.name == self.name and self.holder in self.run.open:
+        if plain and self.holder and self.holder.name == self.agent and self.holder in self.run.open:
             self.is_agent = True
         return self.as_agent() if plain and not self.is_agent else None
 
     def as_agent(self) -> StateAgent:
         self.is_agent = True
-        return self.arriving(StateAgent(self.name, self.task.input))
+        return self.arriving(StateAgent(self.agent, self.task.input, node=self.name))
 
     @property
     def hand_off(self) -> Route:
@@ -129,17 +140,24 @@ class Node:
         inside = self.holder and not self.layout.is_subgraph(self.name) and self.holder.inside
         self._tokens = running.set(self), (inside or gate.Passage()).activate()
         self.body = gate.Position()
+        self._marked = nullcontext() if self.layout.closed else gate.in_node(self.name)
+        self._marked.__enter__()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._marked.__exit__(None, None, None)
         gate.Passage.deactivate(self._tokens[1])
         with suppress(ValueError):  # the garbage collector is closing it, in another context
             running.reset(self._tokens[0])
         del self._tokens
-        if error is not None and self.holder:
-            if self.is_agent:
-                self.run.release(self.holder, error)
-            if self.outer and not self.outer.is_agent and gate.ending_of(error) == "ok":
-                self.outer.cede(self.holder)  # its `Command` is for the graph above
+        if error is None:
+            return
+        if self.is_agent and self.holder:
+            self.run.release(self.holder, error)
+        if self.outer and gate.ending_of(error) == "ok":  # its `Command` is for the graph above
+            if self.outer.awaits or (self.outer.is_agent and self.layout.sees_answers):
+                self.outer.sent_on_by = self.holder or self.run.own
+            elif self.holder and not self.outer.is_agent:
+                self.outer.cede(self.holder)
 
     def drop_writes(self) -> None:
         """LangGraph would save a refused `goto`, and follow it when the run is resumed."""
@@ -150,7 +168,15 @@ class Node:
     def end(self) -> None:
         if self.is_agent and self.holder:
             self.holder.update = self.layout.update_in(self.task.writes)
+        if self.sent_on_by:  # so that its ceiling binds the agent that it chose
+            nexts = {self.layout.agent_at(name) for name, _ in self.layout.targets(self.task.writes)}
+            if nexts != {self._acting_for}:
+                self.holder = self.sent_on_by
         self.run.holders[self.task.id] = self.holder
+
+    @property
+    def _acting_for(self) -> str | None:
+        return self.holder.name if self.holder else self.layout.agent
 
     def agents_for(self, command: Any) -> Iterator[str]:
         """The agents that a tool's `Command` passes control to."""
@@ -160,7 +186,11 @@ class Node:
         caller = gate.Position().task.actor.name
         for goto in command.goto if isinstance(command.goto, list | tuple) else [command.goto]:
             target: Any = getattr(goto, "node", goto)
-            if (agent := node.layout.agent_at(target)) and agent != caller:
+            agent = (
+                node.layout.agent_at(target) or gate.agent_of_node(target) or node.layout.agent_run_by(target)
+            )
+            goes_back = node is not self and node.awaits and agent == node._acting_for
+            if agent and agent != caller and not goes_back:
                 yield agent
                 node.run.decided.add((caller, target))
 
@@ -175,7 +205,7 @@ class Node:
     def _hands_off(self, nodes: list[str]) -> bool:
         if self.layout.agent or not nodes or self.name not in self.layout.nodes:
             return False
-        if self.holder and self.layout.runs_tools(self.name):
+        if self.awaits or (self.holder and self.layout.runs_tools(self.name)):
             return False  # the agent whose tools these are does
         staying = (None, self.holder and self.holder.name)
         return any(self.layout.agent_at(node) not in staying for node in nodes)

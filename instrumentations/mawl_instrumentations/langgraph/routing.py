@@ -43,6 +43,7 @@ class GraphRun:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.entry = Route()  # the hand-off, if any, that started a workflow
+        self.own: Holder | None = None  # the agent that the whole graph is
         self.position = gate.Position()
         self.routes: dict[str, Route] = {}  # by node, and for a `Send` by `node#number`
         self.holders: dict[str, Holder | None] = {}  # by the id of each task of this step

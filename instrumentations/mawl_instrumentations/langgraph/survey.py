@@ -35,6 +35,7 @@ class Survey(NamedTuple):
     model: bool = False
     tools: bool = False
     graphs: tuple[Any, ...] = ()
+    answers: bool = False  # it reads a reply's tool calls, and makes their results
 
 
 _surveys: WeakKeyDictionary[Any, Survey] = WeakKeyDictionary()
@@ -45,9 +46,13 @@ def survey(node: Any) -> Survey:
         found = []
         with contained("reading a graph's node"):
             found = list(islice(_reach(node.bound), _LOOKED_AT))
-        graphs = tuple(filter(is_graph, found))
+        functions = (value.__func__ if type(value) is MethodType else value for value in found)
+        words = {word for one in functions if type(one) is FunctionType for word in _words(one.__code__)}
         _surveys[node] = Survey(
-            any(map(_is_model, found)), any(map(_is_tool, found)) or any(map(_runs_calls, found)), graphs
+            model=any(map(_is_model, found)),
+            tools=any(map(_is_tool, found)) or any(map(_runs_calls, found)),
+            graphs=tuple(filter(is_graph, found)),
+            answers="tool_calls" in words and not words.isdisjoint(("ToolMessage", "tool_call_id")),
         )
     return _surveys[node]
 
@@ -134,3 +139,15 @@ def _names(code: CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _names(constant)
+
+
+def _words(code: object) -> Iterator[str]:
+    """The names that code uses, with its keys and keywords."""
+    if isinstance(code, CodeType):
+        yield from code.co_names
+        code = code.co_consts
+    if isinstance(code, tuple):
+        for constant in code:
+            yield from _words(constant)
+    elif isinstance(code, str):
+        yield code

@@ -3,6 +3,7 @@
 Workflow._run_core                             finds the conversation, and each checkpoint is marked with it
 Workflow._run_workflow_with_tracing            one run, within which agents hand off to each other
 FunctionalWorkflow._run_core                   the same, for a function with `@workflow` (from 1.2)
+  Executor.execute                             a node, which a policy's `nodes` may make an agent
   RawAgent.run                                 an agent, inside the framework's invoke_agent span
   AgentTelemetryLayer._trace_agent_invocation  the same, for agents that run elsewhere
     BaseChatClient.get_response                a model call, inside the chat span

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
 
-from agent_framework import RawAgent, observability
+from agent_framework import AgentExecutor, RawAgent, observability
 from opentelemetry.trace import Span
 
 from mawl import gate, semconv
 from mawl.gate import field, listed
 from mawl.patching import Patcher, Proceed
+from mawl_instrumentations.graph_nodes import run_node
 from mawl_instrumentations.maf import LAYER, sessions
 from mawl_instrumentations.maf.responses import Relay, whole
 
@@ -102,12 +103,17 @@ def _function(
     return sessions.settled(self, partial(_workflow, proceed, self), responses, checkpoint_id, storage)
 
 
+async def _executor(proceed: Proceed, self: Any) -> Any:
+    return await run_node(self.id, name_of(self.agent) if isinstance(self, AgentExecutor) else None, proceed)
+
+
 def install(patch: Patcher) -> None:
     gate.watch_agents(patch, "agent_framework:BaseAgent.__init__", "agent_framework")
     patch.intercept("agent_framework:RawAgent.run", _run)
     patch.intercept("agent_framework.observability:AgentTelemetryLayer._trace_agent_invocation", _trace)
     patch.intercept("agent_framework:Workflow._run_workflow_with_tracing", _workflow)
     patch.intercept("agent_framework:Workflow._run_core", _graph)
+    patch.intercept("agent_framework:Executor.execute", _executor)
     patch.intercept("agent_framework:WorkflowCheckpoint.__init__", sessions.mark_checkpoint)
     if patch.since("1.2"):
         patch.intercept("agent_framework:FunctionalWorkflow._run_core", _function)

@@ -1,6 +1,7 @@
 """Strands Agents.
 
 Swarm.stream_async, Graph.stream_async   one run, within which agents hand off to each other
+  Graph._execute_node                    a node, which a policy's `nodes` may make an agent
   Agent._run_loop                        every way to run an agent, inside Strands' invoke_agent span
     HookRegistry.invoke_callbacks_async  finds a model or tool whose `stream` the app has replaced,
                                          and keeps a denial from being retried

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from typing import Any
 
 from opentelemetry.trace import Span
-from strands.agent import AgentResult
+from strands.agent import Agent, AgentResult
 from strands.multiagent.graph import Graph
 from strands.types._events import EventLoopStopEvent
 from strands.types.exceptions import EventLoopException
@@ -16,6 +16,7 @@ from mawl import gate, semconv
 from mawl.gate import PolicyDenied, field, listed, native
 from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.conversations import held_by
+from mawl_instrumentations.graph_nodes import stream_node
 from mawl_instrumentations.strands import LAYER, SCOPE
 from mawl_instrumentations.strands.spans import ended_if_cancelled
 
@@ -84,6 +85,12 @@ def _orchestrate(proceed: Proceed, self: Any, task: Any) -> Events:
     return gate.astream(call, proceed, Stop())
 
 
+def _node(proceed: Proceed, node: Any) -> Events:
+    return stream_node(
+        node.node_id, name_of(node.executor) if isinstance(node.executor, Agent) else None, proceed
+    )
+
+
 def _conversation(holder: object, manager: Any, remembers: bool, resumed: bool) -> gate.Conversation:
     if (session := field(manager, "session_id")) is None:
         return held_by(LAYER, holder, cleared=not (remembers or resumed), resumed=resumed)
@@ -99,3 +106,4 @@ def install(patch: Patcher) -> None:
     patch.intercept("strands.agent.agent:Agent._run_loop", _run)
     patch.intercept("strands.multiagent.swarm:Swarm.stream_async", _orchestrate)
     patch.intercept("strands.multiagent.graph:Graph.stream_async", _orchestrate)
+    patch.intercept("strands.multiagent.graph:Graph._execute_node", _node)

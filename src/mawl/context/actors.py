@@ -92,6 +92,15 @@ class Actor:
         child.tainted, child.injected = self.tainted, self.injected
         return child
 
+    def carry_on(self, around: Actor) -> Actor:
+        """The same run at a later node of a graph, where it reads what others have left in the state."""
+        self.tainted |= around.tainted
+        self.injected |= around.injected
+        self.turn = self.turn or around.turn
+        turns = (*self.inner_turns, around.turn, *around.inner_turns)
+        self.inner_turns = tuple(dict.fromkeys(turn for turn in turns if turn and turn is not self.turn))
+        return self
+
     def _authority_of(self, name: str, handed_off: bool) -> Authority:
         chain, claimed, ceilings, passes, earlier = self.authority
         if len(chain) == 1:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from typing import cast
 
@@ -24,6 +24,7 @@ from mawl.decisions import Check, Decision
 from mawl.errors import MawlError
 from mawl.evaluation import recorded
 from mawl.evaluation.gaps import TraceGaps, Unknown, about_lost_spans
+from mawl.evaluation.recorded_nodes import RecordedNodes
 from mawl.evaluation.recorded_origins import RecordedOrigins
 from mawl.policy import delegation
 from mawl.policy.conditions import UNKNOWN, parse_path
@@ -62,6 +63,7 @@ class PolicySimulator:
     def __init__(self, policy: Policy) -> None:
         self.enforcer = Enforcer([policy], _TraceTimeStore())
         [self.engine] = self.enforcer.engines
+        self.nodes = RecordedNodes(policy) if any(spec.nodes for spec in policy.agents.values()) else None
         self.conversations: dict[Subject, TraceGaps] = {}
         self.sessions: dict[str, tuple[PolicyState, TraceGaps]] = {}  # of MCP clients
         self.unknown_totals: set[Unknown] = set()  # of those that are kept for users, orders and the like
@@ -105,6 +107,7 @@ class _Place:
     actor: Actor
     scope: dict[str, object]
     gaps: TraceGaps
+    doubt: str | None = None  # why the actor may be the wrong one
 
 
 class _Simulation:
@@ -118,6 +121,9 @@ class _Simulation:
         self.roots: dict[object, _Place] = {}
         self.open: dict[Step, Admission] = {}
         self.asked: dict[Step, Request] = {}  # tool calls that were decided as delegations, until used
+        self.nodes = simulator.nodes
+        self.node_agents: dict[tuple[Step | None, str], Actor] = {}  # the latest run of each, by its graph
+        self.taken_over: dict[Step | None, _Place] = {}  # by a listed node, from the step that it acted for
         self.origins = self.enforcer.provenance and RecordedOrigins(self.enforcer.provenance, run)
 
     def play(self) -> list[Case]:
@@ -137,6 +143,8 @@ class _Simulation:
         place = around or self.root(step)
         if step.kind in ("agent", "workflow"):
             place = self.scoped(step, place)
+        if self.nodes:
+            place = self.in_graph(step, place, self.nodes)
         self.places[step] = place
         if step.kind == "agent":
             self.start_agent(step, place)
@@ -191,7 +199,36 @@ class _Simulation:
         if turn:
             gaps = self.simulator.conversations.setdefault(turn.subject, gaps)
             actor.load()
-        return _Place(actor, place.scope | given, gaps)
+        return _Place(actor, place.scope | given, gaps, place.doubt)
+
+    def in_graph(self, step: Step, place: _Place, nodes: RecordedNodes) -> _Place:
+        """Where a step stands if its node, which was no agent when it was recorded, is now one."""
+        place = replace(place, doubt=place.doubt or nodes.doubt(step))
+        if sc.NODE_CALLER not in step.attributes:
+            if step.kind not in ("agent", "workflow"):
+                self.taken_over.pop(step.parent, None)  # control is back with the recorded agent
+            return place
+        link = step.delegation if step.kind == "agent" else None
+        holder = link.caller if link and link.caller else step.parent
+        before = self.taken_over.get(holder) or (self.places.get(holder, place) if link and holder else place)
+        owner = nodes.caller_of(step)
+        if owner is None or owner == before.actor.name:
+            return before if owner or step.kind != "agent" else place
+        is_from_agent = holder is not None and holder.kind == "agent"
+        actor = None if is_from_agent else self.node_agents.get((holder, owner))
+        if actor is None:
+            at = step.start / 1e9
+            start = Request("delegate", owner, before.actor, recorded.Unrecorded(), None, at, place.scope)
+            start.handed_off = is_from_agent
+            actor = before.actor.start(owner, handed_off=is_from_agent)
+            self.node_agents[holder.parent if holder and is_from_agent else holder, owner] = actor
+            if is_from_agent:
+                why = f"the trace does not say whether {before.actor.name} chose to go to {owner}"
+                if (decision := self.enforcer.admit(start).decision).verdict != "allow":
+                    before = replace(before, doubt=why)
+                    self.cases.append(Case(step, start, decision, why))
+        self.taken_over[holder] = after = replace(before, actor=actor.carry_on(place.actor))
+        return after
 
     def new_gaps(self) -> TraceGaps:
         return TraceGaps(self.engine, self.simulator.unknown_totals)
@@ -242,8 +279,11 @@ class _Simulation:
             return
         if asked.child and asked.child.ruling:  # the framework did not say so until the delegate started
             return
+        owner = self.nodes and asked.child and self.nodes.agent_of(asked.child)
+        if owner and owner in (first.request.actor.name, first.request.name):
+            return
         self.asked[step] = delegation.of_late_hand_off(
-            first.request, step.name, asked.target, _carried_by(step)
+            first.request, step.name, owner or asked.target, _carried_by(step)
         )
         self.decide(step, self.asked[step])
 
@@ -253,21 +293,34 @@ class _Simulation:
         while not link and via and via.kind == "workflow":
             via = via.parent
         origin = self.places.get(link.caller, around) if link and link.caller else around
+        handed_off = link is not None and link.mode == sc.PASS_CONTROL
+        owner = self.nodes and self.nodes.agent_of(step)
+        if self.nodes and self.nodes.caller_of(step) == around.actor.name:  # a listed node awaits it
+            origin, handed_off = around, False
+        elif link and link.caller in self.taken_over:
+            origin = self.taken_over[link.caller]
         if via:
             self.hand_off_late(via)
-        asked = self.asked.pop(via) if via in self.asked and self.asked[via].name == step.name else None
+        name = owner or step.name
+        asked = self.asked.pop(via) if via in self.asked and self.asked[via].name == name else None
         at, scope = step.start / 1e9, origin.scope | around.scope
-        # A span has an agent's task as a message, without the names of its arguments.
-        start = Request("delegate", step.name, origin.actor, recorded.Unrecorded(), step.input_key, at, scope)
-        start.handed_off = link is not None and link.mode == sc.PASS_CONTROL
-        actor, request = delegation.start_agent(
-            start,
-            asked=asked,
-            around=around.actor,
-            carried=_carried_by(step),
-            withholds=self.enforcer.withholds,
-        )
-        self.places[step] = _Place(actor, scope, origin.gaps)
+        earlier = self.node_agents.get((step.parent, owner)) if owner and not handed_off else None
+        if earlier := (origin.actor if origin.actor.name == owner else earlier):
+            actor, request = earlier.carry_on(around.actor), None
+        else:
+            # A span has an agent's task as a message, without the names of its arguments.
+            start = Request("delegate", name, origin.actor, recorded.Unrecorded(), step.input_key, at, scope)
+            start.handed_off = handed_off
+            actor, request = delegation.start_agent(
+                start,
+                asked=asked,
+                around=around.actor,
+                carried=_carried_by(step),
+                withholds=self.enforcer.withholds,
+            )
+        if owner:
+            self.node_agents[step.parent, owner] = actor
+        self.places[step] = _Place(actor, scope, origin.gaps, around.doubt or origin.doubt)
         if request:
             self.decide(step, request)
         if self.enforcer.enter(actor, at):
@@ -281,7 +334,7 @@ class _Simulation:
         )
         if admission.charges:  # or the rules, tried again below, would count this call twice
             self.enforcer.refund(admission)
-        doubt = about_lost_spans(self.run, step, request, admission.decision)
+        doubt = self.places[step].doubt or about_lost_spans(self.run, step, request, admission.decision)
         doubt = doubt or gaps.about(step, request, admission.decision)
         if doubt:  # take it to have gone as it did
             runs = recorded.ran(step)

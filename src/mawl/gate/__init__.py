@@ -33,13 +33,16 @@ from mawl.gate.control import (
     current_call,
     current_layers,
     in_model_call,
+    in_node,
     intercepted,
     policy_names,
+    recorded_before,
 )
 from mawl.gate.conversations import pass_on
 from mawl.gate.generators import Collector, Kept, Last, continued, first_step
 from mawl.gate.interceptors import Hindrance, Interceptor, Substitute, intercepting, is_staged
 from mawl.gate.messages import field, listed, parsed
+from mawl.gate.nodes import agent_of_node
 from mawl.gate.passage import Passage, StillRunning
 from mawl.gate.path import abegin, ahand_off, arun, begin, hand_off, run
 from mawl.gate.runtime import enforcing
@@ -85,6 +88,7 @@ __all__ = [
     "Usage",
     "WorkflowCall",
     "abegin",
+    "agent_of_node",
     "ahand_off",
     "aprogress",
     "arun",
@@ -109,6 +113,7 @@ __all__ = [
     "hand_off",
     "hops",
     "in_model_call",
+    "in_node",
     "intercepted",
     "intercepting",
     "is_staged",
@@ -122,6 +127,7 @@ __all__ = [
     "pass_on",
     "policy_names",
     "reads_as_denial",
+    "recorded_before",
     "redacted",
     "report",
     "run",

@@ -24,6 +24,7 @@ from mawl.context.tasks import Task
 from mawl.decisions import Check, Decision, PolicyDenied
 from mawl.gate import metrics
 from mawl.gate.calls import AgentCall, Attributes, Call, ModelCall, Outcome, ToolCall
+from mawl.gate.nodes import node_around
 from mawl.gate.replay_record import ReplayRecord
 from mawl.gate.runtime import Setup
 from mawl.gate.span_writer import SpanWriter, decision_attributes
@@ -80,6 +81,7 @@ class Action(Generic[C]):
     )
 
     noun: ClassVar[str]  # how a refusal speaks of it
+    node: str | None = None  # the node of a graph that it is
     requested: Sequence[ToolCall] = ()  # what its result asks the app to do, and rules must first decide
 
     def __init__(self, setup: Setup, call: C, parent: Action[Any] | None) -> None:
@@ -356,6 +358,10 @@ class Action(Generic[C]):
         attributes, task = self.span.attributes, self.task
         if len(task.actor.authority.chain) > 1:
             attributes[semconv.AGENT_NAME] = task.actor.name
+        if (node := node_around(self.parent)) and not (
+            node.agent or (self.parent and self.parent.node == node.name)
+        ):
+            attributes[semconv.NODE_CALLER] = node.name
         if task.actor.tainted:
             attributes[semconv.TAINTED] = True
         if "conversation" in task.scope:

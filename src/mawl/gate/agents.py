@@ -13,12 +13,15 @@ from mawl._internal import clock
 from mawl._internal.endings import Ending
 from mawl.content import digest, encode, injection_signals, strings
 from mawl.content.attachments import read
+from mawl.context.actors import Actor
 from mawl.context.runs import new_id
 from mawl.context.tasks import Task
 from mawl.decisions import PolicyDenied
 from mawl.gate import provenance
 from mawl.gate.action import Action, PendingDelegation, nearest
 from mawl.gate.calls import AgentCall, Attributes, Call, Mode, Outcome, WorkflowCall
+from mawl.gate.nodes import agent_of_node, node_around
+from mawl.gate.runtime import Setup
 from mawl.gate.span_writer import decision_attributes
 from mawl.gate.tools import ToolAction
 from mawl.policy import delegation
@@ -26,8 +29,12 @@ from mawl.policy.request import Request
 
 
 class WorkflowAction(Action[WorkflowCall]):
-    __slots__ = ()
+    __slots__ = ("node_agents",)
     noun = "workflow"
+
+    def __init__(self, setup: Setup, call: WorkflowCall, parent: Action[Any] | None) -> None:
+        super().__init__(setup, call, parent)
+        self.node_agents: dict[str, Actor] = {}  # the latest run here of each agent that has `nodes`
 
     def start_span(self) -> None:
         if self.call.traced:
@@ -51,8 +58,19 @@ class WorkflowAction(Action[WorkflowCall]):
 
 
 class AgentAction(Action[AgentCall]):
-    __slots__ = ("delegation", "is_clocked", "is_decided")
+    __slots__ = ("carries_on", "delegation", "is_clocked", "is_decided", "node", "owner")
     noun = "agent"
+
+    def __init__(self, setup: Setup, call: AgentCall, parent: Action[Any] | None) -> None:
+        super().__init__(setup, call, parent)
+        around = node_around(parent)
+        self.node = call.node or (around.name if around and around.agent == call.name else None)
+        self.owner = agent_of_node(self.node, call.name) if self.node else None
+        self.carries_on = False  # from an earlier node of the same agent
+
+    @property
+    def name(self) -> str:
+        return self.owner or self.call.name
 
     def joins(self, call: Call) -> bool:
         return isinstance(call, AgentCall) and call.name == self.call.name and call.layer != self.call.layer
@@ -67,7 +85,7 @@ class AgentAction(Action[AgentCall]):
         actor, turn, enforcer = self.task.actor, self.task.actor.conversation, self.setup.enforcer
         if enforcer and turn and not turn.loaded:
             is_root, needs = len(actor.authority.chain) == 1, enforcer.needs
-            if (is_root and needs.earlier_hand_off(self.call.name)) or (turn.name.resumed and needs.counts):
+            if (is_root and needs.earlier_hand_off(self.name)) or (turn.name.resumed and needs.counts):
                 return True
         return super().depends_on_stored()
 
@@ -76,14 +94,18 @@ class AgentAction(Action[AgentCall]):
         self.delegation = pending = self._claim_delegation()
         caller, around, given = pending.caller, self.task, self.call.task
         scope = {**caller.scope, **around.scope}
+        if earlier := self._at_earlier_node():
+            self.span.actor = earlier.carry_on(around.actor)
+            self.task, self.is_decided, self.carries_on = Task(earlier, scope, new_id()), False, True
+            return None
         arguments = given if isinstance(given, dict) else {"input": given}
         key = digest(self.data) if self.data else None
-        start = Request("delegate", self.call.name, caller.actor, arguments, key, self.span.started, scope)
+        start = Request("delegate", self.name, caller.actor, arguments, key, self.span.started, scope)
         start.handed_off = pending.handed_off
         self.task, self.span.actor = caller, caller.actor  # whose protected items the task may hold
         actor, request = delegation.start_agent(
             start,
-            asked=pending.asked,
+            asked=pending.asked if self.name == self.call.name else None,
             around=around.actor,
             carried=self.carried,
             withholds=self.setup.withholds,
@@ -92,8 +114,17 @@ class AgentAction(Action[AgentCall]):
         self.task, self.is_decided = Task(actor, scope, new_id()), request is not None
         self.span.actor = actor
         if isinstance(via := pending.via, ToolAction) and self._is_delegate:
-            via.delegates(None if via.mode else self.call.name, self._mode, via.named_by or "late")
+            via.delegates(None if via.mode else self.name, self._mode, via.named_by or "late")
         return request
+
+    def _at_earlier_node(self) -> Actor | None:
+        """The run that this one continues, if no other agent has handed control to it since."""
+        caller = self.delegation.caller
+        if not self.owner or caller.agent == self.owner:
+            return caller.actor if self.owner else None
+        if self.delegation.handed_off or not isinstance(self.parent, WorkflowAction):
+            return None
+        return self.parent.node_agents.get(self.owner)
 
     def _claim_delegation(self) -> PendingDelegation:
         call, handed_off = self.call, self.call.mode == semconv.PASS_CONTROL
@@ -111,7 +142,8 @@ class AgentAction(Action[AgentCall]):
 
     @property
     def _is_delegate(self) -> bool:
-        return bool(self.delegation.caller.agent or self.delegation.caller.actor.authority.claimed)
+        caller = self.delegation.caller
+        return bool(caller.agent or caller.actor.authority.claimed) and not self.carries_on
 
     @property
     def _mode(self) -> Mode:
@@ -131,6 +163,10 @@ class AgentAction(Action[AgentCall]):
                 {semconv.AGENT_DESCRIPTION: call.description or None, **(call.attributes or {})}
             ),
         }
+        if self.node:
+            attributes[semconv.NODE_NAME] = self.node
+        if self.name != call.name:
+            attributes[semconv.NODE_AGENT] = self.name
         if self.data is not None:
             attributes[semconv.INPUT_SIZE] = len(self.data)
         self.describe_input(semconv.INPUT_MESSAGES, self._as_message("user", self.data))
@@ -138,7 +174,7 @@ class AgentAction(Action[AgentCall]):
             self._describe_delegation()
         if self.setup.enforcer:
             self._describe_authority()
-        return f"{semconv.INVOKE_AGENT} {call.name}", call.kind
+        return f"{semconv.INVOKE_AGENT} {self.name}", call.kind
 
     def _describe_delegation(self) -> None:
         attributes, pending, actor = self.span.attributes, self.delegation, self.task.actor
@@ -197,6 +233,8 @@ class AgentAction(Action[AgentCall]):
         return encode([{"role": role, "parts": [{"type": "text", "content": text}], **ending}])
 
     def before_running(self) -> None:
+        if self.owner and isinstance(self.parent, WorkflowAction):
+            self.parent.node_agents[self.owner] = self.task.actor
         if self.setup.enforcer:
             self.is_clocked = self.setup.enforcer.enter(self.task.actor, clock.now())
         provenance.hear_input(self, _callers(self.delegation.caller))
@@ -222,7 +260,7 @@ class AgentAction(Action[AgentCall]):
         self.record_output(semconv.OUTPUT_MESSAGES, result, outcome, output, shown)
         if found := results.found_in(output.data):
             self.span.add({semconv.OUTPUT_RESULTS: found})
-        if pending.caller.agent and not pending.handed_off and self.task.id:
+        if pending.caller.agent and not (pending.handed_off or self.carries_on) and self.task.id:
             tracked = results.follow(
                 self.task.id, outcome.value, pending.via.call.call_id if pending.via else None
             )

@@ -115,6 +115,7 @@ class AgentCall(Call):
     attributes: Attributes | None = None  # never content
     conversation: Conversation | None = None
     human: object = None  # its input as text or messages, if `task` is not all a person's, or not all of that
+    node: str | None = None  # the node of a graph that it is, which a policy may give to another agent
 
     def given(self) -> object:
         return self.task

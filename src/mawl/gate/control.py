@@ -15,6 +15,7 @@ from mawl.gate import interceptors, models, runtime
 from mawl.gate.calls import Call
 from mawl.gate.current import Tokens, claim, current
 from mawl.gate.hosts import hosts
+from mawl.gate.nodes import InNode
 from mawl.gate.passage import OFF, Passage
 from mawl.gate.path import OpenCall
 
@@ -101,16 +102,19 @@ def policy_names(agent: str) -> bool:
 
 @lru_cache(1)
 def _agent_names(enforcer: Enforcer) -> Callable[[str], bool]:
-    from mawl.policy.globs import matcher
+    from mawl.policy.nodes import agent_names
 
-    mentions: list[str | Sequence[str] | None] = []
-    for policy in (engine.policy for engine in enforcer.engines):
-        mentions += policy.agents
-        mentions += (spec.delegates_to for spec in policy.agents.values())
-        mentions += (spec.delegates_to for spec in policy.tools.values())
-        mentions += (names for rule in policy.rules for names in (rule.agent, rule.delegate))
-    patterns = (name for names in mentions for name in ([names] if isinstance(names, str) else names or ()))
-    return matcher(pattern for pattern in patterns if pattern.strip("*"))
+    return agent_names(engine.policy for engine in enforcer.engines)
+
+
+def in_node(name: str, agent: str | None = None) -> InNode:
+    """A block of a graph's node's code. `agent` names the framework's agent, if the node is one."""
+    return InNode(name, current.get(), agent)
+
+
+def recorded_before(version: int) -> bool:
+    """Whether a recording of an older format is being replayed, whose agents must come out as they did."""
+    return any(found.recorded_before(version) for found in interceptors.installed)
 
 
 def intercepted() -> bool:

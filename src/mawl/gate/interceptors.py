@@ -73,6 +73,10 @@ class Interceptor:
         """Whether it expects an agent of this name: see `gate.name_of_unnamed`."""
         return False
 
+    def recorded_before(self, version: int) -> bool:
+        """Whether it replays a recording whose format is older than this one."""
+        return False
+
     def reconfigured(self) -> None:
         """`mawl.instrument()` or `uninstrument()` has changed the settings."""
 

@@ -26,7 +26,8 @@ from mawl.gate.messages import field, listed
 from mawl.gate.span_writer import SpanWriter
 from mawl.policy.request import SERVER_PENDING, SERVER_SELF
 
-FORMAT_VERSION = 2  # the first had only the type of an attachment
+# 1 had only the type of an attachment. Up to 2, a graph's node that answers tool calls could be an agent.
+FORMAT_VERSION = 3
 STREAM_BYTES = 32 * 2**20
 ERROR_STATE_BYTES = 2**16  # an error may hold the whole run
 _KINDS = {ToolCall: "tool", ModelCall: "model", AgentCall: "agent", McpCall: "mcp"}

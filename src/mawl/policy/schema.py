@@ -135,6 +135,8 @@ class AgentSpec(Section):
     """Protected items and secrets that it may be given."""
     capabilities: list[Name] = []
     """What it is good for. Read by the evaluator; it grants nothing."""
+    nodes: list[Name] = []
+    """The nodes of a graph that are this one agent. A move among them is no delegation."""
 
     _has_no_misplaced_key = validation.misplaced(
         **dict.fromkeys(Totalled.model_fields, "it goes in a budget, as in {tokens: 1000, per: context.user}")
@@ -339,6 +341,12 @@ class Policy(Section):
     """Where the days of `resets` begin, such as Europe/Paris."""
 
     _is_this_version = version_check("policies")
+
+    @field_validator("agents")
+    @classmethod
+    def _have_distinct_nodes(cls, agents: dict[str, AgentSpec]) -> dict[str, AgentSpec]:
+        validation.nodes({name: spec.nodes for name, spec in agents.items()})
+        return agents
 
     @field_validator("rules")
     @classmethod

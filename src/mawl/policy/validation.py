@@ -12,9 +12,11 @@ from pydantic import model_validator
 
 from mawl._internal.documents import Invalid
 from mawl._internal.suggestions import nearest, suggest
+from mawl.context.items import APP
 from mawl.decisions import Check
 from mawl.policy import sources, windows
 from mawl.policy.conditions import OPERATORS, Source, compile_test, number, parse_path
+from mawl.policy.globs import is_glob
 
 Conditions = dict[str, dict[str, Any]]
 _CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb"
@@ -123,6 +125,22 @@ def names(value: str | list[str]) -> str | list[str]:
     if isinstance(value, str) and "," in value:
         raise Invalid(f"{value!r} would be one name; write a list, [{value}]")
     return value
+
+
+def nodes(by_agent: dict[str, list[str]]) -> None:
+    """A node is one agent, and that has one name."""
+    owners: dict[str, str] = {}
+    for agent, listed in by_agent.items():
+        if listed and (is_glob(agent) or agent == APP):
+            raise Invalid(f"nodes need the name of one agent, which {agent!r} is not", agent, "nodes")
+        for index, node in enumerate(listed):
+            if owners.setdefault(node, agent) != agent:
+                raise Invalid(f"{node!r} is among the nodes of {owners[node]} too", agent, "nodes", index)
+            if node != agent and node in by_agent:
+                advice = f"move its keys to {agent}, or take it off this list"
+                raise Invalid(
+                    f"{node!r} is an agent with an entry of its own; {advice}", agent, "nodes", index
+                )
 
 
 def rule_id(text: str) -> str:

@@ -16,6 +16,7 @@ from mawl._internal.syntax import Location
 from mawl.context.runs import APP
 from mawl.policy.conditions import parse_path
 from mawl.policy.globs import is_glob, overlaps
+from mawl.policy.nodes import NodeOwners
 from mawl.policy.schema import Effect, Policy, Risk, Rule, Totalled
 from mawl.policy.sources import OPERATORS, Sources
 from mawl.policy_tools.implication import Shadows, counts, meets, samples
@@ -51,6 +52,7 @@ def lint(policy: Policy) -> list[Remark]:
     linter = _Linter(policy)
     remarks = [
         *linter.agent_names(),
+        *linter.nodes(),
         *linter.tool_names(),
         *linter.servers(),
         *linter.rules(),
@@ -102,6 +104,15 @@ class _Linter:
                 yield Remark(
                     "warning", "unknown-agent", at, f"No agent is named {name}; did you mean {near}?"
                 )
+
+    def nodes(self) -> Iterator[Remark]:
+        """A listed node goes by its agent's name, so what is said of its own is never applied."""
+        listed_nodes = Patterns(node for spec in self.policy.agents.values() for node in spec.nodes)
+        owner = NodeOwners([self.policy]).owner
+        for at, name in [*self._agent_lists("delegates_to"), *self._rule_names("agent", "delegate")]:
+            if not is_glob(name) and listed_nodes.cover(name) and (agent := owner(name)) not in (None, name):
+                severity: Severity = "error" if at[0] == "rules" else "warning"
+                yield Remark(severity, "node-of-agent", at, f"The node {name} is {agent}; name that instead.")
 
     def tool_names(self) -> Iterator[Remark]:
         tools = self.policy.tools

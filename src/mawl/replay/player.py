@@ -161,6 +161,9 @@ class Player(gate.Interceptor):
     def knows_agent(self, name: str) -> bool:
         return name in self._agents
 
+    def recorded_before(self, version: int) -> bool:
+        return self._first.call.version < version
+
     # Stopping.
 
     @property

@@ -50,6 +50,8 @@ def annotate(step: Step | None, span: Span) -> Step | None:
         step.plumbing = True
     if step is None:
         return None
+    if sc.NODE_AGENT in attributes:
+        step.name = str(attributes[sc.NODE_AGENT])
     for key in _LISTS.intersection(attributes):
         attributes[key] = items(attributes[key])
     if verdict := get(sc.POLICY_DECISION):
