@@ -37,3 +37,13 @@ class RecordedNodes:
         ):
             return f"the trace does not say whether {step.name} is a graph's node"
         return None
+
+
+def graph_of(step: Step) -> Step | None:
+    """The graph that a node's step is in, or the one that has that as a subgraph."""
+    graph = step.parent
+    while (
+        graph and graph.parent and graph.kind == graph.parent.kind == "workflow" and not graph.parent.plumbing
+    ):
+        graph = graph.parent
+    return graph

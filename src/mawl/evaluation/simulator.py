@@ -24,7 +24,7 @@ from mawl.decisions import Check, Decision
 from mawl.errors import MawlError
 from mawl.evaluation import recorded
 from mawl.evaluation.gaps import TraceGaps, Unknown, about_lost_spans
-from mawl.evaluation.recorded_nodes import RecordedNodes
+from mawl.evaluation.recorded_nodes import RecordedNodes, graph_of
 from mawl.evaluation.recorded_origins import RecordedOrigins
 from mawl.policy import delegation
 from mawl.policy.conditions import UNKNOWN, parse_path
@@ -215,13 +215,13 @@ class _Simulation:
         if owner is None or owner == before.actor.name:
             return before if owner or step.kind != "agent" else place
         is_from_agent = holder is not None and holder.kind == "agent"
-        actor = None if is_from_agent else self.node_agents.get((holder, owner))
+        actor = None if is_from_agent else self.node_agents.get((graph_of(step), owner))
         if actor is None:
             at = step.start / 1e9
             start = Request("delegate", owner, before.actor, recorded.Unrecorded(), None, at, place.scope)
             start.handed_off = is_from_agent
             actor = before.actor.start(owner, handed_off=is_from_agent)
-            self.node_agents[holder.parent if holder and is_from_agent else holder, owner] = actor
+            self.node_agents[graph_of(holder if holder and is_from_agent else step), owner] = actor
             if is_from_agent:
                 why = f"the trace does not say whether {before.actor.name} chose to go to {owner}"
                 if (decision := self.enforcer.admit(start).decision).verdict != "allow":
@@ -304,7 +304,7 @@ class _Simulation:
         name = owner or step.name
         asked = self.asked.pop(via) if via in self.asked and self.asked[via].name == name else None
         at, scope = step.start / 1e9, origin.scope | around.scope
-        earlier = self.node_agents.get((step.parent, owner)) if owner and not handed_off else None
+        earlier = self.node_agents.get((graph_of(step), owner)) if owner and not handed_off else None
         if earlier := (origin.actor if origin.actor.name == owner else earlier):
             actor, request = earlier.carry_on(around.actor), None
         else:
@@ -319,7 +319,7 @@ class _Simulation:
                 withholds=self.enforcer.withholds,
             )
         if owner:
-            self.node_agents[step.parent, owner] = actor
+            self.node_agents[graph_of(step), owner] = actor
         self.places[step] = _Place(actor, scope, origin.gaps, around.doubt or origin.doubt)
         if request:
             self.decide(step, request)

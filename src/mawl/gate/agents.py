@@ -122,9 +122,14 @@ class AgentAction(Action[AgentCall]):
         caller = self.delegation.caller
         if not self.owner or caller.agent == self.owner:
             return caller.actor if self.owner else None
-        if self.delegation.handed_off or not isinstance(self.parent, WorkflowAction):
-            return None
-        return self.parent.node_agents.get(self.owner)
+        return None if self.delegation.handed_off else self._node_agents().get(self.owner)
+
+    def _node_agents(self) -> dict[str, Actor]:
+        """Those of the graph that it is in, with that graph's subgraphs."""
+        found, around = {}, self.parent
+        while isinstance(around, WorkflowAction):
+            found, around = around.node_agents, around.parent
+        return found
 
     def _claim_delegation(self) -> PendingDelegation:
         call, handed_off = self.call, self.call.mode == semconv.PASS_CONTROL
@@ -233,8 +238,8 @@ class AgentAction(Action[AgentCall]):
         return encode([{"role": role, "parts": [{"type": "text", "content": text}], **ending}])
 
     def before_running(self) -> None:
-        if self.owner and isinstance(self.parent, WorkflowAction):
-            self.parent.node_agents[self.owner] = self.task.actor
+        if self.owner:
+            self._node_agents()[self.owner] = self.task.actor
         if self.setup.enforcer:
             self.is_clocked = self.setup.enforcer.enter(self.task.actor, clock.now())
         provenance.hear_input(self, _callers(self.delegation.caller))

@@ -119,8 +119,8 @@ class Budget(Totalled, Spending):
         return self
 
 
-class AgentSpec(Section):
-    """One agent's authority. A list that is not written leaves the matter to `default`."""
+class AgentAuthority(Section):
+    """The keys that an agent has both in a policy and in a workflow file."""
 
     tools: list[Name] | None = None
     """Tools that it may call."""
@@ -135,8 +135,6 @@ class AgentSpec(Section):
     """Protected items and secrets that it may be given."""
     capabilities: list[Name] = []
     """What it is good for. Read by the evaluator; it grants nothing."""
-    nodes: list[Name] = []
-    """The nodes of a graph that are this one agent. A move among them is no delegation."""
 
     _has_no_misplaced_key = validation.misplaced(
         **dict.fromkeys(Totalled.model_fields, "it goes in a budget, as in {tokens: 1000, per: context.user}")
@@ -145,6 +143,13 @@ class AgentSpec(Section):
     @property
     def budgets(self) -> list[Budget]:
         return [self.budget] if isinstance(self.budget, Budget) else self.budget or []
+
+
+class AgentSpec(AgentAuthority):
+    """One agent's authority. A list that is not written leaves the matter to `default`."""
+
+    nodes: list[Name] = []
+    """The nodes of a graph that are this one agent. A move among them is no delegation."""
 
 
 class ServerSpec(Section):

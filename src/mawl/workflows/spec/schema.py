@@ -13,7 +13,7 @@ from mawl._internal.documents import Invalid, version_check, whole
 from mawl._internal.suggestions import suggest
 from mawl.policy import validation
 from mawl.policy.schema import (
-    AgentSpec,
+    AgentAuthority,
     Amount,
     Budget,
     Count,
@@ -188,7 +188,7 @@ class Line(Section):
         return self
 
 
-class Agent(AgentSpec):
+class Agent(AgentAuthority):
     """One agent. The keys that it shares with a policy's agents mean what they mean there."""
 
     role: Text | None = None

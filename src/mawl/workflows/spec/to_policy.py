@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from mawl.policy.globs import escape, matcher
-from mawl.policy.schema import AgentSpec, ToolSpec
+from mawl.policy.schema import AgentAuthority, ToolSpec
 from mawl.workflows.spec.schema import Server, Spec, delegation_tool
 
 _AS_WRITTEN = {"mode", "rules", "limits", "monitors", "prices", "approval_timeout", "timezone"}
@@ -24,7 +24,7 @@ def compile_policy(spec: Spec, root: str) -> dict[str, Any]:
             *spec.directed_by(name),
             *spec.protocol.delegates(name, spec.roster),
         ]
-        agents[name] = _written(agent, AgentSpec) | {
+        agents[name] = _written(agent, AgentAuthority) | {
             "tools": [*(agent.tools or ()), *provided[name]],
             "delegates_to": list(dict.fromkeys(delegates)),
             "mcp_servers": agent.mcp_servers or [],
