@@ -12,7 +12,7 @@ from mawl.export import allowlist
 from mawl.traces import parse_spans
 from stack import desk
 from stack.programs import CONFIG, eventually, http, samples
-from support.command import mawl
+from support.command import mawl, script
 from support.dialects import ANSWER, RESULT, SAMPLES, TASK
 from support.receivers import HttpReceiver
 from support.spans import Trace, outline, pairs, read
@@ -81,6 +81,20 @@ def test_a_search_pages_past_jaegers_limit(stack, jaeger, service, page_size):
     found = report("--from-jaeger", jaeger.url, "--service", service, "--page-size", page_size)
     assert found == report("own.jsonl")
     assert [run["id"] for run in found["runs"]] == sorted(ids)
+
+
+def test_a_conversation_is_found_in_jaeger(stack, jaeger, service):
+    app = script("""
+        import mawl
+        for conversation in "aba":
+            with mawl.scope(conversation=conversation):
+                mawl.agent(name="clerk")(lambda: "hello")()
+    """)
+    mawl("run", "--out", "own.jsonl", "--endpoint", stack.collector(jaeger.otlp).url, app)
+    arrive(jaeger)
+    found = report("--from-jaeger", jaeger.url, "--service", service, "conversation:a")
+
+    assert (len(found["runs"]), found) == (2, report("own.jsonl#conversation:a"))
 
 
 def test_a_search_keeps_to_its_window_and_a_missing_trace_is_named(stack, jaeger, service):

@@ -70,7 +70,8 @@ class TempoLookalike:
 
     def _search(self, query):
         """The first matches that turn up, which differ from one search to the next."""
-        service = json.loads(re.fullmatch(r'\{ resource\.service\.name = (".*") \}', query["q"])[1])
+        pattern = r'\{ resource\.service\.name = (".*?")(?: && span\.gen_ai\.conversation\.id = (".*"))? \}'
+        service, conversation = map(json.loads, re.fullmatch(pattern, query["q"]).groups("null"))
         start, end = int(query["start"]) * 10**9, int(query["end"]) * 10**9
         end = min(end, int(time.time() - self.cutoff) * 10**9) if self.cutoff else end
         assert start < end
@@ -78,6 +79,8 @@ class TempoLookalike:
             {"traceID": trace.id.lstrip("0"), "startTimeUnixNano": str(trace.spans[0].start)}
             for trace in self.traces
             if service == "desk" and trace.spans[0].start <= end and trace.now >= start
+            if conversation
+            in (None, *(span.attributes.get("gen_ai.conversation.id") for span in trace.spans))
         ]
         self._random.shuffle(matches)
         found = {"traces": matches[: int(query["limit"])]} if matches else {}

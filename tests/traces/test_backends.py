@@ -15,6 +15,7 @@ from mawl.traces import TraceError
 from mawl.traces.backends import BackendReader, Jaeger, Search, Tempo, search
 from mawl.traces.backends.backend import Page
 from mawl.traces.span import nanoseconds
+from mawl.traces.times import parse_time
 from support.receivers import ClosedPort
 from support.scoring import bad_run, good_run, mawl
 from support.spans import EPOCH, Trace, request
@@ -53,6 +54,20 @@ def refusal(done):
     return done.err
 
 
+def test_a_conversation_is_searched_for_over_weeks(tempo):
+    now, tempo.traces = (datetime.now(UTC) - timedelta(hours=2)).timestamp(), []
+    for days, conversation in (20, 'c"1'), (9, "c2"), (0, 'c"1'):
+        tempo.traces.append(trace := Trace(start=int(now - days * 86400) * 10**9))
+        with trace.agent("desk", extra={"gen_ai.conversation.id": conversation}):
+            trace.tool("look")
+    options = "--service", "desk", "--until", "90m", "--format", "json"
+
+    assert ids(tempo.evaluate('conversation:c"1', *options)) == [tempo.traces[0].id, tempo.traces[2].id]
+    assert not any(tempo.traces[1].id in one.path for one in tempo.requests)
+    assert "has no conversation 'c3'" in refusal(tempo.evaluate("conversation:c3", *options))
+    assert "add --service" in refusal(tempo.evaluate("conversation:c3"))
+
+
 @pytest.mark.parametrize("has_v2", [True, False])
 def test_ids_and_a_search_give_the_report_of_the_file(tempo, has_v2):
     tempo.has_v2 = has_v2
@@ -82,7 +97,7 @@ def test_paging_finds_every_trace_whichever_the_backend_returns_first(seconds, p
     class Capped:
         tick = 10**9
 
-        def find(self, service, start, end, limit):
+        def find(self, service, start, end, limit, conversation):
             starts = [(str(n), EPOCH + second * 10**9) for n, second in enumerate(seconds)]
             matches = [one for one in starts if start <= one[1] <= end]
             return Page(dict(random.sample(matches, min(limit, len(matches)))))
@@ -298,13 +313,13 @@ def test_a_backends_option_needs_a_backend():
     [("90m", 90), (" 1h 30m", 90), ("1.5h", 90), ("now", 0), ("2027-01-15t08:00:00+01:00", 60)],
 )
 def test_times(written, minutes_ago):
-    assert search.parse_time(written, START) == START - timedelta(minutes=minutes_ago)
+    assert parse_time(written, START) == START - timedelta(minutes=minutes_ago)
 
 
 @given(st.text("0123456789smhdw.-:TZ+ ", max_size=24))
 def test_any_time_is_read_or_refused(written):
     try:
-        assert search.parse_time(written, START).tzinfo is not None
+        assert parse_time(written, START).tzinfo is not None
     except TraceError:
         assert written.strip() != "1h"
 

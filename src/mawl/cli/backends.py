@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
@@ -13,6 +13,8 @@ from mawl.errors import MawlError
 
 if TYPE_CHECKING:
     from mawl.traces import Reader
+
+_CONVERSATION_WINDOW = timedelta(days=30)
 
 
 def _option(metavar: str, help: str) -> Any:
@@ -23,7 +25,10 @@ JaegerOption = Annotated[str | None, _option("URL", "Read from Jaeger: each RUN 
 TempoOption = Annotated[str | None, _option("URL", "Read from Tempo: each RUN is a trace id.")]
 ServiceOption = Annotated[str | None, _option("NAME", "Every trace of this service, in place of ids.")]
 SinceOption = Annotated[
-    str | None, _option("TIME", "As in 90m, 2d or 2026-12-24T09:00Z. An hour before --until.")
+    str | None,
+    _option(
+        "TIME", "As in 90m, 2d or 2026-12-24T09:00Z. An hour before --until; for a conversation, 30 days."
+    ),
 ]
 UntilOption = Annotated[str | None, _option("TIME", "The end of the window. Now.")]
 HeaderOption = Annotated[
@@ -50,7 +55,9 @@ class Query(NamedTuple):
                 raise MawlError(f"--{given[0].replace('_', '-')} goes with --from-jaeger or --from-tempo")
             return None
         from mawl.traces.backends import BackendReader, Jaeger, Search, Tempo
-        from mawl.traces.backends.search import HOUR, parse_time
+        from mawl.traces.backends.search import HOUR
+        from mawl.traces.conversations import ConversationName, ConversationReader
+        from mawl.traces.times import parse_time
 
         if self.jaeger is not None and self.tempo is not None:
             raise MawlError("give --from-jaeger or --from-tempo, not both")
@@ -58,14 +65,21 @@ class Query(NamedTuple):
         backend = (
             Jaeger(self.jaeger, headers) if self.jaeger is not None else Tempo(self.tempo or "", headers)
         )
-        if trace_ids and not {"service", "since", "until"}.intersection(given):
+        name = ConversationName.parse(trace_ids[0]) if len(trace_ids) == 1 else None
+        if trace_ids and not name and not {"service", "since", "until"}.intersection(given):
             return BackendReader(backend, trace_ids, progress=progress)
-        if trace_ids or not self.service:
+        if name and not self.service:
+            raise MawlError("a conversation is searched for among a service's traces: add --service")
+        if (trace_ids and not name) or not self.service:
             raise MawlError("name either trace ids, or --service and perhaps --since and --until")
         now = datetime.now(UTC)
         until = parse_time(self.until, now) if self.until else now
-        since = parse_time(self.since, now) if self.since else until - HOUR
-        return BackendReader(backend, Search(self.service, since, until, self.page_size), progress=progress)
+        since = (
+            parse_time(self.since, now) if self.since else until - (_CONVERSATION_WINDOW if name else HOUR)
+        )
+        search = Search(self.service, since, until, self.page_size, name.id if name else None)
+        found = BackendReader(backend, search, progress=progress)
+        return ConversationReader(found, name, f"{backend.name}, from {search.window},") if name else found
 
     def _headers(self) -> dict[str, str]:
         lines = [*os.environ.get("MAWL_BACKEND_HEADERS", "").splitlines(), *(self.header or ())]

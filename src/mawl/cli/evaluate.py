@@ -14,10 +14,13 @@ from mawl.cli import backends, reporting
 from mawl.errors import MawlError
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from mawl.evaluation import Judge
     from mawl.evaluation.evaluator import Evaluation
     from mawl.evaluation.events import EventSink
     from mawl.evaluation.requirements import Requirements
+    from mawl.traces import Reader, Run
 
 
 class Format(StrEnum):
@@ -109,7 +112,7 @@ def evaluate(
     ] = None,
 ) -> None:
     """Score runs, and say what went wrong in them."""
-    from mawl.evaluation.evaluator import Evaluation, open_sources
+    from mawl.evaluation.evaluator import Evaluation
     from mawl.evaluation.requirements import Requirements
     from mawl.report.phrases import clean
     from mawl.traces import Reader, files
@@ -156,7 +159,7 @@ def evaluate(
             )
         else:
             reader = backend or (Reader(names, progress=progress) if from_otlp else None)
-            sources = open_sources([reader] if reader else names, progress)
+            sources, only = _sources(reader, names, only, progress)
             evaluation = Evaluation(evaluator, sources, only=only, done=progress.clear)
         evaluation.observers.append(requirements.check)
         if judge:
@@ -173,6 +176,20 @@ def evaluate(
         sink.close()
     if verdict:
         raise typer.Exit(1)
+
+
+def _sources(
+    reader: Reader | None, names: list[str], only: str | None, progress: reporting.Progress
+) -> tuple[list[Iterable[Run]], str | None]:
+    """What to read, and what is then left of `--run`."""
+    from mawl.evaluation.evaluator import open_sources
+    from mawl.traces import Reader
+    from mawl.traces.conversations import ConversationName, ConversationReader
+
+    if name := ConversationName.parse(only or ""):
+        among = reader or Reader(names, progress=progress)
+        return [ConversationReader(among, name, ", ".join(map(str, among.sources)))], None
+    return open_sources([reader] if reader else names, progress), only
 
 
 def _check_for_cluster(names: list[str], judge: str | None) -> None:

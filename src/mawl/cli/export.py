@@ -45,7 +45,7 @@ def export(
     if where is None:
         raise MawlError("no endpoint: give --endpoint URL, or set OTEL_EXPORTER_OTLP_ENDPOINT")
     files = dict.fromkeys(Path(run) for run in runs or () if Path(run).is_file())
-    trace_ids = {_trace_id(run) for run in runs or () if Path(run) not in files}
+    trace_ids = {one for run in runs or () if Path(run) not in files for one in _trace_ids(run)}
     store = TraceStore.default()
 
     with closing(Sender(where, _show_progress)) as sender:
@@ -64,12 +64,12 @@ def export(
         raise typer.Exit(1)
 
 
-def _trace_id(run: str) -> str:
+def _trace_ids(run: str) -> list[str]:
     from mawl.traces.lookup import resolve
 
     if Path(run).is_dir():
         raise MawlError(f"{run} is a folder: name its files, or set MAWL_STORE if it is a store")
-    return next(iter(resolve(run))).id
+    return [one.id for one in resolve(run)]
 
 
 def _show_progress(sent: int) -> None:

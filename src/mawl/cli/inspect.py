@@ -155,6 +155,7 @@ def inspect_workflow(
     from mawl.policy_tools import inventory
     from mawl.report.authority import print_workflows
 
+    run, only = reporting.narrowed(run, only)
     chosen = reporting.only(read_runs([run]), only)
     emit(print_workflows, {"runs": list(map(inventory.workflow, chosen))}, format)
 

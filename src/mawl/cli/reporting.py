@@ -32,11 +32,12 @@ class TextOrJson(StrEnum):
     json = "json"
 
 
-RUN_HELP = "A run's id or its start, `last`, or a trace file, folder or glob; `-` is standard input."
+RUN_HELP = "A run's id or its start, `last`, `conversation:ID`, a trace file, folder or glob, or `-`."
 FormatOption = Annotated[TextOrJson, typer.Option("--format", help="How to print the result.")]
 StrictOption = Annotated[bool, typer.Option("--strict", help="Exit with 1 on warnings as well as errors.")]
 OnlyOption = Annotated[
-    str | None, typer.Option("--run", metavar="ID", help="Only the run whose id starts with this.")
+    str | None,
+    typer.Option("--run", metavar="ID", help="Only the run whose id starts with this, or `conversation:ID`."),
 ]
 PolicyOption = Annotated[
     Path | None, typer.Option("--policy", help="Check every call against this policy, and use its manifests.")
@@ -119,6 +120,13 @@ def read_runs(names: Sequence[str], summary: Summary | None = None) -> Iterator[
     summary = Summary() if summary is None else summary
     yield from progress.over(each_run(open_sources(dict.fromkeys(names).keys(), progress), summary))
     warn_of(summary)
+
+
+def narrowed(run: str, only: str | None) -> tuple[str, str | None]:
+    """A RUN and a `--run`. If the latter names a conversation, the RUN is where to look for it."""
+    if only and only.startswith("conversation:"):
+        return only if run == "last" else f"{run}#{only}", None
+    return run, only
 
 
 def only(runs: Iterable[Run], prefix: str | None) -> Iterator[Run]:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import heapq
 import sys
+from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -15,7 +16,9 @@ from mawl.cli.reporting import FormatOption, OnlyOption, TextOrJson
 from mawl.errors import MawlError
 
 if TYPE_CHECKING:
+    from mawl.evaluation.results import RunResult
     from mawl.traces import Run
+    from mawl.traces.filters import RunFilter
 
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help=reporting.RUN_HELP)]
 
@@ -27,38 +30,34 @@ class GraphFormat(StrEnum):
     json = "json"
 
 
+def _filter(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help, rich_help_panel="Filters")
+
+
 def runs(
     files: Annotated[
         list[str] | None, typer.Argument(metavar="[FILE]...", help="Trace files; the local store if none.")
     ] = None,
+    user: Annotated[str | None, _filter("ID", "For this user.")] = None,
+    tenant: Annotated[str | None, _filter("ID", "For this tenant.")] = None,
+    conversation: Annotated[str | None, _filter("ID", "In this conversation, thread or session.")] = None,
+    agent: Annotated[str | None, _filter("NAME", "In which this agent ran, or was asked to.")] = None,
+    tool: Annotated[str | None, _filter("NAME", "With a call of this tool.")] = None,
+    rule: Annotated[str | None, _filter("ID", "With a decision by this rule, or a finding of it.")] = None,
+    denied: Annotated[
+        bool, typer.Option("--denied", help="With a refused call.", rich_help_panel="Filters")
+    ] = False,
+    since: Annotated[str | None, _filter("TIME", "Started since: 90m, 2d or 2026-12-24T09:00Z.")] = None,
+    until: Annotated[str | None, _filter("TIME", "Started by then.")] = None,
     limit: Annotated[int, typer.Option("--limit", "-n", min=0, help="How many to list; 0 is all.")] = 20,
     format: FormatOption = TextOrJson.text,
 ) -> None:
     """List runs with their scores, newest first."""
-    from mawl.evaluation import Evaluator
     from mawl.evaluation.results import SCHEMA, SCORING
-    from mawl.traces import Reader, read_store
-    from mawl.traces.lookup import read_newest
+    from mawl.traces.filters import RunFilter
 
-    progress = reporting.Progress()
-    stored = total = 0
-    if limit and not files:
-        reader, stored = read_newest(limit, progress=progress)
-    else:
-        reader = Reader(files, progress=progress) if files else read_store(progress=progress)
-
-    def newest(run: Run) -> tuple[int, str]:
-        nonlocal total
-        total += 1
-        return run.start, run.id
-
-    evaluator = Evaluator()
-    if limit:
-        results = list(map(evaluator, heapq.nlargest(limit, progress.over(reader), key=newest)))
-        total = stored or total
-    else:
-        results = sorted(map(evaluator, progress.over(reader)), key=lambda r: (r.start_unix_nano, r.id))[::-1]
-        total = len(results)
+    wanted = RunFilter(user, tenant, conversation, agent, tool, rule, denied, _moment(since), _moment(until))
+    results, total = _newest(files, wanted, limit)
     with reporting.writing(None) as out:
         if format is TextOrJson.json:
             from mawl.report.data import encode
@@ -69,10 +68,51 @@ def runs(
             from mawl.report.text import print_runs
 
             console = console_for(out)
-            print_runs(console, results)
+            print_runs(console, results) if results else console.print("No run matches.")
             if total > len(results):
                 console.print(f"The newest {len(results)} of {total:,}. Add --limit 0 for all.", style="dim")
+
+
+def _moment(written: str | None) -> int | None:
+    if written is None:
+        return None
+    from mawl.traces.span import nanoseconds
+    from mawl.traces.times import parse_time
+
+    return nanoseconds(parse_time(written, datetime.now(UTC)))
+
+
+def _newest(files: list[str] | None, wanted: RunFilter, limit: int) -> tuple[list[RunResult], int]:
+    """The results of the newest runs that match, and how many match in all."""
+    from mawl.evaluation import Evaluator
+    from mawl.traces import Reader, lookup
+
+    progress, evaluator = reporting.Progress(), Evaluator()
+    total = stored = 0
+    if files:
+        reader = Reader(files, progress=progress)
+    elif wanted != type(wanted)():
+        reader = lookup.read_holding(wanted.ids, wanted.since, wanted.until, progress=progress)
+    elif limit:
+        reader, stored = lookup.read_newest(limit, progress=progress)
+    else:
+        reader = lookup.read_store(progress=progress)
+
+    def matches(run: Run) -> bool:
+        nonlocal total
+        found = wanted.matches(run) and (
+            wanted.rule is None
+            or wanted.has_rule(run)
+            or any(finding.rule == wanted.rule for finding in evaluator(run).findings)
+        )
+        total += found
+        return found
+
+    matching = filter(matches, progress.over(reader))
+    chosen = heapq.nlargest(limit, matching, key=lambda run: (run.start, run.id)) if limit else matching
+    results = sorted(map(evaluator, chosen), key=lambda one: (one.start_unix_nano, one.id), reverse=True)
     reporting.warn(reader.problems)
+    return results, stored or total
 
 
 @trace.command()
@@ -87,6 +127,7 @@ def show(
     from mawl.traces import resolve
 
     progress = reporting.Progress()
+    run, only = reporting.narrowed(run, only)
     reader = resolve(run, progress=progress)
     chosen = reporting.only(progress.over(reader), only)
     with reporting.writing(None) as out:
@@ -124,6 +165,7 @@ def graph(
     if output is not None and output.is_file() and output.suffix.lower() not in (".mmd", ".mermaid"):
         raise MawlError(f"{output} exists and is not a .mmd file. To draw several files, quote a glob")
     progress = reporting.Progress()
+    run, only = reporting.narrowed(run, only)
     reader = resolve(run, progress=progress)
     drawn = graph_of(reporting.only(progress.over(reader), only), tools=tools)
     with reporting.writing(output) as out:

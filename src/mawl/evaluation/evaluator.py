@@ -23,6 +23,7 @@ from mawl.evaluation.results import SEVERITIES, Counts, Dimension, Edge, Finding
 from mawl.evaluation.rules import BUILT_IN, FAILED_RUN, installed_rules, validate
 from mawl.evaluation.thresholds import Thresholds
 from mawl.traces import Reader, Run, Step, resolve
+from mawl.traces.filters import whose
 
 if TYPE_CHECKING:
     from mawl.decisions import Decision
@@ -136,6 +137,7 @@ class Evaluator:
                 call.attributes.get(semconv.MODEL_SCRIPTED) in (True, "true") for call in evidence.models
             ),
             missing=what_is_missing(run),
+            **whose(run),
             failure=next(
                 (_finding(FAILED_RUN, fault, evidence) for fault in FAILED_RUN.check(evidence)), None
             ),

@@ -126,6 +126,9 @@ class RunResult(Struct, kw_only=True, gc=False):
     scripted: bool = False  # a script answered at least one of its model calls
     failure: Finding | None = None  # where a failed run's error began
     missing: str | None = None  # what its trace is known to lack
+    conversation: str | None = None
+    user: str | None = None
+    tenant: str | None = None
 
 
 class Summary(Struct):

@@ -206,10 +206,12 @@ def _print_judgement(console: Console, judgement: Judgement) -> None:
 
 
 def print_runs(console: Console, results: Iterable[RunResult], indent: int = 0) -> None:
-    """One line for each run. The agents get what room is left."""
+    """One line for each run. The conversation, or else the agents, get what room is left."""
     numbers = "Score", "Measured", "Time"
-    grid = table("Run", "Start (UTC)", "Status", *numbers, "Findings", "Agents", right=",".join(numbers))
-    room = console.width - indent - 84
+    results, room = list(results), console.width - indent - 84
+    # A conversation's id is of use only whole, so it is folded and never cut.
+    last = "Conversation" if any(result.conversation for result in results) else "Agents"
+    grid = table("Run", "Start (UTC)", "Status", *numbers, "Findings", last, right=",".join(numbers))
     for result in results:
         worst = STYLES[result.findings[0].severity] if result.findings else "dim"
         gravest, _, others = phrases.tally(result).partition(", ")
@@ -222,7 +224,9 @@ def print_runs(console: Console, results: Iterable[RunResult], indent: int = 0) 
             f"{result.measured}/{len(result.dimensions)}",
             phrases.duration(result.seconds),
             Text(f"{gravest} +{lesser}" if others else gravest or "none", worst),
-            plain(", ".join(result.agents) or "-", most=max(room, 8)),
+            plain(", ".join(result.agents) or "-", most=max(room, 8))
+            if last == "Agents"
+            else plain(result.conversation or "-", most=200),
         )
     if room < 8:
         grid.columns.pop()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import os
 import re
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mawl.store import TraceStore, wait_for_writers
+from mawl.traces.conversations import ConversationName, ConversationReader
 from mawl.traces.reader import Reader
 from mawl.traces.source import Source
 from mawl.traces.span import TraceError
@@ -33,12 +35,20 @@ class _StoreReader(Reader):
         self._parts = parts
         self._only = None if trace_ids is None else set(trace_ids)
 
+    def require_runs(self) -> None:
+        if self._only != set():  # a filter that no run meets is no fault of the store's
+            super().require_runs()
+
     def _find(self, cleanup: ExitStack) -> list[Source]:
         return self._parts
 
 
 def resolve(run: str | Path, *, progress: Progress = None) -> Reader:
-    """A reader of `run`: a trace file, `last`, or the id of a run in the local store, or the start of one."""
+    """A reader of a trace file, `last`, `conversation:ID`, or a stored run's id or the start of one."""
+    if isinstance(run, str) and (name := ConversationName.parse(run)) and not os.path.exists(run):  # noqa: PTH110
+        if name.file:
+            return ConversationReader(Reader([name.file], progress=progress), name, name.file)
+        return ConversationReader(read_holding([name.id], progress=progress), name, "the local store")
     if run == "last" and not Path(run).is_file():
         index = _index(progress)
         runs = _runs(index)
@@ -67,6 +77,22 @@ def read_newest(count: int, *, progress: Progress = None) -> tuple[Reader, int]:
     runs = _runs(index)
     newest = [one for _, one in heapq.nlargest(count, ((start, one) for one, (start, _) in runs.items()))]
     return _reader(index, newest, progress, since=runs[newest[-1]][0]), len(runs)
+
+
+def read_holding(
+    texts: Collection[str], since: int | None = None, until: int | None = None, *, progress: Progress = None
+) -> Reader:
+    """A reader of the stored runs that started in time and have these texts, and perhaps of some others."""
+    index = _index(progress)
+    runs = _runs(index)
+    found = {
+        one
+        for one, (start, _) in runs.items()
+        if (since or 0) <= start <= (start if until is None else until)
+    }
+    for text in texts:
+        found &= index.holding(text)
+    return _reader(index, list(found), progress, since=min((runs[one][0] for one in found), default=None))
 
 
 def _index(progress: Progress) -> StoreIndex:

@@ -28,6 +28,7 @@ from mawl.traces.span import TRACE_DIGITS, Span, hex_id
 _VERSION = 2  # raise it when the layout changes, or when a new dialect makes runs of more traces
 _UNKNOWN = ""  # in place of a trace id, for damaged lines that show none
 _LEGIBLE_ID = re.compile(rb'"traceId": ?"([0-9a-f]{32})"')
+_ANY_ID = re.compile(rb'"trace_?[Ii]d": ?"([0-9a-fA-F]{1,32})"')
 
 
 class _Times(structs.SpanIds, gc=False):
@@ -91,6 +92,18 @@ class StoreIndex:
         return sorted(
             {one for part in self.segments.values() for one in part.traces if one.startswith(prefix)}
         )
+
+    def holding(self, text: str) -> set[str]:
+        """The traces that have a line with this text in it. It is a search of the bytes, with no parsing."""
+        # The longest part of it that no encoder would have escaped.
+        wanted, found = max(re.findall(r"[A-Za-z0-9_.:@ -]*", text), key=len).encode(), set[str]()
+        for path, segment in self.segments.items():
+            with suppress(FileNotFoundError), io.BufferedReader(open_segment(path), 1 << 20) as file:
+                for line in file:
+                    if wanted in line:
+                        ids = [hex_id(one.decode(), TRACE_DIGITS) for one in _ANY_ID.findall(line)]
+                        found.update(ids or segment.traces)
+        return found
 
     def runs(self) -> dict[str, tuple[int, int]]:
         """When each run started and ended."""

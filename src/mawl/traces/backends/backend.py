@@ -84,8 +84,11 @@ class Backend(ABC):
         self._session.mount(f"{parts.scheme}://", HTTPAdapter(max_retries=_RETRY))
 
     @abstractmethod
-    def find(self, service: str, start: int, end: int, limit: int) -> Page:
-        """Up to `limit` of the traces in which a service has a span between two times."""
+    def find(self, service: str, start: int, end: int, limit: int, conversation: str | None) -> Page:
+        """Up to `limit` of the traces in which a service has a span between two times.
+
+        It may leave out those in which no such span is in the `conversation`.
+        """
 
     @abstractmethod
     def fetch(self, trace_id: str) -> list[Span]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
 from datetime import timedelta
 
 from msgspec import Struct
 
+from mawl.semconv import CONVERSATION_ID
 from mawl.traces.backends.backend import Backend, Page
 from mawl.traces.span import EPOCH, Span
 
@@ -28,7 +30,7 @@ class Jaeger(Backend):
 
     # Parameters have been renamed over its releases. Each release passes over the names that it lacks.
 
-    def find(self, service: str, start: int, end: int, limit: int) -> Page:
+    def find(self, service: str, start: int, end: int, limit: int, conversation: str | None) -> Page:
         values: dict[tuple[str, ...], str | int] = {
             ("service_name", "serviceName"): service,
             ("start_time_min", "startTimeMin"): _rfc3339(
@@ -38,6 +40,8 @@ class Jaeger(Backend):
             ("num_traces", "search_depth", "searchDepth"): limit,
             _RAW: "true",
         }
+        if conversation:
+            values["attributes",] = json.dumps({CONVERSATION_ID: conversation})
         query = {f"query.{name}": value for names, value in values.items() for name in names}
         traces: dict[str, list[Span]] = defaultdict(list)
         matches = 0

@@ -71,7 +71,7 @@ class BackendReader(Reader):
             self._report(f"{len(starts):,} traces found")
         if not finished:
             self._note("it left part of the window unsearched, so runs may be missing; try a shorter one")
-        elif not starts and not self.problems:
+        elif not starts and not self.problems and not search.conversation:
             raise TraceError(self._nothing_found(search))
         trace_ids = _ids(sorted(starts, key=lambda one: (starts[one], one)))
         for trace_id, fetched in zip(trace_ids, self._fetch_all(trace_ids), strict=True):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -13,9 +12,6 @@ from mawl.traces.span import EPOCH, TraceError, nanoseconds
 LARGEST_PAGE = 10_000
 HOUR = timedelta(hours=1)
 
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-_AMOUNT = re.compile(r"(\d+(?:\.\d+)?) *([smhdw])")
-
 
 @dataclass(frozen=True)
 class Search:
@@ -25,6 +21,7 @@ class Search:
     since: datetime
     until: datetime = field(default_factory=lambda: datetime.now(UTC))
     page_size: int | None = None  # how many to ask for at once
+    conversation: str | None = None  # narrows it to the traces of this one, if the backend can
 
     def __post_init__(self) -> None:
         if not EPOCH <= self.since.astimezone() < self.until.astimezone():
@@ -49,7 +46,7 @@ class Search:
             middle = (start + end) // 2
             halves = [(middle, end, size), (start, middle, size)] if end - start > 1 else []
             try:
-                page = backend.find(self.service, start * tick, end * tick, limit)
+                page = backend.find(self.service, start * tick, end * tick, limit, self.conversation)
             except WindowTooLong:
                 if not halves:
                     raise
@@ -63,19 +60,3 @@ class Search:
             elif limit < LARGEST_PAGE:
                 pending.append((start, end, min(max(limit * 4, page.limit_needed), LARGEST_PAGE)))
             yield page._replace(finished=bool(halves) or limit < LARGEST_PAGE)
-
-
-def parse_time(written: str, now: datetime) -> datetime:
-    """From how long ago, as in `90m` or `1h30m`, or from ISO 8601."""
-    text = written.strip()
-    try:
-        if text.lower() == "now":
-            return now
-        if text and not _AMOUNT.sub("", text).strip():
-            amounts = (timedelta(**{_UNITS[unit]: float(count)}) for count, unit in _AMOUNT.findall(text))
-            return (now - sum(amounts, timedelta())).astimezone()
-        return datetime.fromisoformat(text.upper()).astimezone()
-    except (ValueError, OverflowError):
-        raise TraceError(
-            f"{written!r} is not a time: write how long ago, as in 90m, 6h or 2d, or 2026-12-24T09:00Z"
-        ) from None

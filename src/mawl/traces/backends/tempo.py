@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from msgspec import Struct, field
 
+from mawl.semconv import CONVERSATION_ID
 from mawl.traces.backends.backend import Backend, Page, PartialTrace, Refusal, WindowTooLong
 from mawl.traces.span import TRACE_DIGITS, Span, hex_id
 
@@ -52,10 +53,12 @@ class Tempo(Backend):
     page_size = 1000
     tick = 10**9
 
-    def find(self, service: str, start: int, end: int, limit: int) -> Page:
+    def find(self, service: str, start: int, end: int, limit: int, conversation: str | None) -> Page:
+        wanted = {"resource.service.name": service, f"span.{CONVERSATION_ID}": conversation}
+        # A TraceQL string has Go's escapes, which include those that JSON writes here.
+        tests = (f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in wanted.items() if value)
         query: dict[str, str | int] = {
-            # A TraceQL string has Go's escapes, which include those that JSON writes here.
-            "q": f"{{ resource.service.name = {json.dumps(service, ensure_ascii=False)} }}",
+            "q": f"{{ {' && '.join(tests)} }}",
             "start": start // self.tick,
             "end": end // self.tick,
             "limit": limit,
