@@ -22,6 +22,7 @@ from mawl.evaluation.results import SEVERITIES, Counts, Dimension, Edge, Finding
 from mawl.evaluation.rules import BUILT_IN, FAILED_RUN, installed_rules, may_fire, validate
 from mawl.evaluation.thresholds import Thresholds
 from mawl.traces import Reader, Run, Step, resolve
+from mawl.traces.filters import whose
 
 if TYPE_CHECKING:
     from mawl.decisions import Decision
@@ -136,6 +137,7 @@ class Evaluator:
             prompts=prompts_by_agent(marked) if marked else {},
             scripted=bool(marked) and any(map(_is_scripted, marked)),
             missing=what_is_missing(run),
+            **whose(run),
             failure=_failure(evidence) if run.status == "failed" else None,
         )
 
