@@ -270,6 +270,9 @@ EVALUATION_SCORING = "mawl.evaluation.scoring"  # the version of the formulas
 
 # Replay
 REPLAY_RESULT = "mawl.replay.result"  # content: JSON, with all that a replay needs of this call
+ABRIDGED = "mawl.abridged"  # the attributes, and keys of that JSON, that refer to an earlier span's
+CONTINUED = "mawl.continued"  # true if a later run's spans may refer to this one
+ABRIDGEABLE = INPUT_MESSAGES, OUTPUT_MESSAGES, TOOL_ARGUMENTS, TOOL_RESULT, USER_INPUT
 REPLAY_OF = "mawl.replay.of"  # on a replay's spans: the id of the recorded trace, to which they also link
 REPLAY_MODE = "mawl.replay.mode"
 REPLAY_ACTION = "mawl.replay.action"  # what the replay did with this call: serve, run or refuse

@@ -6,6 +6,12 @@ from dataclasses import dataclass, field
 
 from support.model import ScriptedModel
 
+# The tests that need `Driver.keep`, for `Driver.unsupported`.
+STATE = (
+    "test_what_tools_wrote_to_the_state_comes_back",
+    "test_a_write_that_cannot_be_restored_fails_the_replay",
+)
+
 
 @dataclass
 class Member:
@@ -31,6 +37,13 @@ class Driver(ABC):
         Each agent's instructions are `support.model.prompt(name)`. A tool that raises `LookupError` is to
         be reported to the model as failed, and the run is to go on.
         """
+
+    def keep(self, url: str, change: Callable[[dict, str], None]) -> dict:
+        """Run the agent `clerk`, and return the state that the framework has kept for its tool.
+
+        The tool is `reserve(item)`, which calls `change(state, item)`. The state starts as `{"items": []}`.
+        """
+        raise NotImplementedError
 
     # What a model says to do each of these, as a step for `ScriptedModel`.
 

@@ -1,8 +1,11 @@
 """Record, then replay, on every framework. The evidence is what ran and what the model heard."""
 
 import datetime
+import io
 from contextlib import suppress
+from dataclasses import dataclass
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 from pydantic import BaseModel
@@ -180,3 +183,85 @@ def test_an_mcp_tool_is_served_and_the_policy_still_knows_its_server(desk, shipp
         assert desk.run() == ANSWER
 
     assert (shipping.asked, desk.ran) == ([], [])
+
+
+@dataclass
+class Ticket:
+    day: datetime.date
+
+
+def script_reservations(desk):
+    at_once = [desk.driver.use("reserve", item=item) for item in ("lamp", "desk")]
+    desk.script(clerk=[at_once, [desk.driver.use("reserve", item="chair")], ANSWER])
+
+
+def test_what_tools_wrote_to_the_state_comes_back(desk):
+    def change(state, item):
+        desk.ran.append(item)
+        state["items"].append(item)
+        state["ticket"] = Ticket(datetime.date(2026, 3, len(desk.ran)))
+
+    script_reservations(desk)
+    with mawl.instrument(out=RUN, capture="replay"):
+        kept = desk.driver.keep(desk.model.url, change)
+
+    with replaying(RUN):
+        assert desk.driver.keep(desk.model.url, change) == kept
+
+    assert sorted(kept["items"]) == sorted(desk.ran) == ["chair", "desk", "lamp"]
+
+
+@pytest.mark.parametrize(("key", "value"), [("password", "hunter2-hunter2"), ("reader", io.StringIO())])
+def test_a_write_that_cannot_be_restored_fails_the_replay(desk, key, value):
+    def change(state, item):
+        desk.ran.append(item)
+        state[key] = value
+
+    desk.script(clerk=[[desk.driver.use("reserve", item="lamp")], ANSWER])
+    with mawl.instrument(out=RUN, capture="replay"):
+        desk.driver.keep(desk.model.url, change)
+
+    with (
+        pytest.raises(Diverged, match=r"reserve .*wrote .*(context|state).* cannot be restored"),
+        replaying(RUN),
+    ):
+        desk.driver.keep(desk.model.url, change)
+
+    assert desk.ran == ["lamp"]
+    assert "hunter2" not in Path(RUN).read_text()
+
+
+def test_a_tool_that_acts_and_delegates_does_not_act_again(desk):
+    writer = mawl.agent(name="writer")(lambda order_id: f"We have refunded {order_id}.")
+
+    def settle(order_id: str) -> str:
+        """Refund an order, and tell the customer."""
+        desk.ran.append(order_id)
+        return writer(order_id)
+
+    lead = Member("billing", [settle])
+    desk.script(billing=[[desk.driver.use("settle", order_id="ORD-4417")], ANSWER])
+    record(desk, lead=lead)
+
+    with replaying(RUN) as replay:
+        assert desk.run(lead=lead) == ANSWER
+
+    assert desk.ran == []
+    assert "settle was served whole" in str(replay)
+
+
+def test_a_chats_recording_has_each_message_once_and_replays(framework):
+    def talk(name):
+        chat = framework(model.url, [], name)
+        for turn in range(9):
+            model.queue.extend(framework.answer)
+            chat.say(" ".join(f"word{turn}x{n}" for n in range(300)))
+
+    with framework.model() as model:
+        with mawl.instrument(out=RUN, capture="replay"):
+            talk("ann")
+        with replaying(RUN):
+            talk("ann")
+
+    ours = [line for line in Path(RUN).read_text().splitlines() if '"scope":{"name":"mawl"' in line]
+    assert "".join(ours).count("word4x150") <= "".join(ours).count("word8x150")

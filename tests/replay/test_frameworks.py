@@ -1,6 +1,7 @@
 """What only one framework has: its pauses, its wrappers, and its other model providers."""
 
 import asyncio
+import uuid
 from dataclasses import dataclass
 
 import agents
@@ -8,16 +9,18 @@ import pydantic_ai
 import pytest
 from langchain.agents import create_agent
 from langchain_core.language_models import FakeListChatModel
+from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 from pydantic_ai.models.function import FunctionModel
 
+import mawl
 from conformance.drivers.langgraph import chat_model
 from conformance.drivers.openai_agents import connect
 from mawl.replay import replaying
 from mawl_instrumentations.langgraph.approval import answer, ask_by_interrupt
 from support.model import MODEL, ScriptedModel, prompt
-from support.replays import RUN, policy, recording
+from support.replays import RUN, diverging, policy, recording
 
 
 @dataclass
@@ -146,3 +149,30 @@ def test_a_model_is_switched_with_no_openai_client_under_it(app):
         assert app() == "old"
     with replaying(RUN, "model-rerun", model="newer"):
         assert app() == "newer"
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        lambda words: HumanMessage(words, id=str(uuid.uuid4())),
+        lambda words: f"So far: {[HumanMessage(words, id=str(uuid.uuid4()))]}",
+        lambda words: pydantic_ai.ModelRequest([pydantic_ai.UserPromptPart(words)], run_id=str(uuid.uuid4())),
+    ],
+    ids=["langchain", "its repr", "pydantic_ai"],
+)
+def test_the_ids_and_times_that_a_framework_gives_a_message_play_no_part(message):
+    brief = mawl.agent(name="writer")(lambda briefing: briefing)
+    with recording():
+        brief({"briefing": [message("Be kind.")]})
+
+    with replaying(RUN):
+        brief({"briefing": [message("Be kind.")]})
+    with diverging("Be curt"):
+        brief({"briefing": [message("Be curt.")]})
+
+
+def test_an_id_of_the_apps_own_does(shop):
+    shop.record(lambda: shop.pay(1, post={"id": str(uuid.uuid4()), "type": "ai", "content": "Hello"}))
+
+    with diverging('"id"'):
+        shop.pay(1, post={"id": str(uuid.uuid4()), "type": "ai", "content": "Hello"})

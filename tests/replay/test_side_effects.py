@@ -284,20 +284,6 @@ def test_a_live_declaration_outranks_the_recorded_one(shop):
     assert shop.ran == []
 
 
-@pytest.mark.parametrize(("effects", "ran"), [(None, ["body"]), (["external"], [])])
-def test_the_body_of_a_tool_that_delegates_runs_again_unless_it_is_declared_to_do_more(shop, effects, ran):
-    @mawl.tool(effects=effects)
-    def ask_billing():
-        shop.ran.append("body")
-        return mawl.agent(name="billing")(lambda: shop.pay(1))()
-
-    shop.record(ask_billing)
-
-    with replaying(RUN):
-        assert ask_billing() == "paid 1"
-    assert shop.ran == ran
-
-
 def test_a_live_call_is_never_sent_a_redaction_marker(shop):
     log_in = mawl.tool(name="log_in")(lambda: {"password": "hunter2-hunter2"})
     look = mawl.tool(name="look", effects=["read"])(lambda password: shop.ran.append(password))

@@ -59,9 +59,9 @@ def test_a_file_that_ends_in_the_middle(shop, clerk):
 
 def test_a_later_format(shop, clerk):
     shop.record(clerk)
-    rewrite(lambda line: line.replace(r"\"version\":3", r"\"version\":4"))
+    rewrite(lambda line: line.replace(r"\"version\":4", r"\"version\":5"))
 
-    refused("format 3.*upgrade mawl")
+    refused("format 4.*upgrade mawl")
 
 
 def test_a_value_too_deep_to_record(shop):

@@ -9,14 +9,16 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from google.adk.artifacts import InMemoryArtifactService
 from google.adk.events import EventActions
 from google.adk.tools import AgentTool, BaseTool, FunctionTool
 from google.adk.tools.transfer_to_agent_tool import transfer_to_agent
 from google.adk.version import __version__
+from google.genai.types import Part
 from opentelemetry.trace import Span
 
 from mawl import gate, semconv
-from mawl.gate import PolicyDenied, current_call, current_layers, encode, native
+from mawl.gate import PolicyDenied, current_call, current_layers, encode, field, native
 from mawl.patching import Patcher, Proceed, release, signature
 from mawl_instrumentations.adk import LAYER, SCOPE, agents
 from mawl_instrumentations.callbacks import after_denial
@@ -26,6 +28,7 @@ Arguments = dict[str, Any]
 CONVERSION = (
     "_preprocess_args_with_validation" if release(__version__) >= release("2.10") else "_preprocess_args"
 )
+SESSION_STATE = "the session's state"
 ANSWER_TOOLS = "SetModelResponseTool", "FinishTaskTool"
 
 
@@ -69,6 +72,8 @@ class Tool(Answered):
     def dump(self, result: Any) -> object:
         """A tool also acts through its context: on the session's state, and on what the agent does next."""
         actions = self.context.actions.model_dump(exclude_defaults=True) if self.context else {}
+        if "state_delta" in actions:  # as it is, so that its classes are recorded
+            actions["state_delta"] = self.context.actions.state_delta
         return {"result": result, "actions": actions}
 
     def load(self, data: Any) -> Any:
@@ -77,7 +82,28 @@ class Tool(Answered):
             setattr(self.context.actions, name, getattr(actions, name))
         if actions.state_delta:
             self.context.state.update(actions.state_delta)
+        if target := actions.transfer_to_agent:
+            gate.hand_off(target)
+            self.target = target
         return data["result"]
+
+    def written(self, dumped: Any) -> gate.State | None:
+        delta = field(dumped, "actions", "state_delta")
+        return gate.State(SESSION_STATE, delta) if delta else None
+
+    def state(self) -> Iterable[gate.State]:
+        """A list in the state may be changed in place, which makes no delta."""
+        yield gate.State(SESSION_STATE, field(self.context, "_invocation_context", "session", "state"))
+        service = field(self.context, "_invocation_context", "artifact_service")
+        if isinstance(service, InMemoryArtifactService):
+            entry = field(sys.modules[InMemoryArtifactService.__module__], "_ArtifactEntry")
+            yield gate.State("the session's artifacts", service.artifacts, (Part, *filter(None, [entry])))
+
+    def code(self) -> Iterable[object]:
+        if isinstance(self.tool, FunctionTool):
+            return [] if self.tool.func is transfer_to_agent else [self.tool.func]
+        runs = (base for base in type(self.tool).__mro__ if "run_async" in vars(base))
+        return [] if self.target and next(runs).__module__.startswith("google.adk.") else [None]
 
     def types(self) -> Iterable[object]:
         return [self.tool.func] if isinstance(self.tool, FunctionTool) else []

@@ -28,6 +28,10 @@ class ToolUse(gate.ToolCall):
     def types(self) -> list[object]:
         return [self.tool.return_type()] if self.tool else []
 
+    def code(self) -> list[object]:
+        is_built_in = self.target or _is_a(self.tool, "autogen_agentchat.tools", "TeamTool")
+        return [] if is_built_in else [gate.field(self.tool, "_func")]
+
     def own_span(self) -> trace.Span | None:
         return spans.own(semconv.EXECUTE_TOOL, self.name)
 

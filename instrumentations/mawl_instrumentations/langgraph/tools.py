@@ -16,6 +16,7 @@ from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.langgraph import nodes
 from mawl_instrumentations.langgraph.arguments import arguments, function_of
 from mawl_instrumentations.langgraph.content import LAYER, answer_in, is_a, is_command, is_message
+from mawl_instrumentations.langgraph.replayed import Results, graph_state, state_types, written_by
 from mawl_instrumentations.overlays import as_text
 
 Parsed = tuple[tuple[Any, ...], dict[str, Any]]  # what a tool's `_run` is called with
@@ -102,13 +103,24 @@ class Tool(gate.ToolCall):
         return gate.Outcome(result)
 
     def dump(self, result: Any) -> object:
-        return _dump(result)
+        return Results(self.call_id).dump(result)
 
     def load(self, data: Any) -> Any:
-        loaded = _load(data)
+        loaded = Results(self.call_id).load(data)
         if is_message(loaded):
             loaded.tool_call_id = self.call_id
+        for agent in _hand_offs(loaded):
+            gate.hand_off(agent)
         return loaded
+
+    def written(self, dumped: Any) -> gate.State | None:
+        return written_by(dumped)
+
+    def state(self) -> Iterable[gate.State]:
+        return graph_state()
+
+    def code(self) -> Iterable[object]:
+        return filter(None, [function_of(self.tool), field(self.tool, "coroutine")])
 
     def wrap(self, value: object) -> Any:
         from langchain_core.messages import ToolMessage
@@ -118,7 +130,8 @@ class Tool(gate.ToolCall):
         return ToolMessage(as_text(value), tool_call_id=self.call_id, name=self.name)
 
     def types(self) -> Iterable[object]:
-        return function_of(self.tool), field(sys.modules.get("langgraph.types"), "Interrupt")
+        own = (field(sys.modules.get("langgraph.types"), name) for name in ("Interrupt", "Overwrite"))
+        return function_of(self.tool), *own, *state_types()
 
 
 def _added_by(command: Any) -> list[object]:
@@ -142,44 +155,6 @@ def _without_ids(content: Any) -> Any:
         else block
         for block in content
     ]
-
-
-def _dump(value: Any) -> object:
-    """Plain data, with each message, `Command` and `Send` marked as one."""
-    if is_message(value):
-        return {"mawl.kind": "message", "fields": {**value.model_dump(), **_artifact(value)}}
-    if is_command(value):
-        return {
-            "mawl.kind": "Command",
-            "fields": {k: _dump(getattr(value, k)) for k in ("graph", "update", "goto")},
-        }
-    if is_a(value, "langgraph.types", "Send"):
-        return {"mawl.kind": "Send", "fields": {"node": value.node, "arg": _dump(value.arg)}}
-    if isinstance(value, dict):
-        return {key: _dump(item) for key, item in value.items()}
-    return [_dump(item) for item in value] if isinstance(value, list) else value
-
-
-def _artifact(message: Any) -> dict[str, Any]:
-    """As it is, so that its class is recorded."""
-    return {"artifact": message.artifact} if hasattr(message, "artifact") else {}
-
-
-def _load(data: Any) -> Any:
-    from langchain_core.messages import messages_from_dict
-
-    match data:
-        case {"mawl.kind": "message", "fields": fields}:
-            return messages_from_dict([{"type": fields["type"], "data": fields}])[0]
-        case {"mawl.kind": "Command" | "Send" as kind, "fields": fields}:
-            from langgraph.types import Command, Send
-
-            return (Command if kind == "Command" else Send)(**_load(fields))
-        case dict():
-            return {key: _load(item) for key, item in data.items()}
-        case list():
-            return [_load(item) for item in data]
-    return data
 
 
 def _hand_offs(result: Any) -> Iterator[str]:

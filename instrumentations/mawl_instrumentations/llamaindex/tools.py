@@ -36,6 +36,7 @@ asked: ContextVar[Asked | None] = ContextVar("mawl.llamaindex.asked", default=No
 @dataclass(kw_only=True, eq=False)
 class Use(gate.ToolCall):
     tool: Any
+    context: Any = None
 
     layer: ClassVar[str] = LAYER
 
@@ -63,6 +64,15 @@ class Use(gate.ToolCall):
 
     def types(self) -> list[object]:
         return [self.tool.real_fn] if isinstance(self.tool, FunctionTool) else []
+
+    def state(self) -> list[gate.State]:
+        if (store := field(self.context, "store")) is None:
+            return []
+        held = field(store, "_memory_storage", "_record", "data")
+        if (held := field(store, "_state") if held is None else held) is None:
+            raise TypeError("its store is not in memory")
+        data = field(held, "__pydantic_private__", "_data")
+        return [gate.State("the context's state", held if data is None else data, owner=store)]
 
 
 def _arguments(tool: Any, args: Any, kwargs: Any, fills_fields: bool) -> dict[str, Any]:
@@ -95,6 +105,7 @@ def _use(tool: Any, args: Any, kwargs: Any, fills_fields: bool) -> Use | None:
     ):
         return None  # one of its methods is calling another
     call = Use(tool.metadata.name or type(tool).__name__, arguments, tool=tool)
+    call.context = kwargs.get(tool.ctx_param_name) if function else None
     if origin.startswith(_OVER_MCP):
         call.server = gate.SERVER_PENDING
     if isinstance(outer, gate.AgentCall) and (step := asked.get()) and step.name == call.name:

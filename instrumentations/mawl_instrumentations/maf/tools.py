@@ -35,6 +35,7 @@ class Contents:
 @dataclass(kw_only=True, eq=False)
 class Tool(gate.ToolCall):
     function: Any
+    context: Any = None
 
     layer: ClassVar[str] = LAYER
 
@@ -49,6 +50,10 @@ class Tool(gate.ToolCall):
 
     def types(self) -> Iterable[object]:
         return [self.function, Contents]
+
+    def state(self) -> Iterable[gate.State]:
+        yield gate.State("the session's state", field(self.context, "session", "state"))
+        yield gate.State("the arguments of the run's context", field(self.context, "kwargs"))
 
     def own_span(self) -> Span | None:
         return native.current(SCOPE, semconv.EXECUTE_TOOL)
@@ -79,7 +84,9 @@ def _describe(tool: Any, given: dict[str, Any], call_id: str | None, mcp_mark: s
     over_mcp = field(tool.additional_properties, mcp_mark) and not isinstance(tool.func, partial)
     arguments = dict(given) if over_mcp else _defaults(tool.func) | given
     arguments.pop(tool._context_parameter_name, None)
-    call = Tool(tool.name, arguments, call_id, function=tool.func)
+    call = Tool(
+        tool.name, arguments, call_id, function=tool.func, context=given.get(tool._context_parameter_name)
+    )
     if over_mcp:
         call.server = gate.SERVER_PENDING
     elif str(field(tool.func, "__code__", "co_qualname")).startswith("BaseAgent.as_tool."):

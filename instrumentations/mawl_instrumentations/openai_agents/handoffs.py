@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
@@ -16,8 +16,8 @@ from mawl import gate
 from mawl.gate import PolicyDenied, field
 from mawl.patching import Proceed
 from mawl_instrumentations.openai_agents.arguments import as_written
-from mawl_instrumentations.openai_agents.internals import captured, since
-from mawl_instrumentations.openai_agents.tools import LAYER
+from mawl_instrumentations.openai_agents.internals import captured, is_sdks, since
+from mawl_instrumentations.openai_agents.tools import LAYER, state_in
 
 steps = import_module("agents.run_internal.run_steps" if since("0.8") else "agents._run_impl")
 _Answer = HandoffOutputItem | ToolCallOutputItem
@@ -26,12 +26,30 @@ _Answer = HandoffOutputItem | ToolCallOutputItem
 @dataclass(slots=True, eq=False)
 class _HandOff(gate.ToolCall):
     layer = LAYER
+    handoff: Any = None
+    context: Any = None
 
     def read(self, result: Any) -> gate.Outcome:
         return gate.Outcome(self.dump(result))
 
     def dump(self, result: Any) -> object:
         return {"assistant": field(result, "name")}
+
+    def load(self, data: Any) -> Any:
+        if agent := _target_of(self.handoff):
+            return agent
+        raise gate.CannotServe(
+            f"chooses its agent in code that may do more. To let it run, give --allow-side-effect {self.name}"
+        )
+
+    def state(self) -> Iterable[gate.State]:
+        return state_in(self.context)
+
+    def code(self) -> Iterable[object]:
+        invoke = field(self.handoff, "on_invoke_handoff")
+        made = invoke.args[0] if isinstance(invoke, partial) and is_sdks(invoke.func) else invoke
+        made = captured(made, "_invoke_handoff_impl") or made
+        return filter(None, [captured(made, "on_handoff") if captured(made, "agent") else invoke])
 
 
 def _call(asked: Any, target: str, schema: Any = None) -> _HandOff:
@@ -61,6 +79,7 @@ class _Attempt:
             return agent
 
         call = _call(self.asked, self.handoff.agent_name, self.handoff.input_json_schema)
+        call.handoff, call.context = self.handoff, context
         try:
             return await gate.arun(call, proceed)
         except PolicyDenied as denied:
@@ -129,9 +148,13 @@ def made_in(state: Any, first: Agent[Any]) -> Iterator[tuple[Agent[Any], Any, Ag
 
 def _targets(agent: Agent[Any] | None) -> dict[str, Any]:
     offered = [h if isinstance(h, Handoff) else handoff(h) for h in field(agent, "handoffs") or ()]
+    return {h.tool_name: _target_of(h) for h in offered}
+
+
+def _target_of(offered: Any) -> Any:
     if not since("0.8.4"):
-        return {h.tool_name: captured(h.on_invoke_handoff, "agent") for h in offered}
-    return {h.tool_name: h._agent_ref and h._agent_ref() for h in offered}
+        return captured(offered.on_invoke_handoff, "agent")
+    return offered._agent_ref and offered._agent_ref()
 
 
 async def repeat(asked: Any, target: Agent[Any]) -> None:

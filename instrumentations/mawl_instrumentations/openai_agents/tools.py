@@ -31,6 +31,7 @@ _running: ContextVar[_FunctionCall | None] = ContextVar("mawl.openai_agents.tool
 class _FunctionCall(gate.ToolCall):
     layer = LAYER
     tool: Any = None
+    context: Any = None
     validation: Validation | None = None  # until the SDK takes it
     unsent: tuple[object, ...] | None = None  # its name, arguments and schema, until `on_invoke_tool` runs
     error: str | None = None  # the type of one that the SDK has turned into text for the model
@@ -60,6 +61,13 @@ class _FunctionCall(gate.ToolCall):
 
     def types(self) -> Iterable[object]:
         return field(self.tool, "__wrapped__") or internals.function_of(self.tool.on_invoke_tool), *_OUTPUTS
+
+    def state(self) -> Iterable[gate.State]:
+        return state_in(self.context)
+
+
+def state_in(wrapper: Any) -> list[gate.State]:
+    return [gate.State("the run's context", field(wrapper, "context"))]
 
 
 class _DirectCall(_FunctionCall):
@@ -142,7 +150,7 @@ def _describe(
 
 
 async def _through(call: _FunctionCall, context: Any, written: str, send: _Send) -> Any:
-    validation = call.validation
+    validation, call.context = call.validation, context
 
     async def proceed() -> Any:
         arguments = written

@@ -33,6 +33,7 @@ _MCP_MODULES = ("pydantic_ai.mcp", "pydantic_ai.toolsets.fastmcp")
 class Tool(gate.ToolCall):
     layer = LAYER
     function: object = None
+    deps: object = None
 
     def refuse(self, denied: PolicyDenied) -> NoReturn:
         # Not ModelRetry, which would end the run at the second denial.
@@ -57,6 +58,9 @@ class Tool(gate.ToolCall):
 
     def types(self) -> Iterable[object]:
         return self.function, native.ToolReturn, native.MultiModalContent, native.ModelRequestPart
+
+    def state(self) -> Iterable[gate.State]:
+        return [gate.State("the deps of the run's context", self.deps)]
 
     def own_span(self) -> trace.Span | None:
         return native_span(semconv.EXECUTE_TOOL)
@@ -129,7 +133,7 @@ async def _call_tool(
         server = gate.SERVER_PENDING if _is_mcp(field(source, "toolset")) else None
         # A tool that calls another passes on its own context, whose id is not this call's.
         call = Tool(name, tool_args, None if outer else ctx.tool_call_id, server=server)
-        call.function = field(source, "call_func", "__self__", "function")
+        call.function, call.deps = field(source, "call_func", "__self__", "function"), ctx.deps
 
     def send() -> Awaitable[Any]:
         progress = _Progress(call.name, (ctx.run_id, ctx.tool_call_id), isinstance(self, FunctionToolset))
@@ -175,7 +179,7 @@ async def _call_function(proceed: Proceed, self: Any, args_dict: dict[str, Any],
         return await proceed()
     name = ctx.tool_name or _name(self.function)
     call = OutputFunction(name, args_dict, ctx.tool_call_id, mode="pass_control")
-    call.function = self.function
+    call.function, call.deps = self.function, ctx.deps
     return await gate.arun(call, lambda: proceed(args_dict=call.reveal(args_dict)))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
@@ -30,6 +30,7 @@ Events = AsyncGenerator[Any, None]
 class Tool(gate.ToolCall):
     tool: Any
     use: Any
+    invocation: Any = None
     layer: str = LAYER  # type: ignore[misc]
     validated: tuple[bytes, dict[str, Any] | Exception] | None = (
         None  # the input, and its validation's outcome
@@ -60,6 +61,14 @@ class Tool(gate.ToolCall):
 
     def wrap(self, value: object) -> Any:
         return self.load({"status": "success", "content": [{"text": as_text(value)}]})
+
+    def state(self) -> Iterable[gate.State]:
+        kept = field(self.invocation, "agent", "state")
+        yield gate.State("the agent's state", kept, (type(kept),))
+        yield gate.State("the invocation's state", self.invocation)
+
+    def code(self) -> Iterable[object]:
+        return () if self.target else (field(self.tool, "_tool_func"),)
 
     def own_span(self) -> Span | None:
         return native.current(SCOPE, semconv.EXECUTE_TOOL)
@@ -106,8 +115,9 @@ def _is_result(event: Any) -> bool:
     return isinstance(event, ToolResultEvent | ToolInterruptEvent)
 
 
-async def _gated(proceed: Proceed, tool: Any, use: Any, seam: str | None = None) -> Events:
+async def _gated(proceed: Proceed, tool: Any, use: Any, invocation: Any, seam: str | None = None) -> Events:
     call = _describe(tool, use, seam)
+    call.invocation = invocation
     last: Any = {"toolUseId": call.call_id, "status": "error", "content": []}
 
     async def run_tool() -> Events:
@@ -132,13 +142,13 @@ async def _gated(proceed: Proceed, tool: Any, use: Any, seam: str | None = None)
         call.validated = None  # an error's traceback leads back to the call
 
 
-def _stream(proceed: Proceed, self: Any, tool_use: Any) -> Any:
+def _stream(proceed: Proceed, self: Any, tool_use: Any, invocation_state: Any) -> Any:
     carries_answer = self.tool_type == "structured_output"
-    return proceed() if carries_answer else _gated(proceed, self, tool_use)
+    return proceed() if carries_answer else _gated(proceed, self, tool_use, invocation_state)
 
 
-def _stream_replaced(proceed: Proceed, self: Any, tool_use: Any) -> Events:
-    return _gated(proceed, self, tool_use, "replaced")
+def _stream_replaced(proceed: Proceed, self: Any, tool_use: Any, invocation_state: Any) -> Events:
+    return _gated(proceed, self, tool_use, invocation_state, "replaced")
 
 
 def cover(patch: Patcher, tool: Any) -> None:

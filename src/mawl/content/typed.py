@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -11,21 +12,35 @@ import msgspec
 from mawl.content.plain import Walk
 
 TYPE, VALUE = "mawl.type", "value"
-INT_KEYS = "dict[int]"
+INT_KEYS, PAIRS = "dict[int]", "dict[Any]"
+Attributes = Callable[[Any], Mapping[str, Any] | None]
 
 
-def encode_typed(value: object) -> bytes:
-    """As `encode`, but what JSON has no type for is `{"mawl.type": its class's name, "value": ...}`."""
-    return msgspec.json.encode(_TypedWalk().visit(value))
+def encode_typed(value: object, attributes: Attributes | None = None) -> bytes:
+    """As `encode`, but what JSON has no type for is `{"mawl.type": its class's name, "value": ...}`.
+
+    With `attributes`, objects of other classes are written as what that finds, and keys keep their types.
+    """
+    return msgspec.json.encode(_TypedWalk(attributes).visit(value))
 
 
 class _TypedWalk(Walk):
-    __slots__ = ()
+    __slots__ = ("_attributes",)
+
+    def __init__(self, attributes: Attributes | None) -> None:
+        super().__init__()
+        self._attributes = attributes
+
+    def opaque(self, value: object) -> Any:
+        found = self._attributes(value) if self._attributes else None
+        return super().opaque(value) if found is None else self.pairs(found.items())
 
     def visit(self, value: Any) -> Any:
         kind, name = type(value), type(value).__qualname__
         if kind is Decimal:
             return {TYPE: name, VALUE: str(value)}
+        if self._attributes and kind is dict and not all(type(key) is str for key in value):
+            return {TYPE: PAIRS, VALUE: super().visit(list(map(list, value.items())))}
         # Latin-1 loses no byte, and redaction can still read it.
         plain = super().visit(value.decode("latin-1") if kind is bytes else value)
         if kind is dict and value and all(type(key) is int for key in value) and len(plain) == len(value):

@@ -36,6 +36,7 @@ class RunState:
     tallies: dict[object, int] = field(default_factory=dict)  # the monitors' counts
     results: Results = field(default_factory=Results)
     histories: dict[object, EncodedHistory] = field(default_factory=dict)  # each agent's last model input
+    watched: dict[object, object] = field(default_factory=dict)  # see `mawl.gate.tool_state`
 
     @property
     def id(self) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
 
@@ -401,6 +401,13 @@ class Action(Generic[C]):
         span.add(attributes)
 
     # Where it stands.
+
+    def place(self) -> Hashable:
+        """Equal for like calls of one agent in one conversation, and never for two customers'."""
+        scope, actor = self.task.scope, self.task.actor
+        whose = (str(scope.get(name)) for name in ("tenant", "user", "conversation"))
+        turn = None if "conversation" in scope else actor.conversation
+        return *whose, turn and turn.name.id, actor.name, type(self), self.call.name
 
     def lineage(self) -> Iterator[Action[Any]]:
         """This call, and all those around it."""

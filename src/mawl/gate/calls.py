@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from opentelemetry.trace import Span, SpanKind
 from opentelemetry.util.types import AttributeValue
@@ -46,6 +46,19 @@ class Conversation:
     owner: object = None  # the object that holds it, if that is in memory: its ids mean nothing elsewhere
     resumed: bool = False  # the run goes on after a pause, and is no new turn
     has_id: bool = True  # false if it is only the messages that one object keeps
+
+
+class State(NamedTuple):
+    """Something of a framework's that a tool may write to, and that a replay must then put back."""
+
+    name: str  # as a report speaks of it, such as "the run's context"
+    value: Any  # a dict, a list or an object, which is changed in place
+    classes: tuple[type, ...] = ()  # the framework's own, whose objects in it are data
+    owner: object = None  # what holds it, if each write replaces `value` with a copy
+
+
+class CannotServe(Exception):
+    """A recorded call cannot stand in for this one. The message goes on from the call's name."""
 
 
 @dataclass(slots=True, eq=False)
@@ -146,6 +159,19 @@ class ToolCall(Call):
     def wrap(self, value: object) -> Any:
         """A plain value as this framework's result, for an overlay that answers in the tool's place."""
         return value
+
+    # Asked only with `capture="replay"`.
+
+    def state(self) -> Iterable[State]:
+        return ()
+
+    def written(self, dumped: Any) -> State | None:
+        """The part of a dumped result that goes to the framework's state, as a dict."""
+        return None
+
+    def code(self) -> Iterable[object]:
+        """The app's functions that the call runs. None among them stands for code that cannot be read."""
+        return () if self.target else (next(iter(self.types()), None),)
 
 
 class HandedOver(Exception):

@@ -31,6 +31,7 @@ from mawl.content import encode
 from mawl.content.plain import reads_alike
 from mawl.decisions import PolicyDenied, denial_in, engine_error
 from mawl.gate import approval, conversations, interceptors, models, runtime, timeouts
+from mawl.gate.abridging import abridge_attributes
 from mawl.gate.action import Action, PendingDelegation, Undecided, leave_for_sibling, nearest
 from mawl.gate.agents import AgentAction, WorkflowAction
 from mawl.gate.calls import (
@@ -516,9 +517,11 @@ class OpenCall(Passage):
             if ending in (semconv.INTERRUPTED, semconv.CANCELLED):
                 action.span.add({semconv.STOPPED: ending})
             if action.replay_record:
-                action.replay_record.end(ending, action.decision, action.approval)
+                action.replay_record.end(ending, action.decision, action.approval, action.place())
                 for interceptor in interceptors.installed:
                     interceptor.ended(action)
+            if action.setup.capture.level == "replay":
+                abridge_attributes(action.span, action.place())
             action.span.end()
         except Exception as error:
             report("ending a span", error)

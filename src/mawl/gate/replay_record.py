@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import os
+from collections.abc import Hashable
 from dataclasses import asdict
 from typing import Any
 
@@ -21,13 +22,16 @@ from mawl.content.markers import cut
 from mawl.content.typed import encode_typed
 from mawl.context.tasks import Task
 from mawl.decisions import Decision, PolicyDenied
-from mawl.gate.calls import AgentCall, Call, McpCall, ModelCall, Outcome, ToolCall
+from mawl.gate import tool_state
+from mawl.gate.abridging import abridge
+from mawl.gate.calls import AgentCall, Call, McpCall, ModelCall, Outcome, State, ToolCall
 from mawl.gate.messages import field, listed
 from mawl.gate.span_writer import SpanWriter
 from mawl.policy.request import SERVER_PENDING, SERVER_SELF
 
 # 1 had only the type of an attachment. Up to 2, a graph's node that answers tool calls could be an agent.
-FORMAT_VERSION = 3
+# Up to 3, nothing was abridged, and what a tool wrote to its framework's state was not kept.
+FORMAT_VERSION = 4
 STREAM_BYTES = 32 * 2**20
 ERROR_STATE_BYTES = 2**16  # an error may hold the whole run
 _KINDS = {ToolCall: "tool", ModelCall: "model", AgentCall: "agent", McpCall: "mcp"}
@@ -50,6 +54,7 @@ class ReplayRecord:
         self._items: list[msgspec.Raw] | None = None
         self._room = STREAM_BYTES
         self._ended_inside = 0
+        self._watch: tool_state.Watch | None = None
         self.escaped = False  # it used something that does not pass the gate
         self.kind = next(name for base, name in _KINDS.items() if isinstance(call, base))
         self.fields: dict[str, Any] = {
@@ -95,11 +100,45 @@ class ReplayRecord:
                 **({"state": self._json(state)} if 0 < len(state) <= ERROR_STATE_BYTES else {}),
             }
 
+    def watch_state(self, call: ToolCall, task: Task) -> None:
+        try:
+            self._watch = tool_state.Watch(task.actor.run.watched, _writable(call))
+        except Exception:  # another thread is changing it, or it nests too deeply
+            self.fields["unread_state"] = True
+
+    def note_writes(self, call: ToolCall) -> None:
+        watch, self._watch = self._watch, None
+        try:
+            if watch and (steps := watch.end(_writable(call))):
+                self.fields["wrote"] = list(map(self._step, steps))
+        except Exception:
+            self.fields["unread_state"] = True
+
+    def _step(self, step: tool_state.Step) -> dict[str, Any]:
+        def attributes(value: object) -> dict[str, Any] | None:
+            is_data = type(value) in step.state.classes or tool_state.holds_data(type(value))  # type: ignore[arg-type]
+            return tool_state.attributes_of(value) if is_data else None
+
+        changes = []
+        for path, value in step.changes:
+            change = {"path": msgspec.Raw(encode_typed(list(path)))}
+            if value is not tool_state.DELETED:
+                change["value"] = msgspec.Raw(encode_typed(value, attributes))
+                for key in (key for key in reversed(path) if type(key) is str):  # which redaction goes by
+                    change["value"] = msgspec.Raw(msgspec.json.encode({key: change["value"]}))
+            changes.append(self._json(msgspec.json.encode(change)))
+        return {"name": step.state.name, "group": step.group, "step": step.number, "changes": changes}
+
     def describe_tool(self, effects: tuple[str, ...] | None, hands_off: bool, layers: list[Call]) -> None:
         """`layers` is the call as each layer has described it, outermost first."""
         self.fields.update(effects=effects, hands_off=hands_off)
         if self.escaped or any(field(call, "server") for call in layers):
             self.fields["delegates"] = False  # the agent is one that a replay could not hold
+        if hands_off or self.fields.get("delegates"):
+            from mawl.gate.delegating import only_delegates
+
+            assert isinstance(layers[0], ToolCall)
+            self.fields["only_delegates"] = only_delegates(layers[0])
         # The inner layers of a served call never reach the gate, and a policy may need what they knew.
         self.fields["inner"] = [
             {key: getattr(call, key) for key in _KNOWN_TO_INNER_LAYERS}
@@ -109,7 +148,7 @@ class ReplayRecord:
             and (call.server or call.risk or call.effects is not None)
         ]
 
-    def end(self, ending: str, decision: Decision, approval: Answer | None) -> None:
+    def end(self, ending: str, decision: Decision, approval: Answer | None, place: Hashable) -> None:
         fields = self.fields
         fields.update(ending=ending, calls=self._ended_inside)
         if self.parent:
@@ -119,10 +158,10 @@ class ReplayRecord:
             fields["decision"] = asdict(decision)
         if approval:
             fields["approval"] = tuple(approval)
-        self._span.add({semconv.REPLAY_RESULT: msgspec.json.encode(self._abridged()).decode()})
+        self._span.add({semconv.REPLAY_RESULT: msgspec.json.encode(self._abridged(place)).decode()})
 
-    def _abridged(self) -> dict[str, Any]:
-        """Without what the span already says. A framework overwrites that on a span of its own."""
+    def _abridged(self, place: Hashable) -> dict[str, Any]:
+        """Without what this span or an earlier one says. A framework overwrites that on its own span."""
         fields, attributes = dict(self.fields), self._span.attributes
         if self._span.is_ours:
             for name, keys in _ON_THE_SPAN.items():
@@ -130,10 +169,17 @@ class ReplayRecord:
                 if key := next((key for key in keys if attributes.get(key) == text), None):
                     del fields[name]
                     fields[f"{name}_in"] = key
+        for name in fields.keys() & {"input", "output", "result"}:
+            if short := abridge(self._span, place, name, bytes(fields[name]).decode()):
+                fields[name] = msgspec.Raw(short.encode())
         return fields
 
     def _json(self, data: bytes) -> msgspec.Raw:
         return msgspec.Raw(self._span.content(data).encode())
+
+
+def _writable(call: ToolCall) -> list[State]:
+    return [state for state in call.state() if state.value is not None]
 
 
 def tool_calls(reply: Outcome) -> list[Any]:

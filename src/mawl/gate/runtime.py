@@ -12,6 +12,7 @@ from mawl._internal.poller import Poller
 from mawl.approvals import Approver
 from mawl.approvals.queue import ApprovalQueue
 from mawl.content import Capture
+from mawl.content.deltas import Recent
 from mawl.export import Telemetry
 from mawl.state import StateStore
 
@@ -32,6 +33,7 @@ class Setup:
     store: StateStore
     pollers: Sequence[Poller] = ()  # those that look for stops, and for changes to the policy
     plans: dict[object, Any] = field(default_factory=dict)  # what has been worked out under these settings
+    recent_values: Recent[Any] = field(default_factory=Recent)  # see `abridging.py`
 
     @property
     def engines(self) -> list[Engine]:

@@ -220,6 +220,8 @@ class ToolAction(FetchingAction[ToolCall]):
             self.call.secrets = found = self._resolve_secrets()
             # Only those that exist: any other name is the model's own text.
             self.span.add({semconv.SECRETS_USED: [name.removeprefix(secrets.PREFIX) for name in found]})
+        if self.replay_record:
+            self.replay_record.watch_state(self.call, self.task)
         if self.timeout:
             self.running_since = time.monotonic()
 
@@ -346,6 +348,7 @@ class ToolAction(FetchingAction[ToolCall]):
                 if ending == "ok" and asked.handed_off:
                     leave_for_sibling(self, target, asked)
         if self.replay_record:
+            self.replay_record.note_writes(self.call)
             # A policy's mark alone is no proof that the body does nothing else.
             hands_off = self.mode == semconv.PASS_CONTROL and self.named_by != "policy"
             self.replay_record.describe_tool(self.plan.effects, hands_off, list(self.layers.values()))

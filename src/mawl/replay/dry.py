@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from mawl.content import is_redacted
 from mawl.replay import modes
 from mawl.replay.modes import MODES, Mode, Plan
-from mawl.replay.records import Record
+from mawl.replay.records import CallData, Lacking, Record
 from mawl.replay.sources import Recording
 from mawl.report.phrases import clean
 
@@ -27,14 +27,25 @@ def plan_all(recording: Recording, allowed: Collection[str], policy: Policy | No
     for record in recording.records:
         call, plans = record.call, listing.setdefault(record, {})
         declared = directory.tool(call.name).effects if directory and call.kind == "tool" else None
-        effects, marked = call.effects if declared is None else declared, is_redacted(str(call.input))
+        effects, marked = call.effects if declared is None else declared, _is_marked(call)
         for mode in MODES:
             around = listing[record.parent][mode] if record.parent else Plan("run")
             reached = around is not None and around.action == "run"
             plans[mode] = (
-                modes.plan(record, mode, allowed, effects=effects, marked=marked) if reached else None
+                modes.plan(
+                    record, mode, allowed, effects=effects, marked=marked, only_delegates=call.only_delegates
+                )
+                if reached
+                else None
             )
     return listing
+
+
+def _is_marked(call: CallData) -> bool:
+    try:
+        return is_redacted(call.input_json().decode())
+    except Lacking:
+        return is_redacted(bytes(call.written_input).decode())
 
 
 def as_json(listing: Listing) -> str:

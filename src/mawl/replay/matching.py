@@ -3,21 +3,44 @@
 from __future__ import annotations
 
 import difflib
+import hashlib
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from itertools import chain
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
 
 from mawl.content import attachments
+from mawl.content.deltas import checksum
 from mawl.errors import MawlError
-from mawl.replay.records import CallData, Record, title
+from mawl.replay.records import CallData, Lacking, Record, title
 from mawl.report.phrases import clean
+
+T = TypeVar("T")
 
 IGNORED = "[IGNORED]"
 DIFF_LINES, DIFF_WIDTH = 60, 100
-_OBJECT_ID = re.compile(r" #[0-9a-f]{12}\b| at 0x[0-9a-f]+")  # of an object, which no two processes share
+_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+# Of an object, which no two processes share; and those that LangChain and ADK give to blocks, runs and calls.
+_OBJECT_ID = re.compile(rf" #[0-9a-f]{{12}}\b| at 0x[0-9a-f]+|(?:lc_|lc_run--|adk-){_UUID}")
+_MESSAGE_ID = re.compile(rf", id='(?:run-+)?{_UUID}(?:-\d+)?'")  # in the repr of a LangChain message
+# The fields by which a framework's message is known, and those of it that the framework makes up.
+_MADE_UP = (
+    ({"additional_kwargs", "response_metadata"}, ("id",)),  # LangChain
+    ({"part_kind"}, ("timestamp",)),  # Pydantic AI
+    ({"kind", "parts", "run_id"}, ("timestamp", "run_id", "conversation_id")),
+    ({"models_usage", "source"}, ("id", "created_at")),  # AutoGen
+    ({"author", "invocation_id", "actions"}, ("id", "invocation_id", "timestamp")),  # ADK
+    ({"contents", "role", "message_id"}, ("message_id",)),  # Agent Framework
+    ({"content", "role", "tracking_id"}, ("tracking_id",)),  # Strands
+)
+_ANYWHERE = object()
+_canonical = msgspec.json.Encoder(order="sorted").encode
 _ESCAPED_BYTE = re.compile(r"\\x[89a-f][0-9a-f]|\0")
 _DEEPEST = 100
 
@@ -28,11 +51,14 @@ class Normalizer:
     def __init__(self, ignore: Iterable[str], version: int) -> None:
         """`version` is that of the recording, to which live calls are brought down."""
         self._version = version
-        self._fields: set[str] = set()
+        self._numbers: dict[bytes, int] = {}  # one for each distinct value
+        self._values = _Memo(lambda value: self._number(self.value(value)))
+        self._messages = _Memo(self._numbered_message)
+        self.fields: set[str] = set()
         self._patterns: list[tuple[re.Pattern[str], str]] = []
         for given in ignore:
             if re.fullmatch(r"[\w-]+", given):
-                self._fields.add(given)
+                self.fields.add(given)
                 # Frameworks show a result to the model as its repr, so the field may be inside text.
                 value = r"""(?:"[^"]*"|'[^']*'|[\w.]+\([^()]*(?:\([^()]*\)[^()]*)*\)|[^\s,;)}\]]+)"""
                 named = rf"""((?<![\w-]){given}["']?\s*[:=]\s*){value}"""
@@ -43,8 +69,48 @@ class Normalizer:
     def request(self, call: CallData) -> Any:
         given = _as_version_1(call.input) if self._version == 1 else call.input
         if call.kind == "model":
-            return {"tools": sorted(call.offered), "messages": self.value(_without_ids(given))}
+            messages = _in_call_order(map(self._message, given)) if isinstance(given, list) else None
+            return {"tools": sorted(call.offered), "messages": messages or self.value(given)}
         return self.value(given)
+
+    def key(self, call: CallData) -> bytes:
+        """Equal for calls whose `request` is. A message that many histories have is normalized once."""
+        data = call.input_json()
+        if self._version == 1 or (call.kind == "model" and not data.startswith(b"[")):
+            shape = self.request(call)
+        elif call.kind == "model":
+            shape = sorted(call.offered), _in_call_order(self._messages.of_items(data))
+        elif data.startswith(b"{"):
+            fields = self._compared(msgspec.json.decode(data, type=dict[str, msgspec.Raw]))
+            shape = {name: item is IGNORED or self._numbered(bytes(item)) for name, item in fields.items()}
+        else:
+            shape = self._numbered(data)
+        return hashlib.sha256(_canonical(shape)).digest()
+
+    def _numbered(self, data: bytes) -> object:
+        return list(self._values.of_items(data)) if data.startswith(b"[") else self._values[data]
+
+    def _number(self, normalized: Any) -> int:
+        return self._numbers.setdefault(hashlib.sha256(_canonical(normalized)).digest(), len(self._numbers))
+
+    def _message(self, message: Any) -> _Message:
+        match message:
+            case {"parts": list(parts)}:
+                ids = tuple(str(part["id"]) for part in parts if isinstance(part, dict) and "id" in part)
+                bare = [
+                    {k: v for k, v in p.items() if k != "id"} if isinstance(p, dict) else p for p in parts
+                ]
+                is_answer = message.get("role") == "tool" and len(ids) == len(parts) == 1
+                return _Message(self.value({**message, "parts": bare}), ids, is_answer)
+        return _Message(self.value(message), (), False)
+
+    def _numbered_message(self, message: Any) -> _Message:
+        found = self._message(message)
+        return found._replace(content=self._number(found.content))
+
+    def _compared(self, fields: dict[str, Any]) -> dict[str, Any]:
+        made_up = [name for signs, names in _MADE_UP if fields.keys() >= signs for name in names]
+        return {k: IGNORED if k in self.fields else v for k, v in fields.items() if k not in made_up}
 
     def outcome(self, call: CallData) -> Any:
         if call.denial:
@@ -59,7 +125,8 @@ class Normalizer:
         if depth > _DEEPEST:
             return value
         if isinstance(value, dict):
-            return {k: IGNORED if k in self._fields else self.value(v, depth + 1) for k, v in value.items()}
+            kept = self._compared(value).items()
+            return {k: v if v is IGNORED else self.value(v, depth + 1) for k, v in kept}
         if isinstance(value, list):
             return [self.value(item, depth + 1) for item in value]
         if not isinstance(value, str):
@@ -68,6 +135,8 @@ class Normalizer:
         if value.startswith(("{", "[")):  # redaction writes JSON afresh, with other spacing
             with suppress(ValueError, RecursionError):
                 return self.value(json.loads(value), depth + 1)
+        if "additional_kwargs=" in value:
+            value = _MESSAGE_ID.sub("", value)
         for pattern, replacement in [(_OBJECT_ID, ""), *self._patterns]:
             value = pattern.sub(replacement, value)
         return value
@@ -109,32 +178,39 @@ def _without_attachment(part: Any) -> Any:
     return "[attachment]" if isinstance(rest, dict) and rest.keys() == {"type"} else rest
 
 
-def _without_ids(messages: Any) -> Any:
+class _Message(NamedTuple):
+    content: Any  # without its call ids
+    ids: tuple[str, ...]
+    is_answer: bool
+
+
+def _in_call_order(messages: Iterable[_Message]) -> list[Any]:
     """Each call id gives way to its number, and answers go in their calls' order, whichever came first."""
     numbers: dict[str, int] = {}
     plain: list[Any] = []
-    answers: list[tuple[int, Any]] = []
-
-    def numbered(part: Any) -> Any:
-        if not isinstance(part, dict) or "id" not in part:
-            return part
-        number = numbers.setdefault(str(part["id"]), len(numbers) + 1)
-        return {key: item for key, item in part.items() if key != "id"} | {"call": number}
-
-    if not isinstance(messages, list):
-        return messages
-    message: Any
-    for message in [*messages, None]:
-        match message:
-            case {"role": "tool", "parts": [{"id": _} as part]}:
-                part = numbered(part)
-                answers.append((part["call"], {**message, "parts": [part]}))
-                continue
-            case {"parts": list(parts)}:
-                message = {**message, "parts": list(map(numbered, parts))}
-        plain += [*(answer for _, answer in sorted(answers, key=lambda pair: pair[0])), message]
-        answers.clear()
+    answers: list[dict[str, Any]] = []
+    for content, ids, is_answer in chain(messages, [_Message(None, (), False)]):
+        if answers and not is_answer:
+            plain += sorted(answers, key=itemgetter("calls"))
+            answers.clear()
+        if ids:
+            calls = [numbers.setdefault(given, len(numbers) + 1) for given in ids]
+            (answers if is_answer else plain).append({"calls": calls, "message": content})
+        else:
+            plain.append(content)
     return plain[:-1]
+
+
+class _Memo(dict[bytes, T]):
+    def __init__(self, work_out: Callable[[Any], T]) -> None:
+        self._work_out = work_out
+
+    def __missing__(self, data: bytes) -> T:
+        found = self[data] = self._work_out(msgspec.json.decode(data))
+        return found
+
+    def of_items(self, data: bytes) -> Iterator[T]:
+        return map(self.__getitem__, map(bytes, msgspec.json.decode(data, type=list[msgspec.Raw])))
 
 
 class RecordedCalls:
@@ -143,16 +219,31 @@ class RecordedCalls:
     def __init__(self, records: list[Record], normalizer: Normalizer) -> None:
         self._normalizer = normalizer
         self._left = dict.fromkeys(records)
-        self._equal: dict[object, list[Record]] = defaultdict(list)
         self._alike: dict[object, list[Record]] = defaultdict(list)
+        self._queues: dict[object, list[Record]] = defaultdict(list)  # the next to be matched is last
+        self._has_checksums = False
         for record in records:
-            self._equal[self._key(record.call)].append(record)
-            self._alike[_identity(record.call)].append(record)
+            call, identity = record.call, _identity(record.call)
+            self._alike[identity].append(record)
+            try:
+                content: object = normalizer.key(call)
+            except Lacking as lacking:
+                content, self._has_checksums = (frozenset(call.offered), lacking.checksum), True
+            for group in identity, (identity, content):
+                for key in _preferences(group, call, record.parent):
+                    self._queues[key].append(record)
+        for queue in self._queues.values():
+            queue.reverse()
 
     def take(self, call: CallData, parent: Record | None, *, loosely: bool = False) -> Record | None:
         """Matches a call. `loosely` accepts one of the same name and agents if none has equal content."""
-        record = self._best(self._equal[self._key(call)], call, parent)
-        record = record or (self._best(self._alike[_identity(call)], call, parent) if loosely else None)
+        identity = _identity(call)
+        record = self._best((identity, self._normalizer.key(call)), call, parent)
+        if record is None and self._has_checksums:
+            record = self._best(
+                (identity, (frozenset(call.offered), checksum(call.input_json()))), call, parent
+            )
+        record = record or (self._best(identity, call, parent) if loosely else None)
         if record:
             del self._left[record]
         return record
@@ -168,22 +259,31 @@ class RecordedCalls:
     def expected(self, call: CallData, parent: Record | None) -> Record | None:
         """The recorded call that one with no match most likely stands in place of."""
         beside = (record for record in self._left if record.parent is parent)
-        return self._best(self.alike(call), call, parent) or next(beside, None)
+        return self._best(_identity(call), call, parent) or next(beside, None)
 
     def unused(self) -> list[Record]:
         return list(self._left)
 
-    def _best(self, candidates: list[Record], call: CallData, parent: Record | None) -> Record | None:
-        """Equal calls go in order of starting, but concurrent ones keep to their own agent and id."""
-        left = (record for record in candidates if record in self._left)
-        return min(left, key=lambda r: (r.parent is not parent, r.call.call_id != call.call_id), default=None)
-
-    def _key(self, call: CallData) -> object:
-        return _identity(call), json.dumps(self._normalizer.request(call), sort_keys=True)
+    def _best(self, group: object, call: CallData, parent: Record | None) -> Record | None:
+        for key in _preferences(group, call, parent):
+            queue = self._queues.get(key)
+            while queue:
+                if queue[-1] in self._left:
+                    return queue[-1]
+                queue.pop()
+        return None
 
     def diff(self, expected: CallData | None, actual: CallData) -> str:
-        before = [title(expected), *_lines(self._normalizer.request(expected))] if expected else []
+        try:
+            before = [title(expected), *_lines(self._normalizer.request(expected))] if expected else []
+        except Lacking as lacking:
+            return str(lacking)
         return _diff(before, [title(actual), *_lines(self._normalizer.request(actual))])
+
+
+def _preferences(group: object, call: CallData, parent: Record | None) -> list[object]:
+    """Equal calls go in order of starting, but concurrent ones keep to their own agent and id."""
+    return [(group, parent, call.call_id), (group, parent), (group, _ANYWHERE, call.call_id), (group,)]
 
 
 def _identity(call: CallData) -> object:
@@ -192,7 +292,8 @@ def _identity(call: CallData) -> object:
 
 def diff(expected: Any, actual: Any) -> str:
     """Empty if the two are equal."""
-    return _diff(_lines(expected), _lines(actual))
+    is_equal = _canonical(expected) == _canonical(actual)
+    return "" if is_equal else _diff(_lines(expected), _lines(actual))
 
 
 def _lines(value: Any) -> list[str]:

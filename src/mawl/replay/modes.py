@@ -17,6 +17,7 @@ class Plan(NamedTuple):
 
 
 DELEGATES = Plan("run", "it delegates")
+MAY_ACT = Plan("serve", "it delegates, but its code may do more")
 DENIED = Plan("refuse", "it was denied")
 MARKED = "its input holds a redaction marker"
 
@@ -26,7 +27,13 @@ def may_change_things(effects: Collection[str] | None) -> bool:
 
 
 def plan(
-    record: Record, mode: Mode, allowed: Collection[str], *, effects: Collection[str] | None, marked: bool
+    record: Record,
+    mode: Mode,
+    allowed: Collection[str],
+    *,
+    effects: Collection[str] | None,
+    marked: bool,
+    only_delegates: bool,
 ) -> Plan:
     """`effects` is what the tool is declared to do. `marked` says that its input is partly redacted."""
     call = record.call
@@ -42,9 +49,12 @@ def plan(
         return Plan("refuse", MARKED) if marked else Plan("run")
     named = call.name in allowed
     if call.delegates or call.hands_off:
-        otherwise: Literal["serve", "refuse"] = "serve" if call.delegates else "refuse"
+        # A framework's own hand-off is nothing but its body, so it cannot be served.
+        otherwise: Literal["serve", "refuse"] = "serve" if call.delegates or not only_delegates else "refuse"
         if may_change_things(effects) and not named:
             return Plan(otherwise, "it delegates, but is declared to have side effects")
+        if effects is None and not (named or only_delegates):
+            return MAY_ACT
         return Plan(otherwise, MARKED) if marked else DELEGATES
     if mode != "tool-rerun":
         return Plan("serve")

@@ -18,6 +18,7 @@ from mawl.decisions import Check, Decision, PolicyDenied
 from mawl.gate import gated_tools
 from mawl.gate.action import OBSERVED, Action
 from mawl.gate.current import current
+from mawl.gate.delegating import only_delegates
 from mawl.gate.models import ModelAction
 from mawl.gate.replay_record import tools_asked
 from mawl.gate.span_writer import decision_attributes
@@ -29,6 +30,7 @@ from mawl.replay.rebuild import Builder
 from mawl.replay.records import CallData, Record, title
 from mawl.replay.results import Difference, Replay, Replayed
 from mawl.replay.sources import Recording
+from mawl.replay.writes import Writes
 
 NO_RECORDING = Decision("deny", "replay", "This is a replay, and the call has no recording.", enforced=True)
 # Denials that came of the clock or the machine, which a policy cannot be expected to make again.
@@ -68,6 +70,8 @@ class Player(gate.Interceptor):
         self._mode, self._normalizer, self._allowed, self._model = mode, normalizer, allowed, model
         self._first = recording.records[0]
         self._recorded = matching.RecordedCalls(recording.records, normalizer)
+        self._writes = Writes(recording.records, normalizer.fields)
+        self._traces: set[str] = set()
         self._gated = {
             n for r in recording.records for n in (r.call.name, *r.call.asks) if n not in r.ungated
         }
@@ -111,9 +115,15 @@ class Player(gate.Interceptor):
             return None
         if match.plan.action == "run":
             self.result.ran.append(Replayed.of(match.live, match.plan.why))
+            self._writes.ran.update([match.record] if match.record else ())
             return None
         assert match.record
         self.result.served.append(Replayed.of(match.live, match.plan.why))
+        if match.plan is modes.MAY_ACT and match.record.call.delegates:
+            self._note(
+                f"{match.live.name} was served whole, so the agents inside it were not checked. If it does "
+                "nothing but delegate, declare its effects as read, or name it with --allow-side-effect."
+            )
         return self._serve(action, match.record)
 
     def after(self, action: Action[Any], result: Any) -> Any:
@@ -234,7 +244,12 @@ class Player(gate.Interceptor):
 
         def plan(found: Record) -> Plan:
             declared = found.call.effects if effects is None else effects
-            return modes.plan(found, self._mode, self._allowed, effects=declared, marked=marked)
+            delegates = found.call.delegates or found.call.hands_off
+            # It is today's code that would run, whatever was true of the recorded one.
+            only = delegates and isinstance(action, ToolAction) and only_delegates(action.call)
+            return modes.plan(
+                found, self._mode, self._allowed, effects=declared, marked=marked, only_delegates=only
+            )
 
         if record:
             return Match(live, record, plan(record))
@@ -306,21 +321,32 @@ class Player(gate.Interceptor):
 
         substitutes.restore_usage(action, record)
         try:
-            builder = Builder(action.call.types())
+            with self._lock:
+                is_tool = isinstance(call := action.call, gate.ToolCall)
+                builder = self._writes.restore(call, record) if is_tool else Builder(call.types())
             found = substitutes.substitute(action, record, builder, stop)
         except Stopped:
             raise
+        except PolicyDenied as denied:  # of the hand-off that its result makes
+            self._differs(
+                f"The {title(record.call)} is now denied ({denied.decision.rule}), and was not before."
+            )
+            raise
+        except gate.CannotServe as error:
+            stop(str(error).rstrip("."))
         except Exception as error:
             stop(f"has a recorded result that its framework cannot load ({type(error).__name__})")
         if isinstance(found, Exception):
             raise found
         if names := builder.unbuilt if action.call.types() else ():
-            note = (
+            self._note(
                 f"{record.call.name} was given plain data in place of {', '.join(sorted(names))}. "
                 "A dataclass, enum or Pydantic model is rebuilt if the tool's return annotation leads to it."
             )
-            self.result.notes += [note] if note not in self.result.notes else []
         return found
+
+    def _note(self, note: str) -> None:
+        self.result.notes += [note] if note not in self.result.notes else []
 
     # A live model.
 
@@ -350,9 +376,10 @@ class Player(gate.Interceptor):
             attributes = {semconv.REPLAY_OF: original.trace_id, semconv.REPLAY_MODE: self._mode}
             action.span.add({**attributes, **({semconv.REPLAY_ACTION: match.plan.action} if match else {})})
             own = trace.format_trace_id(span.get_span_context().trace_id)
-            if record or own not in self.result.traces:
+            if record or own not in self._traces:
                 span.add_link(trace.SpanContext(int(original.trace_id, 16), int(original.span_id, 16), True))
-            self.result.traces += [own] if own not in self.result.traces else []
+            self.result.traces += [own] if own not in self._traces else []
+            self._traces.add(own)
 
     def _match_around(self, action: Action[Any] | None) -> Match | None:
         while action and action not in self.matches:

@@ -24,7 +24,7 @@ from uuid import UUID
 
 import msgspec
 
-from mawl.content.typed import INT_KEYS, TYPE, VALUE
+from mawl.content.typed import INT_KEYS, PAIRS, TYPE, VALUE
 from mawl.replay.records import Error
 
 
@@ -44,6 +44,7 @@ _STANDARD: dict[str, Callable[[Any], object]] = {
     "PosixPath": Path,
     "PurePosixPath": PurePosixPath,
     "SimpleNamespace": lambda fields: SimpleNamespace(**fields),
+    PAIRS: dict,
     INT_KEYS: lambda pairs: {int(key): value for key, value in pairs.items()},
 }
 
@@ -51,13 +52,14 @@ _STANDARD: dict[str, Callable[[Any], object]] = {
 class Builder:
     """Builds with the standard types, and the classes that `sources` lead to through their annotations."""
 
-    def __init__(self, sources: Iterable[object]) -> None:
-        self._sources = sources
+    def __init__(self, sources: Iterable[object], plain: Iterable[type] = ()) -> None:
+        """`plain` are classes of any kind, whose objects get their attributes back."""
+        self._sources, self._plain = sources, plain
         self.unbuilt: set[str] = set()  # the classes whose objects were left as plain data
 
     @cached_property
     def _classes(self) -> dict[str, type]:
-        return {kind.__qualname__: kind for kind in _classes_in(self._sources)}
+        return {kind.__qualname__: kind for kind in (*self._plain, *_classes_in(self._sources))}
 
     def value(self, data: Any) -> Any:
         if isinstance(data, list):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -17,6 +19,7 @@ from mawl.gate.calls import RequestedCall
 from mawl.gate.replay_record import FORMAT_VERSION, ReplayRecord
 from mawl.report.phrases import clean
 from mawl.traces import Span
+from mawl.traces.abridged import EarlierValues, abridged_in, delta_in, written_in
 from mawl.traces.trace import Trace
 
 _UNREAD = re.compile(r"\[CUT: [\w ]+ #[0-9a-f]+\]")
@@ -44,6 +47,20 @@ class InnerLayer(Struct):
     definition: str | None
 
 
+class Change(Struct):
+    path: list[Any]
+    value: Any = UNSET  # if it was deleted
+
+
+class Wrote(Struct):
+    """One step in the changes that overlapping calls made to a state."""
+
+    name: str
+    group: int
+    step: int
+    changes: list[Change]
+
+
 class CallData(Struct, eq=False, kw_only=True):
     """One call's data, as `mawl.gate.replay_record` writes it."""
 
@@ -58,7 +75,8 @@ class CallData(Struct, eq=False, kw_only=True):
     calls: int = 0
     call_id: str | None = None
     offered: tuple[str, ...] = ()
-    input: Any = None
+    written_input: msgspec.Raw = msgspec.field(name="input", default=msgspec.Raw(b"null"))
+    restore_input: Any = None  # set by `read`, if the input is abridged
     input_in: str | None = None
     output: Any = None
     output_in: str | None = None
@@ -75,7 +93,25 @@ class CallData(Struct, eq=False, kw_only=True):
     effects: tuple[str, ...] | None = None
     delegates: bool = False
     hands_off: bool = False
+    only_delegates: bool = False
+    wrote: tuple[Wrote, ...] = ()
+    unread_state: bool = False
     inner: tuple[InnerLayer, ...] = ()
+
+    @property
+    def input(self) -> Any:
+        """Raises `Lacking` if part of it is in a run that the recording does not have."""
+        return msgspec.json.decode(self.input_json())
+
+    def input_json(self) -> bytes:
+        """Put together at each use, since all the inputs of a long conversation would fill the memory."""
+        return self.restore_input().encode() if self.restore_input else bytes(self.written_input)  # type: ignore[no-any-return]
+
+
+class Lacking(MawlError):
+    """Part of a value is in a span that the recording does not have."""
+
+    checksum = ""  # of the whole, by which an equal one can still be known
 
 
 class Record(Struct, eq=False):
@@ -107,12 +143,18 @@ def title(call: CallData) -> str:
     return clean(f"{call.kind} {call.name}" + (f" in {' > '.join(agents)}" if agents else ""), 300)
 
 
-def read(spans: Iterable[Span], source: str) -> list[Record]:
-    """In order of starting. Calls made in other processes, such as an MCP server's, are left out."""
+def read(spans: Iterable[Span], source: str, others: Iterable[Span] = ()) -> list[Record]:
+    """In order of starting. Calls made in other processes, such as an MCP server's, are left out.
+
+    `others` are the spans of runs that are not replayed, to which these may refer for earlier messages.
+    """
     traces: dict[str, dict[str, Span]] = defaultdict(dict)
     for span in spans:
         traces[span.trace_id][span.span_id] = span
-    found = [record for members in traces.values() for record in _own_records(Trace(members), source)]
+    earlier = EarlierValues(chain(*(members.values() for members in traces.values()), others))
+    for members in traces.values():
+        earlier.restore(members, [semconv.USER_INPUT])  # which a replay of single turns gives to the agent
+    found = [record for own in traces.values() for record in _own_records(Trace(own), earlier, source)]
     if not found:
         raise MawlError(
             f"{source} was not recorded for replay. Record a run with `mawl run --record`, "
@@ -130,13 +172,13 @@ def read(spans: Iterable[Span], source: str) -> list[Record]:
     return records
 
 
-def _own_records(trace: Trace, source: str) -> Iterator[Record]:
+def _own_records(trace: Trace, earlier: EarlierValues, source: str) -> Iterator[Record]:
     around: dict[str, CallData | None] = {}  # the nearest call of the recorded program's own
     for span in trace.ordered:
         outer = around[span.span_id] = around.get(span.parent_id)
         if semconv.INPUT_DIGEST not in span.attributes and semconv.REPLAY_RESULT not in span.attributes:
             continue
-        call = _parse(span, source) if span.attributes.get(semconv.CAPTURE) == "replay" else None
+        call = _parse(span, earlier, source) if span.attributes.get(semconv.CAPTURE) == "replay" else None
         if call and (outer is None or outer.process == call.process):
             around[span.span_id] = call
             yield Record(call, span)
@@ -147,7 +189,7 @@ def _own_records(trace: Trace, source: str) -> Iterator[Record]:
             )
 
 
-def _parse(span: Span, source: str) -> CallData:
+def _parse(span: Span, earlier: EarlierValues, source: str) -> CallData:
     try:
         text = span.attributes[semconv.REPLAY_RESULT]
         version = msgspec.json.decode(text, type=_Version).version
@@ -157,10 +199,20 @@ def _parse(span: Span, source: str) -> CallData:
                 f"{FORMAT_VERSION}: upgrade mawl, or record again."
             )
         call = msgspec.json.decode(text, type=CallData)
-        for name, key in ("input", call.input_in), ("output", call.output_in):
-            if key:
-                text += span.attributes[key]
-                setattr(call, name, msgspec.json.decode(span.attributes[key]))
+        call.restore_input, abridged = None, abridged_in(span.attributes)
+        if key := call.input_in:
+            text += span.attributes[key]
+            call.written_input = msgspec.json.decode(span.attributes[key], type=msgspec.Raw)
+        if (key := call.input_in or "input") in abridged:
+            call.restore_input = partial(_whole, span, key, earlier, title(call), source)
+        else:
+            _ = call.input  # it can be read
+        if key := call.output_in:
+            text += span.attributes[key]
+            call.output = msgspec.json.decode(span.attributes[key])
+        for name, key in ("output", call.output_in or "output"), ("result", "result"):
+            if key in abridged:
+                setattr(call, name, msgspec.json.decode(_whole(span, key, earlier, title(call), source)))
         int(span.trace_id, 16), int(span.span_id, 16)  # a replay links to them
     except (KeyError, TypeError, ValueError, RecursionError, msgspec.DecodeError):
         raise _cut_short(source, f"the content of `{clean(span.name, 80)}` is not whole") from None
@@ -170,6 +222,20 @@ def _parse(span: Span, source: str) -> CallData:
             "replayed. Have it pass a reference in place of the value, and record again."
         )
     return call
+
+
+def _whole(span: Span, name: str, earlier: EarlierValues, call: str, source: str) -> str:
+    if text := earlier.whole(span, name):
+        return text
+    conversation = span.attributes.get(semconv.CONVERSATION_ID)
+    remedy = f"`conversation:{clean(str(conversation), 80)}`" if conversation else "the whole recording"
+    lacking = Lacking(
+        f"{source} lacks a part of the {call}: it is stored with the run "
+        f"{clean(earlier.lacking(span, name), 40)}, which is missing or was altered. Replay {remedy}."
+    )
+    delta = delta_in(written_in(span.attributes, name))
+    lacking.checksum = delta.checksum if delta else ""
+    raise lacking
 
 
 def _link(records: list[Record], source: str) -> None:

@@ -6,6 +6,7 @@ from operator import attrgetter
 
 from mawl import semconv as sc
 from mawl.traces import delegations, dialects, losses
+from mawl.traces.abridged import EarlierValues
 from mawl.traces.dialects import mawl
 from mawl.traces.dialects.steps import inferred_agent
 from mawl.traces.merging import Merger
@@ -19,6 +20,7 @@ _STATUS: dict[str, Status] = {"ok": "completed", "failed": "failed", "denied": "
 
 def assemble(spans: dict[str, Span]) -> Run | None:
     """`None` if the trace holds no agent, tool or model call."""
+    EarlierValues().restore(spans)
     trace = Trace(spans)
     tree = _Tree(trace)
     steps = tree.build()

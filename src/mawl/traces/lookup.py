@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mawl.store import TraceStore, wait_for_writers
+from mawl.traces import formats
 from mawl.traces.conversations import ConversationName, ConversationReader
+from mawl.traces.documents import Documents
 from mawl.traces.reader import Reader
 from mawl.traces.source import Source
-from mawl.traces.span import TraceError
+from mawl.traces.span import Span, TraceError
 
 if TYPE_CHECKING:
     from mawl.traces.store_index import StoreIndex
@@ -33,6 +35,7 @@ class _StoreReader(Reader):
     ) -> None:
         super().__init__(segments, progress=progress)
         self._parts = parts
+        self.index: StoreIndex | None = None
         self._only = None if trace_ids is None else set(trace_ids)
 
     def require_runs(self) -> None:
@@ -41,6 +44,10 @@ class _StoreReader(Reader):
 
     def _find(self, cleanup: ExitStack) -> list[Source]:
         return self._parts
+
+    def _earlier_run(self, trace_id: str) -> list[Span]:
+        parts = self.index.sources([trace_id]) if self.index else []
+        return [span for part in parts for _, spans in Documents(part, formats.read) for span in spans]
 
 
 def resolve(run: str | Path, *, progress: Progress = None) -> Reader:
@@ -103,7 +110,9 @@ def _index(progress: Progress) -> StoreIndex:
 
 
 def _reader(index: StoreIndex, trace_ids: list[str], progress: Progress, since: int | None = None) -> Reader:
-    return _StoreReader(list(index.segments), index.sources(trace_ids, since), trace_ids, progress)
+    reader = _StoreReader(list(index.segments), index.sources(trace_ids, since), trace_ids, progress)
+    reader.index = index
+    return reader
 
 
 def _runs(index: StoreIndex) -> dict[str, tuple[int, int]]:

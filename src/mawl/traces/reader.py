@@ -15,6 +15,7 @@ import msgspec
 
 from mawl.store import wait_for_writers
 from mawl.traces import files, formats
+from mawl.traces.abridged import EarlierValues
 from mawl.traces.assemble import assemble
 from mawl.traces.documents import Documents
 from mawl.traces.formats import sdk
@@ -52,6 +53,7 @@ class Reader:
         self.problems: list[Problem] = []
         self._progress = progress
         self._only = None if trace_id is None else {trace_id}
+        self._earlier = EarlierValues(fetch=self._earlier_run)
 
     def __iter__(self) -> Iterator[Run]:
         self.spans = self.skipped_spans = 0
@@ -60,6 +62,8 @@ class Reader:
         with ExitStack() as cleanup:
             for spans in self._traces(cleanup):
                 self.spans += len(spans)
+                self._earlier.add_continued(spans.values())
+                self._earlier.restore(spans)
                 if run := assemble(spans):
                     yield run
                 else:
@@ -79,6 +83,10 @@ class Reader:
             f"read {count} from {where}, but no agent, tool or model span: nothing to evaluate{damage}"
         )
 
+    def _earlier_run(self, trace_id: str) -> Iterable[Span]:
+        """The spans of a run that was not asked for, if they can be had: see `abridged.py`."""
+        return ()
+
     def _find(self, cleanup: ExitStack) -> list[Source]:
         return files.find(self.sources, cleanup)
 
@@ -91,6 +99,8 @@ class Reader:
                 source, self.problems, alone=len(sources) == 1, read=unfinished.read
             ):
                 seen += len(spans)
+                if only is not None:
+                    self._earlier.add_continued(spans)
                 unfinished.add(spans if only is None else [span for span in spans if span.trace_id in only])
                 spans.clear()  # or the batch would keep finished traces alive
                 while endings and endings[-1][0] <= (number, position):
@@ -163,6 +173,10 @@ def runs_from_spans(spans: Iterable[Span | ReadableSpan]) -> list[Run]:
     for given in spans:
         span = given if isinstance(given, Span) else sdk.read(given)
         traces[span.trace_id][span.span_id] = span
+    earlier = EarlierValues(fetch=lambda trace_id: traces.get(trace_id, {}).values())
+    for members in traces.values():
+        earlier.add_continued(members.values())
+        earlier.restore(members)
     return sorted(filter(None, map(assemble, traces.values())), key=lambda run: (run.start, run.id))
 
 

@@ -72,6 +72,22 @@ class Adk(Driver):
             "span into its thread. test_adk.py has the other ways to run."
         }
 
+    def keep(self, url, change):
+        kept = {}
+
+        def reserve(item: str, tool_context) -> str:
+            """Reserve an item."""
+            tool_context.state["kept"] = tool_context.state.get("kept") or {"items": []}
+            change(tool_context.state["kept"], item)
+            return "reserved"
+
+        def read(callback_context):
+            kept.update(callback_context.state.get("kept", {}))
+
+        options = {"instruction": prompt("clerk"), "tools": [reserve], "after_agent_callback": read}
+        converse(LlmAgent(name="clerk", model=model_at(url), **options), "Reserve.")
+        return kept
+
     def build(self, lead, url):
         model, built = model_at(url), set()
 

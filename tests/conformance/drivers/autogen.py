@@ -17,7 +17,7 @@ from autogen_core.tools import BaseTool, FunctionTool
 from autogen_ext.models.openai import OpenAIChatCompletionClient
 from pydantic import create_model
 
-from conformance.team import Driver
+from conformance.team import STATE, Driver
 from support.frameworks import has
 from support.model import MODEL, prompt
 
@@ -152,7 +152,7 @@ class Team:
 
 class AutoGen(Driver):
     modes = ("async", "stream")  # it has no synchronous API
-    unsupported = {  # noqa: RUF012
+    unsupported = dict.fromkeys(STATE, "it hands a tool no state") | {
         "test_concurrent_runs_of_one_delegate_replay": "concurrent runs of an agent share its one context",
     }
 

@@ -15,7 +15,7 @@ from crewai.tools.agent_tools.delegate_work_tool import DelegateWorkTool
 from openai import AsyncOpenAI, OpenAI
 from pydantic import create_model
 
-from conformance.team import Driver
+from conformance.team import STATE, Driver
 from support.frameworks import has
 from support.model import MODEL, Fail, ScriptedModel, prompt
 
@@ -146,7 +146,7 @@ class CrewAI(Driver):
     # Streaming in 1.6 to 1.9 loses a reply's tokens or its tool calls. `test_crewai.py` tries it there.
     modes = ("sync", "async", "stream") if has("crewai>=1.10") else ("sync", "async")
     model = ScriptedModel if has("crewai>=1.10") else OneCallAtATime
-    unsupported = {  # noqa: RUF012
+    unsupported = dict.fromkeys(STATE, "it hands a tool no state") | {
         test: reason for releases, reason, *tests in UNSUPPORTED if has(releases) for test in tests
     }
 

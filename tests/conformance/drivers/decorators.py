@@ -10,7 +10,7 @@ from mcp import Client, MCPError
 from openai import AsyncOpenAI, OpenAI, OpenAIError
 
 import mawl
-from conformance.team import Driver
+from conformance.team import STATE, Driver
 from support.model import MODEL, prompt
 
 NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading certificates would be most of each test
@@ -95,6 +95,8 @@ async def use(tool, call):
 
 
 class Decorators(Driver):
+    unsupported = dict.fromkeys(STATE, "there is no framework to keep a state")
+
     def build(self, lead, url):
         def run(question, mode):
             return asyncio.run(Loop(url, mode).start(lead, [{"role": "user", "content": question}]))

@@ -114,6 +114,22 @@ async def tools_at(url, stack):
 
 
 class LangGraph(Driver):
+    def keep(self, url, change):
+        def reserve(item: str, call_id: Annotated[str, InjectedToolCallId]) -> Command:
+            """Reserve an item."""
+            change(kept := {"items": []}, item)
+            return Command(update={"kept": kept, "messages": [ToolMessage("reserved", tool_call_id=call_id)]})
+
+        def merged(old, new):
+            return old | new | {"items": old.get("items", []) + new.get("items", [])}
+
+        class Desk(MessagesState):
+            kept: Annotated[dict, merged]
+            remaining_steps: int
+
+        clerk = create_agent(chat_model(url), [reserve], system_prompt=prompt("clerk"), state_schema=Desk)
+        return clerk.invoke({"messages": [("user", "Reserve.")], "remaining_steps": 9})["kept"]
+
     def build(self, lead, url):
         model = chat_model(url)
         members = everyone(lead, lambda member: [*member.asks, *member.hands_off_to])

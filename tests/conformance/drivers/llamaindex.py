@@ -8,6 +8,7 @@ import ssl
 import openai
 from llama_index.core.agent.workflow import AgentWorkflow, FunctionAgent
 from llama_index.core.tools import FunctionTool
+from llama_index.core.workflow import Context
 from llama_index.llms.openai_like import OpenAILike
 
 from conformance.team import Driver
@@ -68,6 +69,21 @@ class LlamaIndex(Driver):
                 "an old release's agents always stream, and no text is injected into a stream"
             ),
         }
+
+    def keep(self, url, change):
+        async def reserve(ctx: Context, item: str) -> str:
+            """Reserve an item."""
+            async with ctx.store.edit_state() as state:
+                change(state["state"], item)
+            return "reserved"
+
+        async def run():
+            options = {"system_prompt": prompt("clerk"), "initial_state": {"items": []}}
+            clerk = FunctionAgent(name="clerk", llm=llm(url), tools=[reserve], **options)
+            await clerk.run(user_msg="Reserve.", ctx=(ctx := Context(clerk)))
+            return await ctx.store.get("state")
+
+        return asyncio.run(run())
 
     def build(self, lead, url):
         model, agents, team = llm(url), [], [lead]

@@ -5,7 +5,7 @@ import contextlib
 import ssl
 
 import openai
-from agent_framework import Agent, MCPStreamableHTTPTool
+from agent_framework import Agent, FunctionInvocationContext, MCPStreamableHTTPTool
 from agent_framework.openai import OpenAIChatCompletionClient
 from agent_framework.orchestrations import HandoffBuilder
 
@@ -41,6 +41,22 @@ def handing_off(members, agents):
 
 class Maf(Driver):
     modes = ("async", "stream")  # it has no synchronous API
+
+    def keep(self, url, change):
+        def reserve(item: str, context: FunctionInvocationContext) -> str:
+            """Reserve an item."""
+            change(context.session.state["kept"], item)
+            return "reserved"
+
+        clerk = Agent(client_at(url), name="clerk", instructions=prompt("clerk"), tools=[reserve])
+        session = clerk.create_session()
+        session.state["kept"] = {"items": []}
+
+        async def run():
+            await clerk.run("Reserve.", session=session)
+
+        asyncio.run(run())
+        return session.state["kept"]
 
     def build(self, lead, url):
         client, agents, members, servers = client_at(url), {}, with_peers(lead, {}), []

@@ -4,7 +4,7 @@ import asyncio
 import ssl
 from contextlib import AsyncExitStack
 
-from agents import Agent, ModelSettings, OpenAIChatCompletionsModel, Runner, function_tool
+from agents import Agent, ModelSettings, OpenAIChatCompletionsModel, RunContextWrapper, Runner, function_tool
 from agents.mcp import MCPServerStreamableHttp
 from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
@@ -31,6 +31,18 @@ async def finished(agent, given, mode, **options):
 class OpenAIAgents(Driver):
     def __init__(self, model_class):
         self.model_class = model_class
+
+    def keep(self, url, change):
+        @function_tool
+        def reserve(run: RunContextWrapper[dict], item: str) -> str:
+            """Reserve an item."""
+            change(run.context, item)
+            return "reserved"
+
+        model, state = OpenAIChatCompletionsModel(MODEL, connect(url)), {"items": []}
+        clerk = Agent("clerk", instructions=prompt("clerk"), model=model, tools=[reserve])
+        asyncio.run(Runner.run(clerk, "Reserve.", context=state))
+        return state
 
     def build(self, lead, url):
         model = self.model_class(MODEL, connect(url))

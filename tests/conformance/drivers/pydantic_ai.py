@@ -25,6 +25,12 @@ def native_spans():
     return InstrumentationSettings() if has("pydantic-ai-slim>=2") else InstrumentationSettings(version=3)
 
 
+def model_at(url):
+    http = DefaultAsyncHttpxClient(verify=NO_TLS, limits=NO_KEEPALIVE)
+    client = AsyncOpenAI(base_url=url, api_key="none", max_retries=0, http_client=http)
+    return OpenAIChatModel(MODEL, provider=OpenAIProvider(openai_client=client))
+
+
 def reporting_failure(function):
     @functools.wraps(function)
     def tool(*args, **kwargs):
@@ -40,11 +46,19 @@ class PydanticAI(Driver):
     def __init__(self, native_spans):
         self.native_spans = native_spans
 
+    def keep(self, url, change):
+        def reserve(ctx: RunContext[dict], item: str) -> str:
+            """Reserve an item."""
+            change(ctx.deps, item)
+            return "reserved"
+
+        clerk = Agent(model_at(url), name="clerk", instructions=prompt("clerk"), tools=[reserve])
+        clerk.instrument, state = native_spans() if self.native_spans else None, {"items": []}
+        asyncio.run(clerk.run("Reserve.", deps=state))
+        return state
+
     def build(self, lead, url):
-        http = DefaultAsyncHttpxClient(verify=NO_TLS, limits=NO_KEEPALIVE)
-        client = AsyncOpenAI(base_url=url, api_key="none", max_retries=0, http_client=http)
-        model = OpenAIChatModel(MODEL, provider=OpenAIProvider(openai_client=client))
-        agents = {}
+        model, agents = model_at(url), {}
 
         def asking(name):
             async def ask(input: str) -> str:

@@ -9,7 +9,7 @@ import openai
 from smolagents import AgentToolExecutionError, MCPClient, OpenAIModel, Tool, ToolCallingAgent
 from smolagents.agents import ToolOutput
 
-from conformance.team import Driver
+from conformance.team import STATE, Driver
 from support.frameworks import has
 from support.model import MODEL, prompt
 
@@ -61,7 +61,7 @@ class Manager(ToolCallingAgent):
 
 class Smolagents(Driver):
     modes = ("sync", "stream")
-    unsupported = {  # noqa: RUF012
+    unsupported = dict.fromkeys(STATE, "it hands a tool no state") | {
         "test_a_hand_back_is_no_loop_and_no_deeper": NO_HAND_OFF,
         "test_the_evaluator_finds_the_team_and_counts_each_call_once": NO_HAND_OFF,
         "test_concurrent_runs_of_one_delegate_replay": "concurrent runs overwrite an agent's one memory",

@@ -4,7 +4,7 @@ import asyncio
 import ssl
 
 from openai import AsyncOpenAI, DefaultAsyncHttpxClient
-from strands import Agent, tool
+from strands import Agent, ToolContext, tool
 from strands.models.openai import OpenAIModel
 from strands.multiagent import Swarm
 from strands.tools.mcp import MCPClient
@@ -45,6 +45,18 @@ class Strands(Driver):
         "test_faults_in_a_delegate_and_its_model_reach_the_agent_that_asked": "Strands always streams a "
         "model's reply, and a fault cannot alter a stream. test_strands.py has the other faults.",
     }
+
+    def keep(self, url, change):
+        @tool(context=True)
+        async def reserve(item: str, tool_context: ToolContext) -> str:
+            """Reserve an item."""
+            change(tool_context.invocation_state["kept"], item)
+            tool_context.agent.state.set(item, "reserved")
+            return "reserved"
+
+        clerk = Agent(model_at(url), system_prompt=prompt("clerk"), tools=[reserve], callback_handler=None)
+        clerk("Reserve.", invocation_state={"kept": (kept := {"items": []})})
+        return kept | {"items": [item for item in kept["items"] if clerk.state.get(item)]}
 
     def build(self, lead, url):
         model, agents = model_at(url), []

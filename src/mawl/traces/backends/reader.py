@@ -48,6 +48,10 @@ class BackendReader(Reader):
         traces = self._found(wanted, Spill(cleanup)) if isinstance(wanted, Search) else self._named(wanted)
         return ({span.span_id: span for span in spans} for spans in traces)
 
+    def _earlier_run(self, trace_id: str) -> list[Span]:
+        fetched = self._fetch(trace_id) if _ID.fullmatch(trace_id) else []
+        return [] if isinstance(fetched, Problem) else fetched
+
     def _named(self, trace_ids: list[str]) -> Iterator[list[Span]]:
         traces = []
         for fetched in self._fetch_all(trace_ids):
