@@ -1,12 +1,15 @@
 """What `mawl evaluate --format json` costs, as a multiple of `json.loads` over the same lines.
 
-    python tests/benchmarks/evaluator.py [FILE] [--rounds N] [--tenfold]
+    python tests/benchmarks/evaluator.py [FILE] [--rounds N] [--tenfold] [--formats] [--store]
 
 Without FILE it makes 200,000 spans. Both programs run as fresh processes, in turn, from cached bytecode as an
 installed package does, and the least CPU time of each is kept.
 """
 
 import argparse
+import csv
+import gzip
+import io
 import itertools
 import json
 import os
@@ -125,7 +128,54 @@ def one_deep_trace(depth):
 SHAPES = {"service": busy_service, "wide": one_wide_trace, "deep": one_deep_trace}
 
 
+def batches(spans):
+    return [json.dumps(request(spans[at : at + BATCH])) for at in range(0, len(spans), BATCH)]
+
+
+def lines(texts):
+    return "\n".join(texts).encode()
+
+
+def as_csv(rows):
+    out = io.StringIO()
+    writer = csv.DictWriter(out, list(rows[0]))
+    writer.writeheader()
+    writer.writerows(
+        {k: json.dumps(v) if isinstance(v, dict | list) else v for k, v in row.items()} for row in rows
+    )
+    return out.getvalue().encode()
+
+
+def formats():
+    """For each format, a function from spans to a file's content."""
+    from mawl.otlp.request import protobuf
+    from support import trace_files as forms
+
+    def traces(spans):
+        return dict.fromkeys(span.trace for span in spans)
+
+    return {
+        "OTLP JSON Lines": lambda spans: lines(batches(spans)),
+        "a span a line": lambda spans: lines(json.dumps(request([span])) for span in spans),
+        "gzip": lambda spans: gzip.compress(lines(batches(spans)), 1),
+        "zstd": lambda spans: forms.zstd.compress(lines(batches(spans))),
+        "one indented document": lambda spans: json.dumps(request(spans), indent=2).encode(),
+        "framed protobuf": lambda spans: forms.framed(*(protobuf(json.loads(one)) for one in batches(spans))),
+        "Jaeger": lambda spans: json.dumps({"data": list(map(forms.jaeger_trace, traces(spans)))}).encode(),
+        "console": lambda spans: "".join(map(forms.printed, spans)).encode(),
+        "ClickHouse lines": lambda spans: lines(json.dumps(forms.clickhouse(span)) for span in spans),
+        "ClickHouse array": lambda spans: json.dumps(list(map(forms.clickhouse, spans))).encode(),
+        "CSV": lambda spans: as_csv(list(map(forms.clickhouse, spans))),
+    }
+
+
 def write(path, shape, size):
+    if shape == "formats":
+        path.mkdir()
+        spans = list(busy_service(size))
+        for name, content in formats().items():
+            (path / name).write_bytes(content(spans))
+        return
     spans = iter(SHAPES[shape](size))
     with path.open("w", encoding="utf-8") as file:
         while batch := list(itertools.islice(spans, BATCH)):
@@ -157,10 +207,11 @@ def priced(folder, path):
     return copy
 
 
-def measure(folder, *arguments):
+def measure(folder, *arguments, **variables):
     """CPU seconds and peak megabytes of one Python process."""
     environment = {
         **os.environ,
+        **variables,
         "PYTHONPYCACHEPREFIX": str(folder / "bytecode"),
         "PYTHONDONTWRITEBYTECODE": "",
     }
@@ -186,6 +237,53 @@ def report(title, folder, path, rounds):
     )
 
 
+def report_formats(folder, rounds):
+    """Each against the first, at the larger size, and against itself at a tenth of that."""
+    usual, larger = made(folder, "formats", 3200), made(folder, "formats", 32_000)
+    print(f"{'32,000 spans':<28}{'against lines':>14}{'against 3,200':>15}{'peak MB':>9}")
+    floor = None
+    for name in sorted((path.name for path in larger.iterdir()), key="OTLP JSON Lines".__ne__):
+        (few, _), (many, megabytes) = (
+            min(evaluate(folder, size / name) for _ in range(rounds)) for size in (usual, larger)
+        )
+        floor = floor or many
+        print(f"{name:<28}{many / floor:>14.2f}{many / few:>15.1f}{megabytes:>9.0f}", flush=True)
+
+
+def report_store(folder, small, rounds):
+    """Beside 400 MB of older runs, a span to a line, against a store with only the newest 16 runs."""
+    spans = [
+        json.dumps(request_of(group, scoped, span), separators=(",", ":")).encode() + b"\n"
+        for group in json.loads(small.read_bytes())["resourceSpans"]
+        for scoped in group["scopeSpans"]
+        for span in scoped["spans"]
+    ]
+    newest = b"".join(spans)
+    older = newest.replace(b'Nano":"18', b'Nano":"17')
+    for name, files in ("empty", 0), ("full", 16):
+        (traces := folder / name / "traces").mkdir(parents=True)
+        (traces / "newest.jsonl").write_bytes(newest)
+        for number in range(files):
+            with (traces / f"{number}.jsonl").open("wb") as file:
+                for copy in range(25_000_000 // len(older)):
+                    file.write(re.sub(rb'(?<="traceId":")....', b"%02x%02x" % (number, copy), older))
+
+    def cost(store, *command):
+        return measure(folder, "-m", "mawl", *command, MAWL_STORE=str(folder / store))[0]
+
+    first = cost("full", "evaluate", "last") / min(cost("empty", "evaluate", "last") for _ in range(rounds))
+    print(f"{'a full store, not indexed':<28}{first:>8.2f}")
+    run_id = re.search(rb'"traceId":"(\w+)', newest)[1].decode()
+    for command in ("evaluate", "last"), ("runs",), ("evaluate", run_id):
+        pairs = [(cost("empty", *command), cost("full", *command)) for _ in range(rounds)]
+        empty, full = map(min, zip(*pairs, strict=True))
+        print(f"{' '.join(command)[:20]:<28}{full / empty:>8.2f}", flush=True)
+
+
+def request_of(group, scoped, span):
+    return {"resourceSpans": [group | {"scopeSpans": [scoped | {"spans": [span]}]}]}
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -197,6 +295,8 @@ def main():
     parser.add_argument(
         "--tenfold", action="store_true", help="also ten times the spans, in a temporary file"
     )
+    parser.add_argument("--formats", action="store_true", help="each input format instead")
+    parser.add_argument("--store", action="store_true", help="commands on a full store instead")
     parser.add_argument("--make", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.make:
@@ -206,6 +306,12 @@ def main():
         folder = Path(name)
         small = made(folder, "service", RUN_SPANS * AT_ONCE)
         evaluate(folder, small)  # fills the bytecode cache
+        if options.formats:
+            report_formats(folder, options.rounds)
+        if options.store:
+            report_store(folder, small, options.rounds)
+        if options.formats or options.store:
+            return
         print(f"{'':<28}{'file, MB':>9}{'json.loads':>12}{'mawl':>9}{'ratio':>8}{'peak MB':>9}")
         report("320 spans", folder, small, options.rounds)
         large = options.file or made(folder, "service", 200_000)

@@ -48,19 +48,21 @@ def framed(*messages):
     return b"".join(len(message).to_bytes(4, "big") + message for message in messages)
 
 
-def jaeger_trace():
+def jaeger_trace(trace=TRACE):
+    short_id = trace.id.lstrip("0")
+
     def tags(fields):
         return [{"key": key, "value": value} for key, value in fields.items()]
 
     def one(span):
         status = {"error": True, "otel.status_description": span.error} if span.error else {}
-        links = [{"refType": "FOLLOWS_FROM", "traceID": "fb" * 8, "spanID": "01"}]
+        links = [{"refType": "FOLLOWS_FROM", "traceID": short_id, "spanID": "01"}]
         return {
-            "traceID": "fb" * 8,
+            "traceID": short_id,
             "spanID": span.id,
             "operationName": span.name,
             "references": links
-            + [{"refType": "CHILD_OF", "traceID": "fb" * 8, "spanID": span.parent}] * bool(span.parent),
+            + [{"refType": "CHILD_OF", "traceID": short_id, "spanID": span.parent}] * bool(span.parent),
             "startTime": span.start // 1000,
             "duration": (span.end - span.start) // 1000,
             "tags": tags({**span.attributes, **status, "span.kind": "client", "otel.scope.name": "app"}),
@@ -68,14 +70,14 @@ def jaeger_trace():
             "processID": "p1",
         }
 
-    return {"spans": [one(span) for span in TRACE.spans], "processes": {"p1": {"serviceName": "desk"}}}
+    return {"spans": [one(span) for span in trace.spans], "processes": {"p1": {"serviceName": "desk"}}}
 
 
 def printed(span):
     """As the SDK's console exporter prints it."""
     fields = {
         "name": span.name,
-        "context": {"trace_id": f"0x{TRACE.id}", "span_id": f"0x{span.id}"},
+        "context": {"trace_id": f"0x{span.trace.id}", "span_id": f"0x{span.id}"},
         "parent_id": f"0x{span.parent}" if span.parent else None,
         "start_time": span.start,
         "end_time": span.end,
@@ -96,7 +98,7 @@ def iso(nanoseconds, separator="T"):
 
 def any_agent(span):
     parent = {"span_id": int(span.parent, 16) if span.parent else None}
-    context = {"trace_id": int(TRACE.id, 16), "span_id": int(span.id, 16)}
+    context = {"trace_id": int(span.trace.id, 16), "span_id": int(span.id, 16)}
     return {k: v for k, v in json.loads(printed(span)).items() if k != "parent_id"} | {
         "context": context,
         "parent": parent,
@@ -111,7 +113,7 @@ def cloudwatch(span):
 def clickhouse(span):
     return {
         "Timestamp": iso(span.start, " ") + "000",
-        "TraceId": TRACE.id,
+        "TraceId": span.trace.id,
         "SpanId": span.id,
         "ParentSpanId": span.parent or "",
         "SpanName": span.name,

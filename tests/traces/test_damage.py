@@ -107,6 +107,7 @@ def test_a_console_log_that_lost_its_start_is_reported():
         (b"", b"\0", "expands to over 16 MiB"),
         (b"", b"\n", "expands to over 16 MiB"),
         (b"", b'{"a":1}\n', "read no further after 100 documents"),
+        (b"", b"{}\n", "read no further after 100 documents"),
     ],
 )
 def test_a_small_file_that_expands_hugely_is_refused_in_little_memory(monkeypatch, start, filler, said):

@@ -133,9 +133,13 @@ class Documents(Generic[T]):
                 for index, part in enumerate(splitting.mend(piece)):
                     yield from self._piece(part, position + index, mended=True)
         else:
-            self._unreadable, self._in_text = 0, False
+            self._in_text = False
             self._console = self._console or _CONSOLE_SPAN.match(piece.text, 0, 2000) is not None
             self.other_signal = self.other_signal or _OTHER_SIGNAL.match(piece.text) is not None
+            if document or self.other_signal:
+                self._unreadable = 0
+            else:
+                self._count_unreadable()
             yield position, document
 
     def _skip(self, piece: Piece) -> None:

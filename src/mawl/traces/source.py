@@ -16,7 +16,7 @@ from mawl.traces.remote import Download, RemoteFile
 
 MAX_DOCUMENT = 1 << 30  # bytes
 # What compressed data may expand to: so many times its size, but at least so many bytes.
-DOCUMENT_EXPANSION = 100, 64 << 20
+DOCUMENT_EXPANSION = 100, 32 << 20
 FILE_EXPANSION = 1000, 256 << 20
 
 GZIP, ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"

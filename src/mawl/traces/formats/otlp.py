@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 import msgspec
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from mawl import semconv
 from mawl.otlp import structs
@@ -23,8 +23,12 @@ class _Span(structs.Span, gc=False):
         self.attributes = attributes(self.attributes)  # type: ignore[assignment]
 
 
+class _TraceId(Struct, gc=False, rename="camel"):
+    trace_id: str = ""
+
+
 ResourceSpans = structs.ResourceSpans[structs.Attributed | None, _Span]
-_decode_ids = msgspec.json.Decoder(structs.Request[Raw, structs.SpanIds]).decode
+_decode_ids = msgspec.json.Decoder(structs.Request[Raw, _TraceId]).decode
 
 
 def read(groups: list[ResourceSpans]) -> list[Span]:
