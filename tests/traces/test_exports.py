@@ -139,7 +139,8 @@ def test_phoenix_as_csv():
         writer.writerows(rows)
     text = Path("spans.csv").read_text()
     assert_gives(trace, text)
-    for damaged in text[:-1], text[:-30], text + "a,b\n":
+    assert_gives(trace, text[:-1])
+    for damaged in text[:-30], text + "a,b\n":
         reader = Reader([saved(damaged)])
         assert (len(list(reader)), ["cut short" in one.reason for one in reader.problems]) == (1, [True])
 

@@ -26,8 +26,10 @@ def facts(run):
     return run.id, run.service, steps, [(s.attributes, list(s.events), s.input, s.usage) for s in run.steps]
 
 
+@pytest.mark.parametrize("large", [False, True])
 @pytest.mark.parametrize("form", FORMS)
-def test_every_form_gives_the_same_run(form):
+def test_every_form_gives_the_same_run(form, large, monkeypatch):
+    monkeypatch.setattr("mawl.traces.reader.is_large", lambda _: large)
     reader = Reader([saved(FORMS[form])])
     [run] = reader
     assert facts(run) == facts(TRACE.run())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import csv
-import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -16,19 +15,23 @@ from mawl.traces.formats import records
 from mawl.traces.source import MAX_DOCUMENT
 from mawl.traces.splitting import Piece
 
-_HEADER = re.compile(rb'(?:\xef\xbb\xbf)?([\w.," -]+)\r?\n')
+_HEADER = re.compile(rb'(?:\xef\xbb\xbf)?([\w.,;\t" -]+)\r?\n')
 # Columns whose cells are lists or mappings. Those of others stay text, though they may look the same.
 _NESTED = re.compile(r"events.*|\w*attributes|attributes\.(?!.*\.value$).*|spans", re.IGNORECASE)
 
 
-def is_table(head: bytes) -> bool:
-    if not (match := _HEADER.match(head)):
-        return False
-    [columns] = csv.reader([match[1].decode()])
-    return records.is_span(dict.fromkeys(columns)) or {"trace_id", "spans"}.issubset(columns)
+def delimiter(head: bytes) -> str | None:
+    """`None` unless a file that starts so is a table of spans."""
+    if match := _HEADER.match(head):
+        header = match[1].decode()
+        found = max(",;\t", key=header.count)
+        columns = [name.strip('" ') for name in header.split(found)]
+        if records.is_span(dict.fromkeys(columns)) or {"trace_id", "spans"}.issubset(columns):
+            return found
+    return None
 
 
-def split(chunks: Iterator[bytes], check_size: Callable[[int], None]) -> Iterator[Piece]:
+def split(chunks: Iterator[bytes], delimiter: str, check_size: Callable[[int], None]) -> Iterator[Piece]:
     """Each row as a JSON document."""
     csv.field_size_limit(MAX_DOCUMENT)
     unfinished, held = bytearray(), 0  # a line, and the bytes of a row
@@ -42,11 +45,10 @@ def split(chunks: Iterator[bytes], check_size: Callable[[int], None]) -> Iterato
                 if part.endswith(b"\n"):
                     yield unfinished.decode("utf-8-sig")
                     unfinished.clear()
-        if unfinished.strip():  # every writer ends its last line
-            raise csv.Error
+        yield unfinished.decode()
 
-    rows = csv.reader(lines(), strict=True)
-    columns = next(rows)
+    rows = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True, strict=True)
+    columns = [name.strip() for name in next(rows)]
     nested = [_NESTED.fullmatch(name) for name in columns]
     while True:
         line, held = rows.line_num + 1, 0
@@ -67,7 +69,7 @@ def split(chunks: Iterator[bytes], check_size: Callable[[int], None]) -> Iterato
 
 def _parsed(cell: str) -> Any:
     """pandas writes a list or a mapping as Python prints it."""
-    for parse in (json.loads, ast.literal_eval) if cell.startswith(("{", "[")) else ():
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+    for parse in (msgspec.json.decode, ast.literal_eval) if cell.startswith(("{", "[")) else ():
+        with suppress(msgspec.DecodeError, ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return parse(cell)
     return cell or None

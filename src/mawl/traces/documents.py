@@ -69,8 +69,8 @@ class Documents(Generic[T]):
             yield from self._frames(chunks, contents)
         elif formats.is_protobuf(head[:_HEAD]):
             yield 1, self._read(_whole(chunks, contents))
-        elif csv_rows.is_table(head[:_HEAD]):
-            yield from self._text(csv_rows.split(chunks, contents.check_document))
+        elif delimiter := csv_rows.delimiter(head[:_HEAD]):
+            yield from self._text(csv_rows.split(chunks, delimiter, contents.check_document))
         else:
             if (encoding := json.detect_encoding(head)) not in ("utf-8", "utf-8-sig"):
                 chunks = self._until_damage(map(str.encode, codecs.iterdecode(chunks, encoding)))

@@ -60,6 +60,7 @@ class _Document(Struct, gc=False, rename="camel"):
 
 _decode = msgspec.json.Decoder(_Document | list[Raw], strict=False).decode
 _JSON = re.compile(rb"\s*[\[{]")
+_WRAPPED = re.compile(rb'[\s\[]*\{\s*"(resourceSpans|batches|data|result|trace|spans)"')
 _MAX_WRAPPERS = 5
 _TRACE_ID, _SPAN_ID = attrgetter("trace_id"), attrgetter("span_id")
 
@@ -78,10 +79,14 @@ def read(document: bytes) -> list[Span]:
 
 
 def trace_ids(document: bytes) -> set[str]:
-    try:
-        found = otlp.trace_ids(document)
-    except (msgspec.DecodeError, ValueError, RecursionError):
-        found = set()
+    """Those of `read`, found more quickly in the commonest formats."""
+    found: set[str] = set()
+    with suppress(msgspec.DecodeError, ValueError, RecursionError):
+        if _WRAPPED.match(document):
+            found = otlp.trace_ids(document)
+        else:
+            value = msgspec.json.decode(document)
+            found = set(map(records.trace_id, value if isinstance(value, list) else [value]))
     return found if found and "" not in found else {span.trace_id for span in read(document)}
 
 

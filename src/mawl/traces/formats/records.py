@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import msgspec
@@ -63,15 +63,7 @@ def read(record: Any) -> Span:
     if "observation" in layout:
         return read(langfuse.as_span(record))
 
-    def get(field: str) -> Any:
-        for key, inner in layout[field]:
-            value = record[key]
-            if inner:
-                value = value.get(inner) if isinstance(value, dict) else None
-            if value is not None:
-                return value
-        return None
-
+    get = partial(_field, record, layout)
     attributes = _attributes(get("attributes"))
     for key, name in layout["columns"]:
         if (value := record[key]) is not None:
@@ -83,8 +75,12 @@ def read(record: Any) -> Span:
         attributes = dict(_as_openinference(attributes))
         if kind in _PHOENIX_KINDS:
             attributes.setdefault("openinference.span.kind", kind)
-    start = _time(get("start"))
-    end = _time(get("end")) or start + int(get("duration") or 0)
+    try:
+        start = _time(get("start"))
+        end = _time(get("end")) or start + int(float(get("duration") or 0))
+    except (ValueError, OverflowError):
+        times = ", ".join(repr(str(one)[:40]) for one in map(get, ("start", "end", "duration")) if one)
+        raise ValueError(f"a span has times that are neither ISO 8601 nor plain numbers ({times})") from None
     service = get("service") or _attributes(get("resource")).get("service.name")
     events = [(event.get("name") or event.get("Name"), _of_event(event)) for event in _listed(get("events"))]
     events += zip(get("event_names") or (), get("event_attributes") or (), strict=False)
@@ -105,10 +101,27 @@ def read(record: Any) -> Span:
     )
 
 
+def trace_id(record: Any) -> str:
+    """Of a plain record, for a fraction of what reading it costs. Empty for anything else."""
+    layout = _layout(tuple(record)) if isinstance(record, dict) else None
+    written = _field(record, layout, "trace_id") if layout and "trace_id" in layout else None
+    return _id(written, TRACE_DIGITS) if isinstance(written, str) else ""
+
+
+def _field(record: Record, layout: _Layout, field: str) -> Any:
+    for key, inner in layout[field]:
+        value = record[key]
+        if inner:
+            value = value.get(inner) if isinstance(value, dict) else None
+        if value is not None:
+            return value
+    return None
+
+
 @lru_cache(maxsize=256)
 def _layout(keys: tuple[str, ...]) -> _Layout | None:
     """`None` unless a record with these keys is a span. A log record or a score has ids too, but no end."""
-    plain = {key.lower().replace("_", "").replace(".", ""): key for key in keys}
+    plain = {key.lower().replace("_", "").replace(".", "").replace(" ", ""): key for key in keys}
     if langfuse.KEYS.issubset(plain):
         return {"observation": []}
     layout = {}
@@ -183,7 +196,7 @@ def rows(table: Record) -> list[Record] | None:
     if isinstance(header, list) and isinstance(data := table.get("data"), list):
         names = [name["name"] if isinstance(name, dict) else name for name in header]
         return [dict(zip(names, row, strict=True)) if isinstance(row, list) else row for row in data]
-    if is_span(table) and all(isinstance(column, dict | list) for column in table.values()):
+    if all(isinstance(column, dict | list) for column in table.values()) and is_span(table):
         columns = [column.values() if isinstance(column, dict) else column for column in table.values()]
         return [dict(zip(table, row, strict=True)) for row in zip(*columns, strict=True)]
     return None
