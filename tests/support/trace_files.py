@@ -78,6 +78,7 @@ def printed(span):
     fields = {
         "name": span.name,
         "context": {"trace_id": f"0x{span.trace.id}", "span_id": f"0x{span.id}"},
+        "kind": "SpanKind.INTERNAL",
         "parent_id": f"0x{span.parent}" if span.parent else None,
         "start_time": span.start,
         "end_time": span.end,

@@ -94,6 +94,11 @@ def test_an_apps_output_between_console_spans_is_no_problem(printed, chunk):
         assert beside_a_good_file("filler\n" * 700 + text) == (3, [])
 
 
+def test_a_console_span_without_its_ids_is_not_taken_for_the_apps_output():
+    spans, [problem] = beside_a_good_file("".join(CONSOLE).replace('"context"', '"contxt"', 1))
+    assert (spans, problem.line) == (2, 1)
+
+
 def test_a_console_log_that_lost_its_start_is_reported():
     spans, [problem] = beside_a_good_file("".join(CONSOLE)[200:])
     assert (spans, problem.line) == (2, 1)

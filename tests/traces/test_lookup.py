@@ -153,6 +153,14 @@ def test_segments_that_are_pruned_or_sent_during_a_read(monkeypatch, read):
     assert ([run.id for run in runs], reading.problems) == ([traces[2].id], [])
 
 
+def test_a_line_that_was_half_written_when_the_store_was_listed_is_read_whole():
+    written = b"".join(lines(trace := sample()))
+    segment = store(written[:-100])
+    reading = read_store()
+    segment.write_bytes(written)
+    assert found(reading) == ([(trace.id, 3)], [])
+
+
 def test_the_stores_own_notes_are_no_problem(monkeypatch):
     monkeypatch.setattr(TraceStore, "command", Command(("app.py",), "."))
     trace = sample()

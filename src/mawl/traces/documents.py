@@ -54,7 +54,7 @@ class Documents(Generic[T]):
     def __iter__(self) -> Iterator[tuple[int, T]]:
         try:
             with self.source.open() as file:
-                yield from self._documents(Contents(file, self.source.size))
+                yield from self._documents(Contents(file, self.source.size_in(file)))
         except (OSError, ValueError) as error:
             self.gone = isinstance(error, FileNotFoundError) and self.source.in_store
             if not self.gone:
@@ -123,7 +123,10 @@ class Documents(Generic[T]):
         try:
             document = self._read(piece.text)
         except formats.NotSpans as error:
-            self._note_stray(piece.line, str(error))
+            if b'"kind": "SpanKind.' in piece.text:
+                self._report(piece.line, "a span has no trace id, span id, name or start time")
+            else:
+                self._note_stray(piece.line, str(error))
             self._count_unreadable()
         except ValueError as error:
             if mended:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
@@ -18,9 +19,9 @@ from mawl.traces.documents import Documents
 from mawl.traces.source import Source as Source
 from mawl.traces.span import TraceError
 
-FORMAT_SUFFIXES = {".json", ".jsonl", ".ndjson", ".otlp", ".pb", ".binpb", ".proto", ".bin"}
-SUFFIXES = FORMAT_SUFFIXES | {".gz", ".zst", ".zstd"}
+SUFFIXES = {".json", ".jsonl", ".ndjson", ".otlp", ".pb", ".binpb", ".proto", ".bin", ".gz", ".zst", ".zstd"}
 
+_ROTATED_LOG = re.compile(r"\.(log|txt|out|err)[-.\d]*\.(gz|zstd?)$", re.IGNORECASE)
 _NO_TRACE_FILES = f"no trace files in this folder (looked for {' '.join(sorted(SUFFIXES))})"
 
 
@@ -54,11 +55,9 @@ def shown(given: str | Path) -> str:
     return remote.shown(str(given)) if remote.is_url(str(given)) else str(given)
 
 
-def may_be_anything(source: Source) -> bool:
-    """Whether a file was opened only for being compressed, though its name is that of `app.log.gz`."""
-    suffixes = {suffix.lower() for suffix in PurePath(source.name).suffixes if not suffix[1:].isdecimal()}
-    compressed_only = not suffixes.isdisjoint(SUFFIXES) and suffixes.isdisjoint(FORMAT_SUFFIXES)
-    return not source.named and compressed_only and len(suffixes) > 1
+def is_rotated_log(source: Source) -> bool:
+    """Whether a file was opened only for being compressed, as `app.log.1.gz` is. It need not hold spans."""
+    return not source.named and _ROTATED_LOG.search(source.name) is not None
 
 
 def _find_remote(url: str) -> list[Source]:

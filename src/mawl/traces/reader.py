@@ -129,7 +129,7 @@ def read_file(
         problems += found
     elif readable:
         problems += [] if documents.other_signal or alone else [Problem(source.name, None, "holds no spans")]
-    elif not documents.gone and (documents.damage or not files.may_be_anything(source)):
+    elif not documents.gone and (documents.damage or not files.is_rotated_log(source)):
         problem = _why_unreadable(documents)
         if not source.in_store and (alone or (source.named and found)):
             raise TraceError(str(problem))

@@ -44,6 +44,15 @@ class Source(Struct, frozen=True):
         file.seek(self.offset)
         return file
 
+    def size_in(self, file: io.RawIOBase) -> int:
+        """In the store, with the rest of a line that was being written when the file was found."""
+        if not (self.in_store and self.size):
+            return self.size
+        file.seek(self.offset + self.size - 1)
+        rest = file.readline()[1:]
+        file.seek(self.offset)
+        return self.size + len(rest)
+
 
 @dataclass(frozen=True)
 class Problem:

@@ -137,7 +137,7 @@ def _read_json(text: bytes | Raw, depth: int) -> list[Span] | None:
 
 
 def _with_what_it_lacks(spans: list[Span], wrapper: _Document) -> list[Span]:
-    if bytes(wrapper.status) in (b'"PARTIAL"', b"1"):
+    if wrapper.trace and bytes(wrapper.status) in (b'"PARTIAL"', b"1"):
         return Partial(spans, "Tempo marked this trace as partial")
     if wrapper.errors and msgspec.json.decode(wrapper.errors):
         return Partial(spans, "Jaeger reported an error with these traces, so some may be missing")
@@ -147,8 +147,7 @@ def _with_what_it_lacks(spans: list[Span], wrapper: _Document) -> list[Span]:
 def _read_records(value: Any, depth: int) -> list[Span] | None:
     """Records of spans, under whatever keys a tool or a script has put them."""
     if isinstance(value, str) and value.startswith('{"') and "panId" in value:  # a message in CloudWatch
-        with suppress(msgspec.DecodeError):
-            value = msgspec.json.decode(value)
+        value = msgspec.json.decode(value)
     if depth > _MAX_WRAPPERS or not isinstance(value, dict | list):
         return None
     if isinstance(value, list):
