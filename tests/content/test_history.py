@@ -131,7 +131,7 @@ class Chat(gate.ModelCall):
 
 
 def test_an_old_message_is_held_to_what_has_since_become_secret_or_protected(traced, monkeypatch):
-    monkeypatch.setattr(redaction, "_secrets", ())
+    monkeypatch.setattr(redaction, "_secrets", redaction.Needles())
     items = [{"words": ["the vault opens with quince-4417", "card 4929-1111-2222"]}]
 
     @mawl.agent

@@ -18,7 +18,7 @@ BODY = "Canary0123456789abcdefghijklmnopqrstuvwx"  # made-up tokens are put toge
 
 @pytest.fixture(autouse=True)
 def _no_secrets(monkeypatch):
-    monkeypatch.setattr(redaction, "_secrets", ())
+    monkeypatch.setattr(redaction, "_secrets", redaction.Needles())
 
 
 def recorded(value, using=capture):

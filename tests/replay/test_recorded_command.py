@@ -59,7 +59,7 @@ def test_a_recorded_command_replays_without_its_credentials():
     ],
 )
 def test_credentials_are_told_from_other_arguments(given, kept, monkeypatch):
-    monkeypatch.setattr(redaction, "_secrets", ())
+    monkeypatch.setattr(redaction, "_secrets", redaction.Needles())
     Path("key.json").touch()
 
     assert commands.without_credentials(["app.py", *given.split()]) == ("app.py", *(kept or given).split())

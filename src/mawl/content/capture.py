@@ -10,7 +10,7 @@ from typing import Literal, TypeVar, cast, get_args
 from mawl._internal import diagnostics
 from mawl.content.encoding import encode
 from mawl.content.history import EncodedHistory
-from mawl.content.redaction import Redaction, registered_secrets
+from mawl.content.redaction import Redaction, secrets_version
 from mawl.content.truncate import MIN_ROOM, first_items, fit_json, fit_text
 from mawl.errors import MawlError
 
@@ -76,7 +76,7 @@ class Capture:
 
     def history(self, history: EncodedHistory, mask: Callable[[bytes], bytes], masked: object) -> str:
         """As `json`, for a model's input. `masked` changes when `mask` would take out other things."""
-        version = self, masked, registered_secrets()
+        version = self, masked, secrets_version()
         return history.captured(lambda data: self.redaction._json(mask(data)), version, self._room).decode()
 
     def text(self, text: str) -> str:

@@ -13,6 +13,7 @@ from urllib.parse import quote, quote_plus
 
 from mawl.content import names, raw
 from mawl.content.markers import REDACTED
+from mawl.content.needles import Needles
 from mawl.content.plain import MAX_DEPTH
 from mawl.errors import MawlError
 
@@ -27,13 +28,12 @@ _QUOTED_MARKER = b'"%s"' % _MARKER
 # Under a credential's name, these give nothing away.
 _NO_SECRET = r"(?:(?:Bearer |Basic )?secret://[\w.-]+|true|false|null|True|False|None|)"
 
-_secrets: tuple[bytes, ...] = ()  # replaced whole, so that readers need no lock
+_secrets = Needles[bytes]()
 _registering = threading.Lock()
 
 
 def register_secret(value: str) -> None:
     """From now on, redact this text wherever it appears: as it is, in JSON, in a repr or in a URL."""
-    global _secrets
     if not isinstance(value, str):
         raise MawlError(f"A secret must be text, not {type(value).__name__}.")
     plain = value.strip().encode(errors="backslashreplace")
@@ -44,11 +44,13 @@ def register_secret(value: str) -> None:
     for _ in range(3):  # JSON in a string, in JSON in a string, in JSON
         forms |= {json.dumps(form, ensure_ascii=only)[1:-1] for form in forms for only in (False, True)}
     with _registering:
-        _secrets = tuple({*_secrets, *(form.encode() for form in forms)})
+        for form in sorted(forms, key=lambda form: form.encode() == plain):  # last, since it stands for all
+            _secrets.add(form.encode())
 
 
-def registered_secrets() -> tuple[bytes, ...]:
-    return _secrets
+def secrets_version() -> int:
+    """It rises whenever a secret is registered."""
+    return len(_secrets)
 
 
 class Redaction:
@@ -99,9 +101,8 @@ class Redaction:
 
     def _is_clean(self, data: bytes, end: int | None = None) -> bool:
         """Whether nothing needs redacting: in the whole, or starting before `end`."""
-        for secret in _secrets:
-            if secret in data:
-                return False
+        if _secrets.any_in(data):
+            return False
         if end is not None:
             data = data[: end + LOOKAHEAD]
         return self._scan_suffices and not self._scanner.suspects(data)
@@ -115,11 +116,7 @@ class Redaction:
             for start, end, quote in self._find(data)
             if not self._is_kept(data[start:end].decode(errors="replace"))
         ]
-        for secret in _secrets:
-            start = data.find(secret)
-            while start >= 0:
-                found.append((start, start + len(secret), b""))
-                start = data.find(secret, start + len(secret))
+        found += ((start, end, b"") for start, end in _secrets.places(data))
         parts = []
         done = 0
         for start, end, mark in sorted(found, key=lambda span: (span[0], -span[1])):
@@ -198,7 +195,7 @@ class Redaction:
 
     def _hidden(self, value: bytes) -> bytes:
         if self._is_kept(raw.text(value) if value.startswith(b'"') else value.decode()):
-            return _QUOTED_MARKER if any(secret in value for secret in _secrets) else value
+            return _QUOTED_MARKER if _secrets.any_in(value) else value
         return _QUOTED_MARKER
 
 

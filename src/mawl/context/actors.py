@@ -15,6 +15,10 @@ from mawl.context.stored import Stored, Turn
 from mawl.state import Counts, State, Transaction
 from mawl.state.saved import Totals
 
+# Each call costs in proportion to its chain. An enforcing policy refuses an agent deeper than this. Where
+# nothing is refused, a deeper one takes its caller's place in the chain.
+DEEPEST = 200
+
 
 class Authority(NamedTuple):
     """All that a decision needs to know of an agent's place in a run. Equal ones share their plans."""
@@ -84,6 +88,13 @@ class Actor:
         if earlier:
             child = Actor(self.run, earlier.authority)
             child.parent, child.handed_off = earlier.parent, earlier.handed_off
+        elif len(chain := self.authority.chain) > DEEPEST + 2:
+            child = Actor(self.run, self.authority._replace(chain=(*chain[:-1], name)))
+            child.parent, child.handed_off, child.depth = (
+                self.parent,
+                handed_off and self.handed_off,
+                self.depth + 1,
+            )
         else:
             child = Actor(self.run, self._authority_of(name, handed_off))
             is_root = len(child.authority.chain) == 2

@@ -42,8 +42,6 @@ class RecordedNodes:
 def graph_of(step: Step) -> Step | None:
     """The graph that a node's step is in, or the one that has that as a subgraph."""
     graph = step.parent
-    while (
-        graph and graph.parent and graph.kind == graph.parent.kind == "workflow" and not graph.parent.plumbing
-    ):
-        graph = graph.parent
+    while graph and (above := graph.parent) and graph.kind == above.kind == "workflow" and not above.plumbing:
+        graph = above
     return graph

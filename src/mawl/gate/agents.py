@@ -13,10 +13,10 @@ from mawl._internal import clock
 from mawl._internal.endings import Ending
 from mawl.content import digest, encode, injection_signals, strings
 from mawl.content.attachments import read
-from mawl.context.actors import Actor
+from mawl.context.actors import DEEPEST, Actor
 from mawl.context.runs import new_id
 from mawl.context.tasks import Task
-from mawl.decisions import PolicyDenied
+from mawl.decisions import Check, PolicyDenied
 from mawl.gate import provenance
 from mawl.gate.action import Action, PendingDelegation, nearest
 from mawl.gate.calls import AgentCall, Attributes, Call, Mode, Outcome, WorkflowCall
@@ -26,6 +26,8 @@ from mawl.gate.span_writer import decision_attributes
 from mawl.gate.tools import ToolAction
 from mawl.policy import delegation
 from mawl.policy.request import Request
+
+_ITEMS_LISTED = 100  # context items, on each delegate's span
 
 
 class WorkflowAction(Action[WorkflowCall]):
@@ -110,7 +112,7 @@ class AgentAction(Action[AgentCall]):
             carried=self.carried,
             withholds=self.setup.withholds,
         )
-        request = start if self.unloaded else request
+        request = start if self.unloaded or actor.depth > DEEPEST else request
         self.task, self.is_decided = Task(actor, scope, new_id()), request is not None
         self.span.actor = actor
         if isinstance(via := pending.via, ToolAction) and self._is_delegate:
@@ -156,6 +158,12 @@ class AgentAction(Action[AgentCall]):
 
     def decide(self, request: Request, *, approved: bool = False, again: bool = False) -> None:
         super().decide(request, approved=approved or self.call.approved, again=again)
+        if self.task.actor.depth > DEEPEST and self.setup.engines and not self.decision.blocks:
+            reason = f"No chain of agents may go over {DEEPEST} deep."
+            answers = (engine.answer("deny", Check.DEPTH, reason) for engine in self.setup.engines)
+            self.decision, self.awaits_approval = max(answers, key=lambda answer: answer.enforced), False
+            if self.decision.blocks:
+                self.refund()
 
     def describe(self) -> tuple[str, SpanKind]:
         call = self.call
@@ -195,7 +203,7 @@ class AgentAction(Action[AgentCall]):
             attributes[semconv.DELEGATION_VIA] = trace.format_span_id(pending.via.span.ids.span_id)
         if self.setup.capture.on and (reason := self._reason()):
             attributes[semconv.DELEGATION_REASON] = self.span.text(reason)
-        if known := actor.items():
+        if known := actor.items()[-_ITEMS_LISTED:]:
             visible = {item.name for item in known if self.task.sees(item, self.setup.withholds)}
             attributes[semconv.CONTEXT_GRANTED] = sorted(visible)
             attributes[semconv.CONTEXT_WITHHELD] = sorted({item.name for item in known} - visible)

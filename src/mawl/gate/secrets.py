@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from mawl.content import encode
 from mawl.content.attachments import read
+from mawl.content.needles import Needles
 
 T = TypeVar("T")
 PREFIX = "secret://"
@@ -23,12 +24,20 @@ def referenced(arguments: bytes) -> tuple[str, ...]:
 
 def substitute(value: T, replacements: Mapping[str, str]) -> T:
     """A copy of a value with text replaced throughout. Parts with nothing to replace are not copied."""
-    pattern = re.compile("|".join(map(re.escape, sorted(replacements, key=len, reverse=True))))
+    sought = Needles(replacements)
     inside: set[int] = set()
+
+    def replaced(text: str) -> str:
+        parts, done = [], 0
+        for start, end in sorted(sought.places(text), key=lambda place: (place[0], -place[1])):
+            if start >= done:
+                parts += [text[done:start], replacements[text[start:end]]]
+                done = end
+        return "".join([*parts, text[done:]]) if parts else text
 
     def walk(node: Any) -> Any:
         if isinstance(node, str):
-            return pattern.sub(lambda match: replacements[match[0]], node) if pattern.search(node) else node
+            return replaced(node)
         if id(node) in inside:
             return node
         inside.add(id(node))
@@ -70,8 +79,8 @@ def conceal(value: T, secrets: Mapping[str, str]) -> T:
 
 def shows_secret(value: object, secrets: Mapping[str, str]) -> bool:
     pieces = [encode(value), *read(value).searchable()]
-    forms = {encode(form)[1:-1] for secret in secrets.values() for form in _forms(secret)}
-    return any(form in piece for piece in pieces for form in forms)
+    forms = Needles(encode(form)[1:-1] for secret in secrets.values() for form in _forms(secret))
+    return any(map(forms.any_in, pieces))
 
 
 def _forms(secret: str) -> set[str]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from itertools import islice
 
 from mawl import semconv as sc
 from mawl.traces.dialects import mawl
@@ -15,6 +17,7 @@ _APP = "app"  # the caller of what is called outside any agent
 # A bank's `transfer_to_savings` looks the same, so a name counts only if that agent then starts.
 _HAND_OFF_NAMES = ("transfer_", "handoff")
 _HAND_OFF = re.compile(r"(?:transfer|handoff)(?:_back)?_to_(.+)")
+_FARTHEST_BACK = 200  # agents; a hand-back is not sought further up a chain
 _TARGET_ARGUMENTS = ("agent_name", "to_agent")
 
 
@@ -135,13 +138,17 @@ class _Finder:
             via.outcome, via.error = "denied", sc.POLICY_DENIED
         delegation.depth = _depth(caller) + 1
         if delegation.mode == "pass_control" and agent.name in self._names:
-            while caller and caller.name != agent.name:
-                caller = caller.delegation.caller if caller.delegation else None
-            if caller:
-                delegation.depth = _depth(caller)
+            earlier = (one for one in islice(_callers(caller), _FARTHEST_BACK) if one.name == agent.name)
+            delegation.depth = next(map(_depth, earlier), delegation.depth)
         elif via and delegation.mode == "return_to_caller" and not mawl.wrote(agent):
             _share_content(via, agent)
         return delegation
+
+
+def _callers(agent: Step | None) -> Iterator[Step]:
+    while agent:
+        yield agent
+        agent = agent.delegation.caller if agent.delegation else None
 
 
 def _depth(agent: Step | None) -> int:
