@@ -338,6 +338,13 @@ def test_the_agents_sdks_hand_off_counts_though_its_status_is_error():
     ]
 
 
+def test_langfuse_once_gave_langchains_tools_no_type():
+    trace = Trace()
+    reply = {"type": "tool", "tool_call_id": "c1", "content": "no such order", "status": "error"}
+    dialects.observe(trace, "span", "lookup", input=ARGUMENTS, output=reply)
+    assert outline(trace.run()) == ["tool lookup (failed)"]
+
+
 def test_agntcy_marks_a_tool_under_its_own_prefix():
     trace = Trace()
     call = json.dumps({"args": [], "kwargs": ARGUMENTS})

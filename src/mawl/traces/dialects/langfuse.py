@@ -30,6 +30,10 @@ _METADATA = PREFIX + "metadata"
 
 def read(span: Span, trace: Trace) -> Step | None:
     kind = str(span.attributes[MARKER]).lower()
+    if kind == "span" and find(
+        span, (PREFIX + "output tool_call_id",)
+    ):  # from before it had a type for tools
+        kind = "tool"
     if kind in ("generation", "tool"):
         step = TABLE.read("tool" if kind == "tool" else "model", span, trace)
     elif graph := runnables.read(span, span.name, trace, _metadata):

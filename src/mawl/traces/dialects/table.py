@@ -31,7 +31,7 @@ class Table(NamedTuple):
     offered: Paths = ()
 
     def read(self, kind: StepKind, span: Span, trace: Trace) -> Step:
-        name = find(span, self.model if kind == "model" else self.name)
+        name = None if kind == "model" else find(span, self.name)
         step = new_step(kind, name if isinstance(name, str) else None, span)
         self.complete(step, span, trace)
         return step
@@ -42,6 +42,8 @@ class Table(NamedTuple):
         produced = find(span, self.output) if step.output is None else None
         if step.kind == "model":
             given, produced = chat.messages(given, "user"), chat.messages(produced, "assistant")
+            if step.name == span.name:
+                step.name = text(find(span, self.model)) or step.name
             step.provider = step.provider or text(find(span, self.provider))
             step.usage = step.usage or chat.tokens(find(span, self.usage), find(span, self.cost))
         elif step.kind == "agent":
