@@ -211,7 +211,7 @@ def test_a_stack_trace_loses_secrets_in_its_source_lines_and_its_message():
 
 @given(st.text(st.sampled_from("ab\"'\\/ \né😀\x7f&%"), max_size=6))
 def test_a_registered_secret_goes_in_every_spelling(middle):
-    redaction._secrets = ()
+    redaction._secrets = redaction.Needles()
     secret = f"Q{middle}Z"
     register_secret(secret)
     for text in (f"x{secret}x", quote(secret, safe="")):

@@ -30,9 +30,10 @@ class Needles(Generic[AnyStr]):
         if not text or text in self._known:
             return
         self._known.add(text)
+        lengths: tuple[int, ...] = self._lengths.get(text[:_HEAD], ())
         if len(text) < _HEAD:
             self._short.append(text)
-        elif len(text) not in (lengths := self._lengths.get(text[:_HEAD], ())):
+        elif len(text) not in lengths:
             self._lengths[text[:_HEAD]] = (*lengths, len(text))
         self._texts.append(text)
 
