@@ -60,6 +60,7 @@ class _Document(Struct, gc=False, rename="camel"):
 
 _decode = msgspec.json.Decoder(_Document | list[Raw], strict=False).decode
 _JSON = re.compile(rb"\s*[\[{]")
+_WRAPPED = re.compile(rb'[\s\[]*\{\s*"(resourceSpans|batches|data|result|trace|spans)"')
 _MAX_WRAPPERS = 5
 _TRACE_ID, _SPAN_ID = attrgetter("trace_id"), attrgetter("span_id")
 
@@ -78,10 +79,14 @@ def read(document: bytes) -> list[Span]:
 
 
 def trace_ids(document: bytes) -> set[str]:
-    try:
-        found = otlp.trace_ids(document)
-    except (msgspec.DecodeError, ValueError, RecursionError):
-        found = set()
+    """Those of `read`, found more quickly in the commonest formats."""
+    found: set[str] = set()
+    with suppress(msgspec.DecodeError, ValueError, RecursionError):
+        if _WRAPPED.match(document):
+            found = otlp.trace_ids(document)
+        else:
+            value = msgspec.json.decode(document)
+            found = set(map(records.trace_id, value if isinstance(value, list) else [value]))
     return found if found and "" not in found else {span.trace_id for span in read(document)}
 
 
@@ -132,7 +137,7 @@ def _read_json(text: bytes | Raw, depth: int) -> list[Span] | None:
 
 
 def _with_what_it_lacks(spans: list[Span], wrapper: _Document) -> list[Span]:
-    if bytes(wrapper.status) in (b'"PARTIAL"', b"1"):
+    if wrapper.trace and bytes(wrapper.status) in (b'"PARTIAL"', b"1"):
         return Partial(spans, "Tempo marked this trace as partial")
     if wrapper.errors and msgspec.json.decode(wrapper.errors):
         return Partial(spans, "Jaeger reported an error with these traces, so some may be missing")
@@ -142,8 +147,7 @@ def _with_what_it_lacks(spans: list[Span], wrapper: _Document) -> list[Span]:
 def _read_records(value: Any, depth: int) -> list[Span] | None:
     """Records of spans, under whatever keys a tool or a script has put them."""
     if isinstance(value, str) and value.startswith('{"') and "panId" in value:  # a message in CloudWatch
-        with suppress(msgspec.DecodeError):
-            value = msgspec.json.decode(value)
+        value = msgspec.json.decode(value)
     if depth > _MAX_WRAPPERS or not isinstance(value, dict | list):
         return None
     if isinstance(value, list):
