@@ -3,6 +3,7 @@
 import asyncio
 import uuid
 from dataclasses import dataclass
+from pathlib import Path
 
 import agents
 import pydantic_ai
@@ -19,6 +20,7 @@ from conformance.drivers.langgraph import chat_model
 from conformance.drivers.openai_agents import connect
 from mawl.replay import replaying
 from mawl_instrumentations.langgraph.approval import answer, ask_by_interrupt
+from support import released
 from support.model import MODEL, ScriptedModel, prompt
 from support.replays import RUN, diverging, policy, recording
 
@@ -176,3 +178,11 @@ def test_an_id_of_the_apps_own_does(shop):
 
     with diverging('"id"'):
         shop.pay(1, post={"id": str(uuid.uuid4()), "type": "ai", "content": "Hello"})
+
+
+def test_a_recording_of_the_last_release_replays_and_no_tool_acts_again():
+    with ScriptedModel({}) as model, replaying(Path(__file__).parent / "released/0.1.0.jsonl") as replay:
+        said = released.app(model.url)
+
+    assert said == ["Refund A-1.", "About A-1.", "About A-1.", "Escalated.", "Refunded."]
+    assert (released.ACTS, model.heard, [call.name for call in replay.ran]) == ([], [], ["draft"])

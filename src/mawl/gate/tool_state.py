@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import itertools
+import site
 import sys
 import sysconfig
 import threading
@@ -25,7 +27,7 @@ FRAMEWORKS = frozenset(
     | {"llama_index", "pydantic_ai", "smolagents", "strands", "workflows"}
 )
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
-_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_INSTALLED = sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()
 _groups = itertools.count(1)
 _lock = threading.RLock()
 
@@ -35,14 +37,19 @@ def package_of(kind: type | None) -> str:
     return "google.adk" if module.startswith("google.adk.") else module.partition(".")[0]
 
 
+def is_the_apps(module: str) -> bool:
+    """Whether a loaded module is neither installed nor mawl's. A lazy one is not woken."""
+    file = str(inspect.getattr_static(sys.modules.get(module), "__file__", None) or "")
+    is_own = module.partition(".")[0] in ("mawl", "mawl_instrumentations")
+    return module == "__main__" or (bool(file) and not is_own and not file.startswith(_INSTALLED))
+
+
 @lru_cache(1024)
 def holds_data(kind: type) -> bool:
     """Whether its objects are looked into. A library's client or connection is the outside world."""
     if kind is SimpleNamespace:
         return True
-    file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
-    is_apps = kind.__module__ == "__main__" or (file and not file.startswith(_INSTALLED))
-    if is_apps and kind.__module__.partition(".")[0] != "mawl":
+    if is_the_apps(kind.__module__):
         return not issubclass(kind, type) and not any(map(_runs_agents, kind.__mro__))
     is_record = dataclasses.is_dataclass(kind) or hasattr(kind, "__pydantic_fields__")
     return is_record and package_of(kind) not in (*FRAMEWORKS, "langchain_core", "mawl")

@@ -53,9 +53,9 @@ def plan(
         otherwise: Literal["serve", "refuse"] = "serve" if call.delegates or not only_delegates else "refuse"
         if may_change_things(effects) and not named:
             return Plan(otherwise, "it delegates, but is declared to have side effects")
-        if effects is None and not (named or only_delegates):
-            return MAY_ACT
-        return Plan(otherwise, MARKED) if marked else DELEGATES
+        if marked:
+            return Plan(otherwise, MARKED)
+        return DELEGATES if only_delegates or named or effects is not None else MAY_ACT
     if mode != "tool-rerun":
         return Plan("serve")
     if not named and (effects is None or may_change_things(effects)):

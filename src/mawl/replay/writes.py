@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import inspect
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -89,9 +91,27 @@ class Writes:
 
 
 def _builder(call: gate.ToolCall, state: gate.State | None) -> Builder:
-    """With the classes that the state has now, and those that the tool's own module names."""
-    scopes = (getattr(inspect.unwrap(found), "__globals__", {}) for found in call.code() if callable(found))  # type: ignore[arg-type]
-    named = {value for scope in scopes for value in scope.values() if isinstance(value, type)}
-    seen = tool_state.Snapshot(state).classes if state else set()
-    own = [*filter(tool_state.holds_data, named | seen), *(state.classes if state else ())]
-    return Builder([*call.types(), *own], own)
+    return Builder([*call.types(), *([type(state.value)] if state else ())], _classes(call, state))
+
+
+def _classes(call: gate.ToolCall, state: gate.State | None) -> Iterator[type]:
+    """The app's loaded classes. Of two with one name, the later is nearer to the tool, and counts."""
+    yield from _named_once(len(sys.modules))
+    for function in filter(callable, call.code()):
+        yield from _data_classes(getattr(inspect.unwrap(function), "__globals__", {}))
+    if state:
+        yield from filter(tool_state.holds_data, tool_state.Snapshot(state).classes)
+        yield from state.classes
+
+
+@lru_cache(1)
+def _named_once(_modules_loaded: int) -> list[type]:
+    modules = filter(tool_state.is_the_apps, list(sys.modules))
+    found = {kind for name in modules for kind in _data_classes(vars(sys.modules[name]))}
+    names = Counter(kind.__qualname__ for kind in found)
+    return [kind for kind in found if names[kind.__qualname__] == 1]
+
+
+def _data_classes(names: dict[str, Any]) -> list[type]:
+    kinds = (value for value in list(names.values()) if issubclass(type(value), type))
+    return list(filter(tool_state.holds_data, kinds))
