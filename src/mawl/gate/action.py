@@ -407,7 +407,7 @@ class Action(Generic[C]):
         scope, actor = self.task.scope, self.task.actor
         whose = (str(scope.get(name)) for name in ("tenant", "user", "conversation"))
         turn = None if "conversation" in scope else actor.conversation
-        return *whose, turn and turn.name.id, actor.name, type(self), self.call.name
+        return *whose, turn.name.id if turn else None, actor.name, type(self).__name__, self.call.name
 
     def lineage(self) -> Iterator[Action[Any]]:
         """This call, and all those around it."""

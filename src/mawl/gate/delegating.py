@@ -169,5 +169,5 @@ class _Body:
 
 def _attribute(owner: Any, name: str) -> Any:
     found = None if isinstance(owner, _Instance) else inspect.getattr_static(owner, name, None)
-    is_method = type(found) is FunctionType and not isinstance(owner, type | ModuleType)
-    return MethodType(found, owner) if is_method and name not in getattr(owner, "__dict__", ()) else found
+    is_bound = not isinstance(owner, type | ModuleType) and name not in getattr(owner, "__dict__", ())
+    return MethodType(found, owner) if is_bound and isinstance(found, FunctionType) else found

@@ -105,7 +105,7 @@ class CallData(Struct, eq=False, kw_only=True):
 
     def input_json(self) -> bytes:
         """Put together at each use, since all the inputs of a long conversation would fill the memory."""
-        return self.restore_input().encode() if self.restore_input else bytes(self.written_input)  # type: ignore[no-any-return]
+        return self.restore_input().encode() if self.restore_input else bytes(self.written_input)
 
 
 class Lacking(MawlError):
