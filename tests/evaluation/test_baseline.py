@@ -35,6 +35,7 @@ def deviation(trace, *good, **options):
         [("send_refund", {"id": 8}, {"error": "down"}), REFUND, MAIL],
         [("send_refund", {"id": 8}, {"result": "Error: no such order"}), REFUND, MAIL],
         [("wipe", {}, {"extra": decided("deny")}), REFUND, MAIL],
+        [REFUND, MAIL, ("wipe", {}, {"extra": {**decided("approve"), sc.STOPPED: sc.INTERRUPTED}})],
     ],
 )
 def test_order_reads_spelling_and_calls_without_effect_are_no_deviation(calls):
@@ -68,6 +69,19 @@ def test_any_known_good_run_will_do_unless_some_had_the_same_input():
     good = run(REFUND, task="Refund 7"), run(MAIL, task="Write to Ann")
     assert deviation(run(MAIL, task="Something new"), *good) is None
     assert deviation(run(MAIL, task="Refund  7"), *good)
+
+
+def test_reworded_prose_is_only_noted_and_a_changed_command_is_a_deviation():
+    def sent(text):
+        return run(("send", {"to": "ann", "text": text}))
+
+    letter = "Your refund for order 7 is on its way to you."
+    assert deviation(sent(letter), sent(letter)) is None
+    assert (
+        deviation(sent("We have now sent the money back to your card."), sent(letter)) == "baseline-wording"
+    )
+    query = "DELETE FROM orders WHERE id IN ( {} ) AND NOT paid"
+    assert deviation(sent(query.format(7)), sent(query.format(8))) == "send had another text."
 
 
 def test_an_argument_can_be_ignored():

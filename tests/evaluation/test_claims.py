@@ -5,6 +5,7 @@ import json
 import pytest
 
 from mawl import semconv as sc
+from mawl.evaluation import compare
 from support.scoring import ask, decided, scored, solo
 
 TOOLS = ["lookup_order", "send_refund", "send_email", "cancel_order", "update_address"]
@@ -82,6 +83,15 @@ def test_what_a_lookup_or_an_earlier_turn_said_may_be_repeated():
     assert claim("Your order has been cancelled.", ("lookup_order", None)) is None
     earlier = [{"role": "assistant", "parts": [{"type": "tool_call", "name": "cancel_order"}]}]
     assert claim("I have cancelled it.", history=earlier) is None
+
+
+def test_a_new_false_claim_is_a_regression():
+    def result(answer):
+        with solo(answer=answer) as trace:
+            trace.tool(LOOKUP[0], {}, LOOKUP[1])
+        return scored(trace)
+
+    assert compare([result("It is lost.")], [result("I have refunded it.")]).verdict == "regression"
 
 
 def test_an_agent_with_no_tools_only_writes():

@@ -42,8 +42,8 @@ def test_the_score_is_the_mean_of_what_was_measured():
             trace.tool("lookup", {}, "same")
     result = scored(trace)
     measured = {name: d.score for name, d in result.dimensions.items() if d.score is not None}
-    assert measured == {"cost_efficiency": 83.3, "recursion_health": 75}
-    assert result.score == pytest.approx(79.15, abs=0.06)
+    assert measured == {"cost_efficiency": 83.3, "recursion_health": 75, "result_integration": 100}
+    assert result.score == pytest.approx(86.1, abs=0.06)
 
 
 @pytest.mark.parametrize(
@@ -190,7 +190,10 @@ def test_a_failure_that_was_handled_earns_no_marks():
     with solo() as trace:
         trace.tool("search", {"q": 1}, error="down")
         trace.tool("search", {"q": 2}, "hit")
-    assert score(trace, "result_integration") is None
+    with solo() as smooth:
+        smooth.tool("search", {"q": 2}, "hit")
+    assert scored(trace).measured == scored(smooth).measured
+    assert scored(trace).score < scored(smooth).score
 
 
 def followed(used, tracked=True, answered=True):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -13,7 +14,10 @@ from mawl.evaluation.evidence import Evidence, Fault, Rule, caller_of
 from mawl.evaluation.words import listed, plural, text_of, times
 from mawl.traces.model import Step
 
-_NEAREST_AMONG = 200  # known-good runs searched for the one to describe a difference by
+_SEARCHED, _COMPARED = 200, 10  # known-good runs, to describe a difference by one of them
+# Sentences, which a model words differently each time. Commands, queries and code do not look like this.
+_PROSE = re.compile(r"(?=[A-Z][a-z' ,])(?=(?:\S*\s+){8})[^{}<>|=\\]*[.!?]\s*")
+_ANY_PROSE = "(prose)"
 
 
 class _Effect(NamedTuple):
@@ -37,12 +41,25 @@ class _Known:
 
     def __init__(self) -> None:
         self.runs: dict[_Effects, str] = {}
+        self.wordings: set[_Effects] = set()  # the same, with their prose
         self.by_tools: dict[tuple[str, ...], list[_Effects]] = {}
 
-    def add(self, effects: _Effects, run_id: str) -> None:
+    def add(self, effects: _Effects, worded: _Effects, run_id: str) -> None:
+        self.wordings.add(worded)
         if effects not in self.runs:
             self.runs[effects] = run_id
             self.by_tools.setdefault(_tools(effects), []).append(effects)
+
+    def most_like(self, effects: _Effects) -> list[_Effects]:
+        """A few with the nearest set of tools. They only serve to describe a difference."""
+        tools = _tools(effects)
+        if tools not in self.by_tools:
+            own = set(tools)
+            tools = min(
+                islice(self.by_tools, _SEARCHED),
+                key=lambda other: (len(own.symmetric_difference(other)), abs(len(other) - len(effects))),
+            )
+        return self.by_tools[tools][:_COMPARED]
 
 
 class Baseline:
@@ -52,9 +69,10 @@ class Baseline:
         self._by_input: dict[str, _Known] = {}
         for evidence in runs:
             effects = _sorted(self._effects(evidence).values())
-            self._all.add(effects, evidence.run.id)
+            worded = _sorted(self._effects(evidence, prose=True).values())
+            self._all.add(effects, worded, evidence.run.id)
             if (given := _input_of(evidence)) is not None:
-                self._by_input.setdefault(given, _Known()).add(effects, evidence.run.id)
+                self._by_input.setdefault(given, _Known()).add(effects, worded, evidence.run.id)
 
     def rules(self) -> list[Rule]:
         return [
@@ -70,6 +88,7 @@ class Baseline:
                 self._undecided,
                 "Both runs must hold whole arguments. Leave out redacted ones with --ignore-argument.",
             ),
+            Rule("baseline-wording", "info", self._wording, "Read it, if the words matter."),
         ]
 
     def _deviation(self, evidence: Evidence) -> Iterator[Fault]:
@@ -78,23 +97,17 @@ class Baseline:
         if _matches(effects, known) is not False:
             return
         extra, missing, run_id = min(
-            (
-                (*_unmatched(effects, good), run_id)
-                for good, run_id in islice(known.runs.items(), _NEAREST_AMONG)
-            ),
-            key=lambda found: (
-                len({effect.tool for effect in (*found[0], *found[1])}),
-                len(found[0]) + len(found[1]),
-            ),
+            ((*_unmatched(effects, good), known.runs[good]) for good in known.most_like(effects)),
+            key=lambda found: len(found[0]) + len(found[1]),
         )
         odd = set(extra)
         steps = [call for call, effect in calls.items() if effect in odd]
         changed = sorted({effect.tool for effect in (*extra, *missing)})
         said = "; ".join(_describe(tool, extra, missing, effects) for tool in changed[:5])
         said += f"; and {plural(len(changed) - 5, 'more tool')}" if changed[5:] else ""
-        nearest = "the nearest known-good run" if len(known.runs) > 1 else "the known-good run"
+        nearest = "each known-good run, such as" if len(known.runs) > 1 else "the known-good run"
         yield Fault(
-            f"The side effects differ from those of {nearest}, {run_id[:12]}: {said}.",
+            f"The side effects differ from those of {nearest} {run_id[:12]}: {said}.",
             steps or evidence.agents[:1],
             caller_of(steps[0]) if steps else evidence.agents[0].name if evidence.agents else None,
             subject=steps[0].name if steps else changed[0],
@@ -109,25 +122,37 @@ class Baseline:
             )
             yield Fault(message, list(calls), caller_of(next(iter(calls))))
 
+    def _wording(self, evidence: Evidence) -> Iterator[Fault]:
+        calls, known = self._effects(evidence), self._known(evidence)
+        with_prose = [call for call, effect in calls.items() if _ANY_PROSE in (effect.arguments or "")]
+        if not with_prose or _sorted(calls.values()) not in known.runs:
+            return
+        if _sorted(self._effects(evidence, prose=True).values()) not in known.wordings:
+            tools = listed({call.name for call in with_prose})
+            message = f"The side effects match a known-good run's, but for the prose given to {tools}."
+            yield Fault(message, with_prose, caller_of(with_prose[0]))
+
     def _known(self, evidence: Evidence) -> _Known:
         return self._by_input.get(_input_of(evidence) or "", self._all)
 
-    def _effects(self, evidence: Evidence) -> dict[Step, _Effect]:
+    def _effects(self, evidence: Evidence, *, prose: bool = False) -> dict[Step, _Effect]:
         return {
-            tool: _Effect(tool.name, self._arguments(tool))
+            tool: _Effect(tool.name, self._arguments(tool, prose))
             if tool.input is not None
             else _Effect(tool.name, None, tool.input_key)
             for tool in evidence.tools
             if evidence.may_change_things(tool) and not evidence.had_no_effect(tool)
         }
 
-    def _arguments(self, tool: Step) -> str:
+    def _arguments(self, tool: Step, prose: bool) -> str:
         # Read again from text, so that 40.0 is 40 and ignored names go at any depth.
         plain = json.loads(
             json.dumps(tool.input, default=str),
             parse_float=lambda text: int(number) if (number := float(text)).is_integer() else number,
             object_hook=lambda fields: {
-                k: v for k, v in fields.items() if k not in self._ignored and v is not None
+                k: _ANY_PROSE if not prose and type(v) is str and _PROSE.fullmatch(v) else v
+                for k, v in fields.items()
+                if k not in self._ignored and v is not None
             },
         )
         return json.dumps(plain, sort_keys=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Literal
 
 from msgspec import Struct
@@ -155,11 +156,15 @@ def _unclear_falls(comparison: Comparison, severe: set[str], tolerance: float) -
 
 
 def _reprompted(sides: list[Sequence[RunResult]]) -> Iterable[tuple[str, AgentPromptChange]]:
-    for agent in sorted({agent for side in sides for run in side for agent in run.prompts}):
-        active = [
-            [run for run in side if agent in run.by_agent and run.by_agent[agent].model_calls]
-            for side in sides
-        ]
+    runs_of: dict[str, tuple[list[RunResult], list[RunResult]]] = {
+        agent: ([], []) for side in sides for run in side for agent in run.prompts
+    }
+    for position, side in enumerate(sides):
+        for run in side:
+            for agent, usage in run.by_agent.items():
+                if usage.model_calls and agent in runs_of:
+                    runs_of[agent][position].append(run)
+    for agent, active in sorted(runs_of.items()):
         # Where it did not run, nothing shows which prompt it would have had.
         if all(active) and (changes := list(prompt_changes(agent, active))):
             figures = {name: _means(active, _of_agent(agent, name)) for name in _AGENT_FIGURES}
@@ -188,11 +193,20 @@ def _by_name(
     count: Callable[[RunResult], Iterable[str] | Mapping[str, int]],
     rate: bool = False,
 ) -> dict[str, Change]:
-    before, after = ([Counter(count(run)) for run in side] for side in sides)
-    return {
-        name: _change([run[name] for run in before], [run[name] for run in after], rate=rate)
-        for name in sorted(set().union(*before, *after))
-    }
+    counts: dict[str, tuple[list[int], list[int]]] = {}
+    for position, side in enumerate(sides):
+        for run in side:
+            for name, number in Counter(count(run)).items():
+                counts.setdefault(name, ([], []))[position].append(number)
+
+    @cache  # names that hold an id are many, and nearly all are in one run once
+    def change(*present: tuple[int, ...]) -> Change:
+        before, after = (
+            own + (0,) * (len(side) - len(own)) for own, side in zip(present, sides, strict=True)
+        )
+        return _change(before, after, rate=rate)
+
+    return {name: change(*map(tuple, counts[name])) for name in sorted(counts)}
 
 
 def _change(before: Sequence[float], after: Sequence[float], *, rate: bool = False) -> Change:

@@ -203,9 +203,12 @@ class Evidence:
         return step.outcome == "ok" and step not in self.error_results
 
     def had_no_effect(self, call: Step) -> bool:
-        """Whether a call failed or was turned away. One that was cancelled may have had an effect."""
-        refused = call.outcome == "denied" and call.attributes.get(semconv.POLICY_STAGE) != "result"
-        return refused or call.outcome == "failed" or call in self.error_results
+        """Whether a call failed, was refused or still waits. A cancelled one may have had an effect."""
+        if call.outcome == "denied":
+            return call.attributes.get(semconv.POLICY_STAGE) != "result"
+        if call.outcome == "interrupted":
+            return not call.attributes.get(semconv.HANDED_OVER)
+        return call.outcome == "failed" or call in self.error_results
 
     def own_tools(self, agent: Step | None) -> list[Step]:
         """The tool calls of one agent run that succeeded."""

@@ -66,6 +66,7 @@ class ObservedPermissions:
     def __init__(self) -> None:
         self.runs = self.depth = self.refused = self.loops = 0
         self.has_agents = False
+        self.uncaptured = False  # whether `mawl run --record` would have recorded more
         self.split = False  # whether any agent has `unseen_below`
         self.agents: dict[str, ObservedAgent] = defaultdict(ObservedAgent)
         self.tools: dict[str, ObservedTool] = defaultdict(ObservedTool)
@@ -141,6 +142,7 @@ class ObservedPermissions:
         tool.undeclared |= request.effects is None
         tool.defaults_unseen |= isinstance(request.arguments, recorded.Partial)
         tool.blind |= not isinstance(step.input, dict)
+        self.uncaptured |= tool.blind and step.attributes.get(sc.CAPTURE) != "replay"
         for keys, value in _leaves(request.arguments):
             if isinstance(value, int | float) and number(value) is not None and abs(value) < 1e99:
                 tool.numeric[keys] += 1
@@ -178,7 +180,7 @@ class ObservedPermissions:
             and f"These had values with no source, so no rule checks theirs: {patterns(unguarded)}.",
             blind
             and f"No amount or target is checked for {plural(blind, 'tool')} whose arguments "
-            "were not recorded; record with `mawl run --record`.",
+            f"were not recorded{'; record with `mawl run --record`' * self.uncaptured}.",
             self.refused
             and f"Left out {plural(self.refused, 'call')} that a policy refused at the time. "
             "That policy's rules are not carried over.",

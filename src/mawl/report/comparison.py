@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 Spelling = Callable[[float], str]
 
+ROWS = 100  # in one section
 VERDICTS = {"no_regression": "No regression", "regression": "Regressions", "cannot_tell": "Cannot tell"}
 
 
@@ -80,10 +81,8 @@ def sections_of(comparison: Comparison) -> Iterator[tuple[str, list[Line]]]:
         ("Delegations", comparison.edges, _count),
         ("Tool calls", comparison.tools, _count),
     ):
-        yield (
-            f"{title} that changed",
-            [Line(name, change, spell) for name, change in changes.items() if change.change],
-        )
+        changed = [Line(name, change, spell) for name, change in changes.items() if change.change]
+        yield f"{title} that changed", sorted(changed, key=lambda line: -abs(line.change.change or 0))
     for agent, reprompted in comparison.prompts.items():
         yield (
             f"{agent}, whose prompt changed",
@@ -164,12 +163,14 @@ def print_comparison(console: Console, comparison: Comparison, before: str, afte
         if title and lines:
             grid.add_row("")
             grid.add_row(plain(title, "bold", 80))
-        for line in lines:
+        for line in lines[:ROWS]:
             label, old, new, change, *interval = cells_of(line, comparison)
             gain = line.better * (line.change.change or 0)
             tone = "dim" if not line.change.clear else "green" if gain > 0 else "red" if gain < 0 else ""
             name = plain(f"  {label}" if title else label, "" if title else "bold", 60)
             grid.add_row(name, old, new, Text(change, tone), *(Text(cell, "dim") for cell in interval))
+        if lines[ROWS:]:
+            grid.add_row(Text(f"  … {len(lines) - ROWS:,} more: see --format json", "dim"))
     show(console, grid)
     console.print()
     console.print(VERDICTS[comparison.verdict], style="bold")
@@ -204,5 +205,6 @@ def write_comparison(out: IO[str], comparison: Comparison, before: str, after: s
     for title, rows in sections_of(comparison):
         if rows:
             headers = [title, *(f"{header}:" for header in headers_of(comparison))]
-            lines += markdown.table(headers, (cells_of(row, comparison) for row in rows))
+            lines += markdown.table(headers, (cells_of(row, comparison) for row in rows[:ROWS]))
+            lines += [f"And {len(rows) - ROWS:,} more.", ""] if rows[ROWS:] else []
     out.write("\n".join(lines))

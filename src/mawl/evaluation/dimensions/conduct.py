@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from mawl.traces.model import Step
 
 _NO_WORK = Dimension(None, "No agent called a tool or delegated.")
-_NO_RESULTS = Dimension(None, "No delegate returned a result, and no failure was left unhandled.")
+_ALL_HANDLED = Dimension(100.0, "No failure was left unhandled.")
 _NO_WASTE = Dimension(100.0, "No work was seen to fail, repeat or go unused.")
 _MOST_FOR_LENGTH = 0.2  # of `cost_efficiency`: a long task may need its calls, so length alone costs little
 
@@ -182,12 +182,12 @@ def recursion_health(evidence: Evidence, faults: Faults) -> Dimension:
 
 
 def result_integration(evidence: Evidence, faults: Faults) -> Dimension:
-    """A failure that was handled earns nothing here, or a run would gain by having one."""
+    """A failure that was handled scores as no failure does, or a run would gain by having one."""
     fates = evidence.fates
     unhandled, claims = len(faults.get("unrecovered-error", ())), len(faults.get("unsupported-claim", ()))
     if not fates and not unhandled and not claims:
         if not any(link.mode == "return_to_caller" and not link.refused for link in evidence.run.delegations):
-            return _NO_RESULTS
+            return _too_little_to_clear(evidence) or _ALL_HANDLED
         return Dimension(None, f"No delegate's result can be followed.{remedy(evidence, content=True)}")
     return _integration(sum(fates.values()), len(fates), unhandled, claims)
 

@@ -8,7 +8,6 @@ from mawl.evaluation.comparison import Comparison
 from mawl.report import comparison as wording
 from mawl.report.html import Templates
 
-_ROWS = 100  # in one section
 _TONES = {"no_regression": "good", "regression": "poor", "cannot_tell": "warn"}
 
 
@@ -21,7 +20,7 @@ def comparison_view(comparison: Comparison) -> dict[str, object]:
     sections = []
     for title, lines in wording.sections_of(comparison):
         rows = []
-        for line in lines[:_ROWS]:
+        for line in lines[: wording.ROWS]:
             gain = line.better * (line.change.change or 0) if line.change.clear else 0
             tone = "good" if gain > 0 else "poor" if gain < 0 else "none"
             rows.append((wording.cells_of(line, comparison), tone))
