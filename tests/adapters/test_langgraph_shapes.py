@@ -275,6 +275,14 @@ def test_they_share_its_ceiling_and_limits_live_and_in_a_preview(way, boss, limi
     ]
 
 
+def test_a_move_to_a_listed_subgraph_is_no_delegation_either(traced):
+    graph = graph_of(boss=talking(model("b"), "plan"), plan=talking(model("p"), "run_it"), run_it=billing())
+    traced(agents={"lead": LEAD}, limits={"tasks": 1})
+    graph.compile().invoke(ASK)
+
+    assert (tree(traced)[1], refunds()) == (["boss >> lead"], [5])
+
+
 def test_their_ceiling_holds_after_a_pause(traced):
     app = planned("edge").compile(InMemorySaver(), interrupt_before=["run_first"])
     traced(agents={"boss": {"passes": []}, "lead": LEAD})

@@ -93,8 +93,10 @@ class Node:
 
     def arriving(self, call: StateAgent) -> StateAgent:
         """Say who, if anyone, hands control to an agent that starts at this node."""
-        route = self.hand_off
-        if route.holder and route.holder.name != call.name:
+        route, before_it = self.hand_off, self.route.holder
+        if self.owner == call.name and before_it and before_it.name == call.name and before_it.inside:
+            call.handed_by = before_it.task  # from one of its own nodes, so the gate goes on with that run
+        elif route.holder and route.holder.name != call.name:
             call.handed_by, call.approved = route.holder.task, route.approved
         elif route.holder and (before := self.run.position.route_to(route.holder.task)[:-1]):
             call.handed_by, call.approved = self.run.position.retrace(before), True  # it carries on
@@ -168,7 +170,7 @@ class Node:
     def end(self) -> None:
         if self.is_agent and self.holder:
             self.holder.update = self.layout.update_in(self.task.writes)
-        if self.sent_on_by:  # so that its ceiling binds the agent that it chose
+        if self.sent_on_by and self.sent_on_by.name != self._acting_for:  # its ceiling must bind the next
             nexts = {self.layout.agent_at(name) for name, _ in self.layout.targets(self.task.writes)}
             if nexts != {self._acting_for}:
                 self.holder = self.sent_on_by

@@ -122,8 +122,10 @@ class AgentAction(Action[AgentCall]):
     def _at_earlier_node(self) -> Actor | None:
         """The run that this one continues, if no other agent has handed control to it since."""
         caller = self.delegation.caller
-        if not self.owner or caller.agent == self.owner:
-            return caller.actor if self.owner else None
+        if self.owner is None:
+            return None
+        if caller.agent == self.owner:
+            return caller.actor
         return None if self.delegation.handed_off else self._node_agents().get(self.owner)
 
     def _node_agents(self) -> dict[str, Actor]:

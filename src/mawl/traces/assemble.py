@@ -14,6 +14,7 @@ from mawl.traces.span import Span
 from mawl.traces.trace import Trace
 
 _START, _END, _SCOPE = attrgetter("start"), attrgetter("end"), attrgetter("scope")
+_OUTCOME = attrgetter("outcome")
 _STATUS: dict[str, Status] = {"ok": "completed", "failed": "failed", "denied": "blocked"}
 
 
@@ -25,15 +26,16 @@ def assemble(spans: dict[str, Span]) -> Run | None:
     if not any(map(_is_activity, steps)):
         return None
     found = delegations.find(steps, trace)
-    if tree.interrupted:
+    if "interrupted" in map(_OUTCOME, steps):
         steps = _without_reentered(steps)
     in_time = sorted(steps, key=_START)
     if in_time != steps:  # clocks disagreed, or a parent started with its child
         for step in steps:
             step.children.sort(key=_START)
     first = trace.ordered[0]
-    unsampled = any(root.attributes.get(sc.UNSAMPLED) for root in tree.roots)
-    missing_children = losses.missing_children(trace) if "mawl" in trace.dialects else {}
+    is_ours = "mawl" in trace.dialects
+    unsampled = is_ours and any(root.attributes.get(sc.UNSAMPLED) for root in tree.roots)
+    missing_children = losses.missing_children(trace) if is_ours else {}
     lost = bool(missing_children or (trace.orphans and losses.lost_a_parent(trace, tree.roots)))
     return Run(
         id=first.trace_id,
@@ -61,7 +63,6 @@ def _is_activity(step: Step) -> bool:
 class _Tree:
     def __init__(self, trace: Trace) -> None:
         self.roots: list[Step] = []
-        self.interrupted = False
         self._trace = trace
         self._steps: list[Step] = []
         self._inferred: dict[Step | str, Step] = {}  # the latest within each step, or under each missing span
@@ -91,8 +92,6 @@ class _Tree:
 
     def _attach(self, step: Step, parent: Step | None) -> None:
         self._steps.append(step)
-        if step.outcome == "interrupted":
-            self.interrupted = True
         if parent is None:
             self.roots.append(step)
             return
@@ -172,8 +171,10 @@ def _without_reentered(steps: list[Step]) -> list[Step]:
 
 def _status(roots: list[Step]) -> Status:
     """A run ends as its last outermost step did."""
-    leading = [step for step in roots if step.kind in ("agent", "workflow")]
-    last = max(leading or [step for step in roots if _is_activity(step)] or roots, key=_END)
+    last = roots[0]
+    if len(roots) > 1:
+        leading = [step for step in roots if step.kind in ("agent", "workflow")]
+        last = max(leading or [step for step in roots if _is_activity(step)] or roots, key=_END)
     while last.kind == "workflow" and last.outcome == "ok":  # a wrapper may not record what passed through it
         inner = [step for step in last.children if step.kind in ("agent", "workflow")]
         if not inner or (mawl.wrote(last) and not last.plumbing):

@@ -37,6 +37,7 @@ def find(steps: list[Step], trace: Trace) -> list[Delegation]:
 class _Finder:
     def __init__(self, steps: list[Step], trace: Trace) -> None:
         self._steps = steps
+        self._has_ours = "mawl" in trace.dialects
         self._trace = trace
         self._found: list[Delegation] = []
         self._hand_offs: dict[Step | None, list[tuple[str, Step]]] = {}  # by caller, until targets start
@@ -64,7 +65,7 @@ class _Finder:
             around = around.parent
         before = self._latest.get(around)
         self._latest[around] = agent
-        if mawl.wrote(agent):
+        if self._has_ours and mawl.wrote(agent):
             self._recorded(agent)
         elif self._hand_offs and (via := self._hand_off(before, agent) or self._hand_off(agent.agent, agent)):
             self._link(agent, via.agent, via, "pass_control")
@@ -96,11 +97,11 @@ class _Finder:
             return
         if not self._by_id:
             for step in self._steps:
-                self._by_id.update(dict.fromkeys((step.span_id, *step.other_spans), step))
                 if step.kind == "agent":
                     self._by_id["task", str(step.attributes.get(sc.TASK_ID, step.span_id))] = step
+                elif step.kind == "tool":
+                    self._by_id.update(dict.fromkeys((step.span_id, *step.other_spans), step))
         via = self._by_id.get(str(get(sc.DELEGATION_VIA)))
-        via = via if via and via.kind == "tool" else None
         by_task = self._by_id.get(("task", str(get(sc.DELEGATION_FROM_TASK))))
         caller = by_task or (via or agent).agent
         # Only an agent that came earlier can be the caller, so that no chain of callers is a circle.

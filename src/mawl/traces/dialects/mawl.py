@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from mawl import semconv as sc
 from mawl.traces.dialects.content import set_measures
 from mawl.traces.dialects.steps import new_step
@@ -35,11 +37,19 @@ _LISTS = frozenset(
         sc.TOOLS_WITHHELD,
     }
 )
+_RULING = (sc.POLICY_ENFORCED, sc.POLICY_RULE, sc.POLICY_REASON, sc.POLICY_NAME, sc.APPROVAL_OUTCOME)
 
 
 def wrote(step: Step) -> bool:
     """Whether the gate saw this call. If so its attributes are used as they are, and nothing is inferred."""
     return not MARKERS.isdisjoint(step.attributes)
+
+
+def _ruling(verdict: object, enforced: object, *details: object) -> Ruling:
+    return Ruling(str(verdict), enforced in (True, "true"), *map(text, details))
+
+
+_known_ruling = lru_cache(1024)(_ruling)  # a policy makes few different ones
 
 
 def annotate(step: Step | None, span: Span) -> Step | None:
@@ -53,17 +63,15 @@ def annotate(step: Step | None, span: Span) -> Step | None:
     if sc.NODE_AGENT in attributes:
         step.name = str(attributes[sc.NODE_AGENT])
     for key in _LISTS.intersection(attributes):
-        attributes[key] = items(attributes[key])
+        if type(attributes[key]) is not list:
+            attributes[key] = items(attributes[key])
     if verdict := get(sc.POLICY_DECISION):
-        step.ruling = Ruling(
-            verdict=str(verdict),
-            enforced=get(sc.POLICY_ENFORCED) in (True, "true"),
-            rule=text(get(sc.POLICY_RULE)),
-            reason=text(get(sc.POLICY_REASON)),
-            policy=text(get(sc.POLICY_NAME)),
-            approval=text(get(sc.APPROVAL_OUTCOME)),
-        )
-        if step.ruling.enforced and verdict == "deny":  # a framework's own span may call this a success
+        written = verdict, *map(get, _RULING)
+        try:
+            step.ruling = ruling = _known_ruling(*written)
+        except TypeError:  # a list, which cannot be a cache's key
+            step.ruling = ruling = _ruling(*written)
+        if ruling.enforced and verdict == "deny":  # a framework's own span may call this a success
             step.outcome, step.error = "denied", sc.POLICY_DENIED
     if (stopped := get(sc.STOPPED)) in (sc.INTERRUPTED, sc.CANCELLED):
         step.outcome, step.error, step.error_message = stopped, None, None
@@ -73,5 +81,6 @@ def annotate(step: Step | None, span: Span) -> Step | None:
         (text(get(sc.OUTPUT_DIGEST)), count(get(sc.OUTPUT_SIZE))),
     )
     if sc.TOOLS_OFFERED in attributes:
-        step.offered = tool_names(attributes[sc.TOOLS_OFFERED])
+        offered = attributes[sc.TOOLS_OFFERED]
+        step.offered = tuple(offered) if set(map(type, offered)) <= {str} else tool_names(offered)
     return step
