@@ -16,8 +16,9 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack, asynccontextmanager, chdir
+from itertools import chain
 from pathlib import Path
-from statistics import median
+from statistics import quantiles
 
 from mcp import ClientSession, StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
@@ -78,11 +79,11 @@ async def typescript_client(target):
 
 
 async def compare(client, direct, proxied, rounds):
-    """The median round trip of each, and the median of the rounds' ratios."""
+    """Each one's first decile, which leaves out the calls that waited for a core."""
     async with client(direct) as without, client(proxied) as through:
         await without(WARM_UP), await through(WARM_UP)
-        pairs = [(median(await without(CALLS)), median(await through(CALLS))) for _ in range(rounds)]
-    return *map(median, zip(*pairs, strict=True)), median(b / a for a, b in pairs)
+        pairs = [(await without(CALLS), await through(CALLS)) for _ in range(rounds)]
+    return [quantiles(chain(*times), n=10)[0] for times in zip(*pairs, strict=True)]
 
 
 def cases(stack):
@@ -107,8 +108,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         with ExitStack() as stack:
             for name, client, direct, proxied in cases(stack):
-                without, through, ratio = asyncio.run(compare(client, direct, proxied, rounds))
-                ratios.append(ratio)
+                without, through = asyncio.run(compare(client, direct, proxied, rounds))
+                ratios.append(ratio := through / without)
                 print(f"| {name} | {without * 1000:.2f} ms | {through * 1000:.2f} ms | {ratio:.2f} |")
         spans = [span for file in Path(".mawl/traces").glob("*.jsonl") for span in read_spans(file)]
     assert [span["mawl.policy.decision"] for span in spans] == ["allow"] * len(ratios) * (

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import socket
+import subprocess
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -12,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response, StreamingResponse
 
 from mawl.errors import MawlError
-from mawl.proxy import listener
+from mawl.proxy import listener, remote
 from mawl.proxy.child import ChildServer
 from mawl.proxy.listener import Listener
 from mawl.proxy.remote import RemoteServer, httpx, parse_headers
@@ -39,8 +40,8 @@ CHANGED = rpc("notifications/resources/list_changed", id=None)
 
 
 @asynccontextmanager
-async def served(app):
-    config = uvicorn.Config(app, interface="asgi3", lifespan="off", ws="none", log_config=None)
+async def served(app, **tls):
+    config = uvicorn.Config(app, interface="asgi3", lifespan="off", ws="none", log_config=None, **tls)
     with socket.create_server(("127.0.0.1", 0)) as listening:
         listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         serving = asyncio.create_task((server := uvicorn.Server(config)).serve([listening]))
@@ -232,6 +233,22 @@ async def test_a_hosted_server_gets_its_headers_and_no_span_does(traced):
     assert traced.one("tools/call echo")["mawl.mcp.address"] == url
     assert "horse" not in traced.text
     assert "battery" not in traced.text
+
+
+@pytest.mark.slow
+@on_a_loop
+async def test_a_server_over_tls_must_have_a_certificate_that_is_trusted(monkeypatch):
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=test"
+    subprocess.run([*make.split(), "-addext", "subjectAltName=IP:127.0.0.1"], check=True, capture_output=True)
+    monkeypatch.setattr(remote, "_tls", remote._tls.__wrapped__)
+    server = Hosted(lambda _: JSONResponse(result(id=1)))
+    async with served(server, ssl_keyfile="key.pem", ssl_certfile="cert.pem") as url:
+        async with greeted(url.replace("http", "https")) as client:
+            assert "ConnectError" in (await client.send(call("echo")))["error"]["message"]
+        assert server.requests == []
+        monkeypatch.setenv("SSL_CERT_FILE", "cert.pem")
+        async with greeted(url.replace("http", "https")) as client:
+            assert await client.send(call("echo")) == result(id=1)
 
 
 def test_a_bad_header_is_named_by_its_line_and_not_quoted():

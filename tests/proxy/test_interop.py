@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from support.proxying import NODE_PATH, PEERS, PROXY, TS_CLIENT, TS_SERVER, list
 from support.traced import deny, read_spans
 
 pytestmark = pytest.mark.interop
+PAGE = Path(__file__).parents[2] / "docs/proxy.md"
 ROUTES = pytest.mark.parametrize("route", ["stdio", "HTTP", "HTTP from one proxy to another"])
 
 
@@ -35,24 +37,22 @@ def git(*arguments):
 
 
 @ROUTES
-def test_the_git_server_makes_no_branch_that_the_policy_denies(route):
+def test_the_git_server_makes_no_branch_that_the_manuals_policy_denies(route):
     (repo := Path("repo").absolute()).mkdir()
     git("init", "--initial-branch", "main")
     git("-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "--allow-empty", "-m", "First")
-    policy = policy_file(
-        default="deny",
-        agents={"app": {"tools": ["git_log", "git_create_branch"], "mcp_servers": ["git"]}},
-        mcp_servers={"git": {"command": "*mcp-server-git *"}},
-        rules=[deny(tool="git_create_branch", when={"args.branch_name": {"eq": "release"}})],
+    Path("policy.yaml").write_text(
+        re.search(r'title="policy.yaml"\n(.*?)```', PAGE.read_text(), re.DOTALL)[1]
     )
+    server = [str(PEERS / "bin/mcp-server-git"), "--repository", str(repo)]
     asked = [("git_create_branch", {"branch_name": name}) for name in ("fix", "release")]
     asked += [("git_checkout", {"branch_name": "fix"}), ("git_log", {})]
     calls = [{"name": name, "arguments": {"repo_path": str(repo), **more}} for name, more in asked]
-    with proxied(route, policy, [str(PEERS / "bin/mcp-server-git"), "--repository", str(repo)]) as target:
+    with proxied(route, "policy.yaml", server) as target:
         results = client("calls", calls, target)
     assert git("branch").split() == ["fix", "*", "main"]
     assert [bool(result.get("isError")) for result in results] == [False, True, True, False]
-    assert "not today" in results[1]["content"][0]["text"]
+    assert "A person cuts releases" in results[1]["content"][0]["text"]
     decisions = [span["mawl.policy.decision"] for span in read_spans(Path("spans.jsonl"))]
     assert decisions == ["allow", "deny", "deny", "allow"]
 

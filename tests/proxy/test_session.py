@@ -34,6 +34,11 @@ START = b'{"jsonrpc":"2.0","id":7,'
 CALL = START + b'"method":"tools/call",'
 
 
+@pytest.fixture(autouse=True)
+def _no_secrets_of_earlier_tests(monkeypatch):
+    monkeypatch.setattr(session, "_revealed", {})
+
+
 def refund(amount):
     return CALL + b'"params":{"name":"send_refund","arguments":{"amount":%b}}}' % amount
 
@@ -437,14 +442,29 @@ async def test_a_pin_is_the_adapters_and_holds_for_what_the_client_was_shown(tra
 
 
 @on_a_loop
-async def test_the_child_inherits_no_variable_of_mawls(monkeypatch):
+async def test_the_child_inherits_no_variable_of_mawls_and_gets_a_secret_only_as_an_argument(
+    traced, monkeypatch
+):
     monkeypatch.setenv("MAWL_BAGGAGE_KEY", "k")
+    monkeypatch.setenv("MAWL_BANK_KEY", "hunter2hunter2")
     monkeypatch.setenv("BANK_KEY", "b")
-    mawl.instrument()
+    traced(tools={"echo": {"secrets": ["MAWL_BANK_KEY"]}})
     async with connected() as client:
         inherited = json.loads(text_of(await client.send(call("env"))))
+        await client.send(call("echo", key="secret://MAWL_BANK_KEY"))
+    assert heard()[-1]["params"]["arguments"] == {"key": "hunter2hunter2"}
     assert inherited["BANK_KEY"] == "b"
     assert [name for name in inherited if name.startswith("MAWL")] == []
+
+
+@on_a_loop
+async def test_what_a_server_has_yet_to_read_is_limited():
+    async with connected(limit=2**16) as client:
+        sent = [client.send(call("echo", id, text="x" * 60_000)) for id in range(40)]
+        responses = await asyncio.gather(*sent)
+        assert "result" in await client.send(call("echo"))
+    assert "not reading" in responses[-1]["error"]["message"]
+    assert len(heard()) == 1 + sum("result" in response for response in responses) < 40
 
 
 @on_a_loop

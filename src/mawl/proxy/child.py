@@ -44,7 +44,10 @@ class ChildServer:
     def send(self, message: Json) -> None:
         pipe = self._process.stdin
         assert pipe
-        if pipe.transport.get_write_buffer_size() > 4 * self._session.limit:
+        unread = pipe.transport.get_write_buffer_size() / self._session.limit
+        if unread > 4 and "method" in message and "id" in message:
+            self._session.fail(message["id"], "The MCP server is not reading its input.")
+        elif unread > 8:
             self._session.end("The MCP server has stopped reading its input.")
         elif not pipe.is_closing():
             pipe.write(messages.encode(message) + b"\n")

@@ -27,6 +27,7 @@ _CANCEL_SECONDS = 1  # for which a server may still answer a request that was ca
 _ENVELOPE = [META + name for name in ("protocolVersion", "clientCapabilities", "clientInfo")]
 _SUBSCRIPTION = f"{META}subscriptionId"  # the id of the request that subscribed
 _TASK_NOTIFICATIONS = ("notifications/tasks", "notifications/tasks/status")
+_revealed: dict[str, str] = {}  # secrets by their references, for all sessions, since they may share a server
 
 
 class Server(Protocol):
@@ -64,7 +65,6 @@ class Session:
         self._requests: dict[asyncio.Task[Any], Request] = {}
         self._forwarded: dict[str, Request] = {}  # by the server's id as text, as some servers echo it
         self._last_kept_id, self._last_own_id = -1, _FIRST_OWN_ID
-        self._secrets: dict[str, str] = {}
         self._lister = tools.Lister(self._list_tools)
         with hops.serving({}, session=self):
             self._in_run = gate.Position()
@@ -170,7 +170,7 @@ class Session:
             return messages.error(id, wire.INTERNAL_ERROR, f"mawl failed with {type(error).__name__}.")
         finally:
             del self._requests[task]
-        return self._concealed({"jsonrpc": "2.0", **reply, "id": id})
+        return _concealed({"jsonrpc": "2.0", **reply, "id": id})
 
     async def _reply(self, request: Request) -> Json:
         method = request.message["method"]
@@ -198,7 +198,7 @@ class Session:
 
         async def exchange(sent: Json) -> Json:
             if isinstance(call, gate.ToolCall) and call.secrets:
-                self._secrets.update(call.secrets)
+                _revealed.update(call.secrets)
             return await self._exchange(request, sent)
 
         if "traceparent" in meta or "baggage" in meta:
@@ -267,9 +267,9 @@ class Session:
         if "method" in message:
             request = self._forwarded.get(str(about)) or self._request_behind(message)
             send = request.send if request and request.send else self._send
-            await send(self._concealed(self._heeded(message)))
+            await send(_concealed(self._heeded(message)))
         elif (server_id := about if message.get("id") is None else message["id"]) is None:
-            await self._send(self._concealed(message))  # an error about a message that it could not read
+            await self._send(_concealed(message))  # an error about a message that it could not read
         else:
             message.pop("error" if message.get("error") is None else "result", None)
             request = self._forwarded.get(str(server_id))
@@ -321,9 +321,10 @@ class Session:
             meta[_SUBSCRIPTION] = request.message["id"]
         return message
 
-    def _concealed(self, message: Json) -> Json:
-        """The gate conceals a secret in its own call's result. A log, or a later call, may show it too."""
-        if not self._secrets:
-            return message
-        parts = {part: message[part] for part in ("params", "result", "error") if part in message}
-        return message | gate.conceal(parts, self._secrets)
+
+def _concealed(message: Json) -> Json:
+    """The gate conceals a secret in its own call's result. A log, or a later call, may show it too."""
+    if not _revealed:
+        return message
+    parts = {part: message[part] for part in ("params", "result", "error") if part in message}
+    return message | gate.conceal(parts, _revealed)
