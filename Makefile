@@ -48,7 +48,9 @@ lint: $(VENV)/.dev
 # The last four exit with an error when a figure is over its target. They need redis-server and Node.
 bench: $(VENV)/.bench $(VENV)/.dev $(VENV)/.peers
 	$(BIN)/python tests/benchmarks/adapters.py
+	$(BIN)/python tests/benchmarks/commands.py
 	$(BIN)/python tests/benchmarks/evaluator.py
+	$(BIN)/python tests/benchmarks/operating.py
 	$(BIN)/python tests/benchmarks/server.py
 	over=0; for name in provenance proxy state; do $(BIN)/python tests/benchmarks/$$name.py || over=1; done; \
 		$(VENV)/bench/bin/python tests/benchmarks/sdk.py && exit $$over

@@ -69,8 +69,6 @@ def build(wanted: str | None = None) -> typer.Typer:
     app.callback()(mawl)
     for name in [wanted] if wanted in COMMANDS else COMMANDS:
         command = _imported(COMMANDS[name])
-        if name == "policy" and "coverage" not in {one.name for one in command.registered_commands}:
-            command.command("coverage")(_imported("coverage.coverage"))
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         elif name == "run":

@@ -1,4 +1,4 @@
-"""`mawl policy check`, `learn`, `preview`, `export` and `schema`."""
+"""`mawl policy check`, `learn`, `preview`, `coverage`, `export` and `schema`."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ PolicyArgument = Annotated[Path, typer.Argument(metavar="POLICY", help="A policy
 RunsArgument = Annotated[list[str], typer.Argument(metavar="RUN...", help=reporting.RUN_HELP)]
 
 app = typer.Typer(
-    no_args_is_help=True, help="Check a policy, learn one from runs, preview its effect, or export it."
+    no_args_is_help=True, help="Check a policy, learn one from runs, try it on them, or export it."
 )
 
 
@@ -105,6 +105,57 @@ def preview(
     }
     emit(print_preview, report, format)
     if fail_on_change and (found.changes or found.undecided or report["problems"]):
+        raise typer.Exit(1)
+
+
+@app.command()
+@reporting.fewer_collections()
+def coverage(
+    policy: PolicyArgument,
+    runs: RunsArgument,
+    fail_on_gap: Annotated[
+        bool,
+        typer.Option("--fail-on-gap", help="Exit with 1 if anything is listed, or the input is not whole."),
+    ] = False,
+    format: FormatOption = TextOrJson.text,
+) -> None:
+    """List the rules, grants and agents that matched nothing, and the calls that passed no hook."""
+    from mawl._internal import documents
+    from mawl.evaluation.completeness import flaws
+    from mawl.evaluation.results import Summary
+    from mawl.policy import Policy
+    from mawl.policy_tools.coverage import Coverage
+    from mawl.report.coverage import print_coverage
+
+    document, summary = documents.read(policy, Policy, error=PolicyError), Summary()
+    found = Coverage(document.value)
+    for run in reporting.read_runs(runs, summary):
+        found.add(run)
+    if not found.runs:
+        raise MawlError(f"There are no runs in {', '.join(runs)}.")
+    gaps: list[dict[str, Any]] = [
+        {
+            "line": document.line(g.at),
+            "kind": g.kind,
+            "name": g.name,
+            "message": g.message,
+            "nearest": g.nearest,
+        }
+        for g in found.gaps()
+    ]
+    used = zip(document.value.rules, found.rules, strict=True)
+    report = {
+        "file": document.path,
+        "runs": found.runs,
+        "gaps": sorted(gaps, key=lambda gap: gap["line"]),
+        "ungated": [one._asdict() for one in found.ungated()],
+        "matched": [
+            {"rule": rule.id, "calls": use.calls, "decided": use.decided} for rule, use in used if use.calls
+        ],
+        "problems": flaws(summary, 100),
+    }
+    emit(print_coverage, report, format)
+    if fail_on_gap and (gaps or report["ungated"] or report["problems"]):
         raise typer.Exit(1)
 
 

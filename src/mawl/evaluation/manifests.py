@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from mawl import semconv
 from mawl.evaluation.price_cache import fixed_tiers
-from mawl.policy.prices import _cost, cost_usd
+from mawl.policy.prices import cost_at, cost_usd
 
 if TYPE_CHECKING:
     from mawl.policy.directory import Directory
@@ -78,6 +78,6 @@ class Manifests:
             if (tiers := fixed_tiers(call.name, call.provider, other, service_tier)) is not None:
                 for start, rates in tiers:
                     if usage.input_tokens > start:
-                        return _cost(usage.billed(), rates)
+                        return cost_at(usage.billed(), rates)
                 return None
         return cost_usd(call.name, call.provider, usage.billed(), self._prices, call.start / 1e9, answered_by)

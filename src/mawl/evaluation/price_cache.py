@@ -47,14 +47,14 @@ def _look_up(
     model: str, provider: str | None, answered_by: str | None, service_tier: str | None
 ) -> Tiers | None:
     for name in (
-        (answered_by, model) if answered_by and not model.startswith(prices._SELF_HOSTED) else (model,)
+        (answered_by, model) if answered_by and not model.startswith(prices.SELF_HOSTED) else (model,)
     ):
-        if (listing := prices._listing(name, provider)) is not None:
+        if (listing := prices.listing_of(name, provider)) is not None:
             if isinstance(listing.prices, list) or (
                 service_tier and getattr(listing, "price_variants", None)
             ):
                 return None
-            return [(start, dict(rates)) for start, rates in prices._tiers(name, provider, service_tier, 0)]
+            return [(start, dict(rates)) for start, rates in prices.tiers_of(name, provider, service_tier, 0)]
     return []
 
 

@@ -35,7 +35,7 @@ _PROVIDERS = {
     "mistral_ai": "mistral",
     "x_ai": "x-ai",
 }
-_SELF_HOSTED = ("ollama", "hosted_vllm", "vllm", "lm_studio", "llamafile")  # as prefixes of a model's name
+SELF_HOSTED = ("ollama", "hosted_vllm", "vllm", "lm_studio", "llamafile")  # as prefixes of a model's name
 
 
 def cost_usd(
@@ -57,19 +57,19 @@ def cost_usd(
     if not any(usage):  # a local cache has answered
         return 0.0
     if table and (price := _own_price(model, provider, table)):
-        return _cost(usage, {name: rate for name, rate in price if rate is not None})
+        return cost_at(usage, {name: rate for name, rate in price if rate is not None})
     minute = (when if when and 0 < when < _YEAR_9000 else time.time()) // 60
-    is_other = isinstance(answered_by, str) and not model.startswith(_SELF_HOSTED)
-    other = _tiers(str(answered_by), provider, usage.service_tier, minute) if is_other else None
-    for start, rates in other or _tiers(model, provider, usage.service_tier, minute):
+    is_other = isinstance(answered_by, str) and not model.startswith(SELF_HOSTED)
+    other = tiers_of(str(answered_by), provider, usage.service_tier, minute) if is_other else None
+    for start, rates in other or tiers_of(model, provider, usage.service_tier, minute):
         if given > start:
-            return _cost(usage, rates)
+            return cost_at(usage, rates)
     return None
 
 
 def load_prices() -> None:
     """Import genai-prices and its data, which reads files, ahead of a call that may be on an event loop."""
-    _listing("gpt-4o", "openai")  # any listed model, since pricing one imports more
+    listing_of("gpt-4o", "openai")  # any listed model, since pricing one imports more
 
 
 def _own_price(model: str, provider: str | None, table: Mapping[str, Price]) -> Price | None:
@@ -83,7 +83,7 @@ def _own_price(model: str, provider: str | None, table: Mapping[str, Price]) -> 
     return table.get(model.partition("/")[2])
 
 
-def _cost(usage: Usage, rates: Rates) -> float:
+def cost_at(usage: Usage, rates: Rates) -> float:
     """A kind of token that has no rate of its own costs what the wider kind does."""
     rate = rates.get
     plain, said = rate("input", 0), rate("output", 0)
@@ -127,11 +127,11 @@ def _share(total: int, rate_of_rest: float, *parts: tuple[int, float]) -> float:
 
 
 @lru_cache(maxsize=1024)
-def _tiers(
+def tiers_of(
     model: str, provider: str | None, service_tier: str | None, minute: float
 ) -> list[tuple[int, Rates]]:
     """A model's rates for prompts of more than each number of tokens, highest first."""
-    if (listing := _listing(model, provider)) is None:
+    if (listing := listing_of(model, provider)) is None:
         return []
     varies = service_tier and getattr(listing, "price_variants", None)
     context = [{"service_tier": service_tier, "speed": service_tier}] if varies and service_tier else []
@@ -150,7 +150,7 @@ def _rate(price: Any, start: int) -> float:
 
 
 @lru_cache(maxsize=1024)
-def _listing(model: str, provider: str | None) -> ModelInfo | None:
+def listing_of(model: str, provider: str | None) -> ModelInfo | None:
     from genai_prices import Usage, calc_price
 
     for name, provider_id in _readings(model, _PROVIDERS.get(provider or "", provider)):
@@ -171,7 +171,7 @@ def _readings(model: str, provider: str | None) -> Iterator[tuple[str, str | Non
     names = ["/".join(parts[index:]) for index in range(len(parts))]
     if provider:
         yield model, provider
-    if model.startswith(_SELF_HOSTED) and prefixes:
+    if model.startswith(SELF_HOSTED) and prefixes:
         return
     for index, prefix in enumerate(prefixes, 1):
         yield from ((name, prefix) for name in names[index:])
