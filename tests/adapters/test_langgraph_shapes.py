@@ -216,8 +216,8 @@ def leaving_for(node):
 
 @pytest.mark.parametrize("node", [{}, {"dispatch": {}}, {"lead": {"nodes": ["dispatch"]}}], ids=str)
 def test_an_awaited_agent_that_sends_control_on_passes_its_ceiling_on(traced, node):
-    lead = talking(model("m", ENQUIRE), "dispatch")
-    graph = graph_of(lead=lead, dispatch=dispatching(leaving_for("billing")), billing=billing())
+    lead, payer = talking(model("m", ENQUIRE), "dispatch"), billing()
+    graph = graph_of(lead=lead, dispatch=dispatching(leaving_for("pay")), pay=lambda state: payer.invoke(ASK))
     traced(agents=node | {"scout": {"passes": []}})
     graph.compile().invoke(ASK)
 

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+import mawl
+from mawl import gate
 from mawl import semconv as sc
 from support.scoring import ask, scored, solo
 from support.spans import TICK, Trace
@@ -98,6 +100,19 @@ def test_a_hand_off_passes_its_history_and_not_the_delegates_instructions(histor
             trace.model(extra={sc.INPUT_MESSAGES: json.dumps(messages, separators=(",", ":"))})
 
     assert history < scored(trace).counts.context_bytes < history + 100
+
+
+def test_with_capture_off_mawls_spans_tell_the_two_apart(traced):
+    class Asking(gate.ModelCall):
+        def given(self):
+            return gate.History([said("user", "x" * 5000)], dict, [said("system", "Be brief. " * 900)])
+
+    traced()
+    with mawl.scope():
+        gate.run(gate.AgentCall("reception"), lambda: gate.hand_off("porter"))
+        gate.run(gate.AgentCall("porter"), lambda: gate.run(Asking("small"), str))
+
+    assert 5000 < traced.runs()[0].counts.context_bytes < 5100
 
 
 def test_a_delegation_that_returns_passes_its_task():
