@@ -216,8 +216,8 @@ def leaving_for(node):
 
 @pytest.mark.parametrize("node", [{}, {"dispatch": {}}, {"lead": {"nodes": ["dispatch"]}}], ids=str)
 def test_an_awaited_agent_that_sends_control_on_passes_its_ceiling_on(traced, node):
-    lead = talking(model("m", ENQUIRE), "dispatch")
-    graph = graph_of(lead=lead, dispatch=dispatching(leaving_for("billing")), billing=billing())
+    lead, payer = talking(model("m", ENQUIRE), "dispatch"), billing()
+    graph = graph_of(lead=lead, dispatch=dispatching(leaving_for("pay")), pay=lambda state: payer.invoke(ASK))
     traced(agents=node | {"scout": {"passes": []}})
     graph.compile().invoke(ASK)
 
@@ -273,6 +273,14 @@ def test_they_share_its_ceiling_and_limits_live_and_in_a_preview(way, boss, limi
     assert decided_alike(lambda: app.invoke(ASK), agents=agents, limits=limits) == [
         f"lead refund {rule}" for rule in rules
     ]
+
+
+def test_a_move_to_a_listed_subgraph_is_no_delegation_either(traced):
+    graph = graph_of(boss=talking(model("b"), "plan"), plan=talking(model("p"), "run_it"), run_it=billing())
+    traced(agents={"lead": LEAD}, limits={"tasks": 1})
+    graph.compile().invoke(ASK)
+
+    assert (tree(traced)[1], refunds()) == (["boss >> lead"], [5])
 
 
 def test_their_ceiling_holds_after_a_pause(traced):
