@@ -1,6 +1,6 @@
-"""What a long conversation costs to record and to replay: python tests/benchmarks/replay.py [TURNS]
+"""What a long conversation costs to record and to replay: python tests/benchmarks/replay.py [TURNS [APP...]]
 
-Each turn is a run that is given the whole history. It exits with 1 if a replay takes over twice the CPU of
+Each turn is a run, whose model is sent the whole history. It exits with 1 if a replay takes over twice the CPU of
 the recorded run.
 """
 
@@ -55,7 +55,30 @@ def on_langgraph():
     return say
 
 
-APPS = {"openai": on_the_openai_client, "pydantic_ai": on_pydantic_ai, "langgraph": on_langgraph}
+def on_nothing():
+    """The worst case: with no framework and no client, nearly all the work is mawl's."""
+    from mawl import gate
+    from mawl.gate import messages
+
+    class Prompt(gate.ModelCall):
+        def given(self):
+            return gate.History(history, messages.from_chat)
+
+    @mawl.agent
+    def clerk(words):
+        history.append({"role": "user", "content": words})
+        history.append({"role": "assistant", "content": gate.run(Prompt("desk"), lambda: ANSWER)})
+
+    history = []
+    return clerk
+
+
+APPS = {
+    "bare": on_nothing,
+    "openai": on_the_openai_client,
+    "pydantic_ai": on_pydantic_ai,
+    "langgraph": on_langgraph,
+}
 
 
 def cpu(folder, *command):

@@ -1,18 +1,24 @@
 """What only one framework has: its pauses, its wrappers, and its other model providers."""
 
 import asyncio
+import io
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
 import agents
 import pydantic_ai
 import pytest
 from langchain.agents import create_agent
+from langchain.tools import InjectedState, ToolRuntime
 from langchain_core.language_models import FakeListChatModel
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import HumanMessage, RemoveMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
+from PIL import Image
 from pydantic_ai.models.function import FunctionModel
 
 import mawl
@@ -186,3 +192,96 @@ def test_a_recording_of_the_last_release_replays_and_no_tool_acts_again():
 
     assert said == ["Refund A-1.", "About A-1.", "About A-1.", "Escalated.", "Refunded."]
     assert (released.ACTS, model.heard, [call.name for call in replay.ran]) == ([], [], ["draft"])
+
+
+@pytest.mark.parametrize("holding", [io.BytesIO, lambda data: Image.frombytes("L", (1, 1), data)])
+def test_pictures_and_files_that_a_tool_is_given_are_told_apart(holding):
+    answers = iter(["cracked", "whole"])
+    inspect = mawl.tool(name="inspect")(lambda photo: next(answers))
+    with recording():
+        inspect(holding(b"1")), inspect(holding(b"2"))
+
+    with replaying(RUN):
+        assert (inspect(holding(b"2")), inspect(holding(b"1"))) == ("whole", "cracked")
+    with diverging("inspect is not in the recording"):
+        inspect(holding(b"3"))
+
+
+@dataclass
+class Basket:
+    tags: set = field(default_factory=set)
+
+
+def twice(shop, app, **script):
+    with ScriptedModel(script) as model:
+        before = shop.record(lambda: app(model.url))
+        with replaying(RUN):
+            assert app(model.url) == before
+    assert shop.ran == []
+    return before
+
+
+def test_a_hand_offs_callback_does_not_act_again_and_its_write_comes_back(shop):
+    def book(run):
+        shop.ran.append("book")
+        run.context.tags.add("booked")
+
+    def app(url):
+        llm, basket = agents.OpenAIChatCompletionsModel(MODEL, connect(url)), Basket()
+        billing = agents.Agent("billing", instructions=prompt("billing"), model=llm)
+        to = [agents.handoff(billing, on_handoff=book)]
+        clerk = agents.Agent("clerk", instructions=prompt("clerk"), model=llm, handoffs=to)
+        return asyncio.run(agents.Runner.run(clerk, "Pay.", context=basket)).final_output, basket.tags
+
+    assert twice(shop, app, clerk=[[("transfer_to_billing", {})]], billing=["Paid."]) == ("Paid.", {"booked"})
+
+
+def test_a_langgraph_tool_that_acts_and_hands_off_is_served_with_todays_message_ids(shop):
+    def escalate(state: Annotated[dict, InjectedState], runtime: ToolRuntime) -> Command:
+        """Escalate."""
+        shop.ran.append("escalate")
+        said = [*state["messages"], ToolMessage("Escalated.", tool_call_id=runtime.tool_call_id)]
+        update = {"messages": [*said, RemoveMessage(state["messages"][0].id)]}
+        return Command(goto="billing", graph=Command.PARENT, update=update)
+
+    def app(url):
+        desk = StateGraph(MessagesState).add_edge(START, "clerk")
+        for name, tools in ("clerk", [escalate]), ("billing", []):
+            desk.add_node(name, create_agent(chat_model(url), tools, system_prompt=prompt(name), name=name))
+        said = desk.compile().invoke({"messages": [HumanMessage("Hello."), HumanMessage("Pay.")]})
+        return [message.content for message in said["messages"]]
+
+    assert twice(shop, app, clerk=[[("escalate", {})]], billing=["Paid."]) == [
+        "Pay.",
+        "",
+        "Escalated.",
+        "Paid.",
+    ]
+
+
+def test_a_langgraph_tools_writes_to_a_channel_the_context_and_the_store_come_back(shop):
+    class Desk(MessagesState):
+        files: dict
+
+    def note(runtime: ToolRuntime[Basket]) -> str:
+        """Take a note."""
+        shop.ran.append("note")
+        runtime.config["configurable"]["__pregel_send"](
+            [("files", {"/a.txt": "Ann"})]
+        )  # as a Deep Agent does
+        runtime.context.tags.add("noted")
+        runtime.store.put(("ann",), "likes", {"thing": "tea"})
+        return "noted"
+
+    def app(url):
+        store, basket = InMemoryStore(), Basket()
+        options = {"state_schema": Desk, "context_schema": Basket, "store": store}
+        clerk = create_agent(chat_model(url), [note], system_prompt=prompt("clerk"), **options)
+        files = clerk.invoke({"messages": [("user", "Note.")]}, context=basket)["files"]
+        return files, basket.tags, store.get(("ann",), "likes").value
+
+    assert twice(shop, app, clerk=[[("note", {})], "Done."]) == (
+        {"/a.txt": "Ann"},
+        {"noted"},
+        {"thing": "tea"},
+    )

@@ -124,6 +124,9 @@ def test_one_run_is_read_whole_from_its_file_and_from_the_store():
 
     *_, last = Reader([RUN])
     assert content(Reader([RUN], trace_id=last.id)) == content(resolve("last")) == content([last])
+    for picked in sources.load(RUN, last.id), sources.load("last"):
+        assert picked.records[-1].call.input == last.steps[-1].input
+    assert sources.load(RUN, last.id).records[0].span.attributes["mawl.abridged"] == ""
 
 
 def test_a_run_without_the_earlier_ones_says_so_and_replays_if_its_history_is_the_same():

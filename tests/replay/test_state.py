@@ -6,24 +6,13 @@ import io
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated
 
-import agents
 import pydantic
 import pytest
-from langchain.agents import create_agent
-from langchain.tools import InjectedState, ToolRuntime
-from langchain_core.messages import HumanMessage, RemoveMessage, ToolMessage
-from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.store.memory import InMemoryStore
-from langgraph.types import Command
 
 import mawl
-from conformance.drivers.langgraph import chat_model
-from conformance.drivers.openai_agents import connect
 from mawl import gate
 from mawl.replay import replaying
-from support.model import MODEL, ScriptedModel, prompt
 from support.replays import RUN, diverging, recording
 
 
@@ -153,78 +142,3 @@ def test_state_is_not_looked_at_unless_a_replay_is_being_recorded(monkeypatch):
     monkeypatch.setattr(Use, "state", pytest.fail)
     with mawl.instrument(out=RUN, capture="content"):
         assert shopped(choosing(1)).chosen == 1
-
-
-def twice(shop, app, **script):
-    with ScriptedModel(script) as model:
-        before = shop.record(lambda: app(model.url))
-        with replaying(RUN):
-            assert app(model.url) == before
-    assert shop.ran == []
-    return before
-
-
-def test_a_hand_offs_callback_does_not_act_again_and_its_write_comes_back(shop):
-    def book(run):
-        shop.ran.append("book")
-        run.context.tags.add("booked")
-
-    def app(url):
-        llm, basket = agents.OpenAIChatCompletionsModel(MODEL, connect(url)), Basket()
-        billing = agents.Agent("billing", instructions=prompt("billing"), model=llm)
-        to = [agents.handoff(billing, on_handoff=book)]
-        clerk = agents.Agent("clerk", instructions=prompt("clerk"), model=llm, handoffs=to)
-        return asyncio.run(agents.Runner.run(clerk, "Pay.", context=basket)).final_output, basket.tags
-
-    assert twice(shop, app, clerk=[[("transfer_to_billing", {})]], billing=["Paid."]) == ("Paid.", {"booked"})
-
-
-def test_a_langgraph_tool_that_acts_and_hands_off_is_served_with_todays_message_ids(shop):
-    def escalate(state: Annotated[dict, InjectedState], runtime: ToolRuntime) -> Command:
-        """Escalate."""
-        shop.ran.append("escalate")
-        said = [*state["messages"], ToolMessage("Escalated.", tool_call_id=runtime.tool_call_id)]
-        update = {"messages": [*said, RemoveMessage(state["messages"][0].id)]}
-        return Command(goto="billing", graph=Command.PARENT, update=update)
-
-    def app(url):
-        desk = StateGraph(MessagesState).add_edge(START, "clerk")
-        for name, tools in ("clerk", [escalate]), ("billing", []):
-            desk.add_node(name, create_agent(chat_model(url), tools, system_prompt=prompt(name), name=name))
-        said = desk.compile().invoke({"messages": [HumanMessage("Hello."), HumanMessage("Pay.")]})
-        return [message.content for message in said["messages"]]
-
-    assert twice(shop, app, clerk=[[("escalate", {})]], billing=["Paid."]) == [
-        "Pay.",
-        "",
-        "Escalated.",
-        "Paid.",
-    ]
-
-
-def test_a_langgraph_tools_writes_to_a_channel_the_context_and_the_store_come_back(shop):
-    class Desk(MessagesState):
-        files: dict
-
-    def note(runtime: ToolRuntime[Basket]) -> str:
-        """Take a note."""
-        shop.ran.append("note")
-        runtime.config["configurable"]["__pregel_send"](
-            [("files", {"/a.txt": "Ann"})]
-        )  # as a Deep Agent does
-        runtime.context.tags.add("noted")
-        runtime.store.put(("ann",), "likes", {"thing": "tea"})
-        return "noted"
-
-    def app(url):
-        store, basket = InMemoryStore(), Basket()
-        options = {"state_schema": Desk, "context_schema": Basket, "store": store}
-        clerk = create_agent(chat_model(url), [note], system_prompt=prompt("clerk"), **options)
-        files = clerk.invoke({"messages": [("user", "Note.")]}, context=basket)["files"]
-        return files, basket.tags, store.get(("ann",), "likes").value
-
-    assert twice(shop, app, clerk=[[("note", {})], "Done."]) == (
-        {"/a.txt": "Ann"},
-        {"noted"},
-        {"thing": "tea"},
-    )

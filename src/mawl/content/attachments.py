@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import io
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -100,9 +101,7 @@ class _Opening(Walk):
         return self.text(self._open(data, is_base64=data[:16].decode("latin-1").startswith(_STARTS)) or "")
 
     def opaque(self, value: Any) -> str:
-        if not any(
-            (base.__module__, base.__name__) == ("PIL.Image", "Image") for base in type(value).__mro__
-        ):
+        if not _is_picture(value):
             return super().opaque(value)
         key = identity(value)
         shown, size, _ = _digests.get(key) or _remember(key, value.tobytes(), is_media=True)
@@ -135,6 +134,26 @@ class _Opening(Walk):
         )
         self.attachments.append(Attachment(size, b"" if is_media else kept))
         return shown
+
+
+def _is_picture(value: object) -> bool:
+    return any((base.__module__, base.__name__) == ("PIL.Image", "Image") for base in type(value).__mro__)
+
+
+def object_digests(value: object) -> list[str]:
+    """Of the pictures and in-memory files in a value, of which `encode` shows only the class."""
+    found = []
+
+    class Finding(Walk):
+        def opaque(self, value: Any) -> str:
+            if isinstance(value, io.BytesIO | io.StringIO) or _is_picture(value):
+                content = value.tobytes() if _is_picture(value) else value.getvalue()
+                data = content.encode(errors="replace") if isinstance(content, str) else content
+                found.append(hashlib.sha256(data).hexdigest()[:16])
+            return ""
+
+    Finding().visit(value)
+    return found
 
 
 def _remember(key: object, content: bytes, *, is_media: bool) -> tuple[str, int, bool]:

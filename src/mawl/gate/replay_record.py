@@ -18,6 +18,7 @@ from mawl import semconv
 from mawl._internal.event_loop import summarize
 from mawl.approvals import Answer
 from mawl.content import encode
+from mawl.content.attachments import object_digests
 from mawl.content.markers import cut
 from mawl.content.typed import encode_typed
 from mawl.context.tasks import Task
@@ -69,6 +70,8 @@ class ReplayRecord:
         }
         if isinstance(call, ToolCall):
             self.fields["call_id"] = call.call_id
+        if self.kind != "model" and b" #" in data and (files := object_digests(call.given())):  # see `opaque`
+            self.fields["files"] = files
         if self.parent and self.kind == "agent":
             self.parent.fields["delegates"] = True
 

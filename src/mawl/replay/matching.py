@@ -27,7 +27,7 @@ IGNORED = "[IGNORED]"
 DIFF_LINES, DIFF_WIDTH = 60, 100
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 # Of an object, which no two processes share; and those that LangChain and ADK give to blocks, runs and calls.
-_OBJECT_ID = re.compile(rf" #[0-9a-f]{{12}}\b| at 0x[0-9a-f]+|(?:lc_|lc_run--|adk-){_UUID}")
+_OBJECT_ID = re.compile(rf" #[0-9a-f]{{12}}\b| at 0x[0-9a-fA-F]+|(?:lc_|lc_run--|adk-){_UUID}")
 _MESSAGE_ID = re.compile(rf", id='(?:run-+)?{_UUID}(?:-\d+)?'")  # in the repr of a LangChain message
 # The fields by which a framework's message is known, and those of it that the framework makes up.
 _MADE_UP = (
@@ -71,12 +71,18 @@ class Normalizer:
         if call.kind == "model":
             messages = _in_call_order(map(self._message, given)) if isinstance(given, list) else None
             return {"tools": sorted(call.offered), "messages": messages or self.value(given)}
+        if call.files and self._version >= 4:
+            return {"input": self.value(given), "files": call.files}
         return self.value(given)
 
     def key(self, call: CallData) -> bytes:
         """Equal for calls whose `request` is. A message that many histories have is normalized once."""
         data = call.input_json()
-        if self._version == 1 or (call.kind == "model" and not data.startswith(b"[")):
+        if (
+            self._version == 1
+            or (call.files and self._version >= 4)
+            or (call.kind == "model" and not data.startswith(b"["))
+        ):
             shape = self.request(call)
         elif call.kind == "model":
             shape = sorted(call.offered), _in_call_order(self._messages.of_items(data))

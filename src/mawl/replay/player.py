@@ -115,7 +115,8 @@ class Player(gate.Interceptor):
             return None
         if match.plan.action == "run":
             self.result.ran.append(Replayed.of(match.live, match.plan.why))
-            self._writes.ran.update([match.record] if match.record else ())
+            if match.record and match.plan is not modes.DELEGATES:
+                self._writes.ran.add(match.record)
             return None
         assert match.record
         self.result.served.append(Replayed.of(match.live, match.plan.why))

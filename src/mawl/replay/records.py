@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from functools import partial
+from contextlib import ExitStack, suppress
+from functools import cache, partial
 from itertools import chain
 from typing import Annotated, Any, Literal
 
@@ -18,8 +20,9 @@ from mawl.errors import MawlError
 from mawl.gate.calls import RequestedCall
 from mawl.gate.replay_record import FORMAT_VERSION, ReplayRecord
 from mawl.report.phrases import clean
-from mawl.traces import Span
+from mawl.traces import Reader, Span, TraceError
 from mawl.traces.abridged import EarlierValues, abridged_in, delta_in, written_in
+from mawl.traces.lookup import read_holding
 from mawl.traces.trace import Trace
 
 _UNREAD = re.compile(r"\[CUT: [\w ]+ #[0-9a-f]+\]")
@@ -78,6 +81,7 @@ class CallData(Struct, eq=False, kw_only=True):
     written_input: msgspec.Raw = msgspec.field(name="input", default=msgspec.Raw(b"null"))
     restore_input: Any = None  # set by `read`, if the input is abridged
     input_in: str | None = None
+    files: tuple[str, ...] = ()
     output: Any = None
     output_in: str | None = None
     asks: tuple[str, ...] = ()
@@ -143,16 +147,18 @@ def title(call: CallData) -> str:
     return clean(f"{call.kind} {call.name}" + (f" in {' > '.join(agents)}" if agents else ""), 300)
 
 
-def read(spans: Iterable[Span], source: str, others: Iterable[Span] = ()) -> list[Record]:
+def read(spans: Iterable[Span], source: str) -> list[Record]:
     """In order of starting. Calls made in other processes, such as an MCP server's, are left out.
 
-    `others` are the spans of runs that are not replayed, to which these may refer for earlier messages.
+    What the spans have by reference from runs that are not among them is written into them, if it is found.
     """
     traces: dict[str, dict[str, Span]] = defaultdict(dict)
     for span in spans:
         traces[span.trace_id][span.span_id] = span
-    earlier = EarlierValues(chain(*(members.values() for members in traces.values()), others))
+    others = cache(partial(_other_runs, source))
+    earlier = EarlierValues(chain(*(members.values() for members in traces.values())), lambda _: others())
     for members in traces.values():
+        earlier.detach(members.values(), traces)
         earlier.restore(members, [semconv.USER_INPUT])  # which a replay of single turns gives to the agent
     found = [record for own in traces.values() for record in _own_records(Trace(own), earlier, source)]
     if not found:
@@ -170,6 +176,14 @@ def read(spans: Iterable[Span], source: str, others: Iterable[Span] = ()) -> lis
     records = [record for record in records if record.call.layer != RequestedCall.layer]
     _find_ungated(records)
     return records
+
+
+def _other_runs(source: str) -> list[Span]:
+    """Those of the file that the runs were picked from, or else of the local store."""
+    with suppress(TraceError), ExitStack() as cleanup:
+        reader = Reader([source]) if os.path.exists(source) else read_holding([semconv.CONTINUED])  # noqa: PTH110
+        return [span for spans in reader._traces(cleanup) for span in spans.values()]
+    return []
 
 
 def _own_records(trace: Trace, earlier: EarlierValues, source: str) -> Iterator[Record]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any
@@ -32,7 +32,8 @@ class EarlierValues:
 
     def add(self, spans: Iterable[Span]) -> None:
         for span in spans:
-            self._spans.setdefault((span.trace_id, span.span_id), dict(span.attributes))
+            if (key := (span.trace_id, span.span_id)) not in self._spans:
+                self._spans[key] = dict(span.attributes)
 
     def add_continued(self, spans: Iterable[Span]) -> None:
         """Only those that a later run may need, so that a long file is not held in memory."""
@@ -55,6 +56,17 @@ class EarlierValues:
             span.attributes[sc.ABRIDGED] = " ".join(sorted(names.difference(keys)))
         for span in own:
             del self._spans[span.trace_id, span.span_id]
+
+    def detach(self, spans: Iterable[Span], among: Container[str]) -> None:
+        """Makes whole, in place, each value that starts from a run that is not `among` these."""
+        for span in (span for span in spans if sc.ABRIDGED in span.attributes):
+            attributes = span.attributes
+            for name in abridged_in(attributes):
+                delta = delta_in(written := written_in(attributes, name))
+                if written and delta and delta.trace not in among and (whole := self.whole(span, name)):
+                    key = name if name in sc.ABRIDGEABLE else sc.REPLAY_RESULT
+                    attributes[key] = attributes[key].replace(written, whole)
+                    attributes[sc.ABRIDGED] = " ".join(sorted(abridged_in(attributes) - {name}))
 
     def whole(self, span: Span, name: str) -> str | None:
         """None if a span that it goes back to is missing, or was changed on its way here."""

@@ -99,8 +99,7 @@ class Reader:
                 source, self.problems, alone=len(sources) == 1, read=unfinished.read
             ):
                 seen += len(spans)
-                if only is not None:
-                    self._earlier.add_continued(spans)
+                self._earlier.add_continued(spans)
                 unfinished.add(spans if only is None else [span for span in spans if span.trace_id in only])
                 spans.clear()  # or the batch would keep finished traces alive
                 while endings and endings[-1][0] <= (number, position):

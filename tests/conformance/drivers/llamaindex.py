@@ -73,8 +73,11 @@ class LlamaIndex(Driver):
     def keep(self, url, change):
         async def reserve(ctx: Context, item: str) -> str:
             """Reserve an item."""
-            async with ctx.store.edit_state() as state:
-                change(state["state"], item)
+            if hasattr(ctx.store, "edit_state"):
+                async with ctx.store.edit_state() as state:
+                    change(state["state"], item)
+            else:
+                change(await ctx.store.get("state"), item)
             return "reserved"
 
         async def run():
