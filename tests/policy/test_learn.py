@@ -84,6 +84,16 @@ def test_no_token_budget_is_learned_where_a_model_reports_no_usage():
     assert learned_from(trace.run()).agents["boss"].budget.tokens is None
 
 
+def test_a_token_budget_has_room_for_what_calls_side_by_side_hold():
+    trace = Trace()
+    with trace.agent("boss"):
+        calls = [trace.model("word " * 1600, tokens=(10, 10)) for _ in range(3)]
+        for call in calls:
+            call.end = trace.tick()
+
+    assert learned_from(trace.run()).agents["boss"].budget.tokens == 7000
+
+
 def test_quantities_are_capped_at_twice_the_largest_and_ids_and_text_are_not_pinned():
     first = {
         "amount": 42.5,

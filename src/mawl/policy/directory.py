@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import TypeVar
 
@@ -19,8 +19,8 @@ CACHED_NAMES = 4096  # models invent names, so no cache keyed by one may grow fo
 class Directory:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
-        self.agent = lru_cache(CACHED_NAMES)(lambda name: _merge(AgentSpec, policy.agents, name))
-        self.tool = lru_cache(CACHED_NAMES)(lambda name: _merge(ToolSpec, policy.tools, name))
+        self.agent = _merger(AgentSpec, policy.agents)
+        self.tool = _merger(ToolSpec, policy.tools)
         self.server = lru_cache(CACHED_NAMES)(self._server)
 
     def _server(self, address: str) -> str | None:
@@ -55,12 +55,19 @@ class Directory:
         return own + [("a caller in another process", ceiling) for ceiling in authority.ceilings]
 
 
-def _merge(section: type[Spec], specs: Mapping[str, Spec], name: str) -> Spec:
+def _merger(section: type[Spec], specs: Mapping[str, Spec]) -> Callable[[str], Spec]:
     """Later globs override earlier ones key by key, the exact name overrides all; `after` gates add up."""
-    found = [spec for pattern, spec in specs.items() if is_glob(pattern) and matcher(pattern)(name)]
-    if name in specs:
-        found.append(specs[name])
-    values = {key: getattr(spec, key) for spec in found for key in spec.model_fields_set}
-    if "after" in values:
-        values["after"] = list(dict.fromkeys(tool for spec in found for tool in getattr(spec, "after", ())))
-    return section().model_copy(update=values)
+    globbed = [(matcher(pattern), spec) for pattern, spec in specs.items() if is_glob(pattern)]
+
+    @lru_cache(CACHED_NAMES)
+    def merge(name: str) -> Spec:
+        found = [spec for matches, spec in globbed if matches(name)]
+        if name in specs:
+            found.append(specs[name])
+        values = {key: getattr(spec, key) for spec in found for key in spec.model_fields_set}
+        if "after" in values:
+            gates = (tool for spec in found for tool in getattr(spec, "after", ()))
+            values["after"] = list(dict.fromkeys(gates))
+        return section().model_copy(update=values)
+
+    return merge

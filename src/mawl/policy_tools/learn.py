@@ -130,7 +130,7 @@ class _Writer:
         budget = {kind: max(headroom * count, count + spare) for kind, count in seen.items()}
         if (tokens := most("tokens")) and not most("uncounted"):
             seen["tokens"] = tokens
-            budget["tokens"] = math.ceil(headroom * tokens / 1000) * 1000
+            budget["tokens"] = math.ceil(max(headroom * tokens, most("held") + 1) / 1000) * 1000
         return f"budget: {as_yaml(budget)}  # most seen: {', '.join(map(str, seen.values()))}"
 
     def _manifests(self) -> Iterator[str]:

@@ -11,6 +11,7 @@ from mawl.evaluation import recorded
 from mawl.evaluation.simulator import Case
 from mawl.evaluation.words import plural
 from mawl.policy.conditions import number
+from mawl.policy.estimates import Estimates
 from mawl.policy.provenance.lookup import Found
 from mawl.policy.request import SERVER_SELF, SERVER_UNKNOWN, Request
 from mawl.policy_tools.learned_sources import ObservedTargets
@@ -109,6 +110,8 @@ class ObservedPermissions:
             spent["model_calls", ""] += 1
             counts = (step.usage.input_tokens, step.usage.output_tokens) if step.usage else (None,)
             spent["tokens", ""] += sum(filter(None, counts))
+            held = Estimates({}).usage(request)[:2]  # while in flight, which calls beside it must allow for
+            spent["held", ""] += max(sum(filter(None, counts)), sum(filter(None, held)))
             spent["uncounted", ""] += None in counts and (step.outcome != "denied" or step.usage is not None)
 
     def _add_delegation(self, case: Case) -> None:
