@@ -88,6 +88,7 @@ class Adapter:
 
     hooks: tuple[Hook, ...]
     probe: Probe | None = None
+    chat: str | None = None  # a `mawl.turns.Chat`, as `package.module:Class`, if the framework has agents
 
 
 @dataclass(frozen=True)

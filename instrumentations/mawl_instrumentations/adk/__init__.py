@@ -43,4 +43,5 @@ def install(patch: Patcher) -> None:
 ADAPTER = Adapter(
     (Hook("google.adk", f"{__name__}:install", "google-adk", oldest="1.29", below="2.18"),),
     Probe(f"{__name__}.probe:attempt"),
+    f"{__name__}.chat:Chat",
 )

@@ -31,4 +31,5 @@ ADAPTER = Adapter(
         _hook("autogen_ext.tools.mcp", "spans:install_for_mcp", "autogen-ext"),
     ),
     Probe(f"{__name__}.probe:attempt"),
+    f"{__name__}.chat:Chat",
 )

@@ -32,4 +32,5 @@ ADAPTER = Adapter(
         ),
     ),
     Probe("mawl_instrumentations.crewai.probe:attempt", _QUIET),
+    f"{__name__}.chat:Chat",
 )

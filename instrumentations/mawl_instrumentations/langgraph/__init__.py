@@ -55,4 +55,5 @@ ADAPTER = Adapter(
         _middleware("model_retry", "denials:install_for_model_retries"),
     ),
     Probe(f"{__name__}.probe:attempt", dict.fromkeys(_TRACING, "false")),
+    f"{__name__}.chat:Chat",
 )

@@ -34,4 +34,5 @@ ADAPTER = Adapter(
         ),
     ),
     Probe(f"{__name__}.probe:attempt"),
+    f"{__name__}.chat:Chat",
 )

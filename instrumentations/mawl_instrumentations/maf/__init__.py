@@ -42,4 +42,5 @@ ADAPTER = Adapter(
         ),
     ),
     Probe(f"{__name__}.probe:attempt", {"AGENT_FRAMEWORK_USER_AGENT_DISABLED": "true"}),
+    f"{__name__}.chat:Chat",
 )

@@ -34,4 +34,5 @@ ADAPTER = Adapter(
         _hook("agents.realtime.runner", "patches:install_realtime", "RealtimeRunner"),
     ),
     Probe(f"{__name__}.probe:attempt", {"OPENAI_AGENTS_DISABLE_TRACING": "true"}),
+    f"{__name__}.chat:Chat",
 )

@@ -24,4 +24,5 @@ SPAN_ATTRIBUTES = "mawl.attributes"  # in a run's metadata: attributes for the s
 ADAPTER = Adapter(
     (Hook("pydantic_ai", f"{__name__}.runs:install", "pydantic-ai-slim", "1.78", "2.86"),),
     Probe(f"{__name__}.probe:attempt", {"PYDANTIC_AI_NO_BANNER": "1", "PYDANTIC_AI_NO_VERSION_CHECK": "1"}),
+    f"{__name__}.chat:Chat",
 )

@@ -14,4 +14,5 @@ from mawl.adapters import Adapter, Hook, Probe
 ADAPTER = Adapter(
     (Hook("smolagents", f"{__name__}.agents:install", "smolagents", oldest="1.20", below="1.27"),),
     Probe(f"{__name__}.probe:attempt", {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}),
+    f"{__name__}.chat:Chat",
 )

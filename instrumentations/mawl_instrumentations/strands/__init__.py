@@ -42,4 +42,5 @@ ADAPTER = Adapter(
         ),
     ),
     Probe(f"{__name__}.probe:attempt"),
+    f"{__name__}.chat:Chat",
 )

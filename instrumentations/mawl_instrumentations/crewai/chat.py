@@ -1,0 +1,72 @@
+"""Gives a crew, a flow or an agent its recorded turns, with CrewAI's files in a temporary folder."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from mawl import turns
+from mawl.gate import field
+from mawl.patching import Proceed
+from mawl.turns import NotRebuilt, Stores, Turn, is_a
+
+_CREW, _FLOW = "crewai:Crew", "crewai.flow.flow:Flow"
+
+
+class Chat(turns.Chat):
+    kinds = _CREW, _FLOW, "crewai:Agent"
+    unrecorded = "an input that was false or empty"
+
+    @classmethod
+    def takes(cls, agent: object) -> bool:
+        bases = agent.__mro__ if isinstance(agent, type) else ()
+        return super().takes(agent) or any(_is_flow_class(base) for base in bases)
+
+    @staticmethod
+    def isolate(stores: Stores) -> None:
+        def kickoff(proceed: Proceed, self: Any) -> Any:
+            holders = [self, *(field(self, "agents") or ())]
+            if any(field(holder, name) for holder in holders for name in ("memory", "external_memory")):
+                stores.refuse("CrewAI's memory")
+            if any(field(holder, "checkpoint") for holder in holders):
+                stores.refuse("CrewAI's checkpoints")
+            return proceed()
+
+        os.environ["CREWAI_STORAGE_DIR"] = _folder().name  # where each kickoff writes its tasks' outputs
+        stores.redirect("crewai.flow.persistence.base:FlowPersistence", _persistence)
+        stores.intercept("crewai.crew:Crew.kickoff", kickoff)
+        stores.forbid("crewai.memory.unified_memory:Memory", "remember", "remember_many", "forget", "reset")
+
+    def say(self, turn: Turn) -> object:
+        if is_a(self.agent, _CREW):
+            inputs = turn.said[0] if isinstance(turn.said, list) and turn.said else None
+            return self.agent.kickoff(inputs=inputs if isinstance(inputs, dict) else None)
+        if is_a(self.agent, self.kinds[-1]):
+            return self.agent.kickoff(turn.text)
+        if turn.resumed:
+            raise NotRebuilt("the flow that was waiting for feedback")
+        flow = self.agent() if isinstance(self.agent, type) else self.agent
+        return flow.kickoff(inputs=turn.said if isinstance(turn.said, dict) else None)
+
+
+def _is_flow_class(kind: type) -> bool:
+    return kind.__name__ == "Flow" and kind.__module__.startswith("crewai.")
+
+
+@cache
+def _folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="mawl-", ignore_cleanup_errors=True)
+
+
+def _persistence(persistence: Any) -> Any:
+    return persistence if str(field(persistence, "db_path")).startswith(_folder().name) else _sqlite()
+
+
+@cache
+def _sqlite() -> Any:
+    from crewai.flow.persistence import SQLiteFlowPersistence
+
+    return SQLiteFlowPersistence(str(Path(_folder().name, "flows.db")))

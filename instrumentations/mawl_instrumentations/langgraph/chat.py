@@ -1,0 +1,140 @@
+"""Gives a graph its recorded turns, with checkpointers and stores in memory."""
+
+from __future__ import annotations
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from mawl import turns
+from mawl.gate import field, listed
+from mawl.turns import NotRebuilt, Stores, Turn, is_a
+from mawl_instrumentations.conversations import new_id
+from mawl_instrumentations.langgraph.content import task_in
+
+_private: dict[type, Any] = {}  # by the class that each stands in for: an app may connect for each request
+
+
+class Chat(turns.Chat):
+    kinds = "langgraph.pregel:Pregel", "langgraph.graph.state:StateGraph"
+    unrecorded = "a graph's `context`, its `configurable` values, or what its store had in it"
+
+    def __init__(self, agent: Any) -> None:
+        from langgraph.checkpoint.memory import InMemorySaver
+        from langgraph.store.memory import InMemoryStore
+
+        graph = agent if is_a(agent, self.kinds[0]) else agent.compile()
+        # A server often sets these only as it starts.
+        self._has_threads = bool(graph.checkpointer)
+        self._saver = graph.checkpointer if self._has_threads else InMemorySaver()
+        self.agent = graph.copy({"store": graph.store or _private.setdefault(Chat, InMemoryStore())})
+        self._thread, self._state = new_id(), None
+
+    @staticmethod
+    def isolate(stores: Stores) -> None:
+        stores.redirect("langgraph.checkpoint.base:BaseCheckpointSaver", _saver)
+        stores.redirect("langgraph.store.base:BaseStore", _store)
+        stores.redirect("langgraph.cache.base:BaseCache", _cache)
+        stores.forbid(
+            "langchain_core.chat_history:BaseChatMessageHistory",
+            *("add_message", "add_messages", "aadd_messages", "clear", "aclear"),
+            unless=lambda history: type(history).__name__ == "InMemoryChatMessageHistory",
+        )
+
+    def say(self, turn: Turn) -> object:
+        from langgraph.types import Command
+
+        paused = bool(field(self._state, "__interrupt__"))
+        if turn.resumed or (paused and turn.resumed is None and turn.input is not turn.task):
+            # A recording leaves out an answer that is false or empty.
+            answer = turn.said[0] if listed(turn.said) else False
+            given: Any = Command(resume=answer) if turn.said != "" else None
+        else:
+            given = self._input(turn)
+            is_whole = len(listed(field(given, "messages"))) > 1
+            if not (self._has_threads or turn.session) and (is_whole or not turn.continues):
+                self._thread = new_id()
+        # Without a checkpointer each turn had its own totals, which a thread would add up.
+        has_thread = self._has_threads or turn.conversation or turn.resumed is not None
+        self.agent.checkpointer = self._saver if has_thread else None
+        settings = {"thread_id": turn.session or (self._has_threads and turn.conversation) or self._thread}
+        user = {"user_id": turn.scope["user"]} if "user" in turn.scope else {}
+        config = {"configurable": settings | user}
+        if _needs_sync():
+            self._state = self.agent.invoke(given, config)
+            return None
+        return self._ainvoke(given, config)
+
+    async def _ainvoke(self, given: Any, config: Any) -> None:
+        self._state = None
+        self._state = await self.agent.ainvoke(given, config)
+
+    def _input(self, turn: Turn) -> Any:
+        from langgraph.channels import LastValue
+
+        given, channels = turn.input, self.agent.channels
+        if "messages" not in channels or (isinstance(given, dict) and "messages" not in given):
+            return given
+        if isinstance(given, dict):
+            return {**given, "messages": list(self._messages(given["messages"], turn))}
+        # Of a workflow's input only the messages are recorded. Its first agent was given the rest.
+        state = turn.task if isinstance(turn.task, dict) and "messages" in turn.task else {}
+        plain = (key for key, value in state.items() if isinstance(value, str | int | float))
+        rest = {key: state[key] for key in plain if isinstance(channels.get(key), LastValue)}
+        return {**rest, "messages": list(self._messages(given, turn))}
+
+    def _messages(self, said: Any, turn: Turn) -> Iterator[Any]:
+        """A recorded task has no roles. The last turn's result has them, or else the model's prompt."""
+        from langchain_core.messages import convert_to_messages
+
+        said = said if isinstance(said, list) else [said]
+        earlier = listed(field(self._state, "messages"))
+        roles = {part.get("content"): m["role"] for m in turn.prompt for part in m["parts"] if _is_text(part)}
+        for position, item in enumerate(said):
+            is_last = position == len(said) - 1
+            if not is_last and earlier[position:] and task_in(earlier[position]) == item:
+                yield earlier[position]
+            elif isinstance(item, str):
+                yield from convert_to_messages([("user" if is_last else roles.get(item, "user"), item)])
+            else:
+                raise NotRebuilt("a message of its input that is not text")
+
+
+def _is_text(part: Any) -> bool:
+    return isinstance(part.get("content"), str)
+
+
+def _needs_sync() -> bool:
+    """`ainvoke` runs every kind of node, but not middleware that has only the sync form of a hook."""
+    base = getattr(sys.modules.get("langchain.agents.middleware.types"), "AgentMiddleware", None)
+    return any(
+        hook in vars(kind) and f"a{hook}" not in vars(kind)
+        for kind in (base.__subclasses__() if base else ())
+        for hook in ("wrap_model_call", "wrap_tool_call")
+        if kind.__module__ != "langchain.agents.middleware" and not kind.__module__.startswith("deepagents")
+    )
+
+
+def _saver(saver: Any) -> Any:
+    from langgraph.checkpoint.memory import InMemorySaver
+
+    if type(saver) is InMemorySaver and type(saver.storage) is defaultdict:
+        return saver
+    return _private.get(type(saver)) or _private.setdefault(type(saver), InMemorySaver(serde=saver.serde))
+
+
+def _store(store: Any) -> Any:
+    from langgraph.store.memory import InMemoryStore
+
+    if type(store) is InMemoryStore:
+        return store
+    if type(store) not in _private:
+        _private[type(store)] = InMemoryStore(index=getattr(store, "index_config", None))
+    return _private[type(store)]
+
+
+def _cache(cache: Any) -> Any:
+    from langgraph.cache.memory import InMemoryCache
+
+    return cache if type(cache) is InMemoryCache else _private.setdefault(type(cache), InMemoryCache())

@@ -1,0 +1,191 @@
+"""Replaying with no server: imports the user's agent, and gives it each recorded turn."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import importlib
+import inspect
+import pkgutil
+import re
+import sys
+import sysconfig
+import traceback
+from collections import deque
+from contextlib import ExitStack, closing, suppress
+from functools import reduce
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NoReturn
+
+from mawl import gate
+from mawl.errors import MawlError
+from mawl.gate.action import Action
+from mawl.gate.scopes import scope
+from mawl.installation import installation
+from mawl.launcher import _forget_shadowed
+from mawl.replay import turns
+from mawl.replay.functions import FunctionChat
+from mawl.replay.player import Halted, Player, Stopped
+from mawl.replay.records import Record
+from mawl.replay.sources import Recording
+from mawl.replay.turns import RecordedTurn
+from mawl.report.phrases import clean
+from mawl.turns import Chat, NotRebuilt, Stores, Turn
+
+REMEDY = (
+    "Name a small function of your own in place of the agent, as in `def turn(message, user): ...`. "
+    "It gets each turn's recorded input, and calls the agent as your app does."
+)
+_NAME = re.compile(r"(?!\d)\w+(\.(?!\d)\w+)*:(?!\d)\w+(\.(?!\d)\w+)*")
+
+
+def checked(name: str) -> str:
+    module, _, attribute = name.partition(":")
+    if module.endswith(".py") or "/" in module:
+        meant = ".".join(Path(module).with_suffix("").parts)
+        raise MawlError(f"{name!r} names a file: write its module, as in {meant}:{attribute or 'agent'}.")
+    if not _NAME.fullmatch(name):
+        raise MawlError(f"{name!a} is not module:name, as in app:agent.")
+    return name
+
+
+class AgentReplay(gate.Interceptor):
+    """`run` raises `MawlError` if the turns cannot be given. What the agent does is the player's to judge."""
+
+    def __init__(self, name: str, recording: Recording, player: Player) -> None:
+        self._name, self._player = checked(name), player
+        self._turns = turns.read(recording)
+        self._replayed: set[Record | None] = set()
+        self._chats: dict[object, Chat] = {}
+        self._refusal: str | None = None
+
+    def arrived(self, action: Action[Any], call: gate.Call) -> None:
+        if match := self._player.matches.get(action):
+            self._replayed.add(match.record)
+
+    def run(self) -> None:
+        kinds = [pkgutil.resolve_name(a.chat) for a in installation.adapters.known.values() if a.chat]
+        try:
+            with gate.intercepting(self), closing(asyncio.Runner()) as loop:
+                stores = Stores(self._refuse, asks_models=self._player.result.mode == "model-rerun")
+                for kind in kinds:
+                    kind.isolate(stores)
+                self._play(*self._load(kinds, loop), loop)
+        finally:
+            if self._refusal:  # whatever the app has made of the error
+                raise MawlError(self._refusal) from None
+
+    def _refuse(self, store: str) -> NoReturn:
+        self._refusal = self._refusal or (
+            f"The replay would write to {store}, and mawl has no private stand-in for that. "
+            "Name a function of your own that builds the agent without it."
+        )
+        self._player.stop(self._refusal)
+
+    def _load(self, kinds: list[type[Chat]], loop: asyncio.Runner) -> tuple[type[Chat], Any]:
+        module, _, path = self._name.partition(":")
+        sys.path[0:1], sys.argv = [str(Path.cwd())], [module]
+        _forget_shadowed(Path.cwd())
+        try:
+            agent = reduce(getattr, path.split("."), importlib.import_module(module))
+            if not any(kind.takes(agent) for kind in kinds) and self._is_factory(agent):
+                agent = _settled(agent(), loop)
+        except (Exception, SystemExit) as error:
+            raise MawlError(f"Cannot load {self._name}: {_described(error)}") from None
+        if found := next((kind for kind in (*kinds, FunctionChat) if kind.takes(agent)), None):
+            return found, agent
+        raise MawlError(f"{self._name} is a {type(agent).__name__}, which mawl cannot call. {REMEDY}")
+
+    def _is_factory(self, agent: object) -> bool:
+        """A function that takes nothing, where the recorded turns were given something, makes the agent."""
+        has_input = any(recorded.turn.input not in ({}, None) for recorded in self._turns)
+        return has_input and inspect.isfunction(agent) and not inspect.signature(agent).parameters
+
+    def _play(self, kind: type[Chat], agent: Any, loop: asyncio.Runner) -> None:
+        number = 0
+        for _, block in groupby(self._turns, lambda recorded: recorded.scope_span or object()):
+            with ExitStack() as scopes:
+                for position, recorded in enumerate(block):
+                    if self._player.stopped:
+                        return
+                    values: dict[str, Any] = dict(recorded.turn.scope)
+                    if position == 0 and (values or recorded.scope_span):
+                        scopes.enter_context(scope(**values))
+                    # One call may start several agents, as a function or a transfer does.
+                    if recorded.calls[0] not in self._replayed:
+                        number += 1
+                        self._give(number, recorded, kind, agent, loop)
+
+    def _give(
+        self, number: int, recorded: RecordedTurn, kind: type[Chat], agent: Any, loop: asyncio.Runner
+    ) -> None:
+        turn, result = recorded.turn, self._player.result
+        key = turn.scope.get("tenant"), turn.conversation or turn.scope.get("user")
+        is_first = key not in self._chats
+        chat = self._chats[key] = self._chats.get(key) or kind(agent)
+        try:
+            if kind is not FunctionChat:
+                _require_whole(turn, is_first=is_first)
+            _settled(chat.say(turn), loop)
+        except NotRebuilt as missing:
+            raise MawlError(f"Turn {number} cannot be rebuilt: {clean(str(missing))}. {REMEDY}") from None
+        except (Exception, Halted, BaseExceptionGroup) as error:
+            if not (recorded.failed or self._turned_back(error)):
+                self._failed(f"Turn {number} raised {_described(error)}")
+        if result.divergence:
+            result.notes.append(f"It stopped in turn {number}.")
+            if is_first and turn.prompt and turn.continues:
+                result.notes.append(
+                    "The recorded model was shown earlier messages, which no turn of this recording made. "
+                    "For all of a conversation's turns, name conversation:ID."
+                )
+            if chat.unrecorded:
+                result.notes.append(f"A recording does not hold {chat.unrecorded}. If that matters: {REMEDY}")
+
+    def _turned_back(self, error: BaseException | None) -> bool:
+        """Whether the error came of the player's stopping a call, which its diff says more about."""
+        divergence = self._player.result.divergence
+        while error and not isinstance(error, Stopped | Halted):
+            error = error.__cause__ or error.__context__
+        return error is not None or bool(divergence and '"raised"' not in divergence.diff)
+
+    def _failed(self, message: str) -> None:
+        if self._player.stopped:
+            self._player.result.notes.append(message)
+        with suppress(Stopped):
+            self._player.stop(message)
+
+
+def _require_whole(turn: Turn, *, is_first: bool) -> None:
+    if is_first and turn.resumed:
+        raise NotRebuilt("the paused run that it resumes, which conversation:ID would include")
+    parts = turns.last_user_parts(turn.prompt)
+    if attached := [part.get("type") for part in parts if "source" in part and "response" not in part]:
+        raise NotRebuilt(f"its attachment ({attached[0]}), which a recording holds only in part")
+
+
+def _settled(value: Any, loop: asyncio.Runner) -> Any:
+    """Waits for what a call has returned, and reads a stream to its end."""
+
+    async def wait() -> Any:
+        result = await value if inspect.isawaitable(value) else value
+        if inspect.isasyncgen(result):
+            async for _ in result:
+                pass
+        return result
+
+    if inspect.isawaitable(value) or inspect.isasyncgen(value):
+        value = loop.run(wait(), context=contextvars.copy_context())
+    if inspect.isgenerator(value):
+        deque(value, 0)
+    return value
+
+
+def _described(error: BaseException) -> str:
+    """On one line, with the last place in the app's own code that it passed."""
+    libraries = ("<", sysconfig.get_path("stdlib"), sys.prefix, str(Path(__file__).parents[1]))
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [f for f in frames if not f.filename.startswith(libraries) and "mawl_instr" not in f.filename]
+    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    return clean(" ".join(f"{type(error).__name__}: {error}".split()), 300) + place

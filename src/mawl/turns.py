@@ -1,0 +1,138 @@
+"""What an adapter implements so that `mawl replay --agent` can call its framework's agents."""
+
+from __future__ import annotations
+
+import inspect
+import pkgutil
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, ClassVar, NoReturn
+
+import wrapt
+
+from mawl.patching import Patcher
+
+
+class NotRebuilt(Exception):
+    """The recording lacks something that a turn was given. The message is a noun that names it."""
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What a recording holds of one call that the app made of its agent."""
+
+    input: Any  # the agent's task, or what a person gave a workflow
+    said: Any = None  # the part of the input that was a person's own
+    agent: str | None = None  # the first agent that ran
+    task: Any = None  # that agent's
+    scope: Mapping[str, str] = field(default_factory=dict)  # conversation, user and tenant
+    session: str | None = None  # the framework's own id of the conversation, unless a scope overruled it
+    resumed: bool | None = None  # unknown without a `session`
+    prompt: Sequence[Any] = ()  # of the first model call, as GenAI messages
+    calls_before_prompt: Mapping[str, str] = field(default_factory=dict)  # each tool's name, by call id
+
+    @property
+    def conversation(self) -> str | None:
+        return self.scope.get("conversation") or self.session
+
+    @property
+    def text(self) -> str:
+        if not isinstance(self.input, str):
+            raise NotRebuilt("its input, which was not text")
+        return self.input
+
+    @property
+    def continues(self) -> bool:
+        """Whether the model was shown earlier turns."""
+        return not self.prompt or any(message["role"] == "assistant" for message in self.prompt)
+
+    def approvals(self, waiting: Mapping[str, str]) -> dict[str, bool]:
+        """Which of the calls that wait for a person went on to run. `waiting` has tools' names by call id."""
+        ran = self.calls_before_prompt
+        if ran.keys() & waiting.keys():
+            return {call: call in ran for call in waiting}
+        return {call: name in ran.values() for call, name in waiting.items()}  # the ids are made up afresh
+
+    def response_to(self, call_id: str) -> Any:
+        """What the model was told of a call, such as why a person refused it."""
+        parts = (part for message in reversed(self.prompt) for part in message["parts"])
+        found = (part["response"] for part in parts if part.get("id") == call_id and "response" in part)
+        return next(found, None)
+
+
+class Chat:
+    """One conversation with an agent. Its module must import the framework only inside functions."""
+
+    kinds: ClassVar[tuple[str, ...]] = ()  # the classes of the agents that it calls, as `module:Class`
+    unrecorded: str | None = None  # what an app may pass beside the input, which no recording holds
+
+    def __init__(self, agent: Any) -> None:
+        self.agent = agent
+
+    @classmethod
+    def takes(cls, agent: object) -> bool:
+        return any(is_a(agent, kind) for kind in cls.kinds)
+
+    @staticmethod
+    def isolate(stores: Stores) -> None:
+        """Keep the framework from writing to the app's sessions, whoever calls it."""
+
+    def say(self, turn: Turn) -> object:
+        """Run one turn, or return an awaitable that does. May raise `NotRebuilt`."""
+        raise NotImplementedError
+
+
+def is_a(value: object, kind: str) -> bool:
+    """`isinstance` for `module:Class`, which imports nothing."""
+    module, _, name = kind.partition(":")
+    found = getattr(sys.modules.get(module), name, None)
+    return isinstance(found, type) and isinstance(value, found)
+
+
+class Stores:
+    """Patches on a framework's storage classes, each made when its module is imported, and for good."""
+
+    def __init__(self, refuse: Callable[[str], NoReturn], *, asks_models: bool) -> None:
+        self.refuse = refuse  # ends the replay; give it a noun for what would have been written to
+        self.asks_models = asks_models  # so that what a provider stores is written to as well
+        self._patcher = Patcher()
+
+    def redirect(self, base: str, private: Callable[[Any], Any], methods: Iterable[str] = ()) -> None:
+        """Send the public methods of `module:Class` and its subclasses to `private(instance)`.
+
+        That returns the instance itself if it is in memory.
+        """
+
+        def call(name: str, wrapped: Callable[..., Any], instance: Any, args: Any, kwargs: Any) -> Any:
+            other = private(instance)
+            return (wrapped if other is instance else getattr(other, name))(*args, **kwargs)
+
+        def install(kind: type) -> None:
+            declared = inspect.getmembers_static(kind, inspect.isfunction)
+            for name in methods or [name for name, _ in declared if not name.startswith("_")]:
+                self._patcher.wrap_overrides(kind, name, partial(call, name))
+
+        self._when_imported(base, install)
+
+    def forbid(self, base: str, *methods: str, unless: Callable[[Any], object] = lambda _: False) -> None:
+        """Refuse the replay if one of these methods is called, on a store that has no private stand-in."""
+
+        def itself(instance: Any) -> Any:
+            return instance if unless(instance) else self.refuse(f"the app's {type(instance).__name__}")
+
+        self.redirect(base, itself, methods)
+
+    def intercept(self, target: str, handler: Callable[..., Any]) -> None:
+        """As `Patcher.intercept`."""
+        self._when_imported(target, lambda _: self._patcher.intercept(target, handler))
+
+    def _when_imported(self, target: str, install: Callable[[Any], None]) -> None:
+        def imported(_: object) -> None:
+            try:
+                install(pkgutil.resolve_name(target))
+            except Exception as error:
+                self.refuse(f"a store behind {target}, which cannot be patched ({error})")
+
+        wrapt.register_post_import_hook(imported, target.partition(":")[0])
