@@ -12,10 +12,20 @@ from support.model import ScriptedModel
 
 # The tests that need a feature, for `Chat.unsupported`.
 RESTART = "test_a_stored_conversation_outlasts_a_restart_and_another_has_its_own_cap"
+HANDED_TURNS = "test_a_replayed_turn_starts_at_the_agent_that_was_handed_to"
 DELEGATES = "test_a_delegates_own_stored_conversation_keeps_its_cap"
 TENANTS = "test_tenants_do_not_share_a_conversation"
-HAND_OFFS = "test_a_hand_offs_ceiling_holds_in_the_next_turn", "test_a_hand_offs_ceiling_holds_in_a_resume"
-PAUSES = "test_a_resume_is_the_same_run", "test_a_resume_after_a_restart_is_the_same_run", HAND_OFFS[1]
+HAND_OFFS = (
+    "test_a_hand_offs_ceiling_holds_in_the_next_turn",
+    "test_a_hand_offs_ceiling_holds_in_a_resume",
+    HANDED_TURNS,
+)
+PAUSES = (
+    "test_a_resume_is_the_same_run",
+    "test_a_resume_after_a_restart_is_the_same_run",
+    HAND_OFFS[1],
+    "test_a_resume_is_a_turn_of_a_replay",
+)
 ATTACHMENTS = (
     "test_a_picture_is_digested_and_not_copied",
     "test_a_secret_in_a_document_does_not_reach_the_model",
@@ -71,6 +81,13 @@ class Chat(ABC):
 
     @abstractmethod
     def build(self, url, tools, triage): ...
+
+    @property
+    def entry(self):
+        """What its user would name in `mawl replay --agent`."""
+        return next(
+            filter(None, map(vars(self).get, ("graph", "runner", "first", "workflow", "top", "agent")))
+        )
 
     @abstractmethod
     def say(self, words):

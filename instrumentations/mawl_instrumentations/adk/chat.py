@@ -52,7 +52,9 @@ class Chat(turns.Chat):
     def _answers(self, turn: Turn) -> list[Any]:
         asked = {call.id: (call.args or {}).get("originalFunctionCall") for call in self._waiting}
         approved = turn.approvals({call["id"]: call["name"] for call in asked.values() if call})
-        said = [part["response"] for message in turn.prompt for part in message["parts"] if "response" in part]
+        said = [
+            part["response"] for message in turn.prompt for part in message["parts"] if "response" in part
+        ]
 
         def response(call: Any) -> Any:
             if original := asked[call.id]:

@@ -43,7 +43,9 @@ class Chat(turns.Chat):
             self._waiting = (await self.agent.run(**given)).get_request_info_events()
             return
         is_resume = self._waiting and turn.resumed is not False
-        said = Message("user", [_response(asked, turn) for asked in self._waiting]) if is_resume else turn.text
+        said = (
+            Message("user", [_response(asked, turn) for asked in self._waiting]) if is_resume else turn.text
+        )
         if self._session is None or not turn.continues:
             self._session = self.agent.create_session()
         self._waiting = (await self.agent.run(said, session=self._session)).user_input_requests
@@ -73,7 +75,9 @@ _histories: dict[str, _History] = defaultdict(_History)
 
 
 def _history(provider: Any) -> Any:
-    return provider if type(provider).__name__ == "InMemoryHistoryProvider" else _histories[provider.source_id]
+    return (
+        provider if type(provider).__name__ == "InMemoryHistoryProvider" else _histories[provider.source_id]
+    )
 
 
 def _keeps_nothing(provider: Any) -> bool:

@@ -33,8 +33,14 @@ class Command(TyperCommand):
 
 def replay(
     context: typer.Context,
-    run: Annotated[str, typer.Argument(help="A run's id or its start, `last`, or a trace file.")],
+    run: Annotated[
+        str, typer.Argument(help="A run's id or its start, `last`, `conversation:ID`, or a file.")
+    ],
     mode: Annotated[Mode, typer.Argument(metavar="[MODE]", help=", ".join(Mode))] = Mode.exact,
+    agent: Annotated[
+        str | None,
+        typer.Option(metavar="MODULE:NAME", help="Give each turn to this agent, graph or function."),
+    ] = None,
     model: Annotated[str | None, typer.Option(help="The model to ask, under model-rerun.")] = None,
     ignore: Annotated[
         list[str] | None,
@@ -52,14 +58,18 @@ def replay(
     only: OnlyOption = None,
     format: FormatOption = TextOrJson.text,
 ) -> None:
-    """Run a program again over a recorded run, without its side effects."""
-    from mawl.cli.reporting import refuse_to_overwrite
+    """Run a program or an agent again over a recorded run, without its side effects."""
+    from mawl.cli.reporting import narrowed, refuse_to_overwrite
+    from mawl.errors import MawlError
     from mawl.installation import Settings
     from mawl.instrumentation import load_policy
     from mawl.replay import dry, program, session, sources
+    from mawl.replay.agent import AgentReplay
 
     refuse_to_overwrite(out, [run])
-    recording = sources.load(run, only)
+    if agent is not None and context.meta["program"]:
+        raise MawlError("--agent takes the place of a program: give one of the two.")
+    recording = sources.load(*narrowed(run, only), by_turn=agent is not None)
     settings = Settings(policy=load_policy(policy), out=out and out.absolute())
     allowed, as_json = allow_side_effect or [], format == TextOrJson.json
     if mode == Mode.dry_run:
@@ -67,5 +77,9 @@ def replay(
         print(dry.as_json(listing) if as_json else dry.as_text(listing))
         return
     player = session.prepare(recording, mode.value, ignore or [], allowed, model)
-    launch = program.choose(context.meta["program"], recording)
+    launch = (
+        program.choose(context.meta["program"], recording)
+        if agent is None
+        else AgentReplay(agent, recording, player)
+    )
     raise HandOver(lambda: sys.exit(program.replay(launch, recording, player, settings, as_json=as_json)))

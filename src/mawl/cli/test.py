@@ -30,6 +30,10 @@ def run_specs(
     from_run: Annotated[
         str | None, typer.Option("--from", metavar="RUN", help="Write a spec that this run passes.")
     ] = None,
+    agent: Annotated[
+        str | None,
+        typer.Option(metavar="MODULE:NAME", help="With --from: the agent, graph or function to replay."),
+    ] = None,
     policy: Annotated[Path | None, typer.Option(help="With --from: the policy for the spec to name.")] = None,
     format: Annotated[
         Format, typer.Option(case_sensitive=False, help="How to print the result.")
@@ -52,10 +56,11 @@ def run_specs(
 
         if format is not Format.text or traces:
             raise MawlError("--from writes a spec and runs none, so it takes no --format or --traces")
-        for said in write_spec(from_run, output, specs or [], policy):
+        for said in write_spec(from_run, output, specs or [], policy, agent):
             print(clean(said))
-    elif policy:
-        raise MawlError("--policy goes with --from; a spec names its own, under `policy`")
+    elif policy or agent:
+        key = "policy" if policy else "agent"
+        raise MawlError(f"--{key} goes with --from; a spec names its own, under `{key}`")
     elif not specs:
         raise MawlError("name a spec or a folder of them, or write one with `mawl test --from RUN`")
     else:

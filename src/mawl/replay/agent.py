@@ -85,7 +85,8 @@ class AgentReplay(gate.Interceptor):
 
     def _load(self, kinds: list[type[Chat]], loop: asyncio.Runner) -> tuple[type[Chat], Any]:
         module, _, path = self._name.partition(":")
-        sys.path[0:1], sys.argv = [str(Path.cwd())], [module]
+        sys.path.insert(0, str(Path.cwd()))
+        sys.argv = [module]
         _forget_shadowed(Path.cwd())
         try:
             agent = reduce(getattr, path.split("."), importlib.import_module(module))

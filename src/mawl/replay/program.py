@@ -1,4 +1,4 @@
-"""Replaying a whole program, in this process."""
+"""Replaying a whole program, or an imported agent, in this process."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from mawl.errors import MawlError
 from mawl.gate import interceptors
 from mawl.installation import Settings
 from mawl.launcher import Program
+from mawl.replay.agent import AgentReplay
 from mawl.replay.player import Halted, Player
 from mawl.replay.results import Difference
 from mawl.replay.session import Guard
@@ -24,14 +25,14 @@ def choose(given: list[str], recording: Recording) -> Command:
     if given:
         return Command(tuple(given), os.curdir)
     if recording.command is None:
-        raise MawlError("Name the program to run: mawl replay RUN MODE -- app.py ARGS.")
+        raise MawlError("Name the program to run, as in `-- app.py ARGS`, or its agent: --agent module:name.")
     if commands.lacks_credentials(recording.command.argv):
         print("The command's credentials were not kept. To give them: -- app.py ARGS", file=sys.stderr)
     return recording.command
 
 
 def replay(
-    command: Command, recording: Recording, player: Player, settings: Settings, *, as_json: bool
+    subject: Command | AgentReplay, recording: Recording, player: Player, settings: Settings, *, as_json: bool
 ) -> int:
     """Returns the exit code. The replay is never turned off, since exit handlers may call tools too."""
     guard = Guard()
@@ -42,7 +43,10 @@ def replay(
     code: object = None
     try:
         guard.start(settings)  # before the folder changes, so that it writes to this store
-        code = _run(command, player)
+        if isinstance(subject, AgentReplay):
+            subject.run()
+        else:
+            code = _run(subject, player)
     except Halted:
         pass
     finally:

@@ -46,7 +46,7 @@ def replaying(
     """Replay a recorded run over the code in the `with` block, in every thread of this process.
 
     Args:
-        run_or_path: A trace file, `last`, or the id of a run in the local store.
+        run_or_path: A trace file, `last`, `conversation:ID`, or the id of a run in the local store.
         mode: "exact", "model-rerun" or "tool-rerun".
         ignore: Field names and regular expressions, for values that differ from run to run.
         allow_side_effects: The tools that may really run, though they are not declared read-only.
@@ -56,7 +56,12 @@ def replaying(
         Diverged: On leaving the block, if the code did not do what was recorded.
         MawlError: The trace cannot be replayed, or a framework in use cannot be hooked.
     """
-    player = prepare(sources.load(run_or_path), mode, ignore, allow_side_effects, model)
+    with playing(prepare(sources.load(run_or_path), mode, ignore, allow_side_effects, model)) as replay:
+        yield replay
+
+
+@contextmanager
+def playing(player: Player) -> Iterator[Replay]:
     guard, earlier, workers = Guard(), installation.launcher, _workers()
     raised: BaseException | None = None
     with gate.intercepting(player), gate.intercepting(guard):

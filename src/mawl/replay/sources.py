@@ -1,9 +1,10 @@
-"""Resolves a replay's RUN argument to a trace file, or to all that one program wrote to the local store."""
+"""Resolves a replay's RUN argument to a file, a conversation, or what a program wrote to the store."""
 
 from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,32 +15,87 @@ from mawl.content.commands import lacks_arguments
 from mawl.errors import MawlError
 from mawl.replay import records
 from mawl.replay.records import Record
-from mawl.store import Command, TraceStore
-from mawl.traces import Reader, Span, files, formats
+from mawl.store import Command, TraceStore, wait_for_writers
+from mawl.traces import Reader, Span, files, formats, resolve
+from mawl.traces.conversations import ConversationName
 from mawl.traces.documents import Documents
+
+_NEEDS_ALL = "A replay needs the whole trace: export or record it again."
+_PROCESS = re.compile(r'"process": ?"(\w+)"')
 
 
 class Recording(NamedTuple):
     records: list[Record]
     command: Command | None  # only ever from the local store, never from a trace
+    spans: list[Span]
 
     @property
     def runs(self) -> list[str]:
         return list(dict.fromkeys(record.span.trace_id for record in self.records))
 
 
-def load(run: str | os.PathLike[str], only: str | None = None) -> Recording:
-    """`only` is the start of the id of the one run to keep."""
+def load(run: str | os.PathLike[str], only: str | None = None, *, by_turn: bool = False) -> Recording:
+    """`only` is the start of the id of the one run to keep.
+
+    `by_turn` is for a replay that starts each run itself, and no program. A stored run then comes without
+    the others of its process, and runs of several processes may come together.
+    """
     source, command = os.fspath(run), None
-    if isinstance(run, str) and re.fullmatch("last|[0-9a-fA-F]{1,32}", run) and not Path(run).exists():
-        spans, command = _from_the_store(TraceStore.default(), run.lower())
+    if is_conversation(run):
+        reader, by_turn = resolve(run), True
+        spans = spans_of(reader)
+        if reader.problems and not source.startswith("conversation:"):
+            raise MawlError(f"{reader.problems[0]}. {_NEEDS_ALL}")
+    elif is_stored(run):
+        spans, command = _from_the_store(TraceStore.default(), source.lower(), alone=by_turn)
         source = "The last run" if run == "last" else f"The run {run}"
     else:
         spans = _spans([source], whole=True)
     if only:
         trace_id = _starting_with(only.lower(), spans, source)
         spans = [span for span in spans if span.trace_id == trace_id]
-    return Recording(records.read(spans, source), command)
+    read = _read_each_process if by_turn or _is_one_conversation(spans) else records.read
+    return Recording(read(spans, source), command, spans)
+
+
+def is_stored(run: str | os.PathLike[str]) -> bool:
+    return (
+        isinstance(run, str) and bool(re.fullmatch("last|[0-9a-fA-F]{1,32}", run)) and not Path(run).exists()
+    )
+
+
+def is_conversation(run: str | os.PathLike[str]) -> bool:
+    return isinstance(run, str) and not os.path.exists(run) and bool(ConversationName.parse(run))  # noqa: PTH110
+
+
+def spans_of(reader: Reader) -> list[Span]:
+    wait_for_writers()
+    with ExitStack() as cleanup:
+        return [span for spans in reader._traces(cleanup) for span in spans.values()]
+
+
+def _is_one_conversation(spans: list[Span]) -> bool:
+    named: dict[str, object] = {}
+    for span in sorted(spans, key=lambda span: span.start):
+        named[span.trace_id] = named.get(span.trace_id) or span.attributes.get(semconv.CONVERSATION_ID)
+    return len(set(named.values())) == 1 and all(named.values())
+
+
+def _read_each_process(spans: list[Span], source: str) -> list[Record]:
+    """Several workers may have served one conversation. Its runs go in the order in which they started."""
+    starts: dict[str, int] = {}
+    processes: dict[str, str] = {}
+    for span in sorted(spans, key=lambda span: span.start):
+        starts.setdefault(span.trace_id, span.start)
+        if found := _PROCESS.search(str(span.attributes.get(semconv.REPLAY_RESULT, ""))[:200]):
+            processes.setdefault(span.trace_id, found[1])
+    groups: dict[str, list[Span]] = defaultdict(list)
+    for span in spans:
+        groups[processes.get(span.trace_id) or next(iter(processes.values()), "")].append(span)
+    if len(groups) < 2:
+        return records.read(spans, source)
+    read = [record for group in groups.values() for record in records.read(group, source)]
+    return sorted(read, key=lambda record: starts[record.span.trace_id])
 
 
 def _spans(sources: Sequence[str | Path], *, whole: bool = False) -> list[Span]:
@@ -53,11 +109,11 @@ def _spans(sources: Sequence[str | Path], *, whole: bool = False) -> list[Span]:
     if whole and not spans:
         list(Reader(sources))  # which says why
     if whole and problems:
-        raise MawlError(f"{problems[0]}. A replay needs the whole trace: export or record it again.")
+        raise MawlError(f"{problems[0]}. {_NEEDS_ALL}")
     return spans
 
 
-def _from_the_store(store: TraceStore, run: str) -> tuple[list[Span], Command | None]:
+def _from_the_store(store: TraceStore, run: str, *, alone: bool) -> tuple[list[Span], Command | None]:
     segments = store.segments()
     if run == "last":
         trace_id = _last(segments)
@@ -65,6 +121,8 @@ def _from_the_store(store: TraceStore, run: str) -> tuple[list[Span], Command | 
         trace_id = _starting_with(run, _spans(_holding(run, segments)), "The local store")
     own = _holding(trace_id, segments)
     spans = [span for span in _spans(own) if span.trace_id == trace_id]
+    if alone:
+        return spans, None
     process = records.read(spans, f"The run {trace_id[:8]}")[0].call.process
     written = _holding(process, segments)
     command = store.command_of(written[0]) if written else None

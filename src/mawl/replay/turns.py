@@ -74,7 +74,9 @@ def _turn(root: Span, calls: list[Record], scope_span: Span | None) -> RecordedT
         given = said[0] if isinstance(said, list) and len(said) == 1 else said
     else:
         given = task
-    early = [r.call for r in calls if r.call.kind == "tool" and not (model and r.call.order > model.call.order)]
+    early = [
+        r.call for r in calls if r.call.kind == "tool" and not (model and r.call.order > model.call.order)
+    ]
     turn = Turn(
         given,
         said,

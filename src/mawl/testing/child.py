@@ -7,9 +7,10 @@ import os
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,8 @@ import msgspec
 from mawl.errors import MawlError
 from mawl.installation import Settings
 from mawl.launcher import Program
-from mawl.replay import Diverged, Replay, replaying
+from mawl.replay import Diverged, Replay, session, sources
+from mawl.replay.agent import AgentReplay
 from mawl.replay.player import Halted
 from mawl.sandbox.process import Launch, supervise
 from mawl.testing.child_setup import ALWAYS_SAMPLED, PYTHON, run_program, start_tracing
@@ -54,7 +56,7 @@ class Finished:
 
 @dataclass(frozen=True)
 class _Request:
-    program: Program
+    program: Program | str
     trace: str
     policy: str | None
     faults: list[dict[str, Any]]
@@ -69,7 +71,7 @@ class _Response:
 
 
 def run_child(
-    program: Program,
+    program: Program | str,
     trace: Path,
     *,
     policy: Path | None = None,
@@ -83,6 +85,7 @@ def run_child(
 ) -> Finished:
     """The spans replace `trace`, with their content. When this returns, the process group has ended.
 
+    A `program` that is text names an agent, which gets the turns of `replay`.
     `env` is added to this process's environment. Paths in `program` and `replay` are read from `cwd`.
     A policy, recording or module that cannot be loaded raises `MawlError`.
     """
@@ -105,7 +108,8 @@ def run_child(
     if response.error:
         raise MawlError(response.error)
     if ended.exceeded == "output":
-        raise MawlError(f"{program.target} was stopped for printing more than {MAX_OUTPUT // 2**20} MiB.")
+        name = program if isinstance(program, str) else program.target
+        raise MawlError(f"{name} was stopped for printing more than {MAX_OUTPUT // 2**20} MiB.")
     timed_out = ended.exceeded == "time"
     runs, damage = read_back(trace)
     return Finished(ended.exit_code, ended.stdout, ended.stderr, timed_out, runs, response.replay, damage)
@@ -137,18 +141,18 @@ def _main() -> None:
 
     try:
         try:
-            response.replay = _set_up(request, stack)
+            response.replay, run = _set_up(request, stack)
         finally:
             # The program's threads and exit handlers outlive its last line, and must be held too.
             atexit.register(finish)
-        run_program(request.program)
+        run()
     except MawlError as error:
         response.error = str(error)
     except Halted:
         sys.exit(1)
 
 
-def _set_up(request: _Request, stack: ExitStack) -> Replay | None:
+def _set_up(request: _Request, stack: ExitStack) -> tuple[Replay | None, Callable[[], None]]:
     start_tracing(Settings(out=Path(request.trace), capture="replay"), request.policy)
     if request.faults:
         from mawl.testing.faults import Fault, injecting
@@ -156,14 +160,13 @@ def _set_up(request: _Request, stack: ExitStack) -> Replay | None:
         stack.enter_context(
             injecting([Fault.model_validate(fault) for fault in request.faults], request.seed)
         )
-    if (replay := request.replay) is None:
-        return None
-    return stack.enter_context(
-        replaying(
-            replay.recording,
-            replay.mode,
-            ignore=replay.ignore,
-            allow_side_effects=replay.allow_side_effects,
-            model=replay.model,
-        )
-    )
+    program, replay = request.program, request.replay
+    if replay is None:
+        assert isinstance(program, Program)
+        return None, partial(run_program, program)
+    recording = sources.load(replay.recording, by_turn=isinstance(program, str))
+    player = session.prepare(recording, replay.mode, replay.ignore, replay.allow_side_effects, replay.model)
+    result = stack.enter_context(session.playing(player))
+    if isinstance(program, str):
+        return result, AgentReplay(program, recording, player).run
+    return result, partial(run_program, program)

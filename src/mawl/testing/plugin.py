@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Generator, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -11,6 +13,7 @@ if TYPE_CHECKING:
     from mawl.testing.assertions import Expect
 
 _FIXTURE = "mawl_run"
+_BOM = b"\xef\xbb\xbf"
 _MARKERS = {
     "mawl": "(policy=None, faults=(), seed=0, capture='replay'): trace this test with these settings",
     "mawl_replay": "(recording, mode='exact', strict=True, ...): answer this test's calls from a recording",
@@ -20,6 +23,20 @@ _MARKERS = {
 def pytest_configure(config: pytest.Config) -> None:
     for name, description in _MARKERS.items():
         config.addinivalue_line("markers", name + description)
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    """A spec that is an exact replay runs nothing live, so it is safe to collect unasked."""
+    if not file_path.name.endswith((".test.yaml", ".test.yml", ".test.json")):
+        return None
+    text = file_path.read_bytes()
+    keys = set(re.findall(rb"""(?m)(?:^|")(version|expect|replay)["']?\s*:""", text.lstrip(_BOM)))
+    is_exact = len(keys) == 3 and not re.search(rb"-rerun|allow_side_effects", text)
+    if not (is_exact or (b"expect" in keys and parent.session.isinitpath(file_path))):
+        return None
+    from mawl.testing.spec_items import SpecFile
+
+    return SpecFile.from_parent(parent, path=file_path)
 
 
 @pytest.fixture(name=_FIXTURE)

@@ -78,7 +78,7 @@ def run_spec(document: Document[Spec], trace: Path) -> SpecResult:
         runs = [run.id for run in subject.runs]
         checks += [check(each, subject, document.line(("expect", n))) for n, each in enumerate(spec.expect)]
     except MawlError as error:
-        key = "trace" if spec.trace else "command"
+        key = "trace" if spec.trace else "agent" if spec.agent else "command"
         checks = [Check(key, document.line((key,)), "error", str(error))]
     seconds = round(time.monotonic() - started, 3)
     name = spec.name or Path(document.path).name
@@ -121,7 +121,7 @@ def _subject(document: Document[Spec], trace: Path) -> tuple[Expect, list[Check]
     if not cwd.is_dir():
         raise MawlError(f"{cwd}: no such folder.")
     with contextlib.chdir(cwd):
-        program = Program.parse(spec.argv)
+        program = spec.agent or Program.parse(spec.argv)
     replay = Replay(recording=spec.replay) if isinstance(spec.replay, str) else spec.replay
     finished = run_child(
         program,
@@ -138,7 +138,8 @@ def _subject(document: Document[Spec], trace: Path) -> tuple[Expect, list[Check]
     halted = finished.replay and finished.replay.divergence
     cut_short = "the command was stopped before its end" if finished.timed_out or halted else None
     observed = Observed(finished.runs, policy, cut_short or finished.damage)
-    checks = [] if halted else [_ending(spec, finished, document.line(("command",)))]
+    key = "agent" if spec.agent else "command"
+    checks = [] if halted else [_ending(spec, finished, key, document.line((key,)))]
     checks += [_replayed(replay, finished, document.line(("replay",)))] if replay else []
     checks += [] if cut_short else _struck(document, finished)
     return Expect(lambda: observed), checks
@@ -152,15 +153,15 @@ def _replaying(replay: Replay, folder: Path, trace: Path) -> Replaying:
     return Replaying(str(recording), replay.mode, tuple(replay.ignore), allowed, replay.model)
 
 
-def _ending(spec: Spec, finished: Finished, line: int) -> Check:
+def _ending(spec: Spec, finished: Finished, key: str, line: int) -> Check:
     said = "\n".join(finished.stderr.splitlines()[-_LAST_LINES:])
     if finished.timed_out:
-        return Check("command", line, "failed", f"It was stopped after {spec.timeout:g} s.", said)
+        return Check(key, line, "failed", f"It was stopped after {spec.timeout:g} s.", said)
     may_fail = any(e.status not in (None, "completed") and not e.expected_failure for e in spec.expect)
     wanted = spec.exit_code or 0
     if finished.exit_code == wanted or (may_fail and spec.exit_code is None):
-        return Check("command", line)
-    return Check("command", line, "failed", f"It exited with {finished.exit_code}, not {wanted}.", said)
+        return Check(key, line)
+    return Check(key, line, "failed", f"It exited with {finished.exit_code}, not {wanted}.", said)
 
 
 def _replayed(replay: Replay, finished: Finished, line: int) -> Check:

@@ -8,9 +8,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from mawl._internal.documents import Invalid, version_check, whole
+from mawl.errors import MawlError
 from mawl.evaluation.words import text_of
 from mawl.policy import validation
 from mawl.policy.schema import Amount, Count, Section, Spending
+from mawl.replay.agent import checked
 from mawl.replay.modes import Mode
 from mawl.testing.faults import Fault
 from mawl.testing.observed import conditions_on
@@ -47,6 +49,13 @@ def _arguments(args: dict[str, Any]) -> dict[str, Any]:
     conditions_on(args)
     _refuse_invisible(text_of(list(args.values())))
     return args
+
+
+def _agent(name: str) -> str:
+    try:
+        return checked(name)
+    except MawlError as error:
+        raise Invalid(str(error).removesuffix(".")) from None
 
 
 Name = Annotated[str, AfterValidator(_one_name)]
@@ -164,7 +173,7 @@ class Replay(Section):
 
 
 class Spec(Section):
-    """A test of a command or a trace. Its paths start from the folder that it is in."""
+    """A test of a command, an agent or a trace. Its paths start from the folder that it is in."""
 
     version: Literal[1]
     name: Text | None = None
@@ -172,6 +181,8 @@ class Spec(Section):
     """A trace file, folder or glob to check, in place of running a command."""
     command: str | list[str] | None = None
     """A Python file, or -m and a module, with its arguments. No shell reads it."""
+    agent: Annotated[str, AfterValidator(_agent)] | None = None
+    """In place of a command: the agent, graph or function that gets each recorded turn, as module:name."""
     replay: Place | Replay | None = None
     policy: Place | None = None
     """Enforced on a command. For a trace, it informs the score, prices and no_escalation."""
@@ -179,7 +190,7 @@ class Spec(Section):
     seed: Count = 0
     """For faults that have a probability."""
     cwd: Place = "."
-    """Where the command runs, and where its file is looked for."""
+    """Where the command runs, and where its file or the agent's module is looked for."""
     env: dict[Place, str] = Field(default={})
     stdin: str = ""
     timeout: Annotated[Amount, Field(gt=0)] = 300
@@ -219,9 +230,14 @@ class Spec(Section):
     def _tests_one_thing(self) -> Self:
         if not self.expect:
             raise Invalid("a spec that asserts nothing cannot pass; add an assertion", "expect")
-        if self.trace is None and not self.argv:
-            raise Invalid("a spec needs a `command` to run, or a `trace` to check")
-        for key in ("command", "replay", "faults", "seed", "cwd", "env", "stdin", "timeout", "exit_code"):
+        if self.trace is None and not self.argv and self.agent is None:
+            raise Invalid("a spec needs a `command` to run, an `agent` to replay, or a `trace` to check")
+        if self.agent and self.command is not None:
+            raise Invalid("an `agent` takes the place of a `command`; remove one of the two", "agent")
+        if self.agent and self.trace is None and self.replay is None:
+            raise Invalid("an agent gets its turns from a recording; name one under `replay`", "agent")
+        runs = ("command", "agent", "replay", "faults", "seed", "cwd", "env", "stdin", "timeout", "exit_code")
+        for key in runs:
             if self.trace is not None and key in self.model_fields_set:
                 raise Invalid("a spec with a `trace` runs nothing; remove one of the two", key)
         return self

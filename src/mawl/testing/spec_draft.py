@@ -6,8 +6,10 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterator
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mawl.errors import MawlError
 from mawl.evaluation.evidence import caller_of
@@ -15,87 +17,131 @@ from mawl.launcher import Program
 from mawl.policy import load
 from mawl.policy_tools.yaml_text import as_yaml, pattern
 from mawl.replay import sources
-from mawl.store import Command, TraceStore
+from mawl.replay.agent import checked
+from mawl.store import Command
+from mawl.testing import trace_copy
 from mawl.testing.assertions import Expect, spent
 from mawl.testing.observed import Observed, ran
 from mawl.testing.runner import check
 from mawl.testing.spec import Expectation
-from mawl.traces import Reader, Step, resolve
+from mawl.traces import Reader, Span, Step, resolve, runs_from_spans
+from mawl.traces.conversations import ATTRIBUTES, scope_value
 
 _HEADROOM = 1.25  # a budget that a run just meets would fail on the next one
+_NAME_ONE = "To replay it, name the agent or the program: --agent module:name, or -- app.py ARGS"
 
 
-def write_spec(run: str, output: Path | None, command: list[str], policy: Path | None) -> Iterator[str]:
-    """Replay the run if its command and content are known, or else check its trace. Yields what it did."""
+class _Subject(NamedTuple):
+    """What a spec is to check: these spans, and the program or agent that replays them, or why none does."""
+
+    spans: list[Span]
+    launch: Command | str | None = None
+    remark: str | None = None
+
+
+def write_spec(
+    run: str, output: Path | None, command: list[str], policy: Path | None, agent: str | None = None
+) -> Iterator[str]:
+    """Replay the run if its content and its program or agent are known, or else check its trace.
+
+    Yields what it did.
+    """
     if run == "-":
         raise MawlError("a spec refers to its trace, so save standard input to a file first")
+    if agent is not None and command:
+        raise MawlError("--agent takes the place of a program: give one of the two")
     reader, loaded = resolve(run), load(policy) if policy else None
-    runs, stored = list(reader), reader.sources != [run]
-    launch, ids, obstacle = _launch(run, command)
-    if stored and ids:
-        runs = [each for trace_id in ids for each in Reader(reader.sources, trace_id=trace_id)]
+    subject = _of_program(run, command, reader) if agent is None else _of_agent(run, agent)
+    is_copied = agent is not None or reader.sources != [run]
+    runs = runs_from_spans(subject.spans) if is_copied else list(reader)
+    if not runs:
+        raise MawlError(f"{run} has no agent, tool or model span")
     output = output or Path(f"run-{runs[0].id[:8]}.test.yaml")
     stem = output.stem.removesuffix(".test")
-    trace = output.with_name(f"{stem}.trace.jsonl") if stored else Path(run)
-    for path in (output, trace) if stored else (output,):
+    trace = output.with_name(f"{stem}.trace.jsonl") if is_copied else Path(run)
+    for path in (output, trace) if is_copied else (output,):
         if path.exists():
             raise MawlError(f"{path} exists; remove it, or name another spec with --output")
-    damage = str(reader.problems[0]) if reader.problems and not stored else None
-    assertions = list(_holding(Observed(runs, loaded, damage), replayed=launch is not None))
+    damage = str(reader.problems[0]) if reader.problems and not is_copied else None
+    assertions = list(_holding(Observed(runs, loaded, damage), replayed=subject.launch is not None))
     if not assertions:
         raise MawlError(f"{run} is too incomplete for any assertion to hold")
-    lines = ["version: 1", *_source(output.parent, trace, launch, policy), "expect:", *assertions]
+    lines = ["version: 1", *_source(output.parent, trace, subject.launch, policy), "expect:", *assertions]
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
-        if stored:
-            _copy_from_the_store([each.id for each in runs], trace)
+        if is_copied:
+            trace_copy.write(subject.spans, trace)
             yield f"Wrote {trace}. It holds what the run recorded: read it before you commit it."
         output.write_text("\n".join(lines) + "\n", encoding="utf-8", errors="backslashreplace")
     except OSError as error:
         raise MawlError(f"cannot write {error.filename}: {error.strerror}") from None
-    yield f"Wrote {output}, which {'replays the run' if launch else 'checks the trace and runs nothing'}."
-    yield from [obstacle] if obstacle else []
+    what = "the conversation" if sources.is_conversation(run) else "the run"
+    yield f"Wrote {output}, which {f'replays {what}' if subject.launch else 'checks the trace and runs nothing'}."
+    yield from [subject.remark] if subject.remark else []
+    if is_copied and (path := _folder_named_in(trace)):
+        yield f"The app's own content names {path}. A replay compares that, so it was left as it is."
 
 
-def _launch(run: str, command: list[str]) -> tuple[Command | None, list[str], str | None]:
-    """The command to replay and the runs that it makes, or else why there is none."""
+def _of_agent(run: str, agent: str) -> _Subject:
+    package = checked(agent).partition(":")[0].partition(".")[0]
+    if not (PathFinder.find_spec(package, [os.curdir]) or find_spec(package)):
+        raise MawlError(f"There is no module named {package}; run this where `import {package}` works")
+    return _Subject(sources.load(run, by_turn=True).spans, agent)
+
+
+def _of_program(run: str, command: list[str], reader: Reader) -> _Subject:
     try:
         recording = sources.load(run)
     except MawlError as error:
         if command:
             raise
-        return None, [], str(error)
-    launch = Command(tuple(Program.parse(command).command), ".") if command else recording.command
-    if launch is None:
-        return None, [], "To replay it, name the program: mawl test --from RUN -- app.py ARGS"
-    return launch, recording.runs, None
+        return _Subject(sources.spans_of(reader), None, str(error))
+    given = Command(tuple(Program.parse(command).command), os.curdir) if command else None
+    stored, spans, remark = recording.command, recording.spans, _NAME_ONE
+    if stored and recording.runs[1:]:
+        is_the_same = given is None or given.argv == stored.argv
+        if not (run == "last" and is_the_same and _is_one_customers(spans)):
+            stored, spans = None, sources.load(run, by_turn=True).spans
+            remark = f"Its program made other runs too, which are left out. {_NAME_ONE}"
+    return _Subject(spans, given or stored, None if given or stored else remark)
 
 
-def _source(folder: Path, trace: Path, launch: Command | None, policy: Path | None) -> Iterator[str]:
-    def near(path: str | Path) -> str:
-        return Path(os.path.relpath(Path(path).resolve(), folder.resolve())).as_posix()
+def _is_one_customers(spans: list[Span]) -> bool:
+    """Whether all runs are for the same conversation, user and tenant, or name none."""
+    first: dict[tuple[str, str], str] = {}
+    for span in sorted(spans, key=lambda span: span.start):
+        for name in ATTRIBUTES:
+            if value := scope_value(span.attributes, name):
+                first.setdefault((span.trace_id, name), value)
+    return all(len({value for (_, key), value in first.items() if key == name}) < 2 for name in ATTRIBUTES)
+
+
+def _folder_named_in(trace: Path) -> Path | None:
+    written = trace.read_bytes()
+    folders = (folder for folder in (Path.cwd(), Path.home()) if len(folder.parts) > 2)
+    return next((folder for folder in folders if os.fsencode(folder) in written), None)
+
+
+def _source(folder: Path, trace: Path, launch: Command | str | None, policy: Path | None) -> Iterator[str]:
+    def near(path: str | Path, start: str | Path = folder) -> str:
+        return Path(os.path.relpath(Path(path).resolve(), Path(start).resolve())).as_posix()
 
     if launch is None:
         yield f"trace: {as_yaml(near(trace))}"
     else:
-        yield f"command: {as_yaml(list(launch.argv))}"
-        yield from [f"cwd: {as_yaml(near(launch.cwd))}"] if near(launch.cwd) != "." else []
+        cwd = os.curdir if isinstance(launch, str) else launch.cwd
+        if isinstance(launch, str):
+            yield f"agent: {as_yaml(launch)}"
+        else:
+            target, *arguments = launch.argv
+            target = near(target, cwd) if Path(target).is_absolute() else target
+            inside = f"{Path(cwd).resolve()}{os.sep}"
+            yield f"command: {as_yaml([target, *(word.removeprefix(inside) for word in arguments)])}"
+        yield from [f"cwd: {as_yaml(near(cwd))}"] if near(cwd) != "." else []
         yield "replay:"
         yield f"  recording: {as_yaml(near(trace))}"
         yield "  strict: true  # false lets a fix leave out recorded calls"
     yield from [f"policy: {as_yaml(near(policy))}"] if policy else []
-
-
-def _copy_from_the_store(ids: list[str], trace: Path) -> None:
-    """The store forgets old runs. Each of its lines is one span."""
-    marks = tuple(f'"traceId":"{trace_id}"'.encode() for trace_id in ids)
-    with trace.open("xb") as out:
-        for segment in TraceStore.default().segments():
-            with segment.open("rb") as lines:
-                for line in lines:
-                    # A span's own trace id comes before those of its links.
-                    if line.startswith(marks, line.find(b'"traceId":')) and line.endswith(b"}\n"):
-                        out.write(line)
 
 
 def _holding(seen: Observed, *, replayed: bool) -> Iterator[str]:

@@ -34,6 +34,10 @@ class Chat(chat.Chat):
         flow = Desk()
         self.flow = lambda: Desk(persistence=SQLiteFlowPersistence("flows.db")) if self.durable else flow
 
+    @property
+    def entry(self):
+        return self.flow()
+
     def say(self, words):
         self.flow().kickoff(inputs={"id": self.name, "words": words})
         wait_for_event_handlers()
