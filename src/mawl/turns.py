@@ -105,24 +105,19 @@ class Stores:
         That returns the instance itself if it is in memory.
         """
 
-        def call(name: str, wrapped: Callable[..., Any], instance: Any, args: Any, kwargs: Any) -> Any:
+        def read(instance: Any, name: str, method: Any) -> Any:
             other = private(instance)
-            return (wrapped if other is instance else getattr(other, name))(*args, **kwargs)
+            return method if other is instance else getattr(other, name)
 
-        def install(kind: type) -> None:
-            declared = inspect.getmembers_static(kind, inspect.isfunction)
-            for name in methods or [name for name, _ in declared if not name.startswith("_")]:
-                self._patcher.wrap_overrides(kind, name, partial(call, name))
-
-        self._when_imported(base, install)
+        self._when_imported(base, partial(_intercept_reads, read, frozenset(methods)))
 
     def forbid(self, base: str, *methods: str, unless: Callable[[Any], object] = lambda _: False) -> None:
         """Refuse the replay if one of these methods is called, on a store that has no private stand-in."""
 
-        def itself(instance: Any) -> Any:
-            return instance if unless(instance) else self.refuse(f"the app's {type(instance).__name__}")
+        def read(instance: Any, name: str, method: Any) -> Any:
+            return method if unless(instance) else lambda *_, **__: self.refuse(type(instance).__name__)
 
-        self.redirect(base, itself, methods)
+        self._when_imported(base, partial(_intercept_reads, read, frozenset(methods)))
 
     def intercept(self, target: str, handler: Callable[..., Any]) -> None:
         """As `Patcher.intercept`."""
@@ -133,6 +128,18 @@ class Stores:
             try:
                 install(pkgutil.resolve_name(target))
             except Exception as error:
-                self.refuse(f"a store behind {target}, which cannot be patched ({error})")
+                self.refuse(f"store behind {target}, which cannot be patched ({error})")
 
         wrapt.register_post_import_hook(imported, target.partition(":")[0])
+
+
+def _intercept_reads(read: Callable[[Any, str, Any], Any], names: frozenset[str], kind: Any) -> None:
+    """One hook on the base class sees a method as any subclass has it, whenever that is defined."""
+    declared = inspect.getmembers_static(kind, inspect.isfunction)
+    names = names or frozenset(name for name, _ in declared if not name.startswith("_"))
+
+    def get(instance: Any, name: str) -> Any:
+        value = super(kind, instance).__getattribute__(name)
+        return read(instance, name, value) if name in names else value
+
+    kind.__getattribute__ = get

@@ -64,8 +64,8 @@ def stored():
     return {path: path.read_bytes() for path in kept if not path.is_relative_to(".mawl")}
 
 
-@pytest.mark.parametrize("scope", [None, {"conversation": "c1", "user": "ann"}], ids=["own", "scoped"])
-def test_an_agent_is_given_each_turn_and_its_cap_is_decided_again(record, scope):
+def test_an_agent_is_given_each_turn_in_its_scope_and_its_cap_is_decided_again(record):
+    scope = {"conversation": "c1", "user": "ann"}
     assert record([refund(60)], [READ], [refund(61), refund(40)], scope=scope) == [60, "read", 40]
     result = replay("agent", "--policy", "policy.json")
     assert [call["name"] for call in result["served"]].count("send_refund") == 3

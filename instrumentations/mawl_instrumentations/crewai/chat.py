@@ -30,9 +30,9 @@ class Chat(turns.Chat):
         def kickoff(proceed: Proceed, self: Any) -> Any:
             holders = [self, *(field(self, "agents") or ())]
             if any(field(holder, name) for holder in holders for name in ("memory", "external_memory")):
-                stores.refuse("CrewAI's memory")
+                stores.refuse("CrewAI memory")
             if any(field(holder, "checkpoint") for holder in holders):
-                stores.refuse("CrewAI's checkpoints")
+                stores.refuse("CrewAI checkpoints")
             return proceed()
 
         os.environ["CREWAI_STORAGE_DIR"] = _folder().name  # where each kickoff writes its tasks' outputs

@@ -82,8 +82,7 @@ def _history(provider: Any) -> Any:
 
 def _keeps_nothing(provider: Any) -> bool:
     definer = next(kind for kind in type(provider).__mro__ if "after_run" in vars(kind))
-    inherited = vars(definer)["after_run"].__qualname__.partition(".")[0]
-    return definer.__module__.startswith("agent_framework.") and inherited in _KEEP_NOTHING
+    return definer.__module__.startswith("agent_framework.") and definer.__name__ in _KEEP_NOTHING
 
 
 @cache

@@ -78,7 +78,7 @@ def _answered(paused: Any, turn: Turn) -> Any:
 def _run(stores: Stores, proceed: Proceed) -> Any:
     options = proceed.kwargs
     if options.get("conversation_id") and stores.asks_models:
-        stores.refuse("a conversation that OpenAI keeps")
+        stores.refuse("conversation at OpenAI")
     if options.get("session") is not None:
         options["session"] = _session(options["session"])
     return proceed()

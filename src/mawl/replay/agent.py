@@ -78,7 +78,7 @@ class AgentReplay(gate.Interceptor):
 
     def _refuse(self, store: str) -> NoReturn:
         self._refusal = self._refusal or (
-            f"The replay would write to {store}, and mawl has no private stand-in for that. "
+            f"The replay would write to the app's {store}, and mawl has no private stand-in for that. "
             "Name a function of your own that builds the agent without it."
         )
         self._player.stop(self._refusal)
