@@ -1,7 +1,8 @@
-"""`mawl replay --agent`, in a process of its own, on a conversation that each framework kept as its users do."""
+"""`mawl replay --agent`, on a conversation that each framework has kept as its users do."""
 
 import json
 import os
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -42,7 +43,7 @@ def record(framework, monkeypatch):
             shop = Shop(framework, model)
             chat = shop.chat("ann", **options)
             for calls in turns:
-                with mawl.scope(**scope) if scope else open(os.devnull):
+                with mawl.scope(**scope) if scope else nullcontext():
                     shop.resume(chat, *calls[1:]) if calls[:1] == ["resume"] else shop.turn(chat, *calls)
             command.script(APP.format(framework=framework.__module__, url=model.url, options=options))
         Path("policy.json").write_text(policy.model_dump_json(exclude_unset=True, by_alias=True))

@@ -116,6 +116,20 @@ def test_every_assertion_can_be_written_in_a_spec(command, recorded):
     assert written == set(Expectation.model_fields) - {"expected_failure"}
 
 
+@pytest.mark.parametrize(
+    ("keys", "why"),
+    [
+        ({"agent": "app:clerk"}, "name one under `replay`"),
+        ({"agent": "app:clerk", "command": "app.py", "replay": "a"}, "takes the place of a `command`"),
+        ({"agent": "src/app.py:clerk", "replay": "a"}, "as in src.app:clerk"),
+        ({"agent": "app.clerk", "replay": "a"}, "is not module:name"),
+        ({"agent": "app:clerk", "trace": "a"}, "runs nothing"),
+    ],
+)
+def test_an_agent_needs_a_name_and_a_recording_and_nothing_else(command, keys, why):
+    assert why in command(spec({"used": "pay"}, **keys), exits=2)
+
+
 def test_a_spec_s_budget_is_for_one_run(command):
     said = command(spec({"budget": {"tokens": 5, "per": "context.user"}}, command="true"), exits=2)
     assert "unknown key 'per'" in said

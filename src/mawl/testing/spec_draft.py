@@ -75,8 +75,8 @@ def write_spec(
         output.write_text("\n".join(lines) + "\n", encoding="utf-8", errors="backslashreplace")
     except OSError as error:
         raise MawlError(f"cannot write {error.filename}: {error.strerror}") from None
-    what = "the conversation" if sources.is_conversation(run) else "the run"
-    yield f"Wrote {output}, which {f'replays {what}' if subject.launch else 'checks the trace and runs nothing'}."
+    replays = "replays the conversation" if sources.is_conversation(run) else "replays the run"
+    yield f"Wrote {output}, which {replays if subject.launch else 'checks the trace and runs nothing'}."
     yield from [subject.remark] if subject.remark else []
     if is_copied and (path := _folder_named_in(trace)):
         yield f"The app's own content names {path}. A replay compares that, so it was left as it is."
