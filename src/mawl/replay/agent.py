@@ -24,6 +24,7 @@ from mawl.gate.action import Action
 from mawl.gate.scopes import scope
 from mawl.installation import installation
 from mawl.launcher import _forget_shadowed
+from mawl.patching import signature
 from mawl.replay import turns
 from mawl.replay.functions import FunctionChat
 from mawl.replay.player import Halted, Player, Stopped
@@ -55,7 +56,7 @@ class AgentReplay(gate.Interceptor):
 
     def __init__(self, name: str, recording: Recording, player: Player) -> None:
         self._name, self._player = checked(name), player
-        self._turns = turns.read(recording)
+        self._recording = recording
         self._replayed: set[Record | None] = set()
         self._chats: dict[object, Chat] = {}
         self._refusal: str | None = None
@@ -100,12 +101,14 @@ class AgentReplay(gate.Interceptor):
 
     def _is_factory(self, agent: object) -> bool:
         """A function that takes nothing, where the recorded turns were given something, makes the agent."""
-        has_input = any(recorded.turn.input not in ({}, None) for recorded in self._turns)
-        return has_input and inspect.isfunction(agent) and not inspect.signature(agent).parameters
+        given = (recorded.turn.input not in ({}, None) for recorded in turns.read(self._recording))
+        return inspect.isfunction(agent) and not signature(agent).parameters and any(given)
 
     def _play(self, kind: type[Chat], agent: Any, loop: asyncio.Runner) -> None:
         number = 0
-        for _, block in groupby(self._turns, lambda recorded: recorded.scope_span or object()):
+        for _, block in groupby(
+            turns.read(self._recording), lambda recorded: recorded.scope_span or object()
+        ):
             with ExitStack() as scopes:
                 for position, recorded in enumerate(block):
                     if self._player.stopped:

@@ -24,13 +24,16 @@ class RecordedTurn(NamedTuple):
     failed: bool
 
 
-def read(recording: Recording) -> list[RecordedTurn]:
-    """In order of starting. A run that has no agent, such as a hand-written loop, is one turn."""
+def read(recording: Recording) -> Iterator[RecordedTurn]:
+    """In order of starting, and one at a time, since each holds a whole prompt.
+
+    A run that has no agent, such as a hand-written loop, is one turn.
+    """
     spans: dict[str, dict[str, Span]] = defaultdict(dict)
     for span in recording.spans:
         spans[span.trace_id][span.span_id] = span
     records = {record.span.span_id: record for record in recording.records}
-    return [turn for run in recording.runs for turn in _turns(Trace(spans[run]), records)]
+    return (turn for run in recording.runs for turn in _turns(Trace(spans[run]), records))
 
 
 def _turns(trace: Trace, records: dict[str, Record]) -> Iterator[RecordedTurn]:
@@ -66,7 +69,7 @@ def _turn(root: Span, calls: list[Record], scope_span: Span | None) -> RecordedT
     # A workflow with no span of its own leaves these on its first agent's.
     known = {**(agent.span.attributes if agent else {}), **root.attributes}
     session = known.pop(semconv.CONVERSATION_ID, None) if semconv.CONVERSATION_SOURCE in known else None
-    known |= scope_span.attributes if scope_span and semconv.USER_INPUT not in scope_span.attributes else {}
+    scope = {**(scope_span.attributes if scope_span else {}), **known}
     said, task = _parsed(known.get(semconv.USER_INPUT)), agent.call.input if agent else None
     if agent is None and not _is_workflow(root):
         given = _last_said(prompt) if calls[0] is model else calls[0].call.input
@@ -82,7 +85,7 @@ def _turn(root: Span, calls: list[Record], scope_span: Span | None) -> RecordedT
         said,
         agent.call.name if agent else None,
         task,
-        {name: str(known[key]) for name, key in _SCOPE.items() if key in known},
+        {name: str(scope[key]) for name, key in _SCOPE.items() if key in scope},
         session and str(session),
         semconv.CONVERSATION_RESUMED in known if session else None,
         prompt,

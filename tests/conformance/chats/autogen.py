@@ -1,6 +1,7 @@
 """AutoGen: an agent or a Swarm, whose state the app saves and loads."""
 
 import asyncio
+import weakref
 
 from autogen_agentchat.conditions import TextMessageTermination
 from autogen_agentchat.messages import MultiModalMessage
@@ -18,6 +19,8 @@ class Chat(chat.Chat):
     }
 
     def build(self, url, tools, triage):
+        self.loop = asyncio.new_event_loop()  # a team is bound to its first
+        weakref.finalize(self, self.loop.close)
         model = client(url)
         self.top = assistant("billing", model, tools=[*map(tool_of, tools)])
         if triage:
@@ -38,4 +41,4 @@ class Chat(chat.Chat):
             await self.top.run(task=words)
             self.save(to_jsonable_python(await self.top.save_state()))
 
-        asyncio.run(turn())
+        self.loop.run_until_complete(turn())
