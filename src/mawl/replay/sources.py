@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -16,9 +16,10 @@ from mawl.errors import MawlError
 from mawl.replay import records
 from mawl.replay.records import Record
 from mawl.store import Command, TraceStore, wait_for_writers
-from mawl.traces import Reader, Span, files, formats, resolve
-from mawl.traces.conversations import ConversationName
+from mawl.traces import Reader, Span, files, formats
+from mawl.traces.conversations import ConversationName, ConversationReader
 from mawl.traces.documents import Documents
+from mawl.traces.lookup import read_holding
 
 _NEEDS_ALL = "A replay needs the whole trace: export or record it again."
 _PROCESS = re.compile(r'"process": ?"(\w+)"')
@@ -41,12 +42,9 @@ def load(run: str | os.PathLike[str], only: str | None = None, *, by_turn: bool 
     the others of its process, and runs of several processes may come together.
     """
     source, command = os.fspath(run), None
-    if is_conversation(run):
-        reader, by_turn = resolve(run), True
-        spans = spans_of(reader)
-        if reader.problems and not source.startswith("conversation:"):
-            raise MawlError(f"{reader.problems[0]}. {_NEEDS_ALL}")
-    elif is_stored(run):
+    if name := conversation_in(run):
+        spans, by_turn = _of_conversation(name), True
+    elif _is_stored(run):
         spans, command = _from_the_store(TraceStore.default(), source.lower(), alone=by_turn)
         source = "The last run" if run == "last" else f"The run {run}"
     else:
@@ -58,14 +56,36 @@ def load(run: str | os.PathLike[str], only: str | None = None, *, by_turn: bool 
     return Recording(read(spans, source), command, spans)
 
 
-def is_stored(run: str | os.PathLike[str]) -> bool:
+def _is_stored(run: str | os.PathLike[str]) -> bool:
     return (
         isinstance(run, str) and bool(re.fullmatch("last|[0-9a-fA-F]{1,32}", run)) and not Path(run).exists()
     )
 
 
-def is_conversation(run: str | os.PathLike[str]) -> bool:
-    return isinstance(run, str) and not os.path.exists(run) and bool(ConversationName.parse(run))  # noqa: PTH110
+def conversation_in(run: str | os.PathLike[str]) -> ConversationName | None:
+    return ConversationName.parse(run) if isinstance(run, str) and not os.path.exists(run) else None  # noqa: PTH110
+
+
+def _of_conversation(name: ConversationName) -> list[Span]:
+    among = Reader([name.file]) if name.file else read_holding([name.id])
+    reader = ConversationReader(_WithoutReplays(among), name, name.file or "the local store")
+    spans = spans_of(reader)
+    if name.file and among.problems:
+        raise MawlError(f"{among.problems[0]}. {_NEEDS_ALL}")
+    return spans
+
+
+class _WithoutReplays(Reader):
+    """A replay's own runs have the conversation's id too, and are no turns of it."""
+
+    def __init__(self, among: Reader) -> None:
+        super().__init__(among.sources)
+        self._among = among
+
+    def _traces(self, cleanup: ExitStack) -> Iterator[dict[str, Span]]:
+        for spans in self._among._traces(cleanup):
+            if not any(semconv.REPLAY_OF in span.attributes for span in spans.values()):
+                yield spans
 
 
 def spans_of(reader: Reader) -> list[Span]:

@@ -75,7 +75,7 @@ def write_spec(
         output.write_text("\n".join(lines) + "\n", encoding="utf-8", errors="backslashreplace")
     except OSError as error:
         raise MawlError(f"cannot write {error.filename}: {error.strerror}") from None
-    replays = "replays the conversation" if sources.is_conversation(run) else "replays the run"
+    replays = "replays the conversation" if sources.conversation_in(run) else "replays the run"
     yield f"Wrote {output}, which {replays if subject.launch else 'checks the trace and runs nothing'}."
     yield from [subject.remark] if subject.remark else []
     if is_copied and (path := _folder_named_in(trace)):
