@@ -48,6 +48,13 @@ class Turn:
         """Whether the model was shown earlier turns."""
         return not self.prompt or any(message["role"] == "assistant" for message in self.prompt)
 
+    @property
+    def answers_a_pause(self) -> bool:
+        """For a run that is paused on a tool call: whether this turn resumes it, and is no new message."""
+        if self.resumed is not None:
+            return self.resumed
+        return not self.prompt or any("response" in part for part in self.prompt[-1]["parts"])
+
     def approvals(self, waiting: Mapping[str, str]) -> dict[str, bool]:
         """Which of the calls that wait for a person went on to run. `waiting` has tools' names by call id."""
         ran = self.calls_before_prompt

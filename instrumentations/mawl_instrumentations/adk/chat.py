@@ -39,7 +39,7 @@ class Chat(turns.Chat):
     async def say(self, turn: Turn) -> None:
         from google.genai import types
 
-        is_resume = self._waiting and (turn.resumed or (turn.resumed is None and turn.task is None))
+        is_resume = self._waiting and turn.answers_a_pause
         parts = [types.Part(function_response=a) for a in self._answers(turn)] if is_resume else turn.text
         if not self._ids or not (turn.session or turn.continues):
             self._ids = {"user_id": turn.scope.get("user", "user"), "session_id": turn.session or new_id()}

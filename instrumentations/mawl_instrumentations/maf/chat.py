@@ -42,7 +42,7 @@ class Chat(turns.Chat):
             given = {"responses": answers} if answers else {"message": turn.text}
             self._waiting = (await self.agent.run(**given)).get_request_info_events()
             return
-        is_resume = self._waiting and turn.resumed is not False
+        is_resume = self._waiting and turn.answers_a_pause
         said = (
             Message("user", [_response(asked, turn) for asked in self._waiting]) if is_resume else turn.text
         )

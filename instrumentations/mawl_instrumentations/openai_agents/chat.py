@@ -30,7 +30,7 @@ class Chat(turns.Chat):
 
         last, options = self._last, self._options(turn)
         given: Any
-        if field(last, "interruptions") and turn.resumed is not False:
+        if field(last, "interruptions") and turn.answers_a_pause:
             agent, given = self.agent, _answered(last, turn)
         else:
             # An app may start a turn at the agent that had the last.

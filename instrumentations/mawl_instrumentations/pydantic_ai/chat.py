@@ -21,7 +21,7 @@ class Chat(turns.Chat):
         last: Any = self._last
         if self.agent.name is None:  # it is named after the app's variable, at its first run
             self.agent.name = turn.agent
-        if last and isinstance(last.output, DeferredToolRequests) and turn.resumed is not False:
+        if last and isinstance(last.output, DeferredToolRequests) and turn.answers_a_pause:
             given = {"deferred_tool_results": _results(last.output, turn)}
         else:
             given = {"user_prompt": turn.text}

@@ -31,7 +31,7 @@ class Chat(turns.Chat):
 
     async def say(self, turn: Turn) -> None:
         given: Any
-        if self._waiting and turn.resumed is not False:
+        if self._waiting and turn.answers_a_pause:
             # The answer is not recorded. A tool that asked for it is served, and does not read it.
             answer = "yes" if turn.calls_before_prompt else "no"
             given = [{"interruptResponse": {"interruptId": i.id, "response": answer}} for i in self._waiting]
