@@ -26,7 +26,7 @@ chat = shop.chat("ann", **{options})
 agent = chat.entry
 
 def turn(words):
-    chat.say(words)
+    chat.say(words["words"] if isinstance(words, dict) else words)  # a flow is given a mapping
 
 import atexit
 atexit.register(lambda: shop.ran and open("ran", "w").close())

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from mawl import turns
-from mawl.turns import Stores, Turn
+from mawl.turns import NotRebuilt, Stores, Turn
 
 _CORE = "llama_index.core"
 _STORE_METHODS = "set_messages", "get_messages", "add_message", "delete_messages", "delete_message"
@@ -16,8 +16,7 @@ _DB_METHODS = *_STORE_METHODS, "add_messages", "count_messages", "delete_oldest_
 class Chat(turns.Chat):
     kinds = f"{_CORE}.agent.workflow:BaseWorkflowAgent", f"{_CORE}.agent.workflow:AgentWorkflow"
     unrecorded = "what the app put in a `Context`, or its `memory`"
-    _context: Any = None
-    _paused: Any = None  # the handler of a run that waits for a person
+    _saved: Any = None
 
     @staticmethod
     def isolate(stores: Stores) -> None:
@@ -30,21 +29,19 @@ class Chat(turns.Chat):
         stores.forbid(f"{_CORE}.memory.vector_memory:VectorMemory", "put", "set", "reset")
 
     async def say(self, turn: Turn) -> None:
-        from llama_index.core.workflow import Context, HumanResponseEvent, InputRequiredEvent
+        from llama_index.core.workflow import Context, InputRequiredEvent, JsonPickleSerializer
 
-        if handler := self._paused:
-            # The answer is not recorded. The tool that asked for it is served, and does not read it.
-            handler.ctx.send_event(HumanResponseEvent())
+        pickling = JsonPickleSerializer()  # of the last turn's live objects: as JSON, it loses its memory
+        if self._saved and turn.continues:
+            context = Context.from_dict(self.agent, self._saved, pickling)
         else:
-            if self._context is None or not turn.continues:
-                self._context = Context(self.agent)
-            handler = self.agent.run(user_msg=turn.text, ctx=self._context)
-        self._paused = None
+            context = Context(self.agent)
+        handler = self.agent.run(user_msg=turn.text, ctx=context)
         async for event in handler.stream_events():
             if isinstance(event, InputRequiredEvent):
-                self._paused = handler
-                return
+                raise NotRebuilt("the event that it waited for")
         await handler
+        self._saved = handler.ctx.to_dict(pickling)
 
 
 def _is_in_memory(block: Any) -> bool:

@@ -23,7 +23,7 @@ class FunctionChat(Chat):
 
     def say(self, turn: Turn) -> object:
         declared = signature(self.agent)
-        bound = inspect.BoundArguments(declared, self._arguments(declared, turn))  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(declared, self._arguments(declared, turn))
         return self.agent(*bound.args, **bound.kwargs)
 
     def _arguments(self, declared: inspect.Signature, turn: Turn) -> dict[str, Any]:

@@ -14,8 +14,8 @@ from mawl.otlp import encode
 from mawl.traces import Span
 
 # Where the code ran and who connected to it. No replay or assertion reads these.
-_LEFT_OUT = (semconv.EXCEPTION_STACKTRACE, "code.", "process.", "host.", "client.", "network.peer.", "net.")
-_LEFT_OUT += ("http.request.header.", "http.response.header.")
+_PLACES = "code.", "process.", "host.", "client.", "network.peer.", "net."
+_LEFT_OUT = (semconv.EXCEPTION_STACKTRACE, *_PLACES, "http.request.header.", "http.response.header.")
 _ERROR = 2
 
 

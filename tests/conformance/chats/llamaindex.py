@@ -23,8 +23,9 @@ async def confirm(ctx: Context) -> str:
 
 class Chat(chat.Chat):
     transfer = "handoff", {"to_agent": "billing", "reason": "It is theirs to do."}
+    unsupported = {chat.PAUSES[3]: "a wait for an event is not replayed"}  # noqa: RUF012
     if not has("llama-index-workflows>=2.9"):
-        unsupported = dict.fromkeys(chat.PAUSES[:2], "before workflows 2.9 a paused call is charged twice")
+        unsupported |= dict.fromkeys(chat.PAUSES[:2], "before workflows 2.9 a paused call is charged twice")
 
     def build(self, url, tools, triage):
         model = llm(url)
