@@ -53,11 +53,14 @@ import sqlite3
 from langchain_core.language_models import GenericFakeChatModel
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.store.sqlite import SqliteStore
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
-def connect(name):
-    return sqlite3.connect(name, check_same_thread=False, isolation_level=None)
+class Notes(InMemoryStore):
+    def batch(self, operations):
+        with open("notes", "a") as file:
+            print(operations, file=file)
+        return super().batch(operations)
 
 def ask(state, store):
     store.put(("notes",), str(len(state["messages"])), {"seen": True})
@@ -66,9 +69,9 @@ def ask(state, store):
     return {"messages": [model.invoke([*state["messages"], ("user", repr(sure))])]}
 
 def make():
-    store = SqliteStore(connect("store.db"))
+    saver = SqliteSaver(sqlite3.connect("threads.db", check_same_thread=False))
     builder = StateGraph(MessagesState).add_node(ask).add_edge(START, "ask")
-    return builder.compile(SqliteSaver(connect("threads.db")), store=store)
+    return builder.compile(saver, store=Notes())
 
 def turn(given, conversation, resumed):
     graph, thread = make(), {"configurable": {"thread_id": conversation}}
@@ -143,12 +146,10 @@ def test_the_last_run_of_a_program_that_served_others_leaves_them_out():
 
 def test_checkpointer_and_store_of_a_real_framework_are_left_as_they_were():
     def rows():
-        with closing(sqlite3.connect("threads.db")) as threads, closing(sqlite3.connect("store.db")) as store:
-            return [*threads.iterdump(), *store.iterdump()]
+        with closing(sqlite3.connect("threads.db")) as threads:
+            return [*threads.iterdump(), Path("notes").read_text()]
 
     mawl("run", "--record", script(GRAPH))
-    with closing(sqlite3.connect("store.db")) as store, store:
-        assert store.execute("DELETE FROM store").rowcount == 2
     before = rows()
     for name in "app:make", "app:turn":
         result = json.loads(mawl("replay", "conversation:t1", "--agent", name, "--format", "json").stdout)
