@@ -48,7 +48,13 @@ class Chat(turns.Chat):
             return self.agent.kickoff(turn.text)
         if turn.resumed:
             raise NotRebuilt("the flow that was waiting for feedback")
-        flow = self.agent() if isinstance(self.agent, type) else self.agent
+        flow = self.agent
+        if isinstance(flow, type):
+            flow = flow()
+        elif persistence := field(flow, "persistence") or field(flow, "_persistence"):
+            flow = type(flow)(
+                persistence=persistence
+            )  # one that has run would skip the steps that it has done
         return flow.kickoff(inputs=turn.said if isinstance(turn.said, dict) else None)
 
 
