@@ -93,7 +93,7 @@ def keeps_history(given):
         pass
 
 if __name__ == "__main__":
-    for words, answer in ("One", {"amount": 5}), ("Two", "go on"):
+    for words, answer in ("One", {"amount": 5}), ("Two", "go on"), ("Three", False):
         turn(words, "t1", False)
         turn(answer, "t1", True)
 """
@@ -153,7 +153,7 @@ def test_checkpointer_and_store_of_a_real_framework_are_left_as_they_were():
     before = rows()
     for name in "app:make", "app:turn":
         result = json.loads(mawl("replay", "conversation:t1", "--agent", name, "--format", "json").stdout)
-        assert (len(result["recorded"]), len(result["served"])) == (4, 2)
+        assert (len(result["recorded"]), len(result["served"])) == (6, 3)
     assert rows() == before
 
     assert "OnDisk" in mawl("replay", "conversation:t1", "--agent", "app:keeps_history", exits=2).stderr

@@ -26,7 +26,7 @@ class Chat(turns.Chat):
 
         graph = agent if is_a(agent, self.kinds[0]) else agent.compile()
         # A server often sets these only as it starts.
-        self._has_threads = bool(graph.checkpointer)
+        self._has_threads = graph.checkpointer not in (None, False, True)
         self._saver = graph.checkpointer if self._has_threads else InMemorySaver()
         self.agent = graph.copy({"store": graph.store or _private.setdefault(Chat, InMemoryStore())})
         self._thread, self._state = new_id(), None
@@ -45,11 +45,10 @@ class Chat(turns.Chat):
     def say(self, turn: Turn) -> object:
         from langgraph.types import Command
 
-        paused = bool(field(self._state, "__interrupt__"))
-        if turn.resumed or (paused and turn.resumed is None and turn.input is not turn.task):
-            # A recording leaves out an answer that is false or empty.
-            answer = turn.said[0] if listed(turn.said) else False
-            given: Any = Command(resume=answer) if turn.said != "" else None
+        is_paused = field(self._state, "__interrupt__") or (self._state and turn.said == "")
+        if turn.resumed or (turn.resumed is None and is_paused and turn.input != turn.task):
+            given: Any = None if turn.said == "" else Command(resume=turn.input)
+            self.unrecorded = "the parts of an answer to an interrupt that are false or empty"
         else:
             given = self._input(turn)
             is_whole = len(listed(field(given, "messages"))) > 1
@@ -78,7 +77,13 @@ class Chat(turns.Chat):
             return given
         if isinstance(given, dict):
             return {**given, "messages": list(self._messages(given["messages"], turn))}
-        # Of a workflow's input only the messages are recorded. Its first agent was given the rest.
+        # Of a workflow's input only a person's messages are recorded. Its first agent was given the rest.
+        if (
+            isinstance(given, list)
+            and isinstance(turn.task, list)
+            and not (self._has_threads or turn.session)
+        ):
+            given = turn.task
         state = turn.task if isinstance(turn.task, dict) and "messages" in turn.task else {}
         plain = (key for key, value in state.items() if isinstance(value, str | int | float))
         rest = {key: state[key] for key in plain if isinstance(channels.get(key), LastValue)}

@@ -74,7 +74,8 @@ def _turn(root: Span, calls: list[Record], scope_span: Span | None) -> RecordedT
     if agent is None and not _is_workflow(root):
         given = _last_said(prompt) if calls[0] is model else calls[0].call.input
     elif task is None or (said and isinstance(said, str)) or _heard_by_workflow(root):
-        given = said[0] if isinstance(said, list) and len(said) == 1 else said
+        # What a person said is recorded without its false parts, so of `False` nothing is left.
+        given = (said or [False])[0] if isinstance(said, list) and len(said) < 2 else said
     else:
         given = task
     early = [

@@ -39,6 +39,10 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     return SpecFile.from_parent(parent, path=file_path)
 
 
+if not hasattr(pytest, "version_tuple"):  # before 7, which would refuse the whole plugin for `file_path`
+    del pytest_collect_file
+
+
 @pytest.fixture(name=_FIXTURE)
 def _mawl_run(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Expect]:
     """Traces the test's agents, and has the assertions on what they have done so far."""
