@@ -231,7 +231,7 @@ class Spec(Section):
         if not self.expect:
             raise Invalid("a spec that asserts nothing cannot pass; add an assertion", "expect")
         if self.trace is None and not self.argv and self.agent is None:
-            raise Invalid("a spec needs a `command` to run, an `agent` to replay, or a `trace` to check")
+            raise Invalid("a spec needs a `command` to run, or a `trace` to check, or an `agent` to replay")
         if self.agent and self.command is not None:
             raise Invalid("an `agent` takes the place of a `command`; remove one of the two", "agent")
         if self.agent and self.trace is None and self.replay is None:
