@@ -20,6 +20,11 @@ import wrapt
 from mawl._internal import diagnostics
 from mawl.errors import InstrumentationError, MawlError
 from mawl.patching import Patcher, SeamError, release
+from mawl.turns import Chat as Chat
+from mawl.turns import NotRebuilt as NotRebuilt
+from mawl.turns import Stores as Stores
+from mawl.turns import Turn as Turn
+from mawl.turns import is_a as is_a
 
 ENTRY_POINTS = "mawl.instrumentations"
 
@@ -88,7 +93,7 @@ class Adapter:
 
     hooks: tuple[Hook, ...]
     probe: Probe | None = None
-    chat: str | None = None  # a `mawl.turns.Chat`, as `package.module:Class`, if the framework has agents
+    chat: str | None = None  # a `Chat`, as `package.module:Class`, if the framework has agents
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import pkgutil
 from functools import cache, partial
 from typing import Any
 
-from mawl import turns
-from mawl.turns import Stores, Turn, is_a
+from mawl import adapters
+from mawl.adapters import Stores, Turn, is_a
 from mawl_instrumentations.conversations import new_id
 
 _SERVICES = {
@@ -18,7 +18,7 @@ _SERVICES = {
 _RUNNER, _APP = "google.adk.runners:Runner", "google.adk.apps.app:App"
 
 
-class Chat(turns.Chat):
+class Chat(adapters.Chat):
     kinds = _RUNNER, _APP, "google.adk.agents.base_agent:BaseAgent", "google.adk.workflow:Workflow"
     unrecorded = "the state that a session was created with"
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from mawl import turns
-from mawl.turns import Stores, Turn
+from mawl import adapters
+from mawl.adapters import Stores, Turn
 
 _TEAM = "autogen_agentchat.teams:BaseGroupChat"
 
 
-class Chat(turns.Chat):
+class Chat(adapters.Chat):
     kinds = "autogen_agentchat.agents:BaseChatAgent", _TEAM
     unrecorded = "a state that the app loaded before the first turn"
 
@@ -25,6 +25,6 @@ class Chat(turns.Chat):
         from autogen_core import CancellationToken
 
         if not turn.continues:
-            is_team = turns.is_a(self.agent, _TEAM)
+            is_team = adapters.is_a(self.agent, _TEAM)
             await (self.agent.reset() if is_team else self.agent.on_reset(CancellationToken()))
         await self.agent.run(task=None if turn.resumed else turn.text)

@@ -8,15 +8,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from mawl import turns
+from mawl import adapters
+from mawl.adapters import NotRebuilt, Stores, Turn, is_a
 from mawl.gate import field
 from mawl.patching import Proceed
-from mawl.turns import NotRebuilt, Stores, Turn, is_a
 
 _CREW, _FLOW = "crewai:Crew", "crewai.flow.flow:Flow"
 
 
-class Chat(turns.Chat):
+class Chat(adapters.Chat):
     kinds = _CREW, _FLOW, "crewai:Agent"
     unrecorded = "an input that was false or empty"
 

@@ -7,16 +7,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from mawl import turns
+from mawl import adapters
+from mawl.adapters import NotRebuilt, Stores, Turn, is_a
 from mawl.gate import field, listed
-from mawl.turns import NotRebuilt, Stores, Turn, is_a
 from mawl_instrumentations.conversations import new_id
 from mawl_instrumentations.langgraph.content import task_in
 
 _private: dict[type, Any] = {}  # by the class that each stands in for: an app may connect for each request
 
 
-class Chat(turns.Chat):
+class Chat(adapters.Chat):
     kinds = "langgraph.pregel:Pregel", "langgraph.graph.state:StateGraph"
     unrecorded = "a graph's `context`, its `configurable` values, or what its store had in it"
 

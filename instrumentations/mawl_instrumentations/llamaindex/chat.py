@@ -5,15 +5,15 @@ from __future__ import annotations
 from functools import cache
 from typing import Any
 
-from mawl import turns
-from mawl.turns import NotRebuilt, Stores, Turn
+from mawl import adapters
+from mawl.adapters import NotRebuilt, Stores, Turn
 
 _CORE = "llama_index.core"
 _STORE_METHODS = "set_messages", "get_messages", "add_message", "delete_messages", "delete_message"
 _DB_METHODS = *_STORE_METHODS, "add_messages", "count_messages", "delete_oldest_messages"
 
 
-class Chat(turns.Chat):
+class Chat(adapters.Chat):
     kinds = f"{_CORE}.agent.workflow:BaseWorkflowAgent", f"{_CORE}.agent.workflow:AgentWorkflow"
     unrecorded = "what the app put in a `Context`, or its `memory`"
     _saved: Any = None

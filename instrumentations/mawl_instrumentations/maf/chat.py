@@ -6,16 +6,16 @@ from collections import defaultdict
 from functools import cache
 from typing import Any
 
-from mawl import turns
+from mawl import adapters
+from mawl.adapters import NotRebuilt, Stores, Turn, is_a
 from mawl.patching import Proceed
-from mawl.turns import NotRebuilt, Stores, Turn, is_a
 
 _WORKFLOW = "agent_framework:Workflow"
 _SESSIONS, _CHECKPOINTS = "agent_framework._sessions", "agent_framework._workflows._checkpoint"
 _KEEP_NOTHING = ("ContextProvider", "HistoryProvider", "CompactionProvider")  # in their `after_run`
 
 
-class Chat(turns.Chat):
+class Chat(adapters.Chat):
     kinds = "agent_framework:BaseAgent", _WORKFLOW
     unrecorded = "a run's options or a session's state"
     _session: Any = None

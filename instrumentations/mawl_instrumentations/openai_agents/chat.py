@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from mawl import turns
+from mawl import adapters
+from mawl.adapters import Stores, Turn
 from mawl.gate import field
 from mawl.patching import Proceed
-from mawl.turns import Stores, Turn
 
 _private: dict[object, Any] = {}  # by a session's id
 
 
-class Chat(turns.Chat):
+class Chat(adapters.Chat):
     kinds = ("agents.agent:Agent",)
     unrecorded = "a run's `context` or `run_config`"
     _last: Any = None

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from mawl import turns
-from mawl.turns import Turn
+from mawl import adapters
+from mawl.adapters import Turn
 
 
-class Chat(turns.Chat):
+class Chat(adapters.Chat):
     kinds = ("pydantic_ai.agent:AbstractAgent",)
 
     def __init__(self, agent: Any) -> None:

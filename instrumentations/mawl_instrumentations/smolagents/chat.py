@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from mawl import turns
-from mawl.turns import Turn
+from mawl import adapters
+from mawl.adapters import Turn
 
 
-class Chat(turns.Chat):
+class Chat(adapters.Chat):
     kinds = ("smolagents.agents:MultiStepAgent",)
 
     def say(self, turn: Turn) -> object:

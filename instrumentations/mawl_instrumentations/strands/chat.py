@@ -6,9 +6,9 @@ import tempfile
 from functools import cache
 from typing import Any
 
-from mawl import turns
+from mawl import adapters
+from mawl.adapters import Stores, Turn, is_a
 from mawl.gate import field
-from mawl.turns import Stores, Turn, is_a
 
 _MANAGER = "strands.session.session_manager:SessionManager"
 _IN_REPOSITORY = "strands.session.repository_session_manager:RepositorySessionManager"
@@ -16,7 +16,7 @@ _REPOSITORY = "strands.session.session_repository:SessionRepository"
 _STORAGES = "local_file_storage:LocalFileStorage", "s3_storage:S3Storage"
 
 
-class Chat(turns.Chat):
+class Chat(adapters.Chat):
     kinds = "strands.agent.agent:Agent", "strands.multiagent.base:MultiAgentBase"
     unrecorded = "an `invocation_state`"
     _waiting: Any = ()

@@ -38,6 +38,10 @@ REMEDY = (
     "Name a small function of your own in place of the agent, as in `def turn(message, user): ...`. "
     "It gets each turn's recorded input, and calls the agent as your app does."
 )
+MIDWAY = (
+    "The first turn goes on from earlier messages, which this recording did not make. "
+    "For all of a conversation's turns, name conversation:ID."
+)
 _NAME = re.compile(r"(?!\d)\w+(\.(?!\d)\w+)*:(?!\d)\w+(\.(?!\d)\w+)*")
 
 
@@ -140,10 +144,7 @@ class AgentReplay(gate.Interceptor):
         if result.divergence:
             result.notes.append(f"It stopped in turn {number}.")
             if is_first and turn.prompt and turn.continues:
-                result.notes.append(
-                    "The recorded model was shown earlier messages, which no turn of this recording made. "
-                    "For all of a conversation's turns, name conversation:ID."
-                )
+                result.notes.append(MIDWAY)
             if chat.unrecorded:
                 result.notes.append(f"A recording does not hold {chat.unrecorded}. If that matters: {REMEDY}")
 

@@ -11,13 +11,15 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from mawl.errors import MawlError
 from mawl.evaluation.evidence import caller_of
 from mawl.launcher import Program
 from mawl.policy import load
 from mawl.policy_tools.yaml_text import as_yaml, pattern
-from mawl.replay import sources
-from mawl.replay.agent import checked
+from mawl.replay import sources, turns
+from mawl.replay.agent import MIDWAY, checked
 from mawl.store import Command
 from mawl.testing import trace_copy
 from mawl.testing.assertions import Expect, spent
@@ -53,7 +55,9 @@ def write_spec(
     reader, loaded = resolve(run), load(policy) if policy else None
     subject = _of_program(run, command, reader) if agent is None else _of_agent(run, agent)
     is_copied = agent is not None or reader.sources != [run]
-    runs = runs_from_spans(subject.spans) if is_copied else list(reader)
+    # Reading a span fills in the messages that it leaves to earlier ones, which would swell the file.
+    copies = (replace(span, attributes=dict(span.attributes)) for span in subject.spans)
+    runs = runs_from_spans(copies) if is_copied else list(reader)
     if not runs:
         raise MawlError(f"{run} has no agent, tool or model span")
     output = output or Path(f"run-{runs[0].id[:8]}.test.yaml")
@@ -86,7 +90,11 @@ def _of_agent(run: str, agent: str) -> _Subject:
     package = checked(agent).partition(":")[0].partition(".")[0]
     if not (PathFinder.find_spec(package, [os.curdir]) or find_spec(package)):
         raise MawlError(f"There is no module named {package}; run this where `import {package}` works")
-    return _Subject(sources.load(run, by_turn=True).spans, agent)
+    recording = sources.load(run, by_turn=True)
+    first = next(turns.read(recording)).turn
+    return _Subject(
+        recording.spans, agent, MIDWAY if first.resumed or (first.prompt and first.continues) else None
+    )
 
 
 def _of_program(run: str, command: list[str], reader: Reader) -> _Subject:
