@@ -94,13 +94,14 @@ class AgentReplay(gate.Interceptor):
         sys.argv = [module]
         _forget_shadowed(Path.cwd())
         try:
-            agent = reduce(getattr, path.split("."), importlib.import_module(module))
+            agent: Any = reduce(getattr, path.split("."), importlib.import_module(module))
             if not any(kind.takes(agent) for kind in kinds) and self._is_factory(agent):
                 agent = _settled(agent(), loop)
         except (Exception, SystemExit) as error:
             raise MawlError(f"Cannot load {self._name}: {_described(error)}") from None
-        if found := next((kind for kind in (*kinds, FunctionChat) if kind.takes(agent)), None):
-            return found, agent
+        for kind in list[type[Chat]]([*kinds, FunctionChat]):
+            if kind.takes(agent):
+                return kind, agent
         raise MawlError(f"{self._name} is a {type(agent).__name__}, which mawl cannot call. {REMEDY}")
 
     def _is_factory(self, agent: object) -> bool:

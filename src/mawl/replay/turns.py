@@ -50,8 +50,7 @@ def _turns(trace: Trace, records: dict[str, Record]) -> Iterator[RecordedTurn]:
     for made in calls.values():
         made.sort(key=lambda record: record.call.order)
     roots = [root for root, made in calls.items() if root not in records or made[0].call.kind == "agent"]
-    for root in roots:
-        yield _turn(trace.spans[root], calls[root], scopes[root])
+    yield from (_turn(trace.spans[root], calls[root], scopes[root]) for root in roots)
     if calls and not roots:
         every = [record for made in calls.values() for record in made]
         yield _turn(every[0].span, every, scopes[every[0].span.span_id])

@@ -82,8 +82,8 @@ def write_spec(
     replays = "replays the conversation" if sources.conversation_in(run) else "replays the run"
     yield f"Wrote {output}, which {replays if subject.launch else 'checks the trace and runs nothing'}."
     yield from [subject.remark] if subject.remark else []
-    if is_copied and (path := _folder_named_in(trace)):
-        yield f"The app's own content names {path}. A replay compares that, so it was left as it is."
+    if is_copied and (folder := _folder_named_in(trace)):
+        yield f"The app's own content names {folder}. A replay compares that, so it was left as it is."
 
 
 def _of_agent(run: str, agent: str) -> _Subject:
