@@ -1,7 +1,7 @@
 """What a long conversation costs to record and to replay: python tests/benchmarks/replay.py [TURNS [APP...]]
 
-Each turn is a run, whose model is sent the whole history. It exits with 1 if a replay takes over twice the CPU of
-the recorded run.
+Each turn is a run, whose model is sent the whole history. It exits with 1 if a replay takes over twice
+the CPU of the recorded run.
 """
 
 import os
