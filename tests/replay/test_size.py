@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -13,6 +14,8 @@ from mawl.content import deltas
 from mawl.gate import abridging, messages
 from mawl.replay import Diverged, records, replaying, sources
 from mawl.traces import Reader, resolve
+from mawl.traces.backends.reader import BackendReader
+from mawl.traces.reader import parse_spans
 from support.replays import RUN, Shop, recording
 
 
@@ -173,3 +176,14 @@ def test_a_difference_gives_the_text_back(old, new):
 
 def test_a_difference_cannot_repeat_its_base():
     assert deltas.Delta("", "", [(0, 2), (0, 2)], deltas.checksum(b"abab")).apply("ab") is None
+
+
+def test_a_backend_is_asked_for_the_earlier_runs_of_one_that_is_picked():
+    size(lambda: Chat().talk(15), RUN)
+    spans = [span for line in Path(RUN).read_bytes().splitlines() for span in parse_spans(line)]
+    *_, last = Reader([RUN])
+    backend = SimpleNamespace(
+        name="a backend", close=lambda: None, fetch=lambda id: [s for s in spans if s.trace_id == id]
+    )
+
+    assert content(BackendReader(backend, [last.id])) == content([last])
