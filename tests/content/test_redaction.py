@@ -18,7 +18,7 @@ BODY = "Canary0123456789abcdefghijklmnopqrstuvwx"  # made-up tokens are put toge
 
 @pytest.fixture(autouse=True)
 def _no_secrets(monkeypatch):
-    monkeypatch.setattr(redaction, "_secrets", ())
+    monkeypatch.setattr(redaction, "_secrets", redaction.Needles())
 
 
 def recorded(value, using=capture):
@@ -211,7 +211,7 @@ def test_a_stack_trace_loses_secrets_in_its_source_lines_and_its_message():
 
 @given(st.text(st.sampled_from("ab\"'\\/ \né😀\x7f&%"), max_size=6))
 def test_a_registered_secret_goes_in_every_spelling(middle):
-    redaction._secrets = ()
+    redaction._secrets = redaction.Needles()
     secret = f"Q{middle}Z"
     register_secret(secret)
     for text in (f"x{secret}x", quote(secret, safe="")):

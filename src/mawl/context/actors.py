@@ -15,6 +15,10 @@ from mawl.context.stored import Stored, Turn
 from mawl.state import Counts, State, Transaction
 from mawl.state.saved import Totals
 
+# Each call costs in proportion to its chain. An enforcing policy refuses an agent deeper than this. Where
+# nothing is refused, a deeper one takes its caller's place in the chain.
+DEEPEST = 200
+
 
 class Authority(NamedTuple):
     """All that a decision needs to know of an agent's place in a run. Equal ones share their plans."""
@@ -84,6 +88,13 @@ class Actor:
         if earlier:
             child = Actor(self.run, earlier.authority)
             child.parent, child.handed_off = earlier.parent, earlier.handed_off
+        elif len(chain := self.authority.chain) > DEEPEST + 2:
+            child = Actor(self.run, self.authority._replace(chain=(*chain[:-1], name)))
+            child.parent, child.handed_off, child.depth = (
+                self.parent,
+                handed_off and self.handed_off,
+                self.depth + 1,
+            )
         else:
             child = Actor(self.run, self._authority_of(name, handed_off))
             is_root = len(child.authority.chain) == 2
@@ -91,6 +102,15 @@ class Actor:
         child.caller, child.task, child.turn, child.inner_turns = self, task, self.turn, self.inner_turns
         child.tainted, child.injected = self.tainted, self.injected
         return child
+
+    def carry_on(self, around: Actor) -> Actor:
+        """The same run at a later node of a graph, where it reads what others have left in the state."""
+        self.tainted |= around.tainted
+        self.injected |= around.injected
+        self.turn = self.turn or around.turn
+        turns = (*self.inner_turns, around.turn, *around.inner_turns)
+        self.inner_turns = tuple(dict.fromkeys(turn for turn in turns if turn and turn is not self.turn))
+        return self
 
     def _authority_of(self, name: str, handed_off: bool) -> Authority:
         chain, claimed, ceilings, passes, earlier = self.authority

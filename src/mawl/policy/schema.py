@@ -119,8 +119,8 @@ class Budget(Totalled, Spending):
         return self
 
 
-class AgentSpec(Section):
-    """One agent's authority. A list that is not written leaves the matter to `default`."""
+class AgentAuthority(Section):
+    """The keys that an agent has both in a policy and in a workflow file."""
 
     tools: list[Name] | None = None
     """Tools that it may call."""
@@ -143,6 +143,13 @@ class AgentSpec(Section):
     @property
     def budgets(self) -> list[Budget]:
         return [self.budget] if isinstance(self.budget, Budget) else self.budget or []
+
+
+class AgentSpec(AgentAuthority):
+    """One agent's authority. A list that is not written leaves the matter to `default`."""
+
+    nodes: list[Name] = []
+    """The nodes of a graph that are this one agent. A move among them is no delegation."""
 
 
 class ServerSpec(Section):
@@ -339,6 +346,12 @@ class Policy(Section):
     """Where the days of `resets` begin, such as Europe/Paris."""
 
     _is_this_version = version_check("policies")
+
+    @field_validator("agents")
+    @classmethod
+    def _have_distinct_nodes(cls, agents: dict[str, AgentSpec]) -> dict[str, AgentSpec]:
+        validation.nodes({name: spec.nodes for name, spec in agents.items()})
+        return agents
 
     @field_validator("rules")
     @classmethod

@@ -11,6 +11,7 @@ from mawl.evaluation import recorded
 from mawl.evaluation.simulator import Case
 from mawl.evaluation.words import plural
 from mawl.policy.conditions import number
+from mawl.policy.estimates import Estimates
 from mawl.policy.provenance.lookup import Found
 from mawl.policy.request import SERVER_SELF, SERVER_UNKNOWN, Request
 from mawl.policy_tools.learned_sources import ObservedTargets
@@ -66,6 +67,7 @@ class ObservedPermissions:
     def __init__(self) -> None:
         self.runs = self.depth = self.refused = self.loops = 0
         self.has_agents = False
+        self.uncaptured = False  # whether `mawl run --record` would have recorded more
         self.split = False  # whether any agent has `unseen_below`
         self.agents: dict[str, ObservedAgent] = defaultdict(ObservedAgent)
         self.tools: dict[str, ObservedTool] = defaultdict(ObservedTool)
@@ -108,6 +110,8 @@ class ObservedPermissions:
             spent["model_calls", ""] += 1
             counts = (step.usage.input_tokens, step.usage.output_tokens) if step.usage else (None,)
             spent["tokens", ""] += sum(filter(None, counts))
+            held = Estimates({}).usage(request)[:2]  # while in flight, which calls beside it must allow for
+            spent["held", ""] += max(sum(filter(None, counts)), sum(filter(None, held)))
             spent["uncounted", ""] += None in counts and (step.outcome != "denied" or step.usage is not None)
 
     def _add_delegation(self, case: Case) -> None:
@@ -141,6 +145,7 @@ class ObservedPermissions:
         tool.undeclared |= request.effects is None
         tool.defaults_unseen |= isinstance(request.arguments, recorded.Partial)
         tool.blind |= not isinstance(step.input, dict)
+        self.uncaptured |= tool.blind and step.attributes.get(sc.CAPTURE) != "replay"
         for keys, value in _leaves(request.arguments):
             if isinstance(value, int | float) and number(value) is not None and abs(value) < 1e99:
                 tool.numeric[keys] += 1
@@ -178,7 +183,7 @@ class ObservedPermissions:
             and f"These had values with no source, so no rule checks theirs: {patterns(unguarded)}.",
             blind
             and f"No amount or target is checked for {plural(blind, 'tool')} whose arguments "
-            "were not recorded; record with `mawl run --record`.",
+            f"were not recorded{'; record with `mawl run --record`' * self.uncaptured}.",
             self.refused
             and f"Left out {plural(self.refused, 'call')} that a policy refused at the time. "
             "That policy's rules are not carried over.",

@@ -124,19 +124,17 @@ class Scorer:
 
         A span is sent when it ends, so a run in a long call is as silent as one that has crashed.
         """
-        if (
-            run
-            and trace["ended"]
-            and not run.missing_parents
-            and (run.unsampled or _ending(run) != "incomplete")
-        ):
+        if run and trace["ended"] and not run.missing_parents and (run.unsampled or not run.lost_spans):
             return
         yield trace["heard"] + self._quiet
-        if not (run and run.missing_parents and _ending(run) != "incomplete" and self._is_whole(trace, run)):
-            yield max(trace["heard"], self._last_held(trace["id"])) + self._idle
+        held = self._last_held(trace["id"])
+        if held >= trace["heard"] or not (run and self._is_whole(trace, run)):
+            yield max(trace["heard"], held) + self._idle
 
     def _is_whole(self, trace: sqlite3.Row, run: Run) -> bool:
-        """Whether the spans that lack a parent show that the run began with them."""
+        """Whether it lacks only parents, of spans which show that the run began with them."""
+        if run.lost_spans or not run.missing_parents:
+            return False
         outermost = {
             step.span_id
             for step in run.steps
@@ -151,10 +149,9 @@ class Scorer:
 def _ending(run: Run) -> State:
     """The run's status, if no more spans come."""
     outermost = (step for step in run.steps if step.kind in ("agent", "workflow") and step.agent is None)
-    is_unfinished = run.status == "incomplete" and not (run.lost_spans or run.unsampled)
-    return (
-        "paused" if is_unfinished and any(step.outcome == "interrupted" for step in outermost) else run.status
-    )
+    if run.status != "incomplete" or run.lost_spans or run.unsampled:
+        return run.status
+    return "paused" if any(step.outcome == "interrupted" for step in outermost) else "incomplete"
 
 
 def _only_severe(result: RunResult) -> RunResult:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from itertools import islice
 
 from mawl import semconv as sc
 from mawl.traces.dialects import mawl
@@ -15,6 +17,7 @@ _APP = "app"  # the caller of what is called outside any agent
 # A bank's `transfer_to_savings` looks the same, so a name counts only if that agent then starts.
 _HAND_OFF_NAMES = ("transfer_", "handoff")
 _HAND_OFF = re.compile(r"(?:transfer|handoff)(?:_back)?_to_(.+)")
+_FARTHEST_BACK = 200  # agents; a hand-back is not sought further up a chain
 _TARGET_ARGUMENTS = ("agent_name", "to_agent")
 
 
@@ -34,6 +37,7 @@ def find(steps: list[Step], trace: Trace) -> list[Delegation]:
 class _Finder:
     def __init__(self, steps: list[Step], trace: Trace) -> None:
         self._steps = steps
+        self._has_ours = "mawl" in trace.dialects
         self._trace = trace
         self._found: list[Delegation] = []
         self._hand_offs: dict[Step | None, list[tuple[str, Step]]] = {}  # by caller, until targets start
@@ -61,7 +65,7 @@ class _Finder:
             around = around.parent
         before = self._latest.get(around)
         self._latest[around] = agent
-        if mawl.wrote(agent):
+        if self._has_ours and mawl.wrote(agent):
             self._recorded(agent)
         elif self._hand_offs and (via := self._hand_off(before, agent) or self._hand_off(agent.agent, agent)):
             self._link(agent, via.agent, via, "pass_control")
@@ -93,11 +97,11 @@ class _Finder:
             return
         if not self._by_id:
             for step in self._steps:
-                self._by_id.update(dict.fromkeys((step.span_id, *step.other_spans), step))
                 if step.kind == "agent":
                     self._by_id["task", str(step.attributes.get(sc.TASK_ID, step.span_id))] = step
+                elif step.kind == "tool":
+                    self._by_id.update(dict.fromkeys((step.span_id, *step.other_spans), step))
         via = self._by_id.get(str(get(sc.DELEGATION_VIA)))
-        via = via if via and via.kind == "tool" else None
         by_task = self._by_id.get(("task", str(get(sc.DELEGATION_FROM_TASK))))
         caller = by_task or (via or agent).agent
         # Only an agent that came earlier can be the caller, so that no chain of callers is a circle.
@@ -135,13 +139,17 @@ class _Finder:
             via.outcome, via.error = "denied", sc.POLICY_DENIED
         delegation.depth = _depth(caller) + 1
         if delegation.mode == "pass_control" and agent.name in self._names:
-            while caller and caller.name != agent.name:
-                caller = caller.delegation.caller if caller.delegation else None
-            if caller:
-                delegation.depth = _depth(caller)
+            earlier = (one for one in islice(_callers(caller), _FARTHEST_BACK) if one.name == agent.name)
+            delegation.depth = next(map(_depth, earlier), delegation.depth)
         elif via and delegation.mode == "return_to_caller" and not mawl.wrote(agent):
             _share_content(via, agent)
         return delegation
+
+
+def _callers(agent: Step | None) -> Iterator[Step]:
+    while agent:
+        yield agent
+        agent = agent.delegation.caller if agent.delegation else None
 
 
 def _depth(agent: Step | None) -> int:

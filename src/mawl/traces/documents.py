@@ -54,7 +54,7 @@ class Documents(Generic[T]):
     def __iter__(self) -> Iterator[tuple[int, T]]:
         try:
             with self.source.open() as file:
-                yield from self._documents(Contents(file, self.source.size))
+                yield from self._documents(Contents(file, self.source.size_in(file)))
         except (OSError, ValueError) as error:
             self.gone = isinstance(error, FileNotFoundError) and self.source.in_store
             if not self.gone:
@@ -69,8 +69,8 @@ class Documents(Generic[T]):
             yield from self._frames(chunks, contents)
         elif formats.is_protobuf(head[:_HEAD]):
             yield 1, self._read(_whole(chunks, contents))
-        elif csv_rows.is_table(head[:_HEAD]):
-            yield from self._text(csv_rows.split(chunks, contents.check_document))
+        elif delimiter := csv_rows.delimiter(head[:_HEAD]):
+            yield from self._text(csv_rows.split(chunks, delimiter, contents.check_document))
         else:
             if (encoding := json.detect_encoding(head)) not in ("utf-8", "utf-8-sig"):
                 chunks = self._until_damage(map(str.encode, codecs.iterdecode(chunks, encoding)))
@@ -123,7 +123,10 @@ class Documents(Generic[T]):
         try:
             document = self._read(piece.text)
         except formats.NotSpans as error:
-            self._note_stray(piece.line, str(error))
+            if b'"kind": "SpanKind.' in piece.text:
+                self._report(piece.line, "a span has no trace id, span id, name or start time")
+            else:
+                self._note_stray(piece.line, str(error))
             self._count_unreadable()
         except ValueError as error:
             if mended:
@@ -133,9 +136,13 @@ class Documents(Generic[T]):
                 for index, part in enumerate(splitting.mend(piece)):
                     yield from self._piece(part, position + index, mended=True)
         else:
-            self._unreadable, self._in_text = 0, False
+            self._in_text = False
             self._console = self._console or _CONSOLE_SPAN.match(piece.text, 0, 2000) is not None
             self.other_signal = self.other_signal or _OTHER_SIGNAL.match(piece.text) is not None
+            if document or self.other_signal:
+                self._unreadable = 0
+            else:
+                self._count_unreadable()
             yield position, document
 
     def _skip(self, piece: Piece) -> None:

@@ -16,7 +16,7 @@ from mawl.traces.remote import Download, RemoteFile
 
 MAX_DOCUMENT = 1 << 30  # bytes
 # What compressed data may expand to: so many times its size, but at least so many bytes.
-DOCUMENT_EXPANSION = 100, 64 << 20
+DOCUMENT_EXPANSION = 100, 32 << 20
 FILE_EXPANSION = 1000, 256 << 20
 
 GZIP, ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
@@ -43,6 +43,15 @@ class Source(Struct, frozen=True):
         file = store.open_segment(self.path) if self.in_store else io.FileIO(self.path)
         file.seek(self.offset)
         return file
+
+    def size_in(self, file: io.RawIOBase) -> int:
+        """In the store, with the rest of a line that was being written when the file was found."""
+        if not (self.in_store and self.size):
+            return self.size
+        file.seek(self.offset + self.size - 1)
+        rest = file.readline()[1:]
+        file.seek(self.offset)
+        return self.size + len(rest)
 
 
 @dataclass(frozen=True)
