@@ -131,13 +131,18 @@ class Stores:
         self._when_imported(target, lambda _: self._patcher.intercept(target, handler))
 
     def _when_imported(self, target: str, install: Callable[[Any], None]) -> None:
-        def imported(_: object) -> None:
+        module, _, path = target.partition(":")
+
+        def imported(found: object) -> None:
+            is_installed = "-packages" in str(getattr(found, "__file__", ""))
+            if not (is_installed or hasattr(found, path.partition(".")[0])):
+                return  # the app's own module of that name, such as `agents.run`
             try:
                 install(pkgutil.resolve_name(target))
             except Exception as error:
                 self.refuse(f"store behind {target}, which cannot be patched ({error})")
 
-        wrapt.register_post_import_hook(imported, target.partition(":")[0])
+        wrapt.register_post_import_hook(imported, module)
 
 
 def _intercept_reads(read: Callable[[Any, str, Any], Any], names: frozenset[str], kind: Any) -> None:

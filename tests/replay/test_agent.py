@@ -116,6 +116,41 @@ if __name__ == "__main__":
         support.name = "support"
         asyncio.run(turn("Hello", "ann"))
 """
+APPROVALS = """
+import asyncio, agents
+from openai.types.responses import ResponseFunctionToolCall, ResponseOutputMessage, ResponseOutputText
+
+@agents.function_tool(needs_approval=True)
+def pay(amount: int) -> str:
+    open("paid", "a").write(str(amount))
+    return "paid"
+
+done = ResponseOutputText(type="output_text", text="Done.", annotations=[])
+replies = [
+    [ResponseFunctionToolCall(
+        type="function_call", call_id=f"c{n}", name="pay", arguments='{"amount": %d}' % n
+    ) for n in (1, 2)],
+    [ResponseOutputMessage(id="m", type="message", role="assistant", status="completed", content=[done])],
+]
+
+class Scripted(agents.Model):
+    async def get_response(self, *args, **kwargs):
+        return agents.ModelResponse(replies.pop(0), agents.Usage(), None)
+
+    stream_response = None
+
+clerk = agents.Agent("clerk", model=Scripted(), tools=[pay])
+
+async def main():
+    state = (await agents.Runner.run(clerk, "Pay both.")).to_state()
+    first, second = state.get_interruptions()
+    state.reject(first, rejection_message="Not that one.")
+    state.approve(second)
+    await agents.Runner.run(clerk, state)
+
+if __name__ == "__main__":
+    asyncio.run(main())
+"""
 
 
 def test_a_function_gets_its_typed_arguments_and_its_spec_holds_one_customer():
@@ -170,3 +205,16 @@ def test_a_real_frameworks_missing_deps_are_named_and_a_function_gives_them():
     assert "Traceback" not in said
     script(WITH_DEPS.replace("dict)", 'dict, name="support")'))
     mawl("replay", "last", "--agent", "app:turn")
+
+
+def test_a_real_frameworks_run_with_no_session_is_resumed_with_each_approval_as_it_was():
+    mawl("run", "--record", "--out", "run.jsonl", script(APPROVALS))
+    assert "held" in mawl("replay", "run.jsonl", "--agent", "app:clerk").stdout
+    assert Path("paid").read_text() == "2"
+
+
+def test_an_apps_own_package_may_have_a_frameworks_name():
+    Path("agents").mkdir()
+    script("", "agents/__init__.py")
+    mawl("run", "--record", script(CLERK, "agents/run.py"))
+    mawl("replay", "conversation:bob-1", "--agent", "agents.run:clerk")

@@ -131,6 +131,9 @@ class AgentReplay(gate.Interceptor):
     ) -> None:
         turn, result = recorded.turn, self._player.result
         key = turn.scope.get("tenant"), turn.conversation or turn.scope.get("user")
+        unnamed = turn.scope.get("tenant"), turn.scope.get("user")
+        if turn.resumed and key not in self._chats and unnamed in self._chats:  # the pause gave it its id
+            key = unnamed
         is_first = key not in self._chats
         chat = self._chats[key] = self._chats.get(key) or kind(agent)
         try:
