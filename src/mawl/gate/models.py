@@ -220,7 +220,15 @@ class ModelAction(Action[ModelCall]):
         if not isinstance(given, History):
             return read(given)
         histories, key = self.task.actor.run.histories, (self.task.actor.name, type(call))
-        histories[key] = history = encode_history(given, histories.get(key))
+        if self.setup.capture.level != "replay" or self.task.actor.marks:
+            histories[key] = history = encode_history(given, histories.get(key))
+            return history
+        # A recording takes in the whole history at each turn, so this work is kept for the next run too.
+        recent, place = self.setup.recent_values, (self.place(), key)
+        if (earlier := histories.get(key)) is None and (earlier := recent.get(place)):
+            earlier = replace(earlier, searched={})
+        histories[key] = history = encode_history(given, earlier)
+        recent.put(place, history, 4 * history.size)
         return history
 
     def encode_input(self) -> bytes | None:
