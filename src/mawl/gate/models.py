@@ -224,9 +224,9 @@ class ModelAction(Action[ModelCall]):
             histories[key] = history = encode_history(given, histories.get(key))
             return history
         # A recording takes in the whole history at each turn, so this work is kept for the next run too.
-        recent, place = self.setup.recent_values, (self.place(), key)
-        if (earlier := histories.get(key)) is None and (earlier := recent.get(place)):
-            earlier = replace(earlier, searched={})
+        recent, place = self.setup.recent_values, (self.place(), id(type(call)))
+        if (earlier := histories.get(key)) is None and (kept := recent.get(place)):
+            earlier = replace(kept, searched={})
         histories[key] = history = encode_history(given, earlier)
         recent.put(place, history, 4 * history.size)
         return history
