@@ -11,12 +11,15 @@ import mawl
 from conformance.shop import CAP, CONFIRM, READ, Shop, refund
 from support import command
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
+# Each starts a process. A framework's own environment runs no slow test, and is the only place for these.
+in_matrix = [] if "FRAMEWORK" in os.environ else [slow]
 
 # The model's address is the recording's, where nothing listens any more.
 APP = """
+import conformance.drivers.{name}
+from conformance.chats.{name} import Chat
 from conformance.shop import Shop
-from {framework} import Chat
 
 class model:
     url = {url!r}
@@ -45,7 +48,8 @@ def record(framework, monkeypatch):
             for calls in turns:
                 with mawl.scope(**scope) if scope else nullcontext():
                     shop.resume(chat, *calls[1:]) if calls[:1] == ["resume"] else shop.turn(chat, *calls)
-            command.script(APP.format(framework=framework.__module__, url=model.url, options=options))
+            name = framework.__module__.rpartition(".")[2]
+            command.script(APP.format(name=name, url=model.url, options=options))
         Path("policy.json").write_text(policy.model_dump_json(exclude_unset=True, by_alias=True))
         return shop.ran
 
@@ -65,6 +69,7 @@ def stored():
     return {path: path.read_bytes() for path in kept if not path.is_relative_to(".mawl")}
 
 
+@slow
 def test_an_agent_is_given_each_turn_in_its_scope_and_its_cap_is_decided_again(record):
     scope = {"conversation": "c1", "user": "ann"}
     assert record([refund(60)], [READ], [refund(61), refund(40)], scope=scope) == [60, "read", 40]
@@ -72,7 +77,7 @@ def test_an_agent_is_given_each_turn_in_its_scope_and_its_cap_is_decided_again(r
     assert [call["name"] for call in result["served"]].count("send_refund") == 3
 
 
-@pytest.mark.parametrize("name", ["agent", "turn"])
+@pytest.mark.parametrize("name", [pytest.param("agent", marks=in_matrix), pytest.param("turn", marks=slow)])
 def test_a_replay_neither_reads_nor_writes_the_stored_conversation(record, name):
     record([refund(60)], [refund(30)], durable=True)
     Path("ann.json").unlink(missing_ok=True)  # what the app's own code stores is not the framework's
@@ -82,12 +87,19 @@ def test_a_replay_neither_reads_nor_writes_the_stored_conversation(record, name)
     assert stored() == before
 
 
-@pytest.mark.parametrize("scope", [None, {"conversation": "c1"}], ids=["own", "scoped"])
+@pytest.mark.parametrize(
+    "scope",
+    [
+        pytest.param(None, marks=in_matrix, id="own"),
+        pytest.param({"conversation": "c1"}, marks=slow, id="scoped"),
+    ],
+)
 def test_a_resume_is_a_turn_of_a_replay(record, scope):
     assert record([refund(60), CONFIRM], ["resume", refund(30)], [READ], scope=scope) == [60, 30, "read"]
     assert replay()["ok"]
 
 
+@slow
 def test_a_replayed_turn_starts_at_the_agent_that_was_handed_to(record, framework):
     hand_off = [framework.transfer, *framework.after_transfer]
     record([*hand_off, refund(60)], [refund(30)], triage=True)
