@@ -49,13 +49,11 @@ def load(run: str | os.PathLike[str], only: str | None = None, *, by_turn: bool 
         source = "The last run" if run == "last" else f"The run {run}"
     else:
         spans = _spans([source], whole=True)
-    loaded = spans
     if only:
         trace_id = _starting_with(only.lower(), spans, source)
         spans = [span for span in spans if span.trace_id == trace_id]
-    if not only and (by_turn or _is_one_conversation(spans)):
-        return Recording(_read_each_process(spans, source), command, spans)
-    return Recording(records.read(spans, source, loaded if only else ()), command, spans)
+    read = _read_each_process if by_turn or _is_one_conversation(spans) else records.read
+    return Recording(read(spans, source), command, spans)
 
 
 def _is_stored(run: str | os.PathLike[str]) -> bool:
@@ -142,11 +140,10 @@ def _from_the_store(store: TraceStore, run: str, *, alone: bool) -> tuple[list[S
     else:
         trace_id = _starting_with(run, _spans(_holding(run, segments)), "The local store")
     own = _holding(trace_id, segments)
-    beside = _spans(own)  # among which are the earlier turns that this run leaves its messages to
-    spans = [span for span in beside if span.trace_id == trace_id]
+    spans = [span for span in _spans(own) if span.trace_id == trace_id]
     if alone:
         return spans, None
-    process = records.read(spans, f"The run {trace_id[:8]}", beside)[0].call.process
+    process = records.read(spans, f"The run {trace_id[:8]}")[0].call.process
     written = _holding(process, segments)
     command = store.command_of(written[0]) if written else None
     if command:  # it will make the program's other runs too
