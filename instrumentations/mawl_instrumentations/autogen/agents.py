@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 from autogen_agentchat.agents import BaseChatAgent
 from autogen_agentchat.base import Response
 from autogen_agentchat.messages import HandoffMessage
-from autogen_agentchat.teams import GraphFlow
 from opentelemetry import trace
 
 from mawl import gate, semconv
@@ -80,6 +79,8 @@ def _on_messages_stream(proceed: Proceed, self: Any, messages: Any) -> Any:
 
     if chat is None:
         return gate.astream(call, start, answer)
+    from autogen_agentchat.teams import GraphFlow  # which is half imported while it imports the agents
+
     call.node = self.name if isinstance(chat.team, GraphFlow) else None
     call.handed_by = chat.handed_by(self.name)
     return gate.astream(call, start, answer, at=chat.place())

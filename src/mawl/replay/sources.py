@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -68,24 +68,11 @@ def conversation_in(run: str | os.PathLike[str]) -> ConversationName | None:
 
 def _of_conversation(name: ConversationName) -> list[Span]:
     among = Reader([name.file]) if name.file else read_holding([name.id])
-    reader = ConversationReader(_WithoutReplays(among), name, name.file or "the local store")
+    reader = ConversationReader(among, name, name.file or "the local store")
     spans = spans_of(reader)
     if name.file and among.problems:
         raise MawlError(f"{among.problems[0]}. {_NEEDS_ALL}")
     return spans
-
-
-class _WithoutReplays(Reader):
-    """A replay's own runs have the conversation's id too, and are no turns of it."""
-
-    def __init__(self, among: Reader) -> None:
-        super().__init__(among.sources)
-        self._among = among
-
-    def _traces(self, cleanup: ExitStack) -> Iterator[dict[str, Span]]:
-        for spans in self._among._traces(cleanup):
-            if not any(semconv.REPLAY_OF in span.attributes for span in spans.values()):
-                yield spans
 
 
 def spans_of(reader: Reader) -> list[Span]:

@@ -98,7 +98,8 @@ def _turns(spans: dict[str, Span], wanted: str) -> list[_Turn]:
     named = {
         id: value for id, span in spans.items() if (value := scope_value(span.attributes, "conversation"))
     }
-    if wanted not in named.values():
+    # A replay's own runs have the conversation's id too, and are no turns of it.
+    if wanted not in named.values() or any(sc.REPLAY_OF in span.attributes for span in spans.values()):
         return []
     children: dict[str, list[Span]] = defaultdict(list)
     for span in spans.values():
