@@ -74,7 +74,7 @@ def test_each_key_that_can_refuse_a_call_is_translated_or_listed():
     text = """
     agents:
       a: {tools: [t], delegates_to: [b], mcp_servers: [], passes: [], budget: {tokens: 0},
-          context: [x], capabilities: [y]}
+          context: [x], capabilities: [y], nodes: [n]}
     tools:
       t: {delegates_to: b, needs: [y], effects: [], risk: low, after: [u], output: protected,
           input_schema: {}, output_schema: {}, timeout: 1, max_output_bytes: 0, breaker: {failures: 1},

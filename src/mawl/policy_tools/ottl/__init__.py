@@ -46,7 +46,7 @@ _CHAIN = "a span does not show the agents above the caller"
 _SERVER = "a span does not show how an MCP server was reached"
 _GATE = "only mawl, inside the app, can see this"
 _CONTEXT = {"tainted": _EARLIER, "injection": _EARLIER, "chain": _CHAIN, "depth": _CHAIN, "mcp": _SERVER}
-_AGENT_KEYS = {"passes": _CHAIN, "budget": _EARLIER, "mcp_servers": _SERVER}
+_AGENT_KEYS = {"passes": _CHAIN, "budget": _EARLIER, "mcp_servers": _SERVER, "nodes": _GATE}
 _TOOL_KEYS = {
     **dict.fromkeys(("after", "breaker"), _EARLIER),
     **dict.fromkeys(("input_schema", "output_schema"), "the Collector cannot check a JSON Schema"),
