@@ -186,7 +186,7 @@ def test_an_mcp_tool_is_served_and_the_policy_still_knows_its_server(desk, shipp
 
 
 @dataclass
-class Ticket:
+class Reservation:
     day: datetime.date
 
 
@@ -199,7 +199,7 @@ def test_what_tools_wrote_to_the_state_comes_back(desk):
     def change(state, item):
         desk.ran.append(item)
         state["items"].append(item)
-        state["ticket"] = Ticket(datetime.date(2026, 3, len(desk.ran)))
+        state["ticket"] = Reservation(datetime.date(2026, 3, len(desk.ran)))
 
     script_reservations(desk)
     with mawl.instrument(out=RUN, capture="replay"):
