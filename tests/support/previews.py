@@ -44,4 +44,5 @@ def check_nodes_are_one_agent(app, traced, ran):
     with suppress(mawl.PolicyDenied):
         app()
     (run,) = traced.runs()
-    assert (len(ran), traced.denials, run.agents, run.delegations) == (1, ["budget.tool_calls"], ["lead"], [])
+    found = len(ran), traced.denials, run.agents, run.delegations
+    assert found == (1, ["budget.tool_calls"], ["lead"], []), found

@@ -50,6 +50,8 @@ def _turn(agent: Any, messages: Any) -> Turn | None:
     outer = current_call()
     if isinstance(outer, Turn) and outer.agent is agent:
         return None  # one of its two methods is calling the other
+    if type(agent).__name__ == "_StopAgent" and type(agent).__module__.startswith("autogen_agentchat."):
+        return None  # by which an early GraphFlow ends
     if any(kind.__module__.startswith("autogen_ext.agents.") for kind in type(agent).__mro__):
         gate.unseen(f"the built-in tools of AutoGen's {type(agent).__name__}")
     call = Turn(agent.name, description=agent.description, agent=agent)

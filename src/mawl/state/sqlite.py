@@ -136,7 +136,7 @@ class SqliteStore(StateStore):
                 f"file:{quote(self._path.as_posix())}?mode=rw"  # Temporal's sandbox forbids `as_uri` on 3.14
             )
             connection = self._connection = sqlite3.connect(
-                uri, 0, isolation_level=None, check_same_thread=False, uri=True
+                uri, timeout=0, isolation_level=None, check_same_thread=False, uri=True
             )
             try:
                 self._check(connection)
