@@ -7,7 +7,7 @@ import pytest
 
 import mawl
 from conformance.desk import ANSWER, FINDING, TASK
-from support.operating import command, listed, polled
+from support.operating import approve_the_next, command, polled
 from support.traced import deny
 
 REASON = "refunds are paused"
@@ -204,10 +204,9 @@ def test_an_approver_sees_the_call_once_and_has_the_last_word(desk, traced, mode
 
 @pytest.mark.usefixtures("quick_polls")
 def test_a_queued_call_is_paid_once_when_it_is_approved(desk, traced, mode):
-    Path(".mawl").mkdir()
     traced(rules=[{"id": "large", "effect": "approve", "tool": "send_refund"}], approver="queue")
     with ThreadPoolExecutor(1) as person:
-        person.submit(lambda: command("approvals", "approve", listed()[0]["id"]))
+        person.submit(approve_the_next)
         assert desk.run(mode) == ANSWER
 
     assert desk.refunds == [42.5]

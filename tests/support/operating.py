@@ -2,13 +2,15 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from typer.testing import CliRunner
 
 import mawl
+from mawl.approvals import queue
 from mawl.cli.app import app
 from mawl.gate import runtime
+from mawl.state import Address
 from support.serving import eventually
 
 
@@ -16,7 +18,7 @@ def command(*words):
     """Its output. It raises `MawlError` where the real one exits with 2."""
     result = CliRunner().invoke(app, words, catch_exceptions=False)
     assert result.exit_code == 0, result.output
-    return json.loads(result.output) if "json" in words else result.output
+    return json.loads(result.stdout) if "json" in words else result.output
 
 
 def soon(condition):
@@ -35,6 +37,12 @@ def listed(*options, count=1):
         return [calls] if len(calls) == count else None
 
     return soon(found)[0]
+
+
+def approve_the_next():
+    """Without the command, which takes over the standard output of every thread."""
+    with closing(Address.default().open()) as store:
+        queue.answer(store, soon(lambda: queue.waiting(store))[0].id, True, "bea")
 
 
 def outcome(work, *arguments, **scope):
