@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from itertools import chain, groupby
 
 import pytest
 from opentelemetry import trace
@@ -88,10 +89,17 @@ def test_a_model_span_names_its_model_its_tools_and_the_results_it_was_given(des
     assert {"check_fraud", "send_refund"} <= set(chats[-1]["mawl.tools.offered"])
 
 
+def in_order(body):
+    """Some frameworks list the results of tools that ran side by side as they happen to end."""
+    stretches = groupby(body.get("messages", ()), lambda message: message["role"] == "tool")
+    ordered = (sorted(some, key=lambda m: m.get("tool_call_id", "")) for _, some in stretches)
+    return {**body, "messages": list(chain.from_iterable(ordered))}
+
+
 def test_the_model_is_sent_the_same_with_mawl_on_and_off(desk, traced, mode):
     def conversation():
         desk.model.start_over()
-        return desk.run(mode), [(heard.agent, heard.body) for heard in desk.model.heard]
+        return desk.run(mode), [(heard.agent, in_order(heard.body)) for heard in desk.model.heard]
 
     without = conversation()
     traced(default="allow", capture="replay")
