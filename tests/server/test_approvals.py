@@ -13,7 +13,6 @@ from mawl.server.approvers import Approvers
 from mawl.state import Address
 from mawl.state.operations import TargetSource
 from support.held import ANN, APPROVERS, BOB, SHARED, Holder, bearer
-from support.redis_servers import RedisServer
 from support.scoring import good_run, mawl
 from support.serving import IDLE, Process
 
@@ -207,6 +206,8 @@ def test_looking_makes_no_store_and_finds_one_that_comes_later(start, url, up):
 
 @pytest.mark.slow
 def test_redis_is_left_empty_and_is_found_again_after_it_has_been_away(start):
+    from support.redis_servers import RedisServer  # not every environment has redis-py
+
     with RedisServer() as redis:
         address = Address.parse(redis.url)
         server = start(approvers=APPROVERS, state=address)

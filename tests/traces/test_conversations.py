@@ -5,8 +5,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, MessagesState, StateGraph
 from opentelemetry.sdk.trace import TracerProvider
 
 import mawl
@@ -95,7 +93,10 @@ def test_several_users_may_share_a_conversation():
 @pytest.mark.parametrize(
     ("users", "is_one"), [(["ann", "ann"], True), (["ann", "bob"], False), ([None] * 2, False)]
 )
-def test_threads_with_one_id_in_two_checkpointers_are_one_only_for_one_user(users, is_one):
+def test_a_real_frameworks_threads_with_one_id_are_one_only_for_one_user(users, is_one):
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.graph import START, MessagesState, StateGraph
+
     record()
     for user in users:
         graph = (
