@@ -169,7 +169,7 @@ def test_a_run_that_was_cancelled_has_nothing_to_wait_for(server):
     assert counted(server) == {"incomplete": 1}
 
 
-def test_a_run_that_its_framework_pauses_for_a_person_is_paused(server):
+def test_a_run_that_a_real_framework_pauses_for_a_person_is_paused(server):
     from langgraph.checkpoint.memory import InMemorySaver
     from langgraph.graph import START, MessagesState, StateGraph
     from langgraph.types import interrupt

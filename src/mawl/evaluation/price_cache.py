@@ -73,7 +73,7 @@ def _cache() -> _Cache | None:
         stamp = repr([(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files])
     except OSError:
         return None
-    with suppress(OSError, RuntimeError, ValueError):
+    with suppress(OSError, RuntimeError, ValueError, msgspec.DecodeError):
         cache = msgspec.json.decode(_path().read_bytes(), type=_Cache)
         if cache.stamp == stamp:
             return cache
