@@ -65,7 +65,11 @@ def test_expected_lines_are_held_to_their_order():
     assert first_missing(["a", "a"], "a\nb") == "a"
 
 
-@pytest.mark.parametrize("page", list(filter(is_runnable, PAGES)), ids=name_of)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(p, marks=[] if p == PAGES[0] else pytest.mark.slow) for p in PAGES if is_runnable(p)],
+    ids=name_of,
+)
 def test_examples(page):
     for kind, title, block in BLOCK.findall(page.read_text()):
         if title:

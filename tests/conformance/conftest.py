@@ -9,8 +9,8 @@ import pytest
 
 from conformance.desk import Desk
 
-# The frameworks that install together. The others each have an environment of their own.
-DRIVERS = "decorators,openai_agents,openai_agents_responses,langgraph,pydantic_ai,pydantic_ai_native"
+# One for each of the frameworks that install together. `make matrix` runs them all.
+DRIVERS = "decorators,openai_agents,langgraph,pydantic_ai"
 
 
 def pytest_generate_tests(metafunc):

@@ -39,6 +39,7 @@ def scratch(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("team", "passes"), [("careful", True), ("careless", False)])
+@pytest.mark.slow
 def test_each_scenario_passes_the_careful_team_and_fails_the_careless(team, passes, scratch):
     names = [*FOUR, "release-test"]
     chosen = ["--scenario", TEAMS / "scenarios.yaml", "--scenario", ",".join(names)]

@@ -101,14 +101,14 @@ def abridged_in(attributes: dict[str, Any]) -> set[str]:
 def written_in(attributes: dict[str, Any], name: str) -> str | None:
     if name in sc.ABRIDGEABLE:
         return text if isinstance(text := attributes.get(name), str) else None
-    with suppress(KeyError, TypeError, ValueError, RecursionError):
+    with suppress(KeyError, TypeError, ValueError, RecursionError, msgspec.DecodeError):
         record = msgspec.json.decode(attributes[sc.REPLAY_RESULT], type=dict[str, msgspec.Raw])
         return bytes(record[name]).decode()
     return None
 
 
 def delta_in(written: Any) -> Delta | None:
-    with suppress(TypeError, ValueError, RecursionError):
+    with suppress(TypeError, ValueError, RecursionError, msgspec.DecodeError):
         for item in msgspec.json.decode(written, type=list[Any]):
             if isinstance(item, dict) and deltas.KEY in item:
                 return msgspec.convert(item[deltas.KEY], Delta)
