@@ -259,6 +259,7 @@ def test_a_time_limit_ends_the_whole_process_group_and_decides_nothing(command):
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # which either process would still hold
 
 
+@pytest.mark.slow
 def test_a_bad_run_becomes_a_spec_that_fails_until_the_fix(command):
     shell.mawl("run", "--record", shell.script(APP), input="")
     command("--from last -o specs/pay.test.yaml")
@@ -279,6 +280,7 @@ def test_a_bad_run_becomes_a_spec_that_fails_until_the_fix(command):
     assert Path("paid").read_text() == "40\n40\n"
 
 
+@pytest.mark.slow
 def test_a_replay_holds_the_threads_that_outlive_the_program_or_does_not_start(command):
     late = "import threading\nthreading.Timer(0.05, clerk).start()"
     shell.script(APP.removesuffix("clerk()\n") + late)
