@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 
 import pytest
@@ -7,6 +8,7 @@ import typer.testing
 from hypothesis import settings
 
 from mawl._internal import diagnostics
+from mawl.gate.span_writer import SpanWriter
 from mawl.installation import installation
 from support.frameworks import has
 from support.traced import Traced
@@ -63,8 +65,14 @@ def internal_errors(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def _uninstrumented(internal_errors):
+def _uninstrumented(internal_errors, monkeypatch):
+    """An abandoned generator ends its span when it is collected, which must not be in a later test."""
+    unended, start, end = set(), SpanWriter.start, SpanWriter.end
+    monkeypatch.setattr(SpanWriter, "start", lambda span, *how: (unended.add(id(span)), start(span, *how)))
+    monkeypatch.setattr(SpanWriter, "end", lambda span: (unended.discard(id(span)), end(span)))
     yield
+    if unended:
+        gc.collect()
     installation.apply(None, None)
 
 
