@@ -351,8 +351,8 @@ class Action(Generic[C]):
         if results.marks and (found := results.found_in(data)):
             attributes[semconv.INPUT_RESULTS] = found
         if self.setup.capture.on:
-            attributes[key] = self.span.content(shown or data)
-            self.start_replay_record()
+            attributes[key] = text = self.span.content(shown or data)
+            self.start_replay_record(None if shown else text)
 
     def describe_caller(self) -> None:
         attributes, task = self.span.attributes, self.task
@@ -369,10 +369,12 @@ class Action(Generic[C]):
         elif task.actor.turn:
             attributes[semconv.CONVERSATION_ID] = task.actor.turn.name.id
 
-    def start_replay_record(self) -> None:
-        if self.setup.capture.level == "replay" and self.replay_record is None and self.data is not None:
+    def start_replay_record(self, redacted: str | None) -> None:
+        """`redacted` is the whole input as it may be written, if that has been worked out."""
+        if self.setup.capture.level == "replay" and self.replay_record is None:
             around = next(filter(None, (action.replay_record for action in self.lineage())), None)
-            self.replay_record = ReplayRecord(self.call, self.task, self.data, self.span, around)
+            given = redacted or self.span.content(cast(bytes, self.data))
+            self.replay_record = ReplayRecord(self.call, self.task, given, self.span, around)
 
     def record_output(
         self, key: str, result: Any, outcome: Outcome, output: Reading, shown: bytes | None = None

@@ -270,8 +270,8 @@ class ModelAction(Action[ModelCall]):
         if results.marks and (found := results.found_in(history)):
             attributes[semconv.INPUT_RESULTS] = found
         if self.setup.capture.on:
-            attributes[semconv.INPUT_MESSAGES] = self.span.history(history)
-            self.start_replay_record()
+            attributes[semconv.INPUT_MESSAGES] = text = self.span.history(history)
+            self.start_replay_record(text)
 
     def before_running(self) -> None:
         if prompts.rendered.shelves and self.is_described and (given := self.input):

@@ -49,7 +49,7 @@ class ReplayRecord:
     """Its values are redacted one by one, so that redaction cannot change the shape of the whole."""
 
     def __init__(
-        self, call: Call, task: Task, data: bytes, span: SpanWriter, parent: ReplayRecord | None
+        self, call: Call, task: Task, given: str, span: SpanWriter, parent: ReplayRecord | None
     ) -> None:
         self._span, self.parent = span, parent
         self._items: list[msgspec.Raw] | None = None
@@ -66,11 +66,11 @@ class ReplayRecord:
             "name": call.name,
             "layer": call.layer,
             "agents": task.actor.authority.chain[1:],
-            "input": self._json(data),
+            "input": msgspec.Raw(given.encode()),
         }
         if isinstance(call, ToolCall):
             self.fields["call_id"] = call.call_id
-        if self.kind != "model" and b" #" in data and (files := object_digests(call.given())):  # see `opaque`
+        if self.kind != "model" and " #" in given and (files := object_digests(call.given())):  # see `opaque`
             self.fields["files"] = files
         if self.parent and self.kind == "agent":
             self.parent.fields["delegates"] = True

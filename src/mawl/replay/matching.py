@@ -227,32 +227,41 @@ class RecordedCalls:
         self._left = dict.fromkeys(records)
         self._alike: dict[object, list[Record]] = defaultdict(list)
         self._queues: dict[object, list[Record]] = defaultdict(list)  # the next to be matched is last
-        self._has_checksums = False
+        self._by_content: set[object] = set()  # the identities whose calls are queued by that too
         for record in records:
-            call, identity = record.call, _identity(record.call)
-            self._alike[identity].append(record)
-            try:
-                content: object = normalizer.key(call)
-            except Lacking as lacking:
-                content, self._has_checksums = (frozenset(call.offered), lacking.checksum), True
-            for group in identity, (identity, content):
-                for key in _preferences(group, call, record.parent):
-                    self._queues[key].append(record)
-        for queue in self._queues.values():
-            queue.reverse()
+            self._alike[_identity(record.call)].append(record)
+        for record in reversed(records):
+            self._enqueue(_identity(record.call), record)
 
     def take(self, call: CallData, parent: Record | None, *, loosely: bool = False) -> Record | None:
         """Matches a call. `loosely` accepts one of the same name and agents if none has equal content."""
-        identity = _identity(call)
-        record = self._best((identity, self._normalizer.key(call)), call, parent)
-        if record is None and self._has_checksums:
-            record = self._best(
-                (identity, (frozenset(call.offered), checksum(call.input_json()))), call, parent
-            )
-        record = record or (self._best(identity, call, parent) if loosely else None)
+        record = self._best(_identity(call), call, parent)
+        if record and not _is_identical(record.call, call):
+            record = self._equal_to(call, parent) or (record if loosely else None)
         if record:
             del self._left[record]
         return record
+
+    def _equal_to(self, call: CallData, parent: Record | None) -> Record | None:
+        """Normalizing reads every history, so it waits until a call is not the next one, byte for byte."""
+        if (identity := _identity(call)) not in self._by_content:
+            self._by_content.add(identity)
+            keyed = [(self._key(one.call), one) for one in self._alike[identity] if one in self._left]
+            for content, record in reversed(keyed):
+                self._enqueue((identity, content), record)
+        return self._best((identity, self._key(call)), call, parent) or self._best(
+            (identity, (frozenset(call.offered), checksum(call.input_json()))), call, parent
+        )
+
+    def _key(self, call: CallData) -> object:
+        try:
+            return self._normalizer.key(call)
+        except Lacking as lacking:
+            return frozenset(call.offered), lacking.checksum
+
+    def _enqueue(self, group: object, record: Record) -> None:
+        for key in _preferences(group, record.call, record.parent):
+            self._queues[key].append(record)
 
     def cover(self, record: Record) -> None:
         """Marks as used the calls inside one that does not run, since they will not be made."""
@@ -294,6 +303,13 @@ def _preferences(group: object, call: CallData, parent: Record | None) -> list[o
 
 def _identity(call: CallData) -> object:
     return call.kind, call.name, call.agents
+
+
+def _is_identical(recorded: CallData, live: CallData) -> bool:
+    with suppress(Lacking):
+        is_alike = (recorded.offered, recorded.files) == (live.offered, live.files)
+        return is_alike and recorded.input_json() == live.input_json()
+    return False
 
 
 def diff(expected: Any, actual: Any) -> str:

@@ -139,7 +139,9 @@ class _Version(Struct):
 
 def call_data(record: ReplayRecord) -> CallData:
     """A live call, just as it would be read back from a trace."""
-    return msgspec.json.decode(msgspec.json.encode(record.fields), type=CallData)
+    call = msgspec.json.decode(msgspec.json.encode(record.fields | {"input": None}), type=CallData)
+    call.written_input = record.fields["input"]  # a long history, which need not be parsed
+    return call
 
 
 def title(call: CallData) -> str:
