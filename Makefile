@@ -6,7 +6,7 @@ INSTALL := $(BIN)/uv pip install --quiet --constraint constraints.txt
 # Many tests start a process, and without cached bytecode each would compile its frameworks afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo reproduce test test-more test-stack matrix matrix-full lint bench constraints
+.PHONY: demo reproduce test test-more test-stack matrix matrix-full lint references bench constraints
 
 demo: $(VENV)/.mawl
 	@$(BIN)/mawl demo
@@ -43,6 +43,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+# The reference pages and JSON Schemas under docs/, from the code.
+references: $(VENV)/.dev
+	PYTHONPATH=tools $(BIN)/python -m references
 
 # In an environment of its own, since the instrumentors that it compares with pin OpenTelemetry.
 # The last four exit with an error when a figure is over its target. They need redis-server and Node.

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import pytest
 
-from mawl import semconv
 from support.command import python
 
 ROOT = Path(__file__).parent.parent
@@ -80,17 +79,3 @@ def test_examples(page):
             python("example.py")
         elif kind == "console":
             run_console(block)
-
-
-@pytest.mark.parametrize("page", PAGES, ids=name_of)
-def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:)([^)#\s]+)", BLOCK.sub("", page.read_text()))
-    assert [link for link in links if not (page.parent / link).exists()] == []
-
-
-def test_each_of_our_span_attributes_is_documented():
-    ours = {
-        value for name, value in vars(semconv).items() if name.isupper() and str(value).startswith("mawl.")
-    }
-    page = (ROOT / "docs/spans.md").read_text()
-    assert {name for name in ours - {semconv.DECISION_METRIC} if f"`{name}`" not in page} == set()

@@ -1,63 +1,30 @@
-"""The CLI and API references list exactly the commands, options, names and parameters that the code has."""
+"""The generated references are current, and leave nothing out."""
 
-import importlib
-import inspect
 import re
-from pathlib import Path
 
-import pytest
-import typer.main
-
-from mawl.cli.app import app
-
-DOCS = Path(__file__).parent.parent / "docs"
-PUBLIC = "web evaluation traces replay testing sandbox prompts workflows lab gate"
-MODULES = ["mawl", *(f"mawl.{name}" for name in PUBLIC.split())]
+import references
+from mawl import semconv
+from mawl.policy import conditions, descriptions, request, sources
 
 
-def commands(command, path="mawl"):
-    if hasattr(command, "commands"):
-        for name, inner in command.commands.items():
-            yield from commands(inner, f"{path} {name}")
-    else:
-        yield path, command
+def test_they_are_current_and_whole():
+    """One test, since each of xdist's workers would generate them again."""
+    files = references.generate()
+    paths = {name: references.ROOT / name for name in files}
+    stale = [name for name, path in paths.items() if not path.exists() or path.read_text() != files[name]]
+    assert not stale, "Run `make references` and commit what it writes. That also settles a conflict in them."
+
+    bare = re.findall(r"^### `(\S+)`\n\n(?:```py\n[^`]*```\n\n)?[#|]", files["docs/api.md"], re.MULTILINE)
+    assert not bare, "Give each of these a docstring."
+
+    ours = {value for name, value in vars(semconv).items() if name.isupper() and isinstance(value, str)}
+    spans = files["docs/spans.md"]
+    missing = {name for name in ours if name.startswith("mawl.") and f"| `{name}` |" not in spans}
+    assert not missing, "Give each of these a docstring in semconv.py, under one of its headings."
 
 
-def options_of(command):
-    options = (one for one in command.params if one.param_type_name == "option")
-    return [flag for option in options for flag in (*option.opts, *option.secondary_opts)]
-
-
-def spelt(module, name):
-    """A function with the names of its parameters, and anything else by its name alone."""
-    value = getattr(module, name)
-    if not inspect.isfunction(value):
-        return name
-    signature = inspect.signature(value)
-    bare = [one.replace(annotation=one.empty, default=one.empty) for one in signature.parameters.values()]
-    return f"{name}{inspect.Signature(bare)}"
-
-
-def rows(text):
-    return [line.strip("| ").split(" | ") for line in text.splitlines() if line.startswith("| `")]
-
-
-def code_in(text):
-    return re.findall(r"`([^`]+)`", text)
-
-
-def test_the_cli_reference_has_each_command_with_its_options():
-    listed = {
-        re.match(r"`([a-z -]*[a-z])", row[0])[1]: sorted(code_in("".join(row[2:])))
-        for row in rows((DOCS / "cli.md").read_text())
-    }
-    found = commands(typer.main.get_command(app))
-    assert listed == {path: sorted(options_of(command)) for path, command in found}
-
-
-@pytest.mark.parametrize("name", MODULES)
-def test_the_api_reference_has_each_export_with_its_parameters(name):
-    module = importlib.import_module(name)
-    section = (DOCS / "api.md").read_text().split(f"\n## `{name}`\n")[1].split("\n## ")[0]
-    listed = [one for row in rows(section) for one in code_in(row[0])]
-    assert sorted(listed) == sorted(spelt(module, export) for export in module.__all__)
+def test_each_word_of_a_condition_is_described():
+    assert descriptions.OPERATORS.keys() == {*conditions.OPERATORS, *sources.OPERATORS}
+    assert descriptions.SOURCES.keys() >= set(sources.PEOPLE)
+    facts = {path.split(".")[1] for path in descriptions.PATHS if path.startswith("context.")}
+    assert facts == {*request.FACTS, "NAME"}

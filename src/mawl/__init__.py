@@ -40,19 +40,19 @@ __version__ = "0.1.0"
 
 # Each name is imported on first use, so that an app never loads the evaluator, nor the evaluator the SDK.
 _HOMES = {
-    "mawl.installation": ["bind"],
-    "mawl.content": ["Redaction", "register_secret"],
-    "mawl.errors": ["InstrumentationError", "MawlError", "PolicyError"],
-    "mawl.evaluation": ["evaluate"],
-    "mawl.export": ["filtered"],
-    "mawl.approvals": ["Approval", "ApprovalRequest", "ask_in_terminal"],
+    "mawl.instrumentation": ["instrument", "uninstrument", "flush"],
     "mawl.gate.decorators": ["agent", "tool"],
-    "mawl.gate.remote": ["headers"],
-    "mawl.gate.context_items": ["recall", "remember"],
     "mawl.gate.scopes": ["scope", "user_input"],
-    "mawl.instrumentation": ["flush", "instrument", "uninstrument"],
+    "mawl.gate.context_items": ["remember", "recall"],
+    "mawl.gate.remote": ["headers"],
+    "mawl.installation": ["bind"],
     "mawl.policy": ["Policy"],
     "mawl.decisions": ["Decision", "PolicyDenied"],
+    "mawl.approvals": ["ApprovalRequest", "Approval", "ask_in_terminal"],
+    "mawl.content": ["Redaction", "register_secret"],
+    "mawl.export": ["filtered"],
+    "mawl.evaluation": ["evaluate"],
+    "mawl.errors": ["MawlError", "PolicyError", "InstrumentationError"],
 }
 __all__ = [name for names in _HOMES.values() for name in names]
 _MODULES = ("prompts", "sandbox", "web")

@@ -15,15 +15,24 @@ _DENIAL = re.compile(r"The .{1,300}? was denied by policy \(")
 class Check(StrEnum):
     """The engine's built-in checks. They stand where a rule's id would, so no rule may take their names."""
 
-    GRANT = "grant"  # the agent's own list has it
-    DEFAULT = "default"  # `default: allow`, or a call that needs no grant
+    GRANT = "grant"
+    """Allowed: the agent's own list has it."""
+    DEFAULT = "default"
+    """Allowed by `default: allow`, or as a call that needs no grant."""
     NO_GRANT = "no-grant"
+    """Neither the agent's list nor a rule allows it."""
     SERVER = "mcp-server"
+    """The agent may not use that MCP server."""
     CEILING = "ceiling"
+    """An agent further up the chain does not pass this tool on."""
     AFTER = "after"
+    """A call that must come first has not succeeded."""
     LOOP = "loop"
+    """That agent is already waiting further up the chain."""
     CONTEXT = "context"
+    """It would give a protected item to an agent that is not granted it."""
     SECRET = "secret"
+    """It refers to a secret that is not granted or not set, or its result shows one."""
     DEPTH = "limit.depth"
     FAN_OUT = "limit.fan_out"
     TASKS = "limit.tasks"
@@ -42,8 +51,11 @@ class Check(StrEnum):
     PIN = "manifest.pin"
     ISOLATION = "manifest.isolation"
     MONITOR = "monitor"
+    """A monitor has stopped the run."""
     STATE = "state.unavailable"
+    """The call needs the state store, which cannot be used."""
     ENGINE_ERROR = "engine-error"
+    """The policy could not be applied to the call."""
 
 
 class Traced(NamedTuple):

@@ -30,6 +30,7 @@ def logger() -> Any:
 
 
 def warn_once(event: str, **fields: object) -> None:
+    """Log a warning, the first time that this process has the event."""
     if event not in _said:
         _said.add(event)
         logger().warning(event, **fields)

@@ -1,6 +1,7 @@
 """What stands in a recorded value where something was left out. A marker never quotes what it replaces."""
 
 REDACTED = "[REDACTED]"
+"""What stands in place of a redacted value."""
 _CUT = "[CUT: "
 
 

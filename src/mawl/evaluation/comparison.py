@@ -43,6 +43,8 @@ class AgentPromptChange(Struct):
 
 
 class Comparison(Struct, kw_only=True):
+    """What changed between two sets of results."""
+
     schema: int = SCHEMA
     scoring: int = SCORING
     runs: dict[str, int]  # how many, before and after

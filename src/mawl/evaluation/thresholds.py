@@ -11,7 +11,7 @@ from mawl.errors import MawlError
 
 
 class Thresholds(msgspec.Struct, frozen=True, kw_only=True):
-    """Each has its place in a formula of `docs/scoring.md`."""
+    """The numbers at which rules fire. Each has its place in a formula of `docs/scoring.md`."""
 
     repeats: Annotated[int, msgspec.Meta(ge=2)] = 3
     failures: Annotated[int, msgspec.Meta(ge=2)] = 3

@@ -55,6 +55,8 @@ class PendingDelegation:
 
 
 class Action(Generic[C]):
+    """A call in progress, as an interceptor gets it: its `call`, its `decision` and its `task`."""
+
     __slots__ = (
         "__weakref__",
         "_data",

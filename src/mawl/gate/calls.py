@@ -22,6 +22,7 @@ from mawl.usage import Usage
 T = TypeVar("T")
 Mode = Literal["return_to_caller", "pass_control"]
 Attributes = dict[str, AttributeValue]
+"""Further attributes for a call's span."""
 
 
 @dataclass(slots=True)
@@ -63,6 +64,8 @@ class CannotServe(Exception):
 
 @dataclass(slots=True, eq=False)
 class Call:
+    """What an adapter tells the gate of a call. Each kind of call is a subclass."""
+
     name: str
 
     # Who saw the call. One that several layers see is one span and one decision.
@@ -136,6 +139,8 @@ class AgentCall(Call):
 
 @dataclass(slots=True, eq=False)
 class ToolCall(Call):
+    """A call of a tool, or a delegation made through one."""
+
     arguments: Mapping[str, object]  # as the tool will get them, defaults included
     call_id: str | None = None  # only if the model gave one
     target: str | None = None  # the agent that it starts, if the framework knows

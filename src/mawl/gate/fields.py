@@ -8,6 +8,7 @@ from typing import Any
 
 
 def field(holder: Any, *path: str) -> Any:
+    """The value at a path through mappings and objects alike, or None."""
     for name in path:
         kind: Any = type(holder)
         if kind is dict:

@@ -32,6 +32,7 @@ def staged(error: Exception) -> Exception:
 
 
 def is_staged(error: BaseException) -> bool:
+    """Whether an interceptor injected this error, for the nearest tool call to report to its model."""
     return "mawl_staged" in vars(error)
 
 
@@ -86,6 +87,7 @@ installed: tuple[Interceptor, ...] = ()
 
 @contextmanager
 def intercepting(interceptor: Interceptor) -> Iterator[None]:
+    """Put an interceptor on every call in a `with` block, as replay and fault injection do."""
     global installed
     installed += (interceptor,)
     try:

@@ -78,6 +78,7 @@ def conceal(value: T, secrets: Mapping[str, str]) -> T:
 
 
 def shows_secret(value: object, secrets: Mapping[str, str]) -> bool:
+    """Whether one of the secrets can still be read in a value."""
     pieces = [encode(value), *read(value).searchable()]
     forms = Needles(encode(form)[1:-1] for secret in secrets.values() for form in _forms(secret))
     return any(map(forms.any_in, pieces))

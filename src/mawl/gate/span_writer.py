@@ -229,5 +229,6 @@ class SpanWriter:
 
 
 def error_type(error: BaseException) -> str:
+    """An exception's name, as `error.type` has it."""
     kind = type(error)
     return kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__qualname__}"

@@ -117,6 +117,8 @@ class Study(Struct):
 
 
 class Results(Struct, kw_only=True):
+    """All that a lab has measured."""
+
     schema: int = SCHEMA
     name: str
     description: str

@@ -20,9 +20,12 @@ FACTS = frozenset({"agent", "chain", "depth", "effects", "injection", "mcp", "ri
 FETCHING_METHODS = ("resources/read", "prompts/get")
 
 # Server addresses that are no address.
-SERVER_PENDING = "(pending)"  # a framework's MCP tool; the MCP client names the server and asks again
+SERVER_PENDING = "(pending)"
+"""The server of a framework's MCP tool, until the MCP client names it and asks again."""
 SERVER_UNKNOWN = "(unknown)"
-SERVER_SELF = "(self)"  # a request that this process is serving; rules call it `self`
+"""An MCP server whose address cannot be told."""
+SERVER_SELF = "(self)"
+"""The server of a request that this process is serving. Rules call it `self`."""
 
 
 @dataclass(slots=True)

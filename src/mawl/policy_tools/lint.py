@@ -49,6 +49,23 @@ class Remark:
 
 
 def lint(policy: Policy) -> list[Remark]:
+    """What `mawl policy check` finds in a policy. Each remark has one of these codes.
+
+    - `unknown-tool`, `unknown-agent`, `unknown-server`, `unknown-context`, `unknown-argument`: a name that
+      nothing else in the policy has, with the nearest that it does.
+    - `node-of-agent`: a node is named where its agent should be.
+    - `never-fires`: a rule behind a wider one, an `approve` rule for calls with no grant, or an `allow` rule
+      for calls that have one.
+    - `impossible-condition`: such as `{gt: 100, lt: 50}`, or `context.tainted: {eq: "true"}`.
+    - `unfiltered-total`: a condition that seems to choose the calls that are added up, and does not.
+    - `after-cycle`, `marked-tool`, `over-ceiling`: a listed tool that cannot be called.
+    - `unmatched-server`, `trusts-all`: a server entry that fits none, or trusts every one.
+    - `slow-regex`: the common forms of a repeat inside a repeat.
+    - `too-connected`: there are too many routes among the agents to check them all.
+    - `through-delegate`, `audit-mode`, `no-window`, `store-access`: notes of a tool that is reached only
+      through a delegate, a policy that blocks nothing, a total that never frees up, and a tool that runs
+      code.
+    """
     linter = _Linter(policy)
     remarks = [
         *linter.agent_names(),

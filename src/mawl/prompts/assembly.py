@@ -66,6 +66,8 @@ def _escaped(bracket: re.Match[str]) -> str:
 
 @dataclass(frozen=True)
 class Assembly:
+    """A model's input, as `assemble` has ordered it."""
+
     layers: tuple[Layer, ...]  # the trusted ones first
     tags: bool = True
 

@@ -13,7 +13,7 @@ from mawl.prompts.schema import Fault
 
 
 class Library:
-    """Iterates by id, and then from the oldest version to the newest."""
+    """The prompts that `load` found. It iterates by id, and then from the oldest version to the newest."""
 
     def __init__(self, found: Iterable[tuple[Prompt, Path]] = ()) -> None:
         self._versions: dict[str, list[Prompt]] = {}

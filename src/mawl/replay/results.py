@@ -33,6 +33,8 @@ class Replayed:
 
 @dataclass(frozen=True)
 class Difference:
+    """One way in which a replay differs from its recording."""
+
     message: str
     diff: str = ""  # unified, of the expected against the actual
 
@@ -42,7 +44,7 @@ class Difference:
 
 @dataclass
 class Replay:
-    """It fills in as the replay goes, and is complete once the `with` block has ended."""
+    """A replay's result. It fills in as the replay goes, and is complete once the `with` block has ended."""
 
     mode: str
     recorded: list[str]  # the ids of the runs that were replayed

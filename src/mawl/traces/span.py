@@ -22,6 +22,8 @@ class TraceError(MawlError):
 
 
 class Span(Struct, gc=False):
+    """One span, in the same shape from every file format."""
+
     trace_id: str  # lower-case hex, like the other two
     span_id: str
     parent_id: str  # empty on a root

@@ -36,6 +36,8 @@ _running = threading.Lock()
 
 @dataclass
 class Result:
+    """How a workflow ended, and its answer."""
+
     status: Literal["completed", "failed", "blocked"] = "completed"
     answer: Any = None  # text, or the object that steps gave; None unless it completed
     reason: str | None = None  # why it did not complete
