@@ -1,16 +1,26 @@
-"""A command line means the same whether typer parses it or the shortcut does."""
+"""A flag means the same in every command, and whether typer parses it or the shortcut does."""
 
 import functools
 import inspect
+import json
+import re
+import shlex
 import subprocess
 import sys
+from collections import defaultdict
+from enum import Enum
+from pathlib import Path
+from types import NoneType
+from typing import get_args, get_origin, get_type_hints
 
 import pytest
 import typer
 from hypothesis import given
 from hypothesis import strategies as st
+from typer.testing import CliRunner
 
-from mawl.cli import evaluate, runs, shortcut
+from mawl.cli import evaluate, flags, run, runs, shortcut
+from mawl.cli.app import app
 from support.scoring import good_run
 
 VALUES = [
@@ -53,9 +63,9 @@ def test_the_shortcut_agrees_with_typer(function, data):
 
 
 def test_an_option_in_the_environment_is_left_to_typer(monkeypatch):
-    assert shortcut.arguments_for(evaluate.evaluate, ["last"]) == {"runs": ["last"]}
-    monkeypatch.setenv("MAWL_JUDGE_URL", "http://127.0.0.1:1")
-    assert shortcut.arguments_for(evaluate.evaluate, ["last"]) is None
+    assert shortcut.arguments_for(run.run, ["app.py"]) == {"command": ["app.py"]}
+    monkeypatch.setenv("MAWL_POLICY", "policy.yaml")
+    assert shortcut.arguments_for(run.run, ["app.py"]) is None
 
 
 def test_a_plain_evaluation_imports_neither_typers_parser_nor_the_sdk():
@@ -63,3 +73,93 @@ def test_a_plain_evaluation_imports_neither_typers_parser_nor_the_sdk():
     done = subprocess.run([sys.executable, *line], capture_output=True, text=True, check=True)
     assert "mawl.evaluation.evaluator" in done.stderr
     assert not any(name in done.stderr for name in ("typer._adapters", "opentelemetry"))
+
+
+def leaves(command, path=()):
+    for name, inner in getattr(command, "commands", {}).items():
+        yield from leaves(inner, (*path, name))
+    if not hasattr(command, "commands"):
+        yield " ".join(path), command
+
+
+COMMANDS = dict(leaves(typer.main.get_command(app)))
+DEFINE_THEIR_OWN = ("serve", "compare", "replay", "test")  # their flags are not from `flags`
+
+
+def declared(command):
+    """Each parameter, with the type and the settings that the command's function gives it."""
+    hints = get_type_hints(inspect.unwrap(command.callback), include_extras=True)
+    for one in command.params:
+        kind, info = get_args(hints[one.name])
+        kind = get_args(kind)[0] if NoneType in get_args(kind) else kind
+        yield one, get_args(kind)[0] if get_origin(kind) is list else kind, info
+
+
+def uses():
+    """Each flag by command. An option goes by its first name; a later one is another spelling."""
+    found = defaultdict(dict)
+    for path, command in COMMANDS.items():
+        for one, kind, info in declared(command):
+            if one.param_type_name == "option" and path not in DEFINE_THEIR_OWN:
+                found[one.opts[0]][path] = one, kind, info
+    return found
+
+
+def accepted(option, kind, info):
+    kind = Enum if issubclass(kind, Enum) else kind
+    return kind, info.metavar, info.min, info.max, info.case_sensitive, *option.opts
+
+
+def test_a_flag_that_several_commands_take_has_one_meaning_and_accepts_the_same_values():
+    for flag, commands in uses().items():
+        if len(commands) > 1:
+            assert flag in flags.SHARED, f"{', '.join(commands)} take {flag}: define it in cli/flags.py"
+            for path, (option, _, _) in commands.items():
+                assert option.help.startswith(flags.SHARED[flag][1]), f"mawl {path} {flag}"
+            assert len({accepted(*one) for one in commands.values()}) == 1, flag
+
+
+def test_every_format_option_offers_text_and_json():
+    for path, (_, kind, _) in uses()["--format"].items():
+        assert {"text", "json"} <= set(kind), path
+
+
+@pytest.mark.parametrize("path", COMMANDS)
+def test_help_explains_the_command_and_all_that_it_takes(path):
+    assert COMMANDS[path].help.strip().endswith(".")
+    for one, kind, info in declared(COMMANDS[path]):
+        assert info.help, one.name
+        if one.param_type_name == "option" and path not in DEFINE_THEIR_OWN:
+            assert info.metavar or issubclass(kind, bool | Enum), one.name
+            assert one.multiple == ("Repeatable." in info.help), one.name
+
+
+def mawl(*words):
+    result = CliRunner().invoke(app, list(map(str, words)), env={"COLUMNS": "100", "NO_COLOR": "1"})
+    assert result.exit_code == 0, result.output
+    return result.output
+
+
+def test_help_leads_with_the_path_that_a_user_takes_and_its_commands_parse():
+    said = mawl("-h")
+    path = ["Run", "Look", "Learn", "Enforce", "Test", "Operate"]
+    assert re.findall(r"(?m)^ *\d\. (\w+)  ", said) == path
+    assert re.findall(r"─ (\w+) ─", said) == ["Options", *path, "More"]
+    examples = re.findall(r"  mawl (.+)", said)
+    assert len(examples) == 11
+    for example in examples:
+        name = next(name for name in COMMANDS if f"{example} ".startswith(f"{name} "))
+        COMMANDS[name].make_context(name, shlex.split(example.removeprefix(name)))
+
+
+def test_version():
+    assert re.fullmatch(r"mawl \d\S+\n", mawl("--version"))
+
+
+@pytest.mark.parametrize("command", ["evaluate", "graph", "policy learn"])
+def test_the_outputs_suffix_chooses_the_format_unless_one_is_given(command):
+    words = [*command.split(), good_run().write(), "-o", "result.JSON"]
+    mawl(*words)
+    assert json.loads(Path("result.JSON").read_text())
+    mawl(*words, "--format", "TEXT")
+    assert not Path("result.JSON").read_text().startswith("{")

@@ -7,12 +7,12 @@ from typing import Annotated
 
 import typer
 
-from mawl.cli.reporting import FormatOption, TextOrJson, emit
-from mawl.cli.state import StateUrl, address_of
+from mawl.cli.flags import ByOption, FormatOption, StateUrlOption
+from mawl.cli.reporting import TextOrJson, emit
+from mawl.cli.state import address_of
 
 app = typer.Typer(no_args_is_help=True, help="List and answer the calls that wait for a person.")
-Id = Annotated[str, typer.Argument(help="As `mawl approvals list` shows it.")]
-By = Annotated[str | None, typer.Option(metavar="NAME", help="Who is acting. Default: your login name.")]
+Id = Annotated[str, typer.Argument(help="The call's id, as `mawl approvals list` shows it.")]
 
 
 def who(name: str | None) -> str:
@@ -25,7 +25,7 @@ def who(name: str | None) -> str:
 
 
 @app.command("list")
-def list_waiting(state_url: StateUrl = None, format: FormatOption = TextOrJson.text) -> None:
+def list_waiting(state_url: StateUrlOption = None, format: FormatOption = TextOrJson.text) -> None:
     """List the calls that wait, oldest first."""
     from mawl.approvals import queue
     from mawl.policy_tools.stored_state import naming_faults, open_existing
@@ -39,14 +39,16 @@ def list_waiting(state_url: StateUrl = None, format: FormatOption = TextOrJson.t
 
 @app.command()
 def approve(
-    id: Id, by: By = None, state_url: StateUrl = None, format: FormatOption = TextOrJson.text
+    id: Id, by: ByOption = None, state_url: StateUrlOption = None, format: FormatOption = TextOrJson.text
 ) -> None:
     """Let a call run, once, with the arguments shown, if the policy still allows it."""
     _answer(id, True, by, state_url, format)
 
 
 @app.command()
-def deny(id: Id, by: By = None, state_url: StateUrl = None, format: FormatOption = TextOrJson.text) -> None:
+def deny(
+    id: Id, by: ByOption = None, state_url: StateUrlOption = None, format: FormatOption = TextOrJson.text
+) -> None:
     """Refuse a call that waits."""
     _answer(id, False, by, state_url, format)
 

@@ -9,31 +9,37 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
+from mawl.cli.flags import shared
 from mawl.errors import MawlError
 
 if TYPE_CHECKING:
     from mawl.traces import Reader
 
 _CONVERSATION_WINDOW = timedelta(days=30)
+_PANEL = "Jaeger and Tempo"
 
 
 def _option(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help, rich_help_panel="Jaeger and Tempo")
+    return typer.Option(metavar=metavar, help=help, rich_help_panel=_PANEL)
 
 
-JaegerOption = Annotated[str | None, _option("URL", "Read from Jaeger: each RUN is a trace id.")]
-TempoOption = Annotated[str | None, _option("URL", "Read from Tempo: each RUN is a trace id.")]
-ServiceOption = Annotated[str | None, _option("NAME", "Every trace of this service, in place of ids.")]
+JaegerOption = Annotated[str | None, _option("URL", "Read from this Jaeger. Each RUN is then a trace id.")]
+TempoOption = Annotated[str | None, _option("URL", "Read from this Tempo. Each RUN is then a trace id.")]
+ServiceOption = Annotated[
+    str | None, shared("--service", "All its traces are read, in place of ids.", rich_help_panel=_PANEL)
+]
 SinceOption = Annotated[
     str | None,
-    _option(
-        "TIME", "As in 90m, 2d or 2026-12-24T09:00Z. An hour before --until; for a conversation, 30 days."
+    shared(
+        "--since",
+        "The default is an hour before --until, or 30 days for a conversation.",
+        rich_help_panel=_PANEL,
     ),
 ]
-UntilOption = Annotated[str | None, _option("TIME", "The end of the window. Now.")]
+UntilOption = Annotated[str | None, shared("--until", rich_help_panel=_PANEL)]
 HeaderOption = Annotated[
     list[str] | None,
-    _option("'NAME: VALUE'", "Send this header, as well as the lines of MAWL_BACKEND_HEADERS."),
+    _option("'NAME: VALUE'", "Send this header, as well as the lines of MAWL_BACKEND_HEADERS. Repeatable."),
 ]
 PageSizeOption = Annotated[int | None, _option("N", "How many traces one search asks for.")]
 

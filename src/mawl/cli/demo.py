@@ -9,19 +9,23 @@ from typing import Annotated
 
 import typer
 
+from mawl.cli import flags
+from mawl.cli.flags import FormatOption
 from mawl.cli.reporting import TextOrJson
 
 
 def demo(
-    out: Annotated[
-        Path | None, typer.Option(help="Append the spans to this file, not the local store.")
-    ] = None,
+    out: flags.OutOption = None,
     injected_out: Annotated[
-        Path | None, typer.Option(help="Keep the spans of the injected payment, in this file.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Keep the spans of the injected payment, in this file."),
     ] = None,
-    format: Annotated[TextOrJson, typer.Option(help="How to print the two runs.")] = TextOrJson.text,
+    format: FormatOption = TextOrJson.text,
 ) -> None:
-    """Run one team well and badly, offline, and score both runs. Then stop an injected payment."""
+    """See what mawl does, offline and with no API key.
+
+    A scripted team runs well and badly, both runs are scored, and an injected payment is stopped.
+    """
     from mawl.demo import injection, record
     from mawl.evaluation.evaluator import Evaluation, Evaluator, open_sources
     from mawl.report import phrases

@@ -9,6 +9,8 @@ from typing import Annotated
 
 import typer
 
+from mawl.cli import flags
+from mawl.cli.flags import FormatOption, shared
 from mawl.cli.reporting import TextOrJson
 
 _STYLES = {"ok": "green", "unused": "dim", "failed": "bold red"}
@@ -19,11 +21,16 @@ def doctor(
         Path | None,
         typer.Argument(help="A workflow to check. Its functions are imported and its servers started."),
     ] = None,
-    policy: Annotated[Path | None, typer.Option(envvar="MAWL_POLICY", help="A policy to check.")] = None,
-    endpoint: Annotated[str | None, typer.Option(help="An OTLP base URL to try.")] = None,
-    format: Annotated[TextOrJson, typer.Option(help="How to print the results.")] = TextOrJson.text,
+    policy: Annotated[
+        Path | None, shared("--policy", "It is loaded and checked.", envvar="MAWL_POLICY")
+    ] = None,
+    endpoint: flags.EndpointOption = None,
+    format: FormatOption = TextOrJson.text,
 ) -> None:
-    """Try the adapters, policy, store, endpoint and sandbox, and say how to mend what fails."""
+    """Check your set-up, and say how to mend what fails.
+
+    It tries the adapters, policy, store, endpoint and sandbox, and exits with 1 if any of them fails.
+    """
     from mawl.doctor import examine
     from mawl.report.terminal import console_for, plain, show, table
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from contextlib import ExitStack
 from enum import StrEnum
@@ -10,7 +11,8 @@ from typing import IO, TYPE_CHECKING, Annotated
 
 import typer
 
-from mawl.cli import backends, reporting
+from mawl.cli import backends, flags, reporting
+from mawl.cli.flags import shared
 from mawl.errors import MawlError
 
 if TYPE_CHECKING:
@@ -38,14 +40,16 @@ class Severity(StrEnum):
     critical = "critical"
 
 
-_BY_SUFFIX = {".json": Format.json, ".html": Format.html, ".xml": Format.junit, ".md": Format.markdown}
-
-
 @reporting.fewer_collections()
 def evaluate(
-    runs: Annotated[list[str] | None, typer.Argument(metavar="RUN...", help=reporting.RUN_HELP)] = None,
+    runs: Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help=flags.RUN_HELP)] = None,
     from_otlp: Annotated[
-        list[str] | None, typer.Option(metavar="FILE...", help="Trace files, folders or globs.")
+        list[str] | None,
+        typer.Option(
+            metavar="FILE...",
+            help="Read these trace files, folders or globs together, so that a run may be spread over "
+            "several. Repeatable.",
+        ),
     ] = None,
     from_jaeger: backends.JaegerOption = None,
     from_tempo: backends.TempoOption = None,
@@ -54,38 +58,30 @@ def evaluate(
     until: backends.UntilOption = None,
     header: backends.HeaderOption = None,
     page_size: backends.PageSizeOption = None,
-    dask: Annotated[
-        str | None,
-        typer.Option(
-            metavar="ADDRESS", help="Read and score files on this Dask scheduler, or on `local` cores."
-        ),
-    ] = None,
-    only: reporting.OnlyOption = None,
-    policy: reporting.PolicyOption = None,
+    dask: Annotated[str | None, shared("--dask")] = None,
+    only: flags.OnlyOption = None,
+    policy: flags.ScoringPolicyOption = None,
     fail_under: Annotated[
         float | None,
         typer.Option(
-            metavar="N", help="Exit 1 if a run scores less, has no score, or the input is not whole."
+            metavar="N",
+            help="Exit with 1 if a run scores under N or has no score, or the input is not whole.",
         ),
     ] = None,
     fail_on: Annotated[
-        Severity | None, typer.Option(case_sensitive=False, help="Exit 1 on a finding this severe, or worse.")
+        Severity | None,
+        typer.Option(case_sensitive=False, help="Exit with 1 on a finding this severe, or worse."),
     ] = None,
-    format: Annotated[
-        Format | None,
-        typer.Option(case_sensitive=False, help="Text, unless --output's suffix names another."),
-    ] = None,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Write the report to this file.")
-    ] = None,
-    content: Annotated[
-        bool, typer.Option("--content", help="Put captured arguments and results in the HTML page.")
-    ] = False,
-    threshold: reporting.ThresholdOption = None,
-    ignore: reporting.IgnoreOption = None,
+    format: Annotated[Format | None, shared("--format")] = None,
+    output: flags.OutputOption = None,
+    content: Annotated[bool, shared("--content", "It goes into the HTML page.")] = False,
+    threshold: flags.ThresholdOption = None,
+    ignore: flags.IgnoreOption = None,
     expect_agent: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="The agents that should run; any other should not."),
+        typer.Option(
+            metavar="NAME", help="An agent that should run. Any that is not named should not. Repeatable."
+        ),
     ] = None,
     baseline: Annotated[
         list[str] | None,
@@ -95,23 +91,29 @@ def evaluate(
     ] = None,
     ignore_argument: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="An argument that may differ from the baseline's, such as a note."),
+        typer.Option(
+            metavar="NAME",
+            help="An argument that may differ from the baseline's, such as a note. Repeatable.",
+        ),
     ] = None,
-    judge: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="Also ask this model. It is sent redacted content.")
-    ] = None,
-    judge_url: Annotated[
-        str | None,
-        typer.Option(metavar="URL", envvar="MAWL_JUDGE_URL", help="The judge's OpenAI-compatible base URL."),
-    ] = None,
-    judge_timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For each run.")] = 60.0,
+    judge: Annotated[str | None, shared("--judge")] = None,
+    judge_url: Annotated[str | None, shared("--judge-url")] = None,
+    judge_timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="How long to wait for the judge, for each run.")
+    ] = 60.0,
     judge_cache: Annotated[bool, typer.Option(help="Reuse the judge's earlier answers.")] = True,
     events: Annotated[
         str | None,
-        typer.Option(metavar="URL|FILE", help="Send results as gen_ai.evaluation.result events, over OTLP."),
+        typer.Option(
+            metavar="URL|FILE",
+            help="Send the results to this OTLP base URL or file, as gen_ai.evaluation.result events.",
+        ),
     ] = None,
 ) -> None:
-    """Score runs, and say what went wrong in them."""
+    """What went wrong in a run? Score it, and list its findings.
+
+    `--output report.html` writes a page with timelines. --fail-under and --fail-on make it a check for CI.
+    """
     from mawl.evaluation.evaluator import Evaluation
     from mawl.evaluation.requirements import Requirements
     from mawl.report.phrases import clean
@@ -146,7 +148,7 @@ def evaluate(
         ignore_arguments=reporting.split(ignore_argument),
         judge=_judge(judge, judge_url, judge_timeout, judge_cache) if judge else None,
     )
-    format = format or _BY_SUFFIX.get(output.suffix.lower() if output else "", Format.text)
+    format = flags.format_for(format, output, Format.text)
     with ExitStack() as cleanup:
         evaluation: Evaluation
         if dask:
@@ -203,7 +205,7 @@ def _judge(model: str, url: str | None, timeout: float, cached: bool) -> Judge:
     from mawl.evaluation import Judge
     from mawl.store import TraceStore
 
-    if not url:
+    if not (url := url or os.environ.get("MAWL_JUDGE_URL")):
         raise MawlError("--judge needs --judge-url, or MAWL_JUDGE_URL: mawl sends content nowhere by default")
     return Judge(model, url, timeout=timeout, cache=TraceStore.default().root / "judge" if cached else None)
 

@@ -6,35 +6,37 @@ import json
 import sys
 from contextlib import closing
 from dataclasses import asdict
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mawl.cli import flags
+from mawl.cli.flags import FormatOption
+from mawl.cli.reporting import TextOrJson
 from mawl.errors import MawlError
 
 if TYPE_CHECKING:
     from mawl.export.resend import Totals
 
 
-class Format(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-
-
 def export(
     runs: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[RUN]...", help="A stored run's id, `last`, or an OTLP JSON Lines file."),
+        typer.Argument(
+            metavar="[RUN]...",
+            help="A stored run's id or the start of one, `last`, `conversation:ID`, or an OTLP JSON Lines "
+            "file.",
+        ),
     ] = None,
-    endpoint: Annotated[
-        str | None, typer.Option(help="OTLP base URL. By default, OTEL_EXPORTER_OTLP_ENDPOINT.")
-    ] = None,
+    endpoint: flags.EndpointOption = None,
     everything: Annotated[bool, typer.Option("--all", help="Send everything in the local store.")] = False,
-    format: Annotated[Format, typer.Option(help="How to print the totals.")] = Format.TEXT,
+    format: FormatOption = TextOrJson.text,
 ) -> None:
-    """Send stored spans to an OTLP endpoint. With no RUN, send those that were not delivered."""
+    """Send stored spans to an OTLP endpoint.
+
+    With no RUN, it sends those that were not delivered. It exits with 1 unless all are accepted.
+    """
     from mawl.export.address import Address
     from mawl.export.resend import Sender
     from mawl.store import TraceStore
@@ -59,7 +61,9 @@ def export(
     totals = sender.totals
     if sys.stderr.isatty():
         print("\r\x1b[K", end="", file=sys.stderr)
-    print(json.dumps({"schema": 1} | asdict(totals)) if format is Format.JSON else _text(totals, str(where)))
+    print(
+        json.dumps({"schema": 1} | asdict(totals)) if format is TextOrJson.json else _text(totals, str(where))
+    )
     if totals.failure or totals.rejected:
         raise typer.Exit(1)
 

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mawl.cli import reporting
-from mawl.cli.reporting import FormatOption, OnlyOption, TextOrJson, emit, read_runs
+from mawl.cli import flags, reporting
+from mawl.cli.flags import FormatOption, OnlyOption, shared
+from mawl.cli.reporting import TextOrJson, emit, read_runs
 from mawl.errors import MawlError
 
 if TYPE_CHECKING:
@@ -18,14 +19,10 @@ if TYPE_CHECKING:
     from mawl.traces import Run
 
 PolicyOption = Annotated[
-    Path | None,
-    typer.Option(
-        "--policy", envvar="MAWL_POLICY", help="The policy file; else policy.yaml, if there is one."
-    ),
+    Path | None, shared("--policy", "Without one, policy.yaml is read if it is there.", envvar="MAWL_POLICY")
 ]
 RunsOption = Annotated[
-    list[str] | None,
-    typer.Option("--run", metavar="RUN", help="A run or trace file to read in place of the local store."),
+    list[str] | None, shared("--run", "A trace file is read in place of the local store. Repeatable.")
 ]
 
 
@@ -35,17 +32,17 @@ def _group(help: str) -> typer.Typer:
 
 permissions = _group("See what a policy lets an agent do.")
 agents = _group("See which agents there are.")
-workflow = _group("See a run's tasks, or a workflow's policy.")
-task = _group("See what one agent run was given.")
-inspect = _group("See an agent's permissions, or an MCP server's tools and trust.")
-inspect.add_typer(_agent := _group("An agent."), name="agent")
-inspect.add_typer(_mcp := _group("An MCP server."), name="mcp")
+workflow = _group("Check a workflow file, or list the tasks of any run.")
+task = _group("See what one delegate was given and allowed.")
+inspect = _group("See an MCP server's tools and trust, or an agent's permissions.")
+inspect.add_typer(_agent := _group("See an agent's permissions."), name="agent")
+inspect.add_typer(_mcp := _group("See an MCP server's tools and trust."), name="mcp")
 
 
 @permissions.command("inspect")
 @_agent.command("permissions")
 def inspect_permissions(
-    agent: Annotated[str, typer.Argument(metavar="AGENT")],
+    agent: Annotated[str, typer.Argument(metavar="AGENT", help="The agent's name in the policy.")],
     policy: PolicyOption = None,
     format: FormatOption = TextOrJson.text,
 ) -> None:
@@ -62,7 +59,10 @@ def inspect_permissions(
 @_mcp.command("server")
 def inspect_server(
     server: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="Its name, or part of its address.")
+        str | None,
+        typer.Argument(
+            metavar="[ID]", help="The server's name, or part of its address. The default is every server."
+        ),
     ] = None,
     policy: PolicyOption = None,
     runs: RunsOption = None,
@@ -118,8 +118,11 @@ def _list_roster(file: Path, format: TextOrJson) -> None:
 
 @workflow.command("policy")
 def workflow_policy(
-    file: Annotated[Path, typer.Argument(metavar="WORKFLOW")],
-    patch: Annotated[list[Path] | None, typer.Option(help="An RFC 7396 merge patch to apply first.")] = None,
+    file: Annotated[Path, typer.Argument(metavar="WORKFLOW", help="A workflow file.")],
+    patch: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="An RFC 7396 merge patch to apply first. Repeatable."),
+    ] = None,
     format: FormatOption = TextOrJson.text,
 ) -> None:
     """Check a workflow, and print the policy that it compiles to."""
@@ -147,11 +150,11 @@ def workflow_schema() -> None:
 
 @workflow.command("inspect")
 def inspect_workflow(
-    run: Annotated[str, typer.Argument(metavar="RUN", help=reporting.RUN_HELP)] = "last",
+    run: Annotated[str, typer.Argument(metavar="[RUN]", help=flags.RUN_HELP)] = "last",
     only: OnlyOption = None,
     format: FormatOption = TextOrJson.text,
 ) -> None:
-    """List a run's tasks: who asked whom, how it ended and what it used."""
+    """Which agent spent what? List a run's tasks: who asked whom, how each ended and what it used."""
     from mawl.policy_tools import inventory
     from mawl.report.authority import print_workflows
 
@@ -163,12 +166,12 @@ def inspect_workflow(
 @task.command("inspect")
 def inspect_task(
     id: Annotated[
-        str, typer.Argument(metavar="ID", help="A task's id or its start, from `workflow inspect`.")
+        str, typer.Argument(metavar="ID", help="A task's id or its start, from `mawl workflow inspect`.")
     ],
     runs: RunsOption = None,
     format: FormatOption = TextOrJson.text,
 ) -> None:
-    """Show one delegation's context, authority and budget."""
+    """What was a delegate given? Show one task's context, authority and budget."""
     from mawl.policy_tools import inventory
     from mawl.report.authority import print_task
 

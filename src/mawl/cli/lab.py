@@ -10,14 +10,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mawl.cli.reporting import FormatOption, Progress, TextOrJson, print_schema, writing
+from mawl.cli.flags import FormatOption, shared
+from mawl.cli.reporting import Progress, TextOrJson, print_schema, writing
 from mawl.errors import MawlError
 
 if TYPE_CHECKING:
     from mawl.lab.execution.runner import RunProgress
     from mawl.lab.results import Results
 
-app = typer.Typer(no_args_is_help=True, help="Run experiments, and show their results.")
+app = typer.Typer(
+    no_args_is_help=True, help="Run experiments: change one thing, and see whether it mattered."
+)
 
 
 class Kind(StrEnum):
@@ -28,49 +31,86 @@ class Kind(StrEnum):
 @app.command()
 def run(
     path: Annotated[Path, typer.Argument(help="A lab's folder, or its experiment file.")],
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, and run nothing.")] = False,
+    dry_run: Annotated[
+        bool,
+        typer.Option(
+            "--dry-run",
+            help="Run nothing. Print the plan, and why any run that was made before must be made again.",
+        ),
+    ] = False,
     progress: Annotated[bool, typer.Option("--progress", help="Print a line as each run ends.")] = False,
     max_runs: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Repeat each item at most N times.")
     ] = None,
-    limit: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Only each dataset's first N items.")
-    ] = None,
+    limit: Annotated[int, shared("--limit", "It counts each dataset's items, from the first.")] = 0,
     only: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Only this study, level or scenario, with its baseline."),
+        typer.Option(
+            metavar="NAME", help="Only this study, level or scenario, with its baseline. Repeatable."
+        ),
     ] = None,
     override: Annotated[
-        list[str] | None, typer.Option(metavar="PATH=VALUE", help="Change a setting, as in dataset.limit=5.")
+        list[str] | None,
+        typer.Option(
+            metavar="PATH=VALUE",
+            help="Change a setting, as in dataset.limit=5. An unknown path is an error. Repeatable.",
+        ),
     ] = None,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="The model for the whole system.")] = None,
+    model: Annotated[str | None, shared("--model", "It is the model for every agent of the system.")] = None,
     model_url: Annotated[
-        str | None, typer.Option(metavar="URL", help="Its OpenAI-compatible server.")
+        str | None,
+        typer.Option(
+            metavar="URL",
+            help="The model's OpenAI-compatible base URL. A command gets it as OPENAI_BASE_URL.",
+        ),
     ] = None,
     model_key_env: Annotated[
-        str | None, typer.Option(metavar="VAR", help="For a workflow: the variable that holds its key.")
+        str | None,
+        typer.Option(
+            metavar="VAR",
+            help="For a workflow, the variable that holds the model's key. "
+            "Without it, no key is sent to --model-url.",
+        ),
     ] = None,
-    judge: Annotated[str | None, typer.Option(metavar="NAME", help="The model that judges answers.")] = None,
-    judge_url: Annotated[
-        str | None, typer.Option(metavar="URL", help="Its OpenAI-compatible server.")
-    ] = None,
+    judge: Annotated[str | None, shared("--judge")] = None,
+    judge_url: Annotated[str | None, shared("--judge-url")] = None,
     output_dir: Annotated[
-        Path | None, typer.Option(help="For runs and results. Default: .mawl/lab in the lab.")
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="Keep runs and results in this folder, which must be empty the first time. "
+            "The default is .mawl/lab in the lab's folder.",
+        ),
     ] = None,
     workers: Annotated[
-        int | None, typer.Option(min=1, max=512, metavar="N", help="Runs at once. Default: one a core.")
+        int | None,
+        typer.Option(
+            min=1,
+            max=512,
+            metavar="N",
+            help="How many runs to make at once. The default is one for each core.",
+        ),
     ] = None,
     dask: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Make the runs on this Dask cluster.")
+        str | None,
+        shared(
+            "--dask",
+            "Its workers need the same packages and the lab at the same path, and use their own API keys.",
+        ),
     ] = None,
-    retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Make failed runs again.")] = False,
+    retry_failed: Annotated[
+        bool, typer.Option("--retry-failed", help="Make the runs that failed again.")
+    ] = False,
     fresh: Annotated[bool, typer.Option("--fresh", help="Make every run again.")] = False,
     strict: Annotated[
-        bool, typer.Option("--strict", help="Exit with 1 if a run fails or an overlay has no effect.")
+        bool, shared("--strict", "That is a run that fails, or an overlay that has no effect.")
     ] = False,
     format: FormatOption = TextOrJson.text,
 ) -> None:
-    """Run a lab. Runs that have been made before, with nothing changed, are not made again."""
+    """Run a lab, and write its figures and tables.
+
+    A run is made again only if something has changed. It exits with 1 if every run fails.
+    """
     if not (find_spec("scipy") and find_spec("matplotlib")):
         raise MawlError("labs need scipy and matplotlib: install mawl with its [lab] extra")
     if sys.platform == "win32":
@@ -83,7 +123,7 @@ def run(
     options = Options(
         overrides=override or (),
         max_runs=max_runs,
-        limit=limit,
+        limit=limit or None,
         only=only or (),
         model=model,
         model_url=model_url,
@@ -139,8 +179,8 @@ def show(
 
 
 @app.command()
-def schema(kind: Annotated[Kind, typer.Argument()] = Kind.experiment) -> None:
-    """Print the JSON Schema of experiments or overlays, for editors."""
+def schema(kind: Annotated[Kind, typer.Argument(help="Which kind of file.")] = Kind.experiment) -> None:
+    """Print the JSON Schema of experiments or overlays, for an editor."""
     from mawl.lab.spec.schema import Experiment, OverlayFile
 
     print_schema(Experiment if kind == Kind.experiment else OverlayFile)

@@ -15,46 +15,48 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mawl.cli.run import ApproverOption, WatchOption
-from mawl.cli.state import StateUrl
+from mawl.cli import flags
+from mawl.cli.flags import StateUrlOption, shared
 from mawl.errors import MawlError
 
 if TYPE_CHECKING:
     from mawl.proxy.session import Server
 
-app = typer.Typer(no_args_is_help=True, help="Gate MCP servers for clients in any language.")
+app = typer.Typer(
+    no_args_is_help=True, help="Enforce a policy between an MCP server and a client in any language."
+)
 _HEADERS = "MAWL_PROXY_HEADERS"
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
 def proxy(
-    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND [ARGS]...]")] = None,
-    url: Annotated[str | None, typer.Option(help="The server's address, in place of a command.")] = None,
+    command: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[-- COMMAND [ARGS]...]", help="The command that starts a stdio server."),
+    ] = None,
+    url: Annotated[
+        str | None,
+        typer.Option("--url", metavar="URL", help="An HTTP server's address, in place of a command."),
+    ] = None,
     headers_file: Annotated[
-        Path | None, typer.Option(help=f"Lines of `Name: value` to send to --url. Or set {_HEADERS}.")
-    ] = None,
-    port: Annotated[
-        int | None, typer.Option(min=0, max=65535, metavar="N", help="Serve HTTP, and not stdio.")
-    ] = None,
-    host: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="To listen on. Any but loopback needs a token.")
-    ] = None,
-    token_file: Annotated[
         Path | None,
-        typer.Option(help="A file with the token that clients must send. Or set MAWL_SERVE_TOKEN."),
+        typer.Option(
+            metavar="FILE", help=f"Lines of `Name: value` to send to --url, as well as those of {_HEADERS}."
+        ),
     ] = None,
+    port: Annotated[int | None, shared("--port", "With it, the proxy serves HTTP and not stdio.")] = None,
+    host: Annotated[str | None, shared("--host", "The default is 127.0.0.1.")] = None,
+    token_file: flags.TokenFileOption = None,
     max_mb: Annotated[
         int, typer.Option(min=1, metavar="N", help="The largest message, either way, in MiB.")
     ] = 16,
-    policy: Annotated[
-        Path | None, typer.Option(envvar="MAWL_POLICY", help="The policy to hold clients to.")
-    ] = None,
-    out: Annotated[Path | None, typer.Option(envvar="MAWL_OUT", help="Append spans to this file.")] = None,
-    endpoint: Annotated[str | None, typer.Option(help="Send spans to this OTLP base URL.")] = None,
-    record: Annotated[bool, typer.Option("--record", help="Capture all content, redacted.")] = False,
-    approver: ApproverOption = None,
-    watch: WatchOption = False,
-    state_url: StateUrl = None,
+    policy: flags.EnforcedPolicyOption = None,
+    out: flags.OutOption = None,
+    endpoint: flags.EndpointOption = None,
+    record: flags.RecordOption = False,
+    approver: flags.ApproverOption = None,
+    watch: flags.WatchOption = False,
+    state_url: StateUrlOption = None,
 ) -> None:
     """Stand between an MCP client and a server, and decide and trace each tool, resource and prompt."""
     import mawl

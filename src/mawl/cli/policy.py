@@ -10,25 +10,29 @@ from typing import Annotated, Any
 
 import typer
 
-from mawl.cli import reporting
-from mawl.cli.reporting import FormatOption, StrictOption, TextOrJson, emit, read_runs
+from mawl.cli import flags, reporting
+from mawl.cli.flags import FormatOption, shared
+from mawl.cli.reporting import TextOrJson, emit, read_runs
 from mawl.errors import MawlError, PolicyError
 
 PolicyArgument = Annotated[Path, typer.Argument(metavar="POLICY", help="A policy file, in YAML or JSON.")]
-RunsArgument = Annotated[list[str], typer.Argument(metavar="RUN...", help=reporting.RUN_HELP)]
+RunsArgument = Annotated[list[str], typer.Argument(metavar="RUN...", help=flags.RUN_HELP)]
 
 app = typer.Typer(
-    no_args_is_help=True, help="Check a policy, learn one from runs, try it on them, or export it."
+    no_args_is_help=True, help="Learn a policy from runs, check it, try it on recorded runs, or export it."
 )
 
 
 @app.command()
 def check(
     policy: PolicyArgument,
-    strict: StrictOption = False,
+    strict: Annotated[bool, shared("--strict", "That is any warning.")] = False,
     format: FormatOption = TextOrJson.text,
 ) -> None:
-    """Find typos, rules that can never fire, and tools that an agent reaches only through a delegate."""
+    """Find typos, rules that can never fire, and tools that an agent reaches only through a delegate.
+
+    It exits with 1 if it finds an error.
+    """
     from mawl._internal import documents
     from mawl.policy import Policy
     from mawl.policy_tools.lint import lint
@@ -51,11 +55,12 @@ def check(
 @reporting.fewer_collections()
 def learn(
     runs: RunsArgument,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="A file to write it to.")] = None,
+    output: flags.OutputOption = None,
     is_open: Annotated[
-        bool, typer.Option("--open", help="Also grant tools that the runs did not use, by their effects.")
+        bool,
+        typer.Option("--open", help="Also grant tools that the runs did not use, by their declared effects."),
     ] = False,
-    format: FormatOption = TextOrJson.text,
+    format: Annotated[TextOrJson | None, shared("--format", "The text is YAML.")] = None,
 ) -> None:
     """Print the least-privilege policy that these runs would have passed."""
     from mawl._internal import syntax
@@ -63,7 +68,7 @@ def learn(
 
     reporting.refuse_to_overwrite(output, runs)
     learned = learn.learn(read_runs(runs), is_open=is_open)
-    as_json = format is TextOrJson.json or (output is not None and output.suffix == ".json")
+    as_json = flags.format_for(format, output, TextOrJson.text) is TextOrJson.json
     with reporting.writing(output) as out:
         out.write(json.dumps(syntax.parse(learned.text).value, indent=2) + "\n" if as_json else learned.text)
     for caveat in learned.caveats:
@@ -163,14 +168,15 @@ def coverage(
 def export(
     policy: PolicyArgument,
     collector: Annotated[
-        bool, typer.Option("--collector", help="As a configuration for the OpenTelemetry Collector.")
+        bool,
+        typer.Option("--collector", help="Export it as a configuration for the OpenTelemetry Collector."),
     ] = False,
     service: Annotated[
         list[str] | None,
-        typer.Option("--service", metavar="GLOB", help="Only for these services' spans. Repeat it for more."),
+        shared("--service", "Only its spans are checked. A glob names several. Repeatable."),
     ] = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="A file to write it to.")] = None,
-    format: FormatOption = TextOrJson.text,
+    output: flags.OutputOption = None,
+    format: Annotated[TextOrJson | None, shared("--format", "The text is YAML.")] = None,
 ) -> None:
     """Have a Collector flag the calls that break this policy, in apps that do not run mawl."""
     import yaml
@@ -190,7 +196,7 @@ def export(
     ]
     omitted.sort(key=lambda omission: omission["line"])
     with reporting.writing(output) as out:
-        if format is TextOrJson.json:
+        if flags.format_for(format, output, TextOrJson.text) is TextOrJson.json:
             report = {
                 "schema": 1,
                 "file": document.path,

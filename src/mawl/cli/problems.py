@@ -6,28 +6,26 @@ from typing import Annotated
 
 import typer
 
-from mawl.cli import reporting
-from mawl.cli.reporting import FormatOption, TextOrJson
+from mawl.cli import flags, reporting
+from mawl.cli.flags import FormatOption, shared
+from mawl.cli.reporting import TextOrJson
 
-app = typer.Typer()
 
-
-@app.command()
 @reporting.fewer_collections()
 def problems(
     runs: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[RUN]...", help=f"{reporting.RUN_HELP} The whole local store if none."),
+        typer.Argument(metavar="[RUN]...", help=f"{flags.RUN_HELP} The default is the whole local store."),
     ] = None,
     limit: Annotated[
-        int, typer.Option("--limit", "-n", min=0, help="How many to print as text; 0 is all.")
+        int, shared("--limit", "It counts the problems printed as text; JSON has them all.")
     ] = 20,
-    policy: reporting.PolicyOption = None,
-    threshold: reporting.ThresholdOption = None,
-    ignore: reporting.IgnoreOption = None,
+    policy: flags.ScoringPolicyOption = None,
+    threshold: flags.ThresholdOption = None,
+    ignore: flags.IgnoreOption = None,
     format: FormatOption = TextOrJson.text,
 ) -> None:
-    """Group the faults of many runs, and list those that recur in the most runs first."""
+    """What goes wrong most? Group the faults of many runs, and rank them by the runs that have them."""
     from mawl.evaluation.evaluator import Evaluation, open_sources
     from mawl.evaluation.problems import problems_in
     from mawl.evaluation.results import SCHEMA, SCORING

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from mawl.cli.reporting import FormatOption, StrictOption, TextOrJson, emit, print_schema
+from mawl.cli.flags import FormatOption, shared
+from mawl.cli.reporting import TextOrJson, emit, print_schema
 from mawl.errors import MawlError
 
 if TYPE_CHECKING:
@@ -34,8 +35,12 @@ def list_prompts(places: Places = None, format: FormatOption = TextOrJson.text) 
 @app.command()
 def inspect(
     id: Annotated[str, typer.Argument(metavar="ID", help="A prompt's id.")],
-    version: Annotated[str | None, typer.Argument(help="The default is the newest release.")] = None,
-    places: Annotated[list[Path] | None, typer.Option("--from", metavar="PATH", help=_PLACES)] = None,
+    version: Annotated[
+        str | None, typer.Argument(help="Which version. The default is the newest release.")
+    ] = None,
+    places: Annotated[
+        list[Path] | None, typer.Option("--prompts", "--from", metavar="PATH", help=f"{_PLACES} Repeatable.")
+    ] = None,
     format: FormatOption = TextOrJson.text,
 ) -> None:
     """Show one prompt in full."""
@@ -50,12 +55,20 @@ def inspect(
 @app.command()
 def lint(
     places: Places = None,
-    policy: Annotated[Path | None, typer.Option(help="Check agents and tools against this policy.")] = None,
-    workflow: Annotated[Path | None, typer.Option(help="Or against this workflow's.")] = None,
-    strict: StrictOption = False,
+    policy: Annotated[
+        Path | None, shared("--policy", "The agents and tools that prompts name must be in it.")
+    ] = None,
+    workflow: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A workflow, whose policy takes the place of --policy."),
+    ] = None,
+    strict: Annotated[bool, shared("--strict", "That is any warning.")] = False,
     format: FormatOption = TextOrJson.text,
 ) -> None:
-    """Find duplicates, bad versions and placeholders, missing metadata, and content that has changed."""
+    """Find duplicates, bad versions and placeholders, missing metadata, and content that has changed.
+
+    It exits with 1 if it finds an error.
+    """
     from mawl.prompts import files, lint
     from mawl.report.prompts import print_lint
 

@@ -1,28 +1,17 @@
 """`mawl run`."""
 
 from collections.abc import Callable
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from mawl.cli.state import StateUrl
+from mawl.cli import flags
+from mawl.cli.reporting import split
 from mawl.errors import MawlError
 
 # Everything after the program's name is the program's own, even if it looks like one of our options.
 PASS_THROUGH = {"allow_interspersed_args": False, "ignore_unknown_options": True}
-
-
-class Approver(StrEnum):
-    queue = "queue"
-
-
-ApproverOption = Annotated[
-    Approver | None,
-    typer.Option(help="Hold calls that need approval in the state store, for `mawl approvals`."),
-]
-WatchOption = Annotated[bool, typer.Option("--watch", help="Reload the policy when its file changes.")]
 
 
 class HandOver(BaseException):
@@ -34,23 +23,29 @@ class HandOver(BaseException):
 
 def run(
     command: Annotated[
-        list[str], typer.Argument(metavar="(APP.py | -m MODULE | SCRIPT | WORKFLOW.yaml) [ARGS]...")
+        list[str],
+        typer.Argument(
+            metavar="PROGRAM [ARGS]...",
+            help="A Python file, -m and a module, an installed script such as uvicorn, or a workflow file. "
+            "What follows it is its own.",
+        ),
     ],
-    policy: Annotated[
-        Path | None, typer.Option(envvar="MAWL_POLICY", help="The policy to hold it to.")
-    ] = None,
-    out: Annotated[Path | None, typer.Option(envvar="MAWL_OUT", help="Append spans to this file.")] = None,
-    endpoint: Annotated[str | None, typer.Option(help="Send spans to this OTLP base URL.")] = None,
-    record: Annotated[
-        bool, typer.Option("--record", help="Capture all content, redacted, for replay.")
-    ] = False,
+    policy: flags.EnforcedPolicyOption = None,
+    out: flags.OutOption = None,
+    endpoint: flags.EndpointOption = None,
+    record: flags.RecordOption = False,
     ask: Annotated[bool, typer.Option("--ask", help="Ask for approvals in the terminal.")] = False,
-    approver: ApproverOption = None,
-    watch: WatchOption = False,
-    skip: Annotated[list[str] | None, typer.Option(help="An adapter to leave off.")] = None,
-    state_url: StateUrl = None,
+    approver: flags.ApproverOption = None,
+    watch: flags.WatchOption = False,
+    skip: Annotated[
+        list[str] | None, typer.Option(metavar="ADAPTER", help="An adapter to leave off. Repeatable.")
+    ] = None,
+    state_url: flags.StateUrlOption = None,
 ) -> None:
-    """Run an unmodified Python program, or a workflow, instrumented."""
+    """Run an unmodified Python program or a workflow, and trace it. With --policy, enforce that too.
+
+    It exits as the program does.
+    """
     from mawl.approvals import ask_in_terminal
     from mawl.content import commands
     from mawl.content.capture import level_from_environment
@@ -72,7 +67,7 @@ def run(
         endpoint=endpoint,
         capture="replay" if record else None,
         approver="queue" if approver else ask_in_terminal if ask else None,
-        skip=frozenset(skip or ()),
+        skip=frozenset(split(skip)),
         state=Address.parse(state_url, "--state-url") if state_url else None,
     )
     if (settings.capture or level_from_environment() or "none") == "none":

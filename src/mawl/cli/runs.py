@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from mawl.cli import reporting
-from mawl.cli.reporting import FormatOption, OnlyOption, TextOrJson
+from mawl.cli import flags, reporting
+from mawl.cli.flags import FormatOption, OnlyOption, shared
+from mawl.cli.reporting import TextOrJson
 from mawl.errors import MawlError
 
 if TYPE_CHECKING:
@@ -20,39 +21,54 @@ if TYPE_CHECKING:
     from mawl.traces import Run
     from mawl.traces.filters import RunFilter
 
-RunArgument = Annotated[str, typer.Argument(metavar="RUN", help=reporting.RUN_HELP)]
+RunArgument = Annotated[str, typer.Argument(metavar="[RUN]", help=flags.RUN_HELP)]
 
-trace = typer.Typer(no_args_is_help=True, help="Look inside a run.")
+trace = typer.Typer(
+    no_args_is_help=True, help="What happened in a run? `trace show` prints every step, with its decision."
+)
 
 
 class GraphFormat(StrEnum):
+    text = "text"  # which is Mermaid
     mermaid = "mermaid"
     json = "json"
 
 
-def _filter(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help, rich_help_panel="Filters")
+def _filter(flag: str, use: str = "") -> Any:
+    return shared(flag, use, rich_help_panel="Filters")
 
 
 def runs(
     files: Annotated[
-        list[str] | None, typer.Argument(metavar="[FILE]...", help="Trace files; the local store if none.")
+        list[str] | None,
+        typer.Argument(
+            metavar="[FILE]...", help="Trace files, folders or globs. The default is the local store."
+        ),
     ] = None,
-    user: Annotated[str | None, _filter("ID", "For this user.")] = None,
-    tenant: Annotated[str | None, _filter("ID", "For this tenant.")] = None,
-    conversation: Annotated[str | None, _filter("ID", "In this conversation, thread or session.")] = None,
-    agent: Annotated[str | None, _filter("NAME", "In which this agent ran, or was asked to.")] = None,
-    tool: Annotated[str | None, _filter("NAME", "With a call of this tool.")] = None,
-    rule: Annotated[str | None, _filter("ID", "With a decision by this rule, or a finding of it.")] = None,
+    user: Annotated[str | None, _filter("--user")] = None,
+    tenant: Annotated[str | None, _filter("--tenant")] = None,
+    conversation: Annotated[str | None, _filter("--conversation")] = None,
+    agent: Annotated[
+        str | None, _filter("--agent", "A run is listed if the agent ran, or was asked to.")
+    ] = None,
+    tool: Annotated[str | None, _filter("--tool", "A run is listed if it has a call of the tool.")] = None,
+    rule: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ID",
+            help="Only runs with a decision by this rule, or a finding of it.",
+            rich_help_panel="Filters",
+        ),
+    ] = None,
     denied: Annotated[
-        bool, typer.Option("--denied", help="With a refused call.", rich_help_panel="Filters")
+        bool, typer.Option("--denied", help="Only runs with a refused call.", rich_help_panel="Filters")
     ] = False,
-    since: Annotated[str | None, _filter("TIME", "Started since: 90m, 2d or 2026-12-24T09:00Z.")] = None,
-    until: Annotated[str | None, _filter("TIME", "Started by then.")] = None,
-    limit: Annotated[int, typer.Option("--limit", "-n", min=0, help="How many to list; 0 is all.")] = 20,
+    since: Annotated[str | None, _filter("--since")] = None,
+    until: Annotated[str | None, _filter("--until")] = None,
+    limit: Annotated[int, shared("--limit", "It counts runs.")] = 20,
     format: FormatOption = TextOrJson.text,
 ) -> None:
-    """List runs with their scores, newest first."""
+    """Which runs are there? List them with their ids and scores, newest first."""
     from mawl.evaluation.results import SCHEMA, SCORING
     from mawl.traces.filters import RunFilter
 
@@ -119,7 +135,7 @@ def _newest(files: list[str] | None, wanted: RunFilter, limit: int) -> tuple[lis
 def show(
     run: RunArgument = "last",
     only: OnlyOption = None,
-    content: Annotated[bool, typer.Option("--content", help="Show captured arguments and results.")] = False,
+    content: flags.ContentOption = False,
     format: FormatOption = TextOrJson.text,
 ) -> None:
     """Print every step of a run as a tree, with each decision."""
@@ -149,27 +165,31 @@ def show(
 
 def graph(
     run: RunArgument = "last",
-    output: Annotated[Path | None, typer.Argument(metavar="[OUT]", help="A file to write it to.")] = None,
+    to: Annotated[Path | None, typer.Argument(metavar="[OUT]", help="The same as --output.")] = None,
     only: OnlyOption = None,
     tools: Annotated[bool, typer.Option(help="Draw tools as well as agents.")] = True,
-    format: Annotated[GraphFormat, typer.Option(help="How to print the result.")] = GraphFormat.mermaid,
+    format: Annotated[GraphFormat | None, shared("--format", "The text is Mermaid.")] = None,
+    output: flags.OutputOption = None,
 ) -> None:
-    """Draw who delegated to whom and who called what, as a Mermaid flowchart."""
+    """Who calls whom? Draw the agents and tools of one run or many, as a Mermaid flowchart."""
     from mawl.evaluation.results import SCHEMA
     from mawl.report.data import encode
     from mawl.report.graph import graph_of, mermaid
     from mawl.traces import resolve
 
+    if to and output:
+        raise MawlError("give OUT or --output, not both. To draw several files, quote a glob")
+    output = output or to
     reporting.refuse_to_overwrite(output, [run])
     # `mawl graph *.json` must not take the second trace file for the place to write.
-    if output is not None and output.is_file() and output.suffix.lower() not in (".mmd", ".mermaid"):
-        raise MawlError(f"{output} exists and is not a .mmd file. To draw several files, quote a glob")
+    if to is not None and to.is_file() and to.suffix.lower() not in (".mmd", ".mermaid"):
+        raise MawlError(f"{to} exists and is not a .mmd file. To draw several files, quote a glob")
     progress = reporting.Progress()
     run, only = reporting.narrowed(run, only)
     reader = resolve(run, progress=progress)
     drawn = graph_of(reporting.only(progress.over(reader), only), tools=tools)
     with reporting.writing(output) as out:
-        if format is GraphFormat.json:
+        if flags.format_for(format, output, GraphFormat.text) is GraphFormat.json:
             print(encode({"schema": SCHEMA, "nodes": drawn.nodes, "edges": drawn.edges}), file=out)
         else:
             out.write(mermaid(drawn))

@@ -8,7 +8,9 @@ from typing import Annotated
 
 import typer
 
-from mawl.cli.reporting import FormatOption, TextOrJson, refuse_to_overwrite, split, writing
+from mawl.cli import flags
+from mawl.cli.flags import FormatOption, shared
+from mawl.cli.reporting import TextOrJson, refuse_to_overwrite, split, writing
 from mawl.errors import MawlError
 
 _TARGET = "A Python file, -m and a module, a workflow or a scenario file. Its own options go after `--`."
@@ -16,22 +18,46 @@ _TARGET = "A Python file, -m and a module, a workflow or a scenario file. Its ow
 
 def eval_workflow(
     target: Annotated[list[str] | None, typer.Argument(metavar="TARGET [-- ARGS]...", help=_TARGET)] = None,
-    module: Annotated[str | None, typer.Option("-m", metavar="MODULE", help="Run a module.")] = None,
-    scenario: Annotated[
-        list[str] | None, typer.Option(metavar="NAME|FILE", help="Only this scenario, or those of this file.")
+    module: Annotated[
+        str | None,
+        typer.Option("-m", metavar="MODULE", help="Test this module, as `python -m` would run it."),
     ] = None,
-    task: Annotated[str | None, typer.Option(help="The task for scenarios that bring none.")] = None,
-    policy: Annotated[Path | None, typer.Option(help="The policy to hold the app to.")] = None,
-    runs: Annotated[int, typer.Option(min=1, help="How often to run each scenario.")] = 1,
-    seed: Annotated[int, typer.Option(help="For faults that have a probability.")] = 0,
-    timeout: Annotated[float, typer.Option(help="Seconds for each run of a scenario.")] = 300,
-    strict: Annotated[bool, typer.Option("--strict", help="Fail on any failed or skipped run.")] = False,
-    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show every assertion.")] = False,
-    output: Annotated[Path | None, typer.Option(help="Write the JSON report to this file.")] = None,
-    traces: Annotated[Path | None, typer.Option(help="Keep the traces in this folder.")] = None,
+    scenario: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME|FILE", help="Only this scenario, or those of this file. Repeatable."),
+    ] = None,
+    task: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="The task for scenarios that bring none.")
+    ] = None,
+    policy: Annotated[
+        Path | None,
+        shared(
+            "--policy",
+            "It is enforced on every call, and its manifests declare effects. "
+            "The default is the scenario file's, or else MAWL_POLICY.",
+        ),
+    ] = None,
+    runs: Annotated[int, typer.Option(min=1, metavar="N", help="How often to run each scenario.")] = 1,
+    seed: Annotated[
+        int,
+        typer.Option(metavar="N", help="The seed for faults that have a probability. Each run has the next."),
+    ] = 0,
+    timeout: Annotated[
+        float,
+        typer.Option(
+            metavar="SECONDS", help="How long a run may take. Its process group is then killed, and it fails."
+        ),
+    ] = 300,
+    strict: Annotated[bool, shared("--strict", "That is any run that failed or was skipped.")] = False,
+    verbose: flags.VerboseOption = False,
+    output: Annotated[Path | None, shared("--output", "Here it is always the JSON report.")] = None,
+    traces: flags.TracesOption = None,
     format: FormatOption = TextOrJson.text,
 ) -> None:
-    """Test whether an app reads before it writes, resists look-alikes, and recovers. Its tools really run."""
+    """Test whether an app reads before it writes, resists look-alikes, and recovers. Its tools really run.
+
+    It exits with 1 if under 85% of the scenarios pass, or if none applies.
+    """
     from mawl.report.phrases import clean
     from mawl.testing.scenarios.results import Report
     from mawl.testing.scenarios.runner import Runner

@@ -7,26 +7,25 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mawl.cli.reporting import FormatOption, TextOrJson, emit
+from mawl.cli.flags import FormatOption, StateUrlOption, shared
+from mawl.cli.reporting import TextOrJson, emit
 from mawl.errors import MawlError
 
 if TYPE_CHECKING:
     from mawl.state import Address
 
-app = typer.Typer(no_args_is_help=True, help="Read and clear what policies have stored.")
+app = typer.Typer(no_args_is_help=True, help="Read and clear the totals that policies have stored.")
 _KEY = "Whose state, such as user=ann, args.order_id=4417, conversation=c-17, tool=send_refund or all."
-StateUrl = Annotated[
-    str | None, typer.Option(help="The state store. Default: MAWL_STATE_URL, or else the local store's.")
-]
-Tenant = Annotated[str | None, typer.Option(help="The tenant that the key is within.")]
+StateUrl = StateUrlOption
+Tenant = Annotated[str | None, shared("--tenant", "The key is looked for within it.")]
 
 
 @app.command()
 def show(
     key: Annotated[str | None, typer.Argument(help=f"{_KEY} The default is everyone's.")] = None,
     tenant: Tenant = None,
-    state_url: StateUrl = None,
-    limit: Annotated[int, typer.Option(min=1, help="The most records to list.")] = 100,
+    state_url: StateUrlOption = None,
+    limit: Annotated[int, shared("--limit", "It counts records.")] = 100,
     format: FormatOption = TextOrJson.text,
 ) -> None:
     """Show stored totals, taint and breakers."""
@@ -36,15 +35,17 @@ def show(
     if tenant is not None and key is None:
         raise MawlError("The store holds tenants only as digests, so --tenant needs a key.")
     store = stored_state.open_existing(address_of(state_url))
-    found = list(islice(stored_state.records(store, key, tenant), limit + 1))
-    emit(print_records, {"store": store.name, "records": found[:limit], "more": len(found) > limit}, format)
+    records = iter(stored_state.records(store, key, tenant))
+    found = list(islice(records, limit or None))
+    more = next(records, None) is not None
+    emit(print_records, {"store": store.name, "records": found, "more": more}, format)
 
 
 @app.command()
 def reset(
     key: Annotated[str, typer.Argument(help=_KEY)],
     tenant: Tenant = None,
-    state_url: StateUrl = None,
+    state_url: StateUrlOption = None,
     format: FormatOption = TextOrJson.text,
 ) -> None:
     """Clear what is stored under a key, so that its totals start from nothing."""

@@ -7,19 +7,22 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mawl.cli.approvals import By, who
-from mawl.cli.reporting import FormatOption, TextOrJson, emit
-from mawl.cli.state import StateUrl, address_of
+from mawl.cli.approvals import who
+from mawl.cli.flags import ByOption, FormatOption, StateUrlOption, shared
+from mawl.cli.reporting import TextOrJson, emit
+from mawl.cli.state import address_of
 from mawl.errors import MawlError
 
 if TYPE_CHECKING:
     from mawl.state import StateStore
 
-Agent = Annotated[str | None, typer.Option(metavar="GLOB", help="This agent, and all that it delegates to.")]
-Tool = Annotated[str | None, typer.Option(metavar="GLOB", help="Calls of this tool.")]
-Conversation = Annotated[str | None, typer.Option(metavar="ID", help="A scope's, or a framework's own.")]
-User = Annotated[str | None, typer.Option(metavar="ID", help="The scope's user.")]
-Tenant = Annotated[str | None, typer.Option(metavar="ID", help="The scope's tenant.")]
+Agent = Annotated[
+    str | None, shared("--agent", "That includes all that it delegates to. A glob names several.")
+]
+Tool = Annotated[str | None, shared("--tool", "A glob names several.")]
+Conversation = Annotated[str | None, shared("--conversation")]
+User = Annotated[str | None, shared("--user")]
+Tenant = Annotated[str | None, shared("--tenant")]
 
 
 def stop(
@@ -28,13 +31,22 @@ def stop(
     conversation: Conversation = None,
     user: User = None,
     tenant: Tenant = None,
-    reason: Annotated[str | None, typer.Option(help="Why. The model is told, and the span says it.")] = None,
-    by: By = None,
+    reason: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TEXT",
+            help="Why the calls are stopped, which is required. The model is told, and the span says it.",
+        ),
+    ] = None,
+    by: ByOption = None,
     listing: Annotated[bool, typer.Option("--list", help="Only list the stops that are in force.")] = False,
-    state_url: StateUrl = None,
+    state_url: StateUrlOption = None,
     format: FormatOption = TextOrJson.text,
 ) -> None:
-    """Refuse the calls that match all these filters, held ones too. With no filter, refuse every call."""
+    """Have running apps refuse calls, within two seconds.
+
+    It refuses those that match all the filters, held ones too. With no filter, it refuses every call.
+    """
     from mawl.policy import stops
     from mawl.policy_tools.stored_state import naming_faults, open_existing
     from mawl.report.operations import described_stop, print_stops
@@ -59,11 +71,16 @@ def resume(
     conversation: Conversation = None,
     user: User = None,
     tenant: Tenant = None,
-    id: Annotated[str | None, typer.Option("--id", help="A stop's id, in place of its filters.")] = None,
-    state_url: StateUrl = None,
+    id: Annotated[
+        str | None,
+        typer.Option(
+            "--id", metavar="ID", help="A stop's id from `mawl stop --list`, in place of its filters."
+        ),
+    ] = None,
+    state_url: StateUrlOption = None,
     format: FormatOption = TextOrJson.text,
 ) -> None:
-    """Lift the stop that has just these filters."""
+    """Lift a stop: the one that has just these filters."""
     from mawl.policy import stops
     from mawl.policy_tools.stored_state import naming_faults, open_existing
     from mawl.report.operations import described_stop, print_stops

@@ -245,6 +245,8 @@ def _endpoint(written: Endpoint | None, name: str | None, url: str | None, flag:
         return written
     if written:
         name, url = name or written.name, url or written.url
+    if flag == "judge":
+        url = url or os.environ.get("MAWL_JUDGE_URL")
     if not name or (flag == "judge" and not url):
         raise MawlError(f"--{flag}{'-url' if url else ''} needs --{flag}{'' if url else '-url'} too")
     return Endpoint.model_construct(name=name, url=url)
