@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from mawl.cli import backends
 from mawl.cli.reporting import FormatOption, OnlyOption, TextOrJson
 from mawl.cli.run import HandOver
 
@@ -57,19 +58,30 @@ def replay(
     ] = None,
     only: OnlyOption = None,
     format: FormatOption = TextOrJson.text,
+    from_jaeger: backends.JaegerOption = None,
+    from_tempo: backends.TempoOption = None,
+    service: backends.ServiceOption = None,
+    since: backends.SinceOption = None,
+    until: backends.UntilOption = None,
+    header: backends.HeaderOption = None,
 ) -> None:
     """Run a program or an agent again over a recorded run, without its side effects."""
-    from mawl.cli.reporting import narrowed, refuse_to_overwrite
+    from mawl.cli.reporting import Progress, narrowed, refuse_to_overwrite
     from mawl.errors import MawlError
     from mawl.installation import Settings
     from mawl.instrumentation import load_policy
     from mawl.replay import dry, program, session, sources
     from mawl.replay.agent import AgentReplay
+    from mawl.traces.query import Query
 
     refuse_to_overwrite(out, [run])
     if agent is not None and context.meta["program"]:
         raise MawlError("--agent takes the place of a program: give one of the two.")
-    recording = sources.load(*narrowed(run, only), by_turn=agent is not None)
+    progress = Progress()
+    backend = Query(from_jaeger, from_tempo, service, since, until, header).reader([run], progress.say)
+    named = (backend, only) if backend else narrowed(run, only)
+    recording = sources.load(*named, by_turn=agent is not None)
+    progress.clear()
     settings = Settings(policy=load_policy(policy), out=out and out.absolute())
     allowed, as_json = allow_side_effect or [], format == TextOrJson.json
     if mode == Mode.dry_run:

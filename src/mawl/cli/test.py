@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from mawl.cli import reporting
+from mawl.cli import backends, reporting
 from mawl.errors import MawlError
 
 
@@ -44,8 +44,17 @@ def run_specs(
     traces: Annotated[Path | None, typer.Option(help="Keep each command's trace in this folder.")] = None,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="List the checks that pass too.")] = False,
     schema: Annotated[bool, typer.Option("--schema", help="Print the JSON Schema of a spec.")] = False,
+    from_jaeger: backends.JaegerOption = None,
+    from_tempo: backends.TempoOption = None,
+    service: backends.ServiceOption = None,
+    since: backends.SinceOption = None,
+    until: backends.UntilOption = None,
+    header: backends.HeaderOption = None,
 ) -> None:
     """Check commands, replays and traces against specs."""
+    from mawl.traces.query import Query
+
+    query = Query(from_jaeger, from_tempo, service, since, until, header)
     if schema:
         from mawl.testing.spec import Spec
 
@@ -56,11 +65,16 @@ def run_specs(
 
         if format is not Format.text or traces:
             raise MawlError("--from writes a spec and runs none, so it takes no --format or --traces")
-        for said in write_spec(from_run, output, specs or [], policy, agent):
+        progress = reporting.Progress()
+        run = query.reader([from_run], progress.say) or from_run
+        for said in write_spec(run, output, specs or [], policy, agent):
+            progress.clear()
             print(clean(said))
     elif policy or agent:
         key = "policy" if policy else "agent"
         raise MawlError(f"--{key} goes with --from; a spec names its own, under `{key}`")
+    elif any(query):
+        raise MawlError("Jaeger and Tempo are read by --from RUN, which writes a spec")
     elif not specs:
         raise MawlError("name a spec or a folder of them, or write one with `mawl test --from RUN`")
     else:

@@ -46,7 +46,8 @@ def replaying(
     """Replay a recorded run over the code in the `with` block, in every thread of this process.
 
     Args:
-        run_or_path: A trace file, `last`, `conversation:ID`, or the id of a run in the local store.
+        run_or_path: A trace file, `last`, `conversation:ID`, the id of a run in the local store, or
+            a run in Jaeger or Tempo, as `mawl.traces.resolve` takes it.
         mode: "exact", "model-rerun" or "tool-rerun".
         ignore: Field names and regular expressions, for values that differ from run to run.
         allow_side_effects: The tools that may really run, though they are not declared read-only.

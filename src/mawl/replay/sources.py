@@ -1,4 +1,4 @@
-"""Resolves a replay's RUN argument to a file, a conversation, or what a program wrote to the store."""
+"""Resolves the RUN of a replay to a file, a conversation, a backend, or what a program wrote to the store."""
 
 from __future__ import annotations
 
@@ -17,9 +17,11 @@ from mawl.replay import records
 from mawl.replay.records import Record
 from mawl.store import Command, TraceStore, wait_for_writers
 from mawl.traces import Reader, Span, files, formats
+from mawl.traces.abridged import EarlierValues
 from mawl.traces.conversations import ConversationName, ConversationReader
 from mawl.traces.documents import Documents
 from mawl.traces.lookup import read_holding
+from mawl.traces.query import backend_reader
 
 _NEEDS_ALL = "A replay needs the whole trace: export or record it again."
 _PROCESS = re.compile(r'"process": ?"(\w+)"')
@@ -35,14 +37,19 @@ class Recording(NamedTuple):
         return list(dict.fromkeys(record.span.trace_id for record in self.records))
 
 
-def load(run: str | os.PathLike[str], only: str | None = None, *, by_turn: bool = False) -> Recording:
-    """`only` is the start of the id of the one run to keep.
+def load(
+    run: str | os.PathLike[str] | Reader, only: str | None = None, *, by_turn: bool = False
+) -> Recording:
+    """`run` may be a backend's reader. `only` is the start of the id of the one run to keep.
 
     `by_turn` is for a replay that starts each run itself, and no program. A stored run then comes without
     the others of its process, and runs of several processes may come together.
     """
-    source, command = os.fspath(run), None
-    if name := conversation_in(run):
+    run = (backend_reader(run) if isinstance(run, str) else None) or run
+    source, command = str(run.sources[0]) if isinstance(run, Reader) else os.fspath(run), None
+    if isinstance(run, Reader):
+        spans, only = _from_a_backend(run, only, source), None
+    elif name := _conversation_in(run):
         spans, by_turn = _of_conversation(name), True
     elif _is_stored(run):
         spans, command = _from_the_store(TraceStore.default(), source.lower(), alone=by_turn)
@@ -50,8 +57,7 @@ def load(run: str | os.PathLike[str], only: str | None = None, *, by_turn: bool 
     else:
         spans = _spans([source], whole=True)
     if only:
-        trace_id = _starting_with(only.lower(), spans, source)
-        spans = [span for span in spans if span.trace_id == trace_id]
+        spans = _of_run(only, spans, source)
     read = _read_each_process if by_turn or _is_one_conversation(spans) else records.read
     return Recording(read(spans, source), command, spans)
 
@@ -62,7 +68,7 @@ def _is_stored(run: str | os.PathLike[str]) -> bool:
     )
 
 
-def conversation_in(run: str | os.PathLike[str]) -> ConversationName | None:
+def _conversation_in(run: str | os.PathLike[str]) -> ConversationName | None:
     return ConversationName.parse(run) if isinstance(run, str) and not os.path.exists(run) else None  # noqa: PTH110
 
 
@@ -73,6 +79,22 @@ def _of_conversation(name: ConversationName) -> list[Span]:
     if name.file and among.problems:
         raise MawlError(f"{among.problems[0]}. {_NEEDS_ALL}")
     return spans
+
+
+def _from_a_backend(reader: Reader, only: str | None, source: str) -> list[Span]:
+    spans = spans_of(reader)
+    if reader.problems:  # a turn may be missing
+        raise MawlError(f"{reader.problems[0]}. A replay needs every turn whole.")
+    spans = _of_run(only, spans, source) if only else spans
+    # A message is stored once, perhaps with a run that was not asked for.
+    backend = reader._among if isinstance(reader, ConversationReader) else reader
+    EarlierValues(spans, backend._earlier_run).detach(spans, {span.trace_id for span in spans})
+    return spans
+
+
+def _of_run(prefix: str, spans: list[Span], source: str) -> list[Span]:
+    trace_id = _starting_with(prefix.lower(), spans, source)
+    return [span for span in spans if span.trace_id == trace_id]
 
 
 def spans_of(reader: Reader) -> list[Span]:

@@ -27,7 +27,7 @@ from mawl.testing.observed import Observed, ran
 from mawl.testing.runner import check
 from mawl.testing.spec import Expectation
 from mawl.traces import Reader, Span, Step, resolve, runs_from_spans
-from mawl.traces.conversations import ATTRIBUTES, scope_value
+from mawl.traces.conversations import ATTRIBUTES, ConversationReader, scope_value
 
 _HEADROOM = 1.25  # a budget that a run just meets would fail on the next one
 _NAME_ONE = "To replay it, name the agent or the program: --agent module:name, or -- app.py ARGS"
@@ -42,7 +42,7 @@ class _Subject(NamedTuple):
 
 
 def write_spec(
-    run: str, output: Path | None, command: list[str], policy: Path | None, agent: str | None = None
+    run: str | Reader, output: Path | None, command: list[str], policy: Path | None, agent: str | None = None
 ) -> Iterator[str]:
     """Replay the run if its content and its program or agent are known, or else check its trace.
 
@@ -52,24 +52,25 @@ def write_spec(
         raise MawlError("a spec refers to its trace, so save standard input to a file first")
     if agent is not None and command:
         raise MawlError("--agent takes the place of a program: give one of the two")
-    reader, loaded = resolve(run), load(policy) if policy else None
+    reader, loaded = resolve(run) if isinstance(run, str) else run, load(policy) if policy else None
+    name = run if isinstance(run, str) and reader.sources == [run] else None  # of the file, if it is one
     subject = _of_program(run, command, reader) if agent is None else _of_agent(run, agent)
-    is_copied = agent is not None or reader.sources != [run]
+    is_copied = agent is not None or name is None
     # Reading a span fills in the messages that it leaves to earlier ones, which would swell the file.
     copies = (replace(span, attributes=dict(span.attributes)) for span in subject.spans)
     runs = runs_from_spans(copies) if is_copied else list(reader)
     if not runs:
-        raise MawlError(f"{run} has no agent, tool or model span")
+        raise MawlError(f"{name or 'The run'} has no agent, tool or model span")
     output = output or Path(f"run-{runs[0].id[:8]}.test.yaml")
     stem = output.stem.removesuffix(".test")
-    trace = output.with_name(f"{stem}.trace.jsonl") if is_copied else Path(run)
+    trace = output.with_name(f"{stem}.trace.jsonl") if is_copied else Path(str(name))
     for path in (output, trace) if is_copied else (output,):
         if path.exists():
             raise MawlError(f"{path} exists; remove it, or name another spec with --output")
     damage = str(reader.problems[0]) if reader.problems and not is_copied else None
     assertions = list(_holding(Observed(runs, loaded, damage), replayed=subject.launch is not None))
     if not assertions:
-        raise MawlError(f"{run} is too incomplete for any assertion to hold")
+        raise MawlError(f"{name or 'The run'} is too incomplete for any assertion to hold")
     lines = ["version: 1", *_source(output.parent, trace, subject.launch, policy), "expect:", *assertions]
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
@@ -79,14 +80,14 @@ def write_spec(
         output.write_text("\n".join(lines) + "\n", encoding="utf-8", errors="backslashreplace")
     except OSError as error:
         raise MawlError(f"cannot write {error.filename}: {error.strerror}") from None
-    replays = "replays the conversation" if sources.conversation_in(run) else "replays the run"
+    replays = "replays the conversation" if isinstance(reader, ConversationReader) else "replays the run"
     yield f"Wrote {output}, which {replays if subject.launch else 'checks the trace and runs nothing'}."
     yield from [subject.remark] if subject.remark else []
     if is_copied and (folder := _folder_named_in(trace)):
         yield f"The app's own content names {folder}. A replay compares that, so it was left as it is."
 
 
-def _of_agent(run: str, agent: str) -> _Subject:
+def _of_agent(run: str | Reader, agent: str) -> _Subject:
     package = checked(agent).partition(":")[0].partition(".")[0]
     if not (PathFinder.find_spec(package, [os.curdir]) or find_spec(package)):
         raise MawlError(f"There is no module named {package}; run this where `import {package}` works")
@@ -97,7 +98,7 @@ def _of_agent(run: str, agent: str) -> _Subject:
     )
 
 
-def _of_program(run: str, command: list[str], reader: Reader) -> _Subject:
+def _of_program(run: str | Reader, command: list[str], reader: Reader) -> _Subject:
     try:
         recording = sources.load(run)
     except MawlError as error:

@@ -1,4 +1,4 @@
-"""Resolves a command's RUN argument to a file or a stored run."""
+"""Resolves a command's RUN argument to a file, a stored run, or runs in Jaeger or Tempo."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from mawl.store import TraceStore, wait_for_writers
 from mawl.traces import formats
 from mawl.traces.conversations import ConversationName, ConversationReader
 from mawl.traces.documents import Documents
+from mawl.traces.query import backend_reader
 from mawl.traces.reader import Reader
 from mawl.traces.source import Source
 from mawl.traces.span import Span, TraceError
@@ -51,7 +52,13 @@ class _StoreReader(Reader):
 
 
 def resolve(run: str | Path, *, progress: Progress = None) -> Reader:
-    """A reader of a trace file, `last`, `conversation:ID`, or a stored run's id or the start of one."""
+    """A reader of a trace file, `last`, `conversation:ID`, or a stored run's id or the start of one.
+
+    In Jaeger or Tempo, a run is `jaeger+URL#run:ID`, and a conversation is
+    `jaeger+URL#service:NAME#conversation:ID`.
+    """
+    if isinstance(run, str) and (reader := backend_reader(run, getattr(progress, "say", lambda _: None))):
+        return reader
     if isinstance(run, str) and (name := ConversationName.parse(run)) and not os.path.exists(run):  # noqa: PTH110
         if name.file:
             return ConversationReader(Reader([name.file], progress=progress), name, name.file)
