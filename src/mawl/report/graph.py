@@ -9,14 +9,21 @@ from typing import Literal
 from msgspec import Struct, field
 
 from mawl.evaluation.evidence import APP
+from mawl.report.outline import trouble
 from mawl.report.phrases import clean
-from mawl.traces.model import Run, Step
+from mawl.traces.model import Mode, Run, StepKind
 
 
 class Node(Struct):
     id: str
-    kind: Literal["agent", "tool"]
+    kind: StepKind  # a model or an MCP request has a node only if a call of it went wrong
     name: str
+    failed: int = 0  # of an agent's runs, those that failed or were denied with no arrow to say so
+    denied: int = 0
+
+    @property
+    def label(self) -> str:
+        return ", ".join(word for word in ("failed", "denied") if getattr(self, word))
 
 
 class Arrow(Struct):
@@ -45,33 +52,44 @@ def graph_of(runs: Iterable[Run], *, tools: bool = True) -> Graph:
     nodes: dict[tuple[str, str], Node] = {}
     arrows: dict[tuple[str, str, str], Arrow] = {}
 
-    def node(kind: Literal["agent", "tool"], name: str) -> str:
-        return nodes.setdefault((kind, name), Node(f"n{len(nodes)}", kind, name)).id
+    def node(kind: StepKind, name: str) -> Node:
+        return nodes.setdefault((kind, name), Node(f"n{len(nodes)}", kind, name))
 
-    def count(blank: Arrow, step: Step | None, refused: bool) -> None:
-        arrow = arrows.setdefault((blank.source, blank.target, blank.kind), blank)
-        arrow.count += 1
-        arrow.denied += refused
-        arrow.failed += step is not None and step.outcome == "failed"
+    def arrow(source: Node, target: Node, kind: Mode | Literal["call"]) -> Arrow:
+        found = arrows.setdefault((source.id, target.id, kind), Arrow(source.id, target.id, kind))
+        found.count += 1
+        return found
 
     for run in runs:
+        troubles = {step: kind for step in run.steps if (kind := trouble(step))}
         for step in run.steps:
             if step.kind == "agent":
-                node("agent", step.name)
+                agent = node("agent", step.name)
+                if step.delegation is None:
+                    agent.failed += troubles.get(step) == "failed"
+                    agent.denied += troubles.get(step) == "denied"
         for link in run.delegations:
-            arrow = Arrow(node("agent", link.source), node("agent", link.target), link.mode)
-            count(arrow, link.child or link.via, link.refused)
+            drawn = arrow(node("agent", link.source), node("agent", link.target), link.mode)
+            ends = {troubles.get(step) for step in (link.via, link.child) if step}
+            drawn.denied += link.refused or "denied" in ends
+            drawn.failed += not link.refused and ends - {None, "would be denied"} == {"failed"}
+        troubled = {(step.kind, step.name) for step in troubles}
         for step in run.steps if tools else ():
-            if step.kind == "tool" and step.delegation is None and not step.plumbing:
+            is_call = step.kind not in ("agent", "workflow") and step.delegation is None
+            if is_call and (
+                (step.kind == "tool" and not step.plumbing) or (step.kind, step.name) in troubled
+            ):
                 caller = node("agent", step.agent.name if step.agent else APP)
-                count(Arrow(caller, node("tool", step.name), "call"), step, step.outcome == "denied")
+                drawn = arrow(caller, node(step.kind, step.name), "call")
+                drawn.failed += troubles.get(step) == "failed"
+                drawn.denied += troubles.get(step) == "denied"
     return Graph(list(nodes.values()), list(arrows.values()))
 
 
 def mermaid(graph: Graph) -> str:
     lines = ["flowchart LR"]
     for node in graph.nodes:
-        label = f'"{_quoted(node.name)}"'
+        label = f'"{_quoted(node.name)}: {node.label}"' if node.label else f'"{_quoted(node.name)}"'
         lines.append(f"    {node.id}[{label}]" if node.kind == "agent" else f"    {node.id}([{label}])")
     for arrow in graph.edges:
         line = {"return_to_caller": "-->", "pass_control": "==>", "call": "-.->"}[arrow.kind]

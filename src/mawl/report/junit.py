@@ -11,6 +11,7 @@ from mawl.evaluation.completeness import flaws
 from mawl.evaluation.evaluator import Evaluation
 from mawl.evaluation.requirements import Requirements
 from mawl.evaluation.results import RunResult
+from mawl.evaluation.words import listed
 from mawl.report import phrases
 from mawl.report.phrases import clean
 
@@ -56,7 +57,7 @@ def _case(result: RunResult, unmet: list[str]) -> Element:
     if result.scripted:
         SubElement(SubElement(case, "properties"), "property", name="scripted", value="true")
     findings = [
-        clean(f"{f.severity} {f.rule}: {f.message} {f.advice} (spans {' '.join(f.span_ids[:10])})")
+        clean(f"{f.severity} {f.rule}: {f.message} {f.advice} (spans {listed(f.span_ids, 10)})")
         for f in result.findings
     ]
     if unmet:

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import IO
 
 from mawl.evaluation.completeness import flaws
 from mawl.evaluation.evaluator import Evaluation
+from mawl.evaluation.evidence import caller_of
 from mawl.evaluation.results import RunResult
 from mawl.report import phrases
+from mawl.report.outline import remark, trouble
 from mawl.report.selection import select
+from mawl.traces.model import Run
 
 # GitHub cuts a comment at 65,536 characters.
 _IN_FULL = 5
 _LISTED = 50
 _FINDINGS = 15
+_CALLS = 30
+_SEE_ALL = "`--format html` shows them all."
 
 
 def write_markdown(out: IO[str], evaluation: Evaluation) -> None:
@@ -40,12 +46,12 @@ def write_markdown(out: IO[str], evaluation: Evaluation) -> None:
                 for r in chosen.listed
             ),
         )
-    for _, result in chosen.detailed:
-        lines += _run(result)
+    for run, result in chosen.detailed:
+        lines += _run(run, result)
     out.write("\n".join(lines))
 
 
-def _run(result: RunResult) -> Iterator[str]:
+def _run(run: Run, result: RunResult) -> Iterator[str]:
     score = "no score" if result.score is None else f"{phrases.number(result.score)} / 100"
     yield from [f"### Run {escape(result.id[:12])}: {score}", ""]
     yield from [escape(" · ".join([result.status, phrases.basis(result), *phrases.facts(result)])), ""]
@@ -63,10 +69,11 @@ def _run(result: RunResult) -> Iterator[str]:
             ["Severity", "Rule", "What happened", "What to do"],
             ([f.severity, f.rule, f.message, f.advice.replace("`", "")] for f in result.findings[:_FINDINGS]),
         )
-    more = len(result.findings) - _FINDINGS
-    notes = [f"{more:,} more findings." if more > 0 else "" if result.findings else "No findings."]
+    more = phrases.tally(result, _FINDINGS)
+    notes = [f"And {more}: {_SEE_ALL}" if more else "" if result.findings else "No findings."]
     for note in filter(None, [*notes, phrases.policy_check(result)]):
         yield from [note, ""]
+    yield from _troubles(run)
     if judge := result.judge:
         yield from [
             escape(f"Model judge ({judge.model}), no part of the score. {judge.error or ''}".strip()),
@@ -80,6 +87,29 @@ def _run(result: RunResult) -> Iterator[str]:
                     for name, o in judge.criteria.items()
                 ),
             )
+
+
+def _troubles(run: Run) -> Iterator[str]:
+    """Every failed or denied step, since one that was made up for has no finding. Denials come first."""
+    alike = Counter(
+        (kind, caller_of(step), step.name, said[0])
+        for step in run.steps
+        if (kind := trouble(step)) and (said := remark(step))
+    )
+    ranked = sorted(alike.items(), key=lambda item: item[0][0] != "denied")
+    if ranked:
+        yield from table(
+            ["Caller", "Failed or denied call", "Outcome", "Times:"],
+            (
+                [*(phrases.clean(cell, 80) for cell in key[1:]), f"{count:,}"]
+                for key, count in ranked[:_CALLS]
+            ),
+        )
+    rest: Counter[str] = Counter()
+    for (kind, *_), count in ranked[_CALLS:]:
+        rest[kind] += count
+    if rest:
+        yield from [f"And of other calls, {phrases.counted(rest)}: {_SEE_ALL}", ""]
 
 
 def table(headers: list[str], rows: Iterable[list[str]]) -> list[str]:

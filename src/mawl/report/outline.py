@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from operator import attrgetter
+from typing import Literal
 
 from mawl.evaluation.error_results import returned_error
 from mawl.evaluation.words import error_name
 from mawl.traces.model import Run, Step
 
 _DEEPEST = 24  # levels of indentation; rows below that stay at it
+_CALL = attrgetter("kind", "name", "outcome", "error", "ruling")
+
+Trouble = Literal["failed", "denied", "would be denied"]
 
 
 @dataclass(slots=True)
@@ -90,13 +95,22 @@ def _rows(
 
 
 def _alike(one: Step, other: Step) -> bool:
-    same_call = (one.kind, one.name, one.outcome, one.ruling) == (
-        other.kind,
-        other.name,
-        other.outcome,
-        other.ruling,
-    )
-    return same_call and one.kind != "agent" and returned_error(one) == returned_error(other)
+    return _CALL(one) == _CALL(other) and one.kind != "agent" and returned_error(one) == returned_error(other)
+
+
+def trouble(step: Step) -> Trouble | None:
+    """What went wrong with a step. No view may leave such a step out without a word."""
+    if step.outcome == "denied":
+        return "denied"
+    if step.outcome == "failed" or returned_error(step):
+        return "failed"
+    return "would be denied" if step.ruling is not None and step.ruling.verdict == "deny" else None
+
+
+def lost_calls(step: Step, run: Run) -> int:
+    """How many of the calls that were made directly inside a step are not in the trace."""
+    spans = () if step.inferred or not run.missing_children else (step.span_id, *step.other_spans)
+    return sum(run.missing_children.get(span, 0) for span in spans)
 
 
 def remark(step: Step) -> tuple[str, str] | None:

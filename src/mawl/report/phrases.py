@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from mawl.evaluation.dimensions import DIMENSIONS
 from mawl.evaluation.results import AgentUsage, RunResult, Summary, Usage
@@ -14,6 +16,7 @@ from mawl.evaluation.words import plural
 _UNPRINTABLE = re.compile(
     "[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
+_SPACING = {"\t": "\t", **dict.fromkeys("\n\r\v\f\x85\u2028\u2029", "\n")}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 NOT_WHOLE = "The input is damaged or incomplete"
@@ -25,6 +28,11 @@ def clean(text: object, most: int = 2000) -> str:
     whole = str(text)
     shown = whole if len(whole) <= most else whole[: most - 1] + "…"
     return _UNPRINTABLE.sub(lambda match: " " if match[0].isspace() else "\ufffd", shown)
+
+
+def clean_lines(text: str) -> str:
+    """Text from a trace, made safe to show whole, with its line breaks and tabs."""
+    return _UNPRINTABLE.sub(lambda match: _SPACING.get(match[0], "\ufffd"), text.replace("\r\n", "\n"))
 
 
 def duration(seconds: float) -> str:
@@ -105,13 +113,18 @@ def policy_check(result: RunResult) -> str | None:
     return f"{said}{unknown}."
 
 
-def tally(result: RunResult) -> str:
-    """Such as "2 errors, 1 warning"."""
-    counts = Counter(finding.severity for finding in result.findings)
+def tally(result: RunResult, skip: int = 0) -> str:
+    """Such as "2 errors, 1 warning", of the findings after the first `skip`."""
+    counts = Counter(finding.severity for finding in result.findings[skip:])
     return ", ".join(
         plural(count, severity) if severity in ("error", "warning") else f"{count} {severity}"
         for severity, count in counts.items()
     )
+
+
+def counted(counts: Mapping[Any, int]) -> str:
+    """Such as "3 failed, 1 denied"."""
+    return ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
 
 
 def overall(summary: Summary) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from itertools import islice
 
 from rich.console import Console
 from rich.text import Text
@@ -13,7 +12,7 @@ from mawl.evaluation.evaluator import Evaluation
 from mawl.evaluation.results import Finding, Judgement, RunResult
 from mawl.evaluation.words import plural
 from mawl.report import phrases
-from mawl.report.outline import Row, outline, remark
+from mawl.report.outline import Row, outline, remark, trouble
 from mawl.report.selection import select
 from mawl.report.terminal import STYLES, plain, print_flaws, score_text, show, table
 from mawl.traces.model import Run, Step
@@ -95,13 +94,34 @@ def print_tree(console: Console, run: Run, result: RunResult) -> None:
                 child.kind == "agent" and child.delegation and not child.delegation.in_protocol
                 for child in step.children
             )
-        return only_models or not quiet or step.outcome != "ok" or step.span_id in marks
+        return only_models or not quiet or remark(step) is not None or step.span_id in marks
 
-    rows = outline(run, keep=worth_a_row, fold=True)
-    for row in islice(rows, _TREE_ROWS):
-        console.print(_tree_line(row, marks), soft_wrap=True)
-    if more := sum(1 for _ in rows):
-        console.print(f"  … {plural(more, 'more row')}: see `mawl trace show`", style="dim")
+    rows = list(outline(run, keep=worth_a_row, fold=True))
+    left_out = _left_out(rows)
+    if left_out:
+        rows = list(outline(run, keep=lambda step: step not in left_out and worth_a_row(step), fold=True))
+    console.print(Text("\n").join(_tree_line(row, marks) for row in rows), soft_wrap=True)
+    if left_out:
+        more = plural(len(left_out), "later step")
+        console.print(f"  … and {more}, none failed or denied: see `mawl trace show`", style="dim")
+
+
+def _left_out(rows: list[Row]) -> set[Step]:
+    """The steps past the first rows, but for each that went wrong and those that it stands under."""
+    left_out: set[Step] = set()
+    needed_above = 0  # going up the list, the next row that is less deep than this is a kept one's parent
+    for row in reversed(rows[_TREE_ROWS:]):
+        if row.depth < needed_above or any(map(trouble, _steps_of(row))):
+            needed_above = row.depth
+        else:
+            left_out.update(row.steps)
+    return left_out
+
+
+def _steps_of(row: Row) -> list[Step]:
+    """A delegate's row stands for the tool call that asked for it too."""
+    link = row.step.delegation
+    return [*row.steps, link.via] if link is not None and link.via is not None else row.steps
 
 
 def _tree_line(row: Row, marks: dict[str, list[Finding]]) -> Text:
@@ -114,8 +134,8 @@ def _tree_line(row: Row, marks: dict[str, list[Finding]]) -> Text:
         line.append(" (hand-off)", "dim")
     elif step.kind in ("workflow", "model"):
         line.append(f" ({step.kind})", "dim")
-    steps = [*row.steps, link.via] if link is not None and link.via is not None else row.steps
-    if said := next(filter(None, map(remark, steps)), None):
+    steps = _steps_of(row)
+    if said := next(filter(None, map(remark, [*filter(trouble, steps), *steps])), None):
         line.append("  ").append(plain(said[0], STYLES[said[1]], 100))
     found = {finding.rule: finding.severity for one in steps for finding in marks.get(one.span_id, ())}
     for position, (rule, severity) in enumerate(found.items()):
@@ -170,7 +190,7 @@ def print_findings(console: Console, result: RunResult) -> None:
     if result.findings:
         show(console, grid, 2)
     if len(result.findings) > _FINDINGS:
-        console.print(f"  … {len(result.findings) - _FINDINGS:,} more: see --format json", style="dim")
+        console.print(f"  … and {phrases.tally(result, _FINDINGS)}: see --format html or json", style="dim")
     if said := phrases.policy_check(result):
         console.print(f"  {said}", style="dim")
 

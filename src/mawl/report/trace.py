@@ -5,15 +5,19 @@ from __future__ import annotations
 from rich.console import Console
 from rich.text import Text
 
+from mawl.evaluation.completeness import what_is_missing
 from mawl.evaluation.resource_usage import tokens_of
 from mawl.evaluation.words import plural
 from mawl.report import phrases
+from mawl.report.content import Repeated, Transcript, absences, omissions, readable
 from mawl.report.data import as_text
-from mawl.report.outline import Row, outline, remark
+from mawl.report.outline import Row, lost_calls, outline, remark
 from mawl.report.terminal import STYLES, plain
 from mawl.traces.model import Run
 
 _LINES_AT_ONCE = 500
+_ONE_LINE = 100  # characters of JSON that are not worth indenting
+_SIDES = {"Input": "in", "Arguments": "in", "Output": "out", "Result": "out", "Error message": "error"}
 
 
 def print_trace(console: Console, run: Run, *, content: bool = False) -> None:
@@ -27,17 +31,22 @@ def print_trace(console: Console, run: Run, *, content: bool = False) -> None:
         Text.assemble(plain(f"Run {run.id}", "bold"), plain(" · ".join(["", *filter(None, about)]), "dim"))
     )
     lines = []
+    transcript = Transcript()
     for row in outline(run):
-        lines.append(_line(row))
+        lines.append(_line(row, run))
         if content:
-            lines += _content(row)
+            lines += _content(row, transcript)
         if len(lines) >= _LINES_AT_ONCE:
             _print(console, lines)
             lines.clear()
     if lines:
         _print(console, lines)
-    if run.missing_parents:
+    if missing := what_is_missing(run):
+        console.print(f"This run is incomplete: {missing}.", style="yellow")
+    elif run.missing_parents:
         console.print(f"The parent of {plural(len(run.missing_parents), 'span')} is missing.", style="yellow")
+    for absent in absences(run, asked_for=True) if content else ():
+        console.print(absent.advice, style="yellow")
 
 
 def _print(console: Console, lines: list[Text]) -> None:
@@ -47,7 +56,7 @@ def _print(console: Console, lines: list[Text]) -> None:
         console.file.writelines(f"{line.plain}\n" for line in lines)
 
 
-def _line(row: Row) -> Text:
+def _line(row: Row, run: Run) -> Text:
     step, link = row.step, row.step.delegation
     took = phrases.duration((step.end - step.start) / 1e9)
     line = Text()
@@ -67,15 +76,23 @@ def _line(row: Row) -> Text:
             f": {ruling.reason}" if ruling is not None and ruling.verdict != "allow" and ruling.reason else ""
         )
         line.append(phrases.clean(f"  {said[0]}{why}", 300), STYLES[said[1]])
+    if lost := lost_calls(step, run):
+        line.append(f"  lacks {plural(lost, 'call')}", "yellow")
     return line
 
 
-def _content(row: Row) -> list[Text]:
-    step = row.step
+def _content(row: Row, transcript: Transcript) -> list[Text]:
     indent = " " * 27 + row.branch.replace("├─", "│ ").replace("└─", "  ")
-    parts = {"in": step.input, "out": step.output, "error": step.error_message}
-    return [
-        Text(f"{indent}│ {label}: {phrases.clean(as_text(value), 300)}", "dim")
-        for label, value in parts.items()
-        if value is not None
-    ]
+    said = []
+    for heading, shown in transcript.sides(row.step).items():
+        for message in shown:
+            if isinstance(message, Repeated):
+                said.append(f"{_SIDES[heading]}: ({plural(len(message.numbers), 'message')} shown above)")
+                continue
+            for label, value in message.parts:
+                who = phrases.clean(" ".join(filter(None, (_SIDES[heading], message.role, label))))
+                is_short = not isinstance(value, str) and len(compact := as_text(value)) <= _ONE_LINE
+                said.append(f"{who}: {readable(compact if is_short else value)}")
+    # Further lines are set in, so that no content can pass for a message or a step.
+    lines = "\n".join(one.replace("\n", "\n  ") for one in [*said, *omissions(row.step)]).splitlines()
+    return [Text(f"{indent}│ {line}", "dim") for line in lines]

@@ -15,14 +15,17 @@ from mawl.evaluation.evaluator import Evaluation
 from mawl.evaluation.results import SCORING, RunResult
 from mawl.evaluation.words import plural
 from mawl.report import phrases
+from mawl.report.html.content import Content
 from mawl.report.html.graph_layout import draw
-from mawl.report.html.timeline import timeline_of
+from mawl.report.html.origins import routes_of
+from mawl.report.html.timeline import Timeline
 from mawl.report.selection import select
 from mawl.traces.model import Run
 
 _IN_FULL = 50
 _LISTED = 2000
-_FINDINGS = 100
+_FLAWS = 100
+_ASSETS = ("page", "timeline")
 
 
 def jinja_environment(loader: BaseLoader) -> Environment:
@@ -41,14 +44,17 @@ def jinja_environment(loader: BaseLoader) -> Environment:
 class Templates:
     """The report's templates, and a loader's more. Each page carries its style, its script and its policy.
 
-    `assets` are the stems of the `.css` and `.js` files, and `allowing` adds to the Content Security Policy.
+    `assets` are the stems of more `.css` and `.js` files, and `allowing` adds to the Content Security Policy.
     """
 
-    def __init__(self, *more: PackageLoader, assets: Sequence[str] = ("page",), allowing: str = "") -> None:
+    def __init__(self, *more: PackageLoader, assets: Sequence[str] = (), allowing: str = "") -> None:
         loader = ChoiceLoader([PackageLoader(__name__, "."), *more])
         self._environment = environment = jinja_environment(loader)
         style, script = (
-            "".join(loader.get_source(environment, stem + suffix)[0] for stem in assets)
+            "".join(
+                loader.get_source(environment, stem + suffix)[0]
+                for stem in dict.fromkeys([*_ASSETS, *assets])
+            )
             for suffix in (".css", ".js")
         )
         digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
@@ -71,15 +77,18 @@ class Templates:
 
 def run_view(run: Run, result: RunResult, *, content: bool, number: int = 1) -> dict[str, object]:
     """What `run.html` shows."""
-    findings = result.findings[:_FINDINGS]
+    anchor = f"run-{number}"
+    routes, more_routes = routes_of(run)
     return {
-        "anchor": f"run-{number}",
+        "anchor": anchor,
         "result": result,
         "status": result.status,
         "name": phrases.service(result) or next((s.name for s in run.steps if not s.plumbing), "Run"),
-        "findings": findings,
         "drawing": draw(run, result),
-        "timeline": timeline_of(run, result, findings, content),
+        "timeline": Timeline(run, result, anchor),
+        "content": Content(run, shown=content),
+        "routes": routes,
+        "more_routes": more_routes,
     }
 
 
@@ -93,6 +102,6 @@ def write_page(out: IO[str], evaluation: Evaluation, *, content: bool = False) -
         anchors={id(result): f"run-{number}" for number, (_, result) in detailed},
         listed=[(result, id(result)) for result in chosen.listed],
         summary=evaluation.summary,
-        flaws=flaws(evaluation.summary, _FINDINGS),
+        flaws=flaws(evaluation.summary, _FLAWS),
     )
     out.writelines(page)

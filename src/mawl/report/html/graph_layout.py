@@ -5,19 +5,20 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from mawl.evaluation.results import RunResult
-from mawl.report.graph import Arrow, graph_of
-from mawl.report.phrases import clean
+from mawl.report.graph import Arrow, Node, graph_of
+from mawl.report.phrases import clean, counted
 from mawl.traces.model import Run
 
 WIDTH, TITLE, LINE = 196, 34, 19  # of a box, its title and each tool in it
 _GAP_X, _GAP_Y, _MARGIN = 104, 14, 6
-_AGENTS, _TOOLS = 40, 6  # the most that are drawn
+_AGENTS, _TOOLS = 40, 6  # the most that are drawn, those with a failure or denial first
 
 
 @dataclass(slots=True)
 class Box:
     name: str
     label: str
+    trouble: str  # such as "failed", if no arrow says so
     severity: str | None  # of its worst finding
     tools: list[tuple[str, Arrow]] = field(default_factory=list)
     more: int = 0
@@ -45,7 +46,8 @@ class Drawing:
     curves: list[Curve]
     width: float
     height: float
-    left_out: int
+    left_out: int  # agents
+    unseen: str  # what went wrong among those, such as "2 failed"
     sizes: tuple[int, int, int] = (WIDTH, TITLE, LINE)
 
 
@@ -54,22 +56,38 @@ def draw(run: Run, result: RunResult) -> Drawing:
     names = {node.id: node.name for node in graph.nodes}
     worst = {f.agent: f.severity for f in reversed(result.findings) if f.severity != "info"}
     agents = [node for node in graph.nodes if node.kind == "agent"]
-    boxes = {node.id: Box(node.name, clean(node.name, 22), worst.get(node.name)) for node in agents[:_AGENTS]}
+    troubled = {
+        end for arrow in graph.edges if arrow.failed or arrow.denied for end in (arrow.source, arrow.target)
+    }
+    drawn = {node.id for node in sorted(agents, key=lambda n: not (n.label or n.id in troubled))[:_AGENTS]}
+    boxes = {
+        node.id: Box(node.name, _shortened(node.name, 22 - len(node.label)), node.label, worst.get(node.name))
+        for node in agents
+        if node.id in drawn
+    }
     arrows = []
+    unseen: list[Node | Arrow] = [node for node in agents if node.id not in drawn]
     for arrow in sorted(graph.edges, key=lambda arrow: not (arrow.failed or arrow.denied)):
         box = boxes.get(arrow.source)
-        if box is None:
-            continue
-        if arrow.target in boxes:
+        if box is None or (arrow.kind != "call" and arrow.target not in boxes):
+            unseen.append(arrow)
+        elif arrow.kind != "call":
             arrows.append(arrow)
-        elif arrow.kind == "call" and len(box.tools) < _TOOLS:
-            box.tools.append((clean(names[arrow.target], max(8, 25 - len(arrow.label))), arrow))
-        elif arrow.kind == "call":
+        elif len(box.tools) < _TOOLS or arrow.failed or arrow.denied:
+            box.tools.append((_shortened(names[arrow.target], max(8, 25 - len(arrow.label))), arrow))
+        else:
             box.more += 1
     height = _place(boxes, arrows)
     curves = [_curve(arrow, boxes[arrow.source], boxes[arrow.target]) for arrow in arrows]
     width = max([box.x + WIDTH for box in boxes.values()] + [curve.x + 30 for curve in curves], default=0)
-    return Drawing(list(boxes.values()), curves, width + _MARGIN, height, max(0, len(agents) - _AGENTS))
+    troubles = counted({word: sum(getattr(one, word) for one in unseen) for word in ("failed", "denied")})
+    return Drawing(list(boxes.values()), curves, width + _MARGIN, height, len(agents) - len(boxes), troubles)
+
+
+def _shortened(name: str, most: int) -> str:
+    """From the middle, since names that are alike tend to differ at the end."""
+    half = (most - 1) // 2
+    return clean(name if len(name) <= most else f"{name[: most - 1 - half]}…{name[-half:]}")
 
 
 def _place(boxes: dict[str, Box], arrows: list[Arrow]) -> float:

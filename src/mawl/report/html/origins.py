@@ -19,18 +19,21 @@ class Route(NamedTuple):
     call: Step
 
 
-def routes_of(run: Run) -> list[Route]:
-    traced = [step for step in run.steps if sc.PROVENANCE_TOOLS in step.attributes][:_MOST]
+def routes_of(run: Run) -> tuple[list[Route], int]:
+    """Those of the first such calls, and the number of the rest."""
+    stopped = [step for step in run.steps if sc.PROVENANCE_TOOLS in step.attributes]
+    traced = stopped[:_MOST]
     by_span = (
         {span: step for step in run.steps for span in (step.span_id, *step.other_spans)} if traced else {}
     )
     keys = sc.PROVENANCE_ARGUMENTS, sc.PROVENANCE_TOOLS, sc.PROVENANCE_SPANS
-    return [
+    routes = [
         Route(source := by_span.get(span), tool, _between(source, step), argument, step)
         for step in traced
         for argument, tool, span in zip(*(names(step, key) for key in keys), strict=False)
         if tool
     ]
+    return routes, len(stopped) - len(traced)
 
 
 def _between(source: Step | None, call: Step) -> list[str]:

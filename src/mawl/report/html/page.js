@@ -1,10 +1,11 @@
 // The page reads well without this: it adds one run at a time, sorting and the theme switch.
 "use strict";
 
-const runs = [...document.querySelectorAll(".run")];
 const score = (run) => Number.parseFloat(run.dataset.score);
 
 function follow() {
+  const runs = [...document.querySelectorAll(".run")];
+  if (!runs.length) return;
   const target = document.getElementById(location.hash.slice(1));
   const lowest = runs.reduce((low, run) => (score(run) < score(low) || Number.isNaN(score(low)) ? run : low));
   const shown = target?.closest(".run") ?? lowest;
@@ -12,8 +13,7 @@ function follow() {
   for (const link of document.querySelectorAll("#overview a")) {
     link.closest("tr").classList.toggle("current", link.hash === `#${shown.id}`);
   }
-  if (target?.matches("details")) target.open = true;
-  target?.scrollIntoView({ block: target === shown ? "start" : "center" });
+  target?.scrollIntoView();
 }
 
 function sortBy(header) {
@@ -43,7 +43,5 @@ theme.addEventListener("click", () => {
   root.theme = dark ? "light" : "dark";
 });
 
-if (runs.length) {
-  addEventListener("hashchange", follow);
-  follow();
-}
+addEventListener("hashchange", follow);
+follow();
