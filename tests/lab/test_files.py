@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import jsonschema
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -210,6 +211,15 @@ def items_in(name, content):
         ("d.csv", '\ufeffID, Input,expected,kind,\r\na, "Café, now",x,k,\r\n,,,,\r\n,two\r\n'),
         ("d.csv", "id;input;expected;kind\na;Café, now;x;k\n;two;;\n"),
         ("d.CSV", 'id,input,expected,kind\na,"Café, now",x,k\n,two,,\n'.encode("utf-16")),
+        ("d.tsv", "id\tinput\texpected\tkind\na\tCafé, now\tx\tk\n\ttwo\n"),
+        ("d.txt", 'id\tinput\texpected\tkind\r\na\t"Café, now"\tx\tk\r\n\ttwo\r\n'.encode("utf-16")),
+        ("d.csv", "\ufeffsep=;\r\nid;input;expected;kind\r\na;Café, now;x;k\r\n;two\r\n"),
+        ("d.csv", '"sep=^"\nMy cases\nid^input^expected^kind\na^Café, now^="x"^k\n^two\n'),
+        (
+            "d.csv",
+            'Input;;;\n"Big" ones, by day, in March\n;;;\nid;input;expected;kind\na;Café, now;x;k\n;two\n',
+        ),
+        ("d.csv", ',,\n,id,input,expected,kind\n,a,"Café, now",x,k\n,id,input,expected,kind\n,,two\n'),
     ],
 )
 def test_each_format_gives_the_same_items(name, content):
@@ -222,14 +232,15 @@ def test_each_format_gives_the_same_items(name, content):
         ("d.csv", "id,input\na,b\nc,\n", "d.csv:3: this item has no input, though others do"),
         ("d.csv", "id,input\na,one, two\n", "d.csv:2: a value stands in a column with no name"),
         ("d.csv", 'id,input\na,b\nc,"open\nd,e\n', "d.csv:3: not valid CSV"),
-        ("d.csv", "My cases\nid,input\n", "d.csv:1: the file must start with the names of its columns"),
+        ("d.csv", "a,mug\nb,input\nc,lamp\n", "d.csv:1: no row at the top has the names of the columns"),
+        ("d.csv", "sep=,\nMy cases\n\nid,input\na,b\nTotal,\n", "d.csv:6: this item has no input"),
         ("d.csv", "id,input\n", "d.csv:1: the dataset has no items"),
         ("d.csv", b"id,input\na,caf\xe9\n", "d.csv:2: the text is not UTF-8"),
         ("d.jsonl", '{"input": 1}\n{"input":\n2}', "d.jsonl:2: not JSON"),
         ("d.jsonl", '{"input": 1, "input": 2}', "d.jsonl:1: the key 'input' is written twice"),
         ("d.jsonl", "[" * 100_000, "d.jsonl:1: the item is nested too deeply"),
         ("d.yaml", "- input: a\n  expected: no\n", 'd.yaml:2: no can be read in two ways; write "no"'),
-        ("d.xlsx", "", "must end in .yaml, .json, .jsonl or .csv"),
+        ("d.xlsx", "", "must end in .yaml, .json, .jsonl, .csv or .tsv; save a workbook as CSV"),
     ],
     ids=lambda value: repr(value)[:20],
 )
@@ -238,9 +249,51 @@ def test_a_dataset_that_cannot_be_read_says_where_and_why(name, content, message
         items_in(name, content)
 
 
+def test_a_long_cell_is_read_whole_and_the_csv_module_is_left_as_it_was():
+    text, limit = "word\n" * 100_000 + "end", csv.field_size_limit()
+    assert items_in("d.csv", f'input\n"{text}"\n') == [("1", text, None, {})]
+    assert csv.field_size_limit() == limit
+
+
+def requests(**options):
+    with prepared("desk.lab", Options(**options)) as experiment:
+        return [one.request for one in experiment._plan.cells[0].runs]
+
+
+@pytest.mark.parametrize("written", ["3.10", "1e3", "12e345", "-0.0", "+31201234567", ".50", "7"])
+def test_a_number_reaches_the_system_as_it_was_written(written):
+    experiment = f"""
+        version: 1
+        system: {{command: [desk.py, {written}, "{{size}}"], env: {{A: {written}}}}}
+        dataset: [{{id: {written}, input: {written}, size: {written}}}]
+        scenarios: {{baseline: [more.yaml]}}
+    """
+    more = f"{{version: 1, args: [{written}], results: {{price: [{written}]}}}}"
+    write({"experiment.yaml": experiment, "more.yaml": more})
+    [request] = requests(overrides=[f"system.env.B={written}"])
+    inputs = request.inputs
+    assert [inputs.stdin, *inputs.command[1:], inputs.env["A"], inputs.env["B"]] == [written] * 6
+    assert str(json.loads(inputs.item)["id"]) == written
+    assert msgspec.msgpack.encode(request)
+
+
+@pytest.mark.parametrize("name", ["d.yaml", "d.json", "d.jsonl"])
+def test_a_number_in_a_dataset_keeps_its_spelling_and_stays_a_number(name):
+    item = '{"input": {"python": [3.10]}, "expected": {"equals": 3.10}, "price": 12.50}'
+    write({name: item if name == "d.jsonl" else f"[{item}]"}, dataset=name)
+    assert requests()[0].inputs.stdin == '{"python": [3.10]}'
+    [read] = datasets.read(Path("desk.lab", name))
+    assert read.fields["price"] * 2 == 25
+    assert list(filter(check_for(read.expected), ["3.1", "3.10"])) == ["3.10"]
+
+
+def is_plain_text(text):
+    return text and not re.fullmatch('="[^"]*"', text)  # that is a formula for the text within
+
+
 def test_any_text_survives_a_csv_file_and_any_bytes_get_items_or_a_message():
     @given(
-        st.lists(st.text('ab,"\n é=').map(str.strip).filter(bool), min_size=1, max_size=5),
+        st.lists(st.text('ab,"\n é=').map(str.strip).filter(is_plain_text), min_size=1, max_size=5),
         st.binary(max_size=30),
     )
     def check(texts, junk):

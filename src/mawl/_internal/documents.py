@@ -95,11 +95,12 @@ def read(
     error: type[MawlError] = MawlError,
     patches: Iterable[Patch] = (),
     merge: Callable[[Any, Any], Any] = merge_patch,
+    spelling: bool = False,
 ) -> Document[Model]:
     """As `load`, and keeps each key's line for later messages. Patches apply in order, before any check."""
     name = os.fspath(path)
     try:
-        tree = parse(read_text(name, error=error))
+        tree = parse(read_text(name, error=error), spelling=spelling)
         for patch in patches:
             _apply(_read_patch(patch, error), tree, merge)
         if isinstance(tree.value, dict):

@@ -62,6 +62,33 @@ class Ambiguous(str):
         return f'{self} can be read in two ways; write "{self}" for text, or else {other}'
 
 
+class Spelt:
+    """A number such as 3.10 or +31201234567, which as text is what was written and not what Python writes."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class _SpeltInt(Spelt, int):
+    pass
+
+
+class _SpeltFloat(Spelt, float):
+    pass
+
+
+def spelt(text: str) -> int | float:
+    """The number that this text stands for. It is a `Spelt` unless nothing but underscores would be lost."""
+    number = int(text) if _INTEGER.fullmatch(text) else float(text)
+    if str(number) == text.replace("_", ""):
+        return number
+    kept = _SpeltInt(number) if isinstance(number, int) else _SpeltFloat(number)
+    kept.text = text
+    return kept
+
+
 @dataclass
 class Tree:
     value: Any = None
@@ -69,7 +96,8 @@ class Tree:
     blanks: dict[Location, None] = field(default_factory=dict)  # keys with nothing after them, in order
 
 
-def parse(text: str) -> Tree:
+def parse(text: str, *, spelling: bool = False) -> Tree:
+    """With `spelling`, numbers are read by `spelt`."""
     if odd := _UNPRINTABLE.search(text):
         line = text.count("\n", 0, odd.start()) + 1
         raise Malformed(f"the text holds the control character U+{ord(odd[0]):04X}", line)
@@ -81,7 +109,7 @@ def parse(text: str) -> Tree:
     # An editor leaves tabs on lines that hold nothing else, or only a comment.
     text = re.sub(r"(?m)^[ \t]*\t[ \t]*(?=#|\r?$)", "", text) if "\t" in text else text
     try:
-        return _Builder(yaml.parse(text, Loader=_LOADER)).build()
+        return _Builder(yaml.parse(text, Loader=_LOADER), spelling).build()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text.splitlines()) from None
 
@@ -97,21 +125,23 @@ def _syntax_error(error: yaml.MarkedYAMLError, lines: list[str]) -> Malformed:
     return Malformed(f"not valid YAML or JSON: {error.problem}{context}", index + 1)
 
 
-def _scalar(text: str, line: int) -> object:
+def _scalar(text: str, line: int, spelling: bool) -> object:
     if text in _CONSTANTS:
         return _CONSTANTS[text]
     if _SWITCH.fullmatch(text) or _OTHER_BASE.fullmatch(text):
         word = Ambiguous(text)
         word.line = line
         return word
+    if spelling and _FLOAT.fullmatch(text):
+        return spelt(text)
     if _INTEGER.fullmatch(text):
         return int(text)
     return float(text) if _FLOAT.fullmatch(text) else text
 
 
 class _Builder:
-    def __init__(self, events: Iterator[Any]) -> None:
-        self.events = events
+    def __init__(self, events: Iterator[Any], spelling: bool) -> None:
+        self.events, self.spelling = events, spelling
         self.tree = Tree()
         self.anchors: dict[str, tuple[Any, Location]] = {}
         self.count = 0
@@ -144,7 +174,7 @@ class _Builder:
                 self.tree.lines[(*at, len(value))] = _line(item)
                 value.append(self.node(item, (*at, len(value))))
         else:
-            value = event.value if event.style else _scalar(event.value, line)
+            value = event.value if event.style else _scalar(event.value, line, self.spelling)
             if _is_blank(event):
                 self.tree.blanks[at] = None
         if event.anchor:

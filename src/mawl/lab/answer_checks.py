@@ -10,6 +10,7 @@ from typing import Any
 
 from mawl._internal.documents import Invalid
 from mawl._internal.suggestions import suggest
+from mawl._internal.syntax import Spelt
 
 Check = Callable[[str], bool]
 
@@ -46,6 +47,8 @@ def _rule(key: str, value: Any) -> Check:
 
 
 def _holds(answer: str, wanted: str | int | float) -> bool:
+    if isinstance(wanted, Spelt) and _holds(answer, wanted.real):  # 1e3 is in "1000" too
+        return True
     text, sought = _folded(answer), _folded(wanted)
     if _NUMBER.fullmatch(sought) and not re.match(
         r"0\d", sought

@@ -93,8 +93,10 @@ def _doubts(cell: Cell) -> Row:
 
 def _plain(value: Any) -> Value:
     value = value.item() if hasattr(value, "item") and not getattr(value, "shape", True) else value  # NumPy's
-    if value is None or isinstance(value, bool | int):
+    if value is None or isinstance(value, bool):
         return value
+    if isinstance(value, int):
+        return int(value)
     if isinstance(value, numbers.Real):
         return float(value) if math.isfinite(value) else None
     return str(value).encode(errors="replace").decode()

@@ -1,8 +1,7 @@
-"""A dataset's items, from YAML, JSON, JSON Lines or CSV."""
+"""A dataset's items, from YAML, JSON, JSON Lines or a spreadsheet's rows."""
 
 from __future__ import annotations
 
-import csv
 import io
 import json
 from collections.abc import Iterator, Mapping
@@ -14,11 +13,12 @@ from pydantic import RootModel
 
 from mawl._internal import documents
 from mawl._internal.suggestions import nearest
-from mawl._internal.syntax import Malformed
+from mawl._internal.syntax import Malformed, spelt
 from mawl.errors import MawlError
-from mawl.lab.spec import schema
+from mawl.lab.spec import schema, spreadsheets
 
-MAX_BYTES = 100_000_000  # of JSON Lines or CSV
+MAX_BYTES = 100_000_000  # of JSON Lines or a spreadsheet
+_SPREADSHEETS = (".csv", ".tsv", ".tab", ".txt")  # Excel saves tab-separated text as .txt
 _KEYS = ("id", "input", "expected", "overlays")
 
 
@@ -46,13 +46,15 @@ class _Items(RootModel[list[schema.Item]]):
 def read(path: Path) -> list[Item]:
     suffix = path.suffix.lower()
     if suffix in (".yaml", ".yml", ".json"):
-        document = documents.read(path, _Items)
+        document = documents.read(path, _Items, spelling=True)
         return items_of(path, [(document.line((n,)), item) for n, item in enumerate(document.value.root)])
-    if suffix not in (".jsonl", ".ndjson", ".csv"):
-        raise MawlError(f"{path}: a dataset's name must end in .yaml, .json, .jsonl or .csv")
+    if suffix not in (".jsonl", ".ndjson", *_SPREADSHEETS):
+        raise MawlError(
+            f"{path}: a dataset's name must end in .yaml, .json, .jsonl, .csv or .tsv; save a workbook as CSV"
+        )
     try:
         text = _text(path)
-        rows = _csv(text) if suffix == ".csv" else _json_lines(text)
+        rows = _spreadsheet(text) if suffix in _SPREADSHEETS else _json_lines(text)
         return items_of(path, [(line, _checked(row, line)) for line, row in rows])
     except Malformed as problem:
         raise MawlError(f"{path}:{problem.line}: {problem}") from None
@@ -107,7 +109,7 @@ def _json_lines(text: str) -> Iterator[tuple[int, Any]]:
         if not line.strip():
             continue
         try:
-            yield number, json.loads(line, object_pairs_hook=_distinct)
+            yield number, json.loads(line, object_pairs_hook=_distinct, parse_float=spelt)
         except json.JSONDecodeError as error:
             raise Malformed(f"not JSON ({error.msg}); each line must hold one whole item", number) from None
         except RecursionError:
@@ -123,35 +125,7 @@ def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
-def _csv(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Every value is text. An empty cell is no value, and `overlays` names one file."""
-    rows = _rows(text)
-    line, header = next(rows, (1, []))
-    names = [name.casefold() if name.casefold() in _KEYS else name for name in header]
-    if twice := [name for name in names if name and names.count(name) > 1]:
-        raise Malformed(f"two columns are named {twice[0]!r}", line)
-    if header and not set(_KEYS) & set(names):
-        raise Malformed(
-            "the file must start with the names of its columns, such as id, input and expected", line
-        )
-    for line, cells in rows:
-        if any(cell and not "".join(names[n : n + 1]) for n, cell in enumerate(cells)):
-            raise Malformed(
-                "a value stands in a column with no name; text that holds the separator needs quotes", line
-            )
-        row: dict[str, Any] = {name: cell for name, cell in zip(names, cells, strict=False) if cell}
+def _spreadsheet(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Every value is text, and `overlays` names one file."""
+    for line, row in spreadsheets.records(text, _KEYS):
         yield line, {**row, "overlays": [row["overlays"]]} if "overlays" in row else row
-
-
-def _rows(text: str) -> Iterator[tuple[int, list[str]]]:
-    # Spreadsheets save with any of these, and the names of the columns hold none.
-    mark = max(",;\t", key=text.lstrip().partition("\n")[0].count)
-    lines, line = io.StringIO(text, newline=None), 1
-    reader = csv.reader(lines, delimiter=mark, strict=True, skipinitialspace=True)
-    try:
-        for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise Malformed(f"not valid CSV ({error}); check this row's quotes", line) from None

@@ -42,7 +42,7 @@ class Lab:
     def __init__(self, path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> None:
         given = Path(path).expanduser()
         self.file = given / EXPERIMENT if given.is_dir() else given
-        self._document = documents.read(self.file, Experiment)
+        self._document = documents.read(self.file, Experiment, spelling=True)
         self.experiment = self._document.value
         for assignment in overrides:
             self.experiment = override(self.experiment, assignment)
@@ -146,7 +146,8 @@ class Lab:
 
     def _overlay_file(self, path: Path) -> Layer:
         if path not in self._overlays:
-            self._overlays[path] = self._layer(documents.load(path, OverlayFile), path.stem, str(path), path)
+            overlay = documents.read(path, OverlayFile, spelling=True).value
+            self._overlays[path] = self._layer(overlay, path.stem, str(path), path)
             self.own_files.add(path.resolve())
         return self._overlays[path]
 

@@ -20,7 +20,7 @@ def override(experiment: Experiment, assignment: str) -> Experiment:
     if not (path.strip() and equals):
         raise MawlError(f"--override {assignment}: write it as path=value, such as n_runs=5")
     try:
-        value = parse(text).value if text.strip() else ""
+        value = parse(text, spelling=True).value if text.strip() else ""
         return documents.validate(_changed(experiment, path.strip().split("."), value, ""), Experiment)
     except Malformed as problem:
         raise MawlError(f"--override {assignment}: {problem}") from None

@@ -10,10 +10,12 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from mawl._internal.suggestions import suggest
+from mawl._internal.syntax import Spelt
 from mawl.errors import MawlError
 from mawl.lab.dependencies import digest
 from mawl.lab.jobs import Change, RunInputs, RunRequest
@@ -23,6 +25,7 @@ from mawl.lab.spec.schema import System
 from mawl.launcher import Program
 
 _PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")
+_JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _LIKE_INPUT = frozenset({"prompt", "query", "question", "task", "text"})
 # The variables by which clients choose a model or its server. Keys are no part of what a run is.
 _CHOOSES = re.compile(
@@ -106,7 +109,7 @@ def request_for(lab: Lab, arm: Arm, item: Item, repetition: int, unread: list[st
         command += layer.overlay.args
         changes += _changes(layer)
     command = [_PLACEHOLDER.sub(lambda found: _field(shown, found[1], item), word) for word in command]
-    text = _as_text(item.input)
+    text = as_text(item.input)
     if system.workflow and item.input is None and (meant := _LIKE_INPUT & item.fields.keys()):
         raise MawlError(f"{item.place}: a workflow is given the item's `input`; rename {min(meant)!r}")
     if system.workflow and item.input is not None:
@@ -117,10 +120,10 @@ def request_for(lab: Lab, arm: Arm, item: Item, repetition: int, unread: list[st
         is_workflow=system.workflow is not None,
         env=dict(sorted(env.items())),
         stdin="" if system.workflow else text,
-        item=json.dumps(shown),
+        item=_as_json(shown, ensure_ascii=True),
         repetition=repetition,
         seed=int.from_bytes(drawn[:4]) >> 1,
-        patches=[layer.overlay.patch for layer in layers if layer.overlay.patch],
+        patches=[_unspelt(layer.overlay.patch) for layer in layers if layer.overlay.patch],
         policies=[_plain(layer.policy) for layer in layers if layer.policy],
         changes=changes,
         files=system.files,
@@ -133,7 +136,7 @@ def _changes(layer: Layer) -> Iterator[Change]:
     models = {"*": overlay.model} if isinstance(overlay.model, str) else overlay.model or {}
     yield from (Change(name, "model", agent, model) for agent, model in models.items())
     yield from (Change(name, "instructions", agent, text) for agent, text in overlay.instructions.items())
-    yield from (Change(name, "results", tool, value) for tool, value in overlay.results.items())
+    yield from (Change(name, "results", tool, _unspelt(value)) for tool, value in overlay.results.items())
     for fault in overlay.faults:
         target = fault.tool or fault.mcp_call or fault.delegate or fault.model or ""
         yield Change(name, "faults", target if isinstance(target, str) else ", ".join(target), _plain(fault))
@@ -151,9 +154,28 @@ def _field(shown: dict[str, Any], name: str, item: Item) -> str:
     if shown.get(name) is None:
         advice = suggest(name, [key for key in shown if shown[key] is not None])
         raise MawlError(f"{item.place}: the command asks for {{{name}}}, which this item lacks; {advice}")
-    return _as_text(shown[name])
+    return as_text(shown[name])
 
 
-def _as_text(value: Any) -> str:
-    text = "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+def _unspelt(value: Any) -> Any:
+    """With plain numbers, which are all that can be sent to a worker."""
+    return json.loads(json.dumps(value))
+
+
+def _as_json(value: Any, *, ensure_ascii: bool = False) -> str:
+    """As `json.dumps` gives it, but with each number as it was written."""
+    write = partial(_as_json, ensure_ascii=ensure_ascii)
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{write(str(key))}: {write(one)}" for key, one in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(write, value)) + "]"
+    if isinstance(value, Spelt) and _JSON_NUMBER.fullmatch(value.text):
+        return value.text
+    signed = isinstance(value, Spelt) and value.text.startswith("+")  # a phone number, most likely
+    return json.dumps(str(value) if signed else value, ensure_ascii=ensure_ascii)
+
+
+def as_text(value: Any) -> str:
+    """An item's value as the system is given it."""
+    text = "" if value is None else str(value) if isinstance(value, str | Spelt) else _as_json(value)
     return text.encode(errors="replace").decode()

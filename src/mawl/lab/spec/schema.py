@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from mawl._internal.documents import Invalid, version_check, whole
+from mawl._internal.syntax import Spelt
 from mawl.policy.schema import Amount, Name, Policy, Section
 from mawl.testing.faults import Fault
 
@@ -54,12 +55,15 @@ Text = Annotated[str, Field(min_length=1)]
 Positive = Annotated[int, Field(ge=1, strict=True), BeforeValidator(whole)]
 Seconds = Annotated[Amount, Field(gt=0)]
 Number = Annotated[int, Field(strict=True)] | Annotated[float, Field(strict=True)]
+_AS_WRITTEN = BeforeValidator(lambda given: str(given) if isinstance(given, Spelt) else given)
 if TYPE_CHECKING:
     Words = list[str]
     Environment = dict[str, str]
 else:
-    Words = Annotated[str | list[str | Number], AfterValidator(_words)]
-    Environment = Annotated[dict[Name, str | bool | Number], AfterValidator(_environment)]
+    Words = Annotated[str | list[Annotated[str | Number, _AS_WRITTEN]], AfterValidator(_words)]
+    Environment = Annotated[
+        dict[Name, Annotated[str | bool | Number, _AS_WRITTEN]], AfterValidator(_environment)
+    ]
 
 
 class Overlay(Section):
@@ -115,7 +119,7 @@ class Item(Section):
 
     model_config = ConfigDict(extra="allow")
 
-    id: Name | Annotated[int, Field(strict=True)] | None = None
+    id: Annotated[Name | Annotated[int, Field(strict=True)] | None, _AS_WRITTEN] = None
     """Default: its position, from 1. Scenarios are compared on items with equal ids."""
     input: Any = None
     expected: Any = None
@@ -130,6 +134,7 @@ class System(Section):
     command: Words | None = None
     """A Python program: `app.py ARGS` or `-m module ARGS`. `{input}` and `{FIELD}` are the item's."""
     cwd: Name = "."
+    """The folder that it runs in. Each run gets a copy of its own."""
     env: Environment = Field(default={})
     files: list[Name] = Field(default=[])
     """Globs of further files that its runs depend on, such as those that native code reads."""
@@ -143,7 +148,7 @@ class System(Section):
 
 class Dataset(Section):
     path: Name | None = None
-    """A YAML, JSON, JSON Lines or CSV file."""
+    """A YAML, JSON, JSON Lines, CSV or tab-separated file."""
     items: list[Item] | None = None
     limit: Positive | None = None
     """Only this many of the first items."""
