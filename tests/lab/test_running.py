@@ -242,9 +242,47 @@ def test_the_cache_depends_on_all_that_a_run_used_and_on_nothing_else(monkeypatc
     assert (run(fresh=True).ran, paid()) == (1, [10])
 
 
-def test_a_system_that_changes_what_it_reads_is_reported():
-    write({"desk.py": "n = open('count').read(); open('count', 'w').write(n + 'I')", "count": ""})
+def test_a_system_that_changes_a_shared_file_that_it_reads_is_reported():
+    write({"desk.py": "n = open('../count').read(); open('../count', 'w').write(n + 'I')", "../count": ""})
     assert "count changed after a run had read it" in run().problems[-1]
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_each_run_has_a_working_folder_of_its_own_and_its_files_are_kept(workers, monkeypatch, tmp_path):
+    app = """
+        import os, pathlib, shutil, sqlite3, subprocess
+        amount, here = input(), pathlib.Path(__file__).resolve().parent
+        print(sorted(os.listdir()), os.listdir("old"), open("../rates").read(), os.getcwd())
+        with open(here / "ledger", "a") as ledger:
+            ledger.write(amount)
+        subprocess.run("mkdir new && cat ledger > new/receipt", shell=True, check=True)
+        sqlite3.connect("orders.db").execute("create table orders (id)")
+        shutil.rmtree("old")
+        print(open("new/receipt").read())
+    """
+    metric = "def receipt(trial): return int((trial.files / 'new/receipt').read_text())"
+    files = {"desk.py": app, "ledger": "9", "old/note": "", "own.py": metric, "../rates": "low"}
+    lab = write(files, dataset=amounts(1, 2, 3), metrics=["own.py:receipt"])
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    results = run(workers=workers)
+    names = [".mawl", "desk.py", "experiment.yaml", "ledger", "old", "own.py"]
+    assert answers(results) == [f"{names} ['note'] low {lab.resolve()}\n9{n}" for n in (1, 2, 3)]
+    assert [trial.metrics["receipt"] for trial in results.cells[0].trials] == [91, 92, 93]
+    assert (sorted(path.name for path in lab.iterdir()), (lab / "ledger").read_text()) == (names, "9")
+    assert (list(temporary.iterdir()), plan().to_run) == ([], 0)
+    (lab / "ledger").write_text("8")
+    assert plan().stale == {"ledger has changed": 3}
+
+
+def test_a_file_that_is_edited_during_a_lab_is_copied_again():
+    step = """
+        def edit(lab):
+            (lab.folder / "rate").write_text("2")
+            assert lab.run(lab.trials[0], input="again").answer == "2"
+    """
+    write({"desk.py": "print(open('rate').read())", "rate": "1", "own.py": step}, analysis=["own.py:edit"])
+    assert answers(run()) == ["1"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)
@@ -255,6 +293,7 @@ def test_a_lab_that_is_stopped_goes_on_where_it_was(number):
         open("../pids", "w").write(f"{os.getpid()} {os.getppid()} end")
         time.sleep(600)
     """
+    Path("pids").touch()
     write({"desk.py": waiting + DESK}, dataset=amounts(1, 2, 3, 4))
     command = [sys.executable, "-m", "mawl", "lab", "run", "desk.lab", "--workers", "1", "--progress"]
     with subprocess.Popen(
@@ -265,7 +304,7 @@ def test_a_lab_that_is_stopped_goes_on_where_it_was(number):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     ) as process:
         try:
-            eventually(lambda: Path("pids").exists() and Path("pids").read_text().endswith("end"))
+            eventually(lambda: Path("pids").read_text().endswith("end"))
             with pytest.raises(MawlError, match="another lab is running"):
                 run()
         finally:
@@ -284,10 +323,11 @@ def test_a_lab_that_is_stopped_goes_on_where_it_was(number):
 def test_runs_are_made_at_the_same_time():
     app = """
         import os, time
-        os.mkdir(f"../{input()}")
-        while not (os.path.exists("../1") and os.path.exists("../2")):
+        os.mkdir(f"../started/{input()}")
+        while len(os.listdir("../started")) < 2:
             time.sleep(0.01)
     """
+    Path("started").mkdir()
     write({"desk.py": app}, dataset=amounts(1, 2), timeout=60)
     assert run(workers=2).failed == 0
 

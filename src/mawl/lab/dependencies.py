@@ -12,6 +12,7 @@ import site
 import sys
 import sysconfig
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from importlib import metadata
@@ -25,6 +26,7 @@ import mawl_instrumentations
 _MACHINE = ("/dev/", "/etc/", "/proc/", "/run/", "/sys/", "/usr/lib/", "/usr/share/")
 _OURS = tuple(folder + os.sep for folder in (*mawl.__path__, *mawl_instrumentations.__path__))
 _NEIGHBOURS = 2000  # files beside a script that another process runs
+_CLOCK_TICK = 0.02  # seconds by which a file's time may lag
 
 Note = Callable[..., None]
 
@@ -109,8 +111,8 @@ def _joined(lines: Iterable[str]) -> str:
 class Watcher:
     """An audit hook. It notes each thing at once, so that a run that is killed has left its notes."""
 
-    def __init__(self, note: Note, scratch: str, unread: Iterable[str]) -> None:
-        self._note = note
+    def __init__(self, note: Note, scratch: str, root: str, unread: Iterable[str]) -> None:
+        self._note, self._root, self._started = note, root, time.time()
         self._ignored = (*_MACHINE, scratch + os.sep, sys.executable)
         self._unread = set(map(Path, unread))
         self._seen: set[tuple[str, str]] = set()
@@ -134,6 +136,12 @@ class Watcher:
         if name.endswith(".pyc") and "__pycache__" in name:
             name = importlib.util.source_from_cache(name)
         if flags & os.O_WRONLY or flags & (os.O_TRUNC | os.O_EXCL | os.O_APPEND):
+            if (
+                not flags & os.O_TRUNC
+                and Path(name).resolve().is_relative_to(self._root)
+                and Path(name).exists()
+            ):
+                self._found("read", name)  # the run's copy goes on from what the real file holds
             self._found("wrote", name)
         elif not Path(name).is_dir():
             self._found("read", name)
@@ -164,7 +172,11 @@ class Watcher:
 
     def _below(self, folder: Path) -> Iterator[Path]:
         for path in sorted(folder.iterdir()):
-            if path in self._unread or not _is_visible(path.name) or path.stem == "README":
+            if (
+                Path(str(path).removeprefix(self._root)) in self._unread
+                or not _is_visible(path.name)
+                or path.stem == "README"
+            ):
                 continue
             if not path.is_dir():
                 yield path
@@ -173,7 +185,8 @@ class Watcher:
 
     def _found(self, how: str, name: str) -> bool:
         """Whether it is a file of the system's own, not seen before in this way."""
-        path = os.path.normpath(Path.cwd() / name)
+        used = os.path.normpath(Path.cwd() / name)
+        path = used.removeprefix(self._root) or os.sep
         if (library := library_of(path + os.sep)) is not None:
             how, path = "library", library
         elif path.startswith(self._ignored):
@@ -181,8 +194,13 @@ class Watcher:
         if (how, path) in self._seen or ("wrote", path) in self._seen:
             return False
         self._seen.add((how, path))
-        self._note(how, path, digest(path) if how in ("read", "given") else None)
+        self._note(how, path, self._digest(used, path) if how in ("read", "given") else None)
         return how != "library"
+
+    def _digest(self, used: str, real: str) -> str | None:
+        """Of the run's copy, since the real file may be edited meanwhile, unless the run has changed that."""
+        as_copied = Path(used).is_file() and Path(used).stat().st_mtime < self._started - _CLOCK_TICK
+        return digest(used if as_copied else real)
 
 
 _HANDLERS: dict[str, Callable[..., None]] = {

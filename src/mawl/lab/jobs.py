@@ -74,6 +74,7 @@ class RunOutcome(Struct, kw_only=True):
     libraries: dict[str, str]  # by top-level module: its distributions and their versions
     applied: list[int]  # which of the inputs' changes took effect
     unapplied: dict[int, str]  # which matched a call and could not take effect, and why
+    wrote_too_much: bool = False  # so that its files were not kept
 
     @property
     def failure(self) -> str | None:

@@ -21,6 +21,7 @@ from mawl.evaluation.results import Judgement
 from mawl.evaluation.words import plural
 from mawl.lab import statistics
 from mawl.lab.execution.runner import Runner
+from mawl.lab.execution.working_folder import MOST_KEPT
 from mawl.lab.jobs import RunInputs, RunOutcome
 from mawl.lab.metrics import BUILT_IN, JUDGED, Meter, reading
 from mawl.lab.results import Cell, TrialRecord
@@ -64,6 +65,11 @@ class Session:
         for planned in self.plan.cells:
             cell, runs = planned.cell, [(run, kept[id(run)]) for run in planned.runs]
             cell.problems += _without_effect((run.request.inputs, one.outcome) for run, one in runs)
+            if large := sum(one.outcome.wrote_too_much for _, one in runs):
+                self._problems.append(
+                    f"{cell.name}: {plural(large, 'run')} wrote over {MOST_KEPT >> 20} MiB of files, "
+                    "which were not kept."
+                )
             self.trials[cell.name] = [
                 Trial(cell, run.item, run.repetition, one, self._evaluator, self._judge) for run, one in runs
             ]

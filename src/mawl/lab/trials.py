@@ -34,6 +34,7 @@ class Trial:
         self.group, self.scenario = cell.group, cell.scenario
         self.item, self.repetition = item, repetition
         outcome, self.trace = kept
+        self.files = self.trace.with_suffix("")  # the folder of those that it wrote; absent if it wrote none
         self.answer, self.stderr, self.exit_code = outcome.stdout.strip(), outcome.stderr, outcome.exit_code
         self.failure = outcome.failure
         self.failed, self.timed_out = outcome.failure is not None, outcome.exceeded == "time"

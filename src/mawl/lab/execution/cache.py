@@ -1,6 +1,7 @@
 """The cache of finished runs, keyed by their inputs and dependencies.
 
 runs/INPUTS/READS.jsonl    a run's spans
+runs/INPUTS/READS/         the files that it wrote, if any
 runs/INPUTS/READS.json     its outcome, written last, so that a run is either whole or absent
 
 INPUTS is a digest of what is known before a run, and READS of the files and libraries that it then used.
@@ -11,6 +12,7 @@ from __future__ import annotations
 import hashlib
 import os
 import platform
+import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -47,10 +49,15 @@ class Cache:
         """What has changed since these inputs were last run, if they ever were."""
         return next((self._why_not(request, kept) for kept in self._all(request)), None)
 
-    def keep(self, request: RunRequest, outcome: RunOutcome, trace: bytes) -> CachedRun:
+    def keep(
+        self, request: RunRequest, outcome: RunOutcome, trace: bytes, files: dict[str, bytes]
+    ) -> CachedRun:
         name = self._root / self.key(request) / _digest([outcome.reads, outcome.libraries])[:12]
         with suppress(FileNotFoundError):  # an earlier run's outcome must not describe this trace
             name.with_suffix(".json").unlink()
+        shutil.rmtree(name, ignore_errors=True)
+        for file, content in files.items():
+            write(name / file, content)
         write(name.with_suffix(".jsonl"), trace)
         write(name.with_suffix(".json"), msgspec.json.encode(outcome))
         return CachedRun(outcome, name.with_suffix(".jsonl"))

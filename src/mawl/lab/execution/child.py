@@ -26,11 +26,14 @@ _LONGEST_VARIABLE = 100_000  # with one much longer, Linux starts no further pro
 _held = ExitStack()  # never closed: the program's threads and exit handlers are under the overlays too
 
 
-def run(request: RunRequest, scratch: Path, last: ExitStack) -> None:
-    """Runs the program. Python then joins its threads, calls its exit handlers, and closes `last`."""
+def run(request: RunRequest, scratch: Path, root: str, last: ExitStack) -> None:
+    """Runs the program. Python then joins its threads, calls its exit handlers, and closes `last`.
+
+    `root` is that of its `WorkingFolder`.
+    """
     _redirect(request.inputs.stdin, scratch)
     notes = _Notes(scratch / NOTES)
-    code = _exit_code(request, scratch, notes)
+    code = _exit_code(request, scratch, root, notes)
     last.callback(os._exit, code)  # before Python frees every object, which takes longer than most runs
 
     @last.callback
@@ -83,9 +86,9 @@ def _redirect(stdin: str, scratch: Path) -> None:
         os.close(opened)
 
 
-def _exit_code(request: RunRequest, scratch: Path, notes: _Notes) -> int:
+def _exit_code(request: RunRequest, scratch: Path, root: str, notes: _Notes) -> int:
     try:
-        run_program(_prepare(request, scratch, notes))
+        run_program(_prepare(request, scratch, root, notes))
     except SystemExit as leaving:
         if leaving.code is None or isinstance(leaving.code, int):
             return (leaving.code or 0) & 0xFF
@@ -100,7 +103,7 @@ def _exit_code(request: RunRequest, scratch: Path, notes: _Notes) -> int:
     return 0
 
 
-def _prepare(request: RunRequest, scratch: Path, notes: _Notes) -> Program:
+def _prepare(request: RunRequest, scratch: Path, root: str, notes: _Notes) -> Program:
     inputs, command = request.inputs, list(request.inputs.command)
     for number, patch in enumerate(inputs.patches):
         (path := scratch / f"patch-{number}.json").write_text(json.dumps(patch))
@@ -116,7 +119,7 @@ def _prepare(request: RunRequest, scratch: Path, notes: _Notes) -> Program:
     if numbers := sys.modules.get("numpy.random"):
         numbers.seed()  # unlike `random`, it would give every fork the same numbers
     sys.dont_write_bytecode = True  # nothing is left among the system's files
-    sys.addaudithook(Watcher(notes, str(scratch), request.unread))
+    sys.addaudithook(Watcher(notes, str(scratch), root, request.unread))
     sys.addaudithook(notes.watch_environment)
 
     # Whole content, but without the recording for replay, which doubles a short run's cost.

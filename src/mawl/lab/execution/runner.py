@@ -103,7 +103,7 @@ class Runner:
 
         def run_and_keep(request: RunRequest) -> CachedRun:  # in a thread, which Ctrl-C does not interrupt
             reply = run(request)
-            return self._cache.keep(request, reply.outcome, reply.trace)
+            return self._cache.keep(request, reply.outcome, reply.trace, reply.files)
 
         return lambda request: executor.submit(run_and_keep, request)
 

@@ -31,6 +31,7 @@ from mawl.content import Capture
 from mawl.installation import installation
 from mawl.lab.dependencies import library_of, spec_of
 from mawl.lab.execution import child
+from mawl.lab.execution.working_folder import PREFIX, WorkingFolder
 from mawl.lab.jobs import Limit, RunOutcome, RunRequest
 
 MAX_OUTPUT = 16 * 2**20
@@ -50,6 +51,7 @@ _OF_ANY_WORKFLOW: Notes = [("import", ["mawl.workflows.command", "mawl.workflows
 class WorkerReply(msgspec.Struct):
     outcome: RunOutcome  # its libraries have no versions yet
     trace: bytes
+    files: dict[str, bytes]  # that the run wrote in its working folder
 
 
 def main(last: ExitStack) -> None:
@@ -65,22 +67,28 @@ def main(last: ExitStack) -> None:
     installation.adapters.start(frozenset(), strict=False)
     _warm_the_gate()
     notes: Notes = []
-    with suppress(EOFError, ConnectionError):
+    folder = None
+    with suppress(EOFError, ConnectionError), ExitStack() as cleanup:
         while line.poll(_IDLE):
             request = msgspec.msgpack.decode(line.recv_bytes(), type=RunRequest)
+            if folder is None:  # all of a worker's runs have the same one
+                folder = WorkingFolder(request.cwd, request.unread)
+                cleanup.callback(folder.remove)
+            folder.enter()
             notes = notes or (_OF_ANY_WORKFLOW if request.inputs.is_workflow else [])
             if warm and not _import_ahead(notes, request):
                 line.send_bytes(b"")
                 break
             # A TemporaryDirectory would be removed by the child's exit handlers.
-            scratch = Path(tempfile.mkdtemp(prefix="mawl-lab-")).resolve()
-            with ExitStack() as cleanup:
-                cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
+            scratch = Path(tempfile.mkdtemp(prefix=PREFIX)).resolve()
+            with ExitStack() as after_run:
+                after_run.callback(shutil.rmtree, scratch, ignore_errors=True)
                 if (pid := _fork(scratch, line)) == 0:
                     cleanup.pop_all()
-                    child.run(request, scratch, last)
+                    after_run.pop_all()
+                    child.run(request, scratch, folder.root, last)
                     return
-                reply, notes = _supervise(pid, request, scratch, line)
+                reply, notes = _supervise(pid, request, scratch, folder, line)
             line.send_bytes(msgspec.msgpack.encode(reply))
     leave(0)
 
@@ -133,7 +141,9 @@ def _fork(scratch: Path, line: Connection) -> int:
     return pid
 
 
-def _supervise(pid: int, request: RunRequest, scratch: Path, line: Connection) -> tuple[WorkerReply, Notes]:
+def _supervise(
+    pid: int, request: RunRequest, scratch: Path, folder: WorkingFolder, line: Connection
+) -> tuple[WorkerReply, Notes]:
     started = time.monotonic()
     try:
         with suppress(OSError):  # whichever of the two comes first makes the group
@@ -144,6 +154,7 @@ def _supervise(pid: int, request: RunRequest, scratch: Path, line: Connection) -
             _wait(pid, time.monotonic() + _GRACE, scratch, line)
     finally:
         _end_all(pid)
+    seconds, files = time.monotonic() - started, folder.collect()
     notes: Notes = [json.loads(note) for note in (scratch / child.NOTES).read_bytes().split(b"\n")[:-1]]
     written = {path for kind, path, _ in notes if kind == "wrote"}
     reads = [(p, d) for kind, p, d in notes if kind == "read" or (kind == "given" and p not in written)]
@@ -152,15 +163,18 @@ def _supervise(pid: int, request: RunRequest, scratch: Path, line: Connection) -
         exit_code=code,
         exceeded=exceeded,
         timeout=request.timeout,
-        seconds=time.monotonic() - started,
-        stdout=_text(scratch / child.STDOUT),
-        stderr=_text(scratch / child.STDERR)[-_KEPT_STDERR:],
-        reads={_portable(path): digest for path, digest in sorted(dict(reversed(reads)).items())},
+        seconds=seconds,
+        stdout=_read(scratch / child.STDOUT, folder, MAX_OUTPUT).decode(errors="replace"),
+        stderr=_read(scratch / child.STDERR, folder, MAX_OUTPUT).decode(errors="replace")[-_KEPT_STDERR:],
+        reads={
+            _portable(path, request.cwd): digest for path, digest in sorted(dict(reversed(reads)).items())
+        },
         libraries=dict.fromkeys(sorted(filter(None, libraries)), ""),
         applied=sorted({index for kind, index, why in notes if kind == "change" and why is None}),
         unapplied={index: why for kind, index, why in notes if kind == "change" and why},
+        wrote_too_much=files is None,
     )
-    return WorkerReply(outcome, (scratch / child.TRACE).read_bytes()), notes
+    return WorkerReply(outcome, _read(scratch / child.TRACE, folder), files or {}), notes
 
 
 @functools.cache
@@ -213,11 +227,12 @@ def _children() -> list[int]:
     return found
 
 
-def _portable(path: str) -> str:
+def _portable(path: str, cwd: str) -> str:
     """From the working folder if it is anywhere near, so that a project can move with its cache."""
-    return path if os.path.commonpath([path, Path.cwd()]) == os.sep else os.path.relpath(path)
+    return path if os.path.commonpath([path, cwd]) == os.sep else os.path.relpath(path, cwd)
 
 
-def _text(path: Path) -> str:
+def _read(path: Path, folder: WorkingFolder, most: int = -1) -> bytes:
+    """With real paths in place of the copy's, or equal runs would differ by the worker that made them."""
     with path.open("rb") as file:
-        return file.read(MAX_OUTPUT).decode(errors="replace")
+        return file.read(most).replace(os.fsencode(folder.root), b"")

@@ -55,7 +55,7 @@ Text = Annotated[str, Field(min_length=1)]
 Positive = Annotated[int, Field(ge=1, strict=True), BeforeValidator(whole)]
 Seconds = Annotated[Amount, Field(gt=0)]
 Number = Annotated[int, Field(strict=True)] | Annotated[float, Field(strict=True)]
-_AS_WRITTEN = BeforeValidator(lambda given: str(given) if isinstance(given, Spelt) else given)
+_AS_WRITTEN = BeforeValidator(lambda given: str(given) if isinstance(given, Spelt | float) else given)
 if TYPE_CHECKING:
     Words = list[str]
     Environment = dict[str, str]
