@@ -224,7 +224,9 @@ if sys.platform != "win32":
 def bind(function: Callable[P, T]) -> Callable[P, T]:
     """A picklable callable that runs `function` as the current agent, in this trace, under this policy.
 
-    What the other process spends counts here too, through the state store.
+    What the other process spends counts here too, through the state store. A new interpreter has no approver
+    but the queue, and no `secrets=` source, so calls that need one are denied there. A spawned process that
+    mawl does not follow has, without this, only the launcher's settings and no agent.
     """
     return function if isinstance(function, _Bound) else _Bound(function)
 

@@ -101,6 +101,7 @@ def instrument(
     """Trace this process's agents, and hold them to a policy.
 
     Call it again to change settings or reload the policy. What a later call leaves out keeps its value.
+    Nothing is patched twice, and a policy that does not load raises `PolicyError` and changes nothing.
 
     Args:
         policy: A policy, or its file. Default: MAWL_POLICY. With none, every call is allowed.

@@ -21,8 +21,9 @@ Connection = MutableMapping[str, Any]  # what ASGI calls a scope
 class ASGIMiddleware:
     """Runs each HTTP request and WebSocket in a scope, with its streamed body and background tasks.
 
-    `scope` gets the ASGI scope, and returns the arguments of `mawl.scope` as a dict. It may be async.
-    If it raises, the request fails.
+    `scope` gets the ASGI scope, and returns the arguments of `mawl.scope` as a dict. It may be async. If it
+    raises, the request fails and the app is not called. To continue from `mawl.headers()` in another service,
+    return the request's headers as `headers`. The lifespan is in no scope.
     """
 
     def __init__(

@@ -67,7 +67,8 @@ def _row(parameter):
     else:
         value = "" if parameter.is_flag else f" {parameter.metavar or VALUES.get(annotation, 'VALUE')}"
         name = code(*(flag + value for flag in (*parameter.opts, *parameter.secondary_opts)))
-        notes += ["Required."] * parameter.required + ["Repeatable."] * parameter.multiple
+        marks = {"Required.": parameter.required, "Repeatable.": parameter.multiple}
+        notes += [mark for mark, holds in marks.items() if holds and mark not in notes[0]]
     if choices:
         notes.append(f"One of {code(*choices)}.")
     if parameter.show_default and default is not False and default not in (None, "", (), []):

@@ -11,17 +11,17 @@ from references.markdown import code, docstring, link, table
 TYPES = {"string": "text", "integer": "whole number", "boolean": "true or false", "object": "mapping"}
 # The parts of a policy that other files hold too, by their descriptions, which a JSON Schema keeps
 POLICY_SECTIONS = {
-    inspect.getdoc(model): anchor
-    for model, anchor in {
+    inspect.getdoc(model): heading
+    for model, heading in {
         policy.Policy: "",
-        policy.Budget: "#agentsnamebudget",
-        policy.ToolSpec: "#toolsname",
-        policy.After: "#toolsnameafter",
-        policy.Breaker: "#toolsnamebreaker",
-        policy.Rule: "#rules",
-        policy.Limits: "#limits",
-        policy.Monitor: "#monitorsname",
-        policy.Price: "#pricesname",
+        policy.Budget: "agents.NAME.budget",
+        policy.ToolSpec: "tools.NAME",
+        policy.After: "tools.NAME.after[]",
+        policy.Breaker: "tools.NAME.breaker",
+        policy.Rule: "rules[]",
+        policy.Limits: "limits",
+        policy.Monitor: "monitors.NAME",
+        policy.Price: "prices.NAME",
     }.items()
 }
 CONDITIONS = """\
@@ -82,8 +82,8 @@ class _Sections:
         definition = self.definitions[name]
         if "properties" not in definition:
             return self.type(definition, path)
-        if elsewhere := self.policy_sections.get(definition.get("description")):
-            return f"[as in a policy](policy.md{elsewhere})"
+        if (there := self.policy_sections.get(definition.get("description"))) is not None:
+            return f"a policy's {link(there, 'policy.md')}" if there else "a [policy](policy.md)"
         if name not in self.paths:
             self.paths[name] = path
             self.queue.append((definition, path))

@@ -25,8 +25,8 @@ def code(*names, between=", "):
     return between.join(f"`{name}`" for name in names)
 
 
-def link(heading):
-    return f"[{code(heading)}](#{re.sub(r'[^a-z0-9_ -]', '', heading.lower()).replace(' ', '-')})"
+def link(heading, page=""):
+    return f"[{code(heading)}]({page}#{re.sub(r'[^a-z0-9_ -]', '', heading.lower()).replace(' ', '-')})"
 
 
 def docstring(member):

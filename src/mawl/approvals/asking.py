@@ -17,7 +17,12 @@ from mawl._internal.endings import ending_of
 
 @dataclass(frozen=True)
 class ApprovalRequest:
-    """A call that waits. An approval covers these arguments and no others."""
+    """A call that waits, as the approver gets it. Only True, or an `Approval` that says so, lets it run.
+
+    The approver may be async, and is called on a thread of its own. An approval covers these arguments: if
+    they change during the wait, the call is denied. It is then decided again, by the policy and totals of
+    that moment. The wait is charged to no `seconds` budget.
+    """
 
     agent: str
     kind: str  # tool, delegate, model or mcp

@@ -12,10 +12,17 @@ from mawl.state import ItemKind
 
 
 def remember(name: str, value: object, kind: ItemKind = "task") -> None:
-    """Put a value in the run's context, in one of five classes.
+    """Put a value in the run's context. Its `kind` says who may see it.
 
-    `public` and `workflow` are for every agent, and `public` crosses processes; `task` is for this agent
-    run alone. `protected` and `secret` values may reach only the agents that the policy grants them.
+    - `public`: every agent, and other processes that share the signing key.
+    - `workflow`: every agent of the run.
+    - `task`: this agent run alone.
+    - `protected`: the agent that holds it, and those whose `context` in the policy names it. What a scope
+      holds, its root agents hold.
+    - `secret`: the same, but even its holder needs the grant to show it to a model. `secret://NAME` resolves
+      to it.
+
+    Values are content, so they stay in this process, for its 10,000 latest conversations.
     """
     if kind not in get_args(ItemKind):
         raise ValueError(f"{kind!r} is not one of {', '.join(get_args(ItemKind))}")

@@ -50,7 +50,8 @@ def agent(
     """Make each call of a function an agent run. Inside another agent, that is a delegation.
 
     `needs` names the capabilities that its tasks call for; the evaluator holds them against the policy's.
-    `hand_off` says that it takes over from its caller, which will do nothing more with its answer.
+    `hand_off` says that it takes over from its caller, which will do nothing more with its answer. It takes
+    the same functions as `tool` does.
     """
     needs = _names(needs)
     mode: Mode | None = "pass_control" if hand_off else None
@@ -77,7 +78,13 @@ def tool(
 ) -> F | Callable[[F], F]:
     """Make each call of a function a tool call. If it is refused, the body does not run: see `PolicyDenied`.
 
-    A policy's manifest for the tool overrides `effects` and `risk`.
+    A policy's manifest for the tool overrides `effects` and `risk`. Arguments are named by the signature, so
+    put this below any decorator that adds or reorders them. A function that is also a framework's tool, under
+    the same name, is one span and one decision. While mawl is off, this does nothing.
+
+    It takes functions and methods, sync or async, and both kinds of generator. A coroutine or generator is
+    decided when it is first driven. A coroutine is a call of whoever awaits it. A generator belongs to the
+    scope that it was called in, unless an agent or an inner scope drives it.
     """
     declared = None if effects is None else _names(effects)
     for value, allowed in [*((effect, EFFECTS) for effect in declared or ()), (risk or "low", RISKS)]:

@@ -126,7 +126,14 @@ def outgoing(
 
 
 def headers(purpose: str = "") -> dict[str, str]:
-    """Headers that carry the current trace, agent and authority to `mawl.scope(headers=...)` elsewhere."""
+    """Headers that carry the current trace, agent and authority to `mawl.scope(headers=...)` elsewhere.
+
+    With MAWL_BAGGAGE_KEY they are signed. A signature lasts five minutes, and over MCP it holds for one
+    method and tool; after that they count as unsigned. They are not encrypted: the receiver can read agents'
+    names and ceilings, and the scope's values if they are signed. They never undo what the receiver has set
+    up: an enclosing scope keeps its conversation, and an agent stays itself, with the caller's ceilings and
+    taint added.
+    """
     return to_headers(outgoing(purpose))
 
 

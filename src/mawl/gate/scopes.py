@@ -124,7 +124,12 @@ class Scope:
         self.__exit__(kind, error, traceback)
 
     def save(self) -> str:
-        """The taint, budgets, sums and gates so far, as JSON for a later `mawl.scope(state=...)`."""
+        """The taint, budgets, sums and plain `after` gates so far, as JSON for `mawl.scope(state=...)`.
+
+        It is for processes that can share no store. Restoring keeps the greater of each figure, so an old
+        copy gives nothing back. Two processes that serve one conversation this way at once do not see each
+        other's spending.
+        """
         return self._state.save()
 
 
@@ -171,8 +176,14 @@ def scope(
 ) -> Scope:
     """Make a block one run, with trusted values that rules read as `context.*`.
 
-    Scopes with the same `tenant` and `conversation` share taint, budgets, sums and `after` gates.
-    `state` restores those from `Scope.save()`. `headers` continues from `mawl.headers()` in another process.
+    Scopes with the same `tenant` and `conversation` share taint, budgets, sums and `after` gates. `state`
+    restores those from `Scope.save()`. `headers` continues from `mawl.headers()` in another process.
+
+    Outside any agent, a scope that names another conversation is a run of its own. Inside an agent, it joins
+    the agent's run, with all that it has spent, to that conversation; naming a second one there is an error
+    when enforcing. In a worker, one that names a user, tenant or conversation takes nothing from the request
+    that started the worker. One that a generator opens covers the generator's own calls, on any thread, and
+    not its consumer's, unless the generator is a context manager or a fixture.
     """
     if taken := FACTS.intersection(values):
         raise TypeError(f"mawl sets context.{min(taken)} itself; give that value another name.")
