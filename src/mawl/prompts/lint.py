@@ -1,4 +1,24 @@
-"""Reports every fault in some prompt files, where `load` stops at the first."""
+"""Reports every fault in some prompt files, where `load` stops at the first.
+
+The codes of errors:
+
+    invalid-file, invalid-version   the file does not load; its version is not semantic
+    duplicate-id                    two files have the same id and version
+    invalid-placeholder             `{{` opens no placeholder
+    invalid-variable                a variable has a name that no placeholder can have
+    undeclared-variable             a placeholder is not in `inputs`
+    content-changed                 the content has changed under its version
+    stale-hash, invalid-hash        it has changed with the version, and is not sealed yet; `hash` is no hash
+    undeclared-agent, -tool         the policy has no such agent or tool
+
+The codes of warnings:
+
+    missing-metadata                it has no `owner`, `purpose`, `known_risks` or `expected_output`
+    unsealed                        it has no hash for this version
+    unused-variable, other-syntax   the template omits a variable; it has `{name}`, `$name` or `{% if %}`
+    unlisted-tool                   the template names a policy's tool that is not in `allowed_actions`
+    not-granted                     the policy does not let one of its `agents` take such an action
+"""
 
 from __future__ import annotations
 

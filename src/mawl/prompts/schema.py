@@ -1,4 +1,4 @@
-"""The prompt file, format 1. `docs/prompts.md` is its reference."""
+"""The prompt file, format 1. Its field descriptions make `docs/formats/prompt.md`."""
 
 from __future__ import annotations
 
@@ -71,7 +71,9 @@ class Actions(Section):
     """What a prompt asks a model to do. It grants nothing: a policy does."""
 
     tools: list[Name] = []
+    """The tools that it asks the model to call."""
     delegates_to: list[Name] = []
+    """The agents that it asks the model to delegate to."""
 
 
 class Definition(Section):
@@ -84,12 +86,13 @@ class Definition(Section):
     version: Annotated[
         str, BeforeValidator(_as_text), WithJsonSchema({"type": "string", "pattern": f"^{versions.PATTERN}$"})
     ]
-    """A semantic version, such as 1.0.0."""
+    """A semantic version, such as 1.0.0. Each version has a file of its own, under any name."""
     type: TrustedKind = "agent"
     """The layer that it fills when prompts are assembled."""
     owner: str | None = None
     """Who answers for it."""
     purpose: str | None = None
+    """What it is for, in a line."""
     agents: list[Name] = []
     """The agents that it is written for."""
     known_risks: list[str] | None = None
@@ -97,14 +100,18 @@ class Definition(Section):
     inputs: dict[str, Input] = {}
     """Each variable's type or JSON Schema. One with no `default` is required."""
     expected_output: str | dict[str, Any] | None = None
-    """What a good reply is, in words or as a JSON Schema."""
+    """What a good reply is, in words or as a JSON Schema. Replies are not checked against it."""
     allowed_actions: Actions = Actions()
+    """What it asks a model to do. It grants nothing: a policy does."""
     recommended_capabilities: list[Name] = []
     """What an agent that is given it should be good for."""
     template: Annotated[str, AfterValidator(_text)]
-    """The text, with `{{ name }}` for each variable."""
+    """The text, with `{{ name }}` for each variable. A backslash before the braces gives the braces
+    themselves. A value that is no string is written as JSON, and a placeholder inside a value stays text."""
     seal: Annotated[str | None, Field(alias="hash")] = None
-    """The content's hash and the version that it had then, as `mawl prompts seal` writes them."""
+    """The content's hash and the version that it had then, as `mawl prompts seal` writes them. It covers the
+    template and the variables' defaults, but not line endings, a byte-order mark or blank space around the
+    template."""
 
     @model_validator(mode="before")
     @classmethod

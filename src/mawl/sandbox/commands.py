@@ -35,14 +35,21 @@ class Options(TypedDict, total=False):
 def run(command: Command, **options: Unpack[Options]) -> Result:
     """Run a command, if the policy allows the tool `sandbox` with these arguments.
 
+    Rules read each option as `args.*`, and also `args.program` and `args.readable`. `args.command` is always
+    text. The span has `process.exit.code` and `mawl.sandbox.provider` and, if the command failed, an
+    `error.type` of `nonzero_exit`, `time_limit` or `output_limit`.
+
     Args:
         command: A list of a program and its arguments, or one string for `/bin/sh`.
         provider: Default: `Bubblewrap()`. If that cannot work here the call fails; it never falls back.
-        workdir: The folder that it starts in and may write to. Default: a new one, removed afterwards.
+        workdir: The folder that it starts in and may write to, which is also its `HOME` and `TMPDIR`.
+            Default: a new one, removed afterwards.
         env: Its variables, which may be `secret://NAME` references. The app's own are not passed on.
-        stdin: Its input.
-        timeout: Seconds until it is killed. Default: 30.
-        max_memory: Bytes of address space for each process, or None for no limit. Default: 1 GiB.
+        stdin: Its input. A `secret://NAME` is resolved here and in `env`, if the tool is granted it. One in
+            the command is not, since `ps` would show it.
+        timeout: Seconds until it is killed, with all that it started. Default: 30.
+        max_memory: Bytes of address space for each process, or None for no limit. Past it, allocations fail,
+            so a runtime that reserves a lot, such as the JVM, needs more. Default: 1 GiB.
         max_output: Bytes of stdout and stderr together, past which it is killed. Default: 1 MiB.
 
     Raises:

@@ -35,6 +35,9 @@ class SandboxError(MawlError):
 class Bubblewrap:
     """Linux namespaces, through `bwrap` 0.8 or later: no network, and only the work folder to write to.
 
+    The command has its own network, process, user and mount namespaces, and no capabilities. So it cannot
+    reach the host's loopback either. Home folders, `/tmp`, `/run` and nearly all of `/etc` are not there.
+
     Args:
         readable: Files and folders that the command may read, besides the system's programs and libraries.
     """
@@ -76,7 +79,10 @@ class Bubblewrap:
 
 
 class Subprocess:
-    """A plain child process. It is no isolation: the command has your files, your network and your rights."""
+    """A plain child process. It is no isolation: the command has your files, your network and your rights.
+
+    It needs a POSIX system. Of the app's environment variables, it passes on only `PATH`.
+    """
 
     name = "subprocess"
     isolated = False

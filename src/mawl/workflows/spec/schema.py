@@ -1,4 +1,4 @@
-"""The workflow file, format version 1. `docs/workflows.md` is its reference."""
+"""The workflow file, format version 1. Its field descriptions make `docs/formats/workflow.md`."""
 
 from __future__ import annotations
 
@@ -104,21 +104,26 @@ Success = Annotated[
 
 class Model(Section):
     name: Name = SCRIPTED
-    """`PROVIDER:MODEL`, or `scripted`. With a `url`, whatever that server calls the model."""
+    """`scripted`, or `PROVIDER:MODEL` for any provider that Pydantic AI knows. With a `url`, whatever that
+    server calls the model."""
     url: Url | None = None
     """The base URL of an OpenAI-compatible server."""
     key_env: Variable | None = None
-    """The environment variable that holds the key."""
+    """The environment variable that holds the key. Without it, a provider reads its usual variable, and a
+    `url` gets no key."""
     temperature: Amount | None = None
+    """Sent with each request, as are `top_p`, `seed` and `max_tokens`."""
     top_p: Annotated[Amount, Field(le=1)] | None = None
     seed: Count | None = None
     max_tokens: Positive | None = None
     timeout: Seconds | None = None
     """Seconds, for each request."""
     structured: Literal["prompted", "native"] = "prompted"
-    """Whether a JSON reply is asked for in words, or by the provider's own JSON Schema mode."""
+    """Whether a JSON reply is asked for in words, or by the provider's own JSON Schema mode, which suits
+    small models if their server has it."""
     tags: bool = True
-    """Whether instructions and data are sent between tags. A small model may do better without."""
+    """Whether instructions and data are sent between tags, which can keep a small model from calling its
+    tools. The scripted model ignores it."""
 
     @property
     def scripted(self) -> bool:
@@ -136,9 +141,11 @@ class Model(Section):
 
 class PromptUse(Section):
     id: Name
+    """The id of a prompt in the workflow's `prompts` folder."""
     version: Name | None = None
     """Default: the newest release."""
     variables: dict[str, Any] = Field(default={})
+    """The values of its `inputs`."""
 
 
 ModelChoice = Annotated[
@@ -169,15 +176,18 @@ class Line(Section):
     """One thing that the scripted model may do. The first that fits what it is sent is done."""
 
     when: Annotated[str, AfterValidator(_regex)] | None = None
-    """A regular expression to find in what the model is sent. Its named groups become `$name`."""
+    """A regular expression to find in the instructions, the data or a tool's result. Its named groups become
+    `$name`."""
     phase: Name | None = None
-    """Only in this step, or this part of a layout or pattern."""
+    """Only in this step, or this part of a layout or pattern: the span's `mawl.workflow.phase`."""
     call: dict[Name, dict[str, Any]] | None = None
-    """Tools to call at once, with their arguments."""
+    """Tools to call at once, with their arguments. It fits if they are on offer, until it has been used
+    `times` times."""
     times: Positive = 1
     """How often to make those calls."""
     say: str | dict[str, Any] | None = None
-    """The reply: text, or a mapping where JSON is asked for."""
+    """The reply. Text fits if text is asked for, or the line has a `phase`. A mapping fits if JSON is asked
+    for, and it matches the schema."""
     delay: Amount = 0
     """Seconds to take."""
 
@@ -206,10 +216,14 @@ class Agent(AgentAuthority):
 
 
 class Tool(ToolSpec):
-    """A tool and its manifest. With neither `function` nor `returns`, it is only a manifest."""
+    """A tool and its manifest.
+
+    With neither `function` nor `returns`, it is only the manifest of an MCP tool, a glob or `ask_NAME`.
+    """
 
     function: Name | None = None
-    """`FILE.py:NAME` or `MODULE:NAME`."""
+    """`FILE.py:NAME` or `MODULE:NAME`, sync or async. Its signature and docstring describe it. An exception
+    goes to the model as the tool's error."""
     returns: Any = None
     """A fixed result, in place of a function. `input_schema` gives its parameters."""
     description: Text | None = None
@@ -232,11 +246,15 @@ class Server(Section):
     """An MCP server."""
 
     command: str | list[str] | None = None
-    """Starts it, in the workflow's folder. No shell reads it."""
+    """Starts it over stdio, in the workflow's folder. No shell reads it, and `python` is the one that mawl
+    runs on."""
     env: dict[Name, str] = Field(default={})
+    """Variables to set for the command."""
     pass_env: list[Variable] = Field(default=[])
-    """Variables of mawl's own environment that it is given."""
+    """Variables of mawl's own environment that it is given. Of the rest, it gets only the likes of `PATH` and
+    `HOME`."""
     url: Url | None = None
+    """A Streamable HTTP server, in place of a command."""
     key_env: Variable | None = None
     """The environment variable that holds a bearer token for the URL."""
     trusted: bool = False
@@ -258,42 +276,60 @@ class Server(Section):
 
 class Step(Section):
     agent: Name
+    """Who does it."""
     task: Text
+    """What the agent is to do. It is also given the workflow's input."""
     depends_on: list[Name] = Field(default=[])
-    """Steps that must succeed first. It is given their outputs."""
+    """It starts as soon as these steps have succeeded, and is given their outputs."""
     needs: list[Name] = Field(default=[])
     """Capabilities that the task calls for. The evaluator holds them against the agent's."""
     output_schema: JsonSchema | None = None
-    """Asks for a JSON object of this shape."""
+    """Its output is a JSON object of this shape, and not text."""
     success: Success = Field(default={})
-    """Conditions on `output` and `calls.TOOL`, all required."""
+    """A policy's conditions, all required, on `output`, `output.FIELD` and `calls.TOOL`, which counts the
+    agent's own successful calls over all attempts. An undecided one is not met, so look for a word with
+    `glob: "*APPROVED*"`."""
     retries: Annotated[Count, Field(le=20)] = 0
+    """Further attempts after an error, a time-out or an unmet condition. An attempt that a denial ended is
+    not retried, but a denial that went back to the model ends nothing."""
     timeout: Seconds | None = None
-    """Seconds, for each attempt."""
+    """Seconds for each attempt, a wait for approval included. A plain function that is running is not
+    stopped, and may still have its effect."""
 
 
 class Spec(Section):
     """A team of agents, and how it works."""
 
     version: Literal[1]
+    """The version of this file format."""
     name: Name | None = None
-    """Also the name of the root agent. Default: the file's."""
+    """Also the name of the policy and of the root agent. Default: the file's."""
     description: Text | None = None
+    """Sent to every agent."""
     task: Text | dict[str, Any] | None = None
     """The input, if none is given."""
     input_schema: JsonSchema | None = None
+    """A JSON Schema that any input must match."""
     model: ModelChoice = Model()
+    """For every agent that names none. Default: `scripted`."""
     prompts: Name = "prompts"
     """The folder of prompt files."""
     agents: Annotated[dict[Identifier, Agent], Field(min_length=1)]
+    """The team, by name."""
     tools: dict[Name, Tool] = Field(default={})
+    """Tools by name. An agent is offered those that its own `tools` match, and no others."""
     mcp_servers: dict[Identifier, Server] = Field(default={})
+    """MCP servers by name. An agent lists those that it uses, and their tools."""
     steps: dict[Identifier, Step] = Field(default={})
+    """Tasks by name, which run in the order of their dependencies."""
     layout: Layout | None = None
-    """Default: `steps` if there are any, else `lead`."""
+    """How the team works. Default: `steps` if there are any, else `lead`."""
     pattern: Pattern = "direct"
+    """How each agent reasons."""
     memory: MemoryChoice = MemorySettings.model_validate("none")
+    """What agents remember."""
     protocol: ProtocolChoice = ProtocolSettings.model_validate("none")
+    """How the team comes to agree."""
     lead: Name | None = None
     """The agent that writes the answer. Default: the first."""
     team: list[Name] | None = None
@@ -305,14 +341,15 @@ class Spec(Section):
     branches: Annotated[Positive, Field(ge=2, le=10)] = 3
     """Thoughts at each level of a tree."""
     max_turns: Positive = 20
-    """Model calls in which an agent must finish one piece of work."""
+    """Model calls in which an agent must finish one piece of work. Past that it fails."""
     strict: bool = False
     """Fail, where the run would otherwise go on with a note."""
     on_denial: Literal["continue", "stop"] = "continue"
-    """Whether a denied call goes back to the model as an error, or ends the run."""
+    """Whether a denied call goes back to the model as an error, or ends the run as blocked."""
     budget: Budget | list[Budget] | None = None
     """For the whole team."""
     mode: Literal["enforce", "audit"] = "enforce"
+    """As in a policy, like `rules`, `limits`, `monitors`, `prices` and `approval_timeout`."""
     rules: list[Rule] = Field(default=[])
     limits: Limits = Limits()
     monitors: dict[MonitorName, Monitor] = Field(default={})
