@@ -18,7 +18,8 @@ def blocks(app):
     yield from ("# Command line", INTRODUCTION)
     root = typer.main.get_command(app)
     panels = {}
-    for name, command in root.commands.items():
+    for name in root.list_commands(None):  # in the order of the help
+        command = root.commands[name]
         panel = command.rich_help_panel if isinstance(command.rich_help_panel, str) else "Commands"
         panels.setdefault(panel, []).extend(_leaves(command, f"mawl {name}"))
     for panel, commands in panels.items():
