@@ -205,7 +205,8 @@ class Patcher:
                 wrapper = wrapper_for(vars(definer)[name])
 
                 def outermost(wrapped: Callable[..., Any], instance: Any, args: Any, kwargs: Any) -> Any:
-                    if kind is next((found for found in type(instance).__mro__ if found in covered), None):
+                    own = type(instance)
+                    if kind is own or kind is next(filter(covered.__contains__, own.__mro__), None):
                         return wrapper(wrapped, instance, args, kwargs)
                     return wrapped(*args, **kwargs)
 
@@ -330,12 +331,9 @@ def _by_name(
     lookups = [(parameter.name, *places[parameter.name]) for parameter in wanted if parameter.name != "self"]
 
     def wrapper(wrapped: Callable[..., Any], instance: Any, args: Any, kwargs: Any) -> Any:
-        given = {
-            name: args[position] if position < len(args) else kwargs.get(keyword, default)
-            for name, position, keyword, default in lookups
-        }
-        if wants_self:
-            given["self"] = instance
+        given = {"self": instance} if wants_self else {}
+        for name, position, keyword, default in lookups:
+            given[name] = args[position] if position < len(args) else kwargs.get(keyword, default)
         return handler(Proceed(wrapped, args, kwargs, places), **given)
 
     return wrapper

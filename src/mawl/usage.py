@@ -33,4 +33,5 @@ class Usage(NamedTuple):
 
 def is_known(usage: Usage | None) -> bool:
     """Whether both totals are there, and make sense."""
-    return usage is not None and all(count is not None and count >= 0 for count in usage[:2])
+    given, produced = usage[:2] if usage else (None, None)
+    return given is not None and produced is not None and given >= 0 and produced >= 0

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
 from typing import Any, get_args, get_origin, get_type_hints
+from weakref import WeakKeyDictionary
 
 from mawl.patching import signature
 from mawl_instrumentations.langgraph.content import is_a
@@ -12,6 +14,9 @@ from mawl_instrumentations.langgraph.content import is_a
 _FROM_LANGCHAIN = ("callbacks", "config", "run_manager")  # it fills in parameters of these names
 # By name, since `ToolRuntime` has been in two packages, and old releases have none.
 _INJECTED = {"InjectedToolArg", "ToolRuntime"}
+
+_Marks = dict[str, bool]  # whether each parameter is injected
+_known: WeakKeyDictionary[object, _Marks] = WeakKeyDictionary()  # weak, as apps make tools for each request
 
 
 def function_of(tool: Any) -> Any:
@@ -44,15 +49,34 @@ def arguments(tool: Any, given: Any, args: Sequence[Any], kwargs: Mapping[str, A
 
 def _injected(schema: Any, function: Any) -> set[str]:
     """Where the schema and the function differ, the schema holds: it says what the model is offered."""
+    marks = _remembered(_marks_of_function, getattr(function, "__func__", function))
+    if isinstance(schema, dict):
+        marks = marks | dict.fromkeys(schema.get("properties", ()), False)
+    else:
+        marks = marks | _remembered(_marks_of_model, schema)
+    return {name for name, is_injected in marks.items() if is_injected}
+
+
+def _remembered(read: Callable[[Any], _Marks], annotated: Any) -> _Marks:
+    if not isinstance(annotated, type | FunctionType):
+        return read(annotated)
+    if (marks := _known.get(annotated)) is None:
+        marks = _known[annotated] = read(annotated)
+    return marks
+
+
+def _marks_of_function(function: Any) -> _Marks:
     try:
         hints = get_type_hints(function, include_extras=True)
     except Exception:  # a name in an annotation is not defined, or it is no function
-        hints = dict(getattr(function, "__annotations__", {}))
-    if isinstance(schema, dict):
-        hints |= dict.fromkeys(schema.get("properties", ()))
-    elif signature := getattr(schema, "__signature__", None):  # Pydantic 1 and 2 both give a model one
-        hints |= {name: field.annotation for name, field in signature.parameters.items()}
-    return {name for name, hint in hints.items() if _is_injected(hint)}
+        hints = getattr(function, "__annotations__", {})
+    return {name: _is_injected(hint) for name, hint in hints.items()}
+
+
+def _marks_of_model(schema: Any) -> _Marks:
+    signature = getattr(schema, "__signature__", None)  # Pydantic 1 and 2 both give a model one
+    fields = signature.parameters if signature else {}
+    return {name: _is_injected(field.annotation) for name, field in fields.items()}
 
 
 def _is_injected(hint: Any) -> bool:

@@ -31,6 +31,7 @@ class Chat(gate.ModelCall):
 
     def __init__(self, model: Any, given: Any, kwargs: Any, *, streamed: bool = False) -> None:
         self.model, self.input, self.tools = model, given, kwargs.get("tools")
+        self._offered: list[str] | None = None
         self.choice, self.is_structured = (
             kwargs.get("tool_choice"),
             _structured.get() or _STRUCTURED in kwargs,
@@ -62,11 +63,13 @@ class Chat(gate.ModelCall):
 
     def offered(self) -> Sequence[str] | None:
         """Gemini's and Bedrock's integrations bind tools in their providers' forms."""
-        tools = (
-            field(tool, "function_declarations") or [field(tool, "toolSpec") or tool]
-            for tool in listed(self.tools)
-        )
-        return messages.tool_names([tool for group in tools for tool in group])
+        if self._offered is None:
+            tools = (
+                field(tool, "function_declarations") or [field(tool, "toolSpec") or tool]
+                for tool in listed(self.tools)
+            )
+            self._offered = messages.tool_names([tool for group in tools for tool in group])
+        return self._offered
 
     def schemas(self) -> Sequence[str] | None:
         return self.offered()

@@ -182,6 +182,8 @@ def _copied(value: Any, depth: int, room: list[int]) -> object:
         room[0] -= len(value)
         if room[0] < 0 or depth > _DEEPEST:
             raise ValueError("too large to copy")
+        if _SCALARS.issuperset(map(type, value.values() if kind is dict else value)):
+            return kind(value)
         if kind is dict:
             return {k: v if type(v) in _SCALARS else _copied(v, depth + 1, room) for k, v in value.items()}
         items = [v if type(v) in _SCALARS else _copied(v, depth + 1, room) for v in value]

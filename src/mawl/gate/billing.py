@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from mawl.gate.fields import field, listed
+from mawl.gate.fields import data_of, field, listed
 from mawl.usage import Usage
 
 _STANDARD_TIERS = ("auto", "default", "standard")
@@ -18,11 +18,12 @@ def chat_completions(reply: Any) -> Usage | None:
 
 
 def responses(reply: Any) -> Usage | None:
-    usage = _openai(reply, "input_tokens", "output_tokens")
-    items = [(field(item, "type"), item) for item in listed(field(reply, "output"))]
-    # Opening a page that a search has found is an item of the same type, and has no fee.
-    web = sum(k == "web_search_call" and field(i, "action", "type") in (None, "search") for k, i in items)
-    files = sum(kind == "file_search_call" for kind, _ in items)
+    usage, web, files = _openai(reply, "input_tokens", "output_tokens"), 0, 0
+    for item in listed(field(reply, "output")):
+        kind = field(item, "type")
+        # Opening a page that a search has found is an item of the same type, and has no fee.
+        web += kind == "web_search_call" and field(item, "action", "type") in (None, "search")
+        files += kind == "file_search_call"
     if usage and (web or files):
         return usage._replace(web_searches=web or None, file_searches=files or None)
     return usage
@@ -35,30 +36,29 @@ def embeddings(reply: Any) -> Usage | None:
 
 
 def _openai(reply: Any, sent: str, received: str) -> Usage | None:
-    if (used := field(reply, "usage")) is None:
-        return None
-    given, produced, total = field(used, sent), field(used, received), field(used, "total_tokens")
-    of_input, of_output = field(used, f"{sent}_details"), field(used, f"{received}_details")
+    used = data_of(field(reply, "usage"))
+    given, produced, total = used(sent), used(received), used("total_tokens")
     if not (given or produced or total):  # some servers send zeros where they do not count
         return None
-    reasoning = field(of_output, "reasoning_tokens")
+    of_input, of_output = data_of(used(f"{sent}_details")), data_of(used(f"{received}_details"))
+    reasoning = of_output("reasoning_tokens")
     if given is not None and total and total >= given + (produced or 0):
         # Gemini and xAI count thinking only in the total.
         reasoning, produced = reasoning or (produced and total - given - produced), total - given
     # LiteLLM has its own name for the writes, and DeepSeek for the reads.
-    written = field(of_input, "cache_write_tokens") or field(of_input, "cache_creation_tokens")
+    written = of_input("cache_write_tokens") or of_input("cache_creation_tokens")
     return Usage(
         given,
         produced,
-        field(of_input, "cached_tokens") or field(used, "prompt_cache_hit_tokens") or None,
+        of_input("cached_tokens") or used("prompt_cache_hit_tokens") or None,
         reasoning or None,
         written or None,
-        (written and field(of_input, "cache_creation_token_details", "ephemeral_1h_input_tokens")) or None,
-        input_audio_tokens=field(of_input, "audio_tokens") or None,
-        output_audio_tokens=field(of_output, "audio_tokens") or None,
-        output_image_tokens=field(of_output, "image_tokens") or None,
-        web_searches=field(used, "server_tool_use", "web_search_requests")
-        or field(of_input, "web_search_requests")
+        (written and field(of_input("cache_creation_token_details"), "ephemeral_1h_input_tokens")) or None,
+        input_audio_tokens=of_input("audio_tokens") or None,
+        output_audio_tokens=of_output("audio_tokens") or None,
+        output_image_tokens=of_output("image_tokens") or None,
+        web_searches=field(used("server_tool_use"), "web_search_requests")
+        or of_input("web_search_requests")
         or None,
         service_tier=_tier(field(reply, "service_tier")),
     )

@@ -12,7 +12,7 @@ import weakref
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable
 from typing import Any, TypeVar
 
-from mawl._internal.diagnostics import contained
+from mawl._internal.diagnostics import contained, report
 from mawl.content import encode
 from mawl.gate import interceptors, secrets
 from mawl.gate.calls import AgentCall, Call, ToolCall
@@ -92,10 +92,12 @@ class Steps(Place):
         if self._secrets:
             item = secrets.conceal(item, self._secrets)
         self._passage.saw(item)
-        with contained("reading a stream"):
+        try:
             self._collector.add(item)
             if self._record:
                 self._record.item(item)
+        except Exception as error:
+            report("reading a stream", error)
         return item
 
     def result(self) -> Any:

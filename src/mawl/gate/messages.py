@@ -13,6 +13,7 @@ from mawl import semconv
 from mawl.content.history import History
 from mawl.gate import billing
 from mawl.gate.calls import Attributes, Outcome
+from mawl.gate.fields import data_of
 from mawl.gate.fields import field as field
 from mawl.gate.fields import listed as listed
 from mawl.usage import Usage
@@ -108,15 +109,16 @@ def embedding_inputs(inputs: Any) -> list[Message]:
 
 
 def from_chat(item: Any, finish_reason: str | None = None) -> Message:
-    role = field(item, "role") or "assistant"
+    get = data_of(item)
+    role = get("role") or "assistant"
     if role == "tool":
-        return message(role, [tool_response(field(item, "tool_call_id"), field(item, "content"))])
-    calls = [_from_chat_call(field(call, "id"), call) for call in listed(field(item, "tool_calls"))]
-    if role == "assistant" and (function := field(item, "function_call")):
+        return message(role, [tool_response(get("tool_call_id"), get("content"))])
+    calls = [_from_chat_call(field(call, "id"), call) for call in listed(get("tool_calls"))]
+    if role == "assistant" and (function := get("function_call")):
         calls.append(_from_chat_call(None, {"function": function}))
-    files = [attachment("file", found)] if (found := field(item, "files")) else ()  # as CrewAI adds them
-    said = message(role, [*content_parts(field(item, "content")), *files, *calls], finish_reason)
-    return with_source(said, field(item, "reasoning_content")) if role == "assistant" else said
+    files = [attachment("file", found)] if (found := get("files")) else ()  # as CrewAI adds them
+    said = message(role, [*content_parts(get("content")), *files, *calls], finish_reason)
+    return with_source(said, get("reasoning_content")) if role == "assistant" else said
 
 
 def _from_chat_call(call_id: str | None, call: Any) -> Part:
@@ -147,19 +149,20 @@ def responses_history(items: Any, instructions: object = None, variables: object
 
 
 def _from_item(item: Any) -> Message:
-    kind = field(item, "type") or "message"
+    get = data_of(item)
+    kind = get("type") or "message"
     if kind == "message":
-        return message(field(item, "role") or "assistant", content_parts(field(item, "content")))
+        return message(get("role") or "assistant", content_parts(get("content")))
     if kind == "reasoning":
-        summary = (reasoning(field(part, "text")) for part in listed(field(item, "summary")))
-        return with_source(message("assistant", summary), field(item, "content"))
-    call_id = field(item, "call_id")
+        summary = (reasoning(field(part, "text")) for part in listed(get("summary")))
+        return with_source(message("assistant", summary), get("content"))
     if kind.endswith("_output"):
-        return message("tool", [tool_response(call_id, field(item, "output"))])
+        return message("tool", [tool_response(get("call_id"), get("output"))])
     if kind.endswith("_call"):
-        arguments = field(item, "arguments") or field(item, "input") or field(item, "action")
-        asked = tool_call(call_id, field(item, "name") or kind, arguments)
-        found = field(item, "output") or field(item, "outputs") or field(item, "results")  # by a hosted tool
+        asked = tool_call(
+            get("call_id"), get("name") or kind, get("arguments") or get("input") or get("action")
+        )
+        found = get("output") or get("outputs") or get("results")  # by a hosted tool
         return message("assistant", [asked | {"source": found} if found else asked])
     return message("assistant", [attachment(kind, item)])
 

@@ -171,7 +171,7 @@ class ModelAction(Action[ModelCall]):
         return [name for name in names if name not in outputs]
 
     def _ruled(self, restricts: Callable[[str, bool], bool]) -> list[str]:
-        names = [name for name in self._schemas() if restricts(name, True) and name not in gated_tools.names]
+        names = [name for name in self._schemas() if name not in gated_tools.names and restricts(name, True)]
         return [name for name in names if restricts(name, False) or not self._is_forced(name)]
 
     def _is_forced(self, tool: str) -> bool:

@@ -186,8 +186,12 @@ def _writable(call: ToolCall) -> list[State]:
 
 
 def tool_calls(reply: Outcome) -> list[Any]:
-    parts = (part for message in listed(reply.value) for part in listed(field(message, "parts")))
-    return [part for part in parts if field(part, "type") == "tool_call"]
+    return [
+        part
+        for message in listed(reply.value)
+        for part in listed(field(message, "parts"))
+        if field(part, "type") == "tool_call"
+    ]
 
 
 def tools_asked(reply: Outcome) -> list[str]:

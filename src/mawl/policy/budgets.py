@@ -58,24 +58,26 @@ class Budget:
 
     def breach(self, request: Request) -> Breach | None:
         """Whether it leaves no room for one more call of this kind."""
-        places, owner = self.places(request), self.owner
         for key, limit in self.limits.items():
             if _COUNTED_FOR.get(key, request.kind) != request.kind:
                 continue
-            cannot = f"{owner}'s {key} budget cannot be kept"
-            if not places:
+            if not (places := self.places(request)):
                 missing = self.grouping.missing(request, self._facts)
-                return Breach(_CHECKS[key], f"{cannot}: it is for each {missing}, and this call has none.")
+                return Breach(
+                    _CHECKS[key], self._cannot(key, f"it is for each {missing}, and this call has none")
+                )
             # Refused now, since once it had run, the unknown cost would hold up every other run too.
             if (
                 self.grouping.per
                 and key == "cost_usd"
                 and (request.spends or {}).get(key, limit).is_infinite()
             ):
-                return Breach(Check.COST, f"{cannot}: {request.name} has no known price. Add it to `prices`.")
+                return Breach(
+                    Check.COST, self._cannot(key, f"{request.name} has no known price. Add it to `prices`")
+                )
             spent = self.spent(request, places, key)
             if not self._has_room(key, request.kind, spent):
-                unknown = f"{cannot}: an earlier model call {_UNKNOWN.get(key)}."
+                unknown = self._cannot(key, f"an earlier model call {_UNKNOWN.get(key)}")
                 reason = unknown if spent.is_infinite() else self._used_up(key)
                 return Breach(_CHECKS[key], reason, self._explain(request, key))
         return None
@@ -83,6 +85,9 @@ class Budget:
     def _has_room(self, key: str, kind: Kind, spent: Decimal) -> bool:
         uses_it = key in _COUNTED_FOR or (kind == "model" and key != "seconds")
         return spent < self.limits[key] if uses_it else spent <= self.limits[key]
+
+    def _cannot(self, key: str, why: str) -> str:
+        return f"{self.owner}'s {key} budget cannot be kept: {why}."
 
     def _used_up(self, key: str) -> str:
         limit = f"{float(self.limits[key]):g}"

@@ -200,13 +200,17 @@ class Enforcer:
         try:
             admission = self._decide(request, approved, refusals)
             parts = [part for _, part in needs.totals] + self._allowance(request)
-            parts = [part for part in parts if isinstance(part, Meter)] if request.ungated else parts
-            found = charges.merged([charge for part in parts for charge in part.charges(request)])
+            found = charges.merged(
+                charge
+                for part in parts
+                if not request.ungated or isinstance(part, Meter)
+                for charge in part.charges(request)
+                if charge.place is None or stored is not None
+                # An unknown cost would outlast a call that then fails. It is charged once the call has run.
+                if charge.amount.is_finite() or charge.measure.what != "cost_usd"
+            )
         finally:
             request.states = None
-        # An unknown cost would outlast a call that then fails. It is charged once the call has run.
-        found = [c for c in found if c.amount.is_finite() or c.measure.what != "cost_usd"]
-        found = [charge for charge in found if charge.place is None or stored is not None]
         admission.charges = self._beyond_prepaid(found) if self.prepaid else found
         if needs.opens and self.prepaid is None:
             admission.opens = [(gate, opening) for gate in needs.opens if (opening := gate.opening(request))]

@@ -30,13 +30,17 @@ def state_at(request: Request, place: Place) -> State:
 
 
 def total_of(request: Request, places: Iterable[Place], measure: Measure, start: float) -> Decimal:
-    return max((total.since(start) for total in totals_of(request, places, measure)), default=ZERO)
+    return max([total.since(start) for total in totals_of(request, places, measure)], default=ZERO)
 
 
 def totals_of(request: Request, places: Iterable[Place], measure: Measure) -> list[Total]:
     """One measure, in each place that has it."""
-    located = (charges.locate(place, measure) for place in places)
-    return [total for place, there in located if (total := state_at(request, place).find(there))]
+    found = []
+    for place in places:
+        place, there = charges.locate(place, measure)
+        if total := state_at(request, place).find(there):
+            found.append(total)
+    return found
 
 
 def explain(
