@@ -10,6 +10,7 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 
 import mawl
@@ -222,6 +223,24 @@ def test_an_awaited_agent_that_sends_control_on_passes_its_ceiling_on(traced, no
     graph.compile().invoke(ASK)
 
     assert (refunds(), traced.denials) == ([], ["ceiling"])
+
+
+@pytest.mark.parametrize("is_subgraph", [False, True], ids=["awaited", "subgraph"])
+@pytest.mark.parametrize("restricted", ["scout", None])
+def test_so_does_one_that_a_tool_runs(traced, restricted, is_subgraph):
+    scout, payer = leaving_for("pay"), billing()
+
+    @tool
+    def enquire() -> str:
+        """Ask the scout."""
+        return scout.invoke(ASK)["messages"][-1].content
+
+    lead, pay = talking(model("m", ENQUIRE), "tools"), payer if is_subgraph else lambda _: payer.invoke(ASK)
+    graph = graph_of(lead=lead, tools=ToolNode([enquire]), pay=pay)
+    traced(agents={restricted or "other": {"passes": []}})
+    graph.compile().invoke(ASK)
+
+    assert (refunds(), traced.denials) == (([], ["ceiling"]) if restricted else ([5], []))
 
 
 def test_one_that_sends_control_back_has_returned(traced):

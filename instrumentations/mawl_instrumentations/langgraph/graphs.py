@@ -60,8 +60,8 @@ def _through(
     at = nodes.acting()
     with at.active():
         here = gate.Position()
-    node = nodes.running.get()
-    node = node if node and node.body.is_current and not node.layout.closed else None
+    around = nodes.running.get()
+    node = around if around and around.body.is_current and not around.layout.closed else None
     # Run by a node that neither is an agent nor awaits it for one, the graph takes that node's place.
     host = node if node and not (node.is_agent or node.awaits) else None
     is_the_node = bool(host and host.layout.is_subgraph(host.name))
@@ -71,7 +71,7 @@ def _through(
         layout = _layout_of_delegate(graph, node.name, _agent_around(here))
     else:
         layout = Layout(graph, host.name if host else _name_around(here), is_the_node=is_the_node)
-    run = GraphRun(layout)
+    run = GraphRun(layout, is_indirect=bool(around and not node))
     name = layout.name or UNNAMED
     call: GraphAgent | GraphWorkflow
     if layout.agent is None:
@@ -93,7 +93,7 @@ def _through(
             run.entry = host.hand_off
 
     def start() -> Any:  # this closure is what keeps the run alive
-        if node and run.layout.agent:
+        if around and run.layout.agent:
             inside = gate.Position()
             run.own = Holder(inside.task, inside)
             if host:

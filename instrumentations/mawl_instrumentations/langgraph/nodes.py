@@ -156,7 +156,8 @@ class Node:
         if self.is_agent and self.holder:
             self.run.release(self.holder, error)
         if self.outer and gate.ending_of(error) == "ok":  # its `Command` is for the graph above
-            if self.outer.awaits or (self.outer.is_agent and self.layout.sees_answers):
+            is_delegate = self.outer.is_agent or self.run.is_indirect
+            if self.outer.awaits or (is_delegate and self.layout.sees_answers):
                 self.outer.sent_on_by = self.holder or self.run.own
             elif self.holder and not self.outer.is_agent:
                 self.outer.cede(self.holder)

@@ -40,8 +40,9 @@ class Route:
 
 
 class GraphRun:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, *, is_indirect: bool) -> None:
         self.layout = layout
+        self.is_indirect = is_indirect  # a node runs it through a tool, or through another call
         self.entry = Route()  # the hand-off, if any, that started a workflow
         self.own: Holder | None = None  # the agent that the whole graph is
         self.position = gate.Position()
