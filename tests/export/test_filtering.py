@@ -5,7 +5,8 @@ import pytest
 from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
-from mawl import semconv
+import mawl
+from mawl import semconv, traces
 from mawl.export import filtered
 from support.exported import spans
 
@@ -70,6 +71,34 @@ def test_with_capture_off_only_kinds_names_ids_and_usage_are_left(telemetry):
         "attributes"
     ]
     assert span["links"][0]["spanId"] == "2".zfill(16)
+
+
+@pytest.mark.parametrize(
+    ("kind", "agent", "model", "name", "usage"),
+    [
+        ("langfuse.observation.type", "agent", "generation", "model.name", "usage_details"),
+        ("mlflow.spanType", '"AGENT"', '"LLM"', "llm.model", "chat.tokenUsage"),
+    ],
+)
+def test_with_capture_off_a_platforms_spans_can_still_be_read(telemetry, kind, agent, model, name, usage):
+    telemetry.start(out="t.jsonl")
+    tracer, prefix = trace.get_tracer("platform"), kind.rpartition(".")[0]
+    counts = json.dumps({"input_tokens": 70, "output_tokens": 7, "note": CANARY})
+    with tracer.start_as_current_span("clerk", attributes={kind: agent}):
+        attributes = {kind: model, f"{prefix}.{name}": "gpt-4o", f"{prefix}.{usage}": counts}
+        tracer.start_span("ask", attributes=attributes).end()
+
+    assert CANARY not in json.dumps(spans("t.jsonl"))
+    (run,) = traces.Reader("t.jsonl")
+    steps = [(step.kind, step.name, step.usage and step.usage.input_tokens) for step in run.steps]
+    assert steps == [("agent", "clerk", None), ("model", "gpt-4o", 70)]
+
+
+def test_a_label_is_redacted_anew_once_it_is_registered_as_a_secret(telemetry):
+    label = {"workflow.name": "label-51c9"}
+    assert attributes_after(telemetry, "none", label) == label
+    mawl.register_secret("label-51c9")
+    assert attributes_after(telemetry, "none", label) == {"workflow.name": "[REDACTED]"}
 
 
 def test_what_other_code_writes_on_mawls_own_span_is_held_too(telemetry):

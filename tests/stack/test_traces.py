@@ -220,7 +220,7 @@ def test_stripping_other_instrumentors_spans_agrees_with_the_sdk(stack, sink):
     for span in (span for trace in traces.values() for span in trace.spans):
         kept = {key: value for key, value in span.attributes.items() if allowlist.allows(key, value)}
         kept |= {key: value for key, value in span.attributes.items() if re.match(ALSO_KEPT, key)}
-        place = allowlist.names_in("metadata", span.attributes.get("metadata"))
+        place = allowlist.kept_of("metadata", span.attributes.get("metadata"))
         assert json.loads(stripped[span.id].pop("metadata", "null")) == json.loads(place or "null")
         assert json.dumps(stripped[span.id], sort_keys=True) == json.dumps(kept, sort_keys=True)
     runs = {run.id: run for run in read(collector.file)}

@@ -49,6 +49,12 @@ _FRAMEWORKS = """
     crew_key crew_id task_key task_id workflow.name workflow.id gen_ai.event.start_time
     fastmcp.server.name fastmcp.component.type a2a.method.name a2a.task.id a2a.task.state
 """
+_PLATFORMS = """
+    langfuse.observation.type langfuse.observation.level langfuse.observation.model.name
+    mlflow.spanType mlflow.llm.model mlflow.llm.provider
+    haystack.component.name haystack.component.type haystack.tool.name
+    span.type entity.1.name entity.1.type entity.1.to_agent entity.2.name
+"""
 _GENERAL = """
     exception.escaped peer.service thread.id thread.name url.scheme url.template
     code.function code.function.name code.namespace code.filepath code.file.path code.lineno code.line.number
@@ -61,7 +67,7 @@ _GENERAL = """
 """
 # Frameworks fill an agent's description with its instructions.
 _KEPT = (OWN - semconv.CONTENT - {semconv.AGENT_DESCRIPTION}).union(
-    *map(str.split, (_GEN_AI, _OPENINFERENCE, _OPENLLMETRY, _FRAMEWORKS, _GENERAL))
+    *map(str.split, (_GEN_AI, _OPENINFERENCE, _OPENLLMETRY, _FRAMEWORKS, _PLATFORMS, _GENERAL))
 )
 
 # Which tools a model was offered and asked for, in the dialects that spread messages over many keys
@@ -78,6 +84,10 @@ _MEASURES = (
 
 # JSON that mixes names with free text
 _GRAPH_PLACE = ("langgraph_node", "langgraph_checkpoint_ns", "langgraph_step", "lc_agent_name")
+_COUNTS = (
+    *("langfuse.observation.usage_details", "langfuse.observation.cost_details"),
+    *("mlflow.chat.tokenUsage", "mlflow.llm.cost"),
+)
 _DEFINITION = re.compile(r"gen_ai\.tool\.definitions|llm\.tools\.\d+\.tool\.json_schema")
 
 
@@ -85,12 +95,14 @@ def allows(key: str, value: object) -> bool:
     return _names_no_content(key) or (isinstance(value, int | float) and key.startswith(_MEASURES))
 
 
-def names_in(key: str, value: Any) -> str | None:
-    """The names in an attribute that is not allowed whole: a node's place in a graph, the tools on offer."""
-    if key != "metadata" and not _DEFINITION.fullmatch(key):
+def kept_of(key: str, value: Any) -> str | None:
+    """What is kept of an attribute that is not allowed whole: a node's place, the tools on offer, counts."""
+    if key != "metadata" and key not in _COUNTS and not _DEFINITION.fullmatch(key):
         return None
     with suppress(ValueError, TypeError, KeyError, AttributeError, RecursionError):
         parsed = json.loads(value) if isinstance(value, str) else value
+        if key in _COUNTS:
+            return json.dumps({name: n for name, n in parsed.items() if isinstance(n, int | float)})
         if key == "metadata":
             place = {name: parsed[name] for name in _GRAPH_PLACE if isinstance(parsed.get(name), str | int)}
             return json.dumps(place) if place else None

@@ -14,8 +14,10 @@ from opentelemetry.trace import Link, Status
 from mawl import semconv
 from mawl.content import Capture, encode, is_redacted
 from mawl.content.markers import REDACTED
+from mawl.content.redaction import secrets_version
 from mawl.export import allowlist
 
+_LABEL = 80  # characters
 _OWN_WITHOUT_CONTENT = allowlist.OWN - semconv.CONTENT
 # Content that instrumentors are known to put in a span's name as well
 _IN_NAMES = (semconv.MCP_RESOURCE_URI, "url.full", "http.url", "db.query.text", "db.statement")
@@ -80,7 +82,7 @@ def held(span: ReadableSpan, capture: Capture) -> ReadableSpan:
     done = (allowlist.OWN if capture.on else _OWN_WITHOUT_CONTENT) if own else ()
     return EditedSpan(
         span,
-        name=capture.text(name),
+        name=_redacted_text(name, capture),
         attributes=_filtered(attributes, capture, done),
         status=Status(status.status_code, description),
         events=[
@@ -103,15 +105,15 @@ def _labels(attributes: Mapping[str, Any]) -> tuple[object, ...]:
 
 def _filtered(attributes: Mapping[str, Any] | None, capture: Capture, done: Any = ()) -> dict[str, Any]:
     kept = {}
-    for key, value in (attributes or {}).items():
+    for key, value in attributes.items() if attributes else ():
         allowed = allowlist.allows(key, value)
         if key in done or (key.startswith("mawl.") and (allowed or capture.on)):
             kept[key] = value
         elif allowed or capture.on:
             secret = not allowed and _is_credential(key, capture)
             kept[key] = REDACTED if secret else _redacted(value, capture)
-        elif names := allowlist.names_in(key, value):
-            kept[key] = _redacted_text(names, capture)
+        elif part := allowlist.kept_of(key, value):
+            kept[key] = _redacted_text(part, capture)
     return kept
 
 
@@ -133,6 +135,18 @@ def _redacted(value: object, capture: Capture) -> object:
 
 
 def _redacted_text(text: str, capture: Capture) -> str:
+    if len(text) > _LABEL:
+        return _redacted_anew(text, capture)
+    return _redacted_label(text, capture, secrets_version())
+
+
+@functools.lru_cache(maxsize=4096)
+def _redacted_label(text: str, capture: Capture, secrets: int) -> str:
+    """The same names and kinds are on span after span."""
+    return _redacted_anew(text, capture)
+
+
+def _redacted_anew(text: str, capture: Capture) -> str:
     """Instrumentors write messages and arguments as JSON, which must still parse afterwards."""
     if text.startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
