@@ -26,6 +26,9 @@ class Request(Protocol):
     def fold(self, reply: Json, event: Json) -> bool:
         """Add a stream's event to the reply so far, and say whether the reply is now whole."""
 
+    def skim(self, reply: Json, event: Json) -> bool:
+        """The same, for only its model and usage."""
+
 
 class _Reply:
     """Put together from a body's bytes. Ends the call when it is whole, or when it never will be.
@@ -35,6 +38,7 @@ class _Reply:
 
     def __init__(self, call: Request, passage: gate.Passage, content_type: str) -> None:
         self._call, self._passage = call, passage
+        self._fold = call.fold if passage.own_action else call.skim
         self._frames = aws_events.Reader() if content_type == aws_events.CONTENT_TYPE else None
         self._whole: Json = {}
         self._unread: list[bytes] = []
@@ -100,7 +104,7 @@ class _Reply:
             self._fail(StreamError())
             return True
         self._is_held = self._passage.holds_back(event)
-        return self._call.fold(self._whole, event)
+        return self._fold(self._whole, event)
 
     def _fail(self, error: BaseException) -> None:
         if self._end():

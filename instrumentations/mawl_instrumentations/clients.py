@@ -66,6 +66,10 @@ class Request(gate.ModelCall, ABC):
         text = "".join(map(self.frame, self.events(reply)))
         return http.Response(200, text=text, headers={"content-type": "text/event-stream"}, request=request)
 
+    def skim(self, reply: Json, event: Json) -> bool:
+        """As `fold`, where a framework records the reply and only its model and usage are wanted."""
+        return self.fold(reply, event)
+
     @abstractmethod
     def translate(self, result: Any) -> gate.Outcome: ...
 

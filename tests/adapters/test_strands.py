@@ -62,6 +62,24 @@ def test_strands_own_spans_carry_the_decisions_and_lose_their_content(office, tr
     assert "ORD-1" not in traced.text
 
 
+def test_only_a_tools_result_counts_toward_its_size_and_not_its_progress(office, traced):
+    @tool
+    async def search(size: int):
+        """Search the archive."""
+        yield "still looking " * 100
+        yield "x" * size
+
+    traced(tools={"search": {"max_output_bytes": 200}})
+    office.agent("clerk", [("search", {"size": 7})], [("search", {"size": 700})], "Done.", tools=[search])(
+        "Go."
+    )
+
+    decisions = [span["mawl.policy.decision"] for span in traced.named("execute_tool search")]
+    assert decisions == ["allow", "deny"]
+    assert "x" * 7 in office.model.told("clerk")
+    assert "x" * 700 not in office.model.told("clerk")
+
+
 def test_a_call_is_decided_as_a_hook_has_left_it(office, traced):
     @tool
     def quote(amount: float) -> str:

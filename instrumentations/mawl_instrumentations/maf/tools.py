@@ -91,7 +91,8 @@ def _describe(tool: Any, given: dict[str, Any], call_id: str | None, mcp_mark: s
         call.server = gate.SERVER_PENDING
     elif str(field(tool.func, "__code__", "co_qualname")).startswith("BaseAgent.as_tool."):
         # Only the closure names the agent in every release, and the tool may be older than any patch.
-        call.target = name_of(inspect.getclosurevars(tool.func).nonlocals["self"])
+        cell = tool.func.__closure__[tool.func.__code__.co_freevars.index("self")]
+        call.target = name_of(cell.cell_contents)
     return call
 
 

@@ -74,6 +74,10 @@ class Chat(Request):
         _merge(reply, {**event, "object": "chat.completion", "choices": choices})
         return False  # usage may follow the last choice, so only `[DONE]` ends it
 
+    def skim(self, reply: Json, event: Json) -> bool:
+        _merge(reply, {key: event[key] for key in ("model", "service_tier", "usage") if key in event})
+        return False
+
     def events(self, reply: Json) -> Iterator[Json]:
         choices = []
         for choice in reply["choices"]:

@@ -158,7 +158,7 @@ class Action(Generic[C]):
             return trace.set_span_in_context(otel)
         return None
 
-    def check_item(self, item: object) -> None:
+    def check_item(self, item: object, is_progress: bool) -> None:
         """A piece of a streamed result is about to reach the caller. Raise `PolicyDenied` if it may not."""
 
     def holds_back(self, item: object) -> bool:

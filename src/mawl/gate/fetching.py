@@ -64,7 +64,7 @@ class FetchingAction(Action[C]):
                 self.task.actor.taint(injected=True)
                 self.span.add({semconv.INJECTION_SIGNALS: signals})
 
-    def check_item(self, item: object) -> None:
+    def check_item(self, item: object, is_progress: bool) -> None:
         self.taint_if_untrusted(item)
 
 

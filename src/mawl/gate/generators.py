@@ -73,7 +73,7 @@ class Steps(Place):
     def __init__(
         self, call: Call, passage: Passage, collector: Collector | None, whole: bool = False
     ) -> None:
-        self._passage = passage
+        self._passage, self._whole = passage, whole
         self._collector = collector or Collector()
         self._secrets = call.secrets if isinstance(call, ToolCall) else None
         action = passage.own_action
@@ -91,7 +91,7 @@ class Steps(Place):
     def passed(self, item: T) -> T:
         if self._secrets:
             item = secrets.conceal(item, self._secrets)
-        self._passage.saw(item)
+        self._passage.saw(item, self._whole)
         try:
             self._collector.add(item)
             if self._record:

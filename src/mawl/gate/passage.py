@@ -44,8 +44,11 @@ class Passage:
             await found.wait()
         return found
 
-    def saw(self, item: object) -> None:
-        """A piece of a streamed result is about to reach the caller. Raises `PolicyDenied` if it may not."""
+    def saw(self, item: object, is_progress: bool = False) -> None:
+        """A piece of a streamed result is about to reach the caller. Raises `PolicyDenied` if it may not.
+
+        A report of progress is no part of the result, and so does not count toward its size.
+        """
 
     def holds_back(self, item: object) -> bool:
         """Whether a piece of a model's reply must be kept from the app until `finish` has returned."""

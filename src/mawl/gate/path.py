@@ -437,9 +437,9 @@ class OpenCall(Passage):
     def substitute(self) -> Substitute | None:
         return next(filter(None, (found.before(self.action) for found in interceptors.installed)), None)
 
-    def saw(self, item: object) -> None:
+    def saw(self, item: object, is_progress: bool = False) -> None:
         if not self.action.ended:
-            self.action.check_item(item)
+            self.action.check_item(item, is_progress)
 
     def holds_back(self, item: object) -> bool:
         return self.action.holds_back(item)

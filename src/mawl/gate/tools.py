@@ -265,11 +265,12 @@ class ToolAction(FetchingAction[ToolCall]):
         opens = self.admission and self.admission.opens
         return self.plan.checks_result or bool(self.call.secrets or opens or self.tracker)
 
-    def check_item(self, item: object) -> None:
+    def check_item(self, item: object, is_progress: bool) -> None:
         """A stream is cut off at the piece that breaks its manifest. Its schema must wait for the whole."""
-        super().check_item(item)
+        super().check_item(item, is_progress)
         if (manifest := self.plan.manifest) and self.decision.verdict != "deny":
-            self.streamed += read(item).size
+            if manifest.size_checks and not is_progress:
+                self.streamed += read(item).size
             refusal = manifest.too_large(self.streamed)
             if self.call.secrets and secrets.shows_secret(item, self.call.secrets):
                 refusal = self._secret_shown()
