@@ -153,7 +153,8 @@ class SpanWriter:
         ids, log = self.ids, diagnostics.logger().warning
         where.update(trace_id=trace.format_trace_id(ids.trace_id), span_id=trace.format_span_id(ids.span_id))
         if decision.verdict != "allow":
-            why = {"rule": decision.rule, "reason": decision.reason, "policy": decision.policy}
+            named = {"policy": decision.policy} if decision.policy else {}
+            why = {"rule": decision.rule, "reason": decision.reason, **named}
             log("policy_decision", decision=decision.verdict, enforced=decision.enforced, **why, **where)
         for alarm in alarms:
             log("monitor_alarm", **alarm._asdict(), **where)
