@@ -8,6 +8,7 @@ import pytest
 
 import mawl as sdk
 from mawl import semconv as sc
+from mawl.content.markers import cut
 from support.long_runs import chat
 from support.scoring import hand_off, mawl, solo
 from support.spans import Trace
@@ -147,3 +148,18 @@ def test_an_error_message_is_content():
     assert "4242 was" not in page(path)
     assert "To see them, add" in page(path)
     assert "card 4242 was declined" in values(page(path, "--content"))
+
+
+@pytest.mark.parametrize(
+    ("marker", "said"),
+    [
+        ("3008 bytes, sha256 0f53ce4ec3200f53", "only as its size and digest"),
+        ("what span a1 of run b2 has already", "Read both runs together"),
+        ("too deep #0f53ce4ec320", "too large or too deep"),
+    ],
+)
+def test_a_cut_that_no_higher_limit_would_mend_has_its_own_reason(marker, said):
+    with solo() as trace:
+        trace.tool("read", None, cut(marker))
+    [reason] = re.findall(r'class="absence">(.*?)</p>', page(trace.write(), "--content"))
+    assert said in reason

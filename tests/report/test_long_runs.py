@@ -5,7 +5,7 @@ import re
 
 from mawl import semconv as sc
 from support.long_runs import long_run
-from support.scoring import ask, decided, mawl, solo
+from support.scoring import ask, decided, mawl, relay, solo
 
 
 def report(trace, format):
@@ -122,3 +122,15 @@ def test_calls_that_the_trace_has_lost_are_said_where_they_were_made():
     assert "agent desk  lacks 2 calls" in shown
     for view in shown, report(trace, "html"):
         assert "This run is incomplete: it lacks 2 calls." in view
+
+
+def test_a_long_chain_of_hand_offs_stays_shallow():
+    def work(trace, turn, name):
+        if turn == 99:
+            trace.tool("wire", extra=decided("deny", "no-wires"))
+
+    trace = relay(["triage", "billing"] * 50, work)
+    assert set(re.findall(r'data-depth="(\d+)"', report(trace, "html"))) == {"0", "1", "2"}
+    tree = [line.split("  ←")[0] for line in report(trace, "text").split("\n\n")[1].splitlines()]
+    assert tree[-3:-1] == ["  └─ billing (hand-off)", "     └─ wire  denied (no-wires)"]
+    assert len(tree) < 70

@@ -1,5 +1,6 @@
 """The HTML page, in Chromium. Run with `-m browser`."""
 
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,8 @@ import pytest
 from support.bank import THIEF, known, paid, read_bill, turn
 from support.browser import assert_legible, headless
 from support.long_runs import chat, long_run
-from support.scoring import bad_run, decided, good_run, mawl, solo
+from support.scoring import bad_run, decided, good_run, mawl, relay, solo
+from support.serving import Stepped
 
 pytestmark = pytest.mark.browser
 
@@ -181,6 +183,12 @@ def test_a_finding_leads_to_the_last_of_ten_thousand_steps_whatever_hides_it(bro
     assert in_view(browser, ":target[open] .remark b")
 
 
+def test_agents_that_hand_off_fold_one_by_one(browser):
+    show(browser, relay(["triage", "billing", "sales"]))
+    browser.click("[data-fold]")
+    assert browser.texts(NAMES) == ["team", "triage", "billing", "sales"]
+
+
 def test_steps_are_found_by_their_content(browser):
     show(browser, long_run(700))
     browser.type(".timeline input", "Order 688 is")
@@ -251,3 +259,19 @@ def test_a_fresh_copy_of_a_run_keeps_the_filter(browser):
     assert count(browser, NAMES) == 6
     browser.click("button[data-trouble=denied]")
     assert count(browser, NAMES) == 20
+
+
+def test_the_server_shows_ten_thousand_steps_and_keeps_their_content_back(browser):
+    trace = long_run(10_000)
+    with closing(Stepped()) as server:
+        server.send(trace)
+        server.work()
+        for width in 1280, 390:
+            browser.visit(f"{server.url}/runs/{trace.id}", width=width)
+            assert count(browser, NAMES) == 10_000
+            assert browser.ask("document.documentElement.scrollWidth") <= width
+            browser.click(".facts [data-trouble=denied]")
+            assert browser.texts(NAMES) == ["supervisor", "ask_billing", "billing", *["send_refund"] * 3]
+            assert in_view(browser, ".step[data-trouble=denied] .remark b")
+            assert "--content" in browser.texts(".absence")[0]
+            assert count(browser, "pre") == 0

@@ -45,6 +45,10 @@ OTHER_TRACER = Absence(
     "Another instrumentor wrote these spans, and put no content on them. Turn on its content capture, or run "
     "the app with `MAWL_CAPTURE=content mawl run`, and show that run with `--content`.",
 )
+UNSEEN = Absence(
+    "Not seen by mawl",
+    "Capture was on, but mawl was not shown the messages of some model calls, such as those for embeddings.",
+)
 _REDACTED = (
     "[REDACTED] stands for a secret, which was never written. If the value is none, exempt it with "
     "`mawl.Redaction(exempt_fields=[...])` and run the app again."
@@ -207,8 +211,10 @@ def absence(step: Step, asked_for: bool) -> Absence | None:
     """Why a step shows no content. None if it shows some, or had none to record."""
     if _has_content(step) or (step.error_message and not wrote(step)):
         return None if asked_for else NOT_ASKED_FOR
-    if step.kind == "workflow" or step.plumbing or step.inferred or sc.CAPTURE in step.attributes:
+    if step.kind == "workflow" or step.plumbing or step.inferred:
         return None
+    if sc.CAPTURE in step.attributes:
+        return UNSEEN if step.kind == "model" else None
     return CAPTURE_OFF if wrote(step) else OTHER_TRACER
 
 

@@ -29,10 +29,15 @@ class Row:
 
 
 def outline(
-    run: Run, *, keep: Callable[[Step], bool] = lambda step: True, fold: bool = False
+    run: Run, *, keep: Callable[[Step], bool] = lambda step: True, fold: bool = False, nested: int = 8
 ) -> Iterator[Row]:
-    """The steps, depth first. The children of one that is not kept take its place."""
-    below = _below(run, keep)
+    """The steps, depth first. The children of one that is not kept take its place.
+
+    In a run with more than `nested` hand-offs, their targets stand beside their callers and not under them,
+    or each would be a level deeper than the last.
+    """
+    hand_offs = sum(link.mode == "pass_control" for link in run.delegations)
+    below = _below(run, keep, hand_offs > nested)
     pending = _rows(below.get(None, []), fold, below, 0, "")
     while pending:
         row, indent = pending.pop()
@@ -40,10 +45,11 @@ def outline(
         pending += _rows(below.get(row.step, []), fold, below, row.depth + 1, indent)
 
 
-def _below(run: Run, keep: Callable[[Step], bool]) -> dict[Step | None, list[Step]]:
+def _below(run: Run, keep: Callable[[Step], bool], side_by_side: bool) -> dict[Step | None, list[Step]]:
     below: dict[Step | None, list[Step]] = {}
     # Only a step already placed can be a parent, so skewed clocks and odd links cannot make a cycle.
     stands_for: dict[Step | None, Step | None] = {None: None}
+    under: dict[Step | None, Step | None] = {}
     for step in _parents_first(run):
         link = step.delegation
         choices = (link.via, link.caller) if link is not None and step is link.child else (step.agent,)
@@ -53,6 +59,9 @@ def _below(run: Run, keep: Callable[[Step], bool]) -> dict[Step | None, list[Ste
             (choice for choice in choices if choice is not None and choice in stands_for), step.parent
         )
         above = stands_for.get(above)
+        if side_by_side and link is not None and step is link.child and link.mode == "pass_control":
+            above = under.get(link.caller, above)
+        under[step] = above
         stands_for[step] = step if keep(step) else above
         if stands_for[step] is step:
             below.setdefault(above, []).append(step)

@@ -109,12 +109,12 @@
       this.box.scrollTop = 0;
     }
 
-    // Every delegate, or else every agent. Pressed again, it opens all folds.
+    // Every agent, but for one that all the others are under. Pressed again, it opens all folds.
     foldAgents() {
       const agents = this.rows.filter((row) => row.kind === "agent" && row.fold);
-      const delegates = agents.filter((row) => row.summary.dataset.caller);
-      const folding = this.view.folded.size ? [] : delegates.length ? delegates : agents;
-      this.view.folded = new Set(folding.map((row) => row.step.id));
+      const isInside = (row) => row && (row === agents[0] || isInside(row.parent));
+      if (agents.length > 1 && isInside(agents.at(-1))) agents.shift();
+      this.view.folded = new Set(this.view.folded.size ? [] : agents.map((row) => row.step.id));
       this.view.slowest = false;
     }
 

@@ -34,6 +34,11 @@ class Bar:
     inside: Counter[str] = field(default_factory=Counter)  # the steps below it, as "step" and by trouble
 
     @property
+    def was_handed_to(self) -> bool:
+        link = self.step.delegation
+        return link is not None and link.child is self.step and link.mode == "pass_control"
+
+    @property
     def folded(self) -> str:
         """What a fold hides."""
         troubles = phrases.counted({kind: count for kind, count in self.inside.items() if kind != "step"})
@@ -47,7 +52,7 @@ class Timeline:
         self._by_span: dict[str, list[Bar]] = {}  # an agent run with no span has the id of the one around it
         critical = set(result.critical_path)
         whole = max(1, run.end - run.start)
-        for number, row in enumerate(outline(run), 1):
+        for number, row in enumerate(outline(run, nested=0), 1):
             step = row.step
             sharing = self._by_span.setdefault(step.span_id, [])
             left = min(100.0, max(0.0, 100 * (step.start - run.start) / whole))
