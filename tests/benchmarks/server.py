@@ -1,9 +1,12 @@
-"""What `mawl serve` sustains, against `mawl evaluate` on the same spans. Linux only.
+"""What `mawl serve` sustains, against `mawl evaluate` on the same spans, and what its pages cost. Linux only.
 
-    python tests/benchmarks/server.py [--spans N] [--passes N]
+    python tests/benchmarks/server.py [--only receiving|pages] [--spans N] [--passes N] [--runs N]
 
 Four clients send as fast as the server takes it, and wait when told to. Each pass sends the same spans under
-new trace ids. The clock stops when the last run is scored. Exits 1 if a target is missed.
+new trace ids. The clock stops when the last run is scored.
+
+Pages are timed on two servers, which were sent 1,000 and 100,000 runs of one week. A figure is the server's
+CPU time for a request, in the best of several rounds that take turns. Exits 1 if a target is missed.
 """
 
 import argparse
@@ -16,6 +19,8 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -25,11 +30,13 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.evaluator import AT_ONCE, RUN_SPANS, made
 from mawl.otlp.request import line_of, merged, protobuf, spans_of
+from support import traffic
 from support.serving import JSON, PROTOBUF, Process, eventually
 from support.spans import Trace, pairs, request
 
 LEAST_RATIO = 0.2  # with batches; the cost of small requests is only reported
 MOST_GROWTH = 1.1  # of resident memory
+MOST_PAGE_RATIO = 2
 CLIENTS = 4
 MARK = "feedc0de"  # each trace id starts with it, and each pass puts its own number there
 
@@ -139,11 +146,76 @@ def losses(samples, report, passes):
     ]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--spans", type=int, default=100_000, help="in one pass")
-    parser.add_argument("--passes", type=int, default=8, help="of the first case; enough to fill the store")
-    options = parser.parse_args()
+def pages_of(server, count):
+    """Each page by its title. What is sought, and how deep a page is, is in proportion."""
+    run = next(one for one in server.listed(f"page={count // 100}") if one["conversation"])
+    filters = (
+        "service=claims user=user-7 tenant=acme agent=billing tool=send_refund rule=no-wires denied=yes "
+        "status=failed severity=error under=80 priced=no since=2d until=2d q=support "
+        "problem=failed-run/support/lookup_order order=oldest order=lowest order=costliest order=slowest "
+        "service=claims&tenant=acme&severity=error&since=5d"
+    )
+    paths = ["/", "/?since=24h", "/?service=claims", "/problems", "/problems?tenant=acme&since=3d", "/runs"]
+    paths += [f"/runs?{one}" for one in filters.split()] + ["/api/overview", "/api/runs", "/api/problems"]
+    return {path: path for path in paths} | {
+        "/runs?conversation=ID": f"/runs?conversation={run['conversation']}",
+        "/runs?q=ID": f"/runs?q={run['id'][:12]}",
+        "/runs?page=MIDDLE": f"/runs?page={count // 100}",
+        "/runs?page=LAST": f"/runs?page={count // 50}",
+        "/runs?order=costliest&page=MIDDLE": f"/runs?order=costliest&page={count // 100}",
+        "/runs/ID": f"/runs/{run['id']}",
+        "/runs/ID/conversation": f"/runs/{run['id']}/conversation",
+    }
+
+
+def page_cost(server, path, times=10):
+    """In milliseconds."""
+
+    def spent():
+        threads = Path(f"/proc/{server.process.pid}/task").glob("*/schedstat")
+        return sum(int(thread.read_text().split()[0]) for thread in threads)
+
+    before = spent()
+    assert {server.get(path).status for _ in range(times)} == {200}, path
+    return (spent() - before) / times / 1e6
+
+
+def cost_after_a_run(server, path, seed):
+    """A page that follows a new run first brings the index up to date."""
+    traffic.send(server, traffic.traffic(1, seed, now=time.time() + traffic.WEEK))
+    server.settle()
+    return page_cost(server, path, times=1)
+
+
+def paging(options):
+    counts, missed = (1000, options.runs), []
+    with ExitStack() as stack:
+        servers = []
+        for count in counts:
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            servers.append(server := stack.enter_context(Process("--store", folder, "--keep-mb", 4096)))
+            runs = traffic.traffic(count)
+            while some := list(islice(runs, 5000)):
+                traffic.send(server, some)
+                server.settle(patience=600, pause=0.25)
+            assert server.get("/api/runs").data["total"] == count
+        print(f"{'CPU ms a page':<60}" + "".join(f"{count:>9,}" for count in counts) + f"{'ratio':>9}")
+        pages = [pages_of(*pair) for pair in zip(servers, counts, strict=True)]
+
+        def report(title, rounds):
+            few, many = map(min, zip(*rounds, strict=True))
+            print(f"{title:<60}{few:>9.1f}{many:>9.1f}{many / few:>9.2f}", flush=True)
+            missed.extend([f"{title}: over {MOST_PAGE_RATIO} times"] * (many > MOST_PAGE_RATIO * few))
+
+        for title in pages[0]:
+            asked = [(server, own[title]) for server, own in zip(servers, pages, strict=True)]
+            report(title, [[page_cost(*pair) for pair in asked] for _ in range(5)])
+        rounds = [[cost_after_a_run(server, "/", seed) for server in servers] for seed in range(1, 4)]
+        report("/, just after a new run", rounds)
+    return missed
+
+
+def receiving(options):
     missed = []
     with tempfile.TemporaryDirectory() as folder:
         path = made(Path(folder), "service", options.spans)
@@ -178,7 +250,21 @@ def main():
     missed += growth(title, memory)
     if (runs := samples.total("mawl_runs_total")) != total:
         missed.append(f"{title}: {runs:,.0f} runs for {total:,}")
-    print("\n".join(missed) or "Spans, runs, scores and findings add up to the batch evaluator's.")
+    if not missed:
+        print("Spans, runs, scores and findings add up to the batch evaluator's.")
+    return missed
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--spans", type=int, default=100_000, help="in one pass")
+    parser.add_argument("--passes", type=int, default=8, help="of the first case; enough to fill the store")
+    parser.add_argument("--runs", type=int, default=100_000, help="in the larger store whose pages are timed")
+    parser.add_argument("--only", choices=["receiving", "pages"])
+    options = parser.parse_args()
+    parts = {"receiving": receiving, "pages": paging}
+    missed = [miss for name, part in parts.items() if options.only in (None, name) for miss in part(options)]
+    print(*missed, sep="\n")
     sys.exit(bool(missed))
 
 

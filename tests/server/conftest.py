@@ -1,5 +1,6 @@
 import pytest
 
+from support.browser import headless
 from support.held import Holder
 from support.serving import Stepped
 
@@ -29,3 +30,16 @@ def server(start):
 def holder():
     with Holder() as holder:
         yield holder
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    with headless() as browser:
+        yield browser
+
+
+@pytest.fixture
+def browser(chromium, start):  # after `start`, so that it leaves the page before the server stops
+    yield chromium
+    chromium.visit("about:blank")
+    assert [said for said in chromium.complaints() if "Failed to load resource" not in said] == []

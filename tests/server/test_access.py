@@ -131,7 +131,7 @@ def test_content_with_no_token_is_read_only_with_the_one_that_is_printed():
                 assert server.get(path, headers).status in (401, 404), path
         assert server.get("/metrics", {}).status == server.get("/healthz", {}).status == 200
         opened = server.get(f"/?token={server.reading_token}", {})
-        assert server.get(opened.headers["Location"], {}).status == 200
+        assert opened.status == 200
         cookie, _, options = opened.headers["Set-Cookie"].partition(";")
         assert "HttpOnly" in options
         assert "Ingrid Vale" in server.get(run, {"Cookie": cookie}).text

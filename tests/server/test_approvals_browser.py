@@ -1,18 +1,16 @@
 """The approvals page, in Chromium. Run with `-m browser`."""
 
-import functools
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 
 from mawl.approvals import queue
 from mawl.store import TraceStore
-from support.browser import assert_legible, headless
+from support.browser import assert_legible
 from support.command import script
 from support.held import ANN, APPROVERS, SHARED, TOKENS
+from support.pages import shows, visit_another_site
 from support.serving import Process, eventually
 from support.traced import read_spans
 from support.web_servers import get, serving
@@ -51,19 +49,6 @@ SHOP = """
 """
 
 
-@pytest.fixture(scope="module")
-def chromium():
-    with headless() as browser:
-        yield browser
-
-
-@pytest.fixture
-def browser(chromium):
-    yield chromium
-    chromium.visit("about:blank")
-    assert [said for said in chromium.complaints() if "Failed to load resource" not in said] == []
-
-
 @pytest.fixture
 def server(start):
     return start(approvers=APPROVERS, token="a-token-that-apps-hold")
@@ -74,10 +59,6 @@ def sign_in(browser, server, token=ANN, name="", **options):
     browser.type("#name", name)
     browser.type("#token", token)
     browser.click("#sign-in button")
-
-
-def shows(browser, selector, expected):
-    eventually(lambda: browser.texts(selector) == expected)
 
 
 def tap(browser, card, verb):
@@ -180,6 +161,18 @@ def test_signing_in_and_out(browser, server, holder):
     assert SHARED not in browser.ask("JSON.stringify(localStorage)")
 
 
+def test_the_search_matches_the_list_after_back_and_an_unknown_field_does_no_harm(browser, server, holder):
+    holder.hold({"payee": "Ingrid"}, {"payee": "Omar"})
+    sign_in(browser, server)
+    browser.visit(f"{server.url}/approvals?from=mail")
+    shows(browser, "#count", ["2 waiting"])
+    browser.type("[name=q]", "omar\n")
+    shows(browser, "#count", ["1 waiting"])
+    browser.send("/back")
+    shows(browser, "#count", ["2 waiting"])
+    assert browser.ask("document.querySelector('[name=q]').value") == ""
+
+
 def test_odd_and_long_values_stay_text_and_can_be_read_on_a_phone(browser, server, holder):
     odd = "</li></script><img src=x onerror='document.title=1'>\u202e{{7*7}}"
     holder.hold({odd: odd, "k" * 300: "\n" * 200 + "x" * 20_000 + "the end"}, name=odd, agent="a" * 300)
@@ -214,16 +207,10 @@ def test_a_page_from_elsewhere_cannot_answer_for_someone_who_is_signed_in(browse
     sign_in(browser, server)
     shows(browser, "#count", ["1 waiting"])
     approve = f"{server.url}/api/approvals/{id}/approve"
-    Path("index.html").write_text(
-        f'<iframe src="{server.url}/approvals"></iframe><form method="post" action="{approve}"><button>Win'
+    visit_another_site(
+        browser,
+        f'<iframe src="{server.url}/approvals"></iframe><form method="post" action="{approve}"><button>Win',
     )
-    handler = functools.partial(SimpleHTTPRequestHandler, directory=Path.cwd())
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as elsewhere:
-        threading.Thread(target=elsewhere.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            browser.visit(f"http://127.0.0.1:{elsewhere.server_port}/")
-        finally:
-            elsewhere.shutdown()
     assert any("frame-ancestors" in said for said in browser.complaints())
     for options in "mode: 'no-cors', credentials: 'include'", f"headers: {{Authorization: 'Bearer {ANN}'}}":
         browser.ask(f"fetch('{approve}', {{method: 'POST', {options}}}).then(() => 0, () => 0)")

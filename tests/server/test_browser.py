@@ -1,13 +1,11 @@
 """The web view, in Chromium. Run with `-m browser`."""
 
-import functools
-import threading
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 
-from support.browser import assert_legible, headless
+from support.browser import assert_legible
+from support.pages import shows, visit_another_site
 from support.scoring import bad_run, good_run
 from support.serving import eventually
 from support.workspace import with_results
@@ -17,34 +15,17 @@ pytestmark = pytest.mark.browser
 TOKEN = "a-token-for-the-tests"
 
 
-@pytest.fixture(scope="module")
-def chromium():
-    with headless() as browser:
-        yield browser
-
-
-@pytest.fixture
-def browser(chromium, start):  # after `start`, so that it leaves the page before the server stops
-    yield chromium
-    chromium.visit("about:blank")
-    assert chromium.complaints() == []
-
-
-def shows(browser, selector, expected):
-    eventually(lambda: browser.texts(selector) == expected)
-
-
 def pages_of(server, *traces):
     server.send(*traces)
     server.work()
     first, last = traces[0].id, traces[-1].id
-    paths = "runs", f"runs/{last}", f"compare?before={first}&after={last}", "problems"
+    paths = "runs", f"runs/{last}", f"compare?before={first}&after={last}", "problems", ""
     return [f"{server.url}/{path}" for path in paths]
 
 
 def test_a_run_appears_and_finishes_with_no_reload(browser, server):
     trace = bad_run()
-    browser.visit(server.url)
+    browser.visit(f"{server.url}/runs")
     assert browser.texts("h1") == ["Waiting for the first run"]
     server.send(trace.spans[1:])
     server.work(5)
@@ -61,6 +42,7 @@ def test_a_run_appears_and_finishes_with_no_reload(browser, server):
 
 def test_filters_apply_at_once_and_last_through_updates(browser, server):
     browser.visit(pages_of(server, good_run(), bad_run())[0])
+    browser.click(".filters summary")
     browser.click("[name=severity] [value=error]")
     shows(browser, "#runs td:nth-child(5)", ["70"])
     assert browser.ask("location.search") == "?severity=error"
@@ -93,7 +75,7 @@ def test_the_list_says_when_the_server_has_gone(browser, server):
 def test_names_and_content_stay_text_through_updates(browser, start):
     name = "</title></script><img src=x onerror='document.title=1'>\"{{7*7}}"
     server = start(content=True)
-    browser.visit(f"{server.url}/?token={server.reading_token}")
+    browser.visit(f"{server.url}/runs?token={server.reading_token}")
     assert browser.ask("location.href") == f"{server.url}/runs"
     server.send(bad_run(tool=name, agent=name), service=name)
     pages = pages_of(server, good_run(), bad_run(tool=name, agent=name))
@@ -135,21 +117,14 @@ def test_a_lab_leads_through_a_cell_to_a_run(browser, start):
 
 def test_the_token_works_as_a_password_for_updates_too(browser, start):
     server, trace = start(token=TOKEN), good_run()
-    browser.visit(f"http://me:{TOKEN}@127.0.0.1:{server.port}/")
+    browser.visit(f"http://me:{TOKEN}@127.0.0.1:{server.port}/runs")
     server.post(trace.request(), headers={"Authorization": f"Bearer {TOKEN}"})
     server.work()
     shows(browser, "#runs td:nth-child(5)", ["100"])
 
 
 def test_a_page_from_elsewhere_can_link_here_but_not_send_or_read(browser, server):
-    Path("index.html").write_text(f'<link rel="icon" href="data:,"><a href="{server.url}/runs">runs</a>')
-    handler = functools.partial(SimpleHTTPRequestHandler, directory=Path.cwd())
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as elsewhere:
-        threading.Thread(target=elsewhere.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            browser.visit(f"http://127.0.0.1:{elsewhere.server_port}/")
-        finally:
-            elsewhere.shutdown()
+    visit_another_site(browser, f'<a href="{server.url}/runs">runs</a>')
     for method in "POST", "GET":
         asked = f"fetch('{server.url}/v1/traces', {{method: '{method}', mode: 'no-cors'}})"
         browser.ask(f"{asked}.then(() => 0, () => 0)")

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from mawl.server import runs
+from mawl.server import list_pages
 from mawl.store import TraceStore
 from support.scoring import bad_run, good_run, mawl, solo
 from support.spans import EPOCH
@@ -43,10 +43,11 @@ def test_the_list_filters_and_orders(server, monkeypatch):
     }.items():
         assert [run["id"] for run in server.listed(query)] == [trace.id for trace in expected], query
         assert server.get(f"/runs?{query}").status == 200
-    monkeypatch.setattr(runs, "PAGE", 2)
+    monkeypatch.setattr(list_pages, "PAGE", 2)
     first, second = (server.get(f"/api/runs?page={page}").data for page in (1, 2))
     assert [(len(page["runs"]), page["more"]) for page in (first, second)] == [(2, True), (1, False)]
-    assert first["summary"] == {"runs": 3, "running": 1, "with_errors": 1, "mean_score": 85}
+    assert {"runs": 3, "running": 1, "with_errors": 1, "mean_score": 85}.items() <= first["summary"].items()
+    assert "The list ends on" in server.get("/runs?page=3").text
 
 
 def test_a_wrong_address_is_explained_as_a_page_or_as_json(server):
@@ -125,18 +126,16 @@ def test_problems_are_those_of_the_command_and_need_no_span(server):
     for segment in TraceStore.default().segments():
         segment.unlink()
     found = server.get("/api/problems").data
-    assert (found["problems"], found["runs"], found["cut"]) == (expected, 6, False)
+    assert (found["problems"], found["runs"], found["total"]) == (expected, 6, len(expected))
     assert server.get("/api/problems?service=till").data["problems"][0]["examples"] == [traces[3].id]
     page = server.get("/problems").text
     assert (f"/runs/{traces[3].id}" in page, "<b>" in page) == (True, False)
 
 
-def test_problems_are_of_the_latest_runs_within_a_period(server, monkeypatch):
+def test_problems_are_of_the_runs_within_a_period(server):
     ages = 10, 20, 7200, 30 * 86400
     server.send(*(later(bad_run(), int(time.time()) - EPOCH // 10**9 - age) for age in ages))
     server.work()
     for query, expected in {"": 4, "since=24h": 3, "since=1h": 2}.items():
         assert server.get(f"/api/problems?{query}").data["problems"][0]["runs"] == expected
     assert server.get("/api/problems?since=soon").status == 400
-    monkeypatch.setattr(runs, "GROUPED", 3)
-    assert "in the latest 3 runs" in server.get("/problems").text

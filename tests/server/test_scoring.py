@@ -349,19 +349,20 @@ def test_a_damaged_index_is_named_and_can_be_made_again(start):
     assert states(server) == [("completed", 70)]
 
 
-def test_an_index_of_the_first_version_keeps_its_counters_and_its_open_runs(start):
-    server, halved = start(), good_run()
-    server.send(bad_run(), halved.spans[1:])
-    server.work(5)
-    before = counters(server)
-    server.close()
+def test_the_index_of_the_release_keeps_its_runs_its_counters_and_its_open_runs(start):
+    released = Path(__file__).with_name("released")
+    shutil.copytree(released / "store", ".mawl")
+    Path(".mawl/serve").mkdir()
     with closing(sqlite3.connect(".mawl/serve/index.sqlite")) as db:
-        db.executescript(
-            "ALTER TABLE traces DROP heard; ALTER TABLE runs DROP faults; PRAGMA user_version = 1"
-        )
+        db.executescript((released / "index.sql").read_text())
     server = start()
+    before = counters(server)
+    assert before["mawl_runs_total", "other", "completed"] == 1
+    assert states(server) == [("running", None), ("completed", 50)]  # before any is scored again
+    assert [run["id"] for run in server.listed("service=desk&rule=tool-policy&under=60")] == ["1" * 32]
     server.work(5)
     assert counters(server) == before
+    assert [run["id"] for run in server.listed("user=ann&denied=yes&tool=wire")] == ["1" * 32]
     assert "tool-policy" in [problem["rule"] for problem in server.get("/api/problems").data["problems"]]
     server.work()
     assert server.metric("mawl_runs_total", status="incomplete") == 1

@@ -22,6 +22,7 @@ from mawl.proxy import messages
 from mawl.proxy.framing import Buffer, Oversize
 from mawl.proxy.session import Server, Session
 from mawl.server import access
+from mawl.server.http_config import http_config
 from mawl.server.refusal import Refusal
 from mawl_instrumentations.mcp import wire
 from mawl_instrumentations.mcp.wire import Json
@@ -114,19 +115,7 @@ class Listener:
                 await listener.close()  # first, or uvicorn would wait for the streams that are open
                 await super().shutdown(sockets)
 
-        config = uvicorn.Config(
-            self,
-            interface="asgi3",
-            lifespan="off",
-            ws="none",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            timeout_keep_alive=120,
-            timeout_graceful_shutdown=1,
-        )
-        await HttpServer(config).serve([listening])
+        await HttpServer(http_config(self, shutdown_seconds=1)).serve([listening])
 
     async def close(self) -> None:
         self._is_stopping = True

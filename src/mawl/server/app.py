@@ -13,7 +13,7 @@ from starlette.applications import Starlette
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import Message, Receive, Scope, Send
 
@@ -21,7 +21,9 @@ from mawl.errors import MawlError
 from mawl.server import access, metrics, otlp
 from mawl.server.approvals import ApprovalPages, is_for_approvers
 from mawl.server.approvers import Approvers
+from mawl.server.http_config import http_config
 from mawl.server.labs import LabPages
+from mawl.server.list_pages import ListPages
 from mawl.server.pages import RunPages
 from mawl.server.receiver import Receiver, media_type
 from mawl.server.refusal import Refusal
@@ -31,7 +33,6 @@ from mawl.server.site import Site
 _TRACES, _METRICS, _HEALTH = "/v1/traces", "/metrics", "/healthz"
 _FINAL = (400, 413, 415)  # refusals of a sender that was let in, after which it drops the spans
 _MAX_CONNECTIONS = 2000  # past which uvicorn answers 503
-_KEEP_ALIVE_SECONDS = 120  # longer than a collector keeps an idle connection, so that it is the one to close
 _SHUTDOWN_SECONDS = 5
 
 
@@ -51,7 +52,7 @@ class App:
         self.reading_token = access.ReadingToken() if content and token is None else None
         self._service, self._token = service, token
         self._site = Site(has_labs=bool(workspaces))
-        pages = RunPages(service, content=content).by_path()
+        pages = ListPages(service).by_path() | RunPages(service, content=content).by_path()
         if workspaces:
             pages |= LabPages(workspaces, content=content).by_path()
         self._routes = Starlette(
@@ -60,7 +61,6 @@ class App:
                 Route("/v1/{signal}", _other_signal, methods=["POST"]),
                 Route(_METRICS, self._metrics),
                 Route(_HEALTH, self._health),
-                Route("/", lambda request: RedirectResponse(f"/runs?{request.url.query}".rstrip("?"))),
                 *self._site.routes(pages),
                 *ApprovalPages(service.held, approvers or Approvers(), self._site).routes(),
             ],
@@ -144,18 +144,4 @@ def url_of(listener: socket.socket) -> str:
 
 
 def http_server(app: App) -> uvicorn.Server:
-    config = uvicorn.Config(
-        app,
-        interface="asgi3",
-        lifespan="off",
-        ws="none",
-        log_config=None,
-        log_level="warning",
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        limit_concurrency=_MAX_CONNECTIONS,
-        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
-    )
-    return uvicorn.Server(config)
+    return uvicorn.Server(http_config(app, _SHUTDOWN_SECONDS, _MAX_CONNECTIONS))

@@ -15,7 +15,7 @@ from typing import Any
 from mawl.errors import MawlError
 from mawl.store import TraceStore
 
-VERSION = 2
+VERSION = 3
 
 Series = tuple[str, str, str]  # a metric, a service, and the value of the metric's other label
 
@@ -59,6 +59,15 @@ CREATE TABLE runs (
 );
 CREATE INDEX by_start ON runs (start);
 """
+_CHANGES = ("INSERT", "new"), ("DELETE", "old")
+_NOTE_CHANGE = """
+CREATE TRIGGER after_{event} AFTER {event} ON runs BEGIN
+    UPDATE blocks SET changes = changes + 1 WHERE id = (
+        SELECT id FROM blocks WHERE (start, trace) <= ({run}.start, {run}.trace)
+        ORDER BY start DESC, trace DESC LIMIT 1
+    );
+END;
+"""
 # The statements that lead from each version to the next.
 _MIGRATIONS = {
     1: """
@@ -66,6 +75,39 @@ _MIGRATIONS = {
     ALTER TABLE runs ADD faults BLOB;  -- for the list of problems; NULL if it has none
     UPDATE settings SET fingerprint = '';  -- so that every run is scored again
     """,
+    2: """
+    ALTER TABLE runs RENAME TO old_runs;
+    CREATE TABLE runs (
+        trace INTEGER PRIMARY KEY REFERENCES traces ON DELETE CASCADE,
+        start INTEGER NOT NULL,  -- in nanoseconds
+        status TEXT NOT NULL,
+        listed BLOB NOT NULL,
+        terms BLOB,  -- what it is found by, beyond what is in `listed`
+        faults BLOB
+    );
+    INSERT INTO runs SELECT
+        trace, json_extract(CAST(listed AS TEXT), '$.start_unix_nano'), status, listed, NULL, faults
+    FROM old_runs;
+    DROP TABLE old_runs;
+    CREATE INDEX by_start ON runs (start);
+    UPDATE settings SET fingerprint = '';
+
+    -- `catalog.py` makes these from `runs`. A block has the runs from its own start and trace to the next's.
+    CREATE TABLE blocks (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,  -- never used twice, so that a copy in memory stays true
+        start INTEGER NOT NULL,
+        trace INTEGER NOT NULL,
+        size INTEGER NOT NULL DEFAULT 0,
+        changes INTEGER NOT NULL DEFAULT 0,  -- to its runs, since it was made
+        UNIQUE (start, trace)
+    );
+    CREATE TABLE block_runs (block INTEGER PRIMARY KEY REFERENCES blocks ON DELETE CASCADE, runs BLOB);
+    CREATE TABLE bitmaps (
+        block INTEGER REFERENCES blocks ON DELETE CASCADE, term TEXT, planes BLOB, PRIMARY KEY (block, term)
+    ) WITHOUT ROWID;
+    INSERT INTO blocks (start, trace, changes) SELECT -1, 0, count(*) + 1 FROM runs;
+    """
+    + "".join(_NOTE_CHANGE.format(event=event, run=run) for event, run in _CHANGES),
 }
 
 

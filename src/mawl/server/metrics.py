@@ -24,7 +24,7 @@ from mawl.evaluation import Rule, RunResult
 from mawl.evaluation.dimensions import DIMENSIONS
 from mawl.server.held_calls import HeldCalls
 from mawl.server.index import Index, Series
-from mawl.server.runs import ENDINGS
+from mawl.server.rows import ENDINGS
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 OTHER = "other"

@@ -1,41 +1,39 @@
-"""The list of runs, one run, a comparison, and the problems that recur."""
+"""One run, its conversation, and a comparison."""
 
 from __future__ import annotations
 
 import re
 import sqlite3
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Literal, get_args
-from urllib.parse import urlencode
+from typing import Annotated
 
 import msgspec
 from starlette.requests import Request
 
 from mawl.evaluation import RunResult, compare
-from mawl.evaluation.dimensions import DIMENSIONS
-from mawl.evaluation.results import SEVERITIES
 from mawl.report.data import describe_run
 from mawl.report.html import run_view
 from mawl.report.html.comparison import comparison_view
+from mawl.server.charts import totals
+from mawl.server.conversations import Exchange, turns_of
 from mawl.server.refusal import Refusal
-from mawl.server.runs import OPEN, SUMMED, Filters, State
+from mawl.server.rows import OPEN
+from mawl.server.runs import History
 from mawl.server.service import Service
 from mawl.server.site import Page, filters_of
+from mawl.server.summaries import Summary
 from mawl.traces import Run
 
 MAX_COMPARED = 100  # runs on one side
 MAX_COMPARED_SPANS = 200_000
+TURNS = 25  # on a page
 
 _SIDES = ("before", "after")
-_PERIODS = {"1h": 3600, "24h": 86400, "7d": 7 * 86400}
-_SHOWN_PROBLEMS = 200
 
 
-class _ProblemFilters(msgspec.Struct, forbid_unknown_fields=True):
-    service: str | None = None
-    since: Literal["1h", "24h", "7d"] | None = None
+class _Paging(msgspec.Struct):
+    page: Annotated[int, msgspec.Meta(ge=1, le=10**9)] | None = None
 
 
 class RunPages:
@@ -44,49 +42,40 @@ class RunPages:
 
     def by_path(self) -> dict[str, Callable[[Request], Page]]:
         return {
-            "/runs": self._list,
             "/runs/{id}": self._run,
+            "/runs/{id}/conversation": self._conversation,
             "/compare": self._comparison,
-            "/problems": self._problems,
         }
 
-    def _list(self, request: Request) -> Page:
-        query, filters = filters_of(request, Filters)
-        listing = self._runs.matching(filters)
-        return Page(
-            "runs.html",
-            lambda: {
-                "listing": listing,
-                "filters": filters,
-                "filtered": query.keys() - {"order", "page"},
-                "link": lambda **changes: "/runs?" + urlencode(query | {"page": 1} | changes),
-                "services": self._runs.services(),
-                "states": get_args(State),
-                "open": OPEN,
-                "severities": SEVERITIES,
-                "rules": sorted(rule.id for rule in self._service.rules),
-                "summed": SUMMED,
-                "dimensions": len(DIMENSIONS),
-                "address": str(request.base_url).rstrip("/"),
-            },
-            lambda: msgspec.structs.asdict(listing),
-        )
+    def _conversation(self, request: Request) -> Page:
+        """It opens at the page that has this run."""
+        trace, catalog = self._find(request.path_params["id"]), self._service.catalog
+        with catalog.reading() as stored:
+            turns, position = turns_of(stored, trace)
+            page = filters_of(request, _Paging)[1].page or position // TURNS + 1
+            numbers = turns.oldest((page - 1) * TURNS, TURNS)
+            rows, [own] = stored.rows(numbers), stored.rows([trace["number"]])
+        if not turns:
+            raise Refusal(404, "this run is in no conversation; `mawl.scope(conversation=...)` names one")
+        history, exchanges = History(self._runs), {}
+        for row in rows if self._content else ():
+            with scoring(row.id):
+                run = self._runs.load(self._find(row.id), history)
+                exchanges[row.id] = run and Exchange.of(run)
+        summary = Summary.of(turns)
+        found = {"turns": rows, "exchanges": exchanges, "summary": summary, "page": page}
+        shown = {"own": own, "totals": totals(summary), "per_page": TURNS, "content": self._content}
+        return Page("conversation.html", lambda: found | shown, lambda: found)
 
-    def _problems(self, request: Request) -> Page:
-        _, filters = filters_of(request, _ProblemFilters)
-        since = time.time() - _PERIODS[filters.since] if filters.since else 0
-        found = msgspec.structs.asdict(self._runs.problems(filters.service, since))
-        return Page(
-            "problems.html",
-            lambda: {
-                **found,
-                "filters": filters,
-                "services": self._runs.services(),
-                "periods": _PERIODS,
-                "shown": _SHOWN_PROBLEMS,
-            },
-            lambda: found,
-        )
+    def _neighbours(self, trace: sqlite3.Row) -> dict[str, object] | None:
+        """Where a run stands in its conversation."""
+        with self._service.catalog.reading() as stored:
+            turns, position = turns_of(stored, trace)
+            if not turns:
+                return None
+            earlier = stored.rows(turns.oldest(position - 1, 1) if position else [])
+            later = stored.rows(turns.oldest(position + 1, 1))
+        return {"number": position + 1, "of": len(turns), "earlier": earlier, "later": later}
 
     def _run(self, request: Request) -> Page:
         trace = self._find(request.path_params["id"])
@@ -98,6 +87,7 @@ class RunPages:
             lambda: {
                 "run": run_view(run, result, content=self._content) | {"status": status},
                 "running": running,
+                "turn": self._neighbours(trace),
                 "scored_spans": run.span_count if cut else None,
             },
             lambda: {
@@ -139,7 +129,7 @@ class RunPages:
 
     def _scored(self, trace: sqlite3.Row) -> tuple[Run, RunResult]:
         with scoring(trace["id"]):
-            run = self._runs.load(trace)
+            run = self._runs.load(trace, History(self._runs))
             result = run and self._service.evaluator(run)
         if not (run and result):
             raise Refusal(404, f"the spans of run {trace['id']} have left the store")

@@ -20,7 +20,8 @@ from mawl.evaluation.results import Finding
 from mawl.server.follower import QUIET_SECONDS
 from mawl.server.index import Index, Series
 from mawl.server.metrics import Counted, Metrics, Tally
-from mawl.server.runs import Row, Runs, State
+from mawl.server.rows import Row, State, terms_of
+from mawl.server.runs import History, Runs
 from mawl.traces import Run
 
 _BATCH_TRACES = 200  # traces in one transaction
@@ -35,6 +36,7 @@ class _Scored:
     counted: Counted
     row: Row | None = None
     faults: list[Finding] = field(default_factory=list)
+    terms: list[str] = field(default_factory=list)
     pruned: bool = False  # it is over, and none of its calls is left in the store
 
 
@@ -53,6 +55,7 @@ class Scorer:
     ) -> None:
         self._evaluator, self._runs, self._index = evaluator, runs, index
         self._metrics, self._clock, self._last_held = metrics, clock, last_held
+        self._history = History(runs)
         self._quiet, self._idle = min(idle, QUIET_SECONDS), idle
 
     def score_finished(self, by: float) -> bool:
@@ -82,7 +85,7 @@ class Scorer:
                         [one.closes, msgspec.json.encode(one.counted), number],
                     )
                     if one.row:
-                        one.row.save(db, number, one.faults)
+                        one.row.save(db, number, one.terms, one.faults)
                     if one.pruned:
                         db.execute("DELETE FROM traces WHERE number = ?", [number])
                 self._index.add(amounts)
@@ -92,7 +95,7 @@ class Scorer:
         counted = msgspec.json.decode(trace["counted"] or b"{}", type=Counted)
         closes = trace["closes"] if closing_by is None else None
         try:
-            run = self._runs.load(trace)
+            run = self._runs.load(trace, self._history)
             result = run and self._evaluator(run)
             if closing_by is not None and (run or counted.pending):
                 closes = next((end for end in self._deadlines(trace, run) if end > closing_by), None)
@@ -117,7 +120,7 @@ class Scorer:
             status, result = "running", _only_certain(run, result, self._evaluator.thresholds.failures)
         if trace["closes"] is not None:  # or it is history, or only being listed anew
             amounts.update(self._metrics.count(Tally.of(result, status), counted, over=over))
-        return _Scored(closes, counted, Row.of(result, status), faults_of(result))
+        return _Scored(closes, counted, Row.of(run, result, status), faults_of(result), terms_of(run))
 
     def _deadlines(self, trace: sqlite3.Row, run: Run | None) -> Iterator[float]:
         """The times until which more spans are awaited, earliest first. A run that has finished has none.

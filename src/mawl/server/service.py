@@ -15,6 +15,7 @@ from mawl._internal.clock import now
 from mawl._internal.poller import Poller
 from mawl.errors import MawlError
 from mawl.evaluation import Evaluator
+from mawl.server.catalog import Catalog
 from mawl.server.follower import Follower
 from mawl.server.held_calls import POLL_SECONDS, HeldCalls
 from mawl.server.index import Index
@@ -48,6 +49,7 @@ class Service:
         self._index = index = Index(store)
         self.journal = Journal(store)
         self.runs = Runs(store, index)
+        self.catalog = Catalog(index)
         self.metrics = Metrics(index, self.rules, services, self.held)
         self.metrics.backlog = self.backlog
         self._follower = Follower(store, index, self.metrics, idle, clock)
@@ -84,7 +86,7 @@ class Service:
         while not self._stop.is_set() and self._scorer.score_finished(self._read_until):
             closed = True
         looked = not self._follower.unread and self._scorer.score_open()
-        return read or closed or looked
+        return read or closed or looked or self.catalog.catch_up()
 
     @contextmanager
     def working(self) -> Iterator[None]:

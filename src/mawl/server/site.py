@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import msgspec
@@ -32,6 +32,7 @@ class Page:
     template: str
     values: Callable[[], Mapping[str, object]]
     data: Callable[[], Mapping[str, object]]
+    mistakes: Mapping[str, str] = field(default_factory=dict)  # in the query, by field; the page shows them
 
 
 class Site:
@@ -39,7 +40,7 @@ class Site:
         self._has_labs = has_labs
         self._templates = Templates(
             PackageLoader(__package__, "templates"),
-            assets=("page", "site", "approvals"),
+            assets=("site", "lists", "approvals"),
             allowing="connect-src 'self'; form-action 'self'",
         )
         self._readers = ThreadPoolExecutor(_READERS, "mawl-pages")
@@ -67,9 +68,11 @@ class Site:
 
     def respond(self, request: Request, page: Page) -> Response:
         if _wants_data(request):
+            if page.mistakes:
+                raise Refusal(400, " ".join(f"{name}: {said}" for name, said in page.mistakes.items()))
             body = encode({"schema": SCHEMA, "scoring": SCORING, **page.data()})
             return Response(body, media_type="application/json")
-        return HTMLResponse(self._html(page.template, page.values()))
+        return HTMLResponse(self._html(page.template, page.values()), 400 if page.mistakes else 200)
 
     def _endpoint(self, make: Callable[[Request], Page]) -> Callable[[Request], object]:
         def respond(request: Request) -> Response:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from mawl.traces.conversations import ATTRIBUTES, scope_value
 from mawl.traces.model import Run
+
+Facet = tuple[str, str]  # a filter's name, and a value
+DENIED: Facet = "denied", "true"
 
 _KEYS = tuple(key for keys in ATTRIBUTES.values() for key in keys)
 
@@ -31,31 +33,38 @@ class RunFilter:
         """The values that a matching run's spans must have as they are."""
         return [value for name in ATTRIBUTES if (value := getattr(self, name)) is not None]
 
+    @property
+    def facets(self) -> set[Facet]:
+        """Those that a run must have, apart from its `rule`."""
+        named = {(name, getattr(self, name)) for name in (*ATTRIBUTES, "agent", "tool")}
+        return {facet for facet in named if facet[1] is not None} | ({DENIED} if self.denied else set())
+
     def matches(self, run: Run) -> bool:
         """Apart from its `rule`."""
-        scoped = ((name, getattr(self, name)) for name in ATTRIBUTES)
-        called = ("agent", self.agent), ("tool", self.tool)
-        return (
-            (self.since or 0) <= run.start <= (run.start if self.until is None else self.until)
-            and all(value is None or value in _values(run, name) for name, value in scoped)
-            and all(name is None or (kind, name) in _calls(run) for kind, name in called)
-            and (not self.denied or any(step.outcome == "denied" for step in run.steps))
-        )
+        in_time = (self.since or 0) <= run.start <= (run.start if self.until is None else self.until)
+        return in_time and (not (wanted := self.facets) or wanted <= facets_of(run))
 
     def has_rule(self, run: Run) -> bool:
-        return any(step.ruling and step.ruling.rule == self.rule for step in run.steps)
+        return ("rule", self.rule) in facets_of(run)
+
+
+def facets_of(run: Run) -> set[Facet]:
+    """All that a filter can find a run by. `mawl runs` tests these, and `mawl serve` indexes them."""
+    facets = {("agent", link.target) for link in run.delegations}  # one that was refused never started
+    for step in run.steps:
+        if step.kind in ("agent", "tool"):
+            facets.add((step.kind, step.name))
+        if step.ruling and step.ruling.rule:
+            facets.add(("rule", step.ruling.rule))
+        if step.outcome == "denied":
+            facets.add(DENIED)
+        if not step.attributes.keys().isdisjoint(_KEYS):
+            scoped = ((name, scope_value(step.attributes, name)) for name in ATTRIBUTES)
+            facets.update((name, value) for name, value in scoped if value is not None)
+    return facets
 
 
 def whose(run: Run) -> dict[str, Any]:
     """The conversation, user and tenant of a run's first step that has any."""
     attributes = next((s.attributes for s in run.steps if not s.attributes.keys().isdisjoint(_KEYS)), None)
     return {name: scope_value(attributes, name) for name in ATTRIBUTES} if attributes else {}
-
-
-def _values(run: Run, name: str) -> Iterator[str | None]:
-    return (scope_value(step.attributes, name) for step in run.steps)
-
-
-def _calls(run: Run) -> Iterator[tuple[str, str]]:
-    yield from ((step.kind, step.name) for step in run.steps)
-    yield from (("agent", link.target) for link in run.delegations)  # one that was refused never started

@@ -79,7 +79,8 @@ async function poll() {
   clearTimeout(timer);
   const mine = (timer = setTimeout(poll, 10 * PAUSE)); // In case this request never ends.
   try {
-    const response = await fetch(`${location.origin}/approvals${location.search}`, {
+    const query = new URLSearchParams({ q: desk.querySelector("[name=q]").defaultValue });
+    const response = await fetch(`${location.origin}/approvals?${query}`, {
       headers: { ...authorized(), "If-None-Match": version },
     });
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
@@ -139,6 +140,7 @@ if (desk) {
   part("clear").addEventListener("click", () => (clearFinished(), poll()));
   part("sign-out").addEventListener("click", () => signOut(""));
   document.addEventListener("visibilitychange", () => document.hidden || desk.hidden || poll());
+  addEventListener("pageshow", ({ persisted }) => persisted && desk.querySelector("form").reset()); // after Back
   setInterval(countDown, 1000);
   part("name").value = localStorage.approver ?? "";
   if (localStorage.approvalToken) signIn();
