@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 import sys
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from mawl.cli import reporting
+from mawl.cli import flags, reporting
 from mawl.errors import MawlError
 
 
@@ -21,35 +20,36 @@ class Format(StrEnum):
     markdown = "markdown"
 
 
-_BY_SUFFIX = {".json": Format.json, ".html": Format.html, ".htm": Format.html, ".md": Format.markdown}
-
-
 @reporting.fewer_collections()
 def compare(
-    before: Annotated[str, typer.Argument(metavar="A", help=f"The baseline. {reporting.RUN_HELP}")],
+    before: Annotated[str, typer.Argument(metavar="A", help=f"The baseline. {flags.RUN_HELP}")],
     after: Annotated[str, typer.Argument(metavar="B", help="What to set against it.")],
     fail_on_regression: Annotated[
         bool,
         typer.Option(
             "--fail-on-regression",
-            help="Exit 1 if B is worse, looks worse in too few runs, or a side is not whole.",
+            help="Exit with 1 if B is worse, looks worse in too few runs, or a side is not whole.",
         ),
     ] = False,
     tolerance: Annotated[
         float, typer.Option(min=0, metavar="POINTS", help="How far the score may fall.")
     ] = 2.0,
-    policy: reporting.PolicyOption = None,
-    threshold: reporting.ThresholdOption = None,
-    ignore: reporting.IgnoreOption = None,
-    format: Annotated[
-        Format | None,
-        typer.Option(case_sensitive=False, help="Text, unless --output's suffix names another."),
-    ] = None,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Write the result to this file.")
-    ] = None,
+    policy: flags.ScoringPolicyOption = None,
+    threshold: flags.ThresholdOption = None,
+    ignore: flags.IgnoreOption = None,
+    format: Annotated[Format | None, flags.shared("--format")] = None,
+    output: flags.OutputOption = None,
 ) -> None:
-    """Show what changed between two runs, or two sets of runs."""
+    """Show what changed between two runs, or two sets of runs.
+
+    B is a regression if its score falls by more than the tolerance, an error or critical rule fires in a
+    larger share of its runs, a smaller share completes, or no dimension is measured on both sides.
+
+    The verdict is `cannot_tell`, which fails, if a side is damaged or incomplete, or if B looks worse in too
+    few runs to be sure: its score fell by over the tolerance, or a share got worse and its interval reaches
+    past 5 points. It is `cannot_tell`, and passes, if B looks no worse but the scores differ and the interval
+    leaves room for such a fall.
+    """
     from mawl.evaluation import compare as compare_results
     from mawl.evaluation.evaluator import Evaluation, open_sources
     from mawl.report.phrases import clean
@@ -61,7 +61,7 @@ def compare(
     progress = reporting.Progress()
     sides = [open_sources([side], progress) for side in (before, after)]
     old, new = (Evaluation(evaluator, sources, done=progress.clear).report() for sources in sides)
-    format = format or _BY_SUFFIX.get(output.suffix.lower() if output else "", Format.text)
+    format = flags.format_for(format, output, Format.text)
     comparison = compare_results(old, new, tolerance=tolerance)
     with reporting.writing(output) as out:
         if format is Format.json:

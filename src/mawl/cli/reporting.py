@@ -32,9 +32,7 @@ class TextOrJson(StrEnum):
     json = "json"
 
 
-RUN_HELP = "A run's id or its start, `last`, `conversation:ID`, a trace file, folder or glob, or `-`."
 FormatOption = Annotated[TextOrJson, typer.Option("--format", help="How to print the result.")]
-StrictOption = Annotated[bool, typer.Option("--strict", help="Exit with 1 on warnings as well as errors.")]
 OnlyOption = Annotated[
     str | None,
     typer.Option("--run", metavar="ID", help="Only the run whose id starts with this, or `conversation:ID`."),

@@ -1,4 +1,10 @@
-"""The views for programs: the JSON report, and a run's steps as JSON."""
+"""The views for programs: the JSON report, and a run's steps as JSON.
+
+The report is `evaluation.results.Report`. A run's `status` is `completed`, `failed`, `blocked` (a denial
+ended it) or `incomplete`. Its `findings` come worst first, and its `tool_calls` count the calls that ran,
+without delegation tools and a framework's own. `summary.skipped_spans` were in traces with no agent, tool or
+model span.
+"""
 
 from __future__ import annotations
 
