@@ -3,6 +3,7 @@
 import html
 import json
 import re
+import sys
 
 import pytest
 
@@ -54,10 +55,20 @@ def test_deep_json_does_not_grow_with_its_indentation():
     assert len(shown) < 2 * len(deep)
 
 
+def test_json_about_as_deep_as_the_stack_is_shown_whole():
+    limit = sys.getrecursionlimit()
+    nested = ["[" * depth + "]" * depth for depth in range(limit - 200, limit + 10, 5)]
+    with solo() as trace:
+        for deep in nested:
+            trace.model(extra={sc.INPUT_MESSAGES: deep})
+    assert ["".join(value.split()) for value in values(page(trace.write(), "--content"))] == nested
+
+
 def test_a_growing_history_is_written_once():
     path = chat(40).write()
     for view in page(path, "--content"), mawl("trace", "show", path, "--content").out:
         assert [view.count(f"Where is order {turn}?") for turn in range(40)] == [1] * 40
+        assert view.count("calls lookup_order") == 40
         assert view.count("You work at a desk.") == 1
 
 

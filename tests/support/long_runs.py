@@ -40,7 +40,7 @@ def chat(turns):
             history.append(_said("user", type="text", content=f"Where is order {turn}?"))
             reply = _said("assistant", type="tool_call", name="lookup_order", arguments={"id": turn})
             said = {sc.INPUT_MESSAGES: history, sc.OUTPUT_MESSAGES: [reply | {"finish_reason": "tool_call"}]}
-            trace.model(extra={key: json.dumps(value) for key, value in said.items()})
+            trace.model(extra={key: json.dumps(value, sort_keys=True) for key, value in said.items()})
             history += [
                 reply,
                 _said("tool", type="tool_call_response", id=turn, response='{"state": "lost"}'),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import reduce
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from mawl.traces.model import Run, Step
 
 _decode = msgspec.json.Decoder(float_hook=msgspec.Raw).decode  # an amount keeps every digit, as in 3.10
 _DEEPEST = 12  # levels of JSON that are indented
+_SPARE_FRAMES = 60  # of the stack, for what comes between reading a value and writing it
 _BOOKKEEPING = frozenset({"role", "name", "finish_reason", "parts", "content", "tool_call_id"})
 
 
@@ -108,7 +110,7 @@ class Transcript:
 
     def _once(self, step: Step, said: list[Any], *, is_input: bool) -> Iterator[Message | Repeated]:
         shown = self._shown.setdefault(step.agent, {})
-        keys = [encode({**one, "finish_reason": None} if isinstance(one, dict) else one) for one in said]
+        keys = list(map(_key, said))
         # A reply, and the last message that it answers, are shown even if the same was said before.
         history = len(said) - 1 if is_input else 0
         known = [at < history and key in shown for at, key in enumerate(keys)]
@@ -121,10 +123,20 @@ class Transcript:
                     yield _message(said[at], shown.setdefault(keys[at], (len(shown), step))[0])
 
 
+def _key(said: Any) -> str:
+    """Equal for a reply, and for that reply when the model is sent it again."""
+    if isinstance(said, dict):
+        said = {key: value for key, value in said.items() if key != "finish_reason"}
+    return encode(said)
+
+
 def _value(recorded: Any) -> Any:
+    """What a JSON text holds. Other text stays as it is, and so does JSON that is too deep to write out."""
     if isinstance(recorded, str) and recorded.startswith(("{", "[", '"')):
         with suppress(ValueError, RecursionError, msgspec.DecodeError):
-            return _decode(recorded)
+            value = _decode(recorded)
+            encode(reduce(lambda inner, _: [inner], range(_SPARE_FRAMES), value))
+            return value
     return recorded
 
 
