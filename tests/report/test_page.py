@@ -242,12 +242,12 @@ def test_a_long_value_opens_to_its_end(browser):
     with solo() as trace:
         trace.tool("read_ledger", {}, "paid in full\n" * 2000 + "closing balance")
     show(browser, trace)
-    clipped = "[document.querySelector('.long pre')].some(it => it.scrollHeight > it.clientHeight)"
+    clipped = "[document.querySelector('.clipped pre')].some(it => it.scrollHeight > it.clientHeight)"
     browser.click(".step.tool summary")
     assert browser.ask(clipped)
-    browser.click(".long summary")
+    browser.click(".clipped summary")
     assert not browser.ask(clipped)
-    assert browser.texts(".long pre")[0].endswith("closing balance")
+    assert browser.texts(".clipped pre")[0].endswith("closing balance")
 
 
 def test_a_fresh_copy_of_a_run_keeps_the_filter(browser):

@@ -11,7 +11,7 @@ from mawl.traces.model import Run, Step
 
 _LINES, _CHARACTERS = 16, 1200  # of a value that is shown whole at first
 _LONG = Markup(
-    '<div class="long"><details><summary>{:,} characters</summary></details><pre{}>{}</pre></div>',
+    '<div class="clipped"><details><summary>{:,} characters</summary></details><pre{}>{}</pre></div>',
 )
 
 
