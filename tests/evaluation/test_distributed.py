@@ -15,11 +15,14 @@ from pathlib import Path
 
 import pytest
 
+from mawl import agent
 from mawl.evaluation import Evaluator, Rule, evaluate
 from mawl.evaluation.cluster import connect
 from mawl.evaluation.distributed import ClusterEvaluation
+from mawl.gate import messages
 from mawl.traces import files, reader
 from support import command
+from support.replays import RUN, Shop, recording
 from support.scoring import bad_run, good_run, mawl
 from support.serving import eventually
 from support.spans import Trace, request
@@ -119,6 +122,36 @@ def test_the_report_is_that_of_one_process(cluster, arguments):
     Path("policy.yaml").write_text(POLICY)
     arguments = ["evaluate", "--from-otlp", *(one.format(here=Path.cwd()) for one in arguments)]
     assert without_progress(mawl(*arguments, "--dask", cluster.scheduler_address)) == mawl(*arguments)
+
+
+@pytest.mark.slow
+def test_a_recorded_chat_is_read_whole_on_a_cluster_and_from_files_in_any_order(cluster, monkeypatch):
+    @agent
+    def clerk(history):
+        return Shop().ask(history)
+
+    said = [messages.message("user", [messages.text(f"Message {n}. " * 90)]) for n in range(12)]
+    with recording():
+        for turn in range(12):
+            clerk(said[: turn + 1])
+    Path("logs").mkdir()
+    for number, line in enumerate(reversed(Path(RUN).read_text().splitlines())):
+        Path(f"logs/{number:02}.jsonl").write_text(line)
+    assert "[CUT" in Path(RUN).read_text()
+
+    def lacks(evidence):
+        assert "[CUT" not in str([step.input for step in evidence.run.steps])
+        return ()
+
+    monkeypatch.setattr(reader, "INDEX_ABOVE", 0)
+    alone = list(reader.Reader(["logs"]))
+    assert sorted(len(run.steps[-1].input) for run in alone) == list(range(1, 13))
+    evaluator = Evaluator(rules=[Rule("lacks", "info", lacks, "Nothing.")])
+    with connect(cluster.scheduler_address) as client, ExitStack() as cleanup:
+        evaluation = ClusterEvaluation(client, evaluator, ["logs"], cleanup)
+        scored = list(evaluation)
+        assert [result for _, result in scored] == list(map(evaluator, alone))
+        assert evaluation.whole(scored[0][0]).steps[-1].input == alone[0].steps[-1].input
 
 
 def without_progress(done):

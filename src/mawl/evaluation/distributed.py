@@ -1,11 +1,15 @@
-"""An evaluation on a Dask cluster: read files side by side, shuffle by trace id, score, and put in order."""
+"""An evaluation on a Dask cluster: read files side by side, shuffle by trace, score, and put in order.
+
+The runs of a recorded chat go to one worker, since each holds only what it adds to the one before.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from importlib.metadata import version
+from itertools import chain
 from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,6 +22,7 @@ from mawl.evaluation.completeness import note_flaws
 from mawl.evaluation.evaluator import Evaluation, Evaluator
 from mawl.evaluation.results import RunResult
 from mawl.traces import Problem, Reader, Run, Span, Step, files, reader
+from mawl.traces.abridged import restored, runs_referred_to
 from mawl.traces.assemble import assemble
 
 if TYPE_CHECKING:
@@ -33,11 +38,13 @@ class _Piece(NamedTuple):
     end: reader.Place
     first_start: int
     spans: bytes
+    home: str  # the id by which it is shuffled
 
 
 class _Read(NamedTuple):
     pieces: list[_Piece]
     problems: list[Problem]
+    links: list[tuple[str, str]]  # a trace, and one that has part of its values
 
 
 class _Scored(NamedTuple):
@@ -93,8 +100,9 @@ class ClusterEvaluation(Evaluation):
         tally = self._files
         sources = files.find(tally.sources, self._cleanup)
         reads = [delayed(_read)(_Batch(batch, alone=len(sources) == 1)) for batch in _batches(sources)]
-        pieces = bag.from_delayed([read.pieces for read in reads])
-        shuffled = pieces.groupby(attrgetter("trace_id"), shuffle="tasks").to_delayed(optimize_graph=False)
+        joined = delayed(_homes)(*(read.links for read in reads))
+        pieces = bag.from_delayed([delayed(_at_home)(read.pieces, joined) for read in reads])
+        shuffled = pieces.groupby(attrgetter("home"), shuffle="tasks").to_delayed(optimize_graph=False)
         evaluator = delayed(self._evaluator, traverse=False)
         scoring = [delayed(_score)(traces, evaluator, self._only) for traces in shuffled]
         with asking_the_scheduler():
@@ -162,7 +170,7 @@ def _batches(sources: list[files.Source]) -> Iterator[dict[int, files.Source]]:
 def _read(batch: _Batch) -> _Read:
     if batch.version != version("mawl"):
         raise MawlError(f"a Dask worker has mawl {version('mawl')}, and this is mawl {batch.version}")
-    read = _Read([], [])
+    read = _Read([], [], [])
     for number, source in batch.sources.items():
         _require(source)
         traces: dict[str, list[Span]] = defaultdict(list)
@@ -172,10 +180,26 @@ def _read(batch: _Batch) -> _Read:
                 traces[span.trace_id].append(span)
                 ends[span.trace_id] = number, position
         read.pieces.extend(
-            _Piece(trace_id, ends[trace_id], spans[0].start, reader.pack(spans))
+            _Piece(trace_id, ends[trace_id], spans[0].start, reader.pack(spans), trace_id)
             for trace_id, spans in traces.items()
         )
+        read.links.extend((one, other) for one, spans in traces.items() for other in runs_referred_to(spans))
     return read
+
+
+def _homes(*links: list[tuple[str, str]]) -> dict[str, str]:
+    """For each linked trace, one id that all those linked with it share."""
+    groups: dict[str, list[str]] = {}
+    for link in chain(*links):
+        smaller, larger = sorted((groups.setdefault(one, [one]) for one in link), key=len)
+        if smaller is not larger:
+            larger += smaller
+            groups.update(dict.fromkeys(smaller, larger))
+    return {trace_id: group[0] for trace_id, group in groups.items()}
+
+
+def _at_home(pieces: list[_Piece], homes: dict[str, str]) -> list[_Piece]:
+    return [piece._replace(home=homes.get(piece.trace_id, piece.home)) for piece in pieces]
 
 
 def _require(source: files.Source) -> None:
@@ -193,24 +217,30 @@ def _require(source: files.Source) -> None:
 
 def _score(traces: _Traces, evaluator: Evaluator, only: str | None) -> _Partition:
     scored, count, skipped = [], 0, 0
-    for trace_id, pieces in traces:
-        spans = _join(pieces)
-        count += len(spans)
-        if (run := assemble(spans)) is None:
-            skipped += len(spans)
-        elif trace_id.startswith(only or ""):
-            first, last = min(pieces, key=attrgetter("end")), max(pieces, key=attrgetter("end"))
-            scored.append(_Scored(last.end, first.first_start, _outline(run), evaluator(run)))
+    for _, pieces in traces:
+        in_order = sorted(pieces, key=attrgetter("end"))
+        first, last = ({piece.trace_id: piece for piece in way} for way in (in_order[::-1], in_order))
+        for spans in restored(_join(in_order)):
+            count += len(spans)
+            if (run := assemble(spans)) is None:
+                skipped += len(spans)
+            elif run.id.startswith(only or ""):
+                scored.append(
+                    _Scored(last[run.id].end, first[run.id].first_start, _outline(run), evaluator(run))
+                )
     return _Partition(scored, count, skipped)
 
 
 def _spans_of(traces: _Traces, trace_id: str) -> dict[str, Span]:
-    return _join(dict(traces)[trace_id])
+    pieces = next(pieces for _, pieces in traces if any(piece.trace_id == trace_id for piece in pieces))
+    return next(restored(_join(sorted(pieces, key=attrgetter("end"))), trace_id))
 
 
-def _join(pieces: Iterable[_Piece]) -> dict[str, Span]:
-    in_order = sorted(pieces, key=attrgetter("end"))
-    return {span.span_id: span for piece in in_order for span in reader.unpack(piece.spans)}
+def _join(pieces: Iterable[_Piece]) -> Collection[dict[str, Span]]:
+    traces: dict[str, dict[str, Span]] = defaultdict(dict)
+    for piece in pieces:
+        traces[piece.trace_id].update((span.span_id, span) for span in reader.unpack(piece.spans))
+    return traces.values()
 
 
 def _outline(run: Run) -> Run:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Container, Iterable
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from mawl import semconv as sc
 from mawl.content import deltas
@@ -92,6 +93,25 @@ class EarlierValues:
     def lacking(self, span: Span, name: str) -> str:
         """The id of the run whose part of a value `whole` did not find."""
         return self._lacking.get((span.trace_id, span.span_id, name), span.trace_id)
+
+
+def restored(traces: Collection[dict[str, Span]], only: str | None = None) -> Iterator[dict[str, Span]]:
+    """Each trace, or `only` one, as a copy that has what the others hold of its values. Oldest first."""
+    earlier = EarlierValues()
+    for spans in traces:
+        earlier.add_continued(spans.values())
+    for spans in sorted(traces, key=lambda spans: next(iter(spans.values())).start):
+        if only in (None, next(iter(spans.values())).trace_id):
+            abridged = (span for span in spans.values() if sc.ABRIDGED in span.attributes)
+            whole = spans | {one.span_id: replace(one, attributes=dict(one.attributes)) for one in abridged}
+            earlier.restore(whole)
+            yield whole
+
+
+def runs_referred_to(spans: Iterable[Span]) -> set[str]:
+    abridged = (span.attributes for span in spans if sc.ABRIDGED in span.attributes)
+    found = (delta_in(written_in(one, name)) for one in abridged for name in abridged_in(one))
+    return {delta.trace for delta in found if delta}
 
 
 def abridged_in(attributes: dict[str, Any]) -> set[str]:

@@ -15,7 +15,7 @@ import msgspec
 
 from mawl.store import wait_for_writers
 from mawl.traces import files, formats
-from mawl.traces.abridged import EarlierValues
+from mawl.traces.abridged import EarlierValues, restored
 from mawl.traces.assemble import assemble
 from mawl.traces.documents import Documents
 from mawl.traces.formats import sdk
@@ -54,6 +54,7 @@ class Reader:
         self._progress = progress
         self._only = None if trace_id is None else {trace_id}
         self._earlier = EarlierValues(fetch=self._earlier_run)
+        self._unsearched: list[Source] = []  # for earlier runs, which may be in a file that is read later
 
     def __iter__(self) -> Iterator[Run]:
         self.spans = self.skipped_spans = 0
@@ -84,8 +85,9 @@ class Reader:
         )
 
     def _earlier_run(self, trace_id: str) -> Iterable[Span]:
-        """The spans of a run that was not asked for, if they can be had: see `abridged.py`."""
-        return ()
+        """The spans of a run that has not been read, if they can be had: see `abridged.py`."""
+        sources, self._unsearched = self._unsearched, []
+        return (span for source in sources for _, spans in Documents(source, formats.read) for span in spans)
 
     def _find(self, cleanup: ExitStack) -> list[Source]:
         return files.find(self.sources, cleanup)
@@ -93,6 +95,7 @@ class Reader:
     def _traces(self, cleanup: ExitStack) -> Iterator[dict[str, Span]]:
         sources, unfinished = self._find(cleanup), _Unfinished(cleanup)
         endings = _endings(sources) if is_large(sources) else []
+        self._unsearched = sources if endings and len(sources) > 1 else []
         only, seen = self._only, 0
         for number, source in enumerate(sources):
             for position, spans in read_file(
@@ -172,11 +175,8 @@ def runs_from_spans(spans: Iterable[Span | ReadableSpan]) -> list[Run]:
     for given in spans:
         span = given if isinstance(given, Span) else sdk.read(given)
         traces[span.trace_id][span.span_id] = span
-    earlier = EarlierValues(fetch=lambda trace_id: traces.get(trace_id, {}).values())
-    for members in traces.values():
-        earlier.add_continued(members.values())
-        earlier.restore(members)
-    return sorted(filter(None, map(assemble, traces.values())), key=lambda run: (run.start, run.id))
+    runs = filter(None, map(assemble, restored(traces.values())))
+    return sorted(runs, key=lambda run: (run.start, run.id))
 
 
 def parse_spans(document: bytes) -> list[Span]:
