@@ -9,6 +9,7 @@ import base64
 import hashlib
 import io
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -101,7 +102,7 @@ class _Opening(Walk):
         return self.text(self._open(data, is_base64=data[:16].decode("latin-1").startswith(_STARTS)) or "")
 
     def opaque(self, value: Any) -> str:
-        if not _is_picture(value):
+        if not is_picture(value):
             return super().opaque(value)
         key = identity(value)
         shown, size, _ = _digests.get(key) or _remember(key, value.tobytes(), is_media=True)
@@ -136,8 +137,8 @@ class _Opening(Walk):
         return shown
 
 
-def _is_picture(value: object) -> bool:
-    return any((base.__module__, base.__name__) == ("PIL.Image", "Image") for base in type(value).__mro__)
+def is_picture(value: object) -> bool:
+    return issubclass(type(value), getattr(sys.modules.get("PIL.Image"), "Image", ()))
 
 
 def object_digests(value: object) -> list[str]:
@@ -146,8 +147,8 @@ def object_digests(value: object) -> list[str]:
 
     class Finding(Walk):
         def opaque(self, value: Any) -> str:
-            if isinstance(value, io.BytesIO | io.StringIO) or _is_picture(value):
-                content = value.tobytes() if _is_picture(value) else value.getvalue()
+            if isinstance(value, io.BytesIO | io.StringIO) or is_picture(value):
+                content = value.tobytes() if is_picture(value) else value.getvalue()
                 data = content.encode(errors="replace") if isinstance(content, str) else content
                 found.append(hashlib.sha256(data).hexdigest()[:16])
             return ""

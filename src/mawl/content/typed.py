@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import base64
+import io
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
 import msgspec
 
+from mawl.content.attachments import is_picture
 from mawl.content.plain import Walk
 
 TYPE, VALUE = "mawl.type", "value"
-INT_KEYS, PAIRS = "dict[int]", "dict[Any]"
+INT_KEYS, PAIRS, PICTURE = "dict[int]", "dict[Any]", "PIL.Image"
 Attributes = Callable[[Any], Mapping[str, Any] | None]
 
 
@@ -39,6 +43,12 @@ class _TypedWalk(Walk):
         kind, name = type(value), type(value).__qualname__
         if kind is Decimal:
             return {TYPE: name, VALUE: str(value)}
+        if kind is io.BytesIO and not value.closed:
+            return {TYPE: name, VALUE: [self.visit(value.getvalue()), value.tell()]}
+        if is_picture(value):
+            with suppress(OSError, ValueError):  # it is closed, or PNG has no such mode
+                value.save(png := io.BytesIO(), "PNG", compress_level=1)
+                return {TYPE: PICTURE, VALUE: self.text(base64.b64encode(png.getvalue()).decode())}
         if self._attributes and kind is dict and not all(type(key) is str for key in value):
             return {TYPE: PAIRS, VALUE: super().visit(list(map(list, value.items())))}
         # Latin-1 loses no byte, and redaction can still read it.

@@ -6,10 +6,13 @@ imported, and objects get their state back directly, without their constructors 
 
 from __future__ import annotations
 
+import base64
 import dataclasses
 import datetime
 import inspect
+import io
 import re
+import sys
 import typing
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
@@ -24,13 +27,22 @@ from uuid import UUID
 
 import msgspec
 
-from mawl.content.typed import INT_KEYS, PAIRS, TYPE, VALUE
+from mawl.content.typed import INT_KEYS, PAIRS, PICTURE, TYPE, VALUE
 from mawl.replay.records import Error
 
 
 def _timedelta(text: str) -> datetime.timedelta:
     *days, hours, minutes, seconds = map(float, re.findall(r"-?[\d.]+", text))
     return datetime.timedelta(sum(days), hours=hours, minutes=minutes, seconds=seconds)
+
+
+def _file(parts: list[Any]) -> io.BytesIO:
+    (file := io.BytesIO(parts[0])).seek(parts[1])
+    return file
+
+
+def _picture(png: str) -> object:
+    return sys.modules["PIL.Image"].open(io.BytesIO(base64.b64decode(png)), formats=["PNG"]).copy()
 
 
 _STANDARD: dict[str, Callable[[Any], object]] = {
@@ -44,6 +56,8 @@ _STANDARD: dict[str, Callable[[Any], object]] = {
     "PosixPath": Path,
     "PurePosixPath": PurePosixPath,
     "SimpleNamespace": lambda fields: SimpleNamespace(**fields),
+    "BytesIO": _file,
+    PICTURE: _picture,
     PAIRS: dict,
     INT_KEYS: lambda pairs: {int(key): value for key, value in pairs.items()},
 }
