@@ -189,3 +189,18 @@ def test_a_replay_writes_its_own_trace_linked_to_the_original(shop):
     ]
     link = f'"links":[{{"traceId":"{first[1].trace_id}","spanId":"{first[1].id}"'
     assert link in Path("again.jsonl").read_text()
+
+
+def test_the_answers_to_equal_calls_that_were_asked_for_together_may_change_places(shop):
+    def history(arguments, answers):
+        calls = [{"type": "tool_call", "id": id, "name": "roll", "arguments": arguments[id]} for id in "ab"]
+        parts = [{"type": "tool_call_response", "id": id, "response": answers[id]} for id in "ab"]
+        return [{"role": "assistant", "parts": calls}, *({"role": "tool", "parts": [p]} for p in parts)]
+
+    equal, unequal = {"a": 6, "b": 6}, {"a": 6, "b": 20}
+    shop.record(lambda: [shop.ask(history(sides, {"a": 1, "b": 2})) for sides in (equal, unequal)])
+
+    with diverging("is not in the recording") as replay:
+        for sides in equal, unequal:
+            shop.ask(history(sides, {"a": 2, "b": 1}))
+    assert len(replay.served) == 1

@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
-from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -102,10 +101,15 @@ class Normalizer:
     def _message(self, message: Any) -> _Message:
         match message:
             case {"parts": list(parts)}:
-                ids = tuple(str(part["id"]) for part in parts if isinstance(part, dict) and "id" in part)
                 bare = [
                     {k: v for k, v in p.items() if k != "id"} if isinstance(p, dict) else p for p in parts
                 ]
+                firsts: dict[bytes, str] = {}
+                ids = tuple(
+                    (given := str(part["id"]), firsts.setdefault(_canonical(rest), given))
+                    for part, rest in zip(parts, bare, strict=True)
+                    if isinstance(part, dict) and "id" in part
+                )
                 is_answer = message.get("role") == "tool" and len(ids) == len(parts) == 1
                 return _Message(self.value({**message, "parts": bare}), ids, is_answer)
         return _Message(self.value(message), (), False)
@@ -186,21 +190,24 @@ def _without_attachment(part: Any) -> Any:
 
 class _Message(NamedTuple):
     content: Any  # without its call ids
-    ids: tuple[str, ...]
+    ids: tuple[tuple[str, str], ...]  # each with that of the first equal call in the message
     is_answer: bool
 
 
 def _in_call_order(messages: Iterable[_Message]) -> list[Any]:
-    """Each call id gives way to its number, and answers go in their calls' order, whichever came first."""
+    """Each call id gives way to its number, and answers go in their calls' order, whichever came first.
+
+    Equal calls that were asked for together share a number, since threads take their answers in any order.
+    """
     numbers: dict[str, int] = {}
     plain: list[Any] = []
     answers: list[dict[str, Any]] = []
     for content, ids, is_answer in chain(messages, [_Message(None, (), False)]):
         if answers and not is_answer:
-            plain += sorted(answers, key=itemgetter("calls"))
+            plain += sorted(answers, key=lambda answer: (answer["calls"], _canonical(answer["message"])))
             answers.clear()
         if ids:
-            calls = [numbers.setdefault(given, len(numbers) + 1) for given in ids]
+            calls = [numbers.setdefault(own, numbers.get(first, len(numbers) + 1)) for own, first in ids]
             (answers if is_answer else plain).append({"calls": calls, "message": content})
         else:
             plain.append(content)
