@@ -5,7 +5,7 @@ import json
 
 import pytest
 from google import adk
-from google.adk.agents import BaseAgent, LlmAgent, SequentialAgent
+from google.adk.agents import BaseAgent, LlmAgent, ParallelAgent, SequentialAgent
 from google.adk.code_executors import UnsafeLocalCodeExecutor
 from google.adk.models import BaseLlm, LlmResponse
 from google.adk.plugins import BasePlugin
@@ -411,6 +411,37 @@ def test_a_replay_restores_what_a_tool_wrote_to_the_session(office):
 
     assert office.refunds == ["noted"]
     assert {"case": "open"} in [event.actions.state_delta for event in events]
+
+
+def test_parallel_agents_leave_the_session_as_they_did_though_the_other_is_now_first(office):
+    def add(item: str, tool_context: ToolContext) -> str:
+        """Add an item."""
+        office.refunds.append(item)
+        tool_context.state["cart"] = [*tool_context.state.get("cart", []), item]
+        return "added"
+
+    def shop(first):
+        has_ended, carts = asyncio.Event(), []
+
+        async def wait(callback_context):
+            if callback_context.agent_name != first:
+                await has_ended.wait()
+
+        turns = {
+            "before_agent_callback": wait,
+            "after_agent_callback": lambda callback_context: has_ended.set(),
+        }
+        both = [
+            office.agent(n, [("add", {"item": n})], "Done.", tools=[add], **turns) for n in ("lamp", "desk")
+        ]
+        read = lambda callback_context: carts.append(callback_context.state["cart"])  # noqa: E731
+        converse(ParallelAgent(name="shop", sub_agents=both, after_agent_callback=read), "Go.")
+        return carts
+
+    with mawl.instrument(out="run.jsonl", capture="replay"):
+        shop("lamp")
+    with replaying("run.jsonl"):
+        assert shop("desk") == [["lamp", "desk"]] == [office.refunds]
 
 
 def test_a_hosted_tool_is_warned_about(office, traced, caplog):

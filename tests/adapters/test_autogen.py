@@ -13,6 +13,7 @@ from autogen_agentchat.messages import HandoffMessage, TextMessage
 from autogen_agentchat.teams import DiGraphBuilder, GraphFlow, RoundRobinGroupChat, Swarm
 from autogen_agentchat.tools import TeamTool
 from autogen_core import EVENT_LOGGER_NAME, CancellationToken, FunctionCall, SingleThreadedAgentRuntime
+from autogen_core.memory import ListMemory, MemoryContent, MemoryMimeType
 from autogen_core.models import CreateResult, RequestUsage, SystemMessage, UserMessage
 from autogen_core.tools import BaseTool, FunctionTool, StaticWorkbench
 from autogen_ext.code_executors.local import LocalCommandLineCodeExecutor
@@ -23,6 +24,7 @@ from pydantic import BaseModel, model_validator
 import mawl
 from conformance.drivers.autogen import INFO, assistant, client
 from mawl import semconv
+from mawl.replay import replaying
 from support.command import python
 from support.model import INPUT_TOKENS, ScriptedModel, prompt
 from support.previews import check_nodes_are_one_agent
@@ -378,3 +380,22 @@ def test_they_do_nothing_in_a_team_that_is_no_graph(traced):
     run(RoundRobinGroupChat(payers(), max_turns=2))
 
     assert (sent, traced.denials) == ([], ["no-grant"] * 2)
+
+
+def test_a_replay_restores_what_a_tool_added_to_the_agents_memory():
+    def app():
+        async def remember(fact: str) -> str:
+            sent.append(fact)
+            await memory.add(MemoryContent(content=fact, mime_type=MemoryMimeType.TEXT))
+            return "noted"
+
+        memory, noting = ListMemory(), calling(("remember", '{"fact": "Likes tea."}'))
+        run(agent("clerk", noting, "done", tools=[remember], memory=[memory]))
+        return memory.content
+
+    with mawl.instrument(out="run.jsonl", capture="replay"):
+        kept = app()
+    with replaying("run.jsonl"):
+        assert app() == kept
+
+    assert [item.content for item in kept] == sent == ["Likes tea."]

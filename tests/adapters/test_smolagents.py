@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import pytest
 import smolagents
+from PIL import Image
 from smolagents import (
     ChatMessage,
     ChatMessageStreamDelta,
@@ -144,6 +145,56 @@ def test_code_agents_replay(send_refund, sent):
         again = code_team(send_refund).run("refund")
 
     assert (again, type(again), sent) == (first, type(first), [5])
+
+
+def test_a_replay_restores_what_a_tool_wrote_to_the_codes_variable(sent):
+    @tool
+    def add(cart: list) -> str:
+        """Add a lamp.
+
+        Args:
+            cart: The cart.
+        """
+        sent.append("add")
+        cart.append("lamp")
+        return "added"
+
+    def app():
+        return agent("clerk", "cart = []\nadd(cart)\nfinal_answer(cart)", tools=[add]).run("Add.")
+
+    with mawl.instrument(out="run.jsonl", capture="replay"):
+        app()
+    with replaying("run.jsonl"):
+        assert (app(), sent) == (["lamp"], ["add"])
+
+
+@pytest.mark.parametrize("step", ["final_answer(draw().size)", [("draw", {})]], ids=["code", "call"])
+def test_a_picture_that_a_tool_returned_comes_back_in_a_replay(sent, step):
+    class Draw(Tool):
+        name, description, inputs, output_type = "draw", "Draw.", {}, "image"
+
+        def forward(self):
+            sent.append("draw")
+            return Image.new("RGB", (2, 3), "red")
+
+    def app():
+        clerk = agent("clerk", step, [("final_answer", {"answer": "image.png"})], tools=[Draw()])
+        answer = clerk.run("Draw.")
+        return answer if isinstance(step, str) else answer.to_raw().tobytes()
+
+    with mawl.instrument(out="run.jsonl", capture="replay"):
+        drawn = app()
+    with replaying("run.jsonl"):
+        assert (app(), sent) == (drawn, ["draw"])
+
+
+def test_parallel_calls_have_the_ids_that_the_model_gave_them(traced, send_refund):
+    traced(default="allow")
+    calls = [("send_refund", {"order_id": "A-1"})] * 2
+    agent("clerk", calls, answer("Done."), tools=[send_refund]).run("Refund.")
+
+    ids = (span.get("gen_ai.tool.call.id") for span in traced.spans)
+    assert sorted(filter(None, ids)) == ["c0", "c1"]
 
 
 def test_protected_data_in_additional_args_never_reaches_the_delegate(traced):

@@ -29,6 +29,7 @@ PAUSES = (
 ATTACHMENTS = (
     "test_a_picture_is_digested_and_not_copied",
     "test_a_secret_in_a_document_does_not_reach_the_model",
+    "test_a_replay_tells_pictures_apart",
 )
 _numbers = itertools.count()
 

@@ -1,6 +1,7 @@
 """Record, then replay, on every framework. The evidence is what ran and what the model heard."""
 
 import datetime
+import functools
 import io
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from pydantic import BaseModel
 import mawl
 from conformance.desk import ANSWER, FINDING, QUESTION, TASK
 from conformance.team import Member
+from conformance.test_attachments import png
 from mawl.demo.model import Fail
 from mawl.replay import Diverged, replaying
 from support.shipping import ShippingServer
@@ -231,23 +233,65 @@ def test_a_write_that_cannot_be_restored_fails_the_replay(desk, key, value):
     assert "hunter2" not in Path(RUN).read_text()
 
 
-def test_a_tool_that_acts_and_delegates_does_not_act_again(desk):
+@pytest.mark.parametrize("acting", ["body", "decorator", "nowhere"])
+def test_a_tool_that_delegates_runs_again_only_if_it_does_not_act(desk, acting):
     writer = mawl.agent(name="writer")(lambda order_id: f"We have refunded {order_id}.")
 
-    def settle(order_id: str) -> str:
+    def acts(order_id: str) -> str:
         """Refund an order, and tell the customer."""
         desk.ran.append(order_id)
         return writer(order_id)
 
-    lead = Member("billing", [settle])
-    desk.script(billing=[[desk.driver.use("settle", order_id="ORD-4417")], ANSWER])
+    def asks(order_id: str) -> str:
+        """Tell the customer."""
+        return writer(order_id)
+
+    @mawl.tool
+    @functools.wraps(asks)
+    def audited(order_id):
+        desk.ran.append(order_id)
+        return asks(order_id)
+
+    tool = {"body": acts, "decorator": audited, "nowhere": asks}[acting]
+    lead = Member("billing", [tool])
+    desk.script(billing=[[desk.driver.use(tool.__name__, order_id="ORD-4417")], ANSWER])
     record(desk, lead=lead)
 
     with replaying(RUN) as replay:
         assert desk.run(lead=lead) == ANSWER
 
     assert desk.ran == []
-    assert "settle was served whole" in str(replay)
+    assert (f"{tool.__name__} was served whole" in str(replay)) is (acting != "nowhere")
+
+
+def test_equal_calls_each_get_their_own_result(desk):
+    def take_number() -> str:
+        """Take the next number."""
+        desk.ran.append("take_number")
+        return f"number {next(numbers)}"
+
+    numbers, lead, take = iter(range(9)), Member("clerk", [take_number]), desk.driver.use("take_number")
+    desk.script(clerk=[[take] * 4, [take], ANSWER])
+    record(desk, lead=lead)
+
+    with replaying(RUN):
+        assert desk.run(lead=lead) == ANSWER
+
+    assert desk.ran == []
+
+
+def test_a_replay_tells_pictures_apart(framework):
+    def show(shade):
+        model.queue.extend(framework.answer)
+        framework(model.url, [], "ann").show(png(shade), "image/png")
+
+    with framework.model() as model:
+        with mawl.instrument(out=RUN, capture="replay"):
+            show(1)
+        with replaying(RUN):
+            show(1)
+        with pytest.raises(Diverged, match="is not in the recording"), replaying(RUN):
+            show(2)
 
 
 def test_a_chats_recording_has_each_message_once_and_replays(framework):

@@ -14,12 +14,14 @@ from langchain.agents import create_agent
 from langchain.tools import InjectedState, ToolRuntime
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.messages import HumanMessage, RemoveMessage, ToolMessage
+from langchain_core.tools import BaseTool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 from PIL import Image
 from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.test import TestModel as CallsEachTool
 
 import mawl
 from conformance.drivers.langgraph import chat_model
@@ -207,6 +209,16 @@ def test_pictures_and_files_that_a_tool_is_given_are_told_apart(holding):
         inspect(holding(b"3"))
 
 
+def test_pictures_and_files_that_a_tool_returned_come_back(shop):
+    scan = mawl.tool(name="scan")(lambda: [Image.new("RGB", (2, 1), "red"), io.BytesIO(b"%PDF\xff")])
+    picture, _ = shop.record(scan)
+
+    with replaying(RUN):
+        again, file = scan()
+
+    assert (again, file.read()) == (picture, b"%PDF\xff")
+
+
 @dataclass
 class Basket:
     tags: set = field(default_factory=set)
@@ -285,3 +297,71 @@ def test_a_langgraph_tools_writes_to_a_channel_the_context_and_the_store_come_ba
         {"noted"},
         {"thing": "tea"},
     )
+
+
+def test_a_delegates_hook_that_writes_again_beside_a_served_tool_fails_the_replay(shop):
+    async def app():
+        state, has_written, was_paid = {"ended": []}, asyncio.Event(), asyncio.Event()
+
+        class Tally(agents.AgentHooks):
+            async def on_tool_end(self, *_):
+                was_paid.set()
+
+            async def on_end(self, run, agent, output):
+                if agent is writer:
+                    await (asyncio.sleep(0) if is_recording else was_paid.wait())
+                    run.context["ended"].append(agent.name)
+                    has_written.set()
+
+        @agents.function_tool
+        async def pay() -> str:
+            """Pay."""
+            shop.ran.append("pay")
+            await has_written.wait()
+            return "paid"
+
+        options = {"model": agents.OpenAIChatCompletionsModel(MODEL, connect(model.url)), "hooks": Tally()}
+        writer = agents.Agent("writer", instructions=prompt("writer"), **options)
+        tools = [pay, writer.as_tool("ask_writer", "Ask.")]
+        clerk = agents.Agent("clerk", instructions=prompt("clerk"), tools=tools, **options)
+        await agents.Runner.run(clerk, "Pay.", context=state)
+        return state["ended"]
+
+    both, is_recording = [("pay", {}), ("ask_writer", {"input": "Write."})], True
+    with ScriptedModel({"clerk": [both, "Done."], "writer": ["Written."]}) as model:
+        assert shop.record(lambda: asyncio.run(app())) == ["writer"]
+        is_recording = False
+        with diverging("clerk left another `ended` in the run's context"):
+            asyncio.run(app())
+        with replaying(RUN, ignore="ended"):
+            assert asyncio.run(app()) == ["writer", "writer"]
+    assert shop.ran == []
+
+
+def test_a_langchain_tool_whose_async_body_acts_and_delegates_is_served(shop):
+    writer = mawl.agent(name="writer")(lambda: "Written.")
+
+    class Settle(BaseTool):
+        def _run(self):
+            raise NotImplementedError
+
+        async def _arun(self):
+            shop.ran.append("settle")
+            return writer()
+
+    assert twice(shop, lambda _: asyncio.run(Settle(name="settle", description="").ainvoke({}))) == "Written."
+
+
+def test_a_pydantic_ai_toolset_that_acts_around_a_delegating_tool_is_served(shop):
+    writer = mawl.agent(name="writer")(lambda: "Written.")
+
+    class Billed(pydantic_ai.WrapperToolset):
+        async def call_tool(self, *args, **kwargs):
+            shop.ran.append("bill")
+            return await super().call_tool(*args, **kwargs)
+
+    def ask() -> str:
+        return writer()
+
+    clerk = pydantic_ai.Agent(CallsEachTool(), toolsets=[Billed(pydantic_ai.FunctionToolset([ask]))])
+    assert "Written." in twice(shop, lambda _: asyncio.run(clerk.run("Go.")).output)

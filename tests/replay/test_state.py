@@ -142,3 +142,93 @@ def test_state_is_not_looked_at_unless_a_replay_is_being_recorded(monkeypatch):
     monkeypatch.setattr(Use, "state", pytest.fail)
     with mawl.instrument(out=RUN, capture="content"):
         assert shopped(choosing(1)).chosen == 1
+
+
+@pytest.mark.parametrize("order", [(2, 1, 0), (1, 0, 2), (2, 0, 1), (0, 2, 1)], ids=str)
+def test_writes_that_did_not_overlap_end_as_they_did_in_any_order(order):
+    """As those of concurrent runs do, which no longer wait for a model."""
+
+    def change(basket, number):
+        basket.notes.setdefault("seen", []).append(number)
+        basket.items.append(number)
+        basket.customer.visits += 1
+
+    def app(order):
+        basket = Basket()
+        for number in order:
+            gate.run(Use("shop", {"number": number}, basket=basket), lambda: change(basket, number))  # noqa: B023
+        return basket
+
+    with recording():
+        basket = app(range(3))
+    with replaying(RUN):
+        assert app(order) == basket
+
+
+def test_a_write_with_no_place_in_todays_state_fails_the_replay():
+    with recording():
+        shopped(lambda basket: basket.notes.update(new=1))
+
+    with diverging("shop wrote `notes.new` to the context.*no such place"):
+        gate.run(Use("shop", {"number": 0}, basket={}), pytest.fail)
+
+
+def test_what_a_tool_wrote_to_its_arguments_comes_back():
+    ran = []
+
+    @mawl.tool
+    def add(basket, lines, tags, item):
+        ran.append(item)
+        basket.customer.visits += 1
+        lines.append(item)
+        tags.add(item)
+
+    def app():
+        add(*(given := (Basket(), [], set())), "lamp")
+        return given
+
+    with recording():
+        given = app()
+    with replaying(RUN):
+        assert app() == given
+    assert (given[1:], ran) == ((["lamp"], {"lamp"}), ["lamp"])
+
+
+def test_a_recording_without_writes_says_so_and_fails_if_the_answer_shows_it():
+    def app(tells):
+        return mawl.agent(name="clerk")(lambda: tells(shopped(choosing("lamp"))))()
+
+    def record_as_before(tells):
+        Path(RUN).unlink(missing_ok=True)
+        with recording():
+            app(tells)
+        text = Path(RUN).read_text().replace(r"\"version\":4", r"\"version\":1")
+        Path(RUN).write_text(text.replace(r"\"wrote\"", r"\"unknown\""))
+
+    record_as_before(bool)
+    with replaying(RUN) as replay:
+        app(bool)
+    assert "If shop wrote to the context, that is lost" in replay.notes[0]
+
+    record_as_before(tells := lambda basket: basket.chosen)
+    for mode in "exact", "tool-rerun":
+        with diverging("(?s)clerk gave another answer.*earlier mawl", mode):
+            app(tells)
+
+
+def test_a_hooks_write_that_was_taken_for_an_overlapping_calls_is_not_made_twice_unnoticed():
+    @mawl.agent
+    async def clerk():
+        async def shop(name):
+            basket.customer.visits += 1  # as a hook would, before each call
+            await gate.arun(Use(name, {}, basket=basket), lambda: asyncio.sleep(0))
+
+        await asyncio.gather(shop("first"), shop("second"))
+
+    basket = Basket()
+    with recording():
+        asyncio.run(clerk())
+
+    basket = Basket()
+    with diverging(r"(?s)clerk left another `customer.visits` in the context.*--ignore visits.*3"):
+        asyncio.run(clerk())

@@ -22,6 +22,7 @@ from mawl.gate import PolicyDenied, current_call, current_layers, encode, field,
 from mawl.patching import Patcher, Proceed, release, signature
 from mawl_instrumentations.adk import LAYER, SCOPE, agents
 from mawl_instrumentations.callbacks import after_denial
+from mawl_instrumentations.recording import overrides
 
 Arguments = dict[str, Any]
 # The method that validates and converts a function's arguments. The newer one returns its errors too.
@@ -100,10 +101,9 @@ class Tool(Answered):
             yield gate.State("the session's artifacts", service.artifacts, (Part, *filter(None, [entry])))
 
     def code(self) -> Iterable[object]:
-        if isinstance(self.tool, FunctionTool):
-            return [] if self.tool.func is transfer_to_agent else [self.tool.func]
-        runs = (base for base in type(self.tool).__mro__ if "run_async" in vars(base))
-        return [] if self.target and next(runs).__module__.startswith("google.adk.") else [None]
+        function = self.tool.func if isinstance(self.tool, FunctionTool) else None
+        is_built_in = function is transfer_to_agent or isinstance(self.tool, AgentTool)
+        return [*([] if is_built_in else [function]), *overrides(self.tool, "google.adk.", "run_async")]
 
     def types(self) -> Iterable[object]:
         return [self.tool.func] if isinstance(self.tool, FunctionTool) else []

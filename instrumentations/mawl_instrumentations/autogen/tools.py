@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from autogen_core.memory import ListMemory, MemoryContent
 from autogen_core.tools import BaseTool
 from opentelemetry import trace
 
@@ -15,6 +16,7 @@ from mawl.gate import Last, current_call
 from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.autogen import spans
 from mawl_instrumentations.autogen.validation import Validation
+from mawl_instrumentations.recording import enclosing, overrides
 
 
 @dataclass(kw_only=True, eq=False)
@@ -30,7 +32,16 @@ class ToolUse(gate.ToolCall):
 
     def code(self) -> list[object]:
         is_built_in = self.target or _is_a(self.tool, "autogen_agentchat.tools", "TeamTool")
-        return [] if is_built_in else [gate.field(self.tool, "_func")]
+        own = overrides(self.tool, "autogen_", "run", "run_json", "run_stream", "run_json_stream")
+        return [*([] if is_built_in else [gate.field(self.tool, "_func")]), *own]
+
+    def state(self) -> list[gate.State]:
+        turn = next((turn for turn in enclosing(gate.AgentCall) if turn.layer == spans.LAYER), None)
+        return [
+            gate.State(f"the agent's memory {number}", memory.content, (MemoryContent,))
+            for number, memory in enumerate(gate.field(turn, "agent", "_memory") or (), 1)
+            if isinstance(memory, ListMemory)
+        ]
 
     def own_span(self) -> trace.Span | None:
         return spans.own(semconv.EXECUTE_TOOL, self.name)

@@ -18,6 +18,7 @@ _INTERNAL = ("crewai.experimental.agent_executor", "crewai.experimental.crew_age
 
 class Workflow(gate.WorkflowCall):
     layer = "crewai"
+    flow: object = None
 
     def read(self, result: Any) -> gate.Outcome:
         return gate.Outcome(paused=isinstance(result, HumanFeedbackPending))
@@ -25,7 +26,9 @@ class Workflow(gate.WorkflowCall):
 
 def _workflow(holder: Any, given: object) -> Workflow:
     name = field(holder, "name") or ("crew" if type(holder) is Crew else type(holder).__name__)
-    return Workflow(name, human=given)
+    call = Workflow(name, human=given)
+    call.flow = None if isinstance(holder, Crew) else holder
+    return call
 
 
 def _crew(crew: Any, inputs: Any) -> Workflow:

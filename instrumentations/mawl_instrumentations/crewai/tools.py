@@ -20,6 +20,7 @@ from mawl_instrumentations.crewai import agents, names
 from mawl_instrumentations.crewai.refusals import refusal
 from mawl_instrumentations.crewai.releases import ToolFailure, since, tool_name
 from mawl_instrumentations.crewai.validation import Validation
+from mawl_instrumentations.recording import enclosing, overrides
 
 # A delegation tool reports a failure as text that starts with one of these.
 _FAILED = tuple(
@@ -54,6 +55,13 @@ class Use(gate.ToolCall):
 
     def types(self) -> Iterable[object]:
         return [_function(self.tool), ToolFailure]
+
+    def state(self) -> Iterable[gate.State]:
+        flows = filter(None, (field(run, "flow") for run in enclosing(gate.WorkflowCall)))
+        return [gate.State("the flow's state", field(next(flows, None), "_state"))]
+
+    def code(self) -> Iterable[object]:
+        return [*gate.ToolCall.code(self), *overrides(self.tool, "crewai.", "_run", "_arun", "run", "arun")]
 
 
 @dataclass(kw_only=True, eq=False)

@@ -18,6 +18,7 @@ from mawl_instrumentations.langgraph.arguments import arguments, function_of
 from mawl_instrumentations.langgraph.content import LAYER, answer_in, is_a, is_command, is_message
 from mawl_instrumentations.langgraph.replayed import Results, graph_state, state_types, written_by
 from mawl_instrumentations.overlays import as_text
+from mawl_instrumentations.recording import overrides
 
 Parsed = tuple[tuple[Any, ...], dict[str, Any]]  # what a tool's `_run` is called with
 Parse = Callable[[Any, Any, str | None], Parsed]  # takes the tool, its input and the call's id
@@ -120,7 +121,8 @@ class Tool(gate.ToolCall):
         return graph_state()
 
     def code(self) -> Iterable[object]:
-        return filter(None, [function_of(self.tool), field(self.tool, "coroutine")])
+        own = overrides(self.tool, "langchain_core.", "_run", "_arun", "run", "arun")
+        return filter(None, [function_of(self.tool), field(self.tool, "coroutine"), *own])
 
     def wrap(self, value: object) -> Any:
         from langchain_core.messages import ToolMessage

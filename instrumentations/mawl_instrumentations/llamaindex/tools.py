@@ -15,6 +15,7 @@ from mawl import gate
 from mawl.gate import current_call, encode, field
 from mawl.patching import Patcher, signature
 from mawl_instrumentations.llamaindex.models import LAYER, attached_to
+from mawl_instrumentations.recording import is_from, overrides
 
 # The functions of LlamaIndex's own that it makes tools of.
 _HAND_OFF = "llama_index.core.agent.workflow.multi_agent_workflow:handoff"
@@ -64,6 +65,12 @@ class Use(gate.ToolCall):
 
     def types(self) -> list[object]:
         return [self.tool.real_fn] if isinstance(self.tool, FunctionTool) else []
+
+    def code(self) -> list[object]:
+        given = (field(self.tool, name) for name in ("_async_fn", "_callback", "_async_callback"))
+        others = [function for function in given if function and not is_from(function, "llama_index.")]
+        own = overrides(self.tool, "llama_index.", "__call__", "call", "acall")
+        return [*gate.ToolCall.code(self), *([] if self.target else others), *own]
 
     def state(self) -> list[gate.State]:
         if (store := field(self.context, "store")) is None:

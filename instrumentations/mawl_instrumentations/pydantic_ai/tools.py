@@ -24,6 +24,7 @@ from mawl.gate import PolicyDenied, field
 from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.pydantic_ai import LAYER
 from mawl_instrumentations.pydantic_ai.spans import native_span
+from mawl_instrumentations.recording import overrides
 
 _HAS_TOOL_FAILED = hasattr(exceptions, "ToolFailed")
 _Answer = exceptions.ToolFailedError if _HAS_TOOL_FAILED else exceptions.ToolRetryError
@@ -34,6 +35,7 @@ class Tool(gate.ToolCall):
     layer = LAYER
     function: object = None
     deps: object = None
+    route: tuple[Any, Any] = None, None  # the outermost toolset, and its record of the tool
 
     def refuse(self, denied: PolicyDenied) -> NoReturn:
         # Not ModelRetry, which would end the run at the second denial.
@@ -61,6 +63,16 @@ class Tool(gate.ToolCall):
 
     def state(self) -> Iterable[gate.State]:
         return [gate.State("the deps of the run's context", self.deps)]
+
+    def code(self) -> Iterable[object]:
+        yield self.function
+        toolset, tool = self.route
+        while toolset is not None:
+            yield from overrides(toolset, "pydantic_ai.", "call_tool")
+            if isinstance(toolset, CombinedToolset):
+                toolset, tool = tool.source_toolset, tool.source_tool
+            else:
+                toolset = field(toolset, "wrapped")
 
     def own_span(self) -> trace.Span | None:
         return native_span(semconv.EXECUTE_TOOL)
@@ -134,6 +146,7 @@ async def _call_tool(
         # A tool that calls another passes on its own context, whose id is not this call's.
         call = Tool(name, tool_args, None if outer else ctx.tool_call_id, server=server)
         call.function, call.deps = field(source, "call_func", "__self__", "function"), ctx.deps
+        call.route = self, tool
 
     def send() -> Awaitable[Any]:
         progress = _Progress(call.name, (ctx.run_id, ctx.tool_call_id), isinstance(self, FunctionToolset))

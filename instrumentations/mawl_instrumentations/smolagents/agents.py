@@ -21,6 +21,7 @@ _asked: ContextVar[tuple[object, object]] = ContextVar("mawl.smolagents.asked", 
 
 class Run(gate.AgentCall):
     layer = "smolagents"
+    agent: object = None
 
     def read(self, result: Any) -> gate.Outcome:
         is_report = isinstance(result, smolagents.RunResult | smolagents.FinalAnswerStep)
@@ -50,6 +51,7 @@ def _run(
         task = {"input": task, "additional_args": additional_args}
     conversation = held_by(Run.layer, self.memory, cleared=reset or not self.memory.steps)
     call = Run(self.name or gate.name_of_unnamed(self, type(self).__name__), task, conversation=conversation)
+    call.agent = self
 
     def start() -> Any:
         models.cover(patch, self.model)

@@ -19,6 +19,7 @@ from mawl import gate, semconv
 from mawl.gate import PolicyDenied, aprogress, current_layers, encode, error_type, field, native
 from mawl.patching import Patcher, Proceed
 from mawl_instrumentations.overlays import as_text
+from mawl_instrumentations.recording import overrides
 from mawl_instrumentations.strands import LAYER, SCOPE
 from mawl_instrumentations.strands.agents import name_of
 from mawl_instrumentations.strands.spans import ended_if_cancelled
@@ -68,7 +69,8 @@ class Tool(gate.ToolCall):
         yield gate.State("the invocation's state", self.invocation)
 
     def code(self) -> Iterable[object]:
-        return () if self.target else (field(self.tool, "_tool_func"),)
+        function = [] if self.target else [field(self.tool, "_tool_func")]
+        return [*function, *overrides(self.tool, "strands.", "stream")]
 
     def own_span(self) -> Span | None:
         return native.current(SCOPE, semconv.EXECUTE_TOOL)

@@ -52,6 +52,7 @@ from mawl.gate.scopes import user_input
 from mawl.gate.secrets import conceal, shows_secret
 from mawl.gate.span_writer import error_type
 from mawl.gate.streams import aprogress, astream, stream
+from mawl.gate.tool_state import in_arguments
 from mawl.gate.ungated import unseen
 from mawl.gate.unnamed import name_of_unnamed, watch_agents
 from mawl.policy.request import SERVER_PENDING, SERVER_SELF, SERVER_UNKNOWN
@@ -116,6 +117,7 @@ __all__ = [
     "gated_tools",
     "hand_off",
     "hops",
+    "in_arguments",
     "in_model_call",
     "in_node",
     "intercepted",

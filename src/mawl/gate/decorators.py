@@ -13,11 +13,12 @@ import wrapt
 
 from mawl.gate import gated_tools, path, runtime, streams
 from mawl.gate.arguments import binder
-from mawl.gate.calls import AgentCall, Call, Mode, ToolCall
+from mawl.gate.calls import AgentCall, Call, Mode, State, ToolCall
 from mawl.gate.control import Position
 from mawl.gate.current import current
 from mawl.gate.generators import first_step
 from mawl.gate.passage import OFF, Passage
+from mawl.gate.tool_state import in_arguments
 from mawl.patching import signature
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -110,6 +111,9 @@ class _DecoratedTool(ToolCall):
 
     def types(self) -> Iterable[object]:
         return (self.function,)
+
+    def state(self) -> Iterable[State]:
+        return in_arguments(self.arguments)
 
 
 class _DecoratedAgent(AgentCall):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import os
+from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import asdict
 from typing import Any
@@ -15,6 +16,7 @@ import msgspec
 from opentelemetry import trace
 
 from mawl import semconv
+from mawl._internal.diagnostics import contained
 from mawl._internal.event_loop import summarize
 from mawl.approvals import Answer
 from mawl.content import encode
@@ -56,6 +58,7 @@ class ReplayRecord:
         self._room = STREAM_BYTES
         self._ended_inside = 0
         self._watch: tool_state.Watch | None = None
+        self._overlapped: list[tuple[tool_state.Step, ToolCall]] = []  # inside it, if it is outermost
         self.escaped = False  # it used something that does not pass the gate
         self.kind = next(name for base, name in _KINDS.items() if isinstance(call, base))
         self.fields: dict[str, Any] = {
@@ -110,27 +113,45 @@ class ReplayRecord:
             self.fields["unread_state"] = True
 
     def note_writes(self, call: ToolCall) -> None:
-        watch, self._watch = self._watch, None
+        watch, self._watch, outermost = self._watch, None, self
+        while outermost.parent:
+            outermost = outermost.parent
         try:
             if watch and (steps := watch.end(_writable(call))):
-                self.fields["wrote"] = list(map(self._step, steps))
+                self.fields["wrote"] = [self._step(step, step.changes) for step in steps]
+                if outermost.kind == "agent":
+                    outermost._overlapped += [(step, call) for step in steps if step.overlapped]
         except Exception:
             self.fields["unread_state"] = True
 
-    def _step(self, step: tool_state.Step) -> dict[str, Any]:
-        def attributes(value: object) -> dict[str, Any] | None:
-            is_data = type(value) in step.state.classes or tool_state.holds_data(type(value))  # type: ignore[arg-type]
-            return tool_state.attributes_of(value) if is_data else None
+    def _note_left(self) -> None:
+        """What is now where overlapping calls wrote, by which a replay can tell a write made twice."""
+        steps, self._overlapped = self._overlapped, []
+        paths: dict[object, list[tool_state.Path]] = defaultdict(list)
+        for step, _ in steps:
+            paths[tool_state.key_of(step.state)] += (path for path, _ in step.changes)
+        latest = {tool_state.key_of(step.state): (step, call) for step, call in steps}
+        for key, (step, call) in latest.items():
+            if not isinstance(step.state.value, list):  # such a one is a framework's own queue
+                with contained("reading a state"):
+                    now = tool_state.values_at(tool_state.refreshed(step.state, call).value, paths[key])
+                    self.fields.setdefault("left", []).append(self._step(step, now))
 
-        changes = []
-        for path, value in step.changes:
-            change = {"path": msgspec.Raw(encode_typed(list(path)))}
-            if value is not tool_state.DELETED:
-                change["value"] = msgspec.Raw(encode_typed(value, attributes))
-                for key in (key for key in reversed(path) if type(key) is str):  # which redaction goes by
-                    change["value"] = msgspec.Raw(msgspec.json.encode({key: change["value"]}))
-            changes.append(self._json(msgspec.json.encode(change)))
-        return {"name": step.state.name, "group": step.group, "step": step.number, "changes": changes}
+    def _step(self, step: tool_state.Step, changes: list[tool_state.Change]) -> dict[str, Any]:
+        written = [self.change(step.state, *change) for change in changes]
+        return {"name": step.state.name, "group": step.group, "step": step.number, "changes": written}
+
+    def change(self, state: State, path: tool_state.Path, value: object) -> msgspec.Raw:
+        def attributes(inner: object) -> dict[str, Any] | None:
+            is_data = type(inner) in state.classes or tool_state.holds_data(type(inner))  # type: ignore[arg-type]
+            return tool_state.attributes_of(inner) if is_data else None
+
+        change = {"path": msgspec.Raw(encode_typed(list(path)))}
+        if value is not tool_state.DELETED:
+            change["value"] = msgspec.Raw(encode_typed(value, attributes))
+            for key in (key for key in reversed(path) if type(key) is str):  # which redaction goes by
+                change["value"] = msgspec.Raw(msgspec.json.encode({key: change["value"]}))
+        return self._json(msgspec.json.encode(change))
 
     def describe_tool(self, effects: tuple[str, ...] | None, hands_off: bool, layers: list[Call]) -> None:
         """`layers` is the call as each layer has described it, outermost first."""
@@ -154,6 +175,8 @@ class ReplayRecord:
     def end(self, ending: str, decision: Decision, approval: Answer | None, place: Hashable) -> None:
         fields = self.fields
         fields.update(ending=ending, calls=self._ended_inside)
+        if self._overlapped:
+            self._note_left()
         if self.parent:
             self.parent._ended_inside += 1
             fields["parent"] = trace.format_span_id(self.parent._span.ids.span_id)

@@ -10,13 +10,13 @@ import sys
 import sysconfig
 import threading
 from collections import deque
-from collections.abc import Collection, Mapping, MutableSequence, Sequence
+from collections.abc import Collection, Iterable, Mapping, MutableSequence, Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from mawl.gate.calls import State
+from mawl.gate.calls import State, ToolCall
 
 Path = tuple[Any, ...]  # keys, indexes and attributes' names
 Change = tuple[Path, Any]
@@ -28,7 +28,7 @@ FRAMEWORKS = frozenset(
 )
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 _INSTALLED = sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()
-_groups = itertools.count(1)
+_groups, _steps = itertools.count(1), itertools.count(1)
 _lock = threading.RLock()
 
 
@@ -57,6 +57,15 @@ def holds_data(kind: type) -> bool:
 
 def _runs_agents(kind: type) -> bool:
     return package_of(kind) in FRAMEWORKS and kind.__name__.endswith("Agent")
+
+
+def in_arguments(arguments: Mapping[str, object]) -> list[State]:
+    """Those that a tool can change for its caller, when that is code and not a model."""
+    return [
+        State(f"its argument `{name}`", value)
+        for name, value in arguments.items()
+        if isinstance(value, dict | list | set | deque) or holds_data(type(value))  # type: ignore[arg-type]
+    ]
 
 
 def attributes_of(value: object) -> dict[str, Any]:
@@ -144,39 +153,76 @@ class Snapshot:
         return changes(earlier._root, self._root)
 
 
-def apply(root: Any, path: Sequence[Any], value: Any) -> None:
-    """Makes one change. No property or validator runs."""
+def _member(holder: Any, key: Any) -> Any:
+    return holder[key] if isinstance(holder, Mapping | Sequence) else attributes_of(holder)[key]
+
+
+def apply(root: Any, path: Sequence[Any], value: Any) -> bool:
+    """Makes one change. No property or validator runs. False if a list lacks the items before it."""
+    if not path and isinstance(root, set):
+        root.clear()
+        root.update(value)
+        return True
     *way, last = path
-    for key in way:
-        root = root[key] if isinstance(root, Mapping | Sequence) else attributes_of(root)[key]
-    if isinstance(root, MutableSequence) and last >= len(root):
-        root.extend([] if value is DELETED else [value])
-    elif value is DELETED:
+    holder = reduce(_member, way, root)
+    if isinstance(holder, MutableSequence) and last >= (length := len(holder)):
+        holder.extend([] if value is DELETED else [value])
+        return bool(last == length)
+    is_container = isinstance(holder, dict | list | deque)
+    if value is DELETED:
         with suppress(KeyError, AttributeError):
-            root.__delitem__(last) if isinstance(root, dict | list | deque) else object.__delattr__(
-                root, last
-            )
-    elif isinstance(root, dict | list | deque):
-        root[last] = value
-    elif any(name == last for name, _ in _slots(type(root))):  # type: ignore[arg-type]
-        object.__setattr__(root, last, value)
+            holder.__delitem__(last) if is_container else object.__delattr__(holder, last)
+    elif is_container:
+        holder[last] = value
+    elif any(name == last for name, _ in _slots(type(holder))):  # type: ignore[arg-type]
+        object.__setattr__(holder, last, value)
     else:
-        vars(root)[last] = value
+        vars(holder)[last] = value
+    return True
+
+
+def values_at(root: Any, paths: Iterable[Path]) -> list[Change]:
+    """What is at these paths now. For paths into a list, that is all of it from the first of them on."""
+    values: dict[Path, Any] = {}
+    lists: dict[Path, tuple[int, Any]] = {}
+    for path in paths:
+        value = root
+        try:
+            for depth, key in enumerate(path):
+                if isinstance(value, MutableSequence) and type(key) is int:
+                    lists[path[:depth]] = min(key, lists.get(path[:depth], (key,))[0]), value
+                    break
+                value = _member(value, key)
+            else:
+                values[path] = value
+        except (LookupError, TypeError):
+            values[path] = DELETED
+    return [*values.items(), *(((*at, first), list(items)[first:]) for at, (first, items) in lists.items())]
+
+
+def key_of(state: State) -> tuple[str, int]:
+    return state.name, id(state.value if state.owner is None else state.owner)
+
+
+def refreshed(state: State, call: ToolCall) -> State:
+    """The same state, with the value that its owner has now."""
+    return state if state.owner is None else next(s for s in call.state() if s.name == state.name)
 
 
 class _Group:
     """Calls that overlap in time and share a state. Each step has what changed since the one before it."""
 
     def __init__(self, state: State) -> None:
-        self.number, self.steps, self.calls = next(_groups), 0, 0
+        self.number, self.step, self.calls, self.overlapped = next(_groups), 0, 0, False
         self.snapshot = Snapshot(state)
 
 
 class Step(NamedTuple):
     state: State
     group: int
-    number: int
+    number: int  # in the order of all the process's steps
     changes: list[Change]
+    overlapped: bool  # so some changes may be those of the app's hooks, which ran between the calls
 
 
 class Watch:
@@ -184,12 +230,13 @@ class Watch:
 
     def __init__(self, groups: dict[object, Any], states: Collection[State]) -> None:
         self._groups = groups
-        self._keys = {s.name: (s.name, id(s.value if s.owner is None else s.owner)) for s in states}
+        self._keys = {state.name: key_of(state) for state in states}
         with _lock:
             for state in states:
                 if (key := self._keys[state.name]) not in groups:
                     groups[key] = _Group(state)
                 groups[key].calls += 1
+                groups[key].overlapped |= groups[key].calls > 1
 
     def end(self, states: Collection[State]) -> list[Step]:
         steps = []
@@ -197,11 +244,11 @@ class Watch:
             for state in (state for state in states if state.name in self._keys):
                 group = self._groups[key := self._keys[state.name]]
                 earlier, group.snapshot = group.snapshot, Snapshot(state)
-                changes = group.snapshot.changes_since(earlier)
-                group.steps += bool(changes)
+                if changes := group.snapshot.changes_since(earlier):
+                    group.step = next(_steps)
                 group.calls -= 1
                 if not group.calls:
                     del self._groups[key]
-                if group.steps:
-                    steps.append(Step(state, group.number, group.steps, changes))
+                if group.step:
+                    steps.append(Step(state, group.number, group.step, changes, group.overlapped))
         return steps

@@ -70,7 +70,7 @@ class Player(gate.Interceptor):
         self._mode, self._normalizer, self._allowed, self._model = mode, normalizer, allowed, model
         self._first = recording.records[0]
         self._recorded = matching.RecordedCalls(recording.records, normalizer)
-        self._writes = Writes(recording.records, normalizer.fields)
+        self._writes = Writes(recording.records, normalizer)
         self._traces: set[str] = set()
         self._gated = {
             n for r in recording.records for n in (r.call.name, *r.call.asks) if n not in r.ungated
@@ -158,8 +158,10 @@ class Player(gate.Interceptor):
                 self._recorded.cover(match.record)
                 if diff:
                     self.result.changes.append(Difference(f"The {title(live)} gave another result.", diff))
-            elif diff and self._mode == "exact":
-                self.result.divergence = Difference(f"The {title(live)} gave another answer.", diff)
+            elif self._mode != "model-rerun" and not self._drifted:
+                self._writes.compare(match.record, action.replay_record)
+                if diff:
+                    self.result.divergence = Difference(f"The {title(live)} gave another answer.", diff)
 
     def unseen(self, what: str, hosted: str | None) -> None:
         if hosted and self._mode == "model-rerun" and hosted not in self._allowed:
@@ -190,6 +192,8 @@ class Player(gate.Interceptor):
     def close(self) -> None:
         with self._lock:
             self._closed = True
+            self.result.changes += self._writes.differences()
+            self.result.notes += self._writes.notes()
             left = [record.call for record in self._recorded.unused() if record.call.ending != "cancelled"]
             live = ("model", "agent") if self._mode == "model-rerun" else ()
             self.result.unused = [Replayed.of(call) for call in left if call.kind not in live]

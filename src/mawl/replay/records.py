@@ -99,6 +99,7 @@ class CallData(Struct, eq=False, kw_only=True):
     hands_off: bool = False
     only_delegates: bool = False
     wrote: tuple[Wrote, ...] = ()
+    left: tuple[Wrote, ...] = ()  # what was there at an agent's end, where overlapping calls had written
     unread_state: bool = False
     inner: tuple[InnerLayer, ...] = ()
 
@@ -126,6 +127,10 @@ class Record(Struct, eq=False):
     parent: Record | None = None
     children: list[Record] = []
     ungated: tuple[str, ...] = ()  # tools that this model call asked for, and that the gate never saw
+
+    @property
+    def outermost(self) -> Record:
+        return self.parent.outermost if self.parent else self
 
     def within(self) -> Iterator[Record]:
         for child in self.children:

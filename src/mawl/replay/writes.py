@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import inspect
 import sys
+from bisect import bisect
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -14,23 +17,46 @@ import msgspec
 from mawl import gate
 from mawl.content import is_cut, is_redacted
 from mawl.gate import tool_state
+from mawl.gate.replay_record import ReplayRecord
+from mawl.gate.tool_state import Path
+from mawl.replay.matching import Normalizer, diff
 from mawl.replay.rebuild import Builder
-from mawl.replay.records import Change, Record, Wrote
+from mawl.replay.records import Change, Record, Wrote, title
+from mawl.replay.results import Difference
 from mawl.report.phrases import clean
+
+_Step = tuple[Wrote, Record]  # and the call that ended it
+
+
+@dataclass
+class _LiveState:
+    """One of the running app's states, and what has been put back in it."""
+
+    state: gate.State
+    call: gate.ToolCall
+    steps: list[_Step] = field(default_factory=list)  # in their recorded order
+    misplaced: dict[Path, Record] = field(default_factory=dict)  # changes that have found no place so far
+    has_gaps: bool = False  # a list in it was shorter than when it was recorded
 
 
 class Writes:
-    """Overlapping calls share one order of steps, so the state ends the same whichever is served first."""
+    """A state ends as it did in the recording, in whatever order its writers are served.
 
-    def __init__(self, records: Sequence[Record], ignored: Collection[str]) -> None:
-        self._ignored = ignored
-        self._steps: dict[object, list[tuple[Wrote, Record]]] = defaultdict(list)  # the next is last
+    The steps of overlapping calls are made together, since one may hold part of another's writes.
+    Any other step that comes late is followed by those that it should have preceded, once more.
+    """
+
+    def __init__(self, records: Sequence[Record], normalizer: Normalizer) -> None:
+        self._normalizer = normalizer
+        self._waiting: dict[object, list[_Step]] = defaultdict(list)  # by group. The next is last
+        self._states: dict[object, _LiveState] = {}
+        self._by_group: dict[object, _LiveState] = {}
+        self._differing: list[tuple[Record, _LiveState, Difference]] = []
+        self._unrecorded: dict[str, dict[str, None]] = defaultdict(dict)  # the tools that had each state
         self.ran: set[Record] = set()  # those that write for themselves
-        for record in records:
-            for wrote in record.call.wrote:
-                self._steps[record.call.process, wrote.group].append((wrote, record))
-        for steps in self._steps.values():
-            steps.sort(key=lambda pair: -pair[0].step)
+        steps = [(wrote, record) for record in records for wrote in record.call.wrote]
+        for wrote, record in sorted(steps, key=_number, reverse=True):
+            self._waiting[record.call.process, wrote.group].append((wrote, record))
 
     def restore(self, call: gate.ToolCall, record: Record) -> Builder:
         """Returns the builder for the call's result. Raises `gate.CannotServe`."""
@@ -38,16 +64,16 @@ class Writes:
             raise gate.CannotServe(
                 "was handed a context or state that could not be read when it was recorded"
             )
+        if record.call.version < 4:
+            with suppress(Exception):  # one that cannot be read
+                for state in (state for state in call.state() if state.value is not None):
+                    self._unrecorded[state.name][call.name] = None
+        written = call.written(record.call.result)
         for own in record.call.wrote:
-            state = next((state for state in call.state() if state.name == own.name), None)
-            if state is None:
-                raise gate.CannotServe(f"wrote to {clean(own.name)}, which it does not have now")
-            builder, steps = _builder(call, state), self._steps[record.call.process, own.group]
-            while steps and steps[-1][0].step <= own.step:
-                wrote, writer = steps.pop()
-                for change in () if writer in self.ran else wrote.changes:
-                    self._apply(state, change, builder)
-        if (written := call.written(record.call.result)) is None:
+            for wrote, _ in self._make_steps(call, record, own):
+                for change in wrote.changes if written and written.name == own.name else ():
+                    written.value.pop(change.path[0], None)  # type: ignore[union-attr]  # or it would undo that
+        if written is None:
             return Builder(call.types())
         builder = _builder(call, None)
         for key, value in written.value.items():
@@ -55,9 +81,31 @@ class Writes:
             builder.unbuilt.clear()
         return builder
 
-    def _apply(self, state: gate.State, change: Change, builder: Builder) -> None:
+    def _make_steps(self, call: gate.ToolCall, record: Record, own: Wrote) -> list[_Step]:
+        """Returns the steps that came after this call's group, and had been made before it."""
+        state = next((state for state in call.state() if state.name == own.name), None)
+        if state is None:
+            raise gate.CannotServe(f"wrote to {clean(own.name)}, which it does not have now")
+        process = record.call.process
+        live = self._states.setdefault((process, tool_state.key_of(state)), _LiveState(state, call))
+        self._by_group[process, own.group] = live
+        waiting, due = self._waiting[process, own.group], []
+        while waiting and _number(waiting[-1]) <= own.step:
+            due.append(waiting.pop())
+        if due := [(wrote, writer) for wrote, writer in due if wrote.changes and writer not in self.ran]:
+            builder, first = _builder(call, state), bisect(live.steps, _number(due[0]), key=_number)
+            live.steps[first:] = sorted(live.steps[first:] + due, key=_number)
+            for wrote, writer in live.steps[first:]:
+                for change in wrote.changes:
+                    self._apply(live, state, change, builder, writer)
+        later = live.steps[bisect(live.steps, own.step, key=_number) :]
+        return [(wrote, writer) for wrote, writer in later if wrote.group != own.group]
+
+    def _apply(
+        self, live: _LiveState, state: gate.State, change: Change, builder: Builder, writer: Record
+    ) -> None:
         builder.unbuilt.clear()
-        path, value = builder.value(change.path), change.value
+        path, value = tuple(builder.value(change.path)), change.value
         for key in path:  # it is recorded under its keys, which redaction goes by
             value = value.get(key, value) if type(key) is str and isinstance(value, dict) else value
         if value is msgspec.UNSET:
@@ -65,9 +113,53 @@ class Writes:
         elif (value := self._built(state.name, path, value, builder)) is msgspec.UNSET:
             return
         try:
-            tool_state.apply(state.value, path, value)
+            live.has_gaps |= not tool_state.apply(state.value, path, value)
         except (LookupError, TypeError, ValueError, AttributeError):
-            self._refuse(state.name, path, "there is no such place in it now")
+            live.misplaced[path] = writer  # a step that is still to come may make the place
+        else:
+            live.misplaced = {at: one for at, one in live.misplaced.items() if at[: len(path)] != path}
+
+    def compare(self, record: Record, ended: ReplayRecord) -> None:
+        """As an agent ends. A hook that wrote while tools ran has written again, perhaps after its copy."""
+        for left in record.call.left:
+            live = self._by_group.get((record.call.process, left.group))
+            if live is None or live.has_gaps:
+                continue
+            state = tool_state.refreshed(live.state, live.call)
+            builder = _builder(live.call, state)
+            for then in left.changes:
+                ((path, value),) = tool_state.values_at(state.value, [tuple(builder.value(then.path))])
+                now = msgspec.json.decode(ended.change(state, path, value), type=Change)
+                both = (None if one.value is msgspec.UNSET else one.value for one in (then, now))
+                if not self._ignores(path) and (shown := diff(*map(self._normalizer.value, both))):
+                    name = ".".join(map(str, (key for key in path if type(key) is not int)))
+                    message = (
+                        f"The {title(record.call)} left another `{name}` in {left.name}. What a hook writes "
+                        "there while tools run side by side is taken for theirs, and so may be written twice."
+                    )
+                    self._differing.append((record, live, Difference(message + _remedy(path), shown)))
+
+    def differences(self) -> Iterator[Difference]:
+        """Once the replay is over."""
+        for live in self._states.values():
+            for path, writer in live.misplaced.items():
+                if not self._ignores(path):
+                    why = _cannot_restore(live.state.name, path, "there is no such place in it now")
+                    yield Difference(f"The {title(writer.call)} {why}.")
+        for record, live, difference in self._differing:
+            # If another agent shared the state meanwhile, how far that had come is a matter of chance.
+            others = {writer.outermost for _, writer in live.steps} - {record}
+            if not any(o.span.start < record.span.end and record.span.start < o.span.end for o in others):
+                yield difference
+
+    def notes(self) -> Iterator[str]:
+        if self._unrecorded:
+            tools = dict.fromkeys(tool for tools in self._unrecorded.values() for tool in tools)
+            yield (
+                "This recording is from an earlier mawl, which did not keep all that tools write. If "
+                f"{', '.join(tools)} wrote to {' or '.join(self._unrecorded)}, that is lost, and the replay "
+                "can tell only if a later call or an agent's answer shows it. To be sure, record again."
+            )
 
     def _built(self, state: str, path: Sequence[Any], data: Any, builder: Builder) -> Any:
         value, text = builder.value(data), msgspec.json.encode([list(map(str, path)), data]).decode()
@@ -81,17 +173,30 @@ class Writes:
         return value
 
     def _refuse(self, state: str, path: Sequence[Any], why: str) -> None:
-        names = [key for key in path if type(key) is str]
-        if not any(name in self._ignored for name in names):
-            remedy = f" To go on without it, give --ignore {names[-1]}" if names else ""
-            where = ".".join(map(str, path))
-            raise gate.CannotServe(
-                clean(f"wrote `{where}` to {state}, which cannot be restored: {why}.{remedy}")
-            )
+        if not self._ignores(path):
+            raise gate.CannotServe(_cannot_restore(state, path, why))
+
+    def _ignores(self, path: Sequence[Any]) -> bool:
+        return any(type(key) is str and key in self._normalizer.fields for key in path)
+
+
+def _number(step: _Step) -> int:
+    return step[0].step
+
+
+def _cannot_restore(state: str, path: Sequence[Any], why: str) -> str:
+    where = ".".join(map(str, path))
+    return clean(f"wrote `{where}` to {state}, which cannot be restored: {why}.{_remedy(path)}")
+
+
+def _remedy(path: Sequence[Any]) -> str:
+    names = [key for key in path if type(key) is str]
+    return f" To go on without it, give --ignore {names[-1]}" if names else ""
 
 
 def _builder(call: gate.ToolCall, state: gate.State | None) -> Builder:
-    return Builder([*call.types(), *([type(state.value)] if state else ())], _classes(call, state))
+    sources = [*call.types(), *([type(state.value), *state.classes] if state else ())]
+    return Builder(sources, _classes(call, state))
 
 
 def _classes(call: gate.ToolCall, state: gate.State | None) -> Iterator[type]:

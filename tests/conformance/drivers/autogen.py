@@ -152,7 +152,7 @@ class Team:
 
 class AutoGen(Driver):
     modes = ("async", "stream")  # it has no synchronous API
-    unsupported = dict.fromkeys(STATE, "it hands a tool no state") | {
+    unsupported = dict.fromkeys(STATE, "it hands a tool no state. test_autogen.py has its memory") | {
         "test_concurrent_runs_of_one_delegate_replay": "concurrent runs of an agent share its one context",
     }
 

@@ -10,12 +10,13 @@ import threading
 
 import httpx
 from crewai import LLM, Agent, Crew, Task
+from crewai.flow.flow import Flow, start
 from crewai.tools import tool
 from crewai.tools.agent_tools.delegate_work_tool import DelegateWorkTool
 from openai import AsyncOpenAI, OpenAI
 from pydantic import create_model
 
-from conformance.team import STATE, Driver
+from conformance.team import Driver
 from support.frameworks import has
 from support.model import MODEL, Fail, ScriptedModel, prompt
 
@@ -146,9 +147,27 @@ class CrewAI(Driver):
     # Streaming in 1.6 to 1.9 loses a reply's tokens or its tool calls. `test_crewai.py` tries it there.
     modes = ("sync", "async", "stream") if has("crewai>=1.10") else ("sync", "async")
     model = ScriptedModel if has("crewai>=1.10") else OneCallAtATime
-    unsupported = dict.fromkeys(STATE, "it hands a tool no state") | {
+    unsupported = {  # noqa: RUF012
         test: reason for releases, reason, *tests in UNSUPPORTED if has(releases) for test in tests
     }
+
+    def keep(self, url, change):
+        class Reserving(Flow):
+            @start()
+            def work(self):
+                def reserve(item: str) -> str:
+                    """Reserve an item."""
+                    change(self.state["kept"], item)
+                    return "reserved"
+
+                self.state["kept"] = {"items": []}
+                clerk = agent("clerk", scripted_llm(url), tools=[as_tool(reserve)], cache=False)
+                task = Task(description="Reserve.", expected_output="One line.", agent=clerk)
+                Crew(agents=[clerk], tasks=[task], cache=False, tracing=False).kickoff()
+
+        (flow := Reserving()).kickoff()
+        wait_for_event_handlers()
+        return flow.state["kept"]
 
     def build(self, lead, url):
         llm, agents = scripted_llm(url), {}

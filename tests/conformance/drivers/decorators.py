@@ -95,7 +95,7 @@ async def use(tool, call):
 
 
 class Decorators(Driver):
-    unsupported = dict.fromkeys(STATE, "there is no framework to keep a state")
+    unsupported = dict.fromkeys(STATE, "there is no framework. test_state.py has a tool's arguments")
 
     def build(self, lead, url):
         def run(question, mode):

@@ -9,7 +9,7 @@ import openai
 from smolagents import AgentToolExecutionError, MCPClient, OpenAIModel, Tool, ToolCallingAgent
 from smolagents.agents import ToolOutput
 
-from conformance.team import STATE, Driver
+from conformance.team import Driver
 from support.frameworks import has
 from support.model import MODEL, prompt
 
@@ -24,6 +24,11 @@ TEMPLATES = {
     "managed_agent": {"task": "Your manager asks: {{task}}", "report": "{{final_answer}}"},
     "final_answer": {"pre_messages": "", "post_messages": ""},
 }
+
+
+def model_at(url):
+    options = {"max_retries": 0, "http_client": HTTP}
+    return OpenAIModel(MODEL, api_base=url, api_key="none", client_kwargs=options)
 
 
 def as_tool(function):
@@ -61,7 +66,7 @@ class Manager(ToolCallingAgent):
 
 class Smolagents(Driver):
     modes = ("sync", "stream")
-    unsupported = dict.fromkeys(STATE, "it hands a tool no state") | {
+    unsupported = {  # noqa: RUF012
         "test_a_hand_back_is_no_loop_and_no_deeper": NO_HAND_OFF,
         "test_the_evaluator_finds_the_team_and_counts_each_call_once": NO_HAND_OFF,
         "test_concurrent_runs_of_one_delegate_replay": "concurrent runs overwrite an agent's one memory",
@@ -70,10 +75,19 @@ class Smolagents(Driver):
         ),
     }
 
+    def keep(self, url, change):
+        def reserve(item: str) -> str:
+            """Reserve an item."""
+            change(clerk.state["kept"], item)
+            return "reserved"
+
+        options = {"instructions": prompt("clerk"), "prompt_templates": TEMPLATES, "verbosity_level": -1}
+        clerk = ToolCallingAgent([as_tool(reserve)], model_at(url), **options)
+        clerk.run("Reserve.", additional_args={"kept": {"items": []}})
+        return clerk.state["kept"]
+
     def build(self, lead, url):
-        options = {"max_retries": 0, "http_client": HTTP}
-        model = OpenAIModel(MODEL, api_base=url, api_key="none", client_kwargs=options)
-        team = []
+        model, team = model_at(url), []
 
         def add(member):
             agent = Manager(
