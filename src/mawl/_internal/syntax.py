@@ -101,7 +101,7 @@ def parse(text: str, *, spelling: bool = False) -> Tree:
     if odd := _UNPRINTABLE.search(text):
         line = text.count("\n", 0, odd.start()) + 1
         raise Malformed(f"the text holds the control character U+{ord(odd[0]):04X}", line)
-    if text.lstrip().startswith("{"):
+    if text.lstrip().startswith(("{", "[")):
         # JSON escapes a character past U+FFFF in two halves, which YAML does not join.
         text = _JSON_ESCAPE.sub(
             lambda found: json.loads(f'"{found[1]}"') if found[1] else found[0], text

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from enum import StrEnum
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -105,6 +106,9 @@ def run(
     strict: Annotated[
         bool, shared("--strict", "That is a run that fails, or an overlay that has no effect.")
     ] = False,
+    content: Annotated[
+        bool, shared("--content", "Without it, nothing that is printed or written outside runs/ has any.")
+    ] = False,
     format: FormatOption = TextOrJson.text,
 ) -> None:
     """Run a lab, and write its figures and tables.
@@ -135,6 +139,7 @@ def run(
         dask=dask,
         retry_failed=retry_failed,
         fresh=fresh,
+        content=content,
     )
     if dry_run:
         with prepared(path, options) as experiment:
@@ -149,7 +154,7 @@ def run(
     try:
         with prepared(path, options) as experiment:
             count = (
-                _each_run
+                partial(_each_run, content=content)
                 if progress
                 else lambda step: meter.say(f"{step.done:,} of {step.total:,} runs made")
             )
@@ -160,7 +165,7 @@ def run(
     finally:
         meter.clear()
     discovery.note_last(experiment.output)
-    _show(results, experiment.output, format)
+    _show(results, experiment.output, format, content)
     doubtful = results.failed or any(cell.problems for cell in results.cells)
     if results.failed == results.runs or (strict and doubtful):
         raise typer.Exit(1)
@@ -169,13 +174,14 @@ def run(
 @app.command()
 def show(
     lab: Annotated[str, typer.Argument(help="`last`, or a lab's name, folder or output folder.")] = "last",
+    content: Annotated[bool, shared("--content", "Here that is the error messages of failed runs.")] = False,
     format: FormatOption = TextOrJson.text,
 ) -> None:
     """Show the results of a lab that has been run."""
     from mawl.lab.spec import discovery
 
     output = discovery.output_of(lab).resolve()
-    _show(discovery.read_results(output), output, format)
+    _show(discovery.read_results(output), output, format, content)
 
 
 @app.command()
@@ -186,22 +192,27 @@ def schema(kind: Annotated[Kind, typer.Argument(help="Which kind of file.")] = K
     print_schema(Experiment if kind == Kind.experiment else OverlayFile)
 
 
-def _each_run(step: RunProgress) -> None:
+def _each_run(step: RunProgress, content: bool) -> None:
+    from mawl.lab.captured import without_message
     from mawl.report.phrases import clean, duration
 
-    ending = f"failed, {step.outcome.failure}" if step.outcome.failure else duration(step.outcome.seconds)
+    ending = duration(step.outcome.seconds)
+    if failure := step.outcome.failure:
+        ending = f"failed, {failure if content else without_message(failure)}"
     print(clean(f"mawl: [{step.done}/{step.total}] {step.name}: {ending}"), file=sys.stderr, flush=True)
 
 
-def _show(results: Results, output: Path, format: TextOrJson) -> None:
+def _show(results: Results, output: Path, format: TextOrJson, content: bool) -> None:
+    from mawl.lab.captured import for_reader
     from mawl.lab.output.terminal import print_results
     from mawl.report.terminal import console_for
 
+    results = for_reader(results, output, content=content)
     if format == TextOrJson.json:
         _print_json(results)
     else:
         with writing(None) as out:
-            print_results(console_for(out), results, output)
+            print_results(console_for(out), results, output, content=content)
 
 
 def _print_json(value: object) -> None:

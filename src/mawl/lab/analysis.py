@@ -9,12 +9,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from matplotlib.text import Text
+
 from mawl._internal.suggestions import suggest
 from mawl.errors import MawlError
 from mawl.lab import statistics
+from mawl.lab.captured import words_in
 from mawl.lab.metrics import Measure, reading
 from mawl.lab.output import charts, tables
-from mawl.lab.results import Cell, Estimate, Exhibit, Figure, Metric, Note, Table
+from mawl.lab.results import SCRIPTED, Cell, Estimate, Exhibit, Figure, Metric, Note, Table
 from mawl.lab.trials import Trial
 
 if TYPE_CHECKING:
@@ -32,6 +35,11 @@ class Exhibits:
     def __init__(self) -> None:
         self.listed: list[Exhibit] = []
         self.files: dict[str, bytes] = {}
+        self.words: list[set[str]] = []  # of each that is listed
+
+    def add(self, exhibit: Exhibit, *texts: object) -> None:
+        self.listed.append(exhibit)
+        self.words.append(words_in(texts))
 
     def keep(self, folder: str, name: str, **contents: bytes) -> str:
         """Returns the first file's path."""
@@ -99,7 +107,7 @@ class Analysis:
         return trial
 
     def note(self, text: str) -> None:
-        self._exhibits.listed.append(Note(str(text)))
+        self._exhibits.add(Note(str(text)), text)
 
     def table(self, name: str, rows: Iterable[Mapping[str, Any]], *, title: str = "", note: str = "") -> None:
         plain = [tables.plain_row(row) for row in rows]
@@ -110,17 +118,18 @@ class Analysis:
             csv=tables.as_csv([row | {"scripted": True} for row in plain] if self.scripted else plain),
         )
         shown = [[row.get(column) for column in columns] for row in plain[:_SHOWN]]
-        self._exhibits.listed.append(
-            Table(title or name, file, columns, shown, len(plain), note, self.scripted)
-        )
+        texts = [value for row in plain for value in row.values() if isinstance(value, str)]
+        table = Table(title or name, file, columns, shown, len(plain), note, self.scripted)
+        self._exhibits.add(table, name, title, note, columns, texts)
 
     @contextmanager
     def figure(self, name: str, *, title: str = "", note: str = "") -> Iterator[Axes]:
         with charts.styled() as axes:
             yield axes
             svg, png = charts.finish(axes, title or name, note, scripted=self.scripted)
+            drawn = [text.get_text() for text in axes.figure.findobj(Text) if text.get_text() != SCRIPTED]
         file = self._exhibits.keep("figures", name, svg=svg, png=png)
-        self._exhibits.listed.append(Figure(title or name, file, note, self.scripted))
+        self._exhibits.add(Figure(title or name, file, note, self.scripted), name, drawn)
 
     def bars(
         self,

@@ -47,8 +47,8 @@ def _rule(key: str, value: Any) -> Check:
 
 
 def _holds(answer: str, wanted: str | int | float) -> bool:
-    if isinstance(wanted, Spelt) and _holds(answer, wanted.real):  # 1e3 is in "1000" too
-        return True
+    if isinstance(wanted, Spelt) and not isinstance(wanted, str) and _holds(answer, wanted.real):
+        return True  # 1e3 is in "1000" too
     text, sought = _folded(answer), _folded(wanted)
     if _NUMBER.fullmatch(sought) and not re.match(
         r"0\d", sought

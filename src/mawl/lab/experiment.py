@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import inspect
+import itertools
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +20,7 @@ import msgspec
 from mawl._internal.documents import Invalid
 from mawl._internal.suggestions import suggest
 from mawl.errors import MawlError
-from mawl.lab import steps
+from mawl.lab import captured, steps
 from mawl.lab.analysis import Analysis, Exhibits
 from mawl.lab.answer_checks import check_for
 from mawl.lab.execution.cache import Cache, write
@@ -55,6 +56,7 @@ class Options:
     dask: str | None = None
     retry_failed: bool = False
     fresh: bool = False
+    content: bool = False
 
     def departures(self) -> list[str]:
         """The flags that make the results differ from what the file alone would give."""
@@ -115,13 +117,15 @@ class Prepared:
         progress: Callable[[RunProgress], object] | None = None,
         say: Callable[[str], object] = lambda _: None,
     ) -> Results:
-        exhibits = Exhibits()
+        exhibits, content = Exhibits(), self._options.content
+        made_by: list[str] = []  # the step of each exhibit
         with _claimed(self.output):
             with self._runner(progress) as runner:
                 session = Session(self._plan, self._meters, runner, self.output, say)
                 session.run()
                 session.measure()
                 cells = [planned.cell for planned in self._plan.cells]
+                cells = cells if content else captured.cells_without_content(cells)
                 for rows in (tables.summary_rows, tables.comparison_rows, tables.trial_rows):
                     exhibits.keep("tables", _TABLES[rows], csv=tables.as_csv(list(rows(cells))))
                 for use, step in self._steps:
@@ -129,9 +133,31 @@ class Prepared:
                     for study in self._studies_for(use):
                         with errors_located_at(use.use):
                             step(Analysis(session, exhibits, study), **use.arguments)
+                    made_by += [use.use] * (len(exhibits.listed) - len(made_by))
+            self._mark_quotations(session, exhibits, made_by)
             results = self._results(session, runner, exhibits)
-            _publish(results, exhibits, self.output)
+            _publish(results if content else captured.without_content(results), exhibits, self.output)
         return results
+
+    def _mark_quotations(self, session: Session, exhibits: Exhibits, made_by: list[str]) -> None:
+        """An exhibit of a lab's own step quotes a run if it has a word that only the runs' content has."""
+        made = zip(exhibits.listed, exhibits.words, made_by, strict=True)
+        own = [(exhibit, words, step) for exhibit, words, step in made if step not in steps.STEPS]
+        labels = [
+            [
+                Path(file).read_text("utf-8", "replace")
+                for file in self.lab.own_modules().values()
+                if file.endswith(".py")
+            ],
+            [(p.cell.name, p.cell.description, list(p.cell.factors)) for p in self._plan.cells],
+            [(m.metric.name, m.metric.title) for meters in self._meters.values() for m in meters],
+            [use.arguments for use, _ in self._steps],
+        ]
+        unexplained = set[str]().union(*(words for _, words, _ in own)) - captured.words_in(labels)
+        trials = itertools.chain(*session.trials.values(), session.further_trials)
+        quoted = captured.captured_among(unexplained, trials)
+        for exhibit, words, step in own:
+            exhibit.quoted_by = step if words & quoted else ""
 
     def _runner(self, progress: Callable[[RunProgress], object] | None) -> Runner:
         options = self._options
@@ -279,10 +305,10 @@ def _publish(results: Results, exhibits: Exhibits, output: Path) -> None:
     earlier: list[str] = []
     with suppress(MawlError):
         earlier = discovery.read_results(output).files
-    for name, content in exhibits.files.items():
-        write(output / name, content)
+    for name in results.files:
+        write(output / name, exhibits.files[name])
     write(output / PAGE, page.render(results, output).encode())
     write(output / FILE, msgspec.json.encode(results))
     for path in (*output.glob("figures/*"), *output.glob("tables/*")):
-        if (name := path.relative_to(output).as_posix()) in earlier and name not in exhibits.files:
+        if (name := path.relative_to(output).as_posix()) in earlier and name not in results.files:
             path.unlink()

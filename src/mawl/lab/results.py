@@ -57,6 +57,7 @@ class TrialRecord(Struct, frozen=True):
     runs: list[str]  # the trace ids in it
     failure: str | None
     metrics: dict[str, float | None]
+    item_file: str = ""  # the item's input and `expected`, relative to the output folder
 
 
 class Cell(Struct, kw_only=True):
@@ -91,6 +92,7 @@ class Figure(Struct, tag="figure", tag_field="kind"):
     file: str  # an SVG file, relative to the output folder, with a PNG beside it
     note: str = ""
     scripted: bool = False
+    quoted_by: str = ""  # the step that made it, if it holds captured text
 
 
 class Table(Struct, tag="table", tag_field="kind"):
@@ -101,10 +103,12 @@ class Table(Struct, tag="table", tag_field="kind"):
     count: int
     note: str = ""
     scripted: bool = False
+    quoted_by: str = ""
 
 
 class Note(Struct, tag="note", tag_field="kind"):
     text: str
+    quoted_by: str = ""
 
 
 Exhibit = Figure | Table | Note

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from mawl._internal import documents
@@ -20,14 +21,17 @@ from mawl.evaluation.judge import Judge
 from mawl.evaluation.results import Judgement
 from mawl.evaluation.words import plural
 from mawl.lab import statistics
+from mawl.lab.execution.cache import write
 from mawl.lab.execution.runner import Runner
 from mawl.lab.execution.working_folder import MOST_KEPT
 from mawl.lab.jobs import RunInputs, RunOutcome
 from mawl.lab.metrics import BUILT_IN, JUDGED, Meter, reading
 from mawl.lab.results import Cell, TrialRecord
+from mawl.lab.spec.datasets import Item
 from mawl.lab.spec.plan import Plan, Planned, PlannedCell
-from mawl.lab.spec.run_requests import Arm, request_for, resolve_system
+from mawl.lab.spec.run_requests import Arm, as_text, request_for, resolve_system
 from mawl.lab.spec.schema import Variant
+from mawl.lab.stored_runs import StoredItem
 from mawl.lab.trials import Trial
 
 _NEEDS = {"goal_success": "no item has `expected`", "cost": "no model with a known price was called"}
@@ -51,6 +55,8 @@ class Session:
         self.trials: dict[str, list[Trial]] = {}  # by the cell's name
         self.models: set[str] = set()
         self._problems: list[str] = []
+        self.further_trials: list[Trial] = []
+        self._item_files: dict[int, str] = {}  # by the item's identity
         self._further: list[tuple[RunInputs, RunOutcome]] = []
 
     @property
@@ -108,6 +114,7 @@ class Session:
         [kept] = self._runner.get([(f"{planned.cell.name} {item.id} (further)", request)])
         self._further.append((request.inputs, kept.outcome))
         trial = Trial(planned.cell, item, like.repetition, kept, self._evaluator, self._judge)
+        self.further_trials.append(trial)
         if not variant.system:
             trial.metrics = {
                 m.metric.name: reading(m.measure, trial, m.metric.name) for m in self.meters[like.study]
@@ -147,7 +154,15 @@ class Session:
             trace = trial.trace.relative_to(self._output).as_posix()
             runs = [run.id for run in trial.runs]
             cell.trials.append(
-                TrialRecord(trial.item.id, trial.repetition, trace, runs, trial.failure, values)
+                TrialRecord(
+                    trial.item.id,
+                    trial.repetition,
+                    trace,
+                    runs,
+                    trial.failure,
+                    values,
+                    self._keep(trial.item),
+                )
             )
             cell.scripted |= trial.scripted
             self.models.update(step.name for step in trial.steps if step.kind == "model")
@@ -168,6 +183,17 @@ class Session:
                 f"{cell.name}: each run had the same calls and answer as its baseline's, "
                 "so its overlays may have no effect."
             )
+
+    def _keep(self, item: Item) -> str:
+        """Stores an item for the page of a run, apart from the results, which hold no content."""
+        if id(item) not in self._item_files:
+            given, expected = (None if one is None else as_text(one) for one in (item.input, item.expected))
+            fields = {as_text(name): as_text(value) for name, value in item.fields.items()}
+            content = msgspec.json.encode(StoredItem(given, expected, fields))
+            name = self._item_files[id(item)] = f"runs/items/{hashlib.sha256(content).hexdigest()[:32]}.json"
+            if not (self._output / name).exists():
+                write(self._output / name, content)
+        return self._item_files[id(item)]
 
     def _went_alike(self, cell: Cell, baseline: Cell) -> bool:
         """The only sign of a variable or an argument that is ignored, or of a patch to an idle agent."""

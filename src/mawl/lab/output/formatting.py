@@ -90,6 +90,13 @@ def value(given: Value) -> str:
     return "\N{EN DASH}" if given is None else number(given) if isinstance(given, float) else str(given)
 
 
+def reading(given: float | None, metric: Metric) -> str:
+    """One run's value of a metric."""
+    if given is None or metric.rate:
+        return value(None if given is None else given == 1)
+    return f"{given:,.0f}" if given % 1 == 0 and not metric.unit else amount(given, metric)
+
+
 def shown(results: Results, study: Study) -> list[Metric]:
     """The metrics that have something to show. `failed` is left out if no run failed."""
     estimates = [cell.estimates for cell in results.cells if cell.study == study.name]

@@ -15,6 +15,7 @@ from markupsafe import Markup
 from mawl.evaluation.words import plural
 from mawl.lab.output import formatting
 from mawl.lab.results import SCRIPTED, Cell, Figure, Results, Table, TrialRecord
+from mawl.lab.stored_runs import file_in
 from mawl.report.html import jinja_environment
 
 STYLE = (files("mawl.lab.output") / "page.css").read_text("utf-8")
@@ -39,12 +40,7 @@ def body(results: Results, output: Path, *, link: Link | None = None) -> Markup:
 
     def picture(figure: Figure) -> str | None:
         """Results are untrusted: they name only figures, and an image's SVG runs nothing."""
-        path = output / figure.file
-        if not (
-            _OWN_FILE.fullmatch(figure.file)
-            and path.resolve().is_relative_to(output.resolve())
-            and path.is_file()
-        ):
+        if not (_OWN_FILE.fullmatch(figure.file) and (path := file_in(output, figure.file))):
             return None
         return Markup("data:image/svg+xml;base64," + base64.b64encode(path.read_bytes()).decode())
 

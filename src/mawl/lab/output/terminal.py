@@ -10,8 +10,9 @@ from rich.console import Console
 from rich.text import Text
 
 from mawl.evaluation.words import plural
+from mawl.lab.captured import LEFT_OUT
 from mawl.lab.output import formatting
-from mawl.lab.results import PAGE, SCRIPTED, Cell, DryRun, Metric, Results
+from mawl.lab.results import PAGE, SCRIPTED, Cell, DryRun, Metric, Note, Results
 from mawl.report.terminal import plain, show, table
 
 _STYLES = {"better": "green", "worse": "red", "higher": "cyan", "lower": "cyan", "": "dim"}
@@ -30,7 +31,7 @@ def print_plan(console: Console, plan: DryRun) -> None:
         console.print(plain(problem, "yellow"))
 
 
-def print_results(console: Console, results: Results, output: Path) -> None:
+def print_results(console: Console, results: Results, output: Path, *, content: bool) -> None:
     counts = f": {plural(results.runs, 'run')}, {results.failed:,} failed"
     differs = results.ran + results.cached != results.runs
     how = ", counting equal runs once and those of the analysis too" if differs else ""
@@ -56,6 +57,11 @@ def print_results(console: Console, results: Results, output: Path) -> None:
         console.print(plain(f"{plural(count, 'run')} failed: {failure}", "red"), soft_wrap=True)
     if failures:
         console.print(plain("Failed runs are kept like any other; --retry-failed makes them again.", "dim"))
+    if failures and not content:
+        console.print(plain("`mawl lab show --content` prints their error messages.", "dim"))
+    for exhibit in results.exhibits:
+        if isinstance(exhibit, Note) and exhibit.text.endswith(LEFT_OUT):
+            console.print(plain(exhibit.text, "dim"), soft_wrap=True)
     for problem in results.problems:
         console.print(plain(problem, "yellow"), soft_wrap=True)
     page = output / PAGE
