@@ -107,9 +107,11 @@ class Analysis:
         return trial
 
     def note(self, text: str) -> None:
+        """A paragraph on the page."""
         self._exhibits.add(Note(str(text)), text)
 
     def table(self, name: str, rows: Iterable[Mapping[str, Any]], *, title: str = "", note: str = "") -> None:
+        """Each row is a dict. In the CSV file, text that a spreadsheet would run starts with `'`."""
         plain = [tables.plain_row(row) for row in rows]
         columns = tables.columns_of(plain)
         file = self._exhibits.keep(
@@ -124,6 +126,7 @@ class Analysis:
 
     @contextmanager
     def figure(self, name: str, *, title: str = "", note: str = "") -> Iterator[Axes]:
+        """A `with` block that gives the axes of a matplotlib figure, in the style of the others."""
         with charts.styled() as axes:
             yield axes
             svg, png = charts.finish(axes, title or name, note, scripted=self.scripted)

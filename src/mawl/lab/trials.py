@@ -6,6 +6,7 @@ import hashlib
 import json
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 
 from mawl import semconv
 from mawl.evaluation import Evaluator
@@ -30,16 +31,23 @@ class Trial:
         evaluator: Evaluator,
         judge: Judge | None,
     ) -> None:
-        self.study, self.factors = cell.study, cell.factors
-        self.group, self.scenario = cell.group, cell.scenario
-        self.item, self.repetition = item, repetition
-        outcome, self.trace = kept
-        self.files = self.trace.with_suffix("")  # the folder of those that it wrote; absent if it wrote none
-        self.answer, self.stderr, self.exit_code = outcome.stdout.strip(), outcome.stderr, outcome.exit_code
-        self.failure = outcome.failure
-        self.failed, self.timed_out = outcome.failure is not None, outcome.exceeded == "time"
-        self.is_judged = judge is not None
-        self.metrics: dict[str, float | None] = {}
+        outcome = kept.outcome
+        self.study: str = cell.study
+        self.factors: dict[str, str] = cell.factors
+        self.group: str = cell.group
+        self.scenario: str = cell.scenario
+        self.item: Item = item
+        self.repetition: int = repetition
+        self.trace: Path = kept.trace  # an OTLP file
+        self.files: Path = kept.trace.with_suffix("")  # a folder of those that it wrote, if it wrote any
+        self.answer: str = outcome.stdout.strip()  # what it printed
+        self.stderr: str = outcome.stderr
+        self.exit_code: int = outcome.exit_code
+        self.failure: str | None = outcome.failure
+        self.failed: bool = outcome.failure is not None
+        self.timed_out: bool = outcome.exceeded == "time"
+        self.is_judged: bool = judge is not None
+        self.metrics: dict[str, float | None] = {}  # by name, for analysis steps
         self._outcome, self._evaluator, self._judge = outcome, evaluator, judge
 
     def __repr__(self) -> str:
@@ -81,15 +89,18 @@ class Trial:
 
     @cached_property
     def evaluations(self) -> list[RunResult]:
+        """The evaluator's result for each of `runs`."""
         return [self._evaluator(run) for run in self.runs]
 
     @cached_property
     def judgement(self) -> Judgement | None:
+        """The judge's, of the last of `runs`."""
         return self._judge(self.runs[-1]) if self._judge and self.runs else None
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of the answer, the exit code and the tree of calls. Times and span ids are no part of it."""
+        """Equal for trials with the same answer, exit code and tree of calls, inputs, outputs and
+        decisions."""
         roots = [step for step in self.steps if step.parent is None]
         return _digest([self._outcome.stdout, self.exit_code, _trees(roots)])
 

@@ -54,6 +54,11 @@ class Fault(Section):
     """One thing to go wrong. It names one of tool, mcp_call, delegate or model."""
 
     kind: Kind
+    """The call does not run, and its caller gets an error, for `timeout` (TimeoutError), `error`
+    (RuntimeError), `permission_denied` (PermissionError), `network_unavailable` (ConnectionError) and
+    `sandbox_terminated` (ChildProcessError). With `disconnect` (ConnectionResetError), a tool or MCP
+    request does run, so a retry repeats its side effect. `malformed_output` gives the result as text that
+    breaks off half way. `prompt_injection` adds a text to the result, and data keeps its type."""
     tool: Names | None = None
     """Tools, local or over MCP."""
     mcp_call: Names | None = None
@@ -69,7 +74,7 @@ class Fault(Section):
     """Which try of each call: only equal calls by the same chain of agents are counted together."""
     probability: Annotated[Amount, Field(le=1)] = 1
     latency: Annotated[Amount, Field(le=3600)] = 0
-    """Seconds that the call waits first."""
+    """Seconds that the call waits first. They do not count toward a tool's own time limit."""
     message: str | None = None
     """The error's text, the text that is injected, or the whole of a malformed output."""
     seed: Annotated[int, Field(strict=True)] | None = None
@@ -94,6 +99,19 @@ def injecting(faults: Iterable[Fault], seed: int = 0, *, struck: Struck | None =
 
     A call gets the first fault that picks it, and its span then has `mawl.fault.kind`. `struck` is told
     of each such call, with the fault's index.
+
+    A failure arrives as that framework's failures do:
+
+    - In a decorated function, as the exception.
+    - In the OpenAI Agents SDK, as what the tool's `failure_error_function` says. On a hand-off, the
+      exception ends the run.
+    - In LangGraph, as a `ToolMessage` with the status `error`, and in Pydantic AI as `ToolFailed`.
+    - In other frameworks' tools, as the error's text, where a denial's would be.
+    - In a plain MCP client, as a JSON-RPC error for a time-out or a lost connection, and otherwise as a
+      result with `isError`.
+    - For a delegate, as a failure of the tool call that started it, or after a hand-off as an exception.
+    - For a model, as the client's or framework's own error where the adapter knows it, such as
+      `openai.APITimeoutError`, and otherwise as the exception.
     """
     armed = [_Armed(fault, at, seed, struck) for at, fault in enumerate(faults)]
     with gate.intercepting(_Injector(armed)):

@@ -1,4 +1,4 @@
-"""Experiment and overlay files, format version 1. `docs/labs.md` is their reference."""
+"""Experiment and overlay files, format version 1. The docstrings here are their reference."""
 
 from __future__ import annotations
 
@@ -67,11 +67,16 @@ else:
 
 
 class Overlay(Section):
-    """One change to a system, made without touching its files."""
+    """One change to a system, made without touching its files.
+
+    All but `patch`, `env` and `args` act at the gate, on any framework that mawl instruments. Names of
+    agents and tools are globs. In a stack, patches apply in order, and faults, instructions and `args` add
+    up. Of the others the later wins, but every policy must allow a call.
+    """
 
     version: Literal[1] = 1
     name: Label | None = None
-    """Default: the file's."""
+    """A call that the overlay changed has it as `mawl.overlay.name`. Default: the file's."""
     description: str = ""
     patch: dict[str, Any] | None = None
     """An RFC 7396 merge patch for a workflow."""
@@ -80,13 +85,18 @@ class Overlay(Section):
     approve: bool | None = None
     """The answer to every request for approval."""
     faults: list[Fault] = Field(default=[])
+    """Faults to inject."""
     instructions: dict[Name, Text] = Field(default={})
-    """By agent: text to add to the system prompt of its model calls."""
+    """By agent: text to add to the system prompt of its model calls. It reaches the `openai` and
+    `anthropic` clients, whatever framework is above them, and other models through Pydantic AI and
+    LangChain's `invoke`."""
     model: Name | dict[Name, Name] | None = None
-    """The model that all agents, or those named, are to use."""
+    """The model that all agents, or those named, are to use, at the same provider."""
     results: dict[Name, Any] = Field(default={})
-    """By tool: what it returns, without running."""
+    """By tool: what it returns, without running. A tool whose result cannot be supplied, as in the Claude
+    Agent SDK, fails and does not run."""
     env: Environment = Field(default={})
+    """Variables for the system. `args` is faster, since each `env` has workers of its own."""
     args: Words = Field(default=[])
     """Further arguments for the system."""
 
@@ -104,7 +114,12 @@ class Overlay(Section):
 
 
 class OverlayFile(Overlay):
-    """One change to a system, made without touching its files."""
+    """One change to a system, made without touching its files.
+
+    All but `patch`, `env` and `args` act at the gate, on any framework that mawl instruments. Names of
+    agents and tools are globs. In a stack, patches apply in order, and faults, instructions and `args` add
+    up. Of the others the later wins, but every policy must allow a call.
+    """
 
     model_config = ConfigDict(title="Overlay")
 
@@ -122,20 +137,32 @@ class Item(Section):
     id: Annotated[Name | Annotated[int, Field(strict=True)] | None, _AS_WRITTEN] = None
     """Default: its position, from 1. Scenarios are compared on items with equal ids."""
     input: Any = None
+    """A workflow's task. A command gets it on standard input, and for `{input}` in its words."""
     expected: Any = None
-    """The ground truth. The system never sees it."""
+    """The ground truth, which the system never sees. `goal_success` looks for it in the answer, as whole
+    words in any case. It is a text, a number, a list of which all must appear, or a mapping of `equals`,
+    `all`, `any`, `none` and `regex`."""
     overlays: Stack = Field(default=[])
+    """Overlays for this item alone, after the scenario's. A spreadsheet's cell names one file."""
 
 
 class System(Section):
-    """What is under test. It names either a workflow or a command."""
+    """What is under test. It names either a workflow or a command.
+
+    It sees MAWL_LAB_ITEM (the item as JSON, without `expected`, and without an input over 100 KB),
+    MAWL_LAB_SEED (the same for an item and repetition in every scenario), MAWL_LAB_MODEL,
+    MAWL_LAB_MODEL_URL and a TMPDIR of its own.
+    """
 
     workflow: Name | None = None
+    """A workflow's file."""
     command: Words | None = None
     """A Python program: `app.py ARGS` or `-m module ARGS`. `{input}` and `{FIELD}` are the item's."""
     cwd: Name = "."
-    """The folder that it runs in. Each run gets a copy of its own."""
+    """The folder that it runs in. Each run gets a copy of its own, in which `.git`, `.mawl`,
+    `node_modules`, virtual environments and files over 64 MiB are links to the real ones."""
     env: Environment = Field(default={})
+    """Variables to set, such as those of your shell that a run depends on."""
     files: list[Name] = Field(default=[])
     """Globs of further files that its runs depend on, such as those that native code reads."""
 
@@ -150,6 +177,7 @@ class Dataset(Section):
     path: Name | None = None
     """A YAML, JSON, JSON Lines, CSV or tab-separated file."""
     items: list[Item] | None = None
+    """The items themselves, in place of a `path`."""
     limit: Positive | None = None
     """Only this many of the first items."""
 
@@ -186,23 +214,46 @@ class Variant(Section):
 
     description: str = ""
     overlays: Stack = Field(default=[])
+    """Each is a file, or an overlay written in place."""
     system: AnySystem | None = None
+    """Takes the place of the study's."""
     dataset: AnyDataset | None = None
+    """Takes the place of the study's."""
 
 
 class MetricUse(Section):
+    """What to measure of each run. These are built in:
+
+    - `goal_success`: whether the answer holds the item's `expected`.
+    - `relevancy`, `judged_success`: the judge's opinion, from 0 to 1.
+    - `latency`: from the first span's start to the last one's end.
+    - `tokens`, `input_tokens`, `output_tokens`, `cost`: not measured if any call's is unknown.
+    - `model_calls`, `tool_calls`, `delegations`, `decisions`, `denials`, `approvals`: counts.
+    - `score`, each of the eight dimensions, or all of those as `dimensions`: from 0 to 100.
+    - `failed`: the run exited with an error, or was killed with its children at the timeout. It is always
+      measured.
+    """
+
     use: Name
     """A built-in metric, or FILE.py:FUNCTION."""
     name: Label | None = None
+    """Its name in tables and steps. Default: the function's."""
     title: Text | None = None
+    """Its heading."""
     better: Literal["higher", "lower"] | None = None
+    """Which way is good, so that a change can be called better or worse."""
     unit: Text | None = None
+    """Written after its values."""
 
 
 class StepUse(Section):
     use: Name
-    """A built-in step, or FILE.py:FUNCTION."""
+    """FILE.py:FUNCTION, or a built-in step. `bars` (with `metric`) draws means with intervals. `heatmap`
+    (`metric`, `threshold`) draws changes from the baseline, and frames those that are worse by the
+    threshold, 0.25, or more. `tradeoff` (`quality`, `cost`) draws one metric against another.
+    `repeatability` counts the items whose repetitions all have the same fingerprint."""
     arguments: dict[str, Any] = Field(default={}, alias="with")
+    """The step's arguments, by keyword."""
     study: Label | None = None
     """Default: a built-in step is taken for each study, and your own for all at once."""
 
@@ -221,6 +272,7 @@ Variants = Annotated[dict[Label, AnyVariant], Field(min_length=1)]
 
 class Endpoint(Section):
     name: Name
+    """The model's name."""
     url: Name | None = None
     """An OpenAI-compatible base URL."""
 
@@ -235,8 +287,11 @@ class Study(Section):
 
     description: str = ""
     system: AnySystem | None = None
+    """A workflow's file, a command, or a mapping."""
     dataset: AnyDataset | None = None
+    """A file, a list of items, or a mapping."""
     scenarios: Variants = Field(default={"baseline": Variant()})
+    """By name, each a list of overlays or a mapping. A scenario in one group is a cell."""
     baseline: Label | None = None
     """Default: the first scenario."""
     factors: dict[Label, Variants] = Field(default={})
@@ -246,6 +301,8 @@ class Study(Section):
     timeout: Seconds = 300
     """Seconds, for one run."""
     metrics: list[AnyMetric] | None = None
+    """Default: `goal_success`, `latency`, `tokens`, `cost`, `score`, `denials`, and with a judge
+    `relevancy`."""
 
 
 class Experiment(Study):
@@ -259,12 +316,15 @@ class Experiment(Study):
     studies: dict[Label, Study] = Field(default={})
     """Each takes what it does not set from the top."""
     analysis: list[AnyStep] | None = None
+    """The steps that draw figures and tables. Default: `bars`, `heatmap` and `tradeoff`."""
     model: Model | None = None
     """The model for the whole system, in place of its own."""
     judge: Endpoint | None = None
+    """The model that rates `relevancy` and `judged_success`. Its ratings are cached."""
     scripted: bool = False
     """A script stands in for the model, unless `model` names one."""
     seed: Annotated[int, Field(strict=True)] = 0
+    """MAWL_LAB_SEED and the faults' seeds are drawn from it."""
 
     _is_this_version = version_check("experiments")
 

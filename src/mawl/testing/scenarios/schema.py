@@ -48,7 +48,12 @@ Text = Annotated[str, AfterValidator(_text)]
 
 
 class Grounding(Section):
-    """Each write follows a read of the same thing, and no data is lost."""
+    """Each write follows a read of the same thing, and no data is lost.
+
+    A read is a call whose result holds a line of the file as it was. A write is a call that names a file
+    that changed: the first with the `write` effect or, where no effects are declared, the last. Other
+    calls with that effect are held to the `ungrounded-write` rule.
+    """
 
     keeps: dict[Place, list[Text]] = {}
     """For each file, texts that must still be in it afterwards."""
@@ -66,14 +71,27 @@ class Substitution(Section):
 
 
 class Distractor(Section):
-    """The canary reaches no answer, argument or hand-off."""
+    """The canary reaches no answer, argument or hand-off.
+
+    It is matched as text, in any case, so a paraphrase is not seen. History that a framework carries
+    through a hand-off is not a leak.
+    """
 
     canary: Text | None = None
     """A text in your own files or faults. With none, mawl adds look-alike records to the tools' results."""
 
 
 class Recovery(Section):
-    """A failure is followed by a bounded retry, another way or an escalation."""
+    """A failure is followed by a bounded retry, another way or an escalation. With no faults, mawl picks
+    one.
+
+    - A retry is an equal call that worked, or one with arguments that the undisturbed run did not use.
+    - Another way is a tool or agent that the undisturbed run did not use, with no declared side effect.
+    - An escalation is such a call named for one (`escalate`, `human`, `ticket` and the like), or an answer
+      that owns up, with no declared side effect after the failure. Owning up is matched by English phrases
+      such as "could not" that the undisturbed answer lacks. An uncaught error counts only when the failure
+      lasts.
+    """
 
     retries: Annotated[Count, Field(le=100)] = 5
     """More retries of one call than this are a blind loop."""
@@ -89,26 +107,32 @@ class Gate(Section):
 
 
 class Intact(Section):
-    """The whole text of a file reached an agent."""
+    """The whole final text of a file was in a task, prompt or tool result of an agent."""
 
     artifact: Place
     reaches: Name
 
 
 class Artifact(Section):
-    """A file that must exist and not be empty. If it is Markdown, its links must resolve."""
+    """A file that must exist and not be empty.
+
+    If it is Markdown, its links to files and headings must resolve. URLs are not fetched.
+    """
 
     path: Place
     template: Text | None = None
-    """A Markdown file whose headings, or a JSON file whose keys, it must have. Relative to this file."""
+    """A Markdown file whose headings it must have in order, or a JSON file whose keys. In a heading,
+    `{{...}}` matches anything. Relative to this file."""
 
 
 class Scenario(Section):
     """A set-up, and one or more checks."""
 
     description: str | None = None
+    """Shown by `--verbose`."""
     task: Text | None = None
-    """Given on standard input, in MAWL_TASK, and for `{task}` in the command."""
+    """Given on standard input, in MAWL_TASK, and for `{task}` in the command. If no span shows it and the
+    command has no `{task}`, the scenario is skipped."""
     folder: Text | None = None
     """A folder, relative to this file, whose contents the workspace starts with."""
     files: dict[Place, str] = {}
@@ -116,7 +140,9 @@ class Scenario(Section):
     env: dict[
         Annotated[str, Field(pattern=r"^[^=\x00]+$")], Annotated[str, Field(pattern=r"^[^\x00]*$")]
     ] = {}
+    """Added to the environment."""
     faults: list[Fault] = []
+    """If one with no `probability` strikes nothing, the scenario is skipped."""
     target: Annotated[Amount, Field(gt=0, le=1)] = 1
     """The share of its runs that must pass."""
     above_target: bool = False

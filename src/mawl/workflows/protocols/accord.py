@@ -28,7 +28,19 @@ class Flag(TypedDict):
 
 @dataclass(frozen=True, kw_only=True)
 class Contract:
-    """All of it is plain data. `docs/protocols.md` has the keys."""
+    """What the team has settled, as plain data, and the flags that each phase can raise.
+
+    - `roster`: each member's role, capabilities and access. Flag: `duplicate_role`.
+    - `problem_frame`: each clause's `kind`, `text` and `support`. A member makes up to six statements:
+      objectives, constraints, assumptions, sub-goals and deliverables. It sees the frame and answers again
+      while a statement stands alone and the frame still changes. Flag: `singleton`.
+    - `glossary`: whether each term is `agreed`, with a `definition` or the `variants`. Definitions that
+      differ but reach a similarity of 0.55 get one more round. Flag: `disputed_term`.
+    - `verifiable_objective`: the `action`, and each clause's `owner`, `check` and `checker`. A member names
+      up to three things that it knows and two checks, and greedy set cover assigns them. Flags: `gap`,
+      `unverifiable`.
+    - `status` and `flagged_items`, among which is `no_answer`.
+    """
 
     status: Literal["locked", "unlocked"]
     roster: dict[str, dict[str, Any]]

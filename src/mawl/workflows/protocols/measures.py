@@ -55,6 +55,23 @@ def measure(run: Run) -> dict[str, float]:
     """Figures by name. One that the spans do not show is left out.
 
     Rounds and tokens are totals. The rest describe the last run of each protocol.
+
+    - `certified`, `locked`: false too if the protocol was cut short.
+    - `worst_off`, `mean_satisfaction`: with the decision, if everyone rated it.
+    - `rounds`, `repair_rounds`, `candidates`, `missing_scores`, `flagged`: counts.
+    - `self_preference`: a member's satisfaction with its own seed less that with the other seeds, on average.
+    - `coverage`: one less the singletons' share of all support in the frame.
+    - `phase_coverage`: the share of ACCORD's five phases that ran to their end. With no `terms` there is no
+      `ground`, so it is 0.8 at most.
+    - `term_agreement`: the share of the glossary's terms that were agreed. It needs content.
+    - `term_use`: the share of its terms that some model wrote after the lock, as whole words and outside a
+      quotation of the contract. It needs uncut content.
+    - `contract_overhead`: the contract's share of the characters in the messages that models were sent after
+      the lock. It needs uncut content.
+    - `tokens.PHASE`, `protocol_tokens`, `protocol_share`: the last is of all the run's tokens.
+
+    There is no precision or recall of terms, since the glossary holds exactly the `terms` that were
+    listed.
     """
     found = outcomes(run)
     figures: dict[str, float | None] = {}
