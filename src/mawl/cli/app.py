@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -10,9 +9,8 @@ from importlib import import_module
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand, TyperGroup
+from typer.core import TyperGroup
 
-from mawl.cli import shortcut
 from mawl.cli.flags import RUN_HELP
 
 # Under each heading of the help, each command's function or its group of commands
@@ -50,7 +48,6 @@ SECTIONS = {
     },
 }
 COMMANDS = {name: path for section in SECTIONS.values() for name, path in section.items()}
-_OFTEN_SHORT = "evaluate", "runs"  # so that starting is most of what they cost
 
 # A paragraph that starts with \b keeps its lines.
 _HELP = """Trace an app's agents, learn a policy from what they did, and enforce it.
@@ -103,14 +100,7 @@ def mawl(
 
 def prepare() -> Callable[[], object]:
     """A function that carries out the command line."""
-    words = sys.argv[1:]
-    name = words[0] if words else None
-    if name in _OFTEN_SHORT and os.name != "nt":  # there typer expands globs, as the shell does not
-        command = _imported(COMMANDS[name])
-        if (arguments := shortcut.arguments_for(command, words[1:])) is not None:
-            bare = TyperCommand(name, callback=partial(command, **arguments), add_help_option=False)
-            return partial(bare, [], prog_name=f"mawl {name}")
-    return partial(typer.main.get_command(build(name)), prog_name="mawl")
+    return partial(typer.main.get_command(build(sys.argv[1] if sys.argv[1:] else None)), prog_name="mawl")
 
 
 def build(wanted: str | None = None) -> typer.Typer:
