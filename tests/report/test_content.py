@@ -11,7 +11,7 @@ import mawl as sdk
 from mawl import semconv as sc
 from mawl.content.markers import cut
 from support.long_runs import chat
-from support.scoring import hand_off, mawl, solo
+from support.scoring import decided, hand_off, mawl, solo
 from support.spans import Trace
 
 
@@ -150,6 +150,12 @@ def test_the_page_and_the_terminal_say_why_another_tracer_has_none(result, said)
     path = trace.write()
     assert said in page(path, "--content")
     assert said in mawl("trace", "show", path, "--content").out
+
+
+def test_the_page_says_that_a_backend_has_cut_what_mawl_wrote():
+    with solo() as trace:
+        trace.tool("read", '{"rows":[1,2', extra={**decided(), sc.CAPTURE: "content", sc.INPUT_DIGEST: "ab"})
+    assert "kept only part" in page(trace.write(), "--content")
 
 
 def test_an_error_message_is_content():

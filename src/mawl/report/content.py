@@ -52,7 +52,7 @@ UNSEEN = Absence(
     "Capture was on, but mawl was not shown the messages of some model calls, such as those for embeddings.",
 )
 _REDACTED = (
-    "[REDACTED] stands for a secret, which was never written. If the value is none, exempt it with "
+    "[REDACTED] stands for a secret, which was never written. If it is no secret, exempt it with "
     "`mawl.Redaction(exempt_fields=[...])` and run the app again."
 )
 _HIDDEN = "The tracer or a backend hid a value, or kept only part of it. Its own settings decide that."
@@ -247,8 +247,10 @@ def omissions(step: Step) -> list[str]:
     said = [_REDACTED] if is_redacted(text) else []
     if is_cut(text):
         said += [why for marker, why in _CUTS.items() if re.search(rf"\[CUT: {marker}", text)]
-    if said or wrote(step):
-        return said
-    # Another tracer's value that cannot be compared is a placeholder, or has lost a part.
-    sides = (given, step.input_key), (produced, step.output_key)
-    return [_HIDDEN] if any(value is not None and key is None for value, key in sides) else []
+    if wrote(step):  # an SDK's or a backend's limit on attributes leaves JSON without its end, and no marker
+        texts = [value for value in (given, produced) if isinstance(value, str)]
+        lost = any(one.startswith(('{"', '[{"')) and not one.rstrip().endswith(("}", "]")) for one in texts)
+    else:  # another tracer's value that cannot be compared is a placeholder, or has lost a part
+        sides = (given, step.input_key), (produced, step.output_key)
+        lost = not said and any(value is not None and key is None for value, key in sides)
+    return [*said, _HIDDEN] if lost else said

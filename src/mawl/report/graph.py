@@ -70,9 +70,8 @@ def graph_of(runs: Iterable[Run], *, tools: bool = True) -> Graph:
                     agent.denied += troubles.get(step) == "denied"
         for link in run.delegations:
             drawn = arrow(node("agent", link.source), node("agent", link.target), link.mode)
-            ends = {troubles.get(step) for step in (link.via, link.child) if step}
-            drawn.denied += link.refused or "denied" in ends
-            drawn.failed += not link.refused and ends - {None, "would be denied"} == {"failed"}
+            drawn.denied += link.refused
+            drawn.failed += any(troubles.get(step) == "failed" for step in (link.via, link.child) if step)
         troubled = {(step.kind, step.name) for step in troubles}
         for step in run.steps if tools else ():
             is_call = step.kind not in ("agent", "workflow") and step.delegation is None
