@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import hashlib
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import IO
 
 from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
@@ -75,6 +76,12 @@ class Templates:
         return self._environment.get_template(name).generate(values)
 
 
+@cache
+def report_templates() -> Templates:
+    """Compiling them costs more than writing a small page does."""
+    return Templates()
+
+
 def run_view(run: Run, result: RunResult, *, content: bool, number: int = 1) -> dict[str, object]:
     """What `run.html` shows."""
     anchor = f"run-{number}"
@@ -96,7 +103,7 @@ def write_page(out: IO[str], evaluation: Evaluation, *, content: bool = False) -
     """Captured arguments and results are left out unless `content` is true: pages get passed around."""
     chosen = select(evaluation, detailed=_IN_FULL, listed=_LISTED)
     detailed = list(enumerate(chosen.detailed, 1))
-    page = Templates().render(
+    page = report_templates().render(
         "page.html",
         runs=[run_view(run, result, content=content, number=number) for number, (run, result) in detailed],
         anchors={id(result): f"run-{number}" for number, (_, result) in detailed},

@@ -6,14 +6,16 @@ from typing import IO
 
 from mawl.evaluation.comparison import Comparison
 from mawl.report import comparison as wording
-from mawl.report.html import Templates
+from mawl.report.html import report_templates
 
 _TONES = {"no_regression": "good", "regression": "poor", "cannot_tell": "warn"}
 
 
 def write_comparison_page(out: IO[str], comparison: Comparison, before: str, after: str) -> None:
     sides = wording.sides_of(comparison, before, after)
-    out.writelines(Templates().render("comparison_page.html", sides=sides, **comparison_view(comparison)))
+    out.writelines(
+        report_templates().render("comparison_page.html", sides=sides, **comparison_view(comparison))
+    )
 
 
 def comparison_view(comparison: Comparison) -> dict[str, object]:
