@@ -56,7 +56,7 @@ _HELP = """Trace an app's agents, learn a policy from what they did, and enforce
 1. Run      mawl run --record app.py
 2. Look     mawl evaluate last
 3. Learn    mawl policy learn last --output policy.yaml
-4. Enforce  mawl run --policy policy.yaml app.py
+4. Enforce  mawl run --record --policy policy.yaml app.py
 5. Test     mawl test --from last --output app.test.yaml
 6. Operate  mawl serve
 

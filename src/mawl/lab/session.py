@@ -190,7 +190,8 @@ class Session:
             given, expected = (None if one is None else as_text(one) for one in (item.input, item.expected))
             fields = {as_text(name): as_text(value) for name, value in item.fields.items()}
             content = msgspec.json.encode(StoredItem(given, expected, fields))
-            name = self._item_files[id(item)] = f"runs/items/{hashlib.sha256(content).hexdigest()[:32]}.json"
+            # With no suffix, so that it is not taken for a trace or an outcome.
+            name = self._item_files[id(item)] = f"runs/items/{hashlib.sha256(content).hexdigest()[:32]}"
             if not (self._output / name).exists():
                 write(self._output / name, content)
         return self._item_files[id(item)]

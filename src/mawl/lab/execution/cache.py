@@ -50,14 +50,14 @@ class Cache:
         return next((self._why_not(request, kept) for kept in self._all(request)), None)
 
     def keep(
-        self, request: RunRequest, outcome: RunOutcome, trace: bytes, files: dict[str, bytes]
+        self, request: RunRequest, outcome: RunOutcome, trace: bytes, files: dict[bytes, bytes]
     ) -> CachedRun:
         name = self._root / self.key(request) / _digest([outcome.reads, outcome.libraries])[:12]
         with suppress(FileNotFoundError):  # an earlier run's outcome must not describe this trace
             name.with_suffix(".json").unlink()
         shutil.rmtree(name, ignore_errors=True)
         for file, content in files.items():
-            write(name / file, content)
+            write(name / os.fsdecode(file), content)
         write(name.with_suffix(".jsonl"), trace)
         write(name.with_suffix(".json"), msgspec.json.encode(outcome))
         return CachedRun(outcome, name.with_suffix(".jsonl"))

@@ -51,7 +51,7 @@ _OF_ANY_WORKFLOW: Notes = [("import", ["mawl.workflows.command", "mawl.workflows
 class WorkerReply(msgspec.Struct):
     outcome: RunOutcome  # its libraries have no versions yet
     trace: bytes
-    files: dict[str, bytes]  # that the run wrote in its working folder
+    files: dict[bytes, bytes]  # that the run wrote in its working folder
 
 
 def main(last: ExitStack) -> None:

@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-LARGEST_COPIED = 64 * 2**20  # bytes of one file; a larger one is linked
+MOST_COPIED = 512 * 2**20  # bytes; past it, the largest files are linked
 MOST_KEPT = 64 * 2**20  # bytes of the files that one run writes
 PREFIX = "mawl-lab-"
 _LINKED = frozenset({".git", ".mawl", "node_modules", "__pycache__"})
@@ -24,6 +24,7 @@ _LINKED = frozenset({".git", ".mawl", "node_modules", "__pycache__"})
 class _Entry(NamedTuple):
     kind: Literal["folder", "file", "link"]
     version: object = None  # equal for as long as the entry is unchanged
+    size: int = 0
 
 
 class WorkingFolder:
@@ -39,6 +40,10 @@ class WorkingFolder:
     def enter(self) -> None:
         """Brings the copy up to date and moves into it. Only what differs is copied again."""
         wanted, present = dict(self._listing("")), dict(self._listing(self.root))
+        room = MOST_COPIED
+        for size, path in sorted((entry.size, path) for path, entry in wanted.items() if entry.size):
+            if (room := room - size) < 0:
+                wanted[path] = _Entry("link", path)
         for path, entry in present.items():
             if self._made.get(path) != (wanted.get(path), entry):
                 _remove(Path(self.root + path))
@@ -50,7 +55,7 @@ class WorkingFolder:
         os.chdir(self.root + self._real)
         os.environ["PWD"] = self.root + self._real
 
-    def collect(self) -> dict[str, bytes] | None:
+    def collect(self) -> dict[bytes, bytes] | None:
         """The files that a run has made or changed in its folder, by name. None if they are too large."""
         written = []
         for path, entry in list(self._listing(self.root)):
@@ -64,7 +69,7 @@ class WorkingFolder:
             return None
         folder = self.root + self._real
         readable = (file for file in written if os.access(file, os.R_OK) and "__pycache__" not in file.parts)
-        return {str(file.relative_to(folder)): file.read_bytes() for file in readable}
+        return {os.fsencode(file.relative_to(folder)): file.read_bytes() for file in readable}
 
     def remove(self) -> None:
         shutil.rmtree(self.root, ignore_errors=True)
@@ -89,15 +94,13 @@ class WorkingFolder:
             return _Entry("folder")
         if folder in self._above:
             return _Entry("link", path)
-        entry, real = _described(path), Path(path)
-        if entry.kind == "folder":
-            is_tooling = real.name in _LINKED or real.name.startswith(PREFIX) or path in self._linked
-            shared = is_tooling or any(os.access(real / n, os.F_OK) for n in ("pyvenv.cfg", "conda-meta"))
-        else:
-            shared = entry.kind == "file" and (
-                real.stat().st_size > LARGEST_COPIED or not os.access(path, os.R_OK)
-            )
-        return _Entry("link", path) if shared else entry
+        entry = _described(path)
+        return _Entry("link", path) if entry.kind == "folder" and self._is_tooling(Path(path)) else entry
+
+    def _is_tooling(self, folder: Path) -> bool:
+        is_environment = any(os.access(folder / name, os.F_OK) for name in ("pyvenv.cfg", "conda-meta"))
+        is_ours = folder.name.startswith(PREFIX) or str(folder) in self._linked
+        return is_environment or is_ours or folder.name in _LINKED
 
     def _copy(self, path: str, entry: _Entry) -> _Entry:
         copy = Path(self.root + path)
@@ -105,8 +108,10 @@ class WorkingFolder:
             copy.mkdir()
         elif entry.kind == "link":
             copy.symlink_to(str(entry.version))
-        else:
+        elif os.access(path, os.R_OK):
             shutil.copy2(path, copy)
+        else:
+            copy.symlink_to(path)
         return _described(str(copy))
 
 
@@ -115,7 +120,7 @@ def _described(path: str) -> _Entry:
     if stat.S_ISDIR(status.st_mode):
         return _Entry("folder")
     if stat.S_ISREG(status.st_mode):
-        return _Entry("file", (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+        return _Entry("file", (status.st_ino, status.st_mtime_ns, status.st_ctime_ns), status.st_size)
     # A socket or a pipe cannot be copied.
     return _Entry("link", os.readlink(path) if stat.S_ISLNK(status.st_mode) else path)  # noqa: PTH115
 

@@ -160,7 +160,8 @@ class System(Section):
     """A Python program: `app.py ARGS` or `-m module ARGS`. `{input}` and `{FIELD}` are the item's."""
     cwd: Name = "."
     """The folder that it runs in. Each run gets a copy of its own, in which `.git`, `.mawl`,
-    `node_modules`, virtual environments and files over 64 MiB are links to the real ones."""
+    `node_modules`
+    and virtual environments are links to the real ones. So are the largest files, past 512 MiB in all."""
     env: Environment = Field(default={})
     """Variables to set, such as those of your shell that a run depends on."""
     files: list[Name] = Field(default=[])
