@@ -72,4 +72,6 @@ def test_one_customers_conversation_becomes_a_spec_that_fails_when_the_amount_ch
     for failed in mawl("test", "specs", cwd=clone, exits=1), python("-m", "pytest", cwd=clone, exits=1):
         assert '-  "amount": 60.0' in failed.stdout
         assert '+  "amount": 57.5' in failed.stdout
+        assert failed.stdout.index('"amount": 57.5') < failed.stdout.index("Undecided, since")
+        assert "cannot decide" not in failed.stdout
     assert not (clone / "refunds.csv").exists()

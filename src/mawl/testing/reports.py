@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from mawl.evaluation.words import plural
 from mawl.report.data import encode
 from mawl.report.phrases import clean, duration
-from mawl.testing.runner import Check, SpecResult
+from mawl.testing.runner import CUT_SHORT, Check, SpecResult
 
 SCHEMA = 1
 
@@ -17,13 +17,22 @@ SCHEMA = 1
 def text_of(result: SpecResult, *, verbose: bool) -> Iterator[str]:
     about = f"{plural(len(result.checks), 'check')}, {duration(result.seconds)}"
     yield clean(f"{'PASS' if result.passed else 'FAIL'} {result.name} ({about})")
-    for check in result.checks:
-        if verbose or check.verdict != "passed":
+    shown = [check for check in result.checks if verbose or check.verdict != "passed"]
+    # A replay that stopped is the cause of the rest, so its diff comes first.
+    cut_off = [] if verbose else [check for check in shown if check.reason.endswith(f"{CUT_SHORT}.")]
+    for check in shown:
+        if check not in cut_off:
             yield clean(f"  {result.path}:{check.line}: {check.verdict.replace('_', ' ')}: {check.name}")
             yield from [f"    {clean(check.reason)}"] if check.reason else []
+            yield from _block(check.context) if check.name == "replay" else ()
+    yield from [f"  Undecided, since {CUT_SHORT}: {plural(len(cut_off), 'assertion')}."] if cut_off else []
     # Every failed assertion has the same run to show.
-    for context in dict.fromkeys(check.context for check in result.checks if check.context):
-        yield from ["", *(f"    {line}".rstrip() for line in _lines(context)), ""]
+    for context in dict.fromkeys(check.context for check in result.checks if check.name != "replay"):
+        yield from _block(context)
+
+
+def _block(context: str) -> list[str]:
+    return ["", *(f"    {line}".rstrip() for line in _lines(context)), ""] if context else []
 
 
 def totals(results: Sequence[SpecResult]) -> str:

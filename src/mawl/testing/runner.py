@@ -25,6 +25,7 @@ from mawl.testing.spec import Expectation, Replay, Spec
 
 Verdict = Literal["passed", "failed", "undecided", "expected_failure", "error"]
 SUFFIXES = (".test.yaml", ".test.yml", ".test.json")
+CUT_SHORT = "the command was stopped before its end"
 _LAST_LINES = 15  # of a failed command's stderr
 
 
@@ -136,7 +137,7 @@ def _subject(document: Document[Spec], trace: Path) -> tuple[Expect, list[Check]
         timeout=spec.timeout,
     )
     halted = finished.replay and finished.replay.divergence
-    cut_short = "the command was stopped before its end" if finished.timed_out or halted else None
+    cut_short = CUT_SHORT if finished.timed_out or halted else None
     observed = Observed(finished.runs, policy, cut_short or finished.damage)
     key = "agent" if spec.agent else "command"
     checks = [] if halted else [_ending(spec, finished, key, document.line((key,)))]
