@@ -94,6 +94,8 @@ class Adapter:
     hooks: tuple[Hook, ...]
     probe: Probe | None = None
     chat: str | None = None  # a `Chat`, as `package.module:Class`, if the framework has agents
+    # The pauses that a replay cannot make again: by the exception's name, what the tool has then done.
+    unreplayable: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

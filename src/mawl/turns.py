@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import pkgutil
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,7 +13,15 @@ from typing import Any, ClassVar, NoReturn
 
 import wrapt
 
+from mawl.content.capture import redacted
+from mawl.content.deltas import checksum
+from mawl.content.encoding import encode
+from mawl.content.plain import Walk
 from mawl.patching import Patcher
+
+RECORD = "mawl.replay.turn"  # the attribute
+OWN_VALUES = "input", "answer"  # of those that are passed with a turn, the ones that are recorded whole
+WITHHELD = "mawl.withheld"  # the type of a value that a recording holds only the checksum of
 
 
 class NotRebuilt(Exception):
@@ -32,6 +41,16 @@ class Turn:
     resumed: bool | None = None  # unknown without a `session`
     prompt: Sequence[Any] = ()  # of the first model call, as GenAI messages
     calls_before_prompt: Mapping[str, str] = field(default_factory=dict)  # each tool's name, by call id
+    # What the adapter named in the call's `passed`, rebuilt. None if the recording has no such record.
+    passed: Mapping[str, Any] | None = None
+    # Given a noun, it makes a value that ends the replay if it is used.
+    stand_in: Callable[[str], Any] = lambda _: None
+
+    def options(self, *names: str) -> dict[str, Any]:
+        """Those of these keyword arguments that the app passed."""
+        return {
+            name: self.passed[name] for name in names if self.passed and self.passed.get(name) is not None
+        }
 
     @property
     def conversation(self) -> str | None:
@@ -60,7 +79,10 @@ class Turn:
         ran = self.calls_before_prompt
         if ran.keys() & waiting.keys():
             return {call: call in ran for call in waiting}
-        return {call: name in ran.values() for call, name in waiting.items()}  # the ids are made up afresh
+        asked, allowed = Counter(waiting.values()), Counter(ran.values())  # the ids are made up afresh
+        if unclear := [name for name in asked if 0 < allowed[name] < asked[name]]:
+            raise NotRebuilt(f"which of the calls of {unclear[0]} were approved")
+        return {call: name in allowed for call, name in waiting.items()}
 
     def response_to(self, call_id: str) -> Any:
         """What the model was told of a call, such as why a person refused it."""
@@ -73,7 +95,9 @@ class Chat:
     """One conversation with an agent. Its module must import the framework only inside functions."""
 
     kinds: ClassVar[tuple[str, ...]] = ()  # the classes of the agents that it calls, as `module:Class`
-    unrecorded: str | None = None  # what an app may pass beside the input, which no recording holds
+    classes: tuple[str, ...] = ()  # the framework's own that a turn's `passed` may hold, named likewise
+    passes: str | None = None  # what it takes from a turn's `passed`
+    unrecorded: str | None = None  # what else an app may pass, which no recording holds
 
     def __init__(self, agent: Any) -> None:
         self.agent = agent
@@ -86,6 +110,10 @@ class Chat:
     def isolate(stores: Stores) -> None:
         """Keep the framework from writing to the app's sessions, whoever calls it."""
 
+    def types(self) -> Iterable[object]:
+        """The types that the agent declares for what is passed to it."""
+        return filter(None, map(_loaded, self.classes))
+
     def say(self, turn: Turn) -> object:
         """Run one turn, or return an awaitable that does. May raise `NotRebuilt`."""
         raise NotImplementedError
@@ -93,9 +121,20 @@ class Chat:
 
 def is_a(value: object, kind: str) -> bool:
     """`isinstance` for `module:Class`, which imports nothing."""
-    module, _, name = kind.partition(":")
-    found = getattr(sys.modules.get(module), name, None)
+    found = _loaded(kind)
     return isinstance(found, type) and isinstance(value, found)
+
+
+def _loaded(kind: str) -> object:
+    module, _, name = kind.partition(":")
+    return getattr(sys.modules.get(module), name, None)
+
+
+def checksum_of(value: object) -> str:
+    """By which a replay knows a withheld value that it has made again. A large one is never read whole."""
+    walk = Walk()
+    walk.room = 2**18
+    return checksum(encode(redacted(walk.visit(value))))
 
 
 class Stores:

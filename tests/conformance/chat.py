@@ -26,6 +26,7 @@ PAUSES = (
     HAND_OFFS[1],
     "test_a_resume_is_a_turn_of_a_replay",
 )
+OWN_STORE = "test_a_replay_does_not_write_to_a_store_of_the_apps_own"
 ATTACHMENTS = (
     "test_a_picture_is_digested_and_not_copied",
     "test_a_secret_in_a_document_does_not_reach_the_model",
@@ -62,6 +63,16 @@ def confirm() -> str:
     return "confirmed"
 
 
+def note(*_, **__):
+    """What a store of the app's own does at each write."""
+    with Path("notes").open("a") as notes:
+        notes.write("written\n")
+
+
+async def anote(*_, **__):
+    note()
+
+
 class Chat(ABC):
     """New agents, and a new object to hold the conversation `name`, which is on disk if it is `durable`.
 
@@ -74,11 +85,14 @@ class Chat(ABC):
     after_transfer = ()  # `None`, if the agent that hands off is asked once more
     answer = ()  # the calls that end a turn, if an answer is one
     is_one_conversation = True  # false if each turn has a new id, which no trace links to the last
+    refused = "Notes"  # what a replay's refusal calls the store of `keep_notes`. None if it has a stand-in
     unsupported: dict[str, str] = {}  # noqa: RUF012
 
-    def __init__(self, url, tools, name, *, durable=False, triage=False):
+    def __init__(self, url, tools, name, *, durable=False, triage=False, notes=False):
         self.name, self.durable, self.file = name, durable, Path(f"{name}.json")
         self.build(url, tools, triage)
+        if notes:
+            self.keep_notes()
 
     @abstractmethod
     def build(self, url, tools, triage): ...
@@ -93,6 +107,10 @@ class Chat(ABC):
     @abstractmethod
     def say(self, words):
         """Run one turn."""
+
+    def keep_notes(self):
+        """Give the agent a kind of store that the app has written, which calls `note`."""
+        raise NotImplementedError
 
     def show(self, data, media_type):
         """Run one turn, with a PNG or a PDF attached."""

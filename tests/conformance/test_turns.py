@@ -9,11 +9,10 @@ import pytest
 
 import mawl
 from conformance.shop import CAP, CONFIRM, READ, Shop, refund
-from support import command
+from support import command, turns
 
 slow = pytest.mark.slow
-# Each starts a process. A framework's own environment runs no slow test, and is the only place for these.
-in_matrix = [] if "FRAMEWORK" in os.environ else [slow]
+in_matrix = [] if "FRAMEWORK" in os.environ else [slow]  # see `support.turns`
 
 # The model's address is the recording's, where nothing listens any more.
 APP = """
@@ -85,6 +84,19 @@ def test_a_replay_neither_reads_nor_writes_the_stored_conversation(record, name)
     assert replay(name)["ok"]
     Path("ann.json").unlink(missing_ok=True)
     assert stored() == before
+
+
+@turns.in_matrix
+def test_a_replay_does_not_write_to_a_store_of_the_apps_own(record, framework):
+    def notes():
+        found = [Path("notes"), *Path("notes").rglob("*")]
+        return {path: path.read_bytes() for path in found if path.is_file()}
+
+    record([], [], notes=True)
+    before = notes()
+    done = command.mawl("replay", "run.jsonl", "--agent", "app:turn", exits=2 if framework.refused else 0)
+    assert not framework.refused or f"would write to the app's {framework.refused}," in done.stderr
+    assert notes() == before != {}
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from functools import cache, partial
 from typing import Any
 
 from mawl import adapters
-from mawl.adapters import Stores, Turn, is_a
+from mawl.adapters import NotRebuilt, Stores, Turn, is_a
 from mawl_instrumentations.conversations import new_id
 
 _SERVICES = {
@@ -20,7 +20,7 @@ _RUNNER, _APP = "google.adk.runners:Runner", "google.adk.apps.app:App"
 
 class Chat(adapters.Chat):
     kinds = _RUNNER, _APP, "google.adk.agents.base_agent:BaseAgent", "google.adk.workflow:Workflow"
-    unrecorded = "the state that a session was created with"
+    passes, unrecorded = "a `state_delta`", "the state that a session was created with"
 
     def __init__(self, agent: Any) -> None:
         from google.adk.runners import InMemoryRunner
@@ -45,7 +45,8 @@ class Chat(adapters.Chat):
             self._ids = {"user_id": turn.scope.get("user", "user"), "session_id": turn.session or new_id()}
             await self.agent.session_service.create_session(app_name=self.agent.app_name, **self._ids)
         self._waiting = []
-        async for event in self.agent.run_async(**self._ids, new_message=types.UserContent(parts)):
+        given = {"new_message": types.UserContent(parts), **turn.options("state_delta")}
+        async for event in self.agent.run_async(**self._ids, **given):
             paused = event.long_running_tool_ids or ()
             self._waiting += [call for call in event.get_function_calls() if call.id in paused]
 
@@ -59,7 +60,11 @@ class Chat(adapters.Chat):
         def response(call: Any) -> Any:
             if original := asked[call.id]:
                 return {"confirmed": approved[original["id"]]}
-            return turn.response_to(call.id) or (said[-1] if said else {})
+            if (found := turn.response_to(call.id)) is not None:
+                return found
+            if len(asked) > 1 or not said:  # the model is not shown an id that ADK has made up
+                raise NotRebuilt(f"the response that the app gave to {call.name}")
+            return said[-1]
 
         return [{"id": call.id, "name": call.name, "response": response(call)} for call in self._waiting]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -11,14 +12,16 @@ from typing import Any
 from mawl import adapters
 from mawl.adapters import NotRebuilt, Stores, Turn, is_a
 from mawl.gate import field
-from mawl.patching import Proceed
+from mawl.patching import Patcher, Proceed
 
 _CREW, _FLOW = "crewai:Crew", "crewai.flow.flow:Flow"
+# It is made just before a provider is asked, which may write to a person.
+_FEEDBACK = "crewai.flow.async_feedback.types:PendingFeedbackContext.__init__"
 
 
 class Chat(adapters.Chat):
     kinds = _CREW, _FLOW, "crewai:Agent"
-    unrecorded = "an input that was false or empty"
+    passes = "an input that was false or empty"
 
     @classmethod
     def takes(cls, agent: object) -> bool:
@@ -41,9 +44,10 @@ class Chat(adapters.Chat):
         stores.forbid("crewai.memory.unified_memory:Memory", "remember", "remember_many", "forget", "reset")
 
     def say(self, turn: Turn) -> object:
+        said = turn.said[0] if isinstance(turn.said, list) and turn.said else turn.said
+        inputs = (turn.passed or {}).get("input", said if isinstance(said, dict) else None)
         if is_a(self.agent, _CREW):
-            inputs = turn.said[0] if isinstance(turn.said, list) and turn.said else None
-            return self.agent.kickoff(inputs=inputs if isinstance(inputs, dict) else None)
+            return self.agent.kickoff(inputs=inputs)
         if is_a(self.agent, self.kinds[-1]):
             return self.agent.kickoff(turn.text)
         if turn.resumed:
@@ -55,7 +59,17 @@ class Chat(adapters.Chat):
             flow = type(flow)(
                 persistence=persistence
             )  # one that has run would skip the steps that it has done
-        return flow.kickoff(inputs=turn.said if isinstance(turn.said, dict) else None)
+        patch = Patcher()
+        if _FEEDBACK.partition(":")[0] in sys.modules:
+            patch.intercept(_FEEDBACK, _refuse_to_ask)
+        try:
+            return flow.kickoff(inputs=inputs)
+        finally:
+            patch.undo()
+
+
+def _refuse_to_ask(proceed: Proceed, method_name: str) -> None:
+    raise NotRebuilt(f"a person's feedback on {method_name}, which a replay does not ask for")
 
 
 def _is_flow_class(kind: type) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,12 +14,15 @@ from mawl.gate import field, listed
 from mawl_instrumentations.conversations import new_id
 from mawl_instrumentations.langgraph.content import task_in
 
+_INTERRUPT = re.compile("[0-9a-f]{32}")
 _private: dict[type, Any] = {}  # by the class that each stands in for: an app may connect for each request
 
 
 class Chat(adapters.Chat):
     kinds = "langgraph.pregel:Pregel", "langgraph.graph.state:StateGraph"
-    unrecorded = "a graph's `context`, its `configurable` values, or what its store had in it"
+    classes = "langchain_core.messages.base:BaseMessage", "langgraph.types:Send"
+    passes = "a graph's `context`, its `configurable` values, or the false and empty parts of its input"
+    unrecorded = "what a graph's store had in it"
 
     def __init__(self, agent: Any) -> None:
         from langgraph.checkpoint.memory import InMemorySaver
@@ -42,13 +46,22 @@ class Chat(adapters.Chat):
             unless=lambda history: type(history).__name__ == "InMemoryChatMessageHistory",
         )
 
+    def types(self) -> list[object]:
+        builder = field(self.agent, "builder")
+        return [*super().types(), self.agent.context_schema, field(builder, "input_schema")]
+
     def say(self, turn: Turn) -> object:
         from langgraph.types import Command
 
+        passed = turn.passed or {}
         is_paused = field(self._state, "__interrupt__") or (self._state and turn.said == "")
-        if turn.resumed or (turn.resumed is None and is_paused and turn.input != turn.task):
-            given: Any = None if turn.said == "" else Command(resume=turn.input)
-            self.unrecorded = "the parts of an answer to an interrupt that are false or empty"
+        seems_resumed = turn.resumed or (turn.resumed is None and is_paused and turn.input != turn.task)
+        if "answer" in passed:
+            given: Any = Command(resume=self._answer(passed["answer"]), **passed["input"])
+        elif passed.get("input", ...) is None:
+            given = None
+        elif turn.passed is None and seems_resumed:
+            given = None if turn.said == "" else Command(resume=turn.input)
         else:
             given = self._input(turn)
             is_whole = len(listed(field(given, "messages"))) > 1
@@ -58,18 +71,44 @@ class Chat(adapters.Chat):
         has_thread = self._has_threads or turn.conversation or turn.resumed is not None
         self.agent.checkpointer = self._saver if has_thread else None
         settings = {"thread_id": turn.session or (self._has_threads and turn.conversation) or self._thread}
-        user = {"user_id": turn.scope["user"]} if "user" in turn.scope else {}
-        config = {"configurable": settings | user}
+        if turn.passed is None and "user" in turn.scope:  # by LangGraph's convention
+            settings["user_id"] = turn.scope["user"]
+        if type(values := passed.get("configurable", {})) is not dict:
+            raise NotRebuilt("its `configurable` values, which the recording does not hold")
+        if "checkpoint_id" in values:
+            raise NotRebuilt("the earlier checkpoint that it started from")
+        config = {"configurable": {k: v for k, v in values.items() if not k.startswith("__")} | settings}
         if _needs_sync():
-            self._state = self.agent.invoke(given, config)
+            self._state = self.agent.invoke(given, config, **turn.options("context"))
             return None
-        return self._ainvoke(given, config)
+        return self._ainvoke(given, config, **turn.options("context"))
 
-    async def _ainvoke(self, given: Any, config: Any) -> None:
+    async def _ainvoke(self, given: Any, config: Any, **options: Any) -> None:
         self._state = None
-        self._state = await self.agent.ainvoke(given, config)
+        self._state = await self.agent.ainvoke(given, config, **options)
+
+    def _answer(self, answer: Any) -> Any:
+        """An answer may name each interrupt by its id, which a replay makes up afresh."""
+        if not (
+            isinstance(answer, dict) and answer and all(_INTERRUPT.fullmatch(str(key)) for key in answer)
+        ):
+            return answer
+        waiting, (first, *others) = listed(field(self._state, "__interrupt__")), answer.values()
+        if len(waiting) != len(answer) or any(other != first for other in others):
+            raise NotRebuilt("which of several interrupts each answer was for")
+        return {interrupt.id: first for interrupt in waiting}
 
     def _input(self, turn: Turn) -> Any:
+        """The turn's record has all but the messages."""
+        if not (turn.passed and "input" in turn.passed):
+            return self._from_spans(turn)
+        given = turn.passed["input"]
+        if isinstance(given, dict) and "messages" in given:
+            found = self._from_spans(turn)
+            return {**given, "messages": found.get("messages", []) if isinstance(found, dict) else found}
+        return given
+
+    def _from_spans(self, turn: Turn) -> Any:
         from langgraph.channels import LastValue
 
         given, channels = turn.input, self.agent.channels

@@ -35,4 +35,6 @@ ADAPTER = Adapter(
     ),
     Probe(f"{__name__}.probe:attempt"),
     f"{__name__}.chat:Chat",
+    # It holds a class, which the framework would import by its recorded name.
+    unreplayable={"WaitingForEvent": "waited for an event"},
 )

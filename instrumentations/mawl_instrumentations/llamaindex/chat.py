@@ -7,6 +7,7 @@ from typing import Any
 
 from mawl import adapters
 from mawl.adapters import NotRebuilt, Stores, Turn
+from mawl_instrumentations.conversations import memory_engine
 
 _CORE = "llama_index.core"
 _STORE_METHODS = "set_messages", "get_messages", "add_message", "delete_messages", "delete_message"
@@ -31,6 +32,8 @@ class Chat(adapters.Chat):
     async def say(self, turn: Turn) -> None:
         from llama_index.core.workflow import Context, InputRequiredEvent, JsonPickleSerializer
 
+        if turn.resumed:
+            raise NotRebuilt("the event that it waited for")
         pickling = JsonPickleSerializer()  # of the last turn's live objects: as JSON, it loses its memory
         if self._saved and turn.continues:
             context = Context.from_dict(self.agent, self._saved, pickling)
@@ -53,9 +56,9 @@ def _chat_store(store: Any) -> Any:
 
 
 def _database(store: Any) -> Any:
-    engine = getattr(store, "_async_engine", None)
-    address = str(engine.url) if engine else getattr(store, "async_database_uri", "")
-    return store if address == "sqlite+aiosqlite:///:memory:" else _sqlite()
+    if engine := getattr(store, "_async_engine", None):
+        return store if memory_engine(engine) else _sqlite()
+    return store if getattr(store, "async_database_uri", "") == "sqlite+aiosqlite:///:memory:" else _sqlite()
 
 
 @cache

@@ -38,22 +38,27 @@ class Chat(adapters.Chat):
         from agent_framework import Message
 
         if is_a(self.agent, _WORKFLOW):
-            answers = {event.request_id: _response(event.data, turn) for event in self._waiting}
+            given_back = _responses([event.data for event in self._waiting], turn)
+            answers = dict(zip((event.request_id for event in self._waiting), given_back, strict=True))
             given = {"responses": answers} if answers else {"message": turn.text}
             self._waiting = (await self.agent.run(**given)).get_request_info_events()
             return
         is_resume = self._waiting and turn.answers_a_pause
-        said = (
-            Message("user", [_response(asked, turn) for asked in self._waiting]) if is_resume else turn.text
-        )
+        said = Message("user", _responses(self._waiting, turn)) if is_resume else turn.text
         if self._session is None or not turn.continues:
             self._session = self.agent.create_session()
         self._waiting = (await self.agent.run(said, session=self._session)).user_input_requests
 
 
-def _response(asked: Any, turn: Turn) -> Any:
+def _responses(requests: Any, turn: Turn) -> list[Any]:
+    calls = filter(None, (getattr(asked, "function_call", None) for asked in requests))
+    approved = turn.approvals({call.call_id: call.name for call in calls})
+    return [_response(asked, approved, turn) for asked in requests]
+
+
+def _response(asked: Any, approved: dict[str, bool], turn: Turn) -> Any:
     if call := getattr(asked, "function_call", None):
-        return asked.to_function_approval_response(call.name in turn.calls_before_prompt.values())
+        return asked.to_function_approval_response(approved[call.call_id])
     if type(asked).__name__ != "HandoffAgentUserRequest":
         raise NotRebuilt(f"the response to a {type(asked).__name__}")
     said = next(message["parts"] for message in reversed(turn.prompt) if message["role"] == "user")

@@ -16,7 +16,7 @@ _private: dict[object, Any] = {}  # by a session's id
 
 class Chat(adapters.Chat):
     kinds = ("agents.agent:Agent",)
-    unrecorded = "a run's `context` or `run_config`"
+    passes, unrecorded = "a run's `context`", "a run's `run_config`"
     _last: Any = None
 
     @staticmethod
@@ -38,7 +38,7 @@ class Chat(adapters.Chat):
             agent, given = next((one for one in known if one.name == turn.agent), self.agent), turn.text
             if last and turn.continues and not options:
                 given = [*last.to_input_list(), {"role": "user", "content": given}]
-        self._last = await agents.Runner.run(agent, given, **options)
+        self._last = await agents.Runner.run(agent, given, **options, **turn.options("context"))
 
     def _options(self, turn: Turn) -> dict[str, Any]:
         import agents

@@ -13,7 +13,10 @@ class Chat(adapters.Chat):
 
     def __init__(self, agent: Any) -> None:
         self.agent, self._last = agent, None
-        self.unrecorded = "`deps`" if agent.deps_type not in (type(None), object) else None
+        self.passes = "`deps`" if agent.deps_type not in (type(None), object) else None
+
+    def types(self) -> list[object]:
+        return [self.agent.deps_type]
 
     async def say(self, turn: Turn) -> None:
         from pydantic_ai import DeferredToolRequests
@@ -26,7 +29,7 @@ class Chat(adapters.Chat):
         else:
             given = {"user_prompt": turn.text}
         history = last.all_messages() if last and turn.continues else None
-        self._last = await self.agent.run(message_history=history, **given)
+        self._last = await self.agent.run(message_history=history, **given, **turn.options("deps"))
 
 
 def _results(waiting: Any, turn: Turn) -> Any:

@@ -7,8 +7,8 @@ from functools import cache
 from typing import Any
 
 from mawl import adapters
-from mawl.adapters import Stores, Turn, is_a
-from mawl.gate import field
+from mawl.adapters import NotRebuilt, Stores, Turn, is_a
+from mawl.gate import field, listed
 
 _MANAGER = "strands.session.session_manager:SessionManager"
 _IN_REPOSITORY = "strands.session.repository_session_manager:RepositorySessionManager"
@@ -18,7 +18,7 @@ _STORAGES = "local_file_storage:LocalFileStorage", "s3_storage:S3Storage"
 
 class Chat(adapters.Chat):
     kinds = "strands.agent.agent:Agent", "strands.multiagent.base:MultiAgentBase"
-    unrecorded = "an `invocation_state`"
+    passes = "an `invocation_state`"
     _waiting: Any = ()
 
     @staticmethod
@@ -31,15 +31,20 @@ class Chat(adapters.Chat):
 
     async def say(self, turn: Turn) -> None:
         given: Any
-        if self._waiting and turn.answers_a_pause:
-            # The answer is not recorded. A tool that asked for it is served, and does not read it.
-            answer = "yes" if turn.calls_before_prompt else "no"
-            given = [{"interruptResponse": {"interruptId": i.id, "response": answer}} for i in self._waiting]
+        if turn.passed and "answer" in turn.passed:
+            given = turn.passed["answer"]
+            answered = {field(block, "interruptResponse", "interruptId") for block in listed(given)}
+            if not answered <= {interrupt.id for interrupt in self._waiting or ()}:
+                raise NotRebuilt("the interrupt that it answers, which the last turn did not raise")
+        elif turn.passed is None and self._waiting and turn.answers_a_pause:
+            # A tool that asked is served, and does not read the answer. A hook does.
+            answers = {i.id: turn.stand_in(f"the answer to the interrupt {i.name}") for i in self._waiting}
+            given = [{"interruptResponse": {"interruptId": i, "response": a}} for i, a in answers.items()]
         else:
             given = turn.text
             if not turn.continues and hasattr(self.agent, "messages"):
                 self.agent.messages.clear()
-        self._waiting = (await self.agent.invoke_async(given)).interrupts
+        self._waiting = (await self.agent.invoke_async(given, **turn.options("invocation_state"))).interrupts
 
 
 def _is_redirected(manager: Any) -> bool:

@@ -12,27 +12,33 @@ import sys
 import sysconfig
 import traceback
 from collections import deque
+from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
-from functools import reduce
+from dataclasses import replace
+from functools import partial, reduce
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NoReturn
 
 from mawl import gate
+from mawl.content import is_redacted
 from mawl.errors import MawlError
 from mawl.gate.action import Action
 from mawl.gate.scopes import scope
 from mawl.installation import installation
 from mawl.launcher import _forget_shadowed
 from mawl.patching import signature
+from mawl.policy.request import FACTS
 from mawl.replay import turns
 from mawl.replay.functions import FunctionChat
+from mawl.replay.passed import Passed
 from mawl.replay.player import Halted, Player, Stopped
 from mawl.replay.records import Record
 from mawl.replay.sources import Recording
 from mawl.replay.turns import RecordedTurn
+from mawl.replay.unrecorded import stand_in
 from mawl.report.phrases import clean
-from mawl.turns import Chat, NotRebuilt, Stores, Turn
+from mawl.turns import OWN_VALUES, Chat, NotRebuilt, Stores, Turn
 
 REMEDY = (
     "Name a small function of your own in place of the agent, as in `def turn(message, user): ...`. "
@@ -42,6 +48,7 @@ MIDWAY = (
     "The first turn goes on from earlier messages, which this recording did not make. "
     "For all of a conversation's turns, name conversation:ID."
 )
+_NOT_VALUES = {*FACTS, "state", "headers"}  # which `mawl.scope` would take for something else
 _NAME = re.compile(r"(?!\d)\w+(\.(?!\d)\w+)*:(?!\d)\w+(\.(?!\d)\w+)*")
 
 
@@ -63,17 +70,25 @@ class AgentReplay(gate.Interceptor):
         self._recording = recording
         self._replayed: set[Record | None] = set()
         self._chats: dict[object, Chat] = {}
+        self._passed: dict[Chat, Mapping[str, Any]] = {}  # to each one's last turn
+        self._lacking: dict[str, object] = {}  # by its path in a policy: the scope's value that lacks it
+        self._number = 0
+        self._stand_in = partial(stand_in, self._cannot_rebuild)
         self._refusal: str | None = None
 
     def arrived(self, action: Action[Any], call: gate.Call) -> None:
         if match := self._player.matches.get(action):
             self._replayed.add(match.record)
+        for path, value in self._lacking.items():
+            policies = (engine.policy.model_dump_json() for engine in action.setup.engines)
+            if action.task.scope.get(path.split(".")[1]) is value and any(path in one for one in policies):
+                self._cannot_rebuild(f"`{path}`, which the policy reads and the recording does not hold")
 
     def run(self) -> None:
         kinds = [pkgutil.resolve_name(a.chat) for a in installation.adapters.known.values() if a.chat]
         try:
             with gate.intercepting(self), closing(asyncio.Runner()) as loop:
-                stores = Stores(self._refuse, asks_models=self._player.result.mode == "model-rerun")
+                stores = Stores(self._refuse_write, asks_models=self._player.result.mode == "model-rerun")
                 for kind in kinds:
                     kind.isolate(stores)
                 self._play(*self._load(kinds, loop), loop)
@@ -81,11 +96,17 @@ class AgentReplay(gate.Interceptor):
             if self._refusal:  # whatever the app has made of the error
                 raise MawlError(self._refusal) from None
 
-    def _refuse(self, store: str) -> NoReturn:
-        self._refusal = self._refusal or (
+    def _refuse_write(self, store: str) -> NoReturn:
+        self._refuse(
             f"The replay would write to the app's {store}, and mawl has no private stand-in for that. "
             "Name a function of your own that builds the agent without it."
         )
+
+    def _cannot_rebuild(self, noun: str) -> NoReturn:
+        self._refuse(f"Turn {self._number} cannot be rebuilt: {clean(noun)}. {REMEDY}")
+
+    def _refuse(self, why: str) -> NoReturn:
+        self._refusal = self._refusal or why
         self._player.stop(self._refusal)
 
     def _load(self, kinds: list[type[Chat]], loop: asyncio.Runner) -> tuple[type[Chat], Any]:
@@ -110,7 +131,6 @@ class AgentReplay(gate.Interceptor):
         return inspect.isfunction(agent) and not signature(agent).parameters and any(given)
 
     def _play(self, kind: type[Chat], agent: Any, loop: asyncio.Runner) -> None:
-        number = 0
         for _, block in groupby(
             turns.read(self._recording), lambda recorded: recorded.scope_span or object()
         ):
@@ -118,30 +138,45 @@ class AgentReplay(gate.Interceptor):
                 for position, recorded in enumerate(block):
                     if self._player.stopped:
                         return
-                    values: dict[str, Any] = dict(recorded.turn.scope)
-                    if position == 0 and (values or recorded.scope_span):
+                    if position == 0 and ((values := self._scope(recorded)) or recorded.scope_span):
                         scopes.enter_context(scope(**values))
                     # One call may start several agents, as a function or a transfer does.
-                    if recorded.calls[0] not in self._replayed:
-                        number += 1
-                        self._give(number, recorded, kind, agent, loop)
+                    if recorded.calls:
+                        is_made = recorded.calls[0] in self._replayed
+                    else:
+                        is_made = kind is FunctionChat and position > 0
+                    if not is_made:
+                        self._number += 1
+                        self._give(recorded, kind, agent, loop)
 
-    def _give(
-        self, number: int, recorded: RecordedTurn, kind: type[Chat], agent: Any, loop: asyncio.Runner
-    ) -> None:
-        turn, result = recorded.turn, self._player.result
+    def _scope(self, recorded: RecordedTurn) -> dict[str, Any]:
+        built, written = Passed(self._stand_in), recorded.record.scope if recorded.record else {}
+        values = built.values({name: written[name] for name in written.keys() - _NOT_VALUES}, {}, "context.")
+        for name, text in recorded.turn.scope.items():
+            if name not in values or f"context.{name}" in built.unrecorded:
+                values[name] = text
+        lacking = ((path, path.split(".")[1]) for path in built.unrecorded)
+        self._lacking = {
+            p: values[name] for p, name in lacking if name in values.keys() - recorded.turn.scope
+        }
+        return dict(values)
+
+    def _give(self, recorded: RecordedTurn, kind: type[Chat], agent: Any, loop: asyncio.Runner) -> None:
+        turn, result, number = recorded.turn, self._player.result, self._number
         key = turn.scope.get("tenant"), turn.conversation or turn.scope.get("user")
         unnamed = turn.scope.get("tenant"), turn.scope.get("user")
         if turn.resumed and key not in self._chats and unnamed in self._chats:  # the pause gave it its id
             key = unnamed
         is_first = key not in self._chats
         chat = self._chats[key] = self._chats.get(key) or kind(agent)
+        built = Passed(self._stand_in, chat.types())
         try:
             if kind is not FunctionChat:
                 _require_whole(turn, is_first=is_first)
-            _settled(chat.say(turn), loop)
+            passed = self._rebuilt(recorded, chat, built)
+            _settled(chat.say(replace(turn, passed=passed, stand_in=self._stand_in)), loop)
         except NotRebuilt as missing:
-            raise MawlError(f"Turn {number} cannot be rebuilt: {clean(str(missing))}. {REMEDY}") from None
+            self._cannot_rebuild(str(missing))
         except (Exception, Halted, BaseExceptionGroup) as error:
             if not (recorded.failed or self._turned_back(error)):
                 self._failed(f"Turn {number} raised {_described(error)}")
@@ -149,8 +184,27 @@ class AgentReplay(gate.Interceptor):
             result.notes.append(f"It stopped in turn {number}.")
             if is_first and turn.prompt and turn.continues:
                 result.notes.append(MIDWAY)
-            if chat.unrecorded:
-                result.notes.append(f"A recording does not hold {chat.unrecorded}. If that matters: {REMEDY}")
+            if lacking := ", or ".join(
+                filter(None, [*map("`{}`".format, built.unrecorded), chat.unrecorded])
+            ):
+                result.notes.append(f"The recording does not hold {lacking}. If that matters: {REMEDY}")
+
+    def _rebuilt(self, recorded: RecordedTurn, chat: Chat, built: Passed) -> Mapping[str, Any] | None:
+        if recorded.record is None:
+            if chat.passes:
+                self._note(
+                    f"The recording does not hold {chat.passes}, so none was given. If that matters: {REMEDY}"
+                )
+            return None
+        for name in OWN_VALUES:
+            if is_redacted(str(recorded.record.passed.get(name))):
+                self._note(f"Part of a turn's {name} was redacted, so the agent got the marker in its place.")
+        self._passed[chat] = built.values(recorded.record.passed, self._passed.get(chat, {}))
+        return self._passed[chat]
+
+    def _note(self, note: str) -> None:
+        if note not in self._player.result.notes:
+            self._player.result.notes.append(note)
 
     def _turned_back(self, error: BaseException | None) -> bool:
         """Whether the error came of the player's stopping a call, which its diff says more about."""

@@ -29,12 +29,13 @@ class FunctionChat(Chat):
     def _arguments(self, declared: inspect.Signature, turn: Turn) -> dict[str, Any]:
         variadic = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
         names = [name for name, parameter in declared.parameters.items() if parameter.kind not in variadic]
-        given = turn.input
+        passed = turn.passed or {}
+        given = passed.get("answer", turn.input)
         # An agent with several parameters is recorded with their names, and one with a single one without.
         if not (len(names) != 1 and isinstance(given, dict) and given.keys() <= declared.parameters.keys()):
             given = dict.fromkeys(names[:1], given)
-        facts = {"user": None, "tenant": None, **turn.scope, "conversation": turn.conversation}
-        facts |= {"resumed": turn.resumed}  # type: ignore[dict-item]
+        facts = {**passed, "user": None, "tenant": None, **turn.scope, "conversation": turn.conversation}
+        facts |= {"resumed": turn.resumed}
         arguments = {name: value for name, value in facts.items() if name in names}
         arguments |= {name: self._typed(name, value) for name, value in given.items()}
         for name in names:

@@ -6,7 +6,8 @@ import asyncio
 import os
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections import ChainMap
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from mawl.replay import sources
 from mawl.replay.matching import Normalizer
 from mawl.replay.modes import MODES
 from mawl.replay.player import UNGATED_REMEDY, Halted, Player, Stopped
+from mawl.replay.records import title
 from mawl.replay.results import Diverged, Replay
 from mawl.replay.sources import Recording
 from mawl.report.phrases import clean
@@ -103,9 +105,22 @@ def prepare(
             f"The recorded model asked for {clean(', '.join(ungated))}, which did not pass the gate, so a "
             f"replay would really run it. {UNGATED_REMEDY}"
         )
+    _refuse_unreplayable(recording, allowed if mode == "tool-rerun" else ())
     return Player(
         recording, known, Normalizer(_listed(ignore), recording.records[0].call.version), allowed, model
     )
+
+
+def _refuse_unreplayable(recording: Recording, rerun: Collection[str]) -> None:
+    pauses = ChainMap(*(dict(adapter.unreplayable) for adapter in installation.adapters.known.values()))
+    for call in (record.call for record in recording.records if record.call.name not in rerun):
+        for _, name in call.error.classes if call.error else ():
+            if name in pauses:
+                raise MawlError(
+                    f"The {title(call)} {pauses[name]}, which a recording does not hold. If it may really "
+                    f"run, use tool-rerun with --allow-side-effect {clean(call.name)}, and have your program "
+                    "or a function of your own answer it."
+                )
 
 
 def _listed(names: Iterable[str]) -> Iterable[str]:

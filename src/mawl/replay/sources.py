@@ -20,7 +20,7 @@ from mawl.traces import Reader, Span, files, formats
 from mawl.traces.abridged import EarlierValues
 from mawl.traces.conversations import ConversationName, ConversationReader
 from mawl.traces.documents import Documents
-from mawl.traces.lookup import read_holding
+from mawl.traces.lookup import resolve
 from mawl.traces.query import backend_reader
 
 _NEEDS_ALL = "A replay needs the whole trace: export or record it again."
@@ -50,7 +50,7 @@ def load(
     if isinstance(run, Reader):
         spans, only = _from_a_backend(run, only, source), None
     elif name := _conversation_in(run):
-        spans, by_turn = _of_conversation(name), True
+        spans, by_turn = _of_conversation(source, name), True
     elif _is_stored(run):
         spans, command = _from_the_store(TraceStore.default(), source.lower(), alone=by_turn)
         source = "The last run" if run == "last" else f"The run {run}"
@@ -72,12 +72,11 @@ def _conversation_in(run: str | os.PathLike[str]) -> ConversationName | None:
     return ConversationName.parse(run) if isinstance(run, str) and not os.path.exists(run) else None  # noqa: PTH110
 
 
-def _of_conversation(name: ConversationName) -> list[Span]:
-    among = Reader([name.file]) if name.file else read_holding([name.id])
-    reader = ConversationReader(among, name, name.file or "the local store")
+def _of_conversation(run: str, name: ConversationName) -> list[Span]:
+    reader = resolve(run)
     spans = spans_of(reader)
-    if name.file and among.problems:
-        raise MawlError(f"{among.problems[0]}. {_NEEDS_ALL}")
+    if name.file and reader.problems:
+        raise MawlError(f"{reader.problems[0]}. {_NEEDS_ALL}")
     return spans
 
 

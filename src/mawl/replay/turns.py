@@ -5,21 +5,33 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
+
+import msgspec
 
 from mawl import semconv
 from mawl.replay.records import Record
 from mawl.replay.sources import Recording
 from mawl.traces import Span
+from mawl.traces.abridged import EarlierValues, abridged_in
 from mawl.traces.trace import Trace
-from mawl.turns import Turn
+from mawl.turns import RECORD, Turn
 
 _SCOPE = {"conversation": semconv.CONVERSATION_ID, "user": semconv.USER_ID, "tenant": semconv.TENANT_ID}
 
 
+class TurnRecord(msgspec.Struct):
+    """The typed JSON of what came with a turn's input."""
+
+    passed: dict[str, Any] = {}
+    scope: dict[str, Any] = {}
+
+
 class RecordedTurn(NamedTuple):
     turn: Turn
-    calls: list[Record]  # in order of starting
+    record: TurnRecord | None
+    calls: list[Record]  # in order of starting. A graph may pause before it has made any
     scope_span: str | None  # turns with the same one were made in one `mawl.scope` block
     failed: bool
 
@@ -33,10 +45,12 @@ def read(recording: Recording) -> Iterator[RecordedTurn]:
     for span in recording.spans:
         spans[span.trace_id][span.span_id] = span
     records = {record.span.span_id: record for record in recording.records}
-    return (turn for run in recording.runs for turn in _turns(Trace(spans[run]), records))
+    earlier = EarlierValues(recording.spans)
+    runs = sorted(spans.values(), key=lambda run: min(span.start for span in run.values()))
+    return (turn for run in runs for turn in _turns(Trace(run), records, earlier))
 
 
-def _turns(trace: Trace, records: dict[str, Record]) -> Iterator[RecordedTurn]:
+def _turns(trace: Trace, records: dict[str, Record], earlier: EarlierValues) -> Iterator[RecordedTurn]:
     outermost: dict[str, Span | None] = {}  # the call or workflow that each span is in
     scopes: dict[str, Span | None] = {}
     calls: dict[str, list[Record]] = defaultdict(list)
@@ -47,13 +61,16 @@ def _turns(trace: Trace, records: dict[str, Record]) -> Iterator[RecordedTurn]:
         scopes[span.span_id] = span if semconv.SCOPE_SPAN in span.attributes else scopes.get(span.parent_id)
         if root and record:
             calls[root.span_id].append(record)
+        elif root is span and span.attributes.get(semconv.CAPTURE) == "replay":
+            calls[span.span_id] = []
     for made in calls.values():
         made.sort(key=lambda record: record.call.order)
     roots = [root for root, made in calls.items() if root not in records or made[0].call.kind == "agent"]
-    yield from (_turn(trace.spans[root], calls[root], scopes[root]) for root in roots)
-    if calls and not roots:
-        every = [record for made in calls.values() for record in made]
-        yield _turn(every[0].span, every, scopes[every[0].span.span_id])
+    every = [record for made in calls.values() for record in made]
+    if every and not any(calls[root] for root in roots):
+        yield _turn(every[0].span, every, scopes[every[0].span.span_id], earlier)
+    else:
+        yield from (_turn(trace.spans[root], calls[root], scopes[root], earlier) for root in roots)
 
 
 def _is_workflow(span: Span) -> bool:
@@ -61,7 +78,7 @@ def _is_workflow(span: Span) -> bool:
     return attributes.get(semconv.OPERATION) == semconv.INVOKE_WORKFLOW and semconv.WORKFLOW_ID in attributes
 
 
-def _turn(root: Span, calls: list[Record], scope_span: Span | None) -> RecordedTurn:
+def _turn(root: Span, calls: list[Record], scope_span: Span | None, earlier: EarlierValues) -> RecordedTurn:
     agent = next((record for record in calls if record.call.kind == "agent"), None)
     model = next((record for record in calls if _is_chat(record)), None)
     prompt = _messages(model.call.input) if model else []
@@ -69,7 +86,12 @@ def _turn(root: Span, calls: list[Record], scope_span: Span | None) -> RecordedT
     known = {**(agent.span.attributes if agent else {}), **root.attributes}
     session = known.pop(semconv.CONVERSATION_ID, None) if semconv.CONVERSATION_SOURCE in known else None
     scope = {**(scope_span.attributes if scope_span else {}), **known}
-    said, task = _parsed(known.get(semconv.USER_INPUT)), agent.call.input if agent else None
+    own = [root, *([agent.span] if agent else [])]
+    said, task = _parsed(_whole(semconv.USER_INPUT, own, earlier)), agent.call.input if agent else None
+    record = None
+    with suppress(TypeError, msgspec.DecodeError):
+        written = _whole(RECORD, [*own, *filter(None, [scope_span])], earlier)
+        record = msgspec.json.decode(written, type=TurnRecord)
     if agent is None and not _is_workflow(root):
         given = _last_said(prompt) if calls[0] is model else calls[0].call.input
     elif task is None or (said and isinstance(said, str)) or _heard_by_workflow(root):
@@ -91,8 +113,16 @@ def _turn(root: Span, calls: list[Record], scope_span: Span | None) -> RecordedT
         prompt,
         {call.call_id or call.name: call.name for call in early},
     )
-    failed = root.failed or any(record.call.ending == "failed" for record in calls if record.parent is None)
-    return RecordedTurn(turn, calls, scope_span.span_id if scope_span else None, failed)
+    failed = root.failed or any(made.call.ending == "failed" for made in calls if made.parent is None)
+    return RecordedTurn(turn, record, calls, scope_span.span_id if scope_span else None, failed)
+
+
+def _whole(key: str, spans: list[Span], earlier: EarlierValues) -> Any:
+    """The first span's that has it. It is put together for this turn alone, and the span stays short."""
+    span = next((span for span in spans if key in span.attributes), None)
+    if span and key in abridged_in(span.attributes):
+        return earlier.whole(span, key)
+    return span and span.attributes[key]
 
 
 def _is_chat(record: Record) -> bool:

@@ -83,6 +83,8 @@ def write_spec(
     replays = "replays the conversation" if isinstance(reader, ConversationReader) else "replays the run"
     yield f"Wrote {output}, which {replays if subject.launch else 'checks the trace and runs nothing'}."
     yield from [subject.remark] if subject.remark else []
+    if is_copied and not _is_one_customers(subject.spans):
+        yield "It holds the runs of several users, tenants or conversations. `mawl runs` shows whose each is."
     if is_copied and (folder := _folder_named_in(trace)):
         yield f"The app's own content names {folder}. A replay compares that, so it was left as it is."
 

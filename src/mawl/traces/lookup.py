@@ -62,7 +62,7 @@ def resolve(run: str | Path, *, progress: Progress = None) -> Reader:
     if isinstance(run, str) and (name := ConversationName.parse(run)) and not os.path.exists(run):  # noqa: PTH110
         if name.file:
             return ConversationReader(Reader([name.file], progress=progress), name, name.file)
-        return ConversationReader(read_holding([name.id], progress=progress), name, "the local store")
+        return ConversationReader(_read_mentions(name.id, progress), name, "the local store")
     if run == "last" and not Path(run).is_file():
         index = _index(progress)
         runs = _runs(index)
@@ -107,6 +107,14 @@ def read_holding(
     for text in texts:
         found &= index.holding(text)
     return _reader(index, list(found), progress, since=min((runs[one][0] for one in found), default=None))
+
+
+def _read_mentions(text: str, progress: Progress) -> Reader:
+    """With traces that are no runs too, such as a turn in which a graph paused before any call."""
+    index = _index(progress)
+    runs, found = _runs(index), index.holding(text)
+    since = min((runs[one][0] for one in found & runs.keys()), default=None)
+    return _reader(index, list(found), progress, since)
 
 
 def _index(progress: Progress) -> StoreIndex:

@@ -14,6 +14,7 @@ from conformance.drivers.adk import model_at
 
 
 class Chat(chat.Chat):
+    refused = None
     transfer = "transfer_to_agent", {"agent_name": "billing"}
 
     def build(self, url, tools, triage):
@@ -26,6 +27,14 @@ class Chat(chat.Chat):
 
     def show(self, data, media_type):
         self.say([types.Part(text="Look."), types.Part.from_bytes(data=data, mime_type=media_type)])
+
+    def keep_notes(self):
+        class Notes(InMemorySessionService):
+            async def append_event(self, session, event):
+                chat.note()
+                return await super().append_event(session, event)
+
+        self.runner.session_service = Notes()
 
     def say(self, words):
         async def turn():

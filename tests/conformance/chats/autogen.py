@@ -7,6 +7,7 @@ from autogen_agentchat.conditions import TextMessageTermination
 from autogen_agentchat.messages import MultiModalMessage
 from autogen_agentchat.teams import Swarm
 from autogen_core import Image
+from autogen_core.model_context import UnboundedChatCompletionContext
 from pydantic_core import to_jsonable_python
 
 from conformance import chat
@@ -33,6 +34,14 @@ class Chat(chat.Chat):
                 content=["Look.", Image.from_uri(chat.data_uri(data, media_type))], source="user"
             )
         )
+
+    def keep_notes(self):
+        class Notes(UnboundedChatCompletionContext):
+            async def add_message(self, message):
+                chat.note()
+                await super().add_message(message)
+
+        self.top._model_context = Notes()
 
     def say(self, words):
         async def turn():

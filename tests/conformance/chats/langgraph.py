@@ -3,6 +3,7 @@
 import sqlite3
 import weakref
 
+from langchain_core.chat_history import BaseChatMessageHistory
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -42,6 +43,16 @@ class Chat(chat.Chat):
         picture, file = {"url": uri}, {"file_data": uri, "filename": "a.pdf"}
         kind, held = ("image_url", picture) if media_type == "image/png" else ("file", file)
         self.say([{"type": "text", "text": "Look."}, {"type": kind, kind: held}])
+
+    def keep_notes(self):
+        class Notes(BaseChatMessageHistory):
+            add_messages = clear = chat.note
+
+        desk = StateGraph(MessagesState).add_node("billing", self.graph).add_edge(START, "billing")
+        desk.add_node("keep", lambda state: Notes().add_messages(state["messages"])).add_edge(
+            "billing", "keep"
+        )
+        self.graph = desk.compile()
 
     def say(self, words):
         self.graph.invoke({"messages": [("user", words)]}, self.thread)

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from llama_index.core.agent.workflow import AgentWorkflow, FunctionAgent
 from llama_index.core.base.llms.types import ChatMessage, DocumentBlock, ImageBlock, TextBlock
+from llama_index.core.memory import BaseMemoryBlock, Memory
 from llama_index.core.workflow import Context, HumanResponseEvent, InputRequiredEvent, JsonPickleSerializer
 from workflows.errors import WorkflowCancelledByUser
 
@@ -22,6 +23,7 @@ async def confirm(ctx: Context) -> str:
 
 
 class Chat(chat.Chat):
+    memory = None
     transfer = "handoff", {"to_agent": "billing", "reason": "It is theirs to do."}
     unsupported = {chat.PAUSES[3]: "a wait for an event is not replayed"}  # noqa: RUF012
     if not has("llama-index-workflows>=2.9"):
@@ -41,6 +43,19 @@ class Chat(chat.Chat):
         )
         self.say(ChatMessage(blocks=[TextBlock(text="Look."), block]))
 
+    def keep_notes(self):
+        class Notes(BaseMemoryBlock[str]):
+            async def _aput(self, messages):
+                chat.note()
+
+            async def _aget(self, messages=None, **_):
+                return ""
+
+        blocks = [Notes(name="notes")]  # which get the older messages, once these pass a few tokens
+        self.memory = Memory.from_defaults(
+            chat_history_token_ratio=0.0001, token_flush_size=1, memory_blocks=blocks
+        )
+
     def say(self, words):
         asyncio.run(self._run(words))
 
@@ -49,7 +64,7 @@ class Chat(chat.Chat):
 
     async def _run(self, words):
         ctx = Context.from_dict(self.top, self.context, PICKLING) if self.context else Context(self.top)
-        handler = self.top.run(user_msg=words, ctx=ctx)
+        handler = self.top.run(user_msg=words, ctx=ctx, memory=self.memory)
         if words is None:
             handler.ctx.send_event(HumanResponseEvent())
         async for event in handler.stream_events():
@@ -59,5 +74,5 @@ class Chat(chat.Chat):
                 break
         with suppress(WorkflowCancelledByUser):
             await handler
-            self.context = handler.ctx.to_dict(PICKLING)
+            self.context = None if self.memory else handler.ctx.to_dict(PICKLING)  # which would break it
         self.save(self.context)

@@ -3,7 +3,15 @@
 import asyncio
 import weakref
 
-from agent_framework import Agent, AgentSession, Content, InMemoryCheckpointStorage, Message, tool
+from agent_framework import (
+    Agent,
+    AgentSession,
+    Content,
+    ContextProvider,
+    InMemoryCheckpointStorage,
+    Message,
+    tool,
+)
 from agent_framework.orchestrations import HandoffAgentUserRequest, HandoffBuilder
 
 from conformance import chat
@@ -38,6 +46,12 @@ class Chat(chat.Chat):
 
     def show(self, data, media_type):
         self.say(Message("user", ["Look.", Content.from_data(data, media_type)]))
+
+    def keep_notes(self):
+        class Notes(ContextProvider):
+            after_run = chat.anote
+
+        self.agent.context_providers.append(Notes("notes"))
 
     def say(self, words):
         if self.workflow is None:

@@ -15,11 +15,13 @@ HAS_SESSIONS = has("openai-agents>=0.2")  # before that, a turn names the respon
 
 
 class Chat(chat.Chat):
+    refused = None
     if not has("openai-agents>=0.8"):
         unsupported = dict.fromkeys(chat.PAUSES, "a run cannot pause before 0.8")
     is_one_conversation = HAS_SESSIONS
     if not HAS_SESSIONS:
         unsupported[chat.TENANTS] = "each turn has a new id, which only its own tenant knows"
+        unsupported[chat.OWN_STORE] = "there are no sessions before 0.2"
         unsupported[chat.DELEGATES] = "a delegate's run has no session before 0.2"
 
     def build(self, url, tools, triage):
@@ -42,6 +44,22 @@ class Chat(chat.Chat):
         file = {"type": "input_file", "file_data": uri, "filename": "a.pdf"}
         self.options = {}
         self.say([{"role": "user", "content": [picture if media_type == "image/png" else file]}])
+
+    def keep_notes(self):
+        kept = []
+
+        class Notes:  # a session by its protocol alone
+            session_id, session_settings = self.name, None
+            pop_item = clear_session = chat.anote
+
+            async def add_items(self, items):
+                chat.note()
+                kept.extend(items)
+
+            async def get_items(self, limit=None):
+                return list(kept)
+
+        self.options = {"session": Notes()}
 
     def say(self, words):
         asyncio.run(self._run(self.agent, words))

@@ -19,6 +19,7 @@ from support.model import MODEL
 
 class Chat(chat.Chat):
     unsupported = dict.fromkeys(chat.HAND_OFFS, "a hand-off runs inside its agent, which gets the next turn")
+    unsupported[chat.OWN_STORE] = "it stores nothing: the app passes the history"
 
     def build(self, url, tools, triage):
         http = DefaultAsyncHttpxClient(verify=NO_TLS, limits=NO_KEEPALIVE)

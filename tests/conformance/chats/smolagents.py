@@ -16,7 +16,7 @@ class Chat(chat.Chat):
         **dict.fromkeys(chat.PAUSES, "a tool cannot pause its run"),
         **dict.fromkeys(chat.HAND_OFFS, NO_HAND_OFF),
         chat.ATTACHMENTS[1]: "a message cannot hold a document",
-        **dict.fromkeys((chat.RESTART, chat.DELEGATES), "an agent's memory cannot be saved"),
+        **dict.fromkeys((chat.RESTART, chat.DELEGATES, chat.OWN_STORE), "an agent's memory cannot be saved"),
     }
 
     def build(self, url, tools, triage):

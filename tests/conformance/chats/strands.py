@@ -2,7 +2,7 @@
 
 from strands import Agent, ToolContext, tool
 from strands.multiagent import Swarm
-from strands.session import FileSessionManager
+from strands.session import FileSessionManager, SessionManager
 
 from conformance import chat
 from conformance.drivers.strands import model_at
@@ -33,6 +33,12 @@ class Chat(chat.Chat):
         source = {"format": media_type.partition("/")[2], "source": {"bytes": data}}
         block = {"image": source} if media_type == "image/png" else {"document": {**source, "name": "a"}}
         self.say([{"text": "Look."}, block])
+
+    def keep_notes(self):
+        class Notes(SessionManager):
+            initialize = append_message = sync_agent = redact_latest_message = chat.note
+
+        self.top = Agent(self.top.model, name="billing", session_manager=Notes(), callback_handler=None)
 
     def say(self, words):
         self.asked = [interrupt.id for interrupt in self.top(words).interrupts or ()]
