@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from mawl.cli import backends
-from mawl.cli.reporting import FormatOption, OnlyOption, TextOrJson
+from mawl.cli import backends, flags
+from mawl.cli.reporting import TextOrJson
 from mawl.cli.run import HandOver
 
 
@@ -34,30 +34,26 @@ class Command(TyperCommand):
 
 def replay(
     context: typer.Context,
-    run: Annotated[
-        str, typer.Argument(help="A run's id or its start, `last`, `conversation:ID`, or a file.")
-    ],
+    run: Annotated[str, typer.Argument(metavar="RUN", help=flags.RUN_HELP)],
     mode: Annotated[Mode, typer.Argument(metavar="[MODE]", help=", ".join(Mode))] = Mode.exact,
     agent: Annotated[
         str | None,
         typer.Option(metavar="MODULE:NAME", help="Give each turn to this agent, graph or function."),
     ] = None,
-    model: Annotated[str | None, typer.Option(help="The model to ask, under model-rerun.")] = None,
+    model: Annotated[str | None, flags.shared("--model", "It goes with model-rerun.")] = None,
     ignore: Annotated[
         list[str] | None,
-        typer.Option(metavar="FIELD|REGEX", help="A value that differs from run to run."),
+        typer.Option(metavar="FIELD|REGEX", help="A value that differs from run to run. Repeatable."),
     ] = None,
     allow_side_effect: Annotated[
-        list[str] | None, typer.Option(metavar="TOOL", help="A tool that may really run.")
+        list[str] | None, typer.Option(metavar="TOOL", help="A tool that may really run. Repeatable.")
     ] = None,
     policy: Annotated[
-        Path | None, typer.Option(envvar="MAWL_POLICY", help="Decide every call again, by this policy.")
+        Path | None, flags.shared("--policy", "Every call is decided again by it.", envvar="MAWL_POLICY")
     ] = None,
-    out: Annotated[
-        Path | None, typer.Option(envvar="MAWL_OUT", help="Append the replay's own spans to this file.")
-    ] = None,
-    only: OnlyOption = None,
-    format: FormatOption = TextOrJson.text,
+    out: flags.OutOption = None,
+    only: flags.OnlyOption = None,
+    format: flags.FormatOption = TextOrJson.text,
     from_jaeger: backends.JaegerOption = None,
     from_tempo: backends.TempoOption = None,
     service: backends.ServiceOption = None,

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from mawl.cli import backends, reporting
+from mawl.cli import backends, flags, reporting
 from mawl.errors import MawlError
 
 
@@ -34,15 +34,16 @@ def run_specs(
         str | None,
         typer.Option(metavar="MODULE:NAME", help="With --from: the agent, graph or function to replay."),
     ] = None,
-    policy: Annotated[Path | None, typer.Option(help="With --from: the policy for the spec to name.")] = None,
-    format: Annotated[
-        Format, typer.Option(case_sensitive=False, help="How to print the result.")
-    ] = Format.text,
+    policy: Annotated[Path | None, flags.shared("--policy", "With --from, the spec names it.")] = None,
+    format: Annotated[Format, flags.shared("--format")] = Format.text,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Write the result, or the new spec, to this file.")
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="Write the result, or the new spec, to this file."
+        ),
     ] = None,
-    traces: Annotated[Path | None, typer.Option(help="Keep each command's trace in this folder.")] = None,
-    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="List the checks that pass too.")] = False,
+    traces: flags.TracesOption = None,
+    verbose: flags.VerboseOption = False,
     schema: Annotated[bool, typer.Option("--schema", help="Print the JSON Schema of a spec.")] = False,
     from_jaeger: backends.JaegerOption = None,
     from_tempo: backends.TempoOption = None,

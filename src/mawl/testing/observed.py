@@ -40,7 +40,18 @@ class Unmet(AssertionError):
 
 
 class Undecided(Unmet):
-    """The spans do not show whether an expectation held, which is a failure too."""
+    """The spans do not show whether an expectation held, which is a failure too.
+
+    - Every assertion, if no agent, tool or model call was traced.
+    - A claim about all calls or none, if a span is missing, part of the file is unreadable, or the command
+      was stopped early.
+    - `args` and texts, if the content is not recorded, is redacted or is cut, or if an argument is absent or
+      of another type.
+    - `never_ran` and `times`, if a model asked for the tool and no span shows what came of it, or if the name
+      is nowhere in the run and looks like a slip for one that is.
+    - `denied`, if the trace has no decisions, and `no_escalation`, if it has none or there is no policy.
+    - `budget` and `min_score`, if a model call has no token count or price, or nothing could be scored.
+    """
 
 
 Failure = TypeVar("Failure", bound=Unmet)

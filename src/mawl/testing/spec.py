@@ -1,4 +1,4 @@
-"""The spec file, format version 1. `docs/testing.md` is its reference."""
+"""The spec file, format version 1. `docs/formats/spec.md` is generated from it."""
 
 from __future__ import annotations
 
@@ -163,7 +163,10 @@ class Replay(Section):
     """A trace file, recorded with `mawl run --record`."""
     mode: Mode = "exact"
     strict: bool = True
-    """If false, the command may leave out recorded calls, and a rerun may get other results."""
+    """If false, recorded calls may be left out, and a rerun may get other results and decisions.
+
+    A call that has no recording still fails the spec.
+    """
     ignore: list[Text] = Field(default=[])
     """Field names and regular expressions, for values that differ from run to run."""
     allow_side_effects: list[Name] = Field(default=[])
@@ -177,6 +180,7 @@ class Spec(Section):
 
     version: Literal[1]
     name: Text | None = None
+    """For reports. The default is the file's name."""
     trace: Place | None = None
     """A trace file, folder or glob to check, in place of running a command."""
     command: str | list[str] | None = None
@@ -184,17 +188,24 @@ class Spec(Section):
     agent: Annotated[str, AfterValidator(_agent)] | None = None
     """In place of a command: the agent, graph or function that gets each recorded turn, as module:name."""
     replay: Place | Replay | None = None
+    """A recording, or a mapping that names one."""
     policy: Place | None = None
-    """Enforced on a command. For a trace, it informs the score, prices and no_escalation."""
+    """Enforced on a command, in place of MAWL_POLICY.
+
+    For a trace, it informs the score, prices and no_escalation.
+    """
     faults: list[Fault] = Field(default=[])
+    """Faults to inject. One that strikes no call fails the spec."""
     seed: Count = 0
     """For faults that have a probability."""
     cwd: Place = "."
     """Where the command runs, and where its file or the agent's module is looked for."""
     env: dict[Place, str] = Field(default={})
+    """More variables for the command's environment."""
     stdin: str = ""
+    """The command's standard input."""
     timeout: Annotated[Amount, Field(gt=0)] = 300
-    """Seconds."""
+    """Seconds. Then the command's whole process group is ended, and the spec fails."""
     exit_code: Annotated[int, Field(ge=0, le=255, strict=True), BeforeValidator(whole)] | None = None
     """Default: 0, or any if the spec expects a status other than completed."""
     expect: list[Expectation]
