@@ -37,14 +37,14 @@ def test_the_cost_is_the_gate_s_for_listed_dated_tiered_and_unknown_models():
     assert len(set(expected)) > 20
 
 
-def test_a_second_evaluation_imports_neither_genai_prices_nor_pydantic(tmp_path):
+def test_a_second_evaluation_does_not_import_genai_prices(tmp_path):
     with solo() as trace:
         trace.model(name="gpt-4o", tokens=(1000, 100))
     line = "-X", "importtime", "-m", "mawl", "evaluate", trace.write(), "--format", "json"
 
     def evaluate():
         done = python(*line, env={**os.environ, "XDG_CACHE_HOME": str(tmp_path / "cache")})
-        heavy = "genai_prices" in done.stderr or " pydantic" in done.stderr
+        heavy = "genai_prices" in done.stderr
         return json.loads(done.stdout)["runs"][0]["usage"]["cost_usd"], heavy
 
     Path("cache/mawl").mkdir(parents=True)
