@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 
 from mawl.cli import flags
 from mawl.cli.app import app
-from support.scoring import good_run
+from support.scoring import bad_run, good_run
 
 
 def test_a_plain_evaluation_does_not_import_the_sdk():
@@ -116,3 +116,12 @@ def test_the_outputs_suffix_chooses_the_format_unless_one_is_given(command):
     assert json.loads(Path("result.JSON").read_text())
     mawl(*words, "--format", "TEXT")
     assert not Path("result.JSON").read_text().startswith("{")
+
+
+@pytest.mark.parametrize(
+    ("filters", "count"),
+    [("--tool wire_*", 1), ("--tool *_order", 2), ("--tool wire", 0), ("--agent re* --tool wire_money", 1)],
+)
+def test_runs_are_listed_by_the_globs_that_a_stop_takes(filters, count):
+    files = good_run().write(Path("good.jsonl")), bad_run().write(Path("bad.jsonl"))
+    assert json.loads(mawl("runs", *files, *filters.split(), "--format", "json"))["total"] == count

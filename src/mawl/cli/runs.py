@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import sys
+from dataclasses import replace
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
@@ -49,9 +50,12 @@ def runs(
     tenant: Annotated[str | None, _filter("--tenant")] = None,
     conversation: Annotated[str | None, _filter("--conversation")] = None,
     agent: Annotated[
-        str | None, _filter("--agent", "A run is listed if the agent ran, or was asked to.")
+        str | None,
+        _filter("--agent", "A run is listed if the agent ran, or was asked to. A glob names several."),
     ] = None,
-    tool: Annotated[str | None, _filter("--tool", "A run is listed if it has a call of the tool.")] = None,
+    tool: Annotated[
+        str | None, _filter("--tool", "A run is listed if it has a call of the tool. A glob names several.")
+    ] = None,
     rule: Annotated[
         str | None,
         typer.Option(
@@ -101,7 +105,9 @@ def _moment(written: str | None) -> int | None:
 def _newest(files: list[str] | None, wanted: RunFilter, limit: int) -> tuple[list[RunResult], int]:
     """The results of the newest runs that match, and how many match in all."""
     from mawl.evaluation import Evaluator
+    from mawl.policy.globs import matcher
     from mawl.traces import Reader, lookup
+    from mawl.traces.filters import facets_of
 
     progress, evaluator = reporting.Progress(), Evaluator()
     total = stored = 0
@@ -114,12 +120,21 @@ def _newest(files: list[str] | None, wanted: RunFilter, limit: int) -> tuple[lis
     else:
         reader = lookup.read_store(progress=progress)
 
+    globs = {kind: matcher(glob) for kind in ("agent", "tool") if (glob := getattr(wanted, kind)) is not None}
+    exact = replace(wanted, agent=None, tool=None)
+
     def matches(run: Run) -> bool:
         nonlocal total
-        found = wanted.matches(run) and (
-            wanted.rule is None
-            or wanted.has_rule(run)
-            or any(finding.rule == wanted.rule for finding in evaluator(run).findings)
+        found = (
+            exact.matches(run)
+            and all(
+                any(k == kind and fits(name) for k, name in facets_of(run)) for kind, fits in globs.items()
+            )
+            and (
+                wanted.rule is None
+                or wanted.has_rule(run)
+                or any(finding.rule == wanted.rule for finding in evaluator(run).findings)
+            )
         )
         total += found
         return found
