@@ -10,7 +10,7 @@ import pytest
 import mawl as sdk
 from mawl import semconv as sc
 from mawl.content.markers import cut
-from support.long_runs import chat
+from support.long_runs import chat, long_run
 from support.scoring import decided, hand_off, mawl, solo
 from support.spans import Trace
 
@@ -106,6 +106,13 @@ def test_the_answer_of_a_run_is_that_of_the_agent_it_was_handed_to():
             hand_off(trace, "billing")
         trace.agent("billing", "Go on", "Refunded.")
     assert values(page(trace.write(), "--content"))[:2] == ["Refund order 7", "Refunded."]
+
+
+def test_a_run_that_has_not_ended_has_no_answer():
+    trace = long_run(10)
+    assert "<h3>Answer" in page(trace.write("whole.json"), "--content")
+    del trace.spans[0]
+    assert "<h3>Answer" not in page(trace.write(), "--content")
 
 
 @sdk.tool

@@ -25,7 +25,8 @@ class Content:
         self.absences = content.absences(run, shown)
         self.sides = content.Transcript().sides
         self._threads: dict[Step | None, int] = {}
-        self.exchange = _exchange(run) if shown else {}
+        # Without its outermost span, as while it runs, a delegate's answer would pass for the run's.
+        self.exchange = _exchange(run) if shown and not (run.lost_spans and run.missing_parents) else {}
 
     def absence(self, step: Step) -> content.Absence | None:
         return content.absence(step, self.shown)
