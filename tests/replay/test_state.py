@@ -232,3 +232,20 @@ def test_a_hooks_write_that_was_taken_for_an_overlapping_calls_is_not_made_twice
     basket = Basket()
     with diverging(r"(?s)clerk left another `customer.visits` in the context.*--ignore visits.*3"):
         asyncio.run(clerk())
+
+
+def test_a_value_that_is_replaced_with_a_longer_one_at_each_turn_is_stored_once():
+    def app():
+        def note(turn):
+            basket.items = [*basket.items, " ".join(f"note{turn}x{n}" for n in range(200))]
+
+        basket = Basket()
+        for turn in range(20):
+            gate.run(Use("shop", {}, basket=basket), lambda: note(turn))  # noqa: B023
+        return basket
+
+    with recording():
+        basket = app()
+    with replaying(RUN):
+        assert app() == basket
+    assert Path(RUN).read_text().count("note9x100") == 1

@@ -37,6 +37,7 @@ from mawl.policy.request import SERVER_PENDING, SERVER_SELF
 FORMAT_VERSION = 4
 STREAM_BYTES = 32 * 2**20
 ERROR_STATE_BYTES = 2**16  # an error may hold the whole run
+RESULT_KEYS = frozenset({"output", "result", "wrote", "left"})  # which may be abridged, as `input` may
 _KINDS = {ToolCall: "tool", ModelCall: "model", AgentCall: "agent", McpCall: "mcp"}
 _ON_THE_SPAN = {
     "input": (semconv.TOOL_ARGUMENTS, semconv.INPUT_MESSAGES),
@@ -195,8 +196,8 @@ class ReplayRecord:
                 if key := next((key for key in keys if attributes.get(key) == text), None):
                     del fields[name]
                     fields[f"{name}_in"] = key
-        for name in fields.keys() & {"input", "output", "result"}:
-            if short := abridge(self._span, place, name, bytes(fields[name]).decode()):
+        for name in fields.keys() & {"input", *RESULT_KEYS}:
+            if short := abridge(self._span, place, name, msgspec.json.encode(fields[name]).decode()):
                 fields[name] = msgspec.Raw(short.encode())
         return fields
 

@@ -18,7 +18,7 @@ from mawl import semconv
 from mawl.decisions import Decision
 from mawl.errors import MawlError
 from mawl.gate.calls import RequestedCall
-from mawl.gate.replay_record import FORMAT_VERSION, ReplayRecord
+from mawl.gate.replay_record import FORMAT_VERSION, RESULT_KEYS, ReplayRecord
 from mawl.report.phrases import clean
 from mawl.traces import Reader, Span, TraceError
 from mawl.traces.abridged import EarlierValues, abridged_in, delta_in, written_in
@@ -211,6 +211,7 @@ def _own_records(trace: Trace, earlier: EarlierValues, source: str) -> Iterator[
 
 
 def _parse(span: Span, earlier: EarlierValues, source: str) -> CallData:
+    named = f"`{clean(span.name, 80)}`"
     try:
         text = span.attributes[semconv.REPLAY_RESULT]
         version = msgspec.json.decode(text, type=_Version).version
@@ -219,8 +220,14 @@ def _parse(span: Span, earlier: EarlierValues, source: str) -> CallData:
                 f"{source} was recorded in format {version}, and this mawl replays format "
                 f"{FORMAT_VERSION}: upgrade mawl, or record again."
             )
-        call = msgspec.json.decode(text, type=CallData)
-        call.restore_input, abridged = None, abridged_in(span.attributes)
+        abridged, fields = (
+            abridged_in(span.attributes),
+            msgspec.json.decode(text, type=dict[str, msgspec.Raw]),
+        )
+        for key in abridged & RESULT_KEYS:
+            fields[key] = msgspec.Raw(_whole(span, key, earlier, named, source))
+        call = msgspec.json.decode(msgspec.json.encode(fields), type=CallData)
+        call.restore_input = None
         if key := call.input_in:
             text += span.attributes[key]
             call.written_input = msgspec.json.decode(span.attributes[key], type=msgspec.Raw)
@@ -230,13 +237,11 @@ def _parse(span: Span, earlier: EarlierValues, source: str) -> CallData:
             _ = call.input  # it can be read
         if key := call.output_in:
             text += span.attributes[key]
-            call.output = msgspec.json.decode(span.attributes[key])
-        for name, key in ("output", call.output_in or "output"), ("result", "result"):
-            if key in abridged:
-                setattr(call, name, msgspec.json.decode(_whole(span, key, earlier, title(call), source)))
+            output = _whole(span, key, earlier, named, source) if key in abridged else span.attributes[key]
+            call.output = msgspec.json.decode(output)
         int(span.trace_id, 16), int(span.span_id, 16)  # a replay links to them
     except (KeyError, TypeError, ValueError, RecursionError, msgspec.DecodeError):
-        raise _cut_short(source, f"the content of `{clean(span.name, 80)}` is not whole") from None
+        raise _cut_short(source, f"the content of {named} is not whole") from None
     if _UNREAD.search(text):
         raise MawlError(
             f"{source}: {title(call)} had a value too large or too deep to record, so it cannot be "
