@@ -249,3 +249,15 @@ def test_a_value_that_is_replaced_with_a_longer_one_at_each_turn_is_stored_once(
     with replaying(RUN):
         assert app() == basket
     assert Path(RUN).read_text().count("note9x100") == 1
+
+
+def test_a_set_or_a_file_is_changed_in_place_for_whoever_else_holds_it():
+    def app(write):
+        held = {"tags": set(), "letter": io.StringIO(), "raw": bytearray()}
+        gate.run(Use("shop", {}, basket=dict(held)), lambda: write(**held) and None)
+        return held["tags"], held["letter"].getvalue(), held["raw"]
+
+    with recording():
+        app(lambda tags, letter, raw: [tags.add("vip"), letter.write("Dear Ann"), raw.append(255)])
+    with replaying(RUN):
+        assert app(pytest.fail) == ({"vip"}, "Dear Ann", b"\xff")

@@ -106,7 +106,7 @@ class Tool(Answered):
         return [*([] if is_built_in else [function]), *overrides(self.tool, "google.adk.", "run_async")]
 
     def types(self) -> Iterable[object]:
-        return [self.tool.func] if isinstance(self.tool, FunctionTool) else []
+        return [self.tool.func, Part] if isinstance(self.tool, FunctionTool) else []
 
     def own_span(self) -> Span | None:
         return native.current(SCOPE, semconv.EXECUTE_TOOL)

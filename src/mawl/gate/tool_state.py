@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import io
 import itertools
 import site
 import sys
@@ -21,12 +22,14 @@ from mawl.gate.calls import State, ToolCall
 Path = tuple[Any, ...]  # keys, indexes and attributes' names
 Change = tuple[Path, Any]
 DELETED = object()
+CONTENT = None  # the last key of a change to a set, a bytearray or an in-memory file, which is refilled
 # Packages whose agents, messages and the like are no part of an app's state.
 FRAMEWORKS = frozenset(
     {"agent_framework", "agents", "autogen_agentchat", "autogen_core", "crewai", "google.adk", "langgraph"}
     | {"llama_index", "pydantic_ai", "smolagents", "strands", "workflows"}
 )
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
+_CHANGEABLE = dict, list, set, deque, bytearray, io.BytesIO, io.StringIO
 _INSTALLED = sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()
 _groups, _steps = itertools.count(1), itertools.count(1)
 _lock = threading.RLock()
@@ -64,7 +67,7 @@ def in_arguments(arguments: Mapping[str, object]) -> list[State]:
     return [
         State(f"its argument `{name}`", value)
         for name, value in arguments.items()
-        if isinstance(value, dict | list | set | deque) or holds_data(type(value))  # type: ignore[arg-type]
+        if isinstance(value, _CHANGEABLE) or holds_data(type(value))  # type: ignore[arg-type]
     ]
 
 
@@ -114,7 +117,9 @@ class Snapshot:
         elif issubclass(kind, list | deque | tuple):
             members = list(enumerate(value))
         elif issubclass(kind, set | bytearray):
-            return _Seen(value, copy=value.copy())
+            return _Seen(value, copy=set(value) if issubclass(kind, set) else bytes(value))
+        elif issubclass(kind, io.BytesIO | io.StringIO) and not value.closed:
+            return _Seen(value, copy=value.getvalue())
         elif kind in self._state.classes or holds_data(kind):  # type: ignore[arg-type]
             members = list(attributes_of(value).items())
         elif value is self._state.value:  # an installed app's own, or a client, whose workings are private
@@ -138,8 +143,10 @@ class Snapshot:
             is_same = old.value is new.value or (is_copied and type(old.value) is type(new.value))
             if is_same and new.members is None and old.value is not new.value:
                 is_same = package_of(type(new.value)) in FRAMEWORKS or (old.value == new.value) is True
-            if not is_same or old.copy != new.copy:
+            if not is_same:
                 return [((), new.value)]
+            if new.copy is not None and old.copy != new.copy:
+                return [((CONTENT,), new.copy)]
             if (pair := (id(old), id(new))) not in compared:
                 compared[pair] = []  # which ends a cycle
                 before, after = old.members or {}, new.members or {}
@@ -159,12 +166,11 @@ def _member(holder: Any, key: Any) -> Any:
 
 def apply(root: Any, path: Sequence[Any], value: Any) -> bool:
     """Makes one change. No property or validator runs. False if a list lacks the items before it."""
-    if not path and isinstance(root, set):
-        root.clear()
-        root.update(value)
-        return True
     *way, last = path
     holder = reduce(_member, way, root)
+    if last is CONTENT and not isinstance(holder, dict):
+        _refill(holder, value)
+        return True
     if isinstance(holder, MutableSequence) and last >= (length := len(holder)):
         holder.extend([] if value is DELETED else [value])
         return bool(last == length)
@@ -179,6 +185,15 @@ def apply(root: Any, path: Sequence[Any], value: Any) -> bool:
     else:
         vars(holder)[last] = value
     return True
+
+
+def _refill(holder: Any, content: Any) -> None:
+    if isinstance(holder, io.BytesIO | io.StringIO):
+        holder.truncate(holder.seek(0))
+        holder.write(content)
+    else:
+        holder.clear()
+        (holder.update if isinstance(holder, set) else holder.extend)(content)
 
 
 def values_at(root: Any, paths: Iterable[Path]) -> list[Change]:

@@ -132,7 +132,7 @@ class Writes:
                 now = msgspec.json.decode(ended.change(state, path, value), type=Change)
                 both = (None if one.value is msgspec.UNSET else one.value for one in (then, now))
                 if not self._ignores(path) and (shown := diff(*map(self._normalizer.value, both))):
-                    name = ".".join(map(str, (key for key in path if type(key) is not int)))
+                    name = ".".join(key for key in path if type(key) is str)
                     message = (
                         f"The {title(record.call)} left another `{name}` in {left.name}. What a hook writes "
                         "there while tools run side by side is taken for theirs, and so may be written twice."
@@ -185,8 +185,9 @@ def _number(step: _Step) -> int:
 
 
 def _cannot_restore(state: str, path: Sequence[Any], why: str) -> str:
-    where = ".".join(map(str, path))
-    return clean(f"wrote `{where}` to {state}, which cannot be restored: {why}.{_remedy(path)}")
+    where = ".".join(str(key) for key in path if key is not tool_state.CONTENT)
+    what = f"`{where}` " if where else ""
+    return clean(f"wrote {what}to {state}, which cannot be restored: {why}.{_remedy(path)}")
 
 
 def _remedy(path: Sequence[Any]) -> str:
