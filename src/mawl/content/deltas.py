@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 from msgspec import Struct
 
 T = TypeVar("T")
-Piece = str | tuple[int, int]  # new text, or the start and end of a part of the earlier one
+Piece = str | tuple[int, int]  # new text, or the start and end, in characters, of a part of the earlier one
 
 KEY = "mawl.delta"
 _SHORTEST = 32  # characters that are worth a reference
@@ -22,7 +22,7 @@ class Delta(Struct):
     trace: str  # the ids of the span that has the earlier text, under the same name
     span: str
     pieces: list[Piece]
-    checksum: str  # of the whole
+    checksum: str  # of the whole: its length in bytes, and its CRC-32
 
     def apply(self, earlier: str) -> str | None:
         """None if that is not the text that it was made from."""

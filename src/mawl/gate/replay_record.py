@@ -1,6 +1,6 @@
 """What `capture="replay"` keeps of a call: one JSON object, in `mawl.replay.result`.
 
-`docs/replay.md` lists its keys, and `mawl.replay.records` reads them.
+`mawl.replay.records.CallData` describes its keys.
 """
 
 from __future__ import annotations

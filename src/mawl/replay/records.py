@@ -56,52 +56,56 @@ class Change(Struct):
 
 
 class Wrote(Struct):
-    """One step in the changes that overlapping calls made to a state."""
+    """What had changed in a state when a tool call ended, since it was last looked at."""
 
     name: str
-    group: int
-    step: int
+    group: int  # which overlapping calls share
+    step: int  # in the order of all the process's steps
     changes: list[Change]
 
 
 class CallData(Struct, eq=False, kw_only=True):
-    """One call's data, as `mawl.gate.replay_record` writes it."""
+    """The format of a recording: the JSON object in a span's `mawl.replay.result`, from `ReplayRecord`.
+
+    In results and changes, a value that JSON has no type for is `{"mawl.type": NAME, "value": ...}`.
+    A key or attribute that the span's `mawl.abridged` names is a list, one of whose items has a `Delta`.
+    """
 
     version: int
-    process: str
-    order: int
+    process: str  # a random id
+    order: int  # of starting, in that process
     kind: Literal["agent", "tool", "model", "mcp"]
     name: str
     layer: str
     agents: tuple[str, ...]
-    parent: str | None = None
-    calls: int = 0
+    parent: str | None = None  # the span of the call around it
+    calls: int = 0  # how many ended inside it
     call_id: str | None = None
     offered: tuple[str, ...] = ()
-    written_input: msgspec.Raw = msgspec.field(name="input", default=msgspec.Raw(b"null"))
+    written_input: msgspec.Raw = msgspec.field(name="input", default=msgspec.Raw(b"null"))  # canonical
     restore_input: Any = None  # set by `read`, if the input is abridged
-    input_in: str | None = None
-    files: tuple[str, ...] = ()
-    output: Any = None
+    input_in: str | None = None  # the span's attribute that has it instead
+    files: tuple[str, ...] = ()  # digests of the picture and file objects in the input
+    output: Any = None  # canonical, for comparing
     output_in: str | None = None
-    asks: tuple[str, ...] = ()
-    result: Any = UNSET
-    items: list[Any] | None = None
-    returned: bool = False
+    asks: tuple[str, ...] = ()  # the tools that a model asked for
+    result: Any = UNSET  # in its framework's shape, for serving
+    items: list[Any] | None = None  # of a stream
+    returned: bool = False  # the stream's generator returned `result`
     error: Error | None = None
     denial: Denial | None = None
     ending: Literal["ok", "failed", "interrupted", "cancelled"] = "ok"
-    turned_away: bool = False
+    turned_away: bool = False  # it stopped at the gate
     decision: Decision | None = None
     approval: tuple[str, str | None] | None = None
     effects: tuple[str, ...] | None = None
     delegates: bool = False
     hands_off: bool = False
-    only_delegates: bool = False
+    only_delegates: bool = False  # by its code at the time, which only a dry run goes by
     wrote: tuple[Wrote, ...] = ()
     left: tuple[Wrote, ...] = ()  # what was there at an agent's end, where overlapping calls had written
-    unread_state: bool = False
-    inner: tuple[InnerLayer, ...] = ()
+    unread_state: bool = False  # a state could not be read, so `wrote` is not whole
+    inner: tuple[InnerLayer, ...] = ()  # what inner layers knew of the tool, which a policy may need
 
     @property
     def input(self) -> Any:
