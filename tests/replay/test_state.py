@@ -2,10 +2,12 @@
 
 import asyncio
 import enum
+import hashlib
 import io
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pydantic
 import pytest
@@ -194,26 +196,50 @@ def test_what_a_tool_wrote_to_its_arguments_comes_back():
     assert (given[1:], ran) == ((["lamp"], {"lamp"}), ["lamp"])
 
 
+def record_without_writes(app):
+    """As the last release did."""
+    Path(RUN).unlink(missing_ok=True)
+    with recording():
+        app()
+    text = Path(RUN).read_text().replace(r"\"version\":4", r"\"version\":1")
+    Path(RUN).write_text(text.replace(r"\"wrote\"", r"\"unknown\""))
+
+
 def test_a_recording_without_writes_says_so_and_fails_if_the_answer_shows_it():
     def app(tells):
-        return mawl.agent(name="clerk")(lambda: tells(shopped(choosing("lamp"))))()
+        return mawl.agent(name="clerk")(lambda: tells(shopped(choosing("lamp"))))
 
-    def record_as_before(tells):
-        Path(RUN).unlink(missing_ok=True)
-        with recording():
-            app(tells)
-        text = Path(RUN).read_text().replace(r"\"version\":4", r"\"version\":1")
-        Path(RUN).write_text(text.replace(r"\"wrote\"", r"\"unknown\""))
-
-    record_as_before(bool)
+    record_without_writes(app(bool))
     with replaying(RUN) as replay:
-        app(bool)
-    assert "If shop wrote to the context, that is lost" in replay.notes[0]
+        app(bool)()
+    assert "What shop wrote to the context may be lost" in replay.notes[0]
 
-    record_as_before(tells := lambda basket: basket.chosen)
+    record_without_writes(clerk := app(lambda basket: basket.chosen))
     for mode in "exact", "tool-rerun":
         with diverging("(?s)clerk gave another answer.*earlier mawl", mode):
-            app(tells)
+            clerk()
+
+
+def test_it_fails_too_if_the_tools_source_is_sure_to_write(monkeypatch):
+    def book(run):
+        run.context.customer.visits += 1
+        run.context.tags.add("booked")
+        run.context.chosen.update(b"a library's object")
+        if run.context.notes:
+            return
+        run.context.items.append("perhaps")
+
+    def app():
+        basket = Basket(chosen=hashlib.sha256())
+        gate.run(Use("book", {}, basket=basket), lambda: book(SimpleNamespace(context=basket)))
+
+    monkeypatch.setattr(Use, "code", lambda _: [book])
+    record_without_writes(app)
+
+    with diverging("(?s)book writes `customer.visits` to the context.*--ignore visits.*--ignore tags"):
+        app()
+    with replaying(RUN, ignore=["visits", "tags"]):
+        app()
 
 
 def test_a_hooks_write_that_was_taken_for_an_overlapping_calls_is_not_made_twice_unnoticed():

@@ -73,7 +73,7 @@ def _is_harmless(callee: Any, tool: str, depth: int) -> bool:
         return is_served or _is_harmless(inner if owner is None else MethodType(inner, owner), tool, depth)
     if module.startswith(_MAKE_DELEGATING_TOOLS) or _is_standard(function):
         return True
-    found = _definitions(function.__code__) if depth <= _DEEPEST else []
+    found = definitions(function.__code__) if depth <= _DEEPEST else []
     return bool(found) and all(_Body(node, function, owner).is_harmless(tool, depth + 1) for node in found)
 
 
@@ -92,7 +92,7 @@ def _is_entry(receiver: Any, method: str) -> bool:
 
 
 @functools.lru_cache(256)
-def _definitions(code: CodeType) -> list[_Definition]:
+def definitions(code: CodeType) -> list[_Definition]:
     """Several, if there are lambdas on one line. None without the source."""
     return [
         node

@@ -193,7 +193,7 @@ class Player(gate.Interceptor):
         with self._lock:
             self._closed = True
             self.result.changes += self._writes.differences()
-            self.result.notes += self._writes.notes()
+            self.result.notes += self._writes.lost.notes()
             left = [record.call for record in self._recorded.unused() if record.call.ending != "cancelled"]
             live = ("model", "agent") if self._mode == "model-rerun" else ()
             self.result.unused = [Replayed.of(call) for call in left if call.kind not in live]

@@ -228,8 +228,8 @@ def _parse(span: Span, earlier: EarlierValues, source: str) -> CallData:
             abridged_in(span.attributes),
             msgspec.json.decode(text, type=dict[str, msgspec.Raw]),
         )
-        for key in abridged & RESULT_KEYS:
-            fields[key] = msgspec.Raw(_whole(span, key, earlier, named, source))
+        for name in abridged & RESULT_KEYS:
+            fields[name] = msgspec.Raw(_whole(span, name, earlier, named, source))
         call = msgspec.json.decode(msgspec.json.encode(fields), type=CallData)
         call.restore_input = None
         if key := call.input_in:

@@ -7,7 +7,6 @@ import sys
 from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -19,6 +18,7 @@ from mawl.content import is_cut, is_redacted
 from mawl.gate import tool_state
 from mawl.gate.replay_record import ReplayRecord
 from mawl.gate.tool_state import Path
+from mawl.replay.lost_writes import LostWrites
 from mawl.replay.matching import Normalizer, diff
 from mawl.replay.rebuild import Builder
 from mawl.replay.records import Change, Record, Wrote, title
@@ -52,7 +52,7 @@ class Writes:
         self._states: dict[object, _LiveState] = {}
         self._by_group: dict[object, _LiveState] = {}
         self._differing: list[tuple[Record, _LiveState, Difference]] = []
-        self._unrecorded: dict[str, dict[str, None]] = defaultdict(dict)  # the tools that had each state
+        self.lost = LostWrites(normalizer.fields)
         self.ran: set[Record] = set()  # those that write for themselves
         steps = [(wrote, record) for record in records for wrote in record.call.wrote]
         for wrote, record in sorted(steps, key=_number, reverse=True):
@@ -65,14 +65,13 @@ class Writes:
                 "was handed a context or state that could not be read when it was recorded"
             )
         if record.call.version < 4:
-            with suppress(Exception):  # one that cannot be read
-                for state in (state for state in call.state() if state.value is not None):
-                    self._unrecorded[state.name][call.name] = None
+            self.lost.served(call, succeeded=record.call.ending == "ok")
         written = call.written(record.call.result)
         for own in record.call.wrote:
-            for wrote, _ in self._make_steps(call, record, own):
-                for change in wrote.changes if written and written.name == own.name else ():
-                    written.value.pop(change.path[0], None)  # type: ignore[union-attr]  # or it would undo that
+            later = self._make_steps(call, record, own)
+            if written and written.name == own.name:
+                for change in later:  # which the framework would undo, as it applies this result
+                    written.value.pop(change.path[0], None)
         if written is None:
             return Builder(call.types())
         builder = _builder(call, None)
@@ -81,8 +80,8 @@ class Writes:
             builder.unbuilt.clear()
         return builder
 
-    def _make_steps(self, call: gate.ToolCall, record: Record, own: Wrote) -> list[_Step]:
-        """Returns the steps that came after this call's group, and had been made before it."""
+    def _make_steps(self, call: gate.ToolCall, record: Record, own: Wrote) -> list[Change]:
+        """Returns the changes that came after this call's group, and had been made before it."""
         state = next((state for state in call.state() if state.name == own.name), None)
         if state is None:
             raise gate.CannotServe(f"wrote to {clean(own.name)}, which it does not have now")
@@ -99,7 +98,7 @@ class Writes:
                 for change in wrote.changes:
                     self._apply(live, state, change, builder, writer)
         later = live.steps[bisect(live.steps, own.step, key=_number) :]
-        return [(wrote, writer) for wrote, writer in later if wrote.group != own.group]
+        return [change for wrote, _ in later if wrote.group != own.group for change in wrote.changes]
 
     def _apply(
         self, live: _LiveState, state: gate.State, change: Change, builder: Builder, writer: Record
@@ -141,6 +140,7 @@ class Writes:
 
     def differences(self) -> Iterator[Difference]:
         """Once the replay is over."""
+        yield from self.lost.certain
         for live in self._states.values():
             for path, writer in live.misplaced.items():
                 if not self._ignores(path):
@@ -151,15 +151,6 @@ class Writes:
             others = {writer.outermost for _, writer in live.steps} - {record}
             if not any(o.span.start < record.span.end and record.span.start < o.span.end for o in others):
                 yield difference
-
-    def notes(self) -> Iterator[str]:
-        if self._unrecorded:
-            tools = dict.fromkeys(tool for tools in self._unrecorded.values() for tool in tools)
-            yield (
-                "This recording is from an earlier mawl, which did not keep all that tools write. If "
-                f"{', '.join(tools)} wrote to {' or '.join(self._unrecorded)}, that is lost, and the replay "
-                "can tell only if a later call or an agent's answer shows it. To be sure, record again."
-            )
 
     def _built(self, state: str, path: Sequence[Any], data: Any, builder: Builder) -> Any:
         value, text = builder.value(data), msgspec.json.encode([list(map(str, path)), data]).decode()
