@@ -255,6 +255,10 @@ def test_a_long_cell_is_read_whole_and_the_csv_module_is_left_as_it_was():
     assert csv.field_size_limit() == limit
 
 
+def test_an_item_may_be_the_name_of_its_only_column():
+    assert items_in("d.csv", "input\ninput\n") == [("1", "input", None, {})]
+
+
 def test_json_may_escape_any_character():
     assert items_in("d.json", json.dumps([{"input": "é \N{PACKAGE}"}])) == [("1", "é \N{PACKAGE}", None, {})]
 

@@ -39,7 +39,7 @@ def _records(text: str, known: Collection[str]) -> Iterator[tuple[int, dict[str,
     if twice := [name for name in names if name and names.count(name) > 1]:
         raise Malformed(f"two columns are named {twice[0]!r}", start)
     for line, cells in _rows(text, separator, start):
-        if cells == header:
+        if cells == header and sum(map(bool, cells)) > 1:  # repeated, as where two files were joined
             continue
         if any(cell and not "".join(names[n : n + 1]) for n, cell in enumerate(cells)):
             raise Malformed(
