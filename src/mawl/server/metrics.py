@@ -33,7 +33,14 @@ SPANS = "spans"
 _BUCKETS = (20.0, 40.0, 50.0, 60.0, 70.0, 80.0, 85.0, 90.0, 95.0, 100.0)  # a score is capped at 40, 50 or 70
 _OUTCOMES = ("new", "duplicate", "rejected", "unscored")
 _CODES = (200, 400, 401, 403, 405, 408, 413, 415, 429, 503)
-_PROBLEMS = ("store", "evaluation", "too_large", "expired", "unreadable", "refused")
+_PROBLEMS = (
+    "store",  # it could not be written
+    "evaluation",  # the evaluator failed on a run
+    "too_large",  # a run was scored on only its first spans
+    "expired",  # spans were pruned before their run was over
+    "unreadable",  # a damaged line
+    "refused",  # a request got 400, 413 or 415
+)
 _LOG_SECONDS = 10.0  # between two lines about one kind of problem
 
 

@@ -1,4 +1,10 @@
-"""Scores the traces that are due, and counts each run and each finding once."""
+"""Scores the traces that are due, and counts each run and each finding once.
+
+A run that lacks only the parent of its first span is over after a minute of silence, if that span shows that
+the run began there: it is a server's or a consumer's, has a remote parent, or is mawl's outermost agent.
+What was in the store before the first start is listed, and moves no counter. Spans that come after their run
+was pruned count as a new run.
+"""
 
 from __future__ import annotations
 
