@@ -36,7 +36,7 @@ def leaves(command, path=()):
 
 
 COMMANDS = dict(leaves(typer.main.get_command(app)))
-DEFINE_THEIR_OWN = ("serve", "replay", "test")  # their flags are not from `flags`
+DEFINE_THEIR_OWN = ("replay", "test")  # their flags are not from `flags`
 
 
 def declared(command):

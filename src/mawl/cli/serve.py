@@ -11,31 +11,35 @@ from typing import Annotated
 
 import typer
 
-from mawl.cli import reporting
-from mawl.cli.state import StateUrl, address_of
+from mawl.cli import flags, reporting
+from mawl.cli.state import address_of
 from mawl.errors import MawlError
 
 
 @reporting.fewer_collections()
 def serve(
-    host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="Any but a loopback address needs a token.")
-    ] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes a free one.")] = 4318,
-    token_file: Annotated[
-        Path | None,
-        typer.Option(help="A file with the token that clients must send. Or set MAWL_SERVE_TOKEN."),
-    ] = None,
+    host: Annotated[str, flags.shared("--host")] = "127.0.0.1",
+    port: Annotated[int, flags.shared("--port")] = 4318,
+    token_file: flags.TokenFileOption = None,
     approval_token_file: Annotated[
         Path | None,
         typer.Option(
-            help="Turns on /approvals. Each line is a name and a token. Or set MAWL_SERVE_APPROVAL_TOKEN."
+            metavar="FILE",
+            help="Turns on /approvals. Each line is a name and a token. Or set MAWL_SERVE_APPROVAL_TOKEN.",
         ),
     ] = None,
-    state_url: StateUrl = None,
-    store: Annotated[Path | None, typer.Option(help="Where spans are kept: MAWL_STORE, or .mawl.")] = None,
+    state_url: flags.StateUrlOption = None,
+    store: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Where spans are kept: MAWL_STORE, or .mawl. Each server needs its own."
+        ),
+    ] = None,
     keep_mb: Annotated[
-        int | None, typer.Option(min=256, metavar="N", help="The store's size in MiB, instead of 512.")
+        int | None,
+        typer.Option(
+            min=256, metavar="N", help="The store's size in MiB, instead of 512. The store remembers it."
+        ),
     ] = None,
     idle: Annotated[
         float,
@@ -45,19 +49,18 @@ def serve(
         int, typer.Option(min=1, max=60, metavar="N", help="The largest request in MiB, once decompressed.")
     ] = 20,
     service: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="Give this service.name its own label in metrics."),
+        list[str] | None, flags.shared("--service", "It gets its own label in the metrics. Repeatable.")
     ] = None,
-    content: Annotated[
-        bool, typer.Option("--content", help="Show captured arguments and results in pages and JSON.")
-    ] = False,
+    content: flags.ContentOption = False,
     workspace: Annotated[
         list[Path] | None,
-        typer.Option(exists=True, file_okay=False, metavar="DIR", help="Show the labs in this folder."),
+        typer.Option(
+            exists=True, file_okay=False, metavar="DIR", help="Show the labs in this folder. Repeatable."
+        ),
     ] = None,
-    policy: reporting.PolicyOption = None,
-    threshold: reporting.ThresholdOption = None,
-    ignore: reporting.IgnoreOption = None,
+    policy: flags.ScoringPolicyOption = None,
+    threshold: flags.ThresholdOption = None,
+    ignore: flags.IgnoreOption = None,
 ) -> None:
     """Receive spans over OTLP/HTTP, score each run, and serve metrics, a web view and approvals."""
     from importlib.metadata import version

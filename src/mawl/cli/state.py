@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer(no_args_is_help=True, help="Read and clear the totals that policies have stored.")
 _KEY = "Whose state, such as user=ann, args.order_id=4417, conversation=c-17, tool=send_refund or all."
-StateUrl = StateUrlOption
 Tenant = Annotated[str | None, shared("--tenant", "The key is looked for within it.")]
 
 
