@@ -37,6 +37,8 @@ from support.spans import Trace, pairs, request
 LEAST_RATIO = 0.2  # with batches; the cost of small requests is only reported
 MOST_GROWTH = 1.1  # of resident memory
 MOST_PAGE_RATIO = 2
+# These are only reported. One reads every id. The other draws a few rows in one store, and 50 in the other.
+PART_OF_AN_ID, FEW_ROWS = "/runs?q=END-OF-AN-ID", "/runs?FILTERS-THAT-FEW-MEET"
 CLIENTS = 4
 MARK = "feedc0de"  # each trace id starts with it, and each pass puts its own number there
 
@@ -153,13 +155,15 @@ def pages_of(server, count):
         "service=claims user=user-7 tenant=acme agent=billing tool=send_refund rule=no-wires denied=yes "
         "status=failed severity=error under=80 priced=no since=2d until=2d q=support "
         "problem=failed-run/support/lookup_order order=oldest order=lowest order=costliest order=slowest "
-        "service=claims&tenant=acme&severity=error&since=5d"
+        "service=refund-desk&tenant=acme&priced=yes&since=5d"
     )
     paths = ["/", "/?since=24h", "/?service=claims", "/problems", "/problems?tenant=acme&since=3d", "/runs"]
     paths += [f"/runs?{one}" for one in filters.split()] + ["/api/overview", "/api/runs", "/api/problems"]
     return {path: path for path in paths} | {
         "/runs?conversation=ID": f"/runs?conversation={run['conversation']}",
         "/runs?q=ID": f"/runs?q={run['id'][:12]}",
+        PART_OF_AN_ID: f"/runs?q={run['id'][-12:]}",
+        FEW_ROWS: "/runs?service=claims&tenant=acme&severity=error",
         "/runs?page=MIDDLE": f"/runs?page={count // 100}",
         "/runs?page=LAST": f"/runs?page={count // 50}",
         "/runs?order=costliest&page=MIDDLE": f"/runs?order=costliest&page={count // 100}",
@@ -205,7 +209,8 @@ def paging(options):
         def report(title, rounds):
             few, many = map(min, zip(*rounds, strict=True))
             print(f"{title:<60}{few:>9.1f}{many:>9.1f}{many / few:>9.2f}", flush=True)
-            missed.extend([f"{title}: over {MOST_PAGE_RATIO} times"] * (many > MOST_PAGE_RATIO * few))
+            if many > MOST_PAGE_RATIO * few and title not in (PART_OF_AN_ID, FEW_ROWS):
+                missed.append(f"{title}: over {MOST_PAGE_RATIO} times")
 
         for title in pages[0]:
             asked = [(server, own[title]) for server, own in zip(servers, pages, strict=True)]

@@ -82,7 +82,8 @@ def test_filters_orders_pages_and_sums(index, seed):
 def test_nothing_is_left_of_runs_that_have_gone(index):
     indexed = Catalog(index)
     change(index, {}, random.Random(0), 100)
-    assert (indexed.catch_up(), indexed.catch_up()) == (True, False)
+    indexed.catch_up()
+    assert index.rows("SELECT * FROM blocks WHERE changes") == []
     index.rows("DELETE FROM traces")
     with indexed.reading() as stored:
         assert (len(stored.runs), stored.menus["service"]) == (0, [])

@@ -4,12 +4,13 @@ from contextlib import closing
 
 import pytest
 
+from mawl import semconv as sc
 from mawl.state import Address
 from mawl.store import TraceStore
 from support import traffic
 from support.browser import assert_legible
 from support.pages import shows
-from support.scoring import good_run
+from support.scoring import good_run, solo
 from support.serving import Stepped, eventually
 
 pytestmark = pytest.mark.browser
@@ -162,3 +163,19 @@ def test_a_row_leads_to_its_conversation_and_through_its_turns(browser, busy, wi
     browser.click(".turns a")
     browser.click(".turn-links [rel=next]")
     eventually(lambda: browser.ask("location.pathname") == f"/runs/{turns[1]['id']}")
+
+
+def test_long_and_odd_names_and_messages_stay_text_and_fit_a_phone(browser, start):
+    server, odd = start(content=True), "<img src=x>\"'{{7*7}}" + "x" * 300
+    scope = dict.fromkeys((sc.CONVERSATION_ID, sc.USER_ID, sc.TENANT_ID), odd)
+    with solo(odd, task=odd * 20, answer=odd, extra=scope, error="it broke") as trace:
+        trace.tool(odd, error="it broke")
+    server.send(trace, service=odd)
+    server.work()
+    browser.visit(f"{server.url}/?token={server.reading_token}", width=PHONE)
+    for link in ".share", "[title^=This]", "[href$=conversation]", ".totals p a", None:
+        assert browser.ask("[document.images.length, document.scripts.length]") == [0, 1]
+        assert browser.ask("document.documentElement.scrollWidth") <= PHONE
+        assert odd[:100] in browser.texts("#live, .conversation")[0]
+        if link:
+            browser.click(link)

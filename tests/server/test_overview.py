@@ -149,8 +149,8 @@ def test_a_conversation_has_its_own_turns_in_order_and_nobody_elses(start, monke
     server.work()
     first, last = (server.get(f"/api/runs/{one.id}/conversation").data for one in (own[0], own[2]))
     assert ids(first["turns"] + last["turns"]) == [one.id for one in own]
-    assert last["exchanges"] == {own[2].id: {"asked": "Question 5\n<b>", "answered": "Answer 5"}}
-    assert "Question 5<br>&lt;b&gt;" in server.get(f"/runs/{own[2].id}/conversation").text
+    said = re.findall("<pre>(.*?)</pre>", server.get(f"/runs/{own[2].id}/conversation").text, re.DOTALL)
+    assert said == ["Question 5\n&lt;b&gt;", "Answer 5"]
     page = server.get(f"/runs/{own[1].id}").text
     assert "Turn 2 of 3" in page
     assert re.findall(r'rel="\w+" href="/runs/(\w+)', page) == [own[0].id, own[2].id]

@@ -108,7 +108,7 @@ def test_a_scripted_run_says_so_wherever_it_is_shown(server):
         trace.model(extra={"mawl.model.scripted": True, "gen_ai.prompt.name": "desk-prompt"})
     server.send(trace)
     server.work()
-    for path in "/runs", f"/runs/{trace.id}", f"/compare?before={trace.id}&after={trace.id}":
+    for path in "/", "/runs", f"/runs/{trace.id}", f"/compare?before={trace.id}&after={trace.id}":
         assert "A script stood in for the model" in server.get(path).text
     assert "desk-prompt" in server.get(f"/runs/{trace.id}").text
 

@@ -10,7 +10,6 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import islice
 
 Planes = Sequence[int]
@@ -36,12 +35,18 @@ def planes_of(runs: Iterable[Mapping[str, int]]) -> dict[str, list[int]]:
     return terms
 
 
-@dataclass(frozen=True, eq=False, slots=True)
 class Block:
-    id: int
-    starts: Sequence[int]  # ascending
-    numbers: Sequence[int]  # of the runs' traces, ascending among those with one start
-    planes: Mapping[str, Planes]  # of the terms that every page adds up
+    """`numbers` are those of the runs' traces, and `planes` those of the terms that every page adds up."""
+
+    def __init__(self, id: int, starts: Sequence[int], numbers: Sequence[int], planes: Mapping[str, Planes]):
+        self.id, self.starts, self.numbers, self.planes = id, starts, numbers, planes
+        self.everything = (1 << len(starts)) - 1
+        self.sums = {term: _sum(self.everything, of) for term, of in planes.items()}
+
+    def position(self, start: int, number: int) -> int:
+        """Where a run is, or would be."""
+        first, last = bisect_left(self.starts, start), bisect_right(self.starts, start)
+        return bisect_left(self.numbers, number, first, last)
 
 
 class Selection:
@@ -52,7 +57,7 @@ class Selection:
 
     @classmethod
     def of(cls, blocks: Iterable[Block]) -> Selection:
-        return cls((block, (1 << len(block.starts)) - 1) for block in blocks)
+        return cls((block, block.everything) for block in blocks)
 
     def __len__(self) -> int:
         return sum([bits.bit_count() for _, bits in self.parts])
@@ -95,11 +100,9 @@ class Selection:
 
     def sum(self, term: str) -> int:
         return sum(
-            [
-                (bits & ones).bit_count() << place
-                for block, bits in self.parts
-                for place, ones in enumerate(block.planes.get(term, _NONE)[1:])
-            ]
+            block.sums[term] if bits == block.everything else _sum(bits, block.planes[term])
+            for block, bits in self.parts
+            if term in block.planes
         )
 
     def first_and_last_start(self) -> tuple[int, int]:
@@ -108,7 +111,7 @@ class Selection:
 
     def count_before(self, start: int, number: int) -> int:
         return sum(
-            (bits & (1 << position_in(block, start, number)) - 1).bit_count() for block, bits in self.parts
+            (bits & (1 << block.position(start, number)) - 1).bit_count() for block, bits in self.parts
         )
 
     def newest(self, skip: int, count: int) -> list[int]:
@@ -157,10 +160,8 @@ class Selection:
                 bits ^= 1 << position
 
 
-def position_in(block: Block, start: int, number: int) -> int:
-    """Where a run is in a block, or would be."""
-    starts = block.starts
-    return bisect_left(block.numbers, number, bisect_left(starts, start), bisect_right(starts, start))
+def _sum(bits: int, planes: Planes) -> int:
+    return sum([(bits & ones).bit_count() << place for place, ones in enumerate(planes[1:])])
 
 
 def _lowest(bits: int, count: int) -> int:

@@ -19,14 +19,14 @@ from typing import NamedTuple
 import msgspec
 
 from mawl.evaluation.results import Finding
-from mawl.server.bitmaps import Block, Planes, Selection, planes_of, position_in
+from mawl.server.bitmaps import Block, Planes, Selection, planes_of
 from mawl.server.index import Index
-from mawl.server.rows import DENIALS, PROBLEM, Row, problem_key
+from mawl.server.rows import DENIALS, PROBLEM, SCRIPTED, THREAD, Row, problem_key
 
 BLOCK = 2048  # runs, at most
 MENU = 200  # choices, at most
 
-_IN_MEMORY = ("measured:", "status:", "severity:", DENIALS, PROBLEM)  # the starts of terms
+_IN_MEMORY = ("measured:", "status:", "severity:", DENIALS, SCRIPTED, PROBLEM)  # the starts of terms
 _MENUS = ("service", "agent", "tool", "rule")
 _LEFT_FOR_A_PAGE = 3  # blocks' worth of runs
 _SHORTEST_PART = 4  # of an id, that is sought anywhere in it; a shorter one is in too many
@@ -49,14 +49,12 @@ class Catalog:
         self._loaded: dict[int, _Loaded] = {}
         self._stored: Stored | None = None
 
-    def catch_up(self) -> bool:
-        """Make the changed blocks again, if there are more than a page should wait for. False if not."""
+    def catch_up(self) -> None:
+        """Make the changed blocks again, if there are more than a page should wait for."""
         [[work]] = self._index.rows("SELECT total(size + changes) FROM blocks WHERE changes")
-        if work <= _LEFT_FOR_A_PAGE * BLOCK:
-            return False
-        with self._index.transaction() as db:
-            _remake_changed(db)
-        return True
+        if work > _LEFT_FOR_A_PAGE * BLOCK:
+            with self._index.transaction() as db:
+                _remake_changed(db)
 
     @contextmanager
     def reading(self) -> Iterator[Stored]:
@@ -95,8 +93,14 @@ class Stored:
         blocks = [block for block, _ in self.runs.parts]
         for start, number in self._with_id(sought):
             at = bisect_right(blocks, (start, number), key=lambda one: (one.starts[0], one.numbers[0])) - 1
-            found[blocks[at].id] |= 1 << position_in(blocks[at], start, number)
+            found[blocks[at].id] |= 1 << blocks[at].position(start, number)
         return found
+
+    def turns(self, trace: sqlite3.Row) -> tuple[Selection, int]:
+        """Those of a run's conversation, and how many of them are before it."""
+        threads = [term for term in _decode_terms(trace["terms"] or b"[]") if term.startswith(THREAD)]
+        turns = self.runs.within(self.having(*threads))
+        return turns, turns.count_before(trace["start"], trace["number"])
 
     def rows(self, numbers: Iterable[int]) -> list[Row]:
         return [_decode_row(listed) for [listed] in self._by_number("listed", numbers)]
@@ -145,16 +149,17 @@ def _remake_changed(db: sqlite3.Connection) -> None:
         inside = "FROM runs WHERE (start, trace) >= (?, ?) AND (start, trace) < (?, ?)"
         [count] = db.execute(f"SELECT count(*) {inside}", bounds).fetchone()
         db.execute("DELETE FROM blocks WHERE id = ?", [id])
-        if not count and first[0] < 0:  # the first stays, since each run must fall in some block
-            _write(db, first, [])
+        if not count and first[0] >= 0:  # the first stays even if empty, since each run must fall in a block
+            continue
         # New runs fill the last block. Any other is split evenly, which leaves room for late ones.
         pieces = -(-count // BLOCK) or 1
         size = -(-count // pieces) if following else BLOCK
         runs = db.execute(
             f"SELECT start, trace, listed, terms, faults {inside} ORDER BY start, trace", bounds
         )
-        for number, some in enumerate(iter(lambda: runs.fetchmany(size or 1), [])):  # noqa: B023
-            _write(db, some[0][:2] if number else first, some)
+        for piece in range(pieces):
+            some = runs.fetchmany(size)
+            _write(db, some[0][:2] if piece else first, some)
 
 
 def _write(db: sqlite3.Connection, first: Sequence[int], runs: list[sqlite3.Row]) -> None:

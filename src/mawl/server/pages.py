@@ -15,10 +15,10 @@ from mawl.evaluation import RunResult, compare
 from mawl.report.data import describe_run
 from mawl.report.html import run_view
 from mawl.report.html.comparison import comparison_view
+from mawl.report.html.content import Content
 from mawl.server.charts import totals
-from mawl.server.conversations import Exchange, turns_of
 from mawl.server.refusal import Refusal
-from mawl.server.rows import OPEN
+from mawl.server.rows import OPEN, Row
 from mawl.server.runs import History
 from mawl.server.service import Service
 from mawl.server.site import Page, filters_of
@@ -51,26 +51,31 @@ class RunPages:
         """It opens at the page that has this run."""
         trace, catalog = self._find(request.path_params["id"]), self._service.catalog
         with catalog.reading() as stored:
-            turns, position = turns_of(stored, trace)
+            turns, position = stored.turns(trace)
             page = filters_of(request, _Paging)[1].page or position // TURNS + 1
             numbers = turns.oldest((page - 1) * TURNS, TURNS)
             rows, [own] = stored.rows(numbers), stored.rows([trace["number"]])
         if not turns:
             raise Refusal(404, "this run is in no conversation; `mawl.scope(conversation=...)` names one")
-        history, exchanges = History(self._runs), {}
-        for row in rows if self._content else ():
-            with scoring(row.id):
-                run = self._runs.load(self._find(row.id), history)
-                exchanges[row.id] = run and Exchange.of(run)
         summary = Summary.of(turns)
-        found = {"turns": rows, "exchanges": exchanges, "summary": summary, "page": page}
-        shown = {"own": own, "totals": totals(summary), "per_page": TURNS, "content": self._content}
-        return Page("conversation.html", lambda: found | shown, lambda: found)
+        found = {"turns": rows, "summary": summary, "page": page}
+        shown = {"own": own, "totals": totals(summary), "per_page": TURNS, "shows_content": self._content}
+        return Page(
+            "conversation.html", lambda: found | shown | {"contents": self._contents(rows)}, lambda: found
+        )
+
+    def _contents(self, rows: list[Row]) -> Iterator[tuple[Row, Content | None]]:
+        """Each turn's as the page reaches it, so that the runs are not all in memory at once."""
+        history = History(self._runs)
+        for row in rows:
+            with scoring(row.id):
+                run = self._runs.load(self._find(row.id), history) if self._content else None
+            yield row, Content(run, shown=True) if run else None
 
     def _neighbours(self, trace: sqlite3.Row) -> dict[str, object] | None:
         """Where a run stands in its conversation."""
         with self._service.catalog.reading() as stored:
-            turns, position = turns_of(stored, trace)
+            turns, position = stored.turns(trace)
             if not turns:
                 return None
             earlier = stored.rows(turns.oldest(position - 1, 1) if position else [])

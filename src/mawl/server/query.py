@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, get_args
-from urllib.parse import urlencode
+from urllib.parse import quote_plus
 
 from mawl.evaluation.results import SEVERITIES
 from mawl.server.bitmaps import Selection
@@ -84,6 +84,7 @@ class Query:
         if self.values.get("since", -math.inf) > self.values.get("until", math.inf):
             del self.values["until"]
             self.mistakes["until"] = "Write a time that is after the start."
+        self._kept = {name: _field(name, self.typed[name]) for name in self.values if name != "page"}
         self.order: str = self.values.get("order", "newest")
         self.page: int = self.values.get("page", 1)
 
@@ -93,8 +94,8 @@ class Query:
 
     def link(self, path: str, **changes: object) -> str:
         """With these filters, on the first page. A change to `None` removes one."""
-        kept = {name: self.typed[name] for name in self.values if name != "page"} | changes
-        query = urlencode({name: value for name, value in kept.items() if value is not None}, safe=":/")
+        fields = self._kept | {name: _field(name, value) for name, value in changes.items()}
+        query = "&".join(filter(None, fields.values()))
         return f"{path}?{query}" if query else path
 
     def select(self, stored: Stored) -> Selection:
@@ -120,3 +121,7 @@ class Query:
             measure, highest = RANKINGS[self.order]
             return runs.ranked(measure, skip, count, highest=highest)
         return runs.oldest(skip, count) if self.order == "oldest" else runs.newest(skip, count)
+
+
+def _field(name: str, value: object) -> str:
+    return "" if value is None else f"{name}={quote_plus(str(value), safe=':/')}"

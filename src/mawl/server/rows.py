@@ -25,7 +25,7 @@ ENDINGS = ("completed", "failed", "blocked", "paused", "incomplete")
 # The terms that have an amount, and how many of the index's whole units make one of theirs.
 SCORE, COST, SECONDS = "measured:score", "measured:cost", "measured:seconds"
 UNITS = {SCORE: 10, COST: 10**9, SECONDS: 1000}
-PROBLEM, THREAD = "problem:", "thread:"
+PROBLEM, THREAD, SCRIPTED = "problem:", "thread:", "scripted:true"
 
 _NAME, _AGENTS = 160, 20
 _LARGEST = 2**63 - 1  # one run's absurd number must not break the list of all
@@ -96,6 +96,7 @@ class Row(Struct, kw_only=True):
         names = [f"status:{self.status}", *(f"rule:{found.rule}" for found in self.findings)]
         names += [f"service:{self.service}"] if self.service else []
         names += [f"agent:{agent}" for agent in self.agents]
+        names += [SCRIPTED] if self.scripted else []
         worst = max((SEVERITIES.index(found.severity) for found in self.findings), default=-1)
         if self.status == "failed" or (self.status == "incomplete" and not self.unsampled):  # it crashed
             worst = max(worst, SEVERITIES.index("error"))

@@ -28,6 +28,7 @@ from mawl.store import TraceStore
 
 _STEP_SECONDS = 0.1  # at least, so that a trickle of requests is taken in few transactions
 _IDLE_SECONDS = 0.25
+_CATCH_UP_SECONDS = 30  # so that a page has little to do first, even on a server that is never idle
 
 
 class Service:
@@ -58,6 +59,7 @@ class Service:
         # A run is over only if nothing for it waits unread, so silence is judged as of `_read_until`.
         self._marks: deque[tuple[int, float]] = deque(maxlen=1000)  # bytes written, and by when
         self._clock, self._read_until = clock, -math.inf
+        self._catches_up = clock() + _CATCH_UP_SECONDS
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._work, name="mawl-scorer", daemon=True)
         try:
@@ -86,7 +88,11 @@ class Service:
         while not self._stop.is_set() and self._scorer.score_finished(self._read_until):
             closed = True
         looked = not self._follower.unread and self._scorer.score_open()
-        return read or closed or looked or self.catalog.catch_up()
+        is_busy = read or closed or looked
+        if not is_busy or moment >= self._catches_up:
+            self._catches_up = moment + _CATCH_UP_SECONDS
+            self.catalog.catch_up()
+        return is_busy
 
     @contextmanager
     def working(self) -> Iterator[None]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 from datetime import timedelta
 from itertools import takewhile
 
@@ -12,7 +13,7 @@ from mawl.evaluation.problems import EXAMPLES, Problem, group
 from mawl.evaluation.results import SEVERITIES
 from mawl.server.bitmaps import Selection
 from mawl.server.catalog import Stored
-from mawl.server.rows import COST, DENIALS, OPEN, PROBLEM, SCORE, UNITS, problem_key
+from mawl.server.rows import COST, DENIALS, OPEN, PROBLEM, SCORE, SCRIPTED, UNITS, problem_key
 from mawl.traces.span import EPOCH
 
 MOST_PROBLEMS = 200
@@ -39,6 +40,7 @@ class Summary(Struct):
     mean_score: float | None
     priced: int
     cost_usd: float | None
+    scripted: int
 
     @classmethod
     def of(cls, runs: Selection) -> Summary:
@@ -53,6 +55,7 @@ class Summary(Struct):
             mean_score=round(runs.sum(SCORE) / UNITS[SCORE] / scored, 1) if scored else None,
             priced=priced,
             cost_usd=runs.sum(COST) / UNITS[COST] if priced else None,
+            scripted=runs.count(SCRIPTED),
         )
 
 
@@ -85,19 +88,19 @@ def problems_of(runs: Selection, stored: Stored, most: int) -> tuple[list[Proble
     ranked = (+counts).most_common()
     least = ranked[:most][-1][1] if ranked else 0  # among those in so many runs, the severity decides
     chosen = takewhile(lambda counted: counted[1] >= least, ranked[:MOST_PROBLEMS])
-    problems = [_problem(runs.having(term), stored, term, count) for term, count in chosen]
+    problems = [one for term, _ in chosen for one in _described(runs.having(term), stored, term)]
     problems.sort(
         key=lambda p: (-p.runs, -SEVERITIES.index(p.severity), p.rule, p.agent or "", p.subject or "")
     )
     return problems[:most], len(ranked)
 
 
-def _problem(runs: Selection, stored: Stored, term: str, count: int) -> Problem:
+def _described(runs: Selection, stored: Stored, term: str) -> Iterator[Problem]:
     """Its words and times are from its first run and its last few, and its counts from the bitmaps."""
-    telling = stored.faults(dict.fromkeys([*runs.oldest(0, 1), *runs.newest(0, EXAMPLES)]))
-    problem = next(p for p in group(telling) if PROBLEM + problem_key(p.rule, p.agent, p.subject) == term)
-    problem.runs, problem.count = count, runs.sum(term)
-    return problem
+    for problem in group(stored.faults(dict.fromkeys([*runs.oldest(0, 1), *runs.newest(0, EXAMPLES)]))):
+        if PROBLEM + problem_key(problem.rule, problem.agent, problem.subject) == term:
+            problem.runs, problem.count = len(runs), runs.sum(term)
+            yield problem
 
 
 def _written(unix_nano: int) -> str:
