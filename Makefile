@@ -55,6 +55,7 @@ bench: $(VENV)/.bench $(VENV)/.dev $(VENV)/.peers
 	$(BIN)/python tests/benchmarks/commands.py
 	$(BIN)/python tests/benchmarks/evaluator.py
 	$(BIN)/python tests/benchmarks/operating.py
+	$(BIN)/python tests/benchmarks/run_page.py
 	$(BIN)/python tests/benchmarks/server.py
 	over=0; for name in provenance proxy replay state; do $(BIN)/python tests/benchmarks/$$name.py || over=1; done; \
 		$(VENV)/bench/bin/python tests/benchmarks/sdk.py && exit $$over

@@ -26,11 +26,13 @@ def data_of(holder: Any) -> Getter:
     """As `field`, for many reads of one holder."""
     kind: Any = type(holder)
     if kind is dict or holder is None:
-        return (holder or _NOTHING).get
-    if _has_only_fields(kind):
+        data: dict[str, Any] = holder or _NOTHING
+    elif _has_only_fields(kind):
         extra = getattr(holder, "__pydantic_extra__", None)
-        return (extra | holder.__dict__ if extra else holder.__dict__).get
-    return functools.partial(field, holder)
+        data = extra | holder.__dict__ if extra else holder.__dict__
+    else:
+        return functools.partial(field, holder)
+    return data.get
 
 
 def _is_model(kind: type) -> bool:
