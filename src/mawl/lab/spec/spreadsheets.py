@@ -38,7 +38,7 @@ def _records(text: str, known: Collection[str]) -> Iterator[tuple[int, dict[str,
     names = [name.casefold() if name.casefold() in known else name for name in header]
     if twice := [name for name in names if name and names.count(name) > 1]:
         raise Malformed(f"two columns are named {twice[0]!r}", start)
-    for line, cells in _rows(text, separator, start):
+    for line, cells in itertools.islice(_rows(text, separator, start), 1, None):
         if cells == header and sum(map(bool, cells)) > 1:  # repeated, as where two files were joined
             continue
         if any(cell and not "".join(names[n : n + 1]) for n, cell in enumerate(cells)):
