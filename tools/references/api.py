@@ -17,7 +17,7 @@ RETURNED = {"mawl": ["instrumentation.Instrumentation", "gate.scopes.Scope"]}
 
 def blocks(package):
     yield "# Python API"
-    yield "These names keep working from one release to the next."
+    yield "Each name that has a heading here keeps working from one release to the next."
     yield table(["Module", "Is"], [(link(name), _summary(_module(package, name))) for name in MODULES])
     for name in MODULES:
         yield f"## {code(name)}"

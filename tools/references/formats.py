@@ -60,8 +60,16 @@ class _Sections:
             given = value.get("default") not in (None, [], {}) and not isinstance(value["default"], dict)
             default = code(_yaml(value["default"])) if given else ""
             default = "required" if key in required else default
-            rows.append((code(key), self.type(value, prefix + key), default, value.get("description")))
+            rows.append((code(key), self.type(value, prefix + key), default, self._meaning(value)))
         return table(["Key", "Takes", "Default", "Meaning"], rows)
+
+    def _meaning(self, value):
+        """A key with no description of its own has the first paragraph of what it takes."""
+        named = (
+            one["$ref"] for one in (value, value.get("items", {}), *value.get("anyOf", ())) if "$ref" in one
+        )
+        taken = (self.definitions[reference.rpartition("/")[2]] for reference in named)
+        return value.get("description") or next(taken, {}).get("description", "").partition("\n\n")[0]
 
     def type(self, schema, path):
         if "$ref" in schema:

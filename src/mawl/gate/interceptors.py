@@ -59,9 +59,11 @@ class Interceptor:
         """The call's result will reach its caller piece by piece, before `after` sees the whole."""
 
     def before(self, action: Action[Any]) -> Substitute | None:
+        """Just before the call runs. A `Substitute`'s result is used instead."""
         return None
 
     def after(self, action: Action[Any], result: Any) -> Any:
+        """Before the result is checked. What this returns takes its place."""
         return result
 
     def ended(self, action: Action[Any]) -> None:

@@ -44,9 +44,11 @@ class Library:
         raise PromptError(f"the prompt {id} has no version {version}; it has {', '.join(self.versions(id))}")
 
     def versions(self, id: str) -> list[str]:
+        """The versions of a prompt, oldest first."""
         return [prompt.version for prompt in self._versions.get(id, ())]
 
     def path(self, prompt: Prompt) -> Path:
+        """The file that a prompt was read from."""
         return self._paths[prompt.reference]
 
 

@@ -66,6 +66,7 @@ class Fault(Section):
     delegate: Names | None = None
     """Agents, when another agent starts them."""
     model: Names | None = None
+    """Calls of these models."""
     agent: Names | None = None
     """Only calls that these agents make."""
     call: Ordinal | list[Ordinal] | None = None
@@ -73,6 +74,7 @@ class Fault(Section):
     attempt: Ordinal | list[Ordinal] | None = None
     """Which try of each call: only equal calls by the same chain of agents are counted together."""
     probability: Annotated[Amount, Field(le=1)] = 1
+    """The chance that it strikes a call that it picks."""
     latency: Annotated[Amount, Field(le=3600)] = 0
     """Seconds that the call waits first. They do not count toward a tool's own time limit."""
     message: str | None = None

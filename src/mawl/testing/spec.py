@@ -68,38 +68,56 @@ Arguments = Annotated[dict[str, Any], Field(min_length=1), AfterValidator(_argum
 
 class DelegatedTo(Section):
     agent: Name
+    """The delegate, by name or glob."""
     by: Name | None = None
+    """Only by this calling agent."""
     times: Count | None = None
+    """Exactly this many times."""
 
 
 class Used(Section):
     tool: Name
+    """By name or glob."""
     by: Name | None = None
+    """Only by this calling agent."""
     args: Arguments | None = None
+    """Only with these arguments: each maps to its value, or to a policy's operators."""
     times: Count | None = None
+    """Exactly this many times."""
 
 
 class Failed(Section):
     name: Name
+    """The tool, agent or model, by name or glob."""
     by: Name | None = None
+    """Only by this calling agent."""
     error: Name | None = None
+    """The error's type, with or without its module."""
     times: Count | None = None
+    """Exactly this many times."""
 
 
 class NeverRan(Section):
     name: Name
+    """The tool, agent or model, by name or glob."""
     by: Name | None = None
+    """Only by this calling agent."""
     args: Arguments | None = None
+    """Only with these arguments: each maps to its value, or to a policy's operators."""
 
 
 class Denied(NeverRan):
     rule: Name | None = None
+    """The rule or built-in check that refused it."""
     times: Count | None = None
+    """Exactly this many times."""
 
 
 class Received(Section):
     agent: Name
+    """By name or glob."""
     text: Sought
+    """The text to look for."""
 
 
 class Expectation(Section):
@@ -162,6 +180,7 @@ class Replay(Section):
     recording: Place
     """A trace file, recorded with `mawl run --record`."""
     mode: Mode = "exact"
+    """What is served and what runs again: see `docs/replay.md`."""
     strict: bool = True
     """If false, recorded calls may be left out, and a rerun may get other results and decisions.
 
@@ -209,6 +228,7 @@ class Spec(Section):
     exit_code: Annotated[int, Field(ge=0, le=255, strict=True), BeforeValidator(whole)] | None = None
     """Default: 0, or any if the spec expects a status other than completed."""
     expect: list[Expectation]
+    """The assertions, all of which must hold."""
 
     @property
     def argv(self) -> list[str]:
