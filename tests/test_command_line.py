@@ -36,7 +36,12 @@ def leaves(command, path=()):
 
 
 COMMANDS = dict(leaves(typer.main.get_command(app)))
-DEFINE_THEIR_OWN = ("replay", "test")  # their flags are not from `flags`
+EXCEPTIONS = {
+    ("replay", "--agent"),  # an agent to import, where other commands take one's name in a trace
+    ("test", "--agent"),
+    ("replay", "--ignore"),  # a value, and not a rule
+    ("test", "--output"),  # its suffix chooses no format
+}
 
 
 def declared(command):
@@ -53,7 +58,7 @@ def uses():
     found = defaultdict(dict)
     for path, command in COMMANDS.items():
         for one, kind, info in declared(command):
-            if one.param_type_name == "option" and path not in DEFINE_THEIR_OWN:
+            if one.param_type_name == "option" and (path, one.opts[0]) not in EXCEPTIONS:
                 found[one.opts[0]][path] = one, kind, info
     return found
 
@@ -65,11 +70,12 @@ def accepted(option, kind, info):
 
 def test_a_flag_that_several_commands_take_has_one_meaning_and_accepts_the_same_values():
     for flag, commands in uses().items():
-        if len(commands) > 1:
-            assert flag in flags.SHARED, f"{', '.join(commands)} take {flag}: define it in cli/flags.py"
-            for path, (option, _, _) in commands.items():
-                assert option.help.startswith(flags.SHARED[flag][1]), f"mawl {path} {flag}"
-            assert len({accepted(*one) for one in commands.values()}) == 1, flag
+        helps = {option.help for option, _, _ in commands.values()}
+        if flag in flags.SHARED:
+            assert all(one.startswith(flags.SHARED[flag][1]) for one in helps), flag
+        else:
+            assert len(helps) == 1, f"{', '.join(commands)} take {flag}: define it in cli/flags.py"
+        assert len({accepted(*one) for one in commands.values()}) == 1, flag
 
 
 def test_every_format_option_offers_text_and_json():
@@ -82,7 +88,7 @@ def test_help_explains_the_command_and_all_that_it_takes(path):
     assert COMMANDS[path].help.strip().endswith(".")
     for one, kind, info in declared(COMMANDS[path]):
         assert info.help, one.name
-        if one.param_type_name == "option" and path not in DEFINE_THEIR_OWN:
+        if one.param_type_name == "option":
             assert info.metavar or issubclass(kind, bool | Enum), one.name
             assert one.multiple == ("Repeatable." in info.help), one.name
 
