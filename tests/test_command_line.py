@@ -39,8 +39,6 @@ COMMANDS = dict(leaves(typer.main.get_command(app)))
 EXCEPTIONS = {
     ("replay", "--agent"),  # an agent to import, where other commands take one's name in a trace
     ("test", "--agent"),
-    ("replay", "--ignore"),  # a value, and not a rule
-    ("test", "--output"),  # its suffix chooses no format
 }
 
 

@@ -43,7 +43,12 @@ def replay(
     model: Annotated[str | None, flags.shared("--model", "It goes with model-rerun.")] = None,
     ignore: Annotated[
         list[str] | None,
-        typer.Option(metavar="FIELD|REGEX", help="A value that differs from run to run. Repeatable."),
+        typer.Option(
+            "--ignore-value",
+            "--ignore",
+            metavar="FIELD|REGEX",
+            help="A value that differs from run to run. Repeatable.",
+        ),
     ] = None,
     allow_side_effect: Annotated[
         list[str] | None, typer.Option(metavar="TOOL", help="A tool that may really run. Repeatable.")

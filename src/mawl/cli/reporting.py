@@ -12,9 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import IO, TYPE_CHECKING, Any
 
 from mawl.errors import MawlError
 
@@ -30,21 +28,6 @@ if TYPE_CHECKING:
 class TextOrJson(StrEnum):
     text = "text"
     json = "json"
-
-
-FormatOption = Annotated[TextOrJson, typer.Option("--format", help="How to print the result.")]
-OnlyOption = Annotated[
-    str | None,
-    typer.Option("--run", metavar="ID", help="Only the run whose id starts with this, or `conversation:ID`."),
-]
-PolicyOption = Annotated[
-    Path | None, typer.Option("--policy", help="Check every call against this policy, and use its manifests.")
-]
-ThresholdOption = Annotated[
-    list[str] | None,
-    typer.Option("--threshold", metavar="NAME=N", help="Change a threshold, as in repeats=5."),
-]
-IgnoreOption = Annotated[list[str] | None, typer.Option("--ignore", metavar="RULE", help="Leave a rule out.")]
 
 
 @contextmanager

@@ -35,13 +35,8 @@ def run_specs(
         typer.Option(metavar="MODULE:NAME", help="With --from: the agent, graph or function to replay."),
     ] = None,
     policy: Annotated[Path | None, flags.shared("--policy", "With --from, the spec names it.")] = None,
-    format: Annotated[Format, flags.shared("--format")] = Format.text,
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", metavar="FILE", help="Write the result, or the new spec, to this file."
-        ),
-    ] = None,
+    format: Annotated[Format | None, flags.shared("--format")] = None,
+    output: Annotated[Path | None, flags.shared("--output", "With --from, the result is the spec.")] = None,
     traces: flags.TracesOption = None,
     verbose: flags.VerboseOption = False,
     schema: Annotated[bool, typer.Option("--schema", help="Print the JSON Schema of a spec.")] = False,
@@ -64,7 +59,7 @@ def run_specs(
         from mawl.report.phrases import clean
         from mawl.testing.spec_draft import write_spec
 
-        if format is not Format.text or traces:
+        if format not in (None, Format.text) or traces:
             raise MawlError("--from writes a spec and runs none, so it takes no --format or --traces")
         progress = reporting.Progress()
         run = query.reader([from_run], progress.say) or from_run
@@ -79,7 +74,7 @@ def run_specs(
     elif not specs:
         raise MawlError("name a spec or a folder of them, or write one with `mawl test --from RUN`")
     else:
-        raise typer.Exit(_run(specs, format, output, traces, verbose))
+        raise typer.Exit(_run(specs, flags.format_for(format, output, Format.text), output, traces, verbose))
 
 
 def _run(specs: list[str], format: Format, output: Path | None, traces: Path | None, verbose: bool) -> int:
