@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from mawl import semconv
-from mawl.evaluation.price_cache import fixed_tiers
-from mawl.policy.prices import cost_at, cost_usd
+from mawl.evaluation import price_cache
+from mawl.policy.prices import cost_usd
 
 if TYPE_CHECKING:
     from mawl.policy.directory import Directory
@@ -72,12 +72,7 @@ class Manifests:
         if usage.cost_usd is not None:
             return usage.cost_usd
         answered_by = call.attributes.get(semconv.RESPONSE_MODEL)
-        if usage.input_tokens and usage.output_tokens is not None and not self._prices:
-            service_tier = usage.details.get("service_tier") if usage.details else None
-            other = answered_by if type(answered_by) is str else None
-            if (tiers := fixed_tiers(call.name, call.provider, other, service_tier)) is not None:
-                for start, rates in tiers:
-                    if usage.input_tokens > start:
-                        return cost_at(usage.billed(), rates)
-                return None
-        return cost_usd(call.name, call.provider, usage.billed(), self._prices, call.start / 1e9, answered_by)
+        billed, when = usage.billed(), call.start / 1e9
+        return cost_usd(
+            call.name, call.provider, billed, self._prices, when, answered_by, price_cache.tiers_of
+        )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -23,16 +24,21 @@ class _Cache(msgspec.Struct):
     tiers: dict[str, Tiers | None] = {}
 
 
+def tiers_of(
+    model: str, provider: str | None, service_tier: str | None, minute: float
+) -> Sequence[tuple[int, prices.Rates]]:
+    fixed = _fixed_tiers(model, provider, service_tier)
+    return prices.tiers_of(model, provider, service_tier, minute) if fixed is None else fixed
+
+
 @functools.lru_cache(maxsize=1024)
-def fixed_tiers(
-    model: str, provider: str | None, answered_by: str | None, service_tier: str | None
-) -> Tiers | None:
+def _fixed_tiers(model: str, provider: str | None, service_tier: str | None) -> Tiers | None:
     """A model's rates, which are empty if it is not listed. None if they depend on the date or the hour."""
-    key = repr((model, provider, answered_by, service_tier))
+    key = repr((model, provider, service_tier))
     cache = _cache()
     if cache is not None and key in cache.tiers:
         return cache.tiers[key]
-    tiers = _look_up(model, provider, answered_by, service_tier)
+    tiers = _look_up(model, provider, service_tier)
     if cache is not None and len(cache.tiers) < _MOST and len(key) < 400:
         cache.tiers[key] = tiers
         with suppress(OSError, RuntimeError, UnicodeError):  # no home, or a read-only one
@@ -43,19 +49,13 @@ def fixed_tiers(
     return tiers
 
 
-def _look_up(
-    model: str, provider: str | None, answered_by: str | None, service_tier: str | None
-) -> Tiers | None:
-    for name in (
-        (answered_by, model) if answered_by and not model.startswith(prices.SELF_HOSTED) else (model,)
+def _look_up(model: str, provider: str | None, service_tier: str | None) -> Tiers | None:
+    listing = prices.listing_of(model, provider)
+    if listing and (
+        isinstance(listing.prices, list) or (service_tier and getattr(listing, "price_variants", None))
     ):
-        if (listing := prices.listing_of(name, provider)) is not None:
-            if isinstance(listing.prices, list) or (
-                service_tier and getattr(listing, "price_variants", None)
-            ):
-                return None
-            return [(start, dict(rates)) for start, rates in prices.tiers_of(name, provider, service_tier, 0)]
-    return []
+        return None
+    return [(start, dict(rates)) for start, rates in prices.tiers_of(model, provider, service_tier, 0)]
 
 
 def _path() -> Path:

@@ -8,7 +8,7 @@ of its own.
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -45,11 +45,13 @@ def cost_usd(
     table: Mapping[str, Price],
     when: float | None = None,
     answered_by: object = None,
+    listed: Callable[[str, str | None, str | None, float], Sequence[tuple[int, Rates]]] | None = None,
 ) -> float | None:
     """The cost by the policy's table, else by the prices that ship with genai-prices, else None.
 
     Some prices depend on the date or the hour: `when` is in seconds since the epoch, and is now if unknown.
     The model that has answered comes first among those, since a deployment or a router can have any name.
+    `listed` takes the place of `tiers_of`.
     """
     given, produced = usage[:2]
     if not model or given is None or produced is None or given < 0 or produced < 0:
@@ -60,8 +62,9 @@ def cost_usd(
         return cost_at(usage, {name: rate for name, rate in price if rate is not None})
     minute = (when if when and 0 < when < _YEAR_9000 else time.time()) // 60
     is_other = isinstance(answered_by, str) and not model.startswith(SELF_HOSTED)
-    other = tiers_of(str(answered_by), provider, usage.service_tier, minute) if is_other else None
-    for start, rates in other or tiers_of(model, provider, usage.service_tier, minute):
+    listed = listed or tiers_of
+    other = listed(str(answered_by), provider, usage.service_tier, minute) if is_other else None
+    for start, rates in other or listed(model, provider, usage.service_tier, minute):
         if given > start:
             return cost_at(usage, rates)
     return None
