@@ -1,5 +1,6 @@
 """A team described once, for each driver to build on its own framework."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,6 +12,11 @@ STATE = (
     "test_what_tools_wrote_to_the_state_comes_back",
     "test_a_write_that_cannot_be_restored_fails_the_replay",
 )
+
+
+async def overlap(item):
+    """For `Driver.keep`'s tool: the first of two calls outlasts the second."""
+    await asyncio.sleep(0.05 if item == "lamp" else 0)
 
 
 @dataclass

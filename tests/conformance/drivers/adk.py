@@ -13,7 +13,7 @@ from google.genai import types
 from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 from pydantic import BaseModel
 
-from conformance.team import Driver
+from conformance.team import Driver, overlap
 from support.frameworks import has
 from support.model import MODEL, prompt
 
@@ -75,8 +75,9 @@ class Adk(Driver):
     def keep(self, url, change):
         kept = {}
 
-        def reserve(item: str, tool_context) -> str:
+        async def reserve(item: str, tool_context) -> str:
             """Reserve an item."""
+            await overlap(item)
             tool_context.state["kept"] = tool_context.state.get("kept") or {"items": []}
             change(tool_context.state["kept"], item)
             return "reserved"

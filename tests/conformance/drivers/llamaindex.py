@@ -11,7 +11,7 @@ from llama_index.core.tools import FunctionTool
 from llama_index.core.workflow import Context
 from llama_index.llms.openai_like import OpenAILike
 
-from conformance.team import Driver
+from conformance.team import Driver, overlap
 from support.model import MODEL, prompt
 
 os.environ.pop("TIKTOKEN_CACHE_DIR", None)  # so that it uses its bundled vocabulary, and downloads none
@@ -73,6 +73,7 @@ class LlamaIndex(Driver):
     def keep(self, url, change):
         async def reserve(ctx: Context, item: str) -> str:
             """Reserve an item."""
+            await overlap(item)
             if hasattr(ctx.store, "edit_state"):
                 async with ctx.store.edit_state() as state:
                     change(state["state"], item)

@@ -9,7 +9,7 @@ from agent_framework import Agent, FunctionInvocationContext, MCPStreamableHTTPT
 from agent_framework.openai import OpenAIChatCompletionClient
 from agent_framework.orchestrations import HandoffBuilder
 
-from conformance.team import Driver
+from conformance.team import Driver, overlap
 from support.model import MODEL, prompt
 
 NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading certificates would be most of each test
@@ -43,8 +43,9 @@ class Maf(Driver):
     modes = ("async", "stream")  # it has no synchronous API
 
     def keep(self, url, change):
-        def reserve(item: str, context: FunctionInvocationContext) -> str:
+        async def reserve(item: str, context: FunctionInvocationContext) -> str:
             """Reserve an item."""
+            await overlap(item)
             change(context.session.state["kept"], item)
             return "reserved"
 

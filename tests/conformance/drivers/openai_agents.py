@@ -8,7 +8,7 @@ from agents import Agent, ModelSettings, OpenAIChatCompletionsModel, RunContextW
 from agents.mcp import MCPServerStreamableHttp
 from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
-from conformance.team import Driver
+from conformance.team import Driver, overlap
 from support.model import MODEL, prompt
 
 NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading certificates would be most of each test
@@ -34,8 +34,9 @@ class OpenAIAgents(Driver):
 
     def keep(self, url, change):
         @function_tool
-        def reserve(run: RunContextWrapper[dict], item: str) -> str:
+        async def reserve(run: RunContextWrapper[dict], item: str) -> str:
             """Reserve an item."""
+            await overlap(item)
             change(run.context, item)
             return "reserved"
 

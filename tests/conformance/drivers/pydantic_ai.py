@@ -10,7 +10,7 @@ from pydantic_ai.messages import ModelRequest, ToolReturnPart
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from conformance.team import Driver
+from conformance.team import Driver, overlap
 from support.frameworks import has
 from support.model import MODEL, prompt
 
@@ -47,8 +47,9 @@ class PydanticAI(Driver):
         self.native_spans = native_spans
 
     def keep(self, url, change):
-        def reserve(ctx: RunContext[dict], item: str) -> str:
+        async def reserve(ctx: RunContext[dict], item: str) -> str:
             """Reserve an item."""
+            await overlap(item)
             change(ctx.deps, item)
             return "reserved"
 

@@ -9,7 +9,7 @@ from strands.models.openai import OpenAIModel
 from strands.multiagent import Swarm
 from strands.tools.mcp import MCPClient
 
-from conformance.team import Driver
+from conformance.team import Driver, overlap
 from support.frameworks import has
 from support.model import MODEL, prompt
 
@@ -50,6 +50,7 @@ class Strands(Driver):
         @tool(context=True)
         async def reserve(item: str, tool_context: ToolContext) -> str:
             """Reserve an item."""
+            await overlap(item)
             change(tool_context.invocation_state["kept"], item)
             tool_context.agent.state.set(item, "reserved")
             return "reserved"
