@@ -106,10 +106,14 @@ class Session:
             if isinstance(error, PolicyDenied) or is_staged(error):
                 use.refusal = error
             else:
-                report("deciding a call", error)
+                report("deciding a call", error, outcome=f"the call {self._fate}")
                 use.refusal = gate.engine_error(error, use.call.name) if self.enforcing else None
             if use.refusal:
                 use.passage.fail(use.refusal)
+
+    @property
+    def _fate(self) -> str:
+        return "is refused" if self.enforcing else "goes on"
 
     def end(self, use_id: str, result: object) -> PolicyDenied | None:
         """Gives the refusal, if the result may not be passed on."""
@@ -119,7 +123,7 @@ class Session:
             except PolicyDenied as denied:
                 return denied
             except Exception as error:
-                report("checking a result", error)
+                report("checking a result", error, outcome=f"the result {self._fate}")
                 return gate.engine_error(error, use.call.name) if self.enforcing else None
         return None
 

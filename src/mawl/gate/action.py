@@ -193,7 +193,7 @@ class Action(Generic[C]):
                 self._data = self.encode_input()
             except Exception as error:
                 self._data = None
-                report("reading a call", error)
+                report("reading a call", error, outcome="its input counts as unknown")
         return self._data
 
     @property

@@ -212,7 +212,7 @@ class ModelAction(Action[ModelCall]):
                 self._input = self._encoded(self.call)
             except Exception as error:
                 self._input = None
-                report("reading a call", error)
+                report("reading a call", error, outcome="its input counts as unknown")
         return self._input
 
     def _encoded(self, call: Call) -> EncodedHistory | Reading:
