@@ -37,6 +37,7 @@ from mawl.replay.records import Record
 from mawl.replay.sources import Recording
 from mawl.replay.turns import RecordedTurn
 from mawl.replay.unrecorded import stand_in
+from mawl.replay.writes import _data_classes
 from mawl.report.phrases import clean
 from mawl.turns import OWN_VALUES, Chat, NotRebuilt, Stores, Turn
 
@@ -70,6 +71,7 @@ class AgentReplay(gate.Interceptor):
         self._recording = recording
         self._replayed: set[Record | None] = set()
         self._chats: dict[object, Chat] = {}
+        self._types: list[object] = []  # of two classes with one name, that of the agent's module is meant
         self._passed: dict[Chat, Mapping[str, Any]] = {}  # to each one's last turn
         self._lacking: dict[str, object] = {}  # by its path in a policy: the scope's value that lacks it
         self._number = 0
@@ -115,7 +117,9 @@ class AgentReplay(gate.Interceptor):
         sys.argv = [module]
         _forget_shadowed(Path.cwd())
         try:
-            agent: Any = reduce(getattr, path.split("."), importlib.import_module(module))
+            loaded = importlib.import_module(module)
+            self._types += _data_classes(vars(loaded))
+            agent: Any = reduce(getattr, path.split("."), loaded)
             if not any(kind.takes(agent) for kind in kinds) and self._is_factory(agent):
                 agent = _settled(agent(), loop)
         except (Exception, SystemExit) as error:
@@ -150,7 +154,7 @@ class AgentReplay(gate.Interceptor):
                         self._give(recorded, kind, agent, loop)
 
     def _scope(self, recorded: RecordedTurn) -> dict[str, Any]:
-        built, written = Passed(self._stand_in), recorded.record.scope if recorded.record else {}
+        built, written = Passed(self._stand_in, self._types), recorded.record.scope if recorded.record else {}
         values = built.values({name: written[name] for name in written.keys() - _NOT_VALUES}, {}, "context.")
         for name, text in recorded.turn.scope.items():
             if name not in values or f"context.{name}" in built.unrecorded:
@@ -169,7 +173,7 @@ class AgentReplay(gate.Interceptor):
             key = unnamed
         is_first = key not in self._chats
         chat = self._chats[key] = self._chats.get(key) or kind(agent)
-        built = Passed(self._stand_in, chat.types())
+        built = Passed(self._stand_in, [*self._types, *chat.types()])
         try:
             if kind is not FunctionChat:
                 _require_whole(turn, is_first=is_first)
@@ -184,9 +188,8 @@ class AgentReplay(gate.Interceptor):
             result.notes.append(f"It stopped in turn {number}.")
             if is_first and turn.prompt and turn.continues:
                 result.notes.append(MIDWAY)
-            if lacking := ", or ".join(
-                filter(None, [*map("`{}`".format, built.unrecorded), chat.unrecorded])
-            ):
+            names = [*(f"`{path}`" for path in built.unrecorded), chat.unrecorded]
+            if lacking := ", or ".join(filter(None, names)):
                 result.notes.append(f"The recording does not hold {lacking}. If that matters: {REMEDY}")
 
     def _rebuilt(self, recorded: RecordedTurn, chat: Chat, built: Passed) -> Mapping[str, Any] | None:

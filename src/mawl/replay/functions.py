@@ -30,7 +30,7 @@ class FunctionChat(Chat):
         variadic = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
         names = [name for name, parameter in declared.parameters.items() if parameter.kind not in variadic]
         passed = turn.passed or {}
-        given = passed.get("answer", turn.input)
+        given = turn.options("answer").get("answer", turn.input)
         # An agent with several parameters is recorded with their names, and one with a single one without.
         if not (len(names) != 1 and isinstance(given, dict) and given.keys() <= declared.parameters.keys()):
             given = dict.fromkeys(names[:1], given)

@@ -91,7 +91,7 @@ def write_spec(
 
 def _of_agent(run: str | Reader, agent: str) -> _Subject:
     package = checked(agent).partition(":")[0].partition(".")[0]
-    if not (PathFinder.find_spec(package, [os.curdir]) or find_spec(package)):
+    if not (PathFinder.find_spec(package, [str(Path.cwd())]) or find_spec(package)):
         raise MawlError(f"There is no module named {package}; run this where `import {package}` works")
     recording = sources.load(run, by_turn=True)
     first = next(turns.read(recording)).turn
