@@ -55,10 +55,10 @@ def test_every_page_fits_and_is_legible(browser, busy, width):
 @both_widths
 def test_the_overview_leads_to_the_runs_behind_a_figure_a_bar_and_a_problem(browser, busy, width):
     browser.visit(busy.url, width=width)
-    assert browser.texts("#runs .total a") == ["2,000"]
+    assert browser.texts("#chart-runs .total a") == ["2,000"]
     browser.click(".spans a:nth-child(3)")
-    shows(browser, "#runs .total a", [total(busy, "since=24h")])
-    for link in "#failed .total a", "#denied .bars a", ".share":
+    shows(browser, "#chart-runs .total a", [total(busy, "since=24h")])
+    for link in "#chart-failed .total a", "#chart-denied .bars a", ".share":
         browser.visit(busy.url, width=width)
         shown = browser.ask(f"(e = document.querySelector('{link}')).ariaLabel ?? e.firstChild.data.trim()")
         count = shown.rpartition(" ")[2] or browser.texts(".share strong")[0]
@@ -126,8 +126,8 @@ def test_back_from_a_run_drops_what_was_typed_and_not_applied(browser, busy):
 
 def test_arrows_move_among_a_charts_bars(browser, busy):
     browser.visit(busy.url)
-    browser.type("#failed .total a", RIGHT)
-    assert browser.ask("document.activeElement === document.querySelector('#failed .bars a')")
+    browser.type("#chart-failed .total a", RIGHT)
+    assert browser.ask("document.activeElement === document.querySelector('#chart-failed .bars a')")
 
 
 @both_widths

@@ -48,7 +48,7 @@ def test_each_figure_bar_and_problem_links_to_exactly_its_runs(server):
     traffic.send(server, traffic.traffic(40, seed=2))
     server.work()
     page = server.get("/?since=100h&until=30h&tenant=acme").text
-    charts = re.findall(r'class="card chart \w+" id="(\w+)">(.*?)</section>', page, re.DOTALL)
+    charts = re.findall(r'class="card chart \w+" id="chart-(\w+)">(.*?)</section>', page, re.DOTALL)
     assert len(charts) == 6
     for figure, chart in charts:
         counted = {"cost_usd": "priced", "mean_score": "scored"}.get(figure, figure)

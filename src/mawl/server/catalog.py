@@ -125,12 +125,11 @@ class Stored:
         """Every id is read only if none starts with the text."""
         if not re.fullmatch(f"[0-9a-f]{{{_SHORTEST_PART},32}}", text):
             return []
-        query = (
-            "SELECT start, trace FROM runs WHERE trace IN"
-            " (SELECT number FROM traces WHERE id BETWEEN ?1 || '' AND ?1 || 'g' AND instr(id, ?2))"
-        )
-        starting = self._db.execute(query, [text, text]).fetchall()
-        return starting or ([] if len(text) == 32 else self._db.execute(query, ["", text]).fetchall())
+        query = "SELECT start, trace FROM runs WHERE trace IN (SELECT number FROM traces WHERE {})"
+        starting = self._db.execute(query.format("id BETWEEN ? AND ?"), [text, text + _LAST]).fetchall()
+        if starting or len(text) == 32:
+            return starting
+        return self._db.execute(query.format("instr(id, ?)"), [text]).fetchall()
 
 
 def _menu(by_block: Iterable[list[str]]) -> list[str]:

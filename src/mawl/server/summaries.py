@@ -80,26 +80,27 @@ def periods_of(runs: Selection, since: int, until: int) -> tuple[int, list[Perio
 
 def problems_of(runs: Selection, stored: Stored, most: int) -> tuple[list[Problem], int]:
     """Those in the most runs, as `mawl problems` gives them, and how many there are in all."""
-    counts: Counter[str] = Counter()
+    counts: dict[str, int] = {}
     for block, bits in runs.parts:
         for term, planes in block.planes.items():
-            if term.startswith(PROBLEM):
-                counts[term] += (bits & planes[0]).bit_count()
-    ranked = (+counts).most_common()
+            if term.startswith(PROBLEM) and (found := bits & planes[0]):
+                counts[term] = counts.get(term, 0) + found.bit_count()
+    ranked = Counter(counts).most_common()
     least = ranked[:most][-1][1] if ranked else 0  # among those in so many runs, the severity decides
     chosen = takewhile(lambda counted: counted[1] >= least, ranked[:MOST_PROBLEMS])
-    problems = [one for term, _ in chosen for one in _described(runs.having(term), stored, term)]
+    problems = [one for term, count in chosen for one in _described(runs.having(term), stored, term, count)]
     problems.sort(
         key=lambda p: (-p.runs, -SEVERITIES.index(p.severity), p.rule, p.agent or "", p.subject or "")
     )
     return problems[:most], len(ranked)
 
 
-def _described(runs: Selection, stored: Stored, term: str) -> Iterator[Problem]:
+def _described(runs: Selection, stored: Stored, term: str, count: int) -> Iterator[Problem]:
     """Its words and times are from its first run and its last few, and its counts from the bitmaps."""
-    for problem in group(stored.faults(dict.fromkeys([*runs.oldest(0, 1), *runs.newest(0, EXAMPLES)]))):
+    first = Selection(runs.parts[:1]).oldest(0, 1)
+    for problem in group(stored.faults(dict.fromkeys([*first, *runs.newest(0, EXAMPLES)]))):
         if PROBLEM + problem_key(problem.rule, problem.agent, problem.subject) == term:
-            problem.runs, problem.count = len(runs), runs.sum(term)
+            problem.runs, problem.count = count, runs.sum(term)
             yield problem
 
 
