@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from autogen_core.memory import ListMemory, MemoryContent
 from autogen_core.tools import BaseTool
 from opentelemetry import trace
 
@@ -36,6 +35,8 @@ class ToolUse(gate.ToolCall):
         return [*([] if is_built_in else [gate.field(self.tool, "_func")]), *own]
 
     def state(self) -> list[gate.State]:
+        from autogen_core.memory import ListMemory, MemoryContent  # half imported when this module loads
+
         turn = next((turn for turn in enclosing(gate.AgentCall) if turn.layer == spans.LAYER), None)
         return [
             gate.State(f"the agent's memory {number}", memory.content, (MemoryContent,))
