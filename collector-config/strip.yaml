@@ -48,7 +48,7 @@ processors:
             ], "|"))
           - >-
             delete_matching_keys(span.cache["kept"],
-            "^mawl[.](delegation[.]reason|protocol[.]outcome|replay[.]result|user_input|capture)$$")
+            "^mawl[.](delegation[.]reason|protocol[.]outcome|replay[.](result|turn)|user_input|capture)$$")
           - set(span.cache["place"], ParseJSON(span.attributes["metadata"])) where IsString(span.attributes["metadata"])
           - >-
             keep_keys(span.cache["place"], ["langgraph_node", "langgraph_checkpoint_ns", "langgraph_step", "lc_agent_name"])

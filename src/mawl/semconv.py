@@ -435,11 +435,13 @@ EVALUATION_SCORING = "mawl.evaluation.scoring"
 # == Replay
 REPLAY_RESULT = "mawl.replay.result"
 """At the `replay` level: all that a replay needs of this call, as JSON."""
+REPLAY_TURN = "mawl.replay.turn"
+"""At the `replay` level: the scope's values and what the app passed with a turn, such as `deps`, as JSON."""
 ABRIDGED = "mawl.abridged"
 """The attributes, and keys of that JSON, that refer to an earlier span's, with spaces between them."""
 CONTINUED = "mawl.continued"
 """True if a later run's spans may refer to this one."""
-ABRIDGEABLE = INPUT_MESSAGES, OUTPUT_MESSAGES, TOOL_ARGUMENTS, TOOL_RESULT, USER_INPUT
+ABRIDGEABLE = INPUT_MESSAGES, OUTPUT_MESSAGES, TOOL_ARGUMENTS, TOOL_RESULT, USER_INPUT, REPLAY_TURN
 REPLAY_OF = "mawl.replay.of"
 """On a replay's spans: the id of the recorded trace, to which they also link."""
 REPLAY_MODE = "mawl.replay.mode"
@@ -503,6 +505,7 @@ CONTENT = frozenset(
         OUTPUT_MESSAGES,
         PROTOCOL_OUTCOME,
         REPLAY_RESULT,
+        REPLAY_TURN,
         SYSTEM_INSTRUCTIONS,
         TOOL_ARGUMENTS,
         TOOL_RESULT,

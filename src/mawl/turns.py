@@ -19,7 +19,6 @@ from mawl.content.encoding import encode
 from mawl.content.plain import Walk
 from mawl.patching import Patcher
 
-RECORD = "mawl.replay.turn"  # the attribute
 OWN_VALUES = "input", "answer"  # of those that are passed with a turn, the ones that are recorded whole
 WITHHELD = "mawl.withheld"  # the type of a value that a recording holds only the checksum of
 

@@ -97,25 +97,6 @@ if __name__ == "__main__":
         turn(words, "t1", False)
         turn(answer, "t1", True)
 """
-WITH_DEPS = """
-from pydantic_ai import Agent, RunContext
-
-support = Agent("test", deps_type=dict)
-
-@support.instructions
-def greet(context: RunContext[dict]) -> str:
-    return f"Serve {context.deps['name']}."
-
-async def turn(message, user):
-    async with support.run_stream(message, deps={"name": user}) as result:
-        await result.get_output()
-
-if __name__ == "__main__":
-    import asyncio, mawl
-    with mawl.scope(user="ann"):
-        support.name = "support"
-        asyncio.run(turn("Hello", "ann"))
-"""
 APPROVALS = """
 import asyncio, agents
 from openai.types.responses import ResponseFunctionToolCall, ResponseOutputMessage, ResponseOutputText
@@ -194,17 +175,6 @@ def test_checkpointer_and_store_of_a_real_framework_are_left_as_they_were():
     assert "OnDisk" in mawl("replay", "conversation:t1", "--agent", "app:keeps_history", exits=2).stderr
     assert not Path("history").exists()
     assert "the paused run that it resumes" in mawl("replay", "last", "--agent", "app:make", exits=2).stderr
-
-
-def test_a_real_frameworks_missing_deps_are_named_and_a_function_gives_them():
-    mawl("run", "--record", script(WITH_DEPS))
-    failed = mawl("replay", "last", "--agent", "app:support", exits=1)
-    said = " ".join((failed.stdout + failed.stderr).split())
-    assert "(app.py, line 8)" in said
-    assert "does not hold `deps`" in said
-    assert "Traceback" not in said
-    script(WITH_DEPS.replace("dict)", 'dict, name="support")'))
-    mawl("replay", "last", "--agent", "app:turn")
 
 
 def test_a_real_frameworks_run_with_no_session_is_resumed_with_each_approval_as_it_was():

@@ -43,7 +43,7 @@ def tempo(app):
 
 
 def test_every_command_that_takes_a_run_reads_a_backend(tempo):
-    for words in ["trace", "show"], ["graph"], ["workflow", "inspect"], ["policy", "learn"]:
+    for words in ["trace", "show"], ["graph"], ["runs"], ["workflow", "inspect"], ["policy", "learn"]:
         done = scoring.mawl(*words, tempo.anns)
         assert (done.code, done.out) == (0, scoring.mawl(*words, "run.jsonl#conversation:ann-1").out)
     assert scoring.mawl("compare", "run.jsonl#conversation:ann-1", tempo.anns).code == 0

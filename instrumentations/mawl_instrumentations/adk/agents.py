@@ -132,6 +132,7 @@ def _invocation(
     resumed, owner = bool(invocation_id) or any(answers), _owner(self.session_service)
     session = gate.Conversation(LAYER, str(session_id).strip(), (self.app_name, str(user_id)), owner, resumed)
     call = gate.WorkflowCall(self.app_name, traced=False, conversation=session)  # ADK has its own span
+    call.passed = lambda: {"state_delta": proceed.kwargs.get("state_delta")}
     return gate.astream(call, proceed, LastWord())
 
 

@@ -34,7 +34,9 @@ def _workflow(holder: Any, given: object) -> Workflow:
 def _crew(crew: Any, inputs: Any) -> Workflow:
     """A task's description may still have the last kickoff's inputs in it."""
     tasks = [field(task, "_original_description") or task.description for task in crew.tasks]
-    return _workflow(crew, [inputs, tasks])
+    call = _workflow(crew, [inputs, tasks])
+    call.passed = lambda: {"input": inputs}
+    return call
 
 
 def _is_workflow(holder: Any) -> bool:
@@ -57,6 +59,7 @@ async def _flow(proceed: Proceed, self: Any, inputs: Any) -> Any:
     if not _is_workflow(self):
         return await proceed()
     call, name = _workflow(self, inputs), field(inputs, "id")
+    call.passed = lambda: {"input": inputs}
     if field(self, "persistence") is not None or field(self, "_persistence") is not None:
         call.conversation = gate.Conversation(Workflow.layer, str(name or self.flow_id))
     elif name:

@@ -51,11 +51,17 @@ class Unread(gate.Collector):
 
 def _graph(stream: Callable[..., Any], proceed: Proceed, self: Any, input: Any, config: Any) -> Any:
     thread = threads.conversation(self, input, config)
-    return _through(partial(stream, collector=Unread()), proceed, self, input, thread)
+    passed = partial(threads.passed, input, config, proceed.kwargs.get("context"))
+    return _through(partial(stream, collector=Unread()), proceed, self, input, thread, passed)
 
 
 def _through(
-    way: Callable[..., Any], proceed: Proceed, graph: Any, given: Any, thread: gate.Conversation | None = None
+    way: Callable[..., Any],
+    proceed: Proceed,
+    graph: Any,
+    given: Any,
+    thread: gate.Conversation | None = None,
+    passed: Callable[[], Any] | None = None,
 ) -> Any:
     at = nodes.acting()
     with at.active():
@@ -82,6 +88,7 @@ def _through(
         call = GraphAgent(layout.agent, given)
     steps, call.conversation = Steps(name, traced=False), thread
     call.run = steps.run = ref(run)
+    call.passed = passed
     call.human = ([given.resume, given.update] if is_command(given) else given) or ""
     if host:
         at = host.run.position

@@ -26,6 +26,20 @@ def conversation(graph: Any, given: object, config: Any) -> gate.Conversation | 
     return gate.Conversation(LAYER, str(thread), owner=_owner(saver), resumed=resumed)
 
 
+def passed(given: Any, config: Any, context: object) -> dict[str, object]:
+    """A turn's call of a graph, but for its messages, which its spans have."""
+    settings = ensure_config(config)["configurable"].items()
+    values = {
+        k: v for k, v in settings if v is not None and not k.startswith(("__", "checkpoint_ns", "thread_id"))
+    }
+    found: dict[str, object] = {"configurable": values, "context": context}
+    if isinstance(given, Command):
+        return found | {"answer": given.resume, "input": {"update": given.update, "goto": given.goto}}
+    if isinstance(given, dict) and "messages" in given:
+        return found | {"input": {**given, "messages": None}}
+    return found if isinstance(given, list) or hasattr(given, "messages") else found | {"input": given}
+
+
 def _owner(saver: Any) -> object:
     """A part of a saver that is in memory. Not the saver, of which `compile` may make a shallow copy."""
     makers = {kind.__module__ for kind in type(saver).__mro__}

@@ -58,7 +58,7 @@ class Run:
         """`failure` gives the error that a streamed run keeps for its reader in place of raising it."""
         call = _Workflow(self._name, traced=not gate.Position().task.agent)
         conversation = await sessions.conversation(self._options, self._paused if call.traced else None)
-        call.conversation = conversation
+        call.conversation, call.passed = conversation, self._passed
         workflow = await gate.abegin(call)
         try:
             with workflow.active(), Setting(current, self):
@@ -71,6 +71,10 @@ class Run:
             with gate.contained("storing a conversation"):
                 sessions.note_end(conversation, self._agent, result)
         return result
+
+    def _passed(self) -> dict[str, object]:
+        given = self._options.get("context_wrapper", self._options.get("context"))
+        return {"context": given.context if isinstance(given, agents.RunContextWrapper) else given}
 
     def _end(self, workflow: gate.Passage, result: Any, error: BaseException | None) -> None:
         for passage in filter(None, (self._agent, workflow)):

@@ -43,6 +43,7 @@ class Gated(AbstractCapability[Any]):
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
         call = Run((ctx.agent and ctx.agent.name) or "agent", _task(ctx), conversation=_conversation(ctx))
         call.human = ctx.messages if ctx.prompt is None else None
+        call.passed = lambda: {"deps": ctx.deps}
         return await gate.arun(call, lambda: sync_streams.noting(handler))
 
     async def wrap_model_request(self, ctx: RunContext[Any], *, request_context: Any, handler: Any) -> Any:

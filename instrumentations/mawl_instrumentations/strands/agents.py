@@ -71,18 +71,27 @@ def _run(proceed: Proceed, self: Any, messages: Any, invocation_state: Any) -> E
     resumed = self._interrupt_state.activated or getattr(self, "_checkpoint", None) is not None
     conversation = _conversation(self, self._session_manager, bool(self.messages), resumed)
     call = Run(name_of(self), _words(messages), conversation=conversation, human=messages)
+    state = self._interrupt_state
+    call.passed = lambda: _passed(
+        state.context.get("responses") if state.activated else None, invocation_state
+    )
     return ended_if_cancelled(call, gate.astream(call, loop, Stop()), invocation_state)
 
 
-def _orchestrate(proceed: Proceed, self: Any, task: Any) -> Events:
-    answers = (field(block, "interruptResponse") for block in listed(task))
-    resumed = self._resume_from_session or any(answers)
+def _orchestrate(proceed: Proceed, self: Any, task: Any, invocation_state: Any) -> Events:
+    answers = any(field(block, "interruptResponse") for block in listed(task))
+    resumed = self._resume_from_session or answers
     # A swarm clears its agents' messages at each call, and a graph leaves them.
     remembers = isinstance(self, Graph) and any(field(n.executor, "messages") for n in self.nodes.values())
     conversation = _conversation(self, self.session_manager, remembers, resumed)
     call = gate.WorkflowCall(self.id, traced=False, conversation=conversation)  # Strands has its own span
     call.human = {"role": "user", "content": task}
+    call.passed = lambda: _passed(task if answers else None, invocation_state)
     return gate.astream(call, proceed, Stop())
+
+
+def _passed(answer: object, invocation_state: object) -> dict[str, object]:
+    return {"invocation_state": invocation_state, **({"answer": answer} if answer else {})}
 
 
 def _node(proceed: Proceed, node: Any) -> Events:

@@ -118,11 +118,12 @@ def evaluate(
     from mawl.evaluation.requirements import Requirements
     from mawl.report.phrases import clean
     from mawl.traces import Reader, files
+    from mawl.traces.query import Query
 
     requirements = Requirements(fail_under, fail_on.value if fail_on else None)
     names = [*(from_otlp or ()), *(runs or ())]
     progress = reporting.Progress()
-    query = backends.Query(from_jaeger, from_tempo, service, since, until, header, page_size)
+    query = Query(from_jaeger, from_tempo, service, since, until, header, page_size)
     backend = query.reader(runs or [], progress.say)
     if backend and (from_otlp or dask):
         raise MawlError("a backend is read by itself, without --from-otlp or --dask")

@@ -112,7 +112,9 @@ def _newest(files: list[str] | None, wanted: RunFilter, limit: int) -> tuple[lis
     progress, evaluator = reporting.Progress(), Evaluator()
     total = stored = 0
     if files:
-        reader = Reader(files, progress=progress)
+        reader = (
+            Reader(files, progress=progress) if files[1:] else lookup.resolve(files[0], progress=progress)
+        )
     elif wanted != type(wanted)():
         reader = lookup.read_holding(wanted.ids, wanted.since, wanted.until, progress=progress)
     elif limit:

@@ -5,7 +5,7 @@ An adapter subclasses one to say how its framework hears a refusal and how to re
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
@@ -23,6 +23,9 @@ T = TypeVar("T")
 Mode = Literal["return_to_caller", "pass_control"]
 Attributes = dict[str, AttributeValue]
 """Further attributes for a call's span."""
+# By name, what the app gave its framework with a turn, such as `deps`. Asked only with `capture="replay"`.
+# `input` and `answer` are recorded whole, and of any other value only its fields.
+Passed = Callable[[], Mapping[str, object]]
 
 
 @dataclass(slots=True)
@@ -115,6 +118,7 @@ class WorkflowCall(Call):
     attributes: Attributes | None = None  # content only under the names in `semconv.CONTENT`
     conversation: Conversation | None = None
     human: object = None  # its input as text or messages. Without it, its first agent's is taken
+    passed: Passed | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -132,6 +136,7 @@ class AgentCall(Call):
     conversation: Conversation | None = None
     human: object = None  # its input as text or messages, if `task` is not all a person's, or not all of that
     node: str | None = None  # the node of a graph that it is, which a policy may give to another agent
+    passed: Passed | None = None
 
     def given(self) -> object:
         return self.task

@@ -12,6 +12,7 @@ from mawl.content import encode
 from mawl.context.origins import Result
 from mawl.gate.action import Action
 from mawl.gate.calls import AgentCall, Call, WorkflowCall
+from mawl.gate.turn_record import note_turn
 from mawl.policy.provenance import human
 
 
@@ -27,6 +28,7 @@ def hear_input(action: Action[AgentCall] | Action[WorkflowCall], caller: tuple[s
         if given is not None or isinstance(action.call, AgentCall):
             for outer in around:
                 outer.is_heard = True
+            note_turn(action, next((outer.call for outer in around if outer.call.passed), None))
             hear(action, action.call.given() if given is None else given)
 
 

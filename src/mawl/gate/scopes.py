@@ -26,6 +26,7 @@ from mawl.gate.conversations import ScopeState, within
 from mawl.gate.current import GeneratorScope, UnknownCaller, claim, current, leave
 from mawl.gate.hosts import hosts
 from mawl.gate.path import OpenCall
+from mawl.gate.turn_record import note_turn
 from mawl.policy.request import FACTS
 
 
@@ -100,6 +101,7 @@ class Scope:
                 host.adopt(action)
             with contained("starting a span"):
                 action.start_span()
+            note_turn(action)
             self._passage = OpenCall(action)
             spans = action.inside() or context.get_current()
         self._exits = ExitStack()

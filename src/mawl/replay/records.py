@@ -170,7 +170,6 @@ def read(spans: Iterable[Span], source: str) -> list[Record]:
     earlier = EarlierValues(chain(*(members.values() for members in traces.values())), lambda _: others())
     for members in traces.values():
         earlier.detach(members.values(), traces)
-        earlier.restore(members, [semconv.USER_INPUT])  # which a replay of single turns gives to the agent
     found = [record for own in traces.values() for record in _own_records(Trace(own), earlier, source)]
     if not found:
         raise MawlError(

@@ -16,7 +16,7 @@ from mawl.replay.sources import Recording
 from mawl.traces import Span
 from mawl.traces.abridged import EarlierValues, abridged_in
 from mawl.traces.trace import Trace
-from mawl.turns import RECORD, Turn
+from mawl.turns import Turn
 
 _SCOPE = {"conversation": semconv.CONVERSATION_ID, "user": semconv.USER_ID, "tenant": semconv.TENANT_ID}
 
@@ -90,7 +90,7 @@ def _turn(root: Span, calls: list[Record], scope_span: Span | None, earlier: Ear
     said, task = _parsed(_whole(semconv.USER_INPUT, own, earlier)), agent.call.input if agent else None
     record = None
     with suppress(TypeError, msgspec.DecodeError):
-        written = _whole(RECORD, [*own, *filter(None, [scope_span])], earlier)
+        written = _whole(semconv.REPLAY_TURN, [*own, *filter(None, [scope_span])], earlier)
         record = msgspec.json.decode(written, type=TurnRecord)
     if agent is None and not _is_workflow(root):
         given = _last_said(prompt) if calls[0] is model else calls[0].call.input

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
 
@@ -40,6 +41,16 @@ for _name in (
     *("add", "radd", "truediv"),
 ):
     setattr(Unrecorded, f"__{_name}__", _use)
+
+
+def is_in_unrecorded(root: object, path: Iterable[Any]) -> bool:
+    """Whether a write goes into a stand-in. It can then be left out, since nothing can read it back."""
+    with suppress(LookupError, TypeError):
+        for key in path:
+            if type(root) is Unrecorded:
+                return True
+            root = tool_state._member(root, key)
+    return False
 
 
 def stand_in(refuse: Callable[[str], NoReturn], noun: str) -> Unrecorded:

@@ -23,6 +23,7 @@ from mawl.replay.matching import Normalizer, diff
 from mawl.replay.rebuild import Builder
 from mawl.replay.records import Change, Record, Wrote, title
 from mawl.replay.results import Difference
+from mawl.replay.unrecorded import is_in_unrecorded
 from mawl.report.phrases import clean
 
 _Step = tuple[Wrote, Record]  # and the call that ended it
@@ -105,6 +106,8 @@ class Writes:
     ) -> None:
         builder.unbuilt.clear()
         path, value = tuple(builder.value(change.path)), change.value
+        if is_in_unrecorded(state.value, path):
+            return
         for key in path:  # it is recorded under its keys, which redaction goes by
             value = value.get(key, value) if type(key) is str and isinstance(value, dict) else value
         if value is msgspec.UNSET:
@@ -130,7 +133,8 @@ class Writes:
                 ((path, value),) = tool_state.values_at(state.value, [tuple(builder.value(then.path))])
                 now = msgspec.json.decode(ended.change(state, path, value), type=Change)
                 both = (None if one.value is msgspec.UNSET else one.value for one in (then, now))
-                if not self._ignores(path) and (shown := diff(*map(self._normalizer.value, both))):
+                is_compared = not (self._ignores(path) or is_in_unrecorded(state.value, path))
+                if is_compared and (shown := diff(*map(self._normalizer.value, both))):
                     name = ".".join(key for key in path if type(key) is str)
                     message = (
                         f"The {title(record.call)} left another `{name}` in {left.name}. What a hook writes "
