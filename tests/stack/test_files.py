@@ -30,13 +30,17 @@ def test_stripping_keeps_the_attributes_that_the_sdk_keeps():
         argument("keep_keys(span.attributes,"),
         argument('delete_matching_keys(span.cache["kept"],'),
     )
-    assert set(listed) == {key for key in allowlist._KEPT if not key.startswith("mawl.")}
+    [patterns] = [
+        one for one in spans["statements"] if one.startswith('keep_matching_keys(span.cache["kept"]')
+    ]
+    by_pattern = "|".join(re.findall(r'"(\^.*?)"', patterns)).replace("$$", "$")
+    assert set(listed) == {key for key in allowlist._KEPT if not re.search(by_pattern, key)}
     own = {key for key in allowlist.OWN if key.startswith("mawl.")}
     assert {key for key in own if re.search(own_content, key)} == own & {*semconv.CONTENT, semconv.CAPTURE}
 
 
 def test_the_attributes_in_the_files_and_the_queries_exist():
-    files = [*CONFIG.glob("*.yaml"), CONFIG / "grafana/dashboards/mawl.json"]
+    files = [*CONFIG.glob("*.yaml"), CONFIG / "README.md", CONFIG / "grafana/dashboards/mawl.json"]
     text = GUIDE + "".join(file.read_text() for file in files)
     used = set(re.findall(r'(?:attributes\["|span\.)((?:mawl|gen_ai)\.[\w.]+)', text))
     assert len(used) > 10

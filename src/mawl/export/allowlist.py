@@ -53,7 +53,6 @@ _PLATFORMS = """
     langfuse.observation.type langfuse.observation.level langfuse.observation.model.name
     mlflow.spanType mlflow.llm.model mlflow.llm.provider
     haystack.component.name haystack.component.type haystack.tool.name
-    span.type entity.1.name entity.1.type entity.1.to_agent entity.2.name
 """
 _GENERAL = """
     exception.escaped peer.service thread.id thread.name url.scheme url.template
