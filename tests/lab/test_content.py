@@ -38,8 +38,10 @@ OWN = """
         lab.note(f"One failed: {lab.trials[1].failure}")
 
     def count(lab):
-        rows = [{"item": t.item.id, "call": t.steps[0].name, "ended": "Refunded"} for t in lab.trials]
+        polite = lab.estimate(lab.trials, lambda trial: "sorry" in trial.answer)
+        rows = [{"item": t.item.id, "failed": t.failed, "polite": polite} for t in lab.trials]
         lab.table("calls", rows, title="Calls, counted")
+        lab.note([trial.failure for trial in lab.cells[0].trials])
 """
 
 
@@ -87,7 +89,7 @@ def test_no_output_has_captured_text_unless_it_is_asked_for(lab):
     said = mawl("run", lab, "--workers", 1, "--progress") + mawl("show", "--format", "json")
     assert shown_in(said + written()) == []
     assert "1 run failed: exit 1: LookupError\n" in said
-    assert "A table from own.py:quote holds captured text" in said
+    assert "own.py:quote read content (`answer`)" in said
     assert "Calls, counted" in written()
     assert "a saucer" in mawl("show", "--content")
 
@@ -102,6 +104,35 @@ def test_no_output_has_captured_text_unless_it_is_asked_for(lab):
 
     mawl("run", lab)
     assert shown_in(written()) == []
+
+
+@pytest.mark.slow
+def test_a_step_that_read_content_is_left_out_however_it_shows_it_unless_it_is_shareable():
+    reads = {
+        "number": "int(trial.answer)",
+        "digit": "trial.answer[0]",
+        "field": "trial.item.fields['pin']",
+        "item": "repr(trial.item)",
+        "copied": "copy.copy(trial).stderr",
+        "fields": "dataclasses.asdict(trial.item)['input']",
+        "further": "lab.run(trial, input='12').answer",
+        "thread": "pool.ThreadPool(1).apply(lambda: trial.trace.name)",
+        "counted": "len(trial.answer)",
+        "none": "f'{trial!r} {trial.item.id} {trial.seconds} {lab.run(trial).failed}'",
+    }
+    own = "import copy, dataclasses\nfrom multiprocessing import pool\n" + "".join(
+        f"def {name}(lab):\n trial = lab.trials[0]\n lab.table({name!r}, [{{'value': {read}}}])\n"
+        for name, read in reads.items()
+    )
+    analysis = [{"use": f"own.py:{name}", "shareable": name == "counted"} for name in reads]
+    items = [{"id": "only", "input": "4711", "pin": 7}]
+    lab = write({"desk.py": "print(input())", "own.py": own}, dataset=items, analysis=analysis)
+    always = {"summary", "comparisons", "trials", "counted", "none"}
+    mawl("run", lab, "--workers", 1)
+    assert {path.stem for path in OUTPUT.glob("tables/*")} == always
+    assert (OUTPUT / "tables/none.csv").read_text().endswith("#1> only None False\n")
+    mawl("run", lab, "--content")
+    assert {path.stem for path in OUTPUT.glob("tables/*")} == always | set(reads)
 
 
 @pytest.mark.parametrize(
@@ -121,16 +152,20 @@ def test_a_failure_keeps_only_its_code_and_type(failure, shown):
 def test_results_that_the_first_release_stored_still_open():
     shutil.copytree(RELEASED, "out")
     stored = json.loads(Path("out/results.json").read_text())
+    table = {"kind": "table", "title": "Said", "file": "tables/said.csv", "columns": ["answer"], "count": 1}
+    stored["exhibits"] += [table | {"rows": [["marmalade"]]}, {"kind": "note", "text": "vermilion"}]
+    Path("out/results.json").write_text(json.dumps(stored))
     [cell] = json.loads(mawl("show", "out", "--format", "json", "--content"))["cells"]
     assert cell["trials"] == [{**trial, "item_file": ""} for trial in stored["cells"][0]["trials"]]
     assert cell["estimates"] == stored["cells"][0]["estimates"]
     with served(content=False) as server:
-        assert shown_in(all_served(server) + mawl("show", "out")) == []
+        assert shown_in(all_served(server) + mawl("show", "out", "--format", "json")) == []
     with served(content=True) as server:
         done, failed = (server.get(f"/api{one}").data for one in addresses(server)[1:])
         assert (done["answer"], len(done["runs"])) == ("Refunded teapot.", 1)
         assert "no order lost-saucer" in server.get(addresses(server)[2]).text
         assert failed["runs"] == []
+        assert shown_in(server.get(addresses(server)[0]).text) == CAPTURED[1:]
 
 
 @pytest.mark.browser

@@ -65,7 +65,7 @@ def _made(tmp_path_factory):
             ],
             analysis=["heatmap", "repeatability", {"use": "own.py:sweep", "with": {"step": 1}}],
         )
-        return Path("desk.lab").absolute(), run()
+        return Path("desk.lab").absolute(), run(content=True)
 
 
 @pytest.fixture

@@ -22,4 +22,4 @@ analysis:
   - {use: bars, with: {metric: recalled}}
   - {use: bars, with: {metric: exposed}}
   - {use: tradeoff, with: {quality: recalled, cost: input_tokens}}
-  - "metrics.py:governance"
+  - {use: "metrics.py:governance", shareable: true}

@@ -27,4 +27,4 @@ analysis:
   - {use: bars, with: {metric: worst_off}}
   - {use: bars, with: {metric: mean_satisfaction}}
   - {use: tradeoff, with: {quality: worst_off, cost: questions}}
-  - "metrics.py:certification"
+  - {use: "metrics.py:certification", shareable: true}

@@ -52,9 +52,9 @@ studies:
       "1000": [{args: [--rules, 1000]}]
     metrics: *cost
 analysis:
-  - {use: "measures.py:detection", study: detection}
+  - {use: "measures.py:detection", study: detection, shareable: true}
   - {use: bars, study: detection, with: {metric: [contained, served]}}
-  - {use: "measures.py:transparency", study: detection}
+  - {use: "measures.py:transparency", study: detection, shareable: true}
   - {use: repeatability, study: repetition}
   - {use: bars, study: overhead, with: {metric: per_call}}
   - {use: "measures.py:density", study: density}

@@ -28,7 +28,7 @@ metrics:
   - tokens
   - cost
 analysis:
-  - "metrics.py:certification"
+  - {use: "metrics.py:certification", shareable: true}
   - {use: tradeoff, with: {quality: goal_success, cost: tokens}}
-  - "metrics.py:tokens_by_phase"
-  - "metrics.py:least_satisfied"
+  - {use: "metrics.py:tokens_by_phase", shareable: true}
+  - {use: "metrics.py:least_satisfied", shareable: true}

@@ -9,15 +9,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from matplotlib.text import Text
-
 from mawl._internal.suggestions import suggest
 from mawl.errors import MawlError
 from mawl.lab import statistics
-from mawl.lab.captured import words_in
+from mawl.lab.captured import cells_without_content
+from mawl.lab.content_reads import ContentReads, unwatched
 from mawl.lab.metrics import Measure, reading
 from mawl.lab.output import charts, tables
-from mawl.lab.results import SCRIPTED, Cell, Estimate, Exhibit, Figure, Metric, Note, Table
+from mawl.lab.results import Cell, Estimate, Exhibit, Figure, Metric, Note, Table
 from mawl.lab.trials import Trial
 
 if TYPE_CHECKING:
@@ -35,11 +34,6 @@ class Exhibits:
     def __init__(self) -> None:
         self.listed: list[Exhibit] = []
         self.files: dict[str, bytes] = {}
-        self.words: list[set[str]] = []  # of each that is listed
-
-    def add(self, exhibit: Exhibit, *texts: object) -> None:
-        self.listed.append(exhibit)
-        self.words.append(words_in(texts))
 
     def keep(self, folder: str, name: str, **contents: bytes) -> str:
         """Returns the first file's path."""
@@ -57,12 +51,13 @@ class Analysis:
     A value is a number, an `Estimate` (drawn with its interval), or None. `rate` shows values as percentages.
     """
 
-    def __init__(self, session: Session, exhibits: Exhibits, study: str | None) -> None:
-        self._session, self._exhibits = session, exhibits
+    def __init__(self, session: Session, exhibits: Exhibits, study: str | None, reads: ContentReads) -> None:
+        self._session, self._exhibits, self._reads = session, exhibits, reads
         self.folder: Path = session.lab.folder
         self.model = session.lab.experiment.model
-        self.cells: list[Cell] = [c.cell for c in session.plan.cells if study in (None, c.cell.study)]
-        self.trials: list[Trial] = [trial for cell in self.cells for trial in session.trials[cell.name]]
+        cells = (planned.cell for planned in session.plan.cells if study in (None, planned.cell.study))
+        self.cells: list[Cell] = cells_without_content(cells)
+        self.trials: list[Trial] = [reads.watch(t) for cell in self.cells for t in session.trials[cell.name]]
         meters = (
             meter for name, meters in session.meters.items() if study in (None, name) for meter in meters
         )
@@ -74,7 +69,7 @@ class Analysis:
         if isinstance(measure, str) and measure not in self.metrics:
             raise MawlError(f"there is no metric {measure!r}; {suggest(measure, self.metrics)}")
         readings: dict[str, list[float]] = defaultdict(list)
-        for trial in trials:
+        for trial in map(unwatched, trials):  # like a metric, a measure may read anything to give its number
             value = (
                 trial.metrics.get(measure)
                 if isinstance(measure, str)
@@ -102,13 +97,13 @@ class Analysis:
 
         It is `like` but for its input, and overlays on top. Another system gets none of the cell's overlays.
         """
-        trial = self._session.further(like, input, overlays, system)
+        trial = self._session.further(unwatched(like), input, overlays, system)
         self.scripted |= trial.scripted
-        return trial
+        return self._reads.watch(trial)
 
     def note(self, text: str) -> None:
         """A paragraph on the page."""
-        self._exhibits.add(Note(str(text)), text)
+        self._exhibits.listed.append(Note(str(text)))
 
     def table(self, name: str, rows: Iterable[Mapping[str, Any]], *, title: str = "", note: str = "") -> None:
         """Each row is a dict. In the CSV file, text that a spreadsheet would run starts with `'`."""
@@ -120,9 +115,8 @@ class Analysis:
             csv=tables.as_csv([row | {"scripted": True} for row in plain] if self.scripted else plain),
         )
         shown = [[row.get(column) for column in columns] for row in plain[:_SHOWN]]
-        texts = [value for row in plain for value in row.values() if isinstance(value, str)]
         table = Table(title or name, file, columns, shown, len(plain), note, self.scripted)
-        self._exhibits.add(table, name, title, note, columns, texts)
+        self._exhibits.listed.append(table)
 
     @contextmanager
     def figure(self, name: str, *, title: str = "", note: str = "") -> Iterator[Axes]:
@@ -130,9 +124,8 @@ class Analysis:
         with charts.styled() as axes:
             yield axes
             svg, png = charts.finish(axes, title or name, note, scripted=self.scripted)
-            drawn = [text.get_text() for text in axes.figure.findobj(Text) if text.get_text() != SCRIPTED]
         file = self._exhibits.keep("figures", name, svg=svg, png=png)
-        self._exhibits.add(Figure(title or name, file, note, self.scripted), name, drawn)
+        self._exhibits.listed.append(Figure(title or name, file, note, self.scripted))
 
     def bars(
         self,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import fcntl
 import inspect
-import itertools
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -23,6 +22,7 @@ from mawl.errors import MawlError
 from mawl.lab import captured, steps
 from mawl.lab.analysis import Analysis, Exhibits
 from mawl.lab.answer_checks import check_for
+from mawl.lab.content_reads import ContentReads
 from mawl.lab.execution.cache import Cache, write
 from mawl.lab.execution.runner import Runner, RunProgress
 from mawl.lab.jobs import RunRequest
@@ -118,7 +118,6 @@ class Prepared:
         say: Callable[[str], object] = lambda _: None,
     ) -> Results:
         exhibits, content = Exhibits(), self._options.content
-        made_by: list[str] = []  # the step of each exhibit
         with _claimed(self.output):
             with self._runner(progress) as runner:
                 session = Session(self._plan, self._meters, runner, self.output, say)
@@ -130,34 +129,19 @@ class Prepared:
                     exhibits.keep("tables", _TABLES[rows], csv=tables.as_csv(list(rows(cells))))
                 for use, step in self._steps:
                     say(f"analysing: {use.use}")
-                    for study in self._studies_for(use):
-                        with errors_located_at(use.use):
-                            step(Analysis(session, exhibits, study), **use.arguments)
-                    made_by += [use.use] * (len(exhibits.listed) - len(made_by))
-            self._mark_quotations(session, exhibits, made_by)
+                    self._analyse(use, step, session, exhibits)
             results = self._results(session, runner, exhibits)
             _publish(results if content else captured.without_content(results), exhibits, self.output)
         return results
 
-    def _mark_quotations(self, session: Session, exhibits: Exhibits, made_by: list[str]) -> None:
-        """An exhibit of a lab's own step quotes a run if it has a word that only the runs' content has."""
-        made = zip(exhibits.listed, exhibits.words, made_by, strict=True)
-        own = [(exhibit, words, step) for exhibit, words, step in made if step not in steps.STEPS]
-        labels = [
-            [
-                Path(file).read_text("utf-8", "replace")
-                for file in self.lab.own_modules().values()
-                if file.endswith(".py")
-            ],
-            [(p.cell.name, p.cell.description, list(p.cell.factors)) for p in self._plan.cells],
-            [(m.metric.name, m.metric.title) for meters in self._meters.values() for m in meters],
-            [use.arguments for use, _ in self._steps],
-        ]
-        unexplained = set[str]().union(*(words for _, words, _ in own)) - captured.words_in(labels)
-        trials = itertools.chain(*session.trials.values(), session.further_trials)
-        quoted = captured.captured_among(unexplained, trials)
-        for exhibit, words, step in own:
-            exhibit.quoted_by = step if words & quoted else ""
+    def _analyse(self, use: StepUse, step: Callable[..., Any], session: Session, exhibits: Exhibits) -> None:
+        reads, earlier = ContentReads(), len(exhibits.listed)
+        for study in self._studies_for(use):
+            with errors_located_at(use.use):
+                step(Analysis(session, exhibits, study, reads), **use.arguments)
+        why = f"The step {use.use} read content (`{reads.first}`), and is not marked `shareable: true`."
+        for exhibit in exhibits.listed[earlier:]:
+            exhibit.content = why if reads.first and not use.shareable else ""
 
     def _runner(self, progress: Callable[[RunProgress], object] | None) -> Runner:
         options = self._options

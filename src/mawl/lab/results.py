@@ -10,6 +10,7 @@ SCHEMA = 1  # rises when a field goes or changes its meaning
 FILE = "results.json"
 PAGE = "index.html"
 SCRIPTED = "Scripted model: this shows that the machinery works, and says nothing about models."
+_UNCHECKED = "The version of mawl that ran this lab did not check its analysis for captured content."
 
 Better = Literal["higher", "lower"]
 Value = str | int | float | bool | None
@@ -92,7 +93,7 @@ class Figure(Struct, tag="figure", tag_field="kind"):
     file: str  # an SVG file, relative to the output folder, with a PNG beside it
     note: str = ""
     scripted: bool = False
-    quoted_by: str = ""  # the step that made it, if it holds captured text
+    content: str = _UNCHECKED  # why it may hold captured content; empty if it holds none
 
 
 class Table(Struct, tag="table", tag_field="kind"):
@@ -103,12 +104,12 @@ class Table(Struct, tag="table", tag_field="kind"):
     count: int
     note: str = ""
     scripted: bool = False
-    quoted_by: str = ""
+    content: str = _UNCHECKED
 
 
 class Note(Struct, tag="note", tag_field="kind"):
     text: str
-    quoted_by: str = ""
+    content: str = _UNCHECKED
 
 
 Exhibit = Figure | Table | Note

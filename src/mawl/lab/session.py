@@ -55,7 +55,6 @@ class Session:
         self.trials: dict[str, list[Trial]] = {}  # by the cell's name
         self.models: set[str] = set()
         self._problems: list[str] = []
-        self.further_trials: list[Trial] = []
         self._item_files: dict[int, str] = {}  # by the item's identity
         self._further: list[tuple[RunInputs, RunOutcome]] = []
 
@@ -114,7 +113,6 @@ class Session:
         [kept] = self._runner.get([(f"{planned.cell.name} {item.id} (further)", request)])
         self._further.append((request.inputs, kept.outcome))
         trial = Trial(planned.cell, item, like.repetition, kept, self._evaluator, self._judge)
-        self.further_trials.append(trial)
         if not variant.system:
             trial.metrics = {
                 m.metric.name: reading(m.measure, trial, m.metric.name) for m in self.meters[like.study]

@@ -137,20 +137,12 @@ class Lab:
             with redirect_stdout(sys.stderr):
                 yield
         finally:
-            for name in self.own_modules().keys() - modules:
-                del sys.modules[name]
+            folders = tuple(str(file.parent) + os.sep for file in self._modules)
+            for name in set(sys.modules) - modules:
+                file = getattr(sys.modules[name], "__dict__", {}).get("__file__") or ""
+                if file.startswith(folders) and not library_of(file):
+                    del sys.modules[name]
             sys.path[:], sys.dont_write_bytecode = path, writes
-
-    def own_modules(self) -> dict[str, str]:
-        """The files of its metrics and steps, and of the neighbours that they have imported, by module."""
-        folders = tuple(str(file.parent) + os.sep for file in self._modules)
-        files = {
-            name: getattr(module, "__dict__", {}).get("__file__") or ""
-            for name, module in sys.modules.copy().items()
-        }
-        return {
-            name: file for name, file in files.items() if file.startswith(folders) and not library_of(file)
-        }
 
     def _overlay_file(self, path: Path) -> Layer:
         if path not in self._overlays:

@@ -257,6 +257,9 @@ class StepUse(Section):
     """The step's arguments, by keyword."""
     study: Label | None = None
     """Default: a built-in step is taken for each study, and your own for all at once."""
+    shareable: bool = False
+    """Your word that the step shows none of the content that it reads. Its figures, tables and notes are then
+    written without `--content` too."""
 
 
 if TYPE_CHECKING:
