@@ -255,6 +255,18 @@ def test_a_long_cell_is_read_whole_and_the_csv_module_is_left_as_it_was():
     assert csv.field_size_limit() == limit
 
 
+@pytest.mark.parametrize(
+    ("content", "inputs"),
+    [
+        ("input\nOne, please\nTwo; now\n", ["One, please", "Two; now"]),
+        ('id\tinput\r\na\t"Hi" he said\r\nb\t"Bye"', ['"Hi" he said', '"Bye"']),  # Google Sheets
+        ('"Big" ones\nid\tinput\na\t"""Hi"" he said\n""Bye"" too"\n', ['"Hi" he said\n"Bye" too']),  # Excel
+    ],
+)
+def test_a_tab_separated_file_keeps_its_commas_and_its_quotation_marks(content, inputs):
+    assert [item[1] for item in items_in("d.tsv", content)] == inputs
+
+
 def test_an_item_may_be_the_name_of_its_only_column():
     assert items_in("d.csv", "input\ninput\n") == [("1", "input", None, {})]
 

@@ -18,7 +18,12 @@ from mawl.errors import MawlError
 from mawl.lab.spec import schema, spreadsheets
 
 MAX_BYTES = 100_000_000  # of JSON Lines or a spreadsheet
-_SPREADSHEETS = (".csv", ".tsv", ".tab", ".txt")  # Excel saves tab-separated text as .txt
+_SPREADSHEETS = {
+    ".csv": ",",
+    ".tsv": "\t",
+    ".tab": "\t",
+    ".txt": "\t",
+}  # Excel saves tab-separated text as .txt
 _KEYS = ("id", "input", "expected", "overlays")
 
 
@@ -54,7 +59,7 @@ def read(path: Path) -> list[Item]:
         )
     try:
         text = _text(path)
-        rows = _spreadsheet(text) if suffix in _SPREADSHEETS else _json_lines(text)
+        rows = _spreadsheet(text, _SPREADSHEETS[suffix]) if suffix in _SPREADSHEETS else _json_lines(text)
         return items_of(path, [(line, _checked(row, line)) for line, row in rows])
     except Malformed as problem:
         raise MawlError(f"{path}:{problem.line}: {problem}") from None
@@ -125,7 +130,7 @@ def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
-def _spreadsheet(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
+def _spreadsheet(text: str, separator: str) -> Iterator[tuple[int, dict[str, Any]]]:
     """Every value is text, and `overlays` names one file."""
-    for line, row in spreadsheets.records(text, _KEYS):
+    for line, row in spreadsheets.records(text, _KEYS, separator):
         yield line, {**row, "overlays": [row["overlays"]]} if "overlays" in row else row

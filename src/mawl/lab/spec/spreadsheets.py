@@ -6,7 +6,7 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
 from mawl._internal.syntax import Malformed
@@ -14,22 +14,26 @@ from mawl._internal.syntax import Malformed
 _SEPARATORS = ",;\t|"
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t ]*(?=[\r\n])', re.IGNORECASE)  # a first line, meant for Excel
 _KEPT_AS_TEXT = re.compile(r'="([^"]*)"')  # how exporters stop Excel from making 3.1 of 3.10
+# Google Sheets quotes nothing in a tab-separated file. No quoted file has a cell such as: "Hello" he said
+_UNQUOTED = re.compile(r'(?:^|\t)"[^"\t\r\n]+" *[^"\s]')
 _TOP = 20  # rows among which the names of the columns are looked for
 
 Row = tuple[int, list[str]]  # its first line, and its cells
 
 
-def records(text: str, known: Collection[str]) -> list[tuple[int, dict[str, str]]]:
-    """Each row's line, and its filled cells by column. `known` names columns, of which it must have one."""
+def records(text: str, known: Collection[str], usual: str) -> list[tuple[int, dict[str, str]]]:
+    """Each row's line, and its filled cells by column. `known` names columns, of which it must have one.
+
+    The `usual` separator is taken if the names show none, as when there is one column.
+    """
     limit = csv.field_size_limit(max(len(text), csv.field_size_limit()))
     try:
-        return list(_records(text, known))
+        return list(_records(text, known, usual + _SEPARATORS.replace(usual, "")))
     finally:
         csv.field_size_limit(limit)
 
 
-def _records(text: str, known: Collection[str]) -> Iterator[tuple[int, dict[str, str]]]:
-    separators = _SEPARATORS
+def _records(text: str, known: Collection[str], separators: str) -> Iterator[tuple[int, dict[str, str]]]:
     if declared := _DECLARED.match(text):
         separators, text = declared[1], text[declared.end() :]
     if not text.strip():
@@ -38,7 +42,9 @@ def _records(text: str, known: Collection[str]) -> Iterator[tuple[int, dict[str,
     names = [name.casefold() if name.casefold() in known else name for name in header]
     if twice := [name for name in names if name and names.count(name) > 1]:
         raise Malformed(f"two columns are named {twice[0]!r}", start)
-    for line, cells in itertools.islice(_rows(text, separator, start), 1, None):
+    lines = list(io.StringIO(text, newline=None))[start - 1 :]
+    quotes = None if separator == "\t" and any(map(_UNQUOTED.search, lines)) else '"'
+    for line, cells in itertools.islice(_rows(lines, separator, start, quotes=quotes), 1, None):
         if cells == header and sum(map(bool, cells)) > 1:  # repeated, as where two files were joined
             continue
         if any(cell and not "".join(names[n : n + 1]) for n, cell in enumerate(cells)):
@@ -54,7 +60,9 @@ def _header(text: str, separators: str, known: Collection[str]) -> tuple[str, Ro
     for separator in separators:
         above = 0  # the most cells that an earlier row fills
         with suppress(Malformed):
-            for line, cells in itertools.islice(_rows(text, separator, strict=False), _TOP):
+            for line, cells in itertools.islice(
+                _rows(io.StringIO(text, newline=None), separator, strict=False), _TOP
+            ):
                 named, filled = len({cell.casefold() for cell in cells} & set(known)), sum(map(bool, cells))
                 # One name may be a word of the data, so the rows above it must look like no data.
                 if named > 1 or (named and (above < filled or above <= 1)):
@@ -65,11 +73,15 @@ def _header(text: str, separators: str, known: Collection[str]) -> tuple[str, Ro
     return max(found, key=lambda candidate: candidate[0])[1:]
 
 
-def _rows(text: str, separator: str, start: int = 1, *, strict: bool = True) -> Iterator[Row]:
-    """Those that are not empty, from a line on."""
-    lines, line = itertools.islice(io.StringIO(text, newline=None), start - 1, None), start
+def _rows(
+    lines: Iterable[str], separator: str, start: int = 1, *, strict: bool = True, quotes: str | None = '"'
+) -> Iterator[Row]:
+    """Those that are not empty. `start` is the number of the first line."""
+    line = start
     try:
-        reader = csv.reader(lines, delimiter=separator, strict=strict, skipinitialspace=True)
+        reader = csv.reader(
+            lines, delimiter=separator, quotechar=quotes, strict=strict, skipinitialspace=True
+        )
         for row in reader:
             if any(cells := [_value(cell.strip()) for cell in row]):
                 yield line, cells
