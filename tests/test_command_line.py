@@ -109,6 +109,13 @@ def test_help_leads_with_the_path_that_a_user_takes_and_its_commands_parse():
         COMMANDS[name].make_context(name, shlex.split(example.removeprefix(name)))
 
 
+@pytest.mark.parametrize("path", ["", "evaluate", "lab run", "inspect mcp server"])
+def test_help_shows_no_value_for_a_flag_and_cuts_no_word_at_80_columns(path):
+    said = CliRunner().invoke(app, [*path.split(), "--help"], env={"COLUMNS": "80", "NO_COLOR": "1"}).output
+    assert re.search(r"--help +-h +Show this", said)
+    assert not re.search("<bool>|…", said)
+
+
 def test_version():
     assert re.fullmatch(r"mawl \d\S+\n", mawl("--version"))
 

@@ -75,11 +75,23 @@ _EPILOG = (
 )
 
 
-class _InOrder(TyperGroup):
-    """Lists the commands as the table does. Typer would put those that are groups last."""
-
+class _Commands(TyperGroup):
     def list_commands(self, ctx: Any) -> list[str]:
+        """As the table has them. Typer would put those that are groups last."""
         return [name for name in COMMANDS if name in self.commands]
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _hide_flag_types(self, ctx)
+        return super().parse_args(ctx, args)
+
+
+def _hide_flag_types(command: Any, ctx: Any) -> None:
+    """Typer's help would write `--version <bool>`, as if the flag took a value."""
+    for parameter in command.get_params(ctx):
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    for inner in getattr(command, "commands", {}).values():
+        _hide_flag_types(inner, ctx)
 
 
 def _print_version(wanted: bool) -> None:
@@ -106,7 +118,7 @@ def prepare() -> Callable[[], object]:
 def build(wanted: str | None = None) -> typer.Typer:
     """With that one command, or with all if there is none of that name."""
     app = typer.Typer(
-        cls=_InOrder,
+        cls=_Commands,
         callback=mawl,
         help=_HELP,
         epilog=_EPILOG,

@@ -101,7 +101,9 @@ def evaluate(
     judge_timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="How long to wait for the judge, for each run.")
     ] = 60.0,
-    judge_cache: Annotated[bool, typer.Option(help="Reuse the judge's earlier answers.")] = True,
+    no_judge_cache: Annotated[
+        bool, typer.Option("--no-judge-cache", help="Ask the judge again, though it has answered before.")
+    ] = False,
     events: Annotated[
         str | None,
         typer.Option(
@@ -147,7 +149,7 @@ def evaluate(
         expected_agents=reporting.split(expect_agent),
         baseline=baseline or None,
         ignore_arguments=reporting.split(ignore_argument),
-        judge=_judge(judge, judge_url, judge_timeout, judge_cache) if judge else None,
+        judge=_judge(judge, judge_url, judge_timeout, not no_judge_cache) if judge else None,
     )
     format = flags.format_for(format, output, Format.text)
     with ExitStack() as cleanup:
