@@ -299,3 +299,15 @@ def test_a_refused_hand_off_that_is_swallowed_still_stops_its_target(traced):
         with pytest.raises(mawl.PolicyDenied):
             mawl.agent(name="billing")(lambda: ran.append("billing"))()
     assert ran == []
+
+
+def test_a_denials_log_line_spells_out_the_escape_codes_in_a_name(traced, caplog):
+    traced(default="deny")
+
+    @mawl.tool(name="café\x1b[2J\u202e\r")
+    def pay():
+        pass
+
+    with pytest.raises(mawl.PolicyDenied):
+        pay()
+    assert r"café\x1b[2J\u202e\r" in caplog.messages[-1]

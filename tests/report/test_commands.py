@@ -17,7 +17,8 @@ from support.scoring import bad_run, good_run, mawl, relay, solo
 from support.spans import Trace
 
 HOSTILE = (
-    '<img src=x onerror=alert(1)>"]; click n0 \x1b[2J\u202e[bold]|`a`\n# [x](http://e.test) @team %%{init}%%'
+    '<img src=x onerror=alert(1)>"]; click n0 \x1b[2J\u202e\u200f[bold]|`a`'
+    "\n# [x](http://e.test) @team %%{init}%%"
 )
 
 
@@ -240,7 +241,7 @@ def test_names_stay_text_in_a_terminal(hostile, command):
     good_run().write("good.json")
     out = mawl(*command, hostile).out
     assert "<img src=x" in out
-    assert not {"\x1b", "\u202e"} & set(out)
+    assert not {"\x1b", "\u202e", "\u200f"} & set(out)
     assert "\n# " not in out
 
 

@@ -23,10 +23,15 @@ def logger() -> Any:
 
     return structlog.wrap_logger(
         logging.getLogger("mawl"),
-        processors=[structlog.processors.LogfmtRenderer(key_order=["event"], bool_as_flag=False)],
+        processors=[structlog.processors.LogfmtRenderer(key_order=["event"], bool_as_flag=False), _escaped],
         wrapper_class=structlog.stdlib.BoundLogger,
         context_class=dict,
     )
+
+
+def _escaped(_logger: object, _level: str, line: Any) -> Any:
+    """A model chooses the name of the tool that it calls, so a line may hold a terminal's escape codes."""
+    return line if line.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
 
 
 def warn_once(event: str, **fields: object) -> None:

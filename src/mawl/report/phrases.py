@@ -13,9 +13,10 @@ from mawl.evaluation.results import AgentUsage, RunResult, Summary, Usage
 from mawl.evaluation.words import plural
 
 # Terminal escapes, line breaks, marks that reorder text, and what UTF-8 or XML cannot hold.
-_UNPRINTABLE = re.compile(
-    "[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
-)
+_CHARACTERS = "\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff"
+_UNPRINTABLE = re.compile(f"[{_CHARACTERS}]")
+# Arabic and Hebrew prose needs the direction marks. In a name, one would reverse the digits after it, unseen.
+_UNPRINTABLE_IN_A_LINE = re.compile(f"[{_CHARACTERS}\u061c\u200e\u200f]")
 _SPACING = {"\t": "\t", **dict.fromkeys("\n\r\v\f\x85\u2028\u2029", "\n")}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -27,7 +28,7 @@ def clean(text: object, most: int = 2000) -> str:
     """Text from a trace, made safe to show on one line."""
     whole = str(text)
     shown = whole if len(whole) <= most else whole[: most - 1] + "…"
-    return _UNPRINTABLE.sub(lambda match: " " if match[0].isspace() else "\ufffd", shown)
+    return _UNPRINTABLE_IN_A_LINE.sub(lambda match: " " if match[0].isspace() else "\ufffd", shown)
 
 
 def clean_lines(text: str) -> str:
