@@ -11,22 +11,26 @@ from conformance.desk import Desk
 
 # One for each of the frameworks that install together. `make matrix` runs them all.
 DRIVERS = "decorators,openai_agents,langgraph,pydantic_ai"
+SLOW = "openai_agents", "pydantic_ai"  # left to `make test-more`, to keep `make test` short
+
+
+def case(name, *values, id=None):
+    is_slow = name in SLOW and "CONFORMANCE_DRIVERS" not in os.environ
+    return pytest.param(*values, id=id or name, marks=[pytest.mark.slow] * is_slow)
 
 
 def pytest_generate_tests(metafunc):
     names = os.environ.get("CONFORMANCE_DRIVERS", DRIVERS).split(",")
     drivers = {name: importlib.import_module(f"conformance.drivers.{name}").DRIVER for name in names}
     if "mode" in metafunc.fixturenames:
-        cases = [
-            pytest.param(d, mode, id=f"{name}-{mode}") for name, d in drivers.items() for mode in d.modes
-        ]
+        cases = [case(name, d, mode, id=f"{name}-{mode}") for name, d in drivers.items() for mode in d.modes]
         metafunc.parametrize(("driver", "mode"), cases)
     elif "driver" in metafunc.fixturenames:
-        metafunc.parametrize("driver", drivers.values(), ids=list(drivers))
+        metafunc.parametrize("driver", [case(name, driver) for name, driver in drivers.items()])
     elif "framework" in metafunc.fixturenames:
         names = [name for name in names if importlib.util.find_spec(f"conformance.chats.{name}")]
-        chats = [importlib.import_module(f"conformance.chats.{name}").Chat for name in names]
-        metafunc.parametrize("framework", chats, ids=names)
+        chats = [case(name, importlib.import_module(f"conformance.chats.{name}").Chat) for name in names]
+        metafunc.parametrize("framework", chats)
 
 
 def unsupported_by(item):

@@ -212,6 +212,7 @@ def test_preview_of_the_policy_in_force_gives_the_live_decisions(rng):
     assert previewed(run, rules) == live(run)
 
 
+@pytest.mark.slow
 @settings(phases=[Phase.generate], max_examples=20)
 @given(SEEDS)
 def test_preview_of_a_run_with_no_policy_foretells_an_audit(rng):
@@ -222,6 +223,7 @@ def test_preview_of_a_run_with_no_policy_foretells_an_audit(rng):
     assert all(ours is None or ours[:2] == theirs[:2] for ours, theirs in zip(blind, audit, strict=True))
 
 
+@pytest.mark.slow
 @settings(phases=[Phase.generate], max_examples=12)
 @given(SEEDS)
 def test_every_run_passes_the_policy_learned_from_it(rng):
