@@ -91,6 +91,7 @@ def test_no_output_has_captured_text_unless_it_is_asked_for(lab):
     assert "1 run failed: exit 1: LookupError\n" in said
     assert "own.py:quote read content (`answer`)" in said
     assert "Calls, counted" in written()
+    assert "not marked <code>shareable: true</code>" in written()
     assert "a saucer" in mawl("show", "--content")
 
     assert "a saucer" in mawl("run", lab, "--content")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from mawl import PolicyDenied, agent, tool
 from support.bank import THIEF, known, paid, read_bill, turn
 from support.browser import assert_legible, headless
 from support.long_runs import chat, long_run
@@ -187,6 +188,27 @@ def test_agents_that_hand_off_fold_one_by_one(browser):
     show(browser, relay(["triage", "billing", "sales"]))
     browser.click("[data-fold]")
     assert browser.texts(NAMES) == ["team", "triage", "billing", "sales"]
+
+
+def test_a_denial_that_ends_its_agent_counts_once_and_is_drawn_beside_its_name(browser, traced):
+    traced(rules=[{"id": "no-refunds", "effect": "deny", "tool": "refund"}])
+
+    @tool
+    def refund():
+        pass
+
+    with pytest.raises(PolicyDenied):
+        agent(name="payments_and_refunds_specialist")(lambda: refund())()
+    assert traced.spans
+    assert mawl("evaluate", str(traced.path), "-o", "report.html").code == 0
+    browser.visit(Path("report.html").absolute().as_uri())
+    assert browser.texts("[data-trouble=denied]:not(.step)") == ["1", "Denied 1"]
+    assert browser.texts(".step .remark b") == ["ended by a denial", "denied"]
+    name, note = (
+        browser.ask(f"document.querySelector('.node {one}').getBoundingClientRect()")
+        for one in (".agent", ".note")
+    )
+    assert name["right"] <= note["left"]
 
 
 def test_steps_are_found_by_their_content(browser):

@@ -37,7 +37,7 @@ def _leaves(command, path):
 
 def _help(command):
     text = f"{inspect.cleandoc(command.help or '')}\n\n{command.epilog or ''}"
-    return text.replace("\b\n", "").replace(r"\[", "[").strip().split("\n\n")
+    return text.replace("\b\n", "").strip().split("\n\n")
 
 
 def _described(path, command):
@@ -62,7 +62,7 @@ def _row(parameter):
     is_choice = inspect.isclass(annotation) and issubclass(annotation, Enum)
     choices = [str(choice.value) for choice in annotation] if is_choice else []
     default = getattr(parameter.default, "value", parameter.default)
-    notes = [(parameter.help or "").replace(r"\[", "[")]
+    notes = [parameter.help or ""]
     if parameter.param_type_name == "argument":
         name = code(_usage(parameter))
     else:

@@ -9,7 +9,7 @@ from importlib.resources import files
 from pathlib import Path
 from urllib.parse import quote
 
-from jinja2 import PackageLoader
+from jinja2 import ChoiceLoader, PackageLoader
 from markupsafe import Markup
 
 from mawl.evaluation.words import plural
@@ -19,7 +19,9 @@ from mawl.lab.stored_runs import file_in
 from mawl.report.html import jinja_environment
 
 STYLE = (files("mawl.lab.output") / "page.css").read_text("utf-8")
-_TEMPLATES = jinja_environment(PackageLoader("mawl.lab.output", "."))
+_TEMPLATES = jinja_environment(
+    ChoiceLoader([PackageLoader("mawl.lab.output", "."), PackageLoader("mawl.report.html", ".")])
+)
 _LISTED = 200  # runs of one cell
 _OWN_FILE = re.compile(r"(figures|tables)/[\w-]+\.(svg|png|csv)")
 

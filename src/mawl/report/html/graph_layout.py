@@ -61,7 +61,7 @@ def draw(run: Run, result: RunResult) -> Drawing:
     }
     drawn = {node.id for node in sorted(agents, key=lambda n: not (n.label or n.id in troubled))[:_AGENTS]}
     boxes = {
-        node.id: Box(node.name, _shortened(node.name, 22 - len(node.label)), node.label, worst.get(node.name))
+        node.id: Box(node.name, _shortened(node.name, 19 - len(node.label)), node.label, worst.get(node.name))
         for node in agents
         if node.id in drawn
     }

@@ -73,9 +73,9 @@ class Timeline:
             sharing.append(bar)
             self.bars.append(bar)
         self.by_step = {bar.step: bar for bar in self.bars}
+        _count_inside(self.bars)
         self.troubles = Counter(bar.trouble for bar in self.bars if bar.trouble)
         self.kinds = Counter(bar.step.kind for bar in self.bars)
-        _count_inside(self.bars)
         for finding in result.findings:
             for bar in self.links(finding):
                 bar.findings.setdefault(finding.rule, finding.severity)
@@ -126,6 +126,9 @@ def _count_inside(bars: list[Bar]) -> None:
     below: dict[int, Counter[str]] = {}  # by depth: the steps met so far, going up, that await their parent
     for bar in reversed(bars):
         bar.inside = below.pop(bar.depth + 1, bar.inside)
+        was_allowed = bar.step.ruling is None or bar.step.ruling.verdict == "allow"
+        if bar.trouble == "denied" and bar.inside["denied"] and was_allowed:
+            bar.trouble = None  # a denial counts once, however many agents it ended
         siblings = below.setdefault(bar.depth, Counter())
         siblings["step"] += 1
         if bar.trouble:
