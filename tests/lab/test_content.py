@@ -136,6 +136,16 @@ def test_a_step_that_read_content_is_left_out_however_it_shows_it_unless_it_is_s
     assert {path.stem for path in OUTPUT.glob("tables/*")} == always | set(reads)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("keys", [{"metrics": ["own.py:amount"]}, {"analysis": ["own.py:mean"]}])
+def test_the_message_of_an_error_in_a_labs_own_code_is_printed_only_on_request(keys):
+    own = "def amount(trial): return float(trial.answer)\ndef mean(lab): lab.estimate(lab.trials, amount)"
+    lab = write({"desk.py": "print(input())", "own.py": own}, dataset=[{"input": "teapot"}], **keys)
+    for flags, ending in ([], "; --content prints its message"), (["--content"], ": .*'teapot'"):
+        error = CliRunner().invoke(app, ["lab", "run", str(lab), "--workers=1", *flags]).exception
+        assert re.search(rf"own.py:1: .* raised ValueError{ending}$", str(error))
+
+
 @pytest.mark.parametrize(
     ("failure", "shown"),
     [

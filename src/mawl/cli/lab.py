@@ -122,6 +122,7 @@ def run(
     from mawl.lab.experiment import Options, prepared
     from mawl.lab.output import terminal
     from mawl.lab.spec import discovery
+    from mawl.lab.spec.folder import OwnCodeError
     from mawl.report.terminal import console_for
 
     options = Options(
@@ -158,7 +159,12 @@ def run(
                 if progress
                 else lambda step: meter.say(f"{step.done:,} of {step.total:,} runs made")
             )
-            results = experiment.run(count, meter.say)
+            try:
+                results = experiment.run(count, meter.say)
+            except OwnCodeError as error:
+                raise (
+                    error if content else MawlError(f"{error.where}; --content prints its message")
+                ) from None
     except KeyboardInterrupt:
         print("\nmawl: stopped. The runs that had ended are kept; start it again to go on.", file=sys.stderr)
         raise typer.Exit(130) from None

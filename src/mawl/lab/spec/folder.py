@@ -160,15 +160,25 @@ class Lab:
         return Layer(overlay.name or name, overlay, policy, place)
 
 
+class OwnCodeError(MawlError):
+    """What a lab's own code raised, and where. The exception's message is apart, as it may quote a run."""
+
+    def __init__(self, where: str, message: str) -> None:
+        super().__init__(f"{where}: {message}")
+        self.where, self.message = where, message
+
+
 @contextmanager
 def errors_located_at(what: str) -> Iterator[None]:
     """Turn an error in a lab's own code into one line that says where it is."""
     try:
         yield
+    except OwnCodeError as error:
+        raise OwnCodeError(f"{what}: {error.where}", error.message) from None
     except MawlError as error:
         raise MawlError(f"{what}: {error}") from None
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if Path(frame.filename).is_file() and not library_of(frame.filename)]
         where = f"{own[-1].filename}:{own[-1].lineno}: " if own else ""
-        raise MawlError(f"{where}{what} raised {type(error).__name__}: {error}") from error
+        raise OwnCodeError(f"{where}{what} raised {type(error).__name__}", str(error)) from error
