@@ -10,7 +10,7 @@ import pytest
 from mawl import store
 from mawl.errors import MawlError
 from mawl.evaluation import Evaluator, Rule
-from mawl.server import follower
+from mawl.server import follower, pages, runs
 from mawl.store import TraceStore
 from support.scoring import ask, bad_run, decided, good_run, mawl, rules, scored, solo
 from support.serving import IDLE, Stepped
@@ -300,6 +300,26 @@ def test_an_endless_run_is_scored_on_its_first_spans_and_says_so(server, monkeyp
     assert server.metric("mawl_serve_problems_total", kind="too_large") == 1
     assert "only its first 10 spans" in server.get(f"/runs/{trace.id}").text
     assert "25 spans" in mawl("evaluate", trace.id).out
+
+
+def test_a_run_with_much_content_keeps_every_step_and_has_its_later_values_cut(start, monkeypatch):
+    for module in runs, pages:
+        monkeypatch.setattr(module, "WHOLE_BYTES", 30_000)
+    server = start(content=True)
+    with solo() as trace:
+        for number in range(5):
+            result = {"page": number, "text": "word " * 2000 + f"end-{number}"}
+            server.send([trace.tool("read", {"page": number}, result)])
+        trace.tool("pay", extra=decided("deny", "no-grant"))
+    server.send(trace)
+    server.work()
+
+    page = server.get(f"/runs/{trace.id}").text
+    assert "long values of its later steps are cut" in page
+    assert [number for number in range(5) if f"end-{number}" in page] == [0, 1]
+    steps = server.get(f"/api/runs/{trace.id}").data["steps"]
+    assert [step["name"] for step in steps[1:]] == ["read"] * 5 + ["pay"]
+    assert len(server.listed("denied=1")) == 1
 
 
 def test_the_index_forgets_what_retention_deletes(start, monkeypatch):

@@ -23,7 +23,7 @@ SETTLE_SECONDS = 2.0  # after the root span, for those of other processes
 FIRST_LOOK_SECONDS = 5.0
 QUIET_SECONDS = 60.0  # of silence, after which an unfinished run is waiting, or has crashed
 MAX_RUN_SPANS = 50_000
-MAX_RUN_BYTES = 64 * 2**20
+MAX_RUN_BYTES = 2**30
 
 _LOWEST_PRIORITY = 0.0  # a time that is always past, and sorts last
 _STEP_BYTES = 4 * 2**20

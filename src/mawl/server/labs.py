@@ -21,7 +21,7 @@ from mawl.lab.spec.discovery import Found, find_labs
 from mawl.report.data import describe_run
 from mawl.report.html import run_view
 from mawl.report.html.content import Content
-from mawl.server.follower import MAX_RUN_BYTES
+from mawl.server.runs import WHOLE_BYTES
 from mawl.server.pages import scoring
 from mawl.server.refusal import Refusal
 from mawl.server.site import Page
@@ -108,7 +108,7 @@ class LabPages:
     def _scored(self, trial: TrialRecord, output: Path) -> list[tuple[Run, RunResult]]:
         if (path := stored_runs.file_in(output, trial.trace)) is None:
             raise Refusal(404, "the run's trace is not in the lab's output folder; run the lab again")
-        if path.stat().st_size > MAX_RUN_BYTES:
+        if path.stat().st_size > WHOLE_BYTES:
             raise Refusal(413, f"the run's trace is too large to show; use `mawl evaluate {path}`")
         with scoring(str(path)):
             named = (run for run in Reader([path]) if run.id in trial.runs)

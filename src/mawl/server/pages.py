@@ -19,7 +19,7 @@ from mawl.report.html.content import Content
 from mawl.server.charts import totals
 from mawl.server.refusal import Refusal
 from mawl.server.rows import OPEN, Row
-from mawl.server.runs import History
+from mawl.server.runs import WHOLE_BYTES, History
 from mawl.server.service import Service
 from mawl.server.site import Page, filters_of
 from mawl.server.summaries import Summary
@@ -94,6 +94,7 @@ class RunPages:
                 "running": running,
                 "turn": self._neighbours(trace),
                 "scored_spans": run.span_count if cut else None,
+                "is_shortened": trace["bytes"] > WHOLE_BYTES,
             },
             lambda: {
                 "running": running,

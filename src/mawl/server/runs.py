@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import msgspec
 
+from mawl.content.truncate import fit_json, fit_text
 from mawl.otlp.structs import Request, SpanIds
 from mawl.server.index import Index
 from mawl.store import TraceStore
@@ -18,6 +19,8 @@ from mawl.traces.abridged import EarlierValues
 from mawl.traces.assemble import assemble
 from mawl.traces.span import Span
 
+WHOLE_BYTES = 64 * 2**20  # of a run. Past that its long values are cut, so that memory stays bounded
+_SHORT = 512
 _HISTORY_SECONDS = 300
 _REMOTE_PARENT = 0x200  # of OTLP's span flags
 _ENTRY_KINDS = (2, 5, "SPAN_KIND_SERVER", "SPAN_KIND_CONSUMER")
@@ -46,10 +49,13 @@ class Runs:
         return [span for trace in found for span in self._spans(trace).values()]
 
     def _spans(self, trace: sqlite3.Row) -> dict[str, Span]:
-        trace_id = trace["id"]
-        return {
-            s.span_id: s for line in self._lines(trace) for s in parse_spans(line) if s.trace_id == trace_id
-        }
+        spans, read = dict[str, Span](), 0
+        for line in self._lines(trace):
+            read += len(line)
+            for span in parse_spans(line):
+                if span.trace_id == trace["id"] and (read <= WHOLE_BYTES or span.span_id not in spans):
+                    spans[span.span_id] = span if read <= WHOLE_BYTES else _shortened(span)
+        return spans
 
     def entry_spans(self, trace: sqlite3.Row) -> set[str]:
         """Ids of the spans whose parent is in another process, which may send its own spans elsewhere."""
@@ -75,6 +81,18 @@ class Runs:
             " WHERE id >= ? AND id < ? LIMIT 2"
         )
         return self._index.rows(query, prefix, prefix + "g")
+
+
+def _shortened(span: Span) -> Span:
+    for key, value in span.attributes.items():
+        if isinstance(value, str) and len(value) > _SHORT:
+            data = value.encode(errors="backslashreplace")
+            try:
+                msgspec.json.decode(data, type=msgspec.Raw)
+                span.attributes[key] = fit_json(data, _SHORT).decode()
+            except (ValueError, msgspec.DecodeError, RecursionError):
+                span.attributes[key] = fit_text(data, _SHORT).decode()
+    return span
 
 
 class History:
