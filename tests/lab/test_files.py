@@ -235,6 +235,11 @@ def test_each_format_gives_the_same_items(name, content):
         ("d.csv", "a,mug\nb,input\nc,lamp\n", "d.csv:1: no row at the top has the names of the columns"),
         ("d.csv", "sep=,\nMy cases\n\nid,input\na,b\nTotal,\n", "d.csv:6: this item has no input"),
         ("d.csv", "id,input\n", "d.csv:1: the dataset has no items"),
+        (
+            "d.csv",
+            "input,kind\na,b\nid,expected\n",
+            "d.csv:1: this row and line 3 could both name the columns",
+        ),
         ("d.csv", b"id,input\na,caf\xe9\n", "d.csv:2: the text is not UTF-8"),
         ("d.jsonl", '{"input": 1}\n{"input":\n2}', "d.jsonl:2: not JSON"),
         ("d.jsonl", '{"input": 1, "input": 2}', "d.jsonl:1: the key 'input' is written twice"),

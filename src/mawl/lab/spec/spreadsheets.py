@@ -70,7 +70,11 @@ def _header(text: str, separators: str, known: Collection[str]) -> tuple[str, Ro
                 above = max(above, filled)
     if not found:
         raise Malformed("no row at the top has the names of the columns, such as id, input and expected", 1)
-    return max(found, key=lambda candidate: candidate[0])[1:]
+    (*_, width), separator, header = max(found, key=lambda candidate: candidate[0])
+    first = next(row for (*_, filled), its, row in found if its == separator and filled >= width)
+    if first is not header:
+        raise Malformed(f"this row and line {header[0]} could both name the columns; remove one", first[0])
+    return separator, header
 
 
 def _rows(
