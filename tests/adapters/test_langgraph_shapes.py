@@ -225,7 +225,7 @@ def test_an_awaited_agent_that_sends_control_on_passes_its_ceiling_on(traced, no
     assert (refunds(), traced.denials) == ([], ["ceiling"])
 
 
-@pytest.mark.parametrize("is_subgraph", [False, True], ids=["awaited", "subgraph"])
+@pytest.mark.parametrize("is_subgraph", [False, pytest.param(True, marks=pytest.mark.needs("langchain>=1"))])
 @pytest.mark.parametrize("restricted", ["scout", None])
 def test_so_does_one_that_a_tool_runs(traced, restricted, is_subgraph):
     scout, payer = leaving_for("pay"), billing()
