@@ -10,7 +10,7 @@ import pytest
 from mawl import store
 from mawl.errors import MawlError
 from mawl.evaluation import Evaluator, Rule
-from mawl.server import follower, pages, runs
+from mawl.server import follower
 from mawl.store import TraceStore
 from support.scoring import ask, bad_run, decided, good_run, mawl, rules, scored, solo
 from support.serving import IDLE, Stepped
@@ -303,8 +303,8 @@ def test_an_endless_run_is_scored_on_its_first_spans_and_says_so(server, monkeyp
 
 
 def test_a_run_with_much_content_keeps_every_step_and_has_its_later_values_cut(start, monkeypatch):
-    for module in runs, pages:
-        monkeypatch.setattr(module, "WHOLE_BYTES", 30_000)
+    for module in "runs", "pages":
+        monkeypatch.setattr(f"mawl.server.{module}.WHOLE_BYTES", 30_000)
     server = start(content=True)
     with solo() as trace:
         for number in range(5):

@@ -21,9 +21,9 @@ from mawl.lab.spec.discovery import Found, find_labs
 from mawl.report.data import describe_run
 from mawl.report.html import run_view
 from mawl.report.html.content import Content
-from mawl.server.runs import WHOLE_BYTES
 from mawl.server.pages import scoring
 from mawl.server.refusal import Refusal
+from mawl.server.runs import WHOLE_BYTES
 from mawl.server.site import Page
 from mawl.traces import Reader, Run
 
