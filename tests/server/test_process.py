@@ -73,7 +73,7 @@ def test_a_disk_that_fills_gives_503_and_the_server_recovers():
         assert [server.post(refused.request()).status for _ in range(3)] == [503] * 3
         assert (list(stored_runs()), TraceStore.default().segments()) == ([first.id], [segment])
         assert server.metric("mawl_serve_problems_total", kind="store") >= 3
-        assert server.get("/runs").status == 200
+        assert [server.get(page).status for page in ("/", "/runs", "/problems")] == [200] * 3
         resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, unlimited)
         server.send(refused)
         server.settle()

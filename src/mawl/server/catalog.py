@@ -63,7 +63,8 @@ class Catalog:
             # On a full disk the blocks stay as they are, as do the scores.
             with suppress(sqlite3.OperationalError), db:
                 _remake_changed(db)
-            ids = [id for [id] in db.execute("SELECT id FROM blocks ORDER BY start, trace")]
+            made = "SELECT id FROM blocks JOIN block_runs ON block = id ORDER BY start, trace"
+            ids = [id for [id] in db.execute(made)]
             if self._stored is None or ids != list(self._loaded):
                 self._loaded = {id: self._loaded.get(id) or _load(db, id) for id in ids}
                 self._stored = Stored(db, list(self._loaded.values()))
