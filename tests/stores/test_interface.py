@@ -114,6 +114,7 @@ def test_expired_records_are_removed_as_others_are_written(store, monkeypatch):
     start = clock.now()
     add(store, 1, *(user(str(number)) for number in range(200)), keep=60)
     monkeypatch.setattr(clock, "now", lambda: start + 300)
+    monkeypatch.setattr("os.urandom", random.Random(0).randbytes)  # SQLite sweeps from random places
     for _ in range(100):
         add(store, 1, *(user(name) for name in "abcdefghijklmnop"))
 
