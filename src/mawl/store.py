@@ -12,6 +12,7 @@
 
 from __future__ import annotations
 
+import codecs
 import io
 import json
 import os
@@ -26,6 +27,7 @@ from weakref import WeakSet
 from mawl._internal import diagnostics
 from mawl.errors import MawlError
 
+_ENCODING = codecs.lookup("utf-8-sig").name  # imported now, and not by a thread that a fork may cut short
 FORMAT_VERSION = 1
 MAX_AGE_DAYS = 30
 MAX_BYTES = 512 * 2**20
@@ -202,7 +204,7 @@ class TraceStore:
 
     def _check_version(self) -> None:
         try:
-            version = (self.root / "version").read_text("utf-8-sig", "replace").strip()
+            version = (self.root / "version").read_text(_ENCODING, "replace").strip()
         except FileNotFoundError:
             return
         except OSError as error:

@@ -60,6 +60,35 @@ if __name__ == "__main__":
 """
 
 
+IMPORTS = """
+import asyncio, sys, threading
+import mawl
+
+def note(event, arguments):
+    if event == "import" and threading.current_thread() is not threading.main_thread():
+        print(arguments[0])
+
+sys.addaudithook(note)
+rule = {"id": "cap", "effect": "deny", "tool": "pay", "when": {"sum.args.amount": {"gt": 100}}}
+mawl.instrument(mawl.Policy(version=1, default="allow", rules=[rule]))
+
+@mawl.tool
+async def pay(amount):
+    pass
+
+async def turn():
+    with mawl.scope(conversation="ann"):
+        await pay(30)
+
+asyncio.run(turn())
+mawl.flush()
+"""
+
+
+def test_mawls_threads_import_nothing_that_a_forked_child_would_wait_for():
+    assert python(script(IMPORTS)).stdout == ""
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("conversation", ["", "ann"])
 @pytest.mark.parametrize("how", ["spawn", "spawn alone", "fork", "async", "anyio"])

@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import Literal, TypeVar
 from urllib.parse import urlsplit
@@ -119,6 +121,9 @@ class LocalStore(StateStore):
         self._root = root
         self._store: StateStore | None = None
         self._opening = Lock()
+        # A child that is forked while one of mawl's threads imports this would wait for that import forever.
+        with suppress(ImportError):  # a Python without sqlite3 can still enforce what needs no store
+            import_module("mawl.state.sqlite")
 
     def require(self) -> None:
         """For a policy whose totals would mean nothing in one process's memory."""
