@@ -58,10 +58,11 @@ class Budget:
 
     def breach(self, request: Request) -> Breach | None:
         """Whether it leaves no room for one more call of this kind."""
+        places = self.places(request)
         for key, limit in self.limits.items():
             if _COUNTED_FOR.get(key, request.kind) != request.kind:
                 continue
-            if not (places := self.places(request)):
+            if not places:
                 missing = self.grouping.missing(request, self._facts)
                 return Breach(
                     _CHECKS[key], self._cannot(key, f"it is for each {missing}, and this call has none")
